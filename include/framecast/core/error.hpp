@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace framecast {
+
+enum class ErrorCode : std::uint8_t {
+  invalid_argument,  ///< A name, option, file or call is wrong.
+  conflict,          ///< The request contradicts what the stream already is.
+  unavailable,       ///< This host or build lacks the GPU, interface or transport.
+  unreachable,       ///< The daemon or a peer does not answer.
+  exhausted,         ///< Memory, or a system limit, ran out.
+  system,            ///< The operating system, the GPU or the network card failed.
+};
+
+/// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+}  // namespace framecast

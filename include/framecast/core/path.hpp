@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace framecast {
+
+enum class Transport : std::uint8_t {
+  automatic,  ///< `rdma` where both ends have a working RDMA port, else `udp`.
+  rdma,       ///< UD multicast, with an RC queue pair for credit and repair.
+  udp,        ///< IP multicast, with TCP for membership and unicast datagrams for credit and repair.
+};
+
+constexpr std::string_view to_string(Transport transport) {
+  switch (transport) {
+    case Transport::rdma: return "rdma";
+    case Transport::udp: return "udp";
+    case Transport::automatic: break;
+  }
+  return "auto";
+}
+
+/// How frames travel at one end of a stream.
+struct Path {
+  Transport transport = Transport::automatic;
+  std::string interface{};
+  std::size_t fragment_bytes = 0;  ///< Payload in one full packet.
+  bool staged = false;             ///< GPU payloads pass through pinned host memory.
+  /// Copies that Framecast makes of a payload at this end, besides the card's or the socket's own.
+  unsigned copies = 0;
+  std::string why{};  ///< For people: why this transport, and how the memory is reached.
+};
+
+}  // namespace framecast

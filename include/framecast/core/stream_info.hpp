@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "framecast/core/description.hpp"
+#include "framecast/core/path.hpp"
+
+namespace framecast {
+
+/// A publisher or subscriber, as it last reported itself to the daemon.
+struct MemberInfo {
+  std::string name{};
+  std::string host{};
+  std::vector<Transport> transports{};  ///< Empty for a subscriber that has no publisher yet.
+  std::uint64_t frames = 0;             ///< Published or delivered.
+  std::uint64_t bytes = 0;
+  std::uint64_t lost = 0;
+  std::uint64_t backlog = 0;  ///< Slots in use: frames not yet received by all, or not yet released.
+};
+
+struct StreamInfo {
+  std::string name{};
+  std::optional<Description> description{};  ///< Absent until a publisher opens the stream.
+  std::vector<MemberInfo> publishers{};
+  std::vector<MemberInfo> subscribers{};
+};
+
+}  // namespace framecast

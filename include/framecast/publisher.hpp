@@ -1,0 +1,138 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "framecast/core/description.hpp"
+#include "framecast/core/memory.hpp"
+#include "framecast/core/path.hpp"
+#include "framecast/result.hpp"
+
+namespace framecast {
+
+namespace pipeline {
+class PublisherCore;
+}
+
+/// Memory of the user's to publish from. It must outlive the Publisher and every Slot.
+struct AdoptedWindow {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+  std::size_t stride = 0;  ///< From one slot to the next. Zero means the largest frame's size.
+};
+
+/// Give `shape`, `frame_bytes` or both. Fields are only ever added at the end.
+struct PublisherOptions {
+  std::vector<std::size_t> shape{};
+  DType dtype = DType::u8;
+  std::vector<std::size_t> strides{};
+  std::string format{};
+  std::size_t frame_bytes = 0;    ///< The largest frame. Zero means what the shape needs.
+  std::size_t control_bytes = 0;  ///< The largest control block. Every packet carries this much.
+  Attributes attributes{};
+  Memory memory{};
+  /// Zero means all that fit an adopted window, or else about 64 MiB of frames, from 4 to 1,024 of them.
+  std::size_t slots = 0;
+  AdoptedWindow window{};  ///< Left empty, Framecast allocates the window.
+  /// `automatic` offers rdma, where there is a port, and udp. It sends only on those with a subscriber.
+  Transport transport = Transport::automatic;
+  std::uint64_t source = 0;  ///< Yours to choose, and to keep across restarts. Subscribers see it.
+  std::string name{};        ///< For `ls` and messages. Empty means "program:pid".
+  /// A subscriber that holds the stream back for this long with no progress is dropped.
+  Timeout stall_limit = std::chrono::seconds(10);
+  /// Makes packets smaller than the interface allows, for subscribers behind a smaller MTU.
+  std::size_t mtu = 0;
+  bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
+};
+
+struct FrameOptions {
+  std::optional<std::size_t> bytes{};    ///< Default: the largest frame's size.
+  std::optional<std::uint64_t> index{};  ///< A sample count or trigger number. Default: the sequence number.
+  /// Default: the system clock's time since 1970, at the call.
+  std::optional<std::chrono::nanoseconds> capture_time{};
+  std::span<const std::byte> control{};  ///< In host memory. Copied before the call returns.
+};
+
+struct PublisherStats {
+  std::uint64_t published = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t subscribers = 0;       ///< Receiving now.
+  std::uint64_t dropped = 0;           ///< Subscribers that stalled, failed or died.
+  std::uint64_t fragments = 0;         ///< Multicast for the first time.
+  std::uint64_t repair_fragments = 0;  ///< Sent again, or granted to a READ.
+  std::uint64_t sent_bytes = 0;        ///< Framecast's headers, payloads and repairs.
+  std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
+};
+
+/// The loan of one slot of the window. Dropped unpublished, it goes back after the work on the stream that
+/// it was acquired for. It may outlive its publisher. One thread at a time.
+class Slot {
+ public:
+  Slot(Slot&& other) noexcept = default;
+  Slot& operator=(Slot&& other) noexcept;
+  ~Slot();
+
+  /// In the publisher's kind of memory. Null once published or moved from.
+  [[nodiscard]] void* data() const;
+  template <class T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(data());
+  }
+  [[nodiscard]] std::size_t capacity() const;
+
+  /// Copies host memory to the start of the slot, whatever its kind. Blocks until done.
+  void write(std::span<const std::byte> bytes);
+
+ private:
+  friend class Publisher;
+  Slot(std::shared_ptr<pipeline::PublisherCore> core, std::uint32_t id, CudaStream stream);
+
+  std::shared_ptr<pipeline::PublisherCore> core_;
+  std::uint32_t id_;
+  CudaStream stream_;
+};
+
+/// Sends one stream's frames. Every member but assignment and destruction is thread-safe.
+///
+/// A CUDA stream given to it must live until its slot is published or dropped. With host memory, give none.
+class Publisher {
+ public:
+  Publisher(Publisher&& other) noexcept = default;
+  Publisher& operator=(Publisher&& other) noexcept;
+  /// Blocks in `finish`, or in `fail` if an exception is unwinding the stack, and then closes.
+  ~Publisher();
+
+  /// Waits for a free slot. There is none while subscribers have yet to receive a whole window of frames.
+  Result<Slot> acquire(Timeout timeout, CudaStream stream = nullptr);
+
+  /// Sends the frame once the work now on `stream` has finished, and returns its sequence number. Never
+  /// blocks. Subscribers that have joined get it; with none, it is discarded. Throws, leaving the slot
+  /// with the caller, if the frame or its control block is too large or the stream is over.
+  std::uint64_t publish(Slot&& slot, CudaStream stream, const FrameOptions& options = {});
+  /// The same, on the stream that the slot was acquired for.
+  std::uint64_t publish(Slot&& slot, const FrameOptions& options = {});
+
+  Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+
+  /// Ends the stream, and waits until each subscriber has every frame or is gone. May be called again.
+  Result<> finish(Timeout timeout = kForever);
+  /// Like `finish`, but after the last frame subscribers are told that the source failed, and why.
+  Result<> fail(const std::string& reason, Timeout timeout = kForever);
+  /// Leaves the network now. Subscribers that lack frames are told that the publisher went away.
+  void close();
+
+  [[nodiscard]] const Description& description() const;
+  /// Random, and different for every publisher that ever opens.
+  [[nodiscard]] std::uint64_t epoch() const;
+  /// One for each transport on offer.
+  [[nodiscard]] const std::vector<Path>& paths() const;
+  [[nodiscard]] PublisherStats stats() const;
+
+ private:
+  friend class Client;
+  explicit Publisher(std::shared_ptr<pipeline::PublisherCore> core);
+
+  std::shared_ptr<pipeline::PublisherCore> core_;
+};
+
+}  // namespace framecast

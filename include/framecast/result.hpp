@@ -1,0 +1,54 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "framecast/core/error.hpp"
+
+namespace framecast {
+
+using Timeout = std::chrono::nanoseconds;
+inline constexpr Timeout kForever = Timeout::max();
+
+/// How a wait ended.
+enum class Outcome : std::uint8_t {
+  ok,
+  timed_out,  ///< Nothing yet. For a publisher that waits for a slot, this is back-pressure.
+  ended,      ///< The stream is over, or this handle was closed.
+  failed,     ///< The stream broke, and stays broken. `message()` says why.
+};
+
+/// What a wait gives: a value, or the reason that there is none.
+template <class T = std::monostate>
+class [[nodiscard]] Result {
+ public:
+  explicit Result(T value) : value_(std::move(value)) {}
+  explicit Result(Outcome outcome, std::string message = {}) : outcome_(outcome), message_(std::move(message)) {}
+
+  explicit operator bool() const { return outcome_ == Outcome::ok; }
+  [[nodiscard]] Outcome outcome() const { return outcome_; }
+  /// Empty unless the outcome is `failed`.
+  [[nodiscard]] const std::string& message() const { return message_; }
+
+  /// These throw if there is no value.
+  const T& operator*() const& { return value_ ? *value_ : throw absent(); }
+  T& operator*() & { return value_ ? *value_ : throw absent(); }
+  T operator*() && { return std::move(**this); }
+  const T* operator->() const { return &**this; }
+  T* operator->() { return &**this; }
+
+ private:
+  [[nodiscard]] Error absent() const {
+    if (outcome_ == Outcome::failed) return {ErrorCode::system, message_};
+    return {ErrorCode::invalid_argument, outcome_ == Outcome::ended ? "the stream has ended" : "the wait timed out"};
+  }
+
+  std::optional<T> value_;
+  Outcome outcome_ = Outcome::ok;
+  std::string message_;
+};
+
+}  // namespace framecast

@@ -1,0 +1,18 @@
+#pragma once
+
+// What the commands print when they end: a line for people, or one JSON object.
+
+#include <cstdio>
+
+#include "framecast/framecast.hpp"
+
+namespace framecast::cli {
+
+void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json);
+void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds, bool json);
+void report_streams(const std::vector<StreamInfo>& streams, bool json);
+
+/// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".
+std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds);
+
+}  // namespace framecast::cli

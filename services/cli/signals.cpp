@@ -1,0 +1,28 @@
+#include "cli/signals.hpp"
+
+#include <atomic>
+#include <csignal>
+
+namespace framecast::cli {
+namespace {
+
+std::atomic<int> received = 0;
+
+}  // namespace
+
+void catch_signals() {
+  struct sigaction action = {};
+  action.sa_handler = [](int signal) { received = signal; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND);
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+  action = {};
+  action.sa_handler = SIG_IGN;
+  sigaction(SIGPIPE, &action, nullptr);
+}
+
+int stop_signal() {
+  return received;
+}
+
+}  // namespace framecast::cli

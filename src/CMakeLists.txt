@@ -1,0 +1,66 @@
+# One library a layer. Each links only those below it.
+
+add_library(framecast_engine STATIC
+  engine/device.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp engine/poller.cpp
+  engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
+  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp)
+target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog)
+if(FRAMECAST_HAS_CUDA)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
+  framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
+  target_sources(framecast_engine PRIVATE ${image}
+    engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/placer.cpp
+    engine/cuda/queues.cpp)
+  set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
+    OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
+  target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})
+  target_link_libraries(framecast_engine PRIVATE ${CMAKE_DL_LIBS})
+else()
+  target_sources(framecast_engine PRIVATE engine/cuda/without_cuda.cpp)
+endif()
+
+add_library(framecast_mcast STATIC
+  mcast/inlet.cpp mcast/outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
+  mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp mcast/protocol/roster.cpp
+  mcast/protocol/sender.cpp mcast/protocol/session.cpp
+  mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
+  mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
+target_link_libraries(framecast_mcast PUBLIC framecast_engine)
+
+add_library(framecast_registry STATIC control/registry.cpp control/rules.cpp)
+target_link_libraries(framecast_registry PUBLIC framecast_engine)
+
+find_program(FRAMECAST_PROTOC protoc REQUIRED)
+find_program(FRAMECAST_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+set(stubs ${generated}/framecast/v1/control.pb.cc ${generated}/framecast/v1/control.grpc.pb.cc)
+set(proto ${PROJECT_SOURCE_DIR}/proto/framecast/v1/control.proto)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${stubs} ${generated}/framecast/v1/control.pb.h ${generated}/framecast/v1/control.grpc.pb.h
+  COMMAND ${FRAMECAST_PROTOC} -I${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated} --grpc_out=${generated}
+          --plugin=protoc-gen-grpc=${FRAMECAST_GRPC_PLUGIN} ${proto}
+  DEPENDS ${proto}
+  VERBATIM)
+set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w)
+add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/convert.cpp control/grpc/server.cpp)
+target_include_directories(framecast_grpc SYSTEM PRIVATE ${generated})
+target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
+
+# The SDK less its ties to gRPC and to the verbs libraries, for which tests bring stand-ins.
+add_library(framecast_pipeline STATIC
+  pipeline/client.cpp pipeline/feed.cpp pipeline/leases.cpp pipeline/publisher.cpp pipeline/publisher_core.cpp
+  pipeline/publisher_open.cpp pipeline/runtime.cpp pipeline/subscriber.cpp pipeline/subscriber_core.cpp
+  pipeline/window.cpp pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)
+target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
+
+add_library(framecast_sdk STATIC pipeline/connect.cpp)
+add_library(framecast::framecast ALIAS framecast_sdk)
+target_compile_features(framecast_sdk PUBLIC cxx_std_20)
+target_include_directories(framecast_sdk PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(framecast_sdk PRIVATE framecast_pipeline framecast_grpc framecast_verbs)
+
+# Puts the verbs libraries after the engine on a link line.
+add_library(framecast_verbs INTERFACE)
+target_link_libraries(framecast_verbs INTERFACE framecast_engine PkgConfig::verbs)

@@ -1,0 +1,101 @@
+#pragma once
+
+// The control plane as plain structs. proto/framecast/v1/control.proto documents each call.
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "engine/basics.hpp"
+#include "engine/net/address.hpp"
+#include "framecast/core/description.hpp"
+#include "framecast/core/path.hpp"
+
+namespace framecast::control {
+
+inline constexpr const char* kDefaultAddress = "127.0.0.1:7461";
+inline constexpr Duration kLease = std::chrono::seconds(5);
+inline constexpr Duration kReportInterval = std::chrono::seconds(1);
+
+using MemberId = std::uint64_t;
+
+struct Endpoint {
+  Transport transport = Transport::udp;
+  engine::Address address{};
+  std::uint32_t packet_bytes = 0;
+};
+
+struct Counters {
+  std::uint64_t frames = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t lost = 0;
+  std::uint64_t backlog = 0;
+  std::vector<Transport> transports{};
+};
+
+struct Member {
+  MemberId id = 0;
+  std::string name{};
+  std::string host{};
+  std::string network{};
+  std::vector<Endpoint> endpoints{};
+  Counters counters{};
+};
+
+struct Stream {
+  std::string name{};
+  std::optional<Description> description{};
+  std::vector<Member> publishers{};
+  std::vector<Member> subscribers{};
+};
+
+struct Grant {
+  std::uint64_t key = 0;
+  std::uint64_t ticket = 0;
+  engine::Address rdma_group{};
+  engine::Address udp_group{};
+
+  [[nodiscard]] engine::Address group(Transport transport) const {
+    return transport == Transport::rdma ? rdma_group : udp_group;
+  }
+  bool operator==(const Grant&) const = default;
+};
+
+/// A member's request to be in a stream. With a description it is a publisher's.
+struct Enrolment {
+  std::string stream{};
+  Member member{};
+  std::optional<Description> description{};
+  std::optional<Grant> grant{};
+};
+
+struct Admission {
+  Grant grant{};
+  std::uint32_t waiting = 0;
+};
+
+using Reports = std::map<MemberId, Counters>;
+
+/// A way to a registry. Thread-safe; every call may block, and throws Error.
+class Control : Immovable {
+ public:
+  /// Returns true when it has seen enough.
+  using Watcher = std::function<bool(const Stream&)>;
+
+  virtual ~Control() = default;
+
+  /// Where the registry is. The route to it chooses a publisher's interface.
+  [[nodiscard]] virtual engine::Address address() const = 0;
+  virtual Admission enrol(const Enrolment& enrolment) = 0;
+  virtual void leave(MemberId member) = 0;
+  /// Returns the members that must enrol again.
+  virtual std::vector<MemberId> report(const Reports& reports) = 0;
+  /// All streams if `name` is empty.
+  virtual std::vector<Stream> list(const std::string& name) = 0;
+  /// Runs until the watcher has seen enough, or `stop` is requested.
+  virtual void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) = 0;
+};
+
+}  // namespace framecast::control

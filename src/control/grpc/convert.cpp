@@ -1,0 +1,120 @@
+#include "control/grpc/convert.hpp"
+
+#include "engine/fail.hpp"
+
+namespace framecast::control {
+namespace {
+
+static_assert(static_cast<int>(DType::boolean) == v1::ELEMENT_TYPE_BOOLEAN);
+static_assert(static_cast<int>(Transport::rdma) == v1::TRANSPORT_RDMA);
+static_assert(static_cast<int>(Transport::udp) == v1::TRANSPORT_UDP);
+
+bool is_known(int transport) {
+  return transport != v1::TRANSPORT_UNSPECIFIED && v1::Transport_IsValid(transport);
+}
+
+void pack(engine::Address from, v1::Address& to) {
+  to.set_ipv4(from.ip);
+  to.set_port(from.port);
+}
+
+engine::Address unpack(const v1::Address& from) {
+  return {from.ipv4(), static_cast<std::uint16_t>(from.port())};
+}
+
+}  // namespace
+
+void pack(const Description& from, v1::Description& to) {
+  to.mutable_shape()->Add(from.shape.begin(), from.shape.end());
+  to.set_element_type(static_cast<v1::ElementType>(from.dtype));
+  to.mutable_strides()->Add(from.strides.begin(), from.strides.end());
+  to.set_format(from.format);
+  to.set_frame_bytes(from.frame_bytes);
+  to.set_control_bytes(static_cast<std::uint32_t>(from.control_bytes));
+  to.mutable_attributes()->insert(from.attributes.begin(), from.attributes.end());
+}
+
+Description unpack(const v1::Description& from) {
+  if (!v1::ElementType_IsValid(from.element_type())) {
+    engine::fail(ErrorCode::invalid_argument, "unknown element type {}", static_cast<int>(from.element_type()));
+  }
+  return {.shape = {from.shape().begin(), from.shape().end()},
+          .dtype = static_cast<DType>(from.element_type()),
+          .strides = {from.strides().begin(), from.strides().end()},
+          .format = from.format(),
+          .frame_bytes = from.frame_bytes(),
+          .control_bytes = from.control_bytes(),
+          .attributes = {from.attributes().begin(), from.attributes().end()}};
+}
+
+void pack(const Counters& from, v1::Counters& to) {
+  to.set_frames(from.frames);
+  to.set_bytes(from.bytes);
+  to.set_lost(from.lost);
+  to.set_backlog(from.backlog);
+  for (const Transport transport : from.transports) to.add_transports(static_cast<v1::Transport>(transport));
+}
+
+Counters unpack(const v1::Counters& from) {
+  Counters counters{from.frames(), from.bytes(), from.lost(), from.backlog()};
+  for (const int transport : from.transports()) {
+    if (is_known(transport)) counters.transports.push_back(static_cast<Transport>(transport));
+  }
+  return counters;
+}
+
+void pack(const Member& from, v1::Member& to) {
+  to.set_id(from.id);
+  to.set_name(from.name);
+  to.set_host(from.host);
+  to.set_network(from.network);
+  for (const Endpoint& endpoint : from.endpoints) {
+    v1::Endpoint& packed = *to.add_endpoints();
+    packed.set_transport(static_cast<v1::Transport>(endpoint.transport));
+    pack(endpoint.address, *packed.mutable_address());
+    packed.set_packet_bytes(endpoint.packet_bytes);
+  }
+  pack(from.counters, *to.mutable_counters());
+}
+
+Member unpack(const v1::Member& from) {
+  Member member{from.id(), from.name(), from.host(), from.network(), {}, unpack(from.counters())};
+  for (const v1::Endpoint& endpoint : from.endpoints()) {
+    if (!is_known(endpoint.transport())) continue;
+    member.endpoints.push_back(
+        {static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()), endpoint.packet_bytes()});
+  }
+  return member;
+}
+
+void pack(const Stream& from, v1::Stream& to) {
+  to.set_name(from.name);
+  if (from.description) pack(*from.description, *to.mutable_description());
+  for (const Member& member : from.publishers) pack(member, *to.add_publishers());
+  for (const Member& member : from.subscribers) pack(member, *to.add_subscribers());
+}
+
+Stream unpack(const v1::Stream& from) {
+  Stream stream{.name = from.name()};
+  if (from.has_description()) stream.description = unpack(from.description());
+  for (const v1::Member& member : from.publishers()) stream.publishers.push_back(unpack(member));
+  for (const v1::Member& member : from.subscribers()) stream.subscribers.push_back(unpack(member));
+  return stream;
+}
+
+void pack(const Grant& from, v1::Grant& to) {
+  to.set_key(from.key);
+  to.set_ticket(from.ticket);
+  pack(from.rdma_group, *to.mutable_rdma_group());
+  pack(from.udp_group, *to.mutable_udp_group());
+}
+
+Grant unpack(const v1::Grant& from) {
+  const Grant grant{from.key(), from.ticket(), unpack(from.rdma_group()), unpack(from.udp_group())};
+  if (!IN_MULTICAST(grant.rdma_group.ip) || !IN_MULTICAST(grant.udp_group.ip)) {
+    engine::fail(ErrorCode::invalid_argument, "a grant's groups must be multicast addresses");
+  }
+  return grant;
+}
+
+}  // namespace framecast::control

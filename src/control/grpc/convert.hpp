@@ -1,0 +1,24 @@
+#pragma once
+
+// Between the protobuf messages and the plain structs.
+
+#include "control/control.hpp"
+#include "framecast/v1/control.pb.h"
+
+namespace framecast::control {
+
+void pack(const Description& from, v1::Description& to);
+void pack(const Counters& from, v1::Counters& to);
+void pack(const Member& from, v1::Member& to);
+void pack(const Stream& from, v1::Stream& to);
+void pack(const Grant& from, v1::Grant& to);
+
+/// Transports that this build does not know are left out.
+Description unpack(const v1::Description& from);
+Counters unpack(const v1::Counters& from);
+Member unpack(const v1::Member& from);
+Stream unpack(const v1::Stream& from);
+/// Throws unless both groups are multicast addresses.
+Grant unpack(const v1::Grant& from);
+
+}  // namespace framecast::control

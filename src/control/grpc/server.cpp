@@ -1,0 +1,204 @@
+#include "control/grpc/server.hpp"
+
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server_builder.h>
+
+#include <condition_variable>
+#include <thread>
+
+#include "control/grpc/convert.hpp"
+#include "control/registry.hpp"
+#include "control/rules.hpp"
+#include "engine/net/socket.hpp"
+#include "framecast/v1/control.grpc.pb.h"
+
+namespace framecast::control {
+namespace {
+
+using Context = grpc::CallbackServerContext;
+
+grpc::Status status_of(const Error& error) {
+  switch (error.code()) {
+    case ErrorCode::invalid_argument: return {grpc::INVALID_ARGUMENT, error.what()};
+    case ErrorCode::conflict: return {grpc::FAILED_PRECONDITION, error.what()};
+    case ErrorCode::exhausted: return {grpc::RESOURCE_EXHAUSTED, error.what()};
+    default: return {grpc::INTERNAL, error.what()};
+  }
+}
+
+template <class Request>
+Enrolment enrolment_of(const Request& request) {
+  Enrolment enrolment{request.stream(), unpack(request.member())};
+  if (request.has_grant()) enrolment.grant = unpack(request.grant());
+  return enrolment;
+}
+
+class Watcher;
+
+/// The registry and its watchers, under one lock.
+struct Shared {
+  explicit Shared(Registry::Observer observer) : registry(std::move(observer)) {}
+
+  std::mutex mutex;
+  Registry registry;
+  std::multimap<std::string, Watcher*> watchers;
+};
+
+/// One Watch call. It holds no thread and at most one message, and deletes itself when the call is done.
+class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
+ public:
+  Watcher(Shared& shared, const std::string& name) : shared_(shared) {
+    const std::lock_guard lock(shared_.mutex);
+    entry_ = shared_.watchers.emplace(name, this);
+    try {
+      check_stream_name(name);
+      refresh();
+    } catch (const Error& error) {
+      end(status_of(error));
+    }
+  }
+
+  /// Needs the lock.
+  void refresh() {
+    stale_ = writing_;
+    if (writing_ || ended_) return;
+    writing_ = true;
+    response_.Clear();
+    pack(shared_.registry.view(entry_->first), *response_.mutable_stream());
+    StartWrite(&response_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    const std::lock_guard lock(shared_.mutex);
+    writing_ = false;
+    if (!ok) end(grpc::Status::CANCELLED);
+    if (stale_) refresh();
+  }
+
+  void OnCancel() override {
+    const std::lock_guard lock(shared_.mutex);
+    end(grpc::Status::CANCELLED);
+  }
+
+  void OnDone() override {
+    const std::unique_ptr<Watcher> self(this);
+    const std::lock_guard lock(shared_.mutex);
+    shared_.watchers.erase(entry_);
+  }
+
+ private:
+  void end(const grpc::Status& status) {
+    if (!std::exchange(ended_, true)) Finish(status);
+  }
+
+  Shared& shared_;
+  std::multimap<std::string, Watcher*>::iterator entry_;
+  v1::WatchResponse response_;
+  bool writing_ = false;
+  bool stale_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace
+
+class Server::Service final : public v1::Control::CallbackService {
+ public:
+  explicit Service(engine::Address& address) : shared_([this](const std::string& name) { notify(name); }) {
+    // gRPC would only log why it cannot listen, so find that out first.
+    {
+      const engine::Fd trial = engine::open_socket(SOCK_STREAM);
+      engine::try_option(trial, SOL_SOCKET, SO_REUSEADDR, 1);
+      engine::bind_to(trial, address);
+    }
+    int port = 0;
+    grpc::ServerBuilder builder;
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
+    server_ = builder.RegisterService(this).BuildAndStart();
+    if (!server_) engine::fail(ErrorCode::system, "cannot listen on {}", address.text());
+    address.port = static_cast<std::uint16_t>(port);
+    reaper_ = std::jthread([this](const std::stop_token& stop) { expire_leases(stop); });
+  }
+
+  ~Service() override { server_->Shutdown(std::chrono::system_clock::now()); }
+
+  grpc::ServerUnaryReactor* Open(Context* context, const v1::OpenRequest* request,
+                                 v1::OpenResponse* response) override {
+    return answer(context, [&](Registry& registry) {
+      Enrolment enrolment = enrolment_of(*request);
+      enrolment.description = unpack(request->description());
+      const Admission admission = registry.enrol(enrolment, Clock::now());
+      pack(admission.grant, *response->mutable_grant());
+      response->set_waiting(admission.waiting);
+    });
+  }
+
+  grpc::ServerUnaryReactor* Join(Context* context, const v1::JoinRequest* request,
+                                 v1::JoinResponse* response) override {
+    return answer(context, [&](Registry& registry) {
+      pack(registry.enrol(enrolment_of(*request), Clock::now()).grant, *response->mutable_grant());
+    });
+  }
+
+  grpc::ServerUnaryReactor* Leave(Context* context, const v1::LeaveRequest* request,
+                                  v1::LeaveResponse* /*response*/) override {
+    return answer(context, [&](Registry& registry) { registry.leave(request->member()); });
+  }
+
+  grpc::ServerUnaryReactor* Report(Context* context, const v1::ReportRequest* request,
+                                   v1::ReportResponse* response) override {
+    return answer(context, [&](Registry& registry) {
+      Reports reports;
+      for (const auto& member : request->members()) reports[member.first] = unpack(member.second);
+      for (const MemberId id : registry.report(reports, Clock::now())) response->add_unknown(id);
+    });
+  }
+
+  grpc::ServerUnaryReactor* List(Context* context, const v1::ListRequest* request,
+                                 v1::ListResponse* response) override {
+    return answer(context, [&](const Registry& registry) {
+      for (const Stream& stream : registry.list(request->stream())) pack(stream, *response->add_streams());
+    });
+  }
+
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(Context* /*context*/,
+                                                     const v1::WatchRequest* request) override {
+    return new Watcher(shared_, request->stream());
+  }
+
+ private:
+  grpc::ServerUnaryReactor* answer(Context* context, const std::function<void(Registry&)>& work) {
+    grpc::Status status;
+    try {
+      const std::lock_guard lock(shared_.mutex);
+      work(shared_.registry);
+    } catch (const Error& error) {
+      status = status_of(error);
+    }
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(status);
+    return reactor;
+  }
+
+  void notify(const std::string& name) {
+    for (auto [entry, end] = shared_.watchers.equal_range(name); entry != end; ++entry) entry->second->refresh();
+  }
+
+  void expire_leases(const std::stop_token& stop) {
+    std::condition_variable_any tick;
+    std::unique_lock lock(shared_.mutex);
+    while (!tick.wait_for(lock, stop, kLease / 20, [&] { return stop.stop_requested(); })) {
+      shared_.registry.expire(Clock::now());
+    }
+  }
+
+  Shared shared_;
+  std::unique_ptr<grpc::Server> server_;
+  std::jthread reaper_;
+};
+
+Server::Server(engine::Address listen) : address_(listen), service_(std::make_unique<Service>(address_)) {}
+
+Server::~Server() = default;
+
+}  // namespace framecast::control

@@ -1,0 +1,155 @@
+#include "control/registry.hpp"
+
+#include <algorithm>
+
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "framecast/core/limits.hpp"
+
+namespace framecast::control {
+namespace {
+
+using engine::fail;
+using engine::quote;
+
+// 239.192.0.0/14 is for an organisation's own use (RFC 2365), and no two of its addresses share a MAC
+// address. A stream takes two: an even one for rdma, and the next for udp.
+constexpr std::uint32_t kFirstGroup = 0xEFC00000;
+constexpr std::uint32_t kGroupPairs = 1U << 17U;
+constexpr std::uint16_t kUdpGroupPort = 7462;
+constexpr std::size_t kMostStreams = kGroupPairs / 2;
+
+bool same_frames(Description a, Description b) {
+  a.attributes = b.attributes = {};
+  return a == b;
+}
+
+}  // namespace
+
+void Registry::check(const Enrolment& enrolment) const {
+  const Member& member = enrolment.member;
+  check_stream_name(enrolment.stream);
+  for (const std::string* text : {&member.name, &member.host, &member.network}) {
+    check_text("a member's name", *text, limits::kNameBytes);
+  }
+  if (enrolment.description) check_description(*enrolment.description);
+
+  const auto stream = streams_.find(enrolment.stream);
+  const bool known = stream != streams_.end() &&
+                     (enrolment.description ? stream->second.publishers : stream->second.subscribers).contains(member.id);
+  if (member.id == 0 || (!known && leases_.contains(member.id))) {
+    fail(ErrorCode::invalid_argument, "the member id {} is zero or taken", member.id);
+  }
+  if (stream == streams_.end()) {
+    if (streams_.size() < kMostStreams) return;
+    fail(ErrorCode::exhausted, "the daemon has its limit of {} streams", kMostStreams);
+  }
+  const Record& record = stream->second;
+  if (!enrolment.description || !record.description) return;
+  if (!same_frames(*record.description, *enrolment.description)) {
+    fail(ErrorCode::conflict, "the frame description ({}) conflicts with that of stream {} ({}); use another name",
+         to_string(*enrolment.description), quote(enrolment.stream), to_string(*record.description));
+  }
+  if (!known) {
+    const Member& other = record.publishers.begin()->second;
+    fail(ErrorCode::conflict, "stream {} already has a publisher, {} on {}; if that has died, retry in {:g} s",
+         quote(enrolment.stream), quote(other.name), quote(other.host), to_seconds(kLease));
+  }
+}
+
+Admission Registry::enrol(const Enrolment& enrolment, Time now) {
+  check(enrolment);
+  const auto [entry, created] = streams_.try_emplace(enrolment.stream);
+  Record& record = entry->second;
+  // A publisher's packets already carry its grant, so after a restart that outranks any other.
+  if (created || (enrolment.grant && enrolment.description)) {
+    set_grant(record, enrolment.grant ? *enrolment.grant : new_grant());
+  }
+  const Member& member = enrolment.member;
+  leases_[member.id] = {enrolment.stream, now + kLease};
+  if (!enrolment.description) {
+    record.subscribers[member.id] = member;
+    return {record.grant};
+  }
+  record.description = enrolment.description;
+  record.publishers[member.id] = member;
+  observer_(enrolment.stream);
+  const auto waiting = std::ranges::count_if(
+      record.subscribers, [](const auto& subscriber) { return subscriber.second.counters.transports.empty(); });
+  return {record.grant, static_cast<std::uint32_t>(waiting)};
+}
+
+// Random, so that two daemons on one network, or one that restarts, seldom choose the same group.
+Grant Registry::new_grant() {
+  std::uint32_t group = 0;
+  do {
+    group = kFirstGroup + 2 * static_cast<std::uint32_t>(engine::random_id() % kGroupPairs);
+  } while (groups_.contains(group));
+  return {engine::random_id(), engine::random_id(), {group, 0}, {group + 1, kUdpGroupPort}};
+}
+
+void Registry::set_grant(Record& record, const Grant& grant) {
+  if (const auto old = groups_.find(record.grant.rdma_group.ip); old != groups_.end()) groups_.erase(old);
+  record.grant = grant;
+  if (grant.rdma_group.ip != 0) groups_.insert(grant.rdma_group.ip);
+}
+
+void Registry::leave(MemberId member) {
+  const auto lease = leases_.extract(member);
+  if (lease.empty()) return;
+  const std::string& name = lease.mapped().stream;
+  Record& record = streams_.at(name);
+  record.subscribers.erase(member);
+  const bool published = record.publishers.erase(member) > 0;
+  if (record.publishers.empty()) record.description.reset();
+  if (record.publishers.empty() && record.subscribers.empty()) {
+    set_grant(record, {});
+    streams_.erase(name);
+  }
+  if (published) observer_(name);
+}
+
+std::vector<MemberId> Registry::report(const Reports& reports, Time now) {
+  std::vector<MemberId> unknown;
+  for (const auto& [id, counters] : reports) {
+    const auto lease = leases_.find(id);
+    if (lease == leases_.end()) {
+      unknown.push_back(id);
+      continue;
+    }
+    lease->second.expiry = now + kLease;
+    Record& record = streams_.at(lease->second.stream);
+    (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters = counters;
+  }
+  return unknown;
+}
+
+void Registry::expire(Time now) {
+  std::vector<MemberId> expired;
+  for (const auto& [id, lease] : leases_) {
+    if (lease.expiry <= now) expired.push_back(id);
+  }
+  for (const MemberId id : expired) leave(id);
+}
+
+Stream Registry::view(const std::string& name) const {
+  Stream stream{.name = name};
+  if (const auto found = streams_.find(name); found != streams_.end()) {
+    stream.description = found->second.description;
+    for (const auto& [id, member] : found->second.publishers) stream.publishers.push_back(member);
+  }
+  return stream;
+}
+
+std::vector<Stream> Registry::list(const std::string& name) const {
+  std::vector<Stream> streams;
+  auto [entry, end] = name.empty() ? std::pair(streams_.begin(), streams_.end()) : streams_.equal_range(name);
+  for (; entry != end; ++entry) {
+    Stream& stream = streams.emplace_back(view(entry->first));
+    for (const auto& [id, member] : entry->second.subscribers) stream.subscribers.push_back(member);
+  }
+  return streams;
+}
+
+}  // namespace framecast::control

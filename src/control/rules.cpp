@@ -1,0 +1,136 @@
+#include "control/rules.hpp"
+
+#include <fmt/format.h>
+#include <iconv.h>
+
+#include <algorithm>
+#include <array>
+
+#include "engine/fail.hpp"
+#include "framecast/core/limits.hpp"
+
+namespace framecast {
+namespace {
+
+struct ElementType {
+  std::string_view name;
+  std::size_t bytes;
+};
+
+constexpr std::array<ElementType, 19> kElementTypes{{
+    {"u8", 1},  {"u16", 2},  {"u32", 4},  {"u64", 8},  {"i8", 1},    {"i16", 2}, {"i32", 4},
+    {"i64", 8}, {"f16", 2},  {"bf16", 2}, {"f32", 4},  {"f64", 8},   {"ci8", 2}, {"ci16", 4},
+    {"ci32", 8}, {"cf16", 4}, {"cf32", 8}, {"cf64", 16}, {"bool", 1},
+}};
+static_assert(kElementTypes.size() == static_cast<std::size_t>(DType::boolean) + 1);
+
+const ElementType& element_type(DType dtype) {
+  const auto index = static_cast<std::size_t>(dtype);
+  if (index >= kElementTypes.size()) engine::fail(ErrorCode::invalid_argument, "unknown element type {}", index);
+  return kElementTypes[index];
+}
+
+std::size_t multiply_add(std::size_t a, std::size_t b, std::size_t c) {
+  std::size_t result = 0;
+  return __builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result) ? SIZE_MAX : result;
+}
+
+bool is_utf8(std::string_view text) {
+  std::string copy(text.size() * 4, '\0');
+  char* in = const_cast<char*>(text.data());
+  char* out = copy.data();
+  std::size_t in_left = text.size();
+  std::size_t out_left = copy.size();
+  iconv_t converter = iconv_open("WCHAR_T", "UTF-8");
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  return in_left == 0;
+}
+
+}  // namespace
+
+std::size_t element_bytes(DType dtype) {
+  return element_type(dtype).bytes;
+}
+
+std::string_view to_string(DType dtype) {
+  return element_type(dtype).name;
+}
+
+std::string to_string(const Description& description) {
+  std::string text(to_string(description.dtype));
+  if (!description.shape.empty()) text += fmt::format("[{}]", fmt::join(description.shape, ","));
+  if (!description.strides.empty()) text += fmt::format(" strides {}", fmt::join(description.strides, ","));
+  if (!description.format.empty()) text += " " + engine::quote(description.format);
+  text += fmt::format(", {} B", description.frame_bytes);
+  if (description.control_bytes > 0) text += fmt::format(" + {} B control", description.control_bytes);
+  return text;
+}
+
+namespace control {
+
+using engine::fail;
+
+void check_stream_name(std::string_view name) {
+  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/";
+  if (name.size() > limits::kNameBytes) {
+    fail(ErrorCode::invalid_argument, "a stream name of {} bytes is over the limit of {}", name.size(),
+         limits::kNameBytes);
+  }
+  const std::string parts = fmt::format("/{}/", name);
+  const auto has = [&](std::string_view piece) { return parts.find(piece) != std::string::npos; };
+  if (name.find_first_not_of(kAllowed) != std::string_view::npos || has("//") || has("/./") || has("/../")) {
+    fail(ErrorCode::invalid_argument,
+         "{} is not a valid stream name: use letters, digits, '.', '_' and '-', in parts joined by '/', such as "
+         "camera/front",
+         engine::quote(name));
+  }
+}
+
+void check_text(std::string_view what, std::string_view text, std::size_t most_bytes) {
+  if (text.size() > most_bytes) {
+    fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(), most_bytes);
+  }
+  if (!is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
+}
+
+std::size_t extent_bytes(const Description& description) {
+  if (std::ranges::count(description.shape, 0) > 0) return 0;
+  const bool strided = description.strides.size() == description.shape.size();
+  std::size_t bytes = element_bytes(description.dtype);
+  for (std::size_t axis = 0; axis < description.shape.size(); ++axis) {
+    const std::size_t length = description.shape[axis];
+    bytes = strided ? multiply_add(length - 1, description.strides[axis], bytes) : multiply_add(bytes, length, 0);
+  }
+  return bytes;
+}
+
+void check_description(const Description& description) {
+  const auto check_limit = [](std::string_view what, std::size_t value, std::size_t limit) {
+    if (value > limit) fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
+  };
+  check_limit("the frame size in bytes", description.frame_bytes, limits::kFrameBytes);
+  check_limit("the control block's size in bytes", description.control_bytes, limits::kControlBytes);
+  check_limit("the number of dimensions", description.shape.size(), limits::kDimensions);
+  if (!description.strides.empty() && description.strides.size() != description.shape.size()) {
+    fail(ErrorCode::invalid_argument, "there are {} strides for {} dimensions", description.strides.size(),
+         description.shape.size());
+  }
+  // A named format, such as a compressed one, may take less room than its shape.
+  const std::size_t extent = extent_bytes(description);
+  if (!description.shape.empty() && description.format.empty() && extent > description.frame_bytes) {
+    fail(ErrorCode::invalid_argument, "the shape needs {} B, but frame_bytes is {}", extent,
+         description.frame_bytes);
+  }
+  check_text("a format name", description.format, limits::kNameBytes);
+  std::size_t attribute_bytes = 0;
+  for (const auto& [name, value] : description.attributes) {
+    attribute_bytes += name.size() + value.size();
+    check_limit("the attributes' size in bytes", attribute_bytes, limits::kAttributeBytes);
+    check_text("an attribute's name", name, limits::kNameBytes);
+    check_text("an attribute's value", value, limits::kAttributeBytes);
+  }
+}
+
+}  // namespace control
+}  // namespace framecast

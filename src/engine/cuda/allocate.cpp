@@ -1,0 +1,79 @@
+#include "engine/cuda/allocate.hpp"
+
+#include <array>
+
+#include "engine/fail.hpp"
+#include "engine/host_device.hpp"
+
+namespace framecast::engine::cuda {
+
+Buffer allocate_gpu(const Context& context, std::size_t bytes) {
+  const Context::Scope scope(context);
+  const std::string action =
+      fmt::format("allocate {} MiB on GPU {}", divide_up(bytes, 1U << 20U), context.ordinal());
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = context.ordinal();
+  properties.allocFlags.gpuDirectRDMACapable = static_cast<unsigned char>(
+      context.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
+  std::size_t unit = 0;
+  check(driver().cuMemGetAllocationGranularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM), action);
+  const std::size_t mapped = round_up(bytes, unit);
+
+  CUdeviceptr address = 0;
+  check(driver().cuMemAddressReserve(&address, mapped, unit, 0, 0), action);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers.
+  Buffer buffer({reinterpret_cast<std::byte*>(address), bytes}, [&context, mapped](std::byte* data) {
+    const Context::Scope inner(context);
+    driver().cuMemUnmap(address_of(data), mapped);
+    driver().cuMemAddressFree(address_of(data), mapped);
+  });
+
+  CUmemGenericAllocationHandle handle = 0;
+  check(driver().cuMemCreate(&handle, mapped, &properties, 0), action);
+  const CUresult mapping = driver().cuMemMap(address, mapped, 0, handle, 0);
+  driver().cuMemRelease(handle);  // The mapping keeps the memory.
+  check(mapping, action);
+  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  check(driver().cuMemSetAccess(address, mapped, &access, 1), action);
+  return buffer;
+}
+
+Buffer allocate_pinned(const Context& context, std::size_t bytes) {
+  check_fits_host(bytes);
+  const Context::Scope scope(context);
+  void* data = nullptr;
+  check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
+        fmt::format("pin {} MiB of host memory", divide_up(bytes, 1U << 20U)));
+  return {{static_cast<std::byte*>(data), bytes}, [&context](std::byte* start) {
+            const Context::Scope inner(context);
+            driver().cuMemFreeHost(start);
+          }};
+}
+
+void check_kind(const Context& context, Bytes range, Memory::Kind kind) {
+  const Context::Scope scope(context);
+  for (const std::byte* end : {&range.front(), &range.back()}) {
+    unsigned type = 0;
+    unsigned managed = 0;
+    int ordinal = -1;
+    std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    std::array<void*, 3> values{&type, &managed, &ordinal};
+    check(driver().cuPointerGetAttributes(names.size(), names.data(), values.data(), address_of(end)),
+          "inspect the adopted window");
+    if (managed != 0) {
+      fail(ErrorCode::invalid_argument, "the adopted window is managed memory; allocate it with cudaMalloc");
+    }
+    if (kind == Memory::Kind::pinned && type != CU_MEMORYTYPE_HOST) {
+      fail(ErrorCode::invalid_argument,
+           "the adopted window is not all pinned host memory; use cudaHostAlloc or cudaHostRegister");
+    }
+    if (kind == Memory::Kind::cuda && (type != CU_MEMORYTYPE_DEVICE || ordinal != context.ordinal())) {
+      fail(ErrorCode::invalid_argument, "the adopted window is not all memory of GPU {}", context.ordinal());
+    }
+  }
+}
+
+}  // namespace framecast::engine::cuda

@@ -1,0 +1,97 @@
+#include "engine/cuda/cuda_device.hpp"
+
+#include "engine/cuda/allocate.hpp"
+#include "engine/cuda/queues.hpp"
+#include "engine/host_device.hpp"
+
+namespace framecast::engine {
+namespace cuda {
+namespace {
+
+/// Host memory that kernels use too: the CPU copies it, but the user's streams order it.
+class PinnedDevice final : public HostDevice {
+ public:
+  explicit PinnedDevice(int ordinal) : context_(ordinal) {}
+
+  Buffer allocate(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
+  void check_stream(CudaStream /*stream*/) const override {}
+  void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
+
+  std::unique_ptr<Fences> fences(std::size_t count) override {
+    return std::make_unique<EventFences>(context_, count);
+  }
+
+  void copy(const Move& move, CudaStream stream) override {
+    const Context::Scope scope(context_);
+    check(driver().cuStreamSynchronize(stream), "wait for the CUDA stream");
+    HostDevice::copy(move, nullptr);
+  }
+
+ private:
+  Context context_;
+};
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(int ordinal) : context_(ordinal), placer_(context_), flushes_(needs_flush(context_)) {}
+
+  [[nodiscard]] bool cpu_accessible() const override { return false; }
+  Buffer allocate(std::size_t bytes) override { return allocate_gpu(context_, bytes); }
+  Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
+  void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
+
+  std::unique_ptr<CopyQueue> copy_queue(Route route) override {
+    return std::make_unique<StreamCopyQueue>(context_, placer_, route);
+  }
+
+  std::unique_ptr<Fences> fences(std::size_t count) override {
+    return std::make_unique<EventFences>(context_, count);
+  }
+
+  void copy(const Move& move, CudaStream stream) override {
+    if (move.bytes == 0) return;
+    const Context::Scope scope(context_);
+    check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream),
+          "copy a frame between the host and the GPU");
+    check(driver().cuStreamSynchronize(stream), "wait for the CUDA stream");
+  }
+
+  Fd export_dmabuf(Bytes range) override {
+    if (context_.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) return {};
+    const Context::Scope scope(context_);
+    int fd = -1;
+    const CUresult result = driver().cuMemGetHandleForAddressRange(
+        &fd, address_of(range.data()), range.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+    return result == CUDA_SUCCESS ? Fd(fd) : Fd();
+  }
+
+  void order_peer_writes() override {
+    if (!flushes_) return;
+    const Context::Scope scope(context_);
+    check(driver().cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                                              CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
+          "flush the network card's writes");
+  }
+
+ private:
+  static bool needs_flush(const Context& context) {
+    const int ordering = context.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+    const int options = context.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS);
+    return ordering < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER &&
+           (options & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
+  }
+
+  Context context_;
+  Placer placer_;
+  bool flushes_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::shared_ptr<Device> open_cuda_device(Memory memory) {
+  if (memory.kind == Memory::Kind::pinned) return std::make_shared<cuda::PinnedDevice>(memory.device);
+  return std::make_shared<cuda::GpuDevice>(memory.device);
+}
+
+}  // namespace framecast::engine

@@ -1,0 +1,86 @@
+#include "engine/cuda/driver.hpp"
+
+#include <dlfcn.h>
+
+#include "engine/fail.hpp"
+#include "framecast/core/memory.hpp"
+
+namespace framecast::engine::cuda {
+namespace {
+
+template <class Function>
+void load(void* library, const char* symbol, Function& function) {
+  function = reinterpret_cast<Function>(dlsym(library, symbol));
+  if (function == nullptr) {
+    fail(ErrorCode::unavailable, "cannot use a GPU: the NVIDIA driver lacks {}; upgrade it", symbol);
+  }
+}
+
+const char* reason(const Driver& calls, CUresult result) {
+  const char* text = nullptr;
+  calls.cuGetErrorString(result, &text);
+  return text != nullptr ? text : "unknown CUDA error";
+}
+
+Driver load_driver() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    fail(ErrorCode::unavailable,
+         "cannot use a GPU: the NVIDIA driver (libcuda.so.1) is not installed; use host memory");
+  }
+  Driver calls;
+  // Two steps, so that cuda.h's macros first turn each name into the versioned symbol it declares.
+#define FRAMECAST_TEXT(name) #name
+#define FRAMECAST_LOAD(name) load(library, FRAMECAST_TEXT(name), calls.name);
+  FRAMECAST_CUDA_CALLS(FRAMECAST_LOAD)
+  if (const CUresult result = calls.cuInit(0); result != CUDA_SUCCESS) {
+    fail(ErrorCode::unavailable, "cannot use a GPU: {}; use host memory", reason(calls, result));
+  }
+  return calls;
+}
+
+int count_devices() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count GPUs");
+  return count;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver calls = load_driver();
+  return calls;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result == CUDA_SUCCESS) return;
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::exhausted : ErrorCode::system, "cannot {}: {}", action,
+       reason(driver(), result));
+}
+
+Context::Context(int ordinal) : ordinal_(ordinal) {
+  if (const int count = count_devices(); ordinal < 0 || ordinal >= count) {
+    fail(ErrorCode::unavailable, "there is no GPU {}: this process sees {}, numbered from 0", ordinal, count);
+  }
+  check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU's context");
+}
+
+Context::~Context() {
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+int Context::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  return driver().cuDeviceGetAttribute(&value, which, device_) == CUDA_SUCCESS ? value : 0;
+}
+
+}  // namespace framecast::engine::cuda
+
+int framecast::cuda_device_count() {
+  try {
+    return engine::cuda::count_devices();
+  } catch (const Error&) {
+    return 0;
+  }
+}

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+#include "engine/basics.hpp"
+
+namespace framecast::engine::cuda {
+
+#define FRAMECAST_CUDA_CALLS(X)                                                                          \
+  X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxGetStreamPriorityRange) X(cuDeviceGet)                   \
+  X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain)   \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)              \
+  X(cuFlushGPUDirectRDMAWrites) X(cuGetErrorString) X(cuInit) X(cuLaunchKernel) X(cuMemAddressFree)      \
+  X(cuMemAddressReserve) X(cuMemCreate) X(cuMemFreeHost) X(cuMemGetAllocationGranularity)                \
+  X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess)       \
+  X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)            \
+  X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamSynchronize)
+
+/// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
+struct Driver {
+#define FRAMECAST_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  FRAMECAST_CUDA_CALLS(FRAMECAST_DECLARE)
+#undef FRAMECAST_DECLARE
+};
+
+/// Loads and initialises the driver on first use. Throws `unavailable` if it cannot.
+const Driver& driver();
+
+/// Throws "cannot <action>: <the driver's reason>" unless `result` is success.
+void check(CUresult result, std::string_view action);
+
+inline CUdeviceptr address_of(const std::byte* data) {
+  return reinterpret_cast<CUdeviceptr>(data);
+}
+
+/// A share in one GPU's primary context, the one that the CUDA runtime uses.
+class Context : Immovable {
+ public:
+  explicit Context(int ordinal);
+  ~Context();
+
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  /// Zero if the driver does not know the attribute.
+  [[nodiscard]] int attribute(CUdevice_attribute which) const;
+
+  /// Makes the context current on this thread, and afterwards restores the caller's.
+  class Scope : Immovable {
+   public:
+    explicit Scope(const Context& context) { driver().cuCtxPushCurrent(context.context_); }
+    ~Scope() { driver().cuCtxPopCurrent(nullptr); }
+  };
+
+ private:
+  int ordinal_;
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace framecast::engine::cuda

@@ -1,0 +1,77 @@
+#include "engine/cuda/queues.hpp"
+
+namespace framecast::engine::cuda {
+namespace {
+
+// Across the bus the copy engine is the better tool, as it runs beside other processes' kernels. It costs
+// a call a run, though, so more runs than this go to the placement kernel.
+constexpr std::size_t kMostEngineCopies = 16;
+
+}  // namespace
+
+EventFences::EventFences(const Context& context, std::size_t count) : context_(context) {
+  const Context::Scope scope(context_);
+  events_.reserve(count);
+  while (events_.size() < count) {
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create a CUDA event");
+    events_.emplace_back(event, [](CUevent done) {
+      driver().cuEventSynchronize(done);
+      driver().cuEventDestroy(done);
+    });
+  }
+}
+
+EventFences::~EventFences() {
+  const Context::Scope scope(context_);
+  events_.clear();
+}
+
+void EventFences::record(std::size_t fence, CudaStream stream) {
+  const Context::Scope scope(context_);
+  check(driver().cuEventRecord(events_[fence].get(), stream), "order a frame on the CUDA stream");
+}
+
+bool EventFences::passed(std::size_t fence) {
+  const Context::Scope scope(context_);
+  const CUresult result = driver().cuEventQuery(events_[fence].get());
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "finish work on the GPU");
+  return true;
+}
+
+StreamCopyQueue::StreamCopyQueue(const Context& context, const Placer& placer, Device::Route route)
+    : context_(context), placer_(placer), route_(route), batch_ends_(context, kDepth) {
+  const Context::Scope scope(context_);
+  int lowest = 0;
+  int highest = 0;
+  check(driver().cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA stream priorities");
+  check(driver().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
+        "create a CUDA stream");
+}
+
+StreamCopyQueue::~StreamCopyQueue() {
+  const Context::Scope scope(context_);
+  driver().cuStreamSynchronize(stream_);
+  driver().cuStreamDestroy(stream_);
+}
+
+void StreamCopyQueue::submit(std::span<const Move> batch) {
+  const Context::Scope scope(context_);
+  if (route_ == Device::Route::across_bus && batch.size() <= kMostEngineCopies) {
+    for (const Move& move : batch) {
+      check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream_),
+            "copy between the host and the GPU");
+    }
+  } else {
+    placer_.launch(batch, stream_);
+  }
+  batch_ends_.record(submitted_++ % kDepth, stream_);
+}
+
+std::uint64_t StreamCopyQueue::finished() {
+  while (finished_ < submitted_ && batch_ends_.passed(finished_ % kDepth)) ++finished_;
+  return finished_;
+}
+
+}  // namespace framecast::engine::cuda

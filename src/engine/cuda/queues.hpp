@@ -1,0 +1,44 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/cuda/placer.hpp"
+
+namespace framecast::engine::cuda {
+
+/// One CUDA event a fence. Unlike a flag in memory, an event also reports a GPU that has faulted.
+class EventFences final : public Fences {
+ public:
+  EventFences(const Context& context, std::size_t count);
+  ~EventFences() override;
+
+  void record(std::size_t fence, CudaStream stream) override;
+  bool passed(std::size_t fence) override;
+
+ private:
+  using Event = std::unique_ptr<CUevent_st, void (*)(CUevent)>;
+
+  const Context& context_;
+  std::vector<Event> events_;
+};
+
+/// Copies on a stream of its own, which never waits for the user's work.
+class StreamCopyQueue final : public CopyQueue {
+ public:
+  StreamCopyQueue(const Context& context, const Placer& placer, Device::Route route);
+  ~StreamCopyQueue() override;
+
+  void submit(std::span<const Move> batch) override;
+  std::uint64_t finished() override;
+
+ private:
+  const Context& context_;
+  const Placer& placer_;
+  Device::Route route_;
+  EventFences batch_ends_;
+  CUstream stream_ = nullptr;
+  std::uint64_t submitted_ = 0;
+  std::uint64_t finished_ = 0;
+};
+
+}  // namespace framecast::engine::cuda

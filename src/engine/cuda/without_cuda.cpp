@@ -1,0 +1,17 @@
+// Takes the place of this folder's other sources in a build without the CUDA Toolkit.
+#include "engine/cuda/cuda_device.hpp"
+#include "engine/fail.hpp"
+
+namespace framecast {
+
+int cuda_device_count() {
+  return 0;
+}
+
+std::shared_ptr<engine::Device> engine::open_cuda_device(Memory memory) {
+  fail(ErrorCode::unavailable,
+       "cannot use GPU {}: this build has no CUDA support; build with nvcc on the PATH, or use host memory",
+       memory.device);
+}
+
+}  // namespace framecast

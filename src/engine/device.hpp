@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "engine/basics.hpp"
+#include "engine/fd.hpp"
+#include "framecast/core/memory.hpp"
+
+namespace framecast::engine {
+
+/// Owns a range of memory of any kind.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Bytes range, std::function<void(std::byte*)> release)
+      : data_(range.data(), std::move(release)), size_(range.size()) {}
+
+  [[nodiscard]] std::byte* data() const { return data_.get(); }
+  [[nodiscard]] Bytes bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::unique_ptr<std::byte, std::function<void(std::byte*)>> data_;
+  std::size_t size_ = 0;
+};
+
+struct Move {
+  std::byte* to;
+  const std::byte* from;
+  std::size_t bytes;
+};
+
+/// Runs batches of copies in order, in the background where it can. Destruction waits for them.
+class CopyQueue : Immovable {
+ public:
+  static constexpr std::size_t kDepth = 32;  ///< The most batches that may be unfinished.
+
+  virtual ~CopyQueue() = default;
+  virtual void submit(std::span<const Move> batch) = 0;
+  /// How many batches have finished so far. Never blocks.
+  virtual std::uint64_t finished() = 0;
+};
+
+/// Numbered points in the caller's CUDA streams. Destruction waits for all of them.
+class Fences : Immovable {
+ public:
+  virtual ~Fences() = default;
+  /// Never blocks. Threads may use different fences at once.
+  virtual void record(std::size_t fence, CudaStream stream) = 0;
+  /// Whether all work before the last `record` has finished. Never blocks.
+  virtual bool passed(std::size_t fence) = 0;
+};
+
+/// One kind of memory, and the means to move it. Thread-safe. It outlives all that it hands out.
+class Device : Immovable {
+ public:
+  enum class Route : std::uint8_t { within_device, across_bus };
+
+  virtual ~Device() = default;
+
+  /// If false, the CPU must never dereference this device's addresses.
+  [[nodiscard]] virtual bool cpu_accessible() const = 0;
+  /// Page-aligned.
+  virtual Buffer allocate(std::size_t bytes) = 0;
+  /// Host memory that this device's copy queues can reach.
+  virtual Buffer allocate_staging(std::size_t bytes) = 0;
+  virtual std::unique_ptr<CopyQueue> copy_queue(Route route) = 0;
+  virtual std::unique_ptr<Fences> fences(std::size_t count) = 0;
+  /// Copies between this device and any host memory, after the work on `stream`. Blocks.
+  virtual void copy(const Move& move, CudaStream stream) = 0;
+
+  /// Throws unless this device can order work on `stream`.
+  virtual void check_stream(CudaStream /*stream*/) const {}
+  /// Throws unless the user's `range` is memory of this kind.
+  virtual void check_adopted(Bytes /*range*/) {}
+  /// A dma-buf for a page-aligned range, or no descriptor where the device cannot make one.
+  virtual Fd export_dmabuf(Bytes /*range*/) { return {}; }
+  /// Makes a network card's completed writes visible to work that is submitted from now on.
+  virtual void order_peer_writes() {}
+};
+
+/// Throws `unavailable` if the GPU is not there.
+std::shared_ptr<Device> open_device(Memory memory);
+
+}  // namespace framecast::engine

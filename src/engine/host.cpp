@@ -1,0 +1,44 @@
+#include "engine/host.hpp"
+
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+
+#include "engine/fail.hpp"
+
+namespace framecast::engine {
+
+std::string environment(const char* name, const char* fallback) {
+  const char* value = secure_getenv(name);
+  return value != nullptr && *value != '\0' ? value : fallback;
+}
+
+std::string host_name() {
+  utsname names{};
+  check(uname(&names), "read the host name");
+  return names.nodename;
+}
+
+std::string process_name() {
+  return fmt::format("{:.64}:{}", program_invocation_short_name, getpid());
+}
+
+std::string network_identity() {
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  struct stat space = {};
+  stat("/proc/self/ns/net", &space);
+  return fmt::format("{}/{}", boot, space.st_ino);
+}
+
+std::uint64_t random_id() {
+  std::uint64_t id = 0;
+  while (id == 0) check(getrandom(&id, sizeof id, 0), "read random bytes");
+  return id;
+}
+
+}  // namespace framecast::engine

@@ -1,0 +1,166 @@
+#include "engine/net/udp.hpp"
+
+#include <netinet/udp.h>
+
+#include <cstring>
+
+#include "engine/log.hpp"
+#include "engine/net/socket.hpp"
+
+namespace framecast::engine {
+namespace {
+
+constexpr int kSocketBufferBytes = 4 << 20;
+constexpr std::size_t kMostSegments = 64;  // Newer kernels allow 128.
+constexpr std::size_t kMostOffloadBytes = 65535 - kUdpOverheadBytes;
+
+// A privileged process may exceed the system's cap; any other gets the cap, and less credit with it.
+void grow_buffer(const Fd& socket, int forced, int capped) {
+  if (!try_option(socket, SOL_SOCKET, forced, kSocketBufferBytes)) {
+    try_option(socket, SOL_SOCKET, capped, kSocketBufferBytes);
+  }
+}
+
+Fd open_udp_socket() {
+  Fd socket = open_socket(SOCK_DGRAM);
+  grow_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
+  try_option(socket, SOL_UDP, UDP_GRO, 1);
+  return socket;
+}
+
+}  // namespace
+
+Fd open_unicast_socket(const Interface& interface) {
+  Fd socket = open_udp_socket();
+  grow_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
+  const ip_mreqn through{{}, interface.address.native().sin_addr, interface.index};
+  set_option(socket, IPPROTO_IP, IP_MULTICAST_IF, through, "choose the multicast interface");
+  set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, "forbid IP fragmentation");
+  bind_to(socket, interface.address);
+  return socket;
+}
+
+Fd open_group_socket(const Interface& interface, Address group) {
+  Fd socket = open_udp_socket();
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");
+  try_option(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  bind_to(socket, group);
+  const ip_mreqn membership{group.native().sin_addr, interface.address.native().sin_addr, interface.index};
+  set_option(socket, IPPROTO_IP, IP_ADD_MEMBERSHIP, membership,
+             fmt::format("join the group {} on {}", group.host(), interface.name));
+  return socket;
+}
+
+std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes) {
+  // The kernel charges for whole allocations and their bookkeeping, and refunds a quarter of the buffer late.
+  const auto buffer = static_cast<std::size_t>(get_option(socket, SOL_SOCKET, SO_RCVBUF));
+  return std::max<std::size_t>(1, buffer * 3 / 4 / (2 * datagram_bytes + 512));
+}
+
+DatagramReader::DatagramReader() : storage_(kMostBytes) {
+  datagrams_.reserve(kMessages * 2 * kMostSegments);
+  for (std::size_t i = 0; i < kMessages; ++i) {
+    parts_[i] = {&storage_[i * kMessageBytes], kMessageBytes};
+    messages_[i].msg_hdr.msg_iov = &parts_[i];
+    messages_[i].msg_hdr.msg_iovlen = 1;
+    messages_[i].msg_hdr.msg_control = &ancillary_[i];
+  }
+}
+
+std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
+  for (mmsghdr& message : messages_) message.msg_hdr.msg_controllen = sizeof(Ancillary);
+  const int result = recvmmsg(socket.get(), messages_.data(), kMessages, 0, nullptr);
+  const auto count = static_cast<std::size_t>(std::max(result, 0));
+  drained_ = count < kMessages;
+  datagrams_.clear();
+  for (std::size_t i = 0; i < count; ++i) {
+    ConstBytes rest(&storage_[i * kMessageBytes], messages_[i].msg_len);
+    int segment = kMessageBytes;
+    const cmsghdr* note = CMSG_FIRSTHDR(&messages_[i].msg_hdr);
+    if (note != nullptr && note->cmsg_level == SOL_UDP && note->cmsg_type == UDP_GRO) {
+      std::memcpy(&segment, CMSG_DATA(note), sizeof segment);
+    }
+    do {
+      datagrams_.push_back(rest.first(std::min(rest.size(), static_cast<std::size_t>(segment))));
+      rest = rest.subspan(datagrams_.back().size());
+    } while (!rest.empty());
+  }
+  return datagrams_;
+}
+
+DatagramWriter::DatagramWriter(std::size_t most_datagrams)
+    : messages_(most_datagrams), envelopes_(most_datagrams) {
+  datagrams_.reserve(most_datagrams);
+  parts_.reserve(2 * most_datagrams);
+}
+
+void DatagramWriter::add(Address to, ConstBytes head, ConstBytes body) {
+  datagrams_.push_back({to, head.size() + body.size()});
+  for (const ConstBytes part : {head, body}) parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
+}
+
+// Offload cuts a send into equal segments, of which only the last may be short.
+std::size_t DatagramWriter::run_length(std::size_t first) const {
+  const Datagram& lead = datagrams_[first];
+  const std::size_t most = offload_ ? std::min(kMostSegments, kMostOffloadBytes / lead.bytes) : 1;
+  std::size_t length = 1;
+  while (length < most && first + length < datagrams_.size()) {
+    const Datagram& next = datagrams_[first + length];
+    if (next.to != lead.to || next.bytes > lead.bytes) break;
+    ++length;
+    if (next.bytes < lead.bytes) break;
+  }
+  return length;
+}
+
+std::size_t DatagramWriter::pack() {
+  std::size_t count = 0;
+  for (std::size_t first = written_; first < datagrams_.size(); ++count) {
+    const std::size_t length = run_length(first);
+    Envelope& envelope = envelopes_[count];
+    envelope.to = datagrams_[first].to.native();
+    msghdr& message = messages_[count].msg_hdr;
+    message = {};
+    message.msg_name = &envelope.to;
+    message.msg_namelen = sizeof envelope.to;
+    message.msg_iov = &parts_[2 * first];
+    message.msg_iovlen = 2 * length;
+    if (length > 1) {
+      const auto segment = static_cast<std::uint16_t>(datagrams_[first].bytes);
+      message.msg_control = envelope.ancillary.data();
+      message.msg_controllen = envelope.ancillary.size();
+      auto* note = static_cast<cmsghdr*>(message.msg_control);
+      note->cmsg_level = SOL_UDP;
+      note->cmsg_type = UDP_SEGMENT;
+      note->cmsg_len = CMSG_LEN(sizeof segment);
+      std::memcpy(CMSG_DATA(note), &segment, sizeof segment);
+    }
+    first += length;
+  }
+  return count;
+}
+
+bool DatagramWriter::write(const Fd& socket) {
+  while (written_ < datagrams_.size()) {
+    int sent = sendmmsg(socket.get(), messages_.data(), static_cast<unsigned>(pack()), 0);
+    if (sent < 0) {
+      if (errno == EAGAIN) return false;
+      if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");
+      if ((errno == EIO || errno == EINVAL) && messages_.front().msg_hdr.msg_control != nullptr) {
+        log_info("the interface refuses segmentation offload; sending datagrams singly");
+        offload_ = false;
+        continue;
+      }
+      sent = 1;  // No route, a firewall or a full queue: to the caller, the same as loss on the wire.
+    }
+    for (const mmsghdr& message : std::span(messages_).first(static_cast<std::size_t>(sent))) {
+      written_ += message.msg_hdr.msg_iovlen / 2;
+    }
+  }
+  datagrams_.clear();
+  parts_.clear();
+  written_ = 0;
+  return true;
+}
+
+}  // namespace framecast::engine

@@ -1,0 +1,67 @@
+#include "engine/verbs/cm.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+
+namespace framecast::engine::verbs {
+
+std::string CmEvent::text() const {
+  if (type == RDMA_CM_EVENT_DISCONNECTED) return "the connection closed";
+  return fmt::format("{} ({})", rdma_event_str(type), status < 0 ? error_text(-status) : std::to_string(status));
+}
+
+void set_nonblocking(int fd) {
+  check(fcntl(fd, F_SETFL, O_NONBLOCK), "make an RDMA channel non-blocking");
+}
+
+CmChannel::CmChannel() {
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+  channel_.reset(rdma_create_event_channel());
+  if (!channel_) {
+    fail(ErrorCode::unavailable, "this host has no usable RDMA device ({}); use the udp transport",
+         error_text());
+  }
+  set_nonblocking(fd());
+}
+
+CmId CmChannel::make_id(rdma_port_space space) {
+  rdma_cm_id* id = nullptr;
+  check(rdma_create_id(channel_.get(), &id, nullptr, space), "create an RDMA id");
+  return CmId(id);
+}
+
+CmId CmChannel::bind(rdma_port_space space, Address local) {
+  CmId id = make_id(space);
+  sockaddr_in native = local.native();
+  if (rdma_bind_addr(id.get(), as_sockaddr(native)) != 0 || id->verbs == nullptr) {
+    fail(ErrorCode::unavailable, "no RDMA port has the address {}; name the interface of one, or use udp",
+         local.host());
+  }
+  return id;
+}
+
+std::optional<CmEvent> CmChannel::next(std::chrono::milliseconds timeout) {
+  if (timeout.count() > 0) {
+    pollfd watched{fd(), POLLIN, 0};
+    while (poll(&watched, 1, static_cast<int>(timeout.count())) < 0 && errno == EINTR) {
+    }
+  }
+  rdma_cm_event* event = nullptr;
+  if (rdma_get_cm_event(channel_.get(), &event) != 0) return std::nullopt;
+  const CmEvent copy{event->event, event->status, event->id, event->param.ud};
+  rdma_ack_cm_event(event);
+  return copy;
+}
+
+QueuePair make_queue_pair(rdma_cm_id& id, ibv_pd* domain, ibv_qp_type type, ibv_cq* completions,
+                          ibv_qp_cap capacity) {
+  ibv_qp_init_attr attributes{};
+  attributes.send_cq = completions;
+  attributes.recv_cq = completions;
+  attributes.cap = capacity;
+  attributes.qp_type = type;
+  check(rdma_create_qp(&id, domain, &attributes), "create an RDMA queue pair");
+  return QueuePair(&id);
+}
+
+}  // namespace framecast::engine::verbs

@@ -1,0 +1,185 @@
+#include "engine/verbs/connection.hpp"
+
+#include <algorithm>
+
+#include "engine/host_device.hpp"
+
+namespace framecast::engine::verbs {
+namespace {
+
+// Twice as many receives as the peer may have sends, so that it is seldom told to wait.
+constexpr std::size_t kSends = 64;
+constexpr std::size_t kReceives = 2 * kSends;
+constexpr std::size_t kReads = 256;
+
+constexpr int kResolveLimitMs = 2000;
+constexpr int kReadDepth = 16;                  // mlx5's limit. It holds further READs in the send queue.
+constexpr std::uint8_t kAckTimeout = 15;        // 134 ms an attempt; librdmacm's own choice is 2.1 s.
+constexpr std::uint8_t kNotReadyDelay = 12;     // 0.64 ms; librdmacm's own choice is 655 ms.
+constexpr std::uint8_t kMostRetries = 7;        // For a receiver that is not ready, this means no limit.
+
+void shorten_ack_timeout(rdma_cm_id* id) {
+  std::uint8_t timeout = kAckTimeout;
+  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
+}
+
+}  // namespace
+
+CmId listen(Port& port, CmChannel& channel) {
+  CmId id = channel.bind(RDMA_PS_TCP, port.address());
+  check(rdma_listen(id.get(), SOMAXCONN), "listen for RDMA connections");
+  return id;
+}
+
+std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, Address remote) {
+  auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP));
+  sockaddr_in from = port.address().native();
+  sockaddr_in to = remote.native();
+  if (rdma_resolve_addr(connection->id_.get(), as_sockaddr(from), as_sockaddr(to), kResolveLimitMs) != 0) {
+    connection->end(error_text());
+  }
+  return connection;
+}
+
+std::unique_ptr<Connection> Connection::accept(Port& port, CmId id) {
+  auto connection = std::make_unique<Connection>(port, std::move(id));
+  connection->prepare();
+  rdma_conn_param parameters = connection->parameters();
+  parameters.initiator_depth = 0;
+  check(rdma_accept(connection->id_.get(), &parameters), "accept an RDMA connection");
+  return connection;
+}
+
+Connection::Connection(Port& port, CmId id)
+    : port_(port),
+      id_(std::move(id)),
+      buffers_(allocate_host((kReceives + kSends) * kMessageBytes)),
+      region_(port.register_host(buffers_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+      completions_(port, kReceives + kSends + kReads) {}
+
+Connection::~Connection() {
+  if (queue_pair_) rdma_disconnect(id_.get());
+}
+
+void Connection::prepare() {
+  shorten_ack_timeout(id_.get());
+  queue_pair_ = make_queue_pair(*id_, port_.domain(), IBV_QPT_RC, completions_.get(),
+                                {kSends + kReads, kReceives, 1, 1, 0});
+  for (std::size_t index = 0; index < kReceives; ++index) post_receive(index);
+}
+
+rdma_conn_param Connection::parameters() const {
+  const ibv_device_attr& limits = port_.limits();
+  rdma_conn_param parameters{};
+  parameters.responder_resources = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_rd_atom));
+  parameters.initiator_depth = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_init_rd_atom));
+  parameters.retry_count = kMostRetries;
+  parameters.rnr_retry_count = kMostRetries;
+  return parameters;
+}
+
+void Connection::on_event(const CmEvent& event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      if (rdma_resolve_route(id_.get(), kResolveLimitMs) != 0) end(error_text());
+      break;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED: {
+      prepare();
+      rdma_conn_param request = parameters();
+      request.responder_resources = 0;  // READs go one way: from the side that connects.
+      if (rdma_connect(id_.get(), &request) != 0) end(error_text());
+      break;
+    }
+    case RDMA_CM_EVENT_ESTABLISHED: {
+      ibv_qp_attr attributes{};
+      attributes.qp_state = IBV_QPS_RTS;
+      attributes.min_rnr_timer = kNotReadyDelay;
+      ibv_modify_qp(id_->qp, &attributes, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER);
+      established_ = true;
+      break;
+    }
+    case RDMA_CM_EVENT_ADDR_CHANGE: break;
+    default: end(event.text());
+  }
+}
+
+void Connection::end(std::string why) {
+  if (fault_.empty()) fault_ = std::move(why);
+}
+
+ibv_sge Connection::buffer(std::size_t index, std::size_t bytes) const {
+  return gather(buffers_.data() + index * kMessageBytes, bytes, region_->lkey);
+}
+
+void Connection::post_receive(std::size_t index) {
+  ibv_sge room = buffer(index, kMessageBytes);
+  ibv_recv_wr request{index, nullptr, &room, 1};
+  ibv_recv_wr* refused = nullptr;
+  if (const int error = ibv_post_recv(id_->qp, &request, &refused); error != 0) end(error_text(error));
+}
+
+bool Connection::post(ibv_send_wr& request) {
+  request.num_sge = 1;
+  request.send_flags = IBV_SEND_SIGNALED;
+  ibv_send_wr* refused = nullptr;
+  if (const int error = ibv_post_send(id_->qp, &request, &refused); error != 0) end(error_text(error));
+  return fault_.empty();
+}
+
+bool Connection::send(ConstBytes message) {
+  if (!fault_.empty() || sends_posted_ - sends_done_ == kSends) return false;
+  const std::size_t index = kReceives + sends_posted_++ % kSends;
+  std::ranges::copy(message, buffers_.data() + index * kMessageBytes);
+  ibv_sge from = buffer(index, message.size());
+  ibv_send_wr request{};
+  request.sg_list = &from;
+  request.opcode = IBV_WR_SEND;
+  return post(request);
+}
+
+bool Connection::read(ibv_sge to, std::uint64_t address, std::uint32_t key, std::uint64_t tag) {
+  if (!fault_.empty() || reads_ == kReads) return false;
+  ++reads_;
+  ibv_send_wr request{};
+  request.wr_id = tag;
+  request.sg_list = &to;
+  request.opcode = IBV_WR_RDMA_READ;
+  request.wr.rdma = {address, key};
+  return post(request);
+}
+
+std::optional<Connection::Arrival> Connection::next() {
+  if (lent_ && fault_.empty()) post_receive(*lent_);
+  lent_.reset();
+  for (;;) {
+    if (polled_.empty()) polled_ = completions_.poll();
+    if (polled_.empty()) return std::nullopt;
+    const ibv_wc& completion = polled_.front();
+    polled_ = polled_.subspan(1);
+    if (completion.status != IBV_WC_SUCCESS) {
+      end(ibv_wc_status_str(completion.status));
+    } else if (completion.opcode == IBV_WC_RECV) {
+      lent_ = completion.wr_id;
+      return Arrival{buffers_.bytes().subspan(completion.wr_id * kMessageBytes, completion.byte_len)};
+    } else if (completion.opcode == IBV_WC_RDMA_READ) {
+      --reads_;
+      return Arrival{std::nullopt, completion.wr_id};
+    } else {
+      ++sends_done_;
+    }
+  }
+}
+
+Destination Connection::route_to(std::uint32_t queue_pair) {
+  ibv_qp_attr attributes{};
+  ibv_qp_init_attr unused{};
+  AddressHandle handle;
+  if (ibv_query_qp(id_->qp, &attributes, IBV_QP_AV, &unused) == 0) {
+    attributes.ah_attr.port_num = id_->port_num;
+    handle.reset(ibv_create_ah(port_.domain(), &attributes.ah_attr));
+  }
+  if (!handle) end("cannot address the peer's UD queue pair: " + error_text());
+  return {std::move(handle), queue_pair};
+}
+
+}  // namespace framecast::engine::verbs

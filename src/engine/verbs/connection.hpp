@@ -1,0 +1,73 @@
+#pragma once
+
+#include "engine/verbs/group.hpp"
+
+namespace framecast::engine::verbs {
+
+/// An RC queue pair that carries short messages and RDMA READs. Never blocks. Once it is destroyed, the
+/// peer can read nothing more through it, and none of its own READs writes anything more.
+class Connection : Immovable {
+ public:
+  static constexpr std::size_t kMessageBytes = 2048;
+
+  /// A message, valid until the next call, or else the tag of a READ that has finished.
+  struct Arrival {
+    std::optional<ConstBytes> message;
+    std::uint64_t read_tag = 0;
+  };
+
+  /// Starts to connect. Pass on every event of `channel` that is for `id()`.
+  static std::unique_ptr<Connection> connect(Port& port, CmChannel& channel, Address remote);
+  /// Takes over the new id of a connection request.
+  static std::unique_ptr<Connection> accept(Port& port, CmId id);
+
+  Connection(Port& port, CmId id);
+  ~Connection();
+
+  [[nodiscard]] const rdma_cm_id* id() const { return id_.get(); }
+  void on_event(const CmEvent& event);
+
+  [[nodiscard]] bool established() const { return established_; }
+  /// Why the connection ended. Empty while it has not. Messages that came before still arrive.
+  [[nodiscard]] const std::string& fault() const { return fault_; }
+  /// Whether the peer has acknowledged every message.
+  [[nodiscard]] bool flushed() const { return sends_done_ == sends_posted_; }
+
+  /// Each returns false if its queue is full, or the connection has ended.
+  bool send(ConstBytes message);
+  bool read(ibv_sge to, std::uint64_t address, std::uint32_t key, std::uint64_t tag);
+
+  /// After it returns nothing, the next arrival makes the port readable.
+  std::optional<Arrival> next();
+
+  /// The way to a UD queue pair on the peer's port.
+  Destination route_to(std::uint32_t queue_pair);
+
+ private:
+  void prepare();
+  [[nodiscard]] rdma_conn_param parameters() const;
+  [[nodiscard]] ibv_sge buffer(std::size_t index, std::size_t bytes) const;
+  void post_receive(std::size_t index);
+  bool post(ibv_send_wr& request);
+  void end(std::string why);
+
+  Port& port_;
+  CmId id_;
+  Buffer buffers_;  // The receives, then the sends.
+  Region region_;
+  CompletionQueue completions_;
+  QueuePair queue_pair_;
+
+  std::span<const ibv_wc> polled_;
+  std::optional<std::size_t> lent_;
+  std::uint64_t sends_posted_ = 0;
+  std::uint64_t sends_done_ = 0;
+  std::size_t reads_ = 0;
+  bool established_ = false;
+  std::string fault_;
+};
+
+/// An id that listens on a free port number of `port`. Requests arrive as events of `channel`.
+CmId listen(Port& port, CmChannel& channel);
+
+}  // namespace framecast::engine::verbs

@@ -1,0 +1,81 @@
+#include "engine/verbs/group.hpp"
+
+namespace framecast::engine::verbs {
+namespace {
+
+// A join that the subnet manager answers with another Q_Key raises no event at all.
+constexpr std::chrono::milliseconds kJoinLimit{3000};
+
+}  // namespace
+
+Group::Group(Port& port, Address group, ibv_qp_cap capacity)
+    : group_{group.ip, 0},
+      id_(channel_.bind(RDMA_PS_UDP, port.address())),
+      completions_(port, capacity.max_send_wr + capacity.max_recv_wr + 1),
+      queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)) {
+  std::optional<CmEvent> joined;
+  if (capacity.max_recv_wr == 0) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
+  if (!joined) joined = join(RDMA_MC_JOIN_FLAG_FULLMEMBER);
+  if (!joined) {
+    fail(ErrorCode::unavailable, "{} cannot join the multicast group {}; on InfiniBand, check the subnet manager",
+         port.name(), group.host());
+  }
+  everyone_ = {AddressHandle(ibv_create_ah(port.domain(), &joined->group.ah_attr)), joined->group.qp_num};
+  queue_key_ = joined->group.qkey;
+  if (!everyone_.handle) {
+    const int error = errno;
+    leave();
+    succeed(error, "address the multicast group");
+  }
+}
+
+// Leaving detaches the queue pair, which cannot be destroyed until then.
+Group::~Group() {
+  leave();
+}
+
+void Group::leave() {
+  sockaddr_in native = group_.native();
+  rdma_leave_multicast(id_.get(), as_sockaddr(native));
+}
+
+std::optional<CmEvent> Group::join(std::uint32_t flags) {
+  sockaddr_in native = group_.native();
+  rdma_cm_join_mc_attr_ex request{RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS, flags,
+                                  as_sockaddr(native)};
+  if (rdma_join_multicast_ex(id_.get(), &request, nullptr) != 0) return std::nullopt;
+  std::optional<CmEvent> event = channel_.next(kJoinLimit);
+  if (event && event->type == RDMA_CM_EVENT_MULTICAST_JOIN) return event;
+  leave();
+  return std::nullopt;
+}
+
+void Group::check_membership() {
+  while (const std::optional<CmEvent> event = channel_.next()) {
+    if (event->type == RDMA_CM_EVENT_MULTICAST_ERROR || event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
+      fail(ErrorCode::system, "the fabric ended the membership of group {}: {}", group_.host(), event->text());
+    }
+  }
+}
+
+void Group::post(ibv_send_wr& first) {
+  ibv_send_wr* refused = nullptr;
+  succeed(ibv_post_send(id_->qp, &first, &refused), "post UD sends");
+}
+
+void Group::post(ibv_recv_wr& first) {
+  ibv_recv_wr* refused = nullptr;
+  succeed(ibv_post_recv(id_->qp, &first, &refused), "post UD receives");
+}
+
+std::span<const ibv_wc> Group::poll() {
+  const std::span<const ibv_wc> batch = completions_.poll();
+  for (const ibv_wc& completion : batch) {
+    if (completion.status != IBV_WC_SUCCESS) {
+      fail(ErrorCode::system, "the multicast queue pair failed: {}", ibv_wc_status_str(completion.status));
+    }
+  }
+  return batch;
+}
+
+}  // namespace framecast::engine::verbs

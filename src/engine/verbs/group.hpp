@@ -1,0 +1,51 @@
+#pragma once
+
+#include "engine/verbs/port.hpp"
+
+namespace framecast::engine::verbs {
+
+/// Every UD receive starts with this much routing header, which nobody here reads.
+inline constexpr std::size_t kGrhBytes = 40;
+
+/// Where a UD send goes.
+struct Destination {
+  AddressHandle handle;
+  std::uint32_t queue_pair = 0;
+};
+
+/// A UD queue pair that has joined one multicast group.
+class Group : Immovable {
+ public:
+  /// Blocks until joined. With no receives in `capacity`, joins as a sender alone where the fabric allows.
+  Group(Port& port, Address group, ibv_qp_cap capacity);
+  ~Group();
+
+  /// Readable when `check_membership` has news.
+  [[nodiscard]] int fd() const { return channel_.fd(); }
+  /// Throws if the fabric has revoked the join.
+  void check_membership();
+
+  [[nodiscard]] std::uint32_t queue_pair_number() const { return id_->qp->qp_num; }
+  [[nodiscard]] const Destination& everyone() const { return everyone_; }
+  [[nodiscard]] std::uint32_t queue_key() const { return queue_key_; }
+
+  /// Each takes a whole chain of requests, for one doorbell.
+  void post(ibv_send_wr& first);
+  void post(ibv_recv_wr& first);
+  /// Throws if a request failed.
+  std::span<const ibv_wc> poll();
+
+ private:
+  std::optional<CmEvent> join(std::uint32_t flags);
+  void leave();
+
+  Address group_;
+  CmChannel channel_;
+  CmId id_;
+  CompletionQueue completions_;
+  Destination everyone_;
+  std::uint32_t queue_key_ = 0;
+  QueuePair queue_pair_;
+};
+
+}  // namespace framecast::engine::verbs

@@ -1,0 +1,101 @@
+#include "engine/verbs/port.hpp"
+
+#include <sys/resource.h>
+
+#include <bit>
+
+namespace framecast::engine::verbs {
+namespace {
+
+constexpr std::uint32_t kSoftwareVendor = 0xFFFFFF;
+
+// Relaxed ordering is safe because nothing reads a payload before its completion has been polled.
+ibv_mr* register_range(ibv_pd* domain, Bytes range, unsigned access) {
+  return ibv_reg_mr_iova2(domain, range.data(), range.size(), reinterpret_cast<std::uintptr_t>(range.data()),
+                          access | IBV_ACCESS_RELAXED_ORDERING);
+}
+
+ibv_mr* register_dmabuf(ibv_pd* domain, Device& device, Bytes range, unsigned access) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const auto address = reinterpret_cast<std::uintptr_t>(range.data());
+  const std::size_t lead = address % page;
+  const Fd buffer = device.export_dmabuf({range.data() - lead, round_up(lead + range.size(), page)});
+  if (!buffer) return nullptr;
+  return ibv_reg_dmabuf_mr(domain, lead, range.size(), address, buffer.get(),
+                           static_cast<int>(access | IBV_ACCESS_RELAXED_ORDERING));
+}
+
+}  // namespace
+
+Port::Port(const Interface& interface)
+    : address_(interface.address), anchor_(channel_.bind(RDMA_PS_UDP, address_)) {
+  ibv_port_attr port{};
+  succeed(ibv_query_device(context(), &limits_), "query the RDMA device");
+  succeed(ibv_query_port(context(), anchor_->port_num, &port), "query the RDMA port");
+  if (port.state != IBV_PORT_ACTIVE) fail(ErrorCode::unavailable, "the RDMA port of {} is down", name());
+  if (limits_.max_mcast_grp == 0) fail(ErrorCode::unavailable, "{} cannot multicast; use udp", name());
+  mtu_ = std::size_t{128} << port.active_mtu;
+  // An InfiniBand group has the MTU of IPoIB's broadcast group, which may be below the port's. The
+  // interface shows it, less IPoIB's own four bytes.
+  if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) mtu_ = std::min(mtu_, std::bit_floor(interface.mtu + 4));
+  domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"));
+  completion_channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
+  set_nonblocking(fd());
+}
+
+bool Port::is_software() const {
+  return limits_.vendor_id == kSoftwareVendor;
+}
+
+void Port::take_notifications() {
+  ibv_cq* queue = nullptr;
+  void* owner = nullptr;
+  while (ibv_get_cq_event(completion_channel_.get(), &queue, &owner) == 0) {
+    ibv_ack_cq_events(queue, 1);
+    static_cast<CompletionQueue*>(owner)->armed_ = false;
+  }
+}
+
+Region Port::register_host(Bytes range, unsigned access) {
+  Region region(register_range(domain(), range, access));
+  if (region) return region;
+  const int error = errno;
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  if ((error == ENOMEM || error == EPERM) && limit.rlim_cur != RLIM_INFINITY) {
+    fail(ErrorCode::exhausted,
+         "cannot pin {} KiB more for RDMA: the memlock limit is {} KiB; raise it with `ulimit -l unlimited` "
+         "or LimitMEMLOCK=infinity",
+         divide_up(range.size(), 1024), limit.rlim_cur / 1024);
+  }
+  fail(ErrorCode::system, "cannot register {} B with {}: {}", range.size(), name(), error_text(error));
+}
+
+std::optional<Registration> Port::register_payload(Device& device, Bytes range, unsigned access) {
+  if (device.cpu_accessible()) return Registration{register_host(range, access), "host memory"};
+  if (Region region{register_dmabuf(domain(), device, range, access)}) {
+    return Registration{std::move(region), "GPUDirect by dma-buf"};
+  }
+  if (Region region{register_range(domain(), range, access)}) {
+    return Registration{std::move(region), "GPUDirect by nvidia-peermem"};
+  }
+  return std::nullopt;
+}
+
+CompletionQueue::CompletionQueue(Port& port, std::size_t entries)
+    : queue_(made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), 0),
+                  "create a completion queue")) {}
+
+std::span<const ibv_wc> CompletionQueue::poll() {
+  const auto take = [this] { return ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data()); };
+  int count = take();
+  if (count == 0 && !armed_) {
+    succeed(ibv_req_notify_cq(get(), 0), "arm a completion queue");
+    armed_ = true;
+    count = take();  // What came before the arming raises no notification.
+  }
+  if (count < 0) fail(ErrorCode::system, "an RDMA completion queue failed");
+  return {batch_.data(), static_cast<std::size_t>(count)};
+}
+
+}  // namespace framecast::engine::verbs

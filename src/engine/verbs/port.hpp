@@ -1,0 +1,73 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+
+#include "engine/device.hpp"
+#include "engine/net/interface.hpp"
+#include "engine/verbs/cm.hpp"
+
+namespace framecast::engine::verbs {
+
+inline constexpr std::size_t kLargestMtu = 4096;
+
+/// Memory that the card can reach, and by what means.
+struct Registration {
+  Region region;
+  std::string_view means;
+};
+
+/// The RDMA port behind one interface, with a protection domain of its own. It outlives all made from it.
+class Port : Immovable {
+ public:
+  /// Throws `unavailable` unless the port exists, is active and can multicast.
+  explicit Port(const Interface& interface);
+
+  [[nodiscard]] Address address() const { return address_; }
+  [[nodiscard]] std::string name() const { return ibv_get_device_name(context()->device); }
+  [[nodiscard]] std::size_t mtu() const { return mtu_; }
+  [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
+  /// Soft-RoCE, whose packets pass through the ordinary network stack.
+  [[nodiscard]] bool is_software() const;
+  [[nodiscard]] ibv_context* context() const { return anchor_->verbs; }
+  [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
+  [[nodiscard]] ibv_comp_channel* completion_channel() const { return completion_channel_.get(); }
+
+  /// Readable when one of this port's completion queues needs polling; then call `take_notifications`.
+  [[nodiscard]] int fd() const { return completion_channel_->fd; }
+  void take_notifications();
+
+  /// Throws `exhausted`, naming the need and the limit, if the pages cannot be pinned.
+  Region register_host(Bytes range, unsigned access);
+  /// For GPU memory, tries dma-buf and then nvidia-peermem; nothing means that payloads must be staged.
+  std::optional<Registration> register_payload(Device& device, Bytes range, unsigned access);
+
+ private:
+  Address address_;
+  CmChannel channel_;
+  CmId anchor_;
+  ibv_device_attr limits_{};
+  std::size_t mtu_ = 0;
+  ProtectionDomain domain_;
+  Owner<ibv_comp_channel, ibv_destroy_comp_channel> completion_channel_;
+};
+
+class CompletionQueue : Immovable {
+ public:
+  /// `entries` must cover every request that can be outstanding, flushed ones too.
+  CompletionQueue(Port& port, std::size_t entries);
+
+  [[nodiscard]] ibv_cq* get() const { return queue_.get(); }
+  /// Valid until the next call. After an empty result, the next completion makes the port readable.
+  std::span<const ibv_wc> poll();
+
+ private:
+  friend class Port;
+
+  Owner<ibv_cq, ibv_destroy_cq> queue_;
+  std::array<ibv_wc, 64> batch_{};
+  bool armed_ = false;
+};
+
+}  // namespace framecast::engine::verbs

@@ -1,0 +1,75 @@
+#pragma once
+
+// What a transport provides. It moves packets and messages; the protocol decides which.
+
+#include "engine/net/interface.hpp"
+#include "framecast/core/path.hpp"
+#include "mcast/protocol/receiver.hpp"
+#include "mcast/send_queue.hpp"
+#include "mcast/slot_array.hpp"
+
+namespace framecast::mcast {
+
+/// How long a closing link may go on trying to deliver its last message.
+inline constexpr Duration kLinger = std::chrono::seconds(1);
+
+/// What both ends of a link start from.
+struct LinkSetup {
+  Transport transport = Transport::udp;
+  engine::Interface interface{};
+  engine::Address group{};
+  engine::Device* device = nullptr;  ///< The device and the slots outlive the link.
+  SlotArray slots{};
+  std::size_t frame_bytes = 0;
+  std::size_t control_bytes = 0;
+  bool require_gpu_direct = false;
+};
+
+/// Where subscribers find a publisher's link.
+struct Endpoint {
+  engine::Address address{};
+  std::size_t packet_bytes = 0;
+};
+
+class SendLink : public SenderPort, Immovable {
+ public:
+  /// Readable when `poll` has work.
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual Path path() const = 0;
+  [[nodiscard]] virtual Endpoint endpoint() const = 0;
+  /// Fills in the transport's part.
+  virtual void configure(SenderConfig& config) const = 0;
+  virtual SendQueue& queue() = 0;
+
+  /// Hands the sender what has arrived. Returns whether there may be more.
+  virtual bool poll(Sender& sender, Time now) = 0;
+  /// Sends what the queue has ready and completes closings. Returns when to run again.
+  virtual Time flush(Sender& sender, Time now) = 0;
+};
+
+class ReceiveLink : public ReceiverPort, Immovable {
+ public:
+  /// Readable when `poll` has work.
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual Path path() const = 0;
+  /// Fills in the transport's part.
+  virtual void configure(ReceiverConfig& config) const = 0;
+  /// Carries the payloads that `poll` accepted to their slots.
+  virtual engine::Mover& mover() = 0;
+
+  /// Hands the receiver what has arrived. Returns whether there may be more.
+  virtual bool poll(Receiver& receiver, Time now) = 0;
+  /// How many more packets can arrive without one being dropped for want of room.
+  [[nodiscard]] virtual std::uint32_t free_entries() const = 0;
+
+  /// Where a complete frame lies if it is not in its slot, else null.
+  [[nodiscard]] virtual const std::byte* lent(SlotId /*slot*/) const { return nullptr; }
+  virtual void release(SlotId /*slot*/) {}
+
+  /// Whether the last message told has been delivered, or never will be.
+  [[nodiscard]] virtual bool flushed() const { return true; }
+  /// Leaves the network. Complete frames stay valid; no other call but `release` may follow.
+  virtual void close() = 0;
+};
+
+}  // namespace framecast::mcast

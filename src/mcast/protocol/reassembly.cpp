@@ -1,0 +1,59 @@
+#include "mcast/protocol/reassembly.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace framecast::mcast {
+
+Reassembly::Reassembly(const Layout& layout, std::uint32_t slots)
+    : layout_(layout),
+      words_(divide_up(layout.fragments(layout.frame_bytes), 64)),
+      frames_(std::bit_ceil(slots)),
+      mask_(frames_.size() - 1),
+      records_(slots),
+      controls_(std::size_t{slots} * layout.control_bytes),
+      bits_(slots * words_) {
+  for (SlotId slot = slots; slot > 0; --slot) free_.push_back(slot - 1);
+}
+
+void Reassembly::start_at(std::uint64_t sequence) {
+  next_ = sequence;
+  limit_ = sequence + records_.size();
+}
+
+Reassembly::Frame* Reassembly::open(std::uint64_t sequence, const FrameInfo& info) {
+  Frame& frame = at(sequence);
+  if (frame.slot != kNoSlot) return records_[frame.slot].info.bytes == info.bytes ? &frame : nullptr;
+
+  frame.slot = free_.back();
+  free_.pop_back();
+  frame.fragments = frame.missing = layout_.fragments(info.bytes);
+  std::fill_n(&bits_[frame.slot * words_], divide_up(frame.fragments, 64), 0);
+  const Bytes control = Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
+  std::ranges::copy(info.control, control.begin());
+  records_[frame.slot] = {sequence, {info.bytes, info.index, info.capture_ns, control}};
+  return &frame;
+}
+
+std::uint32_t Reassembly::find(const Frame& frame, bool had, std::uint32_t begin, std::uint32_t end) const {
+  for (std::uint32_t fragment = begin; fragment < end; fragment += 64 - fragment % 64) {
+    const std::uint64_t word = bits_[frame.slot * words_ + fragment / 64];
+    const std::uint64_t matches = (had ? word : ~word) >> (fragment % 64);
+    if (matches != 0) return std::min(end, fragment + static_cast<std::uint32_t>(std::countr_zero(matches)));
+  }
+  return end;
+}
+
+std::optional<SlotId> Reassembly::pop() {
+  Frame& frame = at(next_);
+  if (frame.slot == kNoSlot || frame.missing != 0 || frame.reads != 0) return std::nullopt;
+  ++next_;
+  return std::exchange(frame, {}).slot;
+}
+
+void Reassembly::release(SlotId slot) {
+  free_.push_back(slot);
+  ++limit_;
+}
+
+}  // namespace framecast::mcast

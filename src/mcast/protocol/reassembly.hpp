@@ -1,0 +1,75 @@
+#pragma once
+
+#include <vector>
+
+#include "mcast/wire.hpp"
+
+namespace framecast::mcast {
+
+using SlotId = std::uint32_t;
+
+/// What a slot holds, besides the payload. It does not change between completion and release.
+struct FrameRecord {
+  std::uint64_t sequence = 0;
+  FrameInfo info{};
+};
+
+/// Which fragments of which frames a subscriber has, and which slot each frame goes to.
+class Reassembly {
+ public:
+  static constexpr SlotId kNoSlot = UINT32_MAX;
+
+  struct Frame {
+    SlotId slot = kNoSlot;  ///< None until something of the frame arrives.
+    std::uint32_t fragments = 0;
+    std::uint32_t missing = 0;
+    std::uint32_t reads = 0;  ///< Unfinished READs into the slot.
+    std::uint32_t attempts = 0;
+    Time retry_at = kNever;
+  };
+
+  Reassembly(const Layout& layout, std::uint32_t slots);
+
+  void start_at(std::uint64_t sequence);
+  /// The oldest frame that is not complete.
+  [[nodiscard]] std::uint64_t next() const { return next_; }
+  /// Every frame from `next` up to here has a slot, or can get one.
+  [[nodiscard]] std::uint64_t limit() const { return limit_; }
+
+  /// For a sequence number from `next` up to `limit`.
+  Frame& at(std::uint64_t sequence) { return frames_[sequence & mask_]; }
+  /// Like `at`, but gives a new frame its slot. Null if `info` contradicts what came before.
+  Frame* open(std::uint64_t sequence, const FrameInfo& info);
+
+  /// Marks a fragment as had. Returns false if it already was.
+  bool claim(Frame& frame, std::uint32_t fragment) {
+    std::uint64_t& word = bits_[frame.slot * words_ + fragment / 64];
+    const std::uint64_t bit = std::uint64_t{1} << (fragment % 64);
+    if ((word & bit) != 0) return false;
+    word |= bit;
+    --frame.missing;
+    return true;
+  }
+
+  /// The first fragment in [begin, end) that is had, or that is missing; else `end`.
+  [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin, std::uint32_t end) const;
+
+  /// The slot of the next frame in order, if it is complete.
+  std::optional<SlotId> pop();
+  void release(SlotId slot);
+  [[nodiscard]] const FrameRecord& record(SlotId slot) const { return records_[slot]; }
+
+ private:
+  Layout layout_;
+  std::size_t words_;
+  std::vector<Frame> frames_;
+  std::uint64_t mask_;
+  std::vector<FrameRecord> records_;
+  std::vector<std::byte> controls_;
+  std::vector<std::uint64_t> bits_;
+  std::vector<SlotId> free_;  // A stack, so that a reader that keeps up reuses slots that are still in cache.
+  std::uint64_t next_ = 0;
+  std::uint64_t limit_ = 0;
+};
+
+}  // namespace framecast::mcast

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "mcast/protocol/reassembly.hpp"
+#include "mcast/protocol/round_trip.hpp"
+#include "mcast/protocol/session.hpp"
+
+namespace framecast::mcast {
+
+struct ReceiverCounters {
+  std::uint64_t multicast_fragments = 0;
+  std::uint64_t repaired_fragments = 0;
+  std::uint64_t duplicates = 0;
+  std::uint64_t rejected = 0;  ///< Malformed packets, and those of another stream or publisher.
+};
+
+/// Where a packet's payload belongs.
+struct Landing {
+  SlotId slot;
+  std::uint32_t offset;
+  bool whole_frame;
+};
+
+/// The subscriber's side of the protocol, for one publisher: it checks headers, finds and reports gaps, and
+/// gives credit. It never sees a payload, does no I/O and reads no clock.
+class Receiver : Immovable {
+ public:
+  Receiver(ReceiverConfig config, ReceiverPort& port, Time now);
+
+  /// `header` is the packet's first bytes, up to the layout's header size. If there is a result, the caller
+  /// must put the payload there before it lets anyone see the frame.
+  std::optional<Landing> on_packet(ConstBytes header, std::size_t payload_bytes, Time now);
+  /// From the reliable connection.
+  void on_message(ConstBytes bytes, Time now);
+  void on_read(std::uint64_t sequence) { --frames_.at(sequence).reads; }
+
+  /// The slot of the next frame in order, once nothing of it is missing.
+  std::optional<SlotId> pop() { return frames_.pop(); }
+  void release(SlotId slot) { frames_.release(slot); }
+  [[nodiscard]] const FrameRecord& record(SlotId slot) const { return frames_.record(slot); }
+
+  /// Sends what is due. `free_entries` more packets fit in the ring. Returns when to call again.
+  Time advance(Time now, std::uint32_t free_entries);
+
+  Session& session() { return session_; }
+  /// One past the last frame that the publisher is known to have begun.
+  [[nodiscard]] std::uint64_t known_below() const;
+  [[nodiscard]] const ReceiverCounters& counters() const { return counters_; }
+
+ private:
+  [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
+  void note_sent(Position position, std::uint32_t next_packet);
+  void note_repair(Reassembly::Frame& frame, std::uint32_t stamp, Time now);
+  std::optional<Landing> on_fragment(const Header& header, std::size_t payload_bytes, Time now);
+  void on_grant(const Grant& grant, Time now);
+  bool report_holes(Position from, Position until, Time now);
+  void report_new_gaps(Time now);
+  void report_old_gaps(Time now);
+  void send_gaps(Time now);
+  void send_status(Time now, std::uint32_t free_entries);
+
+  ReceiverConfig config_;
+  ReceiverPort& port_;
+  Session session_;
+  Reassembly frames_;
+  RoundTrip round_trip_;
+  Position sent_;      // All before this is known to have been sent.
+  Position reported_;  // All that is missing before this has been asked for at least once.
+  std::uint32_t next_packet_ = 0;
+  Time retry_at_ = kNever;
+  Gaps gaps_;
+  Status told_;
+  Time status_due_ = kNever;
+  ReceiverCounters counters_;
+};
+
+}  // namespace framecast::mcast

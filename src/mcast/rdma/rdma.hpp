@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/verbs/port.hpp"
+#include "mcast/link.hpp"
+
+/// UD multicast, with an RC queue pair a subscriber for everything else. Repairs are granted READs; where
+/// either end stages, there is nothing stable to READ from or into, and they are UD unicast packets instead.
+namespace framecast::mcast::rdma {
+
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);
+std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
+
+inline Path describe(const LinkSetup& setup, const Layout& layout, const engine::verbs::Port& port,
+                     const std::optional<engine::verbs::Registration>& registration, unsigned copies) {
+  return {.transport = Transport::rdma,
+          .interface = setup.interface.name,
+          .fragment_bytes = layout.fragment_bytes,
+          .staged = !registration,
+          .copies = copies,
+          .why = registration ? fmt::format("{} on {}", registration->means, port.name())
+                              : fmt::format("staged through pinned memory, as {} takes the GPU's memory neither "
+                                            "by dma-buf nor by nvidia-peermem",
+                                            port.name())};
+}
+
+}  // namespace framecast::mcast::rdma

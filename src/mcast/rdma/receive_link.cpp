@@ -1,0 +1,204 @@
+#include "engine/poller.hpp"
+#include "engine/verbs/connection.hpp"
+#include "mcast/rdma/rdma.hpp"
+#include "mcast/rdma/ring.hpp"
+
+namespace framecast::mcast::rdma {
+namespace {
+
+namespace verbs = engine::verbs;
+using engine::Device;
+
+constexpr int kPollsPerTurn = 8;
+// Receives kept out of the credit, for heartbeats, duplicates and strays.
+constexpr std::uint32_t kReserve = 32;
+// Soft-RoCE shares network queues of 1,000 packets, which drop where a card's link would pause.
+constexpr std::uint32_t kSoftwareCredit = 512;
+// The CPU and the bus gain nothing from larger batches.
+constexpr std::uint32_t kHostBatch = 256;
+constexpr Ring::Entry kNotLent = UINT32_MAX;
+
+enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
+
+Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs::Port& port) {
+  if (publisher.packet_bytes > port.mtu()) {
+    engine::fail(ErrorCode::conflict,
+                 "the publisher's packets need an RDMA MTU of {0}, and {1} has {2}; raise the MTU of {3}, or "
+                 "publish with an MTU of {2}",
+                 publisher.packet_bytes, port.name(), port.mtu(), setup.interface.name);
+  }
+  return Layout::fit(setup.frame_bytes, setup.control_bytes, publisher.packet_bytes);
+}
+
+class RdmaReceiveLink final : public ReceiveLink {
+ public:
+  RdmaReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
+      : setup_(setup),
+        port_(setup.interface),
+        layout_(layout_for(setup, publisher, port_)),
+        slots_(port_.register_payload(*setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+        ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
+        mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device : Device::Route::across_bus),
+               ring_.size()),
+        batch_(std::min(ring_.size() / 4,
+                        ring_.direct() && !setup.device->cpu_accessible() ? Ring::kMostBatch : kHostBatch)),
+        most_credit_(std::min(ring_.most_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
+        placing_(ring_.size()),
+        lent_(setup.slots.count, kNotLent),
+        group_(std::make_unique<verbs::Group>(port_, setup.group,
+                                              ibv_qp_cap{1, ring_.most_posted(), 1, Ring::kParts, 0})) {
+    if (!ring_.direct()) slots_.reset();
+    ring_.replenish(*group_);
+    connection_ = verbs::Connection::connect(port_, channel_, publisher.address);
+    poller_.add(port_.fd(), kCompletionTag);
+    poller_.add(channel_.fd(), kConnectionTag);
+    poller_.add(group_->fd(), kGroupTag);
+  }
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  engine::Mover& mover() override { return mover_; }
+
+  [[nodiscard]] Path path() const override {
+    const bool all_lent = ring_.direct() && layout_.frame_bytes <= layout_.fragment_bytes;
+    return describe(setup_, layout_, port_, slots_, all_lent ? 0 : 1);
+  }
+
+  void configure(ReceiverConfig& config) const override {
+    config.layout = layout_;
+    config.ring_entries = most_credit_;
+    config.repair_port = group_->queue_pair_number();
+    config.can_read = ring_.direct();
+  }
+
+  [[nodiscard]] std::uint32_t free_entries() const override {
+    return std::min(most_credit_, ring_.posted() - std::min(ring_.posted(), kReserve));
+  }
+
+  bool tell(ConstBytes message) override { return connection_->send(message); }
+  bool feed_back(std::uint32_t /*port*/, ConstBytes message) override { return connection_->send(message); }
+
+  bool read(const Fetch& fetch) override {
+    const std::byte* to = setup_.slots.at(fetch.slot) + fetch.offset;
+    return slots_ && connection_->read(verbs::gather(to, fetch.bytes, slots_->region->lkey), fetch.address,
+                                       fetch.key, fetch.sequence);
+  }
+
+  bool poll(Receiver& receiver, Time now) override {
+    for (const std::uint64_t tag : poller_.ready()) {
+      if (tag == kCompletionTag) port_.take_notifications();
+      if (tag == kConnectionTag) take_events(receiver);
+      if (tag == kGroupTag) group_->check_membership();
+    }
+    const bool fetched = take_messages(receiver, now);
+    const std::size_t packets = take_packets(receiver, now);
+    // Only work that is submitted after the completions, and after this, is sure to see the card's writes.
+    if (ring_.direct() && (fetched || packets > 0)) setup_.device->order_peer_writes();
+    if (mover_.gathered() >= batch_) mover_.flush();
+    while (!placing_.empty() && mover_.reached(placing_.front().placed_at)) ring_.free(placing_.pop().entry);
+    ring_.replenish(*group_);
+
+    // What a publisher sent before it went away is still worth having.
+    if (packets == 0 && !connection_->fault().empty()) receiver.session().on_close(connection_->fault());
+    return packets > 0;
+  }
+
+  [[nodiscard]] const std::byte* lent(SlotId slot) const override {
+    return lent_[slot] == kNotLent ? nullptr : ring_.payload(lent_[slot]);
+  }
+
+  void release(SlotId slot) override {
+    if (lent_[slot] == kNotLent) return;
+    ring_.free(std::exchange(lent_[slot], kNotLent));
+    --lent_count_;
+  }
+
+  [[nodiscard]] bool flushed() const override { return connection_->flushed() || !connection_->fault().empty(); }
+
+  void close() override {
+    for (const int channel : {port_.fd(), channel_.fd(), group_->fd()}) poller_.remove(channel);
+    connection_.reset();
+    group_.reset();
+    ring_.deregister();
+    slots_.reset();
+  }
+
+ private:
+  struct Placing {
+    Ring::Entry entry;
+    engine::Mover::Ticket placed_at;
+  };
+
+  void take_events(Receiver& receiver) {
+    while (const std::optional<verbs::CmEvent> event = channel_.next()) connection_->on_event(*event);
+    if (connection_->established()) receiver.session().on_connect();
+  }
+
+  bool take_messages(Receiver& receiver, Time now) {
+    bool fetched = false;
+    while (const auto arrival = connection_->next()) {
+      if (arrival->message) {
+        receiver.on_message(*arrival->message, now);
+      } else {
+        receiver.on_read(arrival->read_tag);
+        fetched = true;
+      }
+    }
+    return fetched;
+  }
+
+  std::size_t take_packets(Receiver& receiver, Time now) {
+    std::size_t packets = 0;
+    for (int poll = 0; poll < kPollsPerTurn; ++poll) {
+      const std::span<const ibv_wc> completions = group_->poll();
+      if (completions.empty()) break;
+      for (const ibv_wc& completion : completions) land(completion, receiver, now);
+      packets += completions.size();
+    }
+    return packets;
+  }
+
+  void land(const ibv_wc& completion, Receiver& receiver, Time now) {
+    const auto entry = static_cast<Ring::Entry>(completion.wr_id);
+    const std::size_t bytes = completion.byte_len - verbs::kGrhBytes;
+    const ConstBytes header(ring_.header(entry), std::min(bytes, layout_.header_bytes()));
+    const std::size_t payload_bytes = bytes - header.size();
+    ring_.consume();
+
+    const std::optional<Landing> landing = receiver.on_packet(header, payload_bytes, now);
+    if (!landing || payload_bytes == 0) {
+      ring_.free(entry);
+    } else if (landing->whole_frame && ring_.direct() && lent_count_ < ring_.size() / 4) {
+      lent_[landing->slot] = entry;
+      ++lent_count_;
+    } else {
+      mover_.add({setup_.slots.at(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
+      placing_.push({entry, mover_.ticket()});
+    }
+  }
+
+  LinkSetup setup_;
+  verbs::Port port_;
+  Layout layout_;
+  std::optional<verbs::Registration> slots_;
+  Ring ring_;
+  engine::Mover mover_;
+  std::uint32_t batch_;
+  std::uint32_t most_credit_;
+  engine::Fifo<Placing> placing_;
+  std::vector<Ring::Entry> lent_;  // By slot.
+  std::uint32_t lent_count_ = 0;
+  engine::Poller poller_;
+
+  // Queue pairs come last, so that they are gone before the memory they write.
+  std::unique_ptr<verbs::Group> group_;
+  verbs::CmChannel channel_;
+  std::unique_ptr<verbs::Connection> connection_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher) {
+  return std::make_unique<RdmaReceiveLink>(setup, publisher);
+}
+
+}  // namespace framecast::mcast::rdma

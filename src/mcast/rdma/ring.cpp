@@ -1,0 +1,77 @@
+#include "mcast/rdma/ring.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "engine/host_device.hpp"
+
+namespace framecast::mcast::rdma {
+namespace {
+
+namespace verbs = engine::verbs;
+
+constexpr std::size_t kFewestEntries = 256;
+
+// Small streams get a small ring, though one large enough to lend an entry to every slot.
+std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots) {
+  const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
+  const auto allowed = std::bit_floor(static_cast<std::size_t>(port.limits().max_qp_wr));
+  return static_cast<std::uint32_t>(std::min(std::clamp<std::size_t>(useful, kFewestEntries, Ring::kMostEntries), allowed));
+}
+
+}  // namespace
+
+Ring::Ring(verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
+           bool card_reaches_device)
+    : layout_(layout),
+      header_stride_(kHeaderOffset + round_up(layout.header_bytes(), kHeaderOffset)),
+      free_(entries_for(port, layout, slots), 1),
+      free_count_(size()),
+      headers_(engine::allocate_host(size() * header_stride_ + verbs::kLargestMtu)),
+      header_region_(port.register_host(headers_.bytes(), IBV_ACCESS_LOCAL_WRITE)) {
+  const std::size_t bytes = std::size_t{size()} * layout.fragment_bytes;
+  if (card_reaches_device) {
+    payloads_ = device.allocate(bytes);
+    auto registration = port.register_payload(device, payloads_.bytes(), IBV_ACCESS_LOCAL_WRITE);
+    if (registration) payload_region_ = std::move(registration->region);
+  }
+  direct_ = payload_region_ != nullptr;
+  if (!direct_) {
+    payloads_ = device.allocate_staging(bytes);
+    payload_region_ = port.register_host(payloads_.bytes(), IBV_ACCESS_LOCAL_WRITE);
+  }
+}
+
+// Entries are posted in address order, so fragments that come in order lie side by side and move as one run.
+Ring::Entry Ring::next_free() {
+  auto found = std::find(free_.begin() + cursor_, free_.end(), 1);
+  if (found == free_.end()) found = std::ranges::find(free_, 1);
+  *found = 0;
+  --free_count_;
+  cursor_ = static_cast<Entry>(found - free_.begin()) + 1;
+  return cursor_ - 1;
+}
+
+void Ring::replenish(verbs::Group& group) {
+  // A packet larger than its receive would break the queue pair, so a stray's excess goes to a spill area.
+  const std::size_t spill_bytes = verbs::kLargestMtu - layout_.packet_bytes();
+  const ibv_sge spill = verbs::gather(headers_.data() + size() * header_stride_, spill_bytes, header_region_->lkey);
+  while (const auto count = std::min<std::size_t>({most_posted() - posted_, free_count_, kChain})) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const Entry entry = next_free();
+      parts_[i] = {verbs::gather(header(entry) - verbs::kGrhBytes, verbs::kGrhBytes + layout_.header_bytes(),
+                                 header_region_->lkey),
+                   verbs::gather(payload(entry), layout_.fragment_bytes, payload_region_->lkey), spill};
+      requests_[i] = {entry, i + 1 < count ? &requests_[i + 1] : nullptr, parts_[i].data(), spill_bytes > 0 ? 3 : 2};
+    }
+    group.post(requests_.front());
+    posted_ += static_cast<std::uint32_t>(count);
+  }
+}
+
+void Ring::deregister() {
+  header_region_.reset();
+  payload_region_.reset();
+}
+
+}  // namespace framecast::mcast::rdma

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "engine/verbs/group.hpp"
+#include "mcast/wire.hpp"
+
+namespace framecast::mcast::rdma {
+
+/// The buffers that UD receives fill, in whatever order packets come. Each entry is a header in host memory
+/// and a payload in the subscriber's memory, or in pinned memory if the card cannot reach that.
+class Ring {
+ public:
+  using Entry = std::uint32_t;
+
+  /// The largest ring. Three quarters are kept posted: 2 ms of traffic at 100 Gb/s and MTU 4096.
+  static constexpr std::uint32_t kMostEntries = 8192;
+  /// The most fragments that one launch of the placement kernel waits for.
+  static constexpr std::uint32_t kMostBatch = kMostEntries / 4;
+  static constexpr std::uint32_t kParts = 3;
+
+  Ring(engine::verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
+       bool card_reaches_device);
+
+  /// Whether payloads arrive in the subscriber's own kind of memory.
+  [[nodiscard]] bool direct() const { return direct_; }
+  [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(free_.size()); }
+  [[nodiscard]] std::uint32_t most_posted() const { return size() - size() / 4; }
+  [[nodiscard]] std::uint32_t posted() const { return posted_; }
+
+  [[nodiscard]] const std::byte* header(Entry entry) const {
+    return headers_.data() + entry * header_stride_ + kHeaderOffset;
+  }
+  [[nodiscard]] const std::byte* payload(Entry entry) const {
+    return payloads_.data() + std::size_t{entry} * layout_.fragment_bytes;
+  }
+
+  /// A receive has completed. Its entry is the caller's until it calls `free`.
+  void consume() { --posted_; }
+  void free(Entry entry) {
+    free_[entry] = 1;
+    ++free_count_;
+  }
+  /// Posts free entries, up to `most_posted`.
+  void replenish(engine::verbs::Group& group);
+  /// Ends the card's access. Payloads stay valid.
+  void deregister();
+
+ private:
+  static constexpr std::size_t kHeaderOffset = 64;  // The routing header ends, and ours starts, on a cache line.
+  static constexpr std::size_t kChain = 64;
+
+  Entry next_free();
+
+  Layout layout_;
+  std::size_t header_stride_;
+  bool direct_ = false;
+  std::vector<std::uint8_t> free_;
+  std::uint32_t free_count_;
+  std::uint32_t posted_ = 0;
+  Entry cursor_ = 0;
+
+  engine::Buffer headers_;  // Followed by the spill area.
+  engine::Buffer payloads_;
+  engine::verbs::Region header_region_;
+  engine::verbs::Region payload_region_;
+  std::array<ibv_recv_wr, kChain> requests_{};
+  std::array<std::array<ibv_sge, kParts>, kChain> parts_{};
+};
+
+}  // namespace framecast::mcast::rdma

@@ -1,0 +1,185 @@
+#include "engine/log.hpp"
+#include "engine/poller.hpp"
+#include "engine/verbs/connection.hpp"
+#include "mcast/rdma/rdma.hpp"
+
+namespace framecast::mcast::rdma {
+namespace {
+
+namespace verbs = engine::verbs;
+
+// A batch is one chain, one doorbell and one completion.
+constexpr std::uint32_t kBatchPackets = 256;
+constexpr std::uint32_t kBatches = 8;
+
+enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
+
+class RdmaSendLink final : public SendLink {
+ public:
+  RdmaSendLink(const LinkSetup& setup, std::size_t mtu)
+      : setup_(setup),
+        port_(setup.interface),
+        layout_(Layout::fit(setup.frame_bytes, setup.control_bytes, std::min(mtu, port_.mtu()))),
+        window_(port_.register_payload(*setup.device, setup.slots.bytes(), IBV_ACCESS_REMOTE_READ)),
+        queue_(*setup.device, layout_, {kBatchPackets, kBatches, !window_}),
+        queue_region_(port_.register_host(queue_.host_memory(), 0)),
+        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}),
+        listener_(verbs::listen(port_, channel_)),
+        requests_(kBatchPackets),
+        parts_(kBatchPackets) {
+    poller_.add(port_.fd(), kCompletionTag);
+    poller_.add(channel_.fd(), kConnectionTag);
+    poller_.add(group_.fd(), kGroupTag);
+  }
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  [[nodiscard]] Path path() const override { return describe(setup_, layout_, port_, window_, window_ ? 0 : 1); }
+  SendQueue& queue() override { return queue_; }
+
+  [[nodiscard]] Endpoint endpoint() const override {
+    return {{port_.address().ip, ntohs(rdma_get_src_port(listener_.get()))}, layout_.packet_bytes()};
+  }
+
+  void configure(SenderConfig& config) const override {
+    config.layout = layout_;
+    if (window_) config.read_key = window_->region->rkey;
+  }
+
+  bool tell(PeerId peer, ConstBytes message) override { return subscribers_.at(peer).connection->send(message); }
+
+  void route(PeerId peer, std::uint32_t repair_port) override {
+    routes_[peer].destination = subscribers_.at(peer).connection->route_to(repair_port);
+  }
+
+  void close(PeerId peer) override { subscribers_.at(peer).closing = true; }
+
+  bool poll(Sender& sender, Time now) override {
+    for (const std::uint64_t tag : poller_.ready()) {
+      if (tag == kCompletionTag) port_.take_notifications();
+      if (tag == kConnectionTag) take_events(sender, now);
+      if (tag == kGroupTag) group_.check_membership();
+    }
+    const std::size_t batches_sent = group_.poll().size();
+    for (std::size_t i = 0; i < batches_sent; ++i) queue_.finish();
+    for (auto& [peer, subscriber] : subscribers_) {
+      while (const auto arrival = subscriber.connection->next()) {
+        if (arrival->message) sender.on_message(peer, *arrival->message);
+      }
+    }
+    return forget_closed(sender, now) || batches_sent > 0;
+  }
+
+  Time flush(Sender& sender, Time now) override {
+    while (PacketBatch* batch = queue_.take()) post(*batch);
+    std::erase_if(routes_, [&](const auto& entry) { return entry.second.needed_until <= queue_.finished(); });
+    if (forget_closed(sender, now)) return now;
+    Time deadline = kNever;
+    for (const auto& [peer, subscriber] : subscribers_) deadline = std::min(deadline, subscriber.linger_until);
+    return deadline;
+  }
+
+ private:
+  struct Subscriber {
+    std::unique_ptr<verbs::Connection> connection;
+    bool closing = false;
+    Time linger_until = kNever;
+  };
+
+  // An address handle must outlive the sends that use it, and so may outlive its subscriber.
+  struct Route {
+    verbs::Destination destination;
+    std::uint64_t needed_until = UINT64_MAX;
+  };
+
+  void take_events(Sender& sender, Time now) {
+    while (const std::optional<verbs::CmEvent> event = channel_.next()) {
+      if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) accept(verbs::CmId(event->id), sender, now);
+      for (auto& [peer, subscriber] : subscribers_) {
+        if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST && subscriber.connection->id() == event->id) {
+          subscriber.connection->on_event(*event);
+        }
+      }
+    }
+  }
+
+  void accept(verbs::CmId id, Sender& sender, Time now) {
+    try {
+      subscribers_.emplace(++last_peer_, Subscriber{verbs::Connection::accept(port_, std::move(id))});
+      sender.on_connect(last_peer_, now);
+    } catch (const Error& error) {
+      engine::log_warning(fmt::format("turned a subscriber away: {}", error.what()));
+    }
+  }
+
+  bool forget_closed(Sender& sender, Time now) {
+    const std::size_t before = subscribers_.size();
+    for (auto entry = subscribers_.begin(); entry != subscribers_.end();) {
+      auto& [id, subscriber] = *entry;
+      if (subscriber.closing) subscriber.linger_until = std::min(subscriber.linger_until, now + kLinger);
+      const bool said_all = subscriber.closing && subscriber.connection->flushed();
+      if (!said_all && now < subscriber.linger_until && subscriber.connection->fault().empty()) {
+        ++entry;
+        continue;
+      }
+      const PeerId peer = id;
+      const std::string why = subscriber.connection->fault();
+      entry = subscribers_.erase(entry);  // The queue pair goes first: only then may the sender free slots.
+      sender.on_close(peer, why);
+      if (const auto route = routes_.find(peer); route != routes_.end()) {
+        route->second.needed_until = queue_.filled();
+      }
+    }
+    return subscribers_.size() != before;
+  }
+
+  // Nothing is sent inline, because that would have the CPU read a GPU's memory.
+  void post(PacketBatch& batch) {
+    const std::uint32_t window_key = window_ ? window_->region->lkey : 0;
+    std::size_t index = 0;
+    for (const PacketBatch::Packet& packet : batch.packets()) {
+      const verbs::Destination& to = packet.to == kEveryone ? group_.everyone() : routes_.at(packet.to).destination;
+      const Bytes header = batch.header(index);
+      parts_[index] = {verbs::gather(header.data(), header.size(), queue_region_->lkey),
+                       verbs::gather(packet.payload, packet.bytes,
+                                     queue_.owns(packet.payload) ? queue_region_->lkey : window_key)};
+      ibv_send_wr& request = requests_[index];
+      request.next = &request + 1;
+      request.sg_list = parts_[index].data();
+      request.num_sge = packet.bytes == 0 ? 1 : 2;  // To mlx5, an entry of length 0 means 2 GiB.
+      request.opcode = IBV_WR_SEND;
+      request.send_flags = 0;
+      request.wr.ud = {to.handle.get(), to.queue_pair, group_.queue_key()};
+      ++index;
+    }
+    // mlx5 frees the unsignalled requests only when this one's completion is polled.
+    requests_[index - 1].next = nullptr;
+    requests_[index - 1].send_flags = IBV_SEND_SIGNALED;
+    group_.post(requests_.front());
+  }
+
+  // Queue pairs come last, so that they are gone before the memory and the address handles they use.
+  LinkSetup setup_;
+  verbs::Port port_;
+  Layout layout_;
+  std::optional<verbs::Registration> window_;
+  SendQueue queue_;
+  verbs::Region queue_region_;
+  std::map<PeerId, Route> routes_;
+  verbs::Group group_;
+  verbs::CmChannel channel_;
+  verbs::CmId listener_;
+  std::map<PeerId, Subscriber> subscribers_;
+
+  engine::Poller poller_;
+  std::vector<ibv_send_wr> requests_;
+  std::vector<std::array<ibv_sge, 2>> parts_;
+  PeerId last_peer_ = kEveryone;
+};
+
+}  // namespace
+
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu) {
+  return std::make_unique<RdmaSendLink>(setup, mtu);
+}
+
+}  // namespace framecast::mcast::rdma

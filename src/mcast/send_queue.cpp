@@ -1,0 +1,69 @@
+#include "mcast/send_queue.hpp"
+
+#include "engine/host_device.hpp"
+
+namespace framecast::mcast {
+
+SendQueue::SendQueue(engine::Device& device, const Layout& layout, Shape shape) {
+  const std::size_t header_bytes = shape.batch_packets * layout.header_bytes();
+  const std::size_t stage_bytes = shape.staged ? shape.batch_packets * layout.fragment_bytes : 0;
+  const std::size_t bytes = layout.fragment_bytes + shape.batches * (header_bytes + stage_bytes);
+  memory_ = shape.staged ? device.allocate_staging(bytes) : engine::allocate_host(bytes);
+  if (shape.staged) mover_.emplace(device.copy_queue(engine::Device::Route::across_bus), shape.batch_packets);
+  for (std::size_t i = 0; i < shape.batches; ++i) {
+    std::byte* headers = memory_.data() + layout.fragment_bytes + i * (header_bytes + stage_bytes);
+    entries_.push_back({PacketBatch({headers, header_bytes}, layout.header_bytes()), headers + header_bytes, 0});
+  }
+}
+
+bool SendQueue::owns(const std::byte* payload) const {
+  const auto offset = reinterpret_cast<std::uintptr_t>(payload) - reinterpret_cast<std::uintptr_t>(memory_.data());
+  return offset < memory_.bytes().size();
+}
+
+bool SendQueue::refill(Sender& sender, Time now) {
+  bool moved = mover_ && mover_->poll();
+  while (has_room()) {
+    Entry& entry = entries_[filled_ % entries_.size()];
+    entry.batch.clear();
+    sender.fill(entry.batch, now);
+    if (entry.batch.packets().empty()) break;
+    prepare(entry);
+    ++filled_;
+    moved = true;
+  }
+  return moved;
+}
+
+void SendQueue::prepare(Entry& entry) {
+  std::byte* stage = entry.stage;
+  for (PacketBatch::Packet& packet : entry.batch.packets()) {
+    if (packet.payload == nullptr) {
+      packet.payload = memory_.data();
+    } else if (mover_) {
+      mover_->add({stage, packet.payload, packet.bytes});
+      packet.payload = stage;
+      stage += round_up(packet.bytes, kPayloadAlignment);
+    }
+  }
+  if (!mover_) return;
+  entry.staged_at = mover_->ticket();
+  mover_->flush();
+}
+
+PacketBatch* SendQueue::take() {
+  Entry& entry = entries_[taken_ % entries_.size()];
+  if (taken_ == filled_ || (mover_ && !mover_->reached(entry.staged_at))) return nullptr;
+  ++taken_;
+  return &entry.batch;
+}
+
+std::uint64_t SendQueue::oldest_sequence() const {
+  std::uint64_t oldest = kNoSequence;
+  for (std::uint64_t i = finished_; i < filled_; ++i) {
+    oldest = std::min(oldest, entries_[i % entries_.size()].batch.oldest_sequence());
+  }
+  return oldest;
+}
+
+}  // namespace framecast::mcast

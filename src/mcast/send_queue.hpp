@@ -1,0 +1,54 @@
+#pragma once
+
+#include "engine/mover.hpp"
+#include "mcast/protocol/sender.hpp"
+
+namespace framecast::mcast {
+
+/// Batches of packets between the protocol and a transport, in order. Where the transport cannot reach the
+/// window, their payloads are copied to pinned memory on the way, one batch while another is being sent.
+class SendQueue {
+ public:
+  struct Shape {
+    std::size_t batch_packets;
+    std::size_t batches;
+    bool staged;
+  };
+
+  SendQueue(engine::Device& device, const Layout& layout, Shape shape);
+
+  /// Holds the headers, and any payload that is not in the window.
+  [[nodiscard]] Bytes host_memory() const { return memory_.bytes(); }
+  [[nodiscard]] bool owns(const std::byte* payload) const;
+
+  /// Fills free batches. Returns whether anything moved.
+  bool refill(Sender& sender, Time now);
+  /// The next batch that can be sent, or null. Call `finish` once the transport is done with its bytes.
+  PacketBatch* take();
+  void finish() { ++finished_; }
+
+  [[nodiscard]] bool has_room() const { return filled_ - finished_ < entries_.size(); }
+  [[nodiscard]] bool staging() const { return mover_ && mover_->busy(); }
+  [[nodiscard]] std::uint64_t filled() const { return filled_; }
+  [[nodiscard]] std::uint64_t finished() const { return finished_; }
+  /// The oldest frame whose slot an unfinished batch needs, or kNoSequence.
+  [[nodiscard]] std::uint64_t oldest_sequence() const;
+
+ private:
+  struct Entry {
+    PacketBatch batch;
+    std::byte* stage;
+    engine::Mover::Ticket staged_at;
+  };
+
+  void prepare(Entry& entry);
+
+  engine::Buffer memory_;  // Padding, then each batch's headers and stage.
+  std::optional<engine::Mover> mover_;
+  std::vector<Entry> entries_;
+  std::uint64_t filled_ = 0;
+  std::uint64_t taken_ = 0;
+  std::uint64_t finished_ = 0;
+};
+
+}  // namespace framecast::mcast

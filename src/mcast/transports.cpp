@@ -1,0 +1,38 @@
+#include "mcast/transports.hpp"
+
+#include "engine/verbs/cm.hpp"
+#include "mcast/rdma/rdma.hpp"
+#include "mcast/udp/udp.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+void check_strictness(const LinkSetup& setup, const Path& path) {
+  if (setup.require_gpu_direct && path.staged) {
+    engine::fail(ErrorCode::unavailable, "GPUDirect is required, but on {} payloads would be {}",
+                 to_string(path.transport), path.why);
+  }
+}
+
+}  // namespace
+
+void check_transport(Transport transport) {
+  if (transport == Transport::rdma) engine::verbs::CmChannel();
+}
+
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu) {
+  const std::size_t limit = mtu == 0 ? SIZE_MAX : mtu;
+  auto link = setup.transport == Transport::rdma ? rdma::open_send_link(setup, limit)
+                                                 : udp::open_send_link(setup, limit);
+  check_strictness(setup, link->path());
+  return link;
+}
+
+std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher) {
+  auto link = setup.transport == Transport::rdma ? rdma::open_receive_link(setup, publisher)
+                                                 : udp::open_receive_link(setup, publisher);
+  check_strictness(setup, link->path());
+  return link;
+}
+
+}  // namespace framecast::mcast

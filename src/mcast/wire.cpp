@@ -1,0 +1,200 @@
+#include "mcast/wire.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "engine/fail.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "fields are copied as they lie in memory");
+
+constexpr std::uint16_t kMagic = 0x4346;  // "FC"
+
+template <class T>
+concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
+
+class Writer {
+ public:
+  explicit Writer(Bytes out) : out_(out) {}
+
+  template <class... Fields>
+  void operator()(const Fields&... fields) {
+    (put(fields), ...);
+  }
+  [[nodiscard]] std::size_t used() const { return used_; }
+
+ private:
+  void put(const Scalar auto& value) {
+    std::memcpy(&out_[used_], &value, sizeof value);
+    used_ += sizeof value;
+  }
+  void put(ConstBytes block) {
+    put(static_cast<std::uint16_t>(block.size()));
+    std::ranges::copy(block, out_.subspan(used_).begin());
+    used_ += block.size();
+  }
+  void put(std::string_view text) { put(std::as_bytes(std::span(text.substr(0, kMostTextBytes)))); }
+
+  Bytes out_;
+  std::size_t used_ = 0;
+};
+
+class Reader {
+ public:
+  explicit Reader(ConstBytes in) : in_(in) {}
+
+  template <class... Fields>
+  void operator()(Fields&... fields) {
+    (get(fields), ...);
+  }
+  [[nodiscard]] bool whole() const { return whole_; }
+
+ private:
+  ConstBytes take(std::size_t bytes) {
+    whole_ = whole_ && bytes <= in_.size();
+    if (!whole_) return {};
+    return std::exchange(in_, in_.subspan(bytes)).first(bytes);
+  }
+  void get(Scalar auto& value) {
+    const ConstBytes bytes = take(sizeof value);
+    if (whole_) std::memcpy(&value, bytes.data(), sizeof value);
+  }
+  void get(ConstBytes& block) {
+    std::uint16_t size = 0;
+    get(size);
+    block = take(size);
+  }
+  void get(std::string_view& text) {
+    ConstBytes block;
+    get(block);
+    text = {reinterpret_cast<const char*>(block.data()), block.size()};
+  }
+
+  ConstBytes in_;
+  bool whole_ = true;
+};
+
+// The order of each type's fields on the wire, for reading and writing alike.
+template <class Codec, class Value>
+void fields(Codec& codec, Value& v) {
+  using T = std::remove_const_t<Value>;
+  if constexpr (std::is_same_v<T, Prefix>) {
+    codec(v.version, v.type, v.number, v.identity.key, v.identity.epoch);
+  } else if constexpr (std::is_same_v<T, Gap>) {
+    codec(v.sequence, v.begin, v.end);
+  } else if constexpr (std::is_same_v<T, Hello>) {
+    codec(v.ticket, v.features, v.layout.frame_bytes, v.layout.control_bytes, v.layout.fragment_bytes,
+          v.ring_entries, v.repair_port, v.can_read, v.name);
+  } else if constexpr (std::is_same_v<T, Welcome>) {
+    codec(v.features, v.source, v.slots, v.feedback_port);
+  } else if constexpr (std::is_same_v<T, Start>) {
+    codec(v.sequence, v.packet);
+  } else if constexpr (std::is_same_v<T, Status>) {
+    codec(v.received_below, v.sequence_limit, v.packet_limit);
+  } else if constexpr (std::is_same_v<T, Gaps>) {
+    codec(v.stamp, v.count);
+    for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);
+  } else if constexpr (std::is_same_v<T, Grant>) {
+    codec(v.stamp);
+    fields(codec, v.range);
+    codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control);
+  } else if constexpr (std::is_same_v<T, End>) {
+    codec(v.sequence, v.failure);
+  } else if constexpr (std::is_same_v<T, Refuse>) {
+    codec(v.reason);
+  } else {
+    static_assert(std::is_empty_v<T>);
+  }
+}
+
+bool read_prefix(Reader& reader, Prefix& prefix) {
+  std::uint16_t magic = 0;
+  reader(magic);
+  fields(reader, prefix);
+  return reader.whole() && magic == kMagic;
+}
+
+template <std::size_t Index = 1>
+void read_body(Reader& reader, Type type, Body& body) {
+  if constexpr (Index < std::variant_size_v<Body>) {
+    if (type == std::variant_alternative_t<Index, Body>::kType) {
+      fields(reader, body.emplace<Index>());
+    } else {
+      read_body<Index + 1>(reader, type, body);
+    }
+  }
+}
+
+}  // namespace
+
+Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size_t packet_bytes) {
+  Layout layout{static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
+  if (packet_bytes < layout.header_bytes() + kPayloadAlignment) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "packets of {} B leave no room for a payload after the {} B header; raise the MTU or "
+                 "shrink the control block",
+                 packet_bytes, layout.header_bytes());
+  }
+  const std::size_t room = packet_bytes - layout.header_bytes();
+  layout.fragment_bytes = static_cast<std::uint32_t>(room - room % kPayloadAlignment);
+  return layout;
+}
+
+void encode(const Header& header, Bytes out) {
+  const FrameInfo& frame = header.frame;
+  Writer writer(out);
+  writer(kMagic);
+  fields(writer, header.prefix);
+  writer(header.position.sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+         static_cast<std::uint16_t>(frame.control.size()), std::uint16_t{0}, std::uint32_t{0});
+  if (out.size() == kFixedHeaderBytes) return;
+  const auto control_end = std::ranges::copy(frame.control, out.begin() + kFixedHeaderBytes).out;
+  std::fill(control_end, out.end(), std::byte{0});
+}
+
+std::optional<Header> decode_header(ConstBytes in) {
+  if (in.size() < kFixedHeaderBytes) return std::nullopt;
+  Header header;
+  FrameInfo& frame = header.frame;
+  Reader reader(in.first(kFixedHeaderBytes));
+  if (!read_prefix(reader, header.prefix) || header.prefix.version != kWireVersion) return std::nullopt;
+  std::uint16_t control_bytes = 0;
+  reader(header.position.sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+         control_bytes);
+  if (control_bytes > in.size() - kFixedHeaderBytes) return std::nullopt;
+  frame.control = in.subspan(kFixedHeaderBytes, control_bytes);
+  return header;
+}
+
+ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out) {
+  Writer writer(out);
+  std::visit(
+      [&]<class T>(const T& value) {
+        if constexpr (!std::is_same_v<T, std::monostate>) {
+          const Prefix prefix{kWireVersion, T::kType, peer, identity};
+          writer(kMagic);
+          fields(writer, prefix);
+          fields(writer, value);
+        }
+      },
+      body);
+  return ConstBytes(out).first(writer.used());
+}
+
+std::optional<Message> decode_message(ConstBytes in) {
+  std::optional<Message> message(std::in_place);
+  Reader reader(in);
+  if (!read_prefix(reader, message->prefix)) return std::nullopt;
+  // A refusal reads the same in every version, so that peers can tell each other that they differ.
+  if (message->prefix.version == kWireVersion || message->prefix.type == Type::refuse) {
+    read_body(reader, message->prefix.type, message->body);
+  }
+  const auto* gaps = std::get_if<Gaps>(&message->body);
+  if (!reader.whole() || (gaps != nullptr && gaps->count > gaps->gaps.size())) return std::nullopt;
+  return message;
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,80 @@
+#include "pipeline/files/file_sink.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+
+namespace framecast::pipeline {
+
+FileSink::FileSink(const std::string& path) : path_(path), npy_(has_npy_suffix(path)), file_(nullptr, std::fclose) {
+  const bool is_new = path != "-" && access(path.c_str(), F_OK) != 0;
+  const int fd = path == "-" ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (fd >= 0) file_.reset(fdopen(fd, "w"));
+  if (!file_ || (npy_ && lseek(fd, 0, SEEK_CUR) < 0)) failed();
+  remove_unbegun_ = is_new;
+}
+
+FileSink::~FileSink() {
+  if (remove_unbegun_ && !begun_) unlink(path_.c_str());
+}
+
+void FileSink::failed() const {
+  engine::fail(ErrorCode::system, "cannot write {}: {}", engine::quote(path_), engine::error_text());
+}
+
+void FileSink::begin(const Description& description) {
+  struct stat status = {};
+  const int fd = fileno(file_.get());
+  if (fstat(fd, &status) != 0 || (path_ != "-" && S_ISREG(status.st_mode) && ftruncate(fd, 0) != 0)) failed();
+  description_ = description;
+  begun_ = true;
+}
+
+// Frames that are not simply their shape's elements are kept as rows of bytes.
+void FileSink::choose_shape(std::size_t frame_bytes) {
+  const bool plain = description_.format.empty() && description_.strides.empty();
+  const std::size_t element = element_bytes(description_.dtype);
+  if (plain && description_.shape.empty() && frame_bytes != element && frame_bytes % element == 0) {
+    description_.shape = {frame_bytes / element};
+  } else if (!plain || frame_bytes != control::extent_bytes(description_)) {
+    description_ = {.shape = {frame_bytes}};
+  }
+  frame_bytes_ = frame_bytes;
+  // An empty file's header may have had another shape, and another length.
+  if (std::fflush(file_.get()) != 0) failed();
+  std::ignore = ftruncate(fileno(file_.get()), 0);
+  put_header();
+}
+
+void FileSink::put(ConstBytes bytes) {
+  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1) failed();
+}
+
+void FileSink::put_header() {
+  const std::string header = write_npy_header(frames_, description_.shape, description_.dtype);
+  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) failed();
+  put(std::as_bytes(std::span(header)));
+  if (std::fseek(file_.get(), 0, SEEK_END) != 0) failed();
+}
+
+void FileSink::write(ConstBytes frame) {
+  if (npy_ && !frame_bytes_) choose_shape(frame.size());
+  if (frame_bytes_ && frame.size() != *frame_bytes_) {
+    engine::fail(ErrorCode::conflict,
+                 "cannot write {}: frame {} has {} B and the earlier ones {} B, but a .npy array needs one size; "
+                 "choose another suffix for raw bytes",
+                 engine::quote(path_), frames_, frame.size(), *frame_bytes_);
+  }
+  put(frame);
+  ++frames_;
+}
+
+void FileSink::flush() {
+  if (npy_ && begun_) put_header();
+  if (std::fflush(file_.get()) != 0) failed();
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "control/control.hpp"
+
+namespace framecast::pipeline {
+
+/// Keeps a client's members in the registry, from a thread of its own: reports their counters, and enrols
+/// them again when the registry has forgotten them. Thread-safe.
+class Leases : Immovable {
+ public:
+  using Meter = std::function<control::Counters()>;
+
+  explicit Leases(control::Control& control);
+
+  /// Enrols a member, or updates it. `meter` is called until `drop` returns. Blocks; throws.
+  control::Admission hold(control::Enrolment enrolment, Meter meter);
+  /// Blocks briefly. Does nothing for a member that is not held.
+  void drop(control::MemberId member) noexcept;
+  void report_now();
+
+ private:
+  struct Held {
+    control::Enrolment enrolment;
+    Meter meter;
+  };
+
+  void run(const std::stop_token& stop);
+  void renew();
+
+  control::Control& control_;
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  std::map<control::MemberId, Held> held_;
+  bool report_now_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace framecast::pipeline

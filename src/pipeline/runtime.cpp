@@ -1,0 +1,54 @@
+#include "pipeline/runtime.hpp"
+
+#include <algorithm>
+
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "framecast/core/limits.hpp"
+
+namespace framecast::pipeline {
+
+Client Runtime::make_client(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
+                            DeviceOpener opener) {
+  return Client(std::make_shared<Runtime>(std::move(control), std::move(interface), std::move(opener)));
+}
+
+Runtime::Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
+                 DeviceOpener opener)
+    : control_(std::move(control)),
+      interface_(std::move(interface)),
+      opener_(std::move(opener)),
+      leases_(*control_) {}
+
+engine::Device& Runtime::device(Memory memory) {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<engine::Device>& device = devices_[{memory.kind, memory.device}];
+  if (!device) device = opener_(memory);
+  return *device;
+}
+
+engine::Interface Runtime::interface_for(engine::Address peer) const {
+  return interface_ ? *interface_ : engine::interface_towards(peer);
+}
+
+control::Member Runtime::new_member(const std::string& name) {
+  control::check_text("a member's name", name, limits::kNameBytes);
+  return {engine::random_id(), name.empty() ? engine::process_name() : name, engine::host_name(),
+          engine::network_identity()};
+}
+
+void check_positive(std::string_view what, Timeout timeout) {
+  if (timeout <= Timeout::zero()) engine::fail(ErrorCode::invalid_argument, "{} must be above zero", what);
+}
+
+std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes) {
+  if (wanted > limits::kSlots) {
+    engine::fail(ErrorCode::invalid_argument, "{} slots is over the limit of {}", wanted, limits::kSlots);
+  }
+  constexpr std::size_t kDefaultBytes = 64U << 20U;
+  const auto fitting = std::clamp<std::size_t>(kDefaultBytes / std::max<std::size_t>(frame_bytes, 1), 4, 1024);
+  return static_cast<std::uint32_t>(wanted != 0 ? wanted : fitting);
+}
+
+}  // namespace framecast::pipeline

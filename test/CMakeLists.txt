@@ -1,0 +1,44 @@
+find_package(Catch2 REQUIRED)
+set(FRAMECAST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH "The folder of real sensor data, if any")
+
+add_library(framecast_test_support STATIC support/guarded.cpp support/worker.cpp support/workload.cpp)
+target_include_directories(framecast_test_support PUBLIC .)
+target_link_libraries(framecast_test_support PUBLIC framecast_pipeline)
+if(FRAMECAST_HAS_CUDA)
+  framecast_nvcc(${CMAKE_CURRENT_BINARY_DIR}/kernels.o support/kernels.cu -c -Xcompiler=-fPIC
+                 -I${PROJECT_SOURCE_DIR}/include)
+  target_sources(framecast_test_support PRIVATE support/cuda_worker.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.o)
+  target_compile_definitions(framecast_test_support PUBLIC FRAMECAST_HAS_CUDA)
+  target_link_libraries(framecast_test_support PUBLIC ${FRAMECAST_CUDART} ${CMAKE_DL_LIBS})
+endif()
+
+# Links the stand-in, and neither the verbs libraries nor gRPC.
+add_executable(framecast-tests
+  support/main.cpp
+  standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
+  sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp
+  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/mover_test.cpp sdk/rdma_test.cpp
+  unit/file_sink_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
+target_link_libraries(framecast-tests PRIVATE framecast_test_support Catch2::Catch2)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  target_sources(framecast-tests PRIVATE sdk/allocation_test.cpp)
+endif()
+
+add_executable(framecast-test-peer peer/peer.cpp)
+target_link_libraries(framecast-test-peer PRIVATE framecast_test_support framecast_grpc framecast_verbs)
+target_link_options(framecast-test-peer PRIVATE LINKER:--wrap=ibv_reg_mr_iova2)
+
+function(framecast_test name filter)
+  add_test(NAME ${name} COMMAND framecast-tests ${filter})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+    ENVIRONMENT "FRAMECAST_DATA=${FRAMECAST_DATA};${ARGN}")
+endfunction()
+
+framecast_test(units "~[sim]~[sdk]")
+framecast_test(simulator "[sim]")
+framecast_test(sdk "[sdk]~[large]~[data]")
+framecast_test(sdk-real-data "[data]" FRAMECAST_TEST_NEEDS=data)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  framecast_test(sdk-large "[large]")
+  framecast_test(sdk-gpu "[sdk]~[data]" FRAMECAST_TEST_MEMORY=gpu)
+endif()

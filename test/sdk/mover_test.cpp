@@ -1,0 +1,66 @@
+#include "engine/mover.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "sdk/rig.hpp"
+
+namespace framecast::test {
+namespace {
+
+// On a GPU this is the placement kernel, in both its sizes, and the copy engine.
+TEST_CASE("moves of any size and alignment land exactly, and touch nothing else", "[sdk][mover]") {
+  constexpr std::size_t kBytes = 4U << 20U;
+  const auto route = GENERATE(engine::Device::Route::within_device, engine::Device::Route::across_bus);
+  const auto device = open_test_device(memory_of(gpu_memory()));
+  const bool within = route == engine::Device::Route::within_device;
+  const engine::Buffer from = within ? device->allocate(kBytes) : device->allocate_staging(kBytes);
+  const engine::Buffer to = device->allocate(kBytes);
+  const std::vector<std::byte> source = random_bytes(kBytes);
+  std::vector<std::byte> expected = random_bytes(kBytes, 2);
+  device->copy({from.data(), source.data(), kBytes}, nullptr);
+  device->copy({to.data(), expected.data(), kBytes}, nullptr);
+
+  engine::Mover mover(device->copy_queue(route), 1000);
+  std::uint64_t seed = 0;
+  for (const std::size_t count : {1U, 2U, 16U, 17U, 168U, 169U, 185U, 1000U}) {
+    for (const std::size_t unit : {1U, 16U}) {
+      std::mt19937_64 random(++seed);
+      const std::size_t room = kBytes / count / 16 * 16;
+      for (std::size_t i = 0; i < count; ++i) {
+        const std::size_t bytes = 1 + random() % (room / 2);
+        const std::size_t to_offset = i * room + random() % (room / 2) / unit * unit;
+        const std::size_t from_offset = random() % (kBytes - bytes) / unit * unit;
+        mover.add({to.data() + to_offset, from.data() + from_offset, bytes});
+        std::copy_n(&source[from_offset], bytes, &expected[to_offset]);
+      }
+      const engine::Mover::Ticket ticket = mover.ticket();
+      mover.flush();
+      while (!mover.reached(ticket)) mover.poll();
+      std::vector<std::byte> got(kBytes);
+      device->copy({got.data(), to.data(), kBytes}, nullptr);
+      CAPTURE(count, unit);
+      REQUIRE(std::memcmp(got.data(), expected.data(), kBytes) == 0);
+    }
+  }
+}
+
+TEST_CASE("a flush that finds the queue full happens later", "[sdk][mover]") {
+  const auto device = open_test_device(memory_of("guarded"));
+  const std::vector<std::byte> source = random_bytes(100);
+  std::vector<std::byte> got(100);
+  engine::Mover mover(device->copy_queue(engine::Device::Route::across_bus), 100);
+  for (std::size_t i = 0; i < 100; ++i) {
+    mover.add({&got[i], &source[i], 1});
+    mover.flush();
+  }
+  CHECK(mover.gathered() == 100 - engine::CopyQueue::kDepth);
+  const engine::Mover::Ticket ticket = mover.ticket();
+  while (mover.busy()) mover.poll();
+  CHECK(mover.reached(ticket));
+  CHECK(std::ranges::equal(got, source));
+}
+
+}  // namespace
+}  // namespace framecast::test

@@ -1,0 +1,161 @@
+// The rdma transport's own promises, over the stand-in for the card.
+#include "sdk/rig.hpp"
+#include "support/guarded.hpp"
+
+namespace framecast::test {
+namespace {
+
+TEST_CASE("guarded memory faults on the CPU, and its twin does not", "[sdk]") {
+  const engine::Buffer memory = open_guarded_device()->allocate(100);
+  CHECK_FALSE(cpu_can_read(memory.data()));
+  CHECK(cpu_can_read(unguard(memory.data())));
+}
+
+TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][rdma]") {
+  const Route route = GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
+                               Route{Transport::rdma, cpu_memory()});
+  const std::size_t mtu = GENERATE(1024U, 4096U);
+  CAPTURE(route, mtu);
+  const Rig rig(route, Workload::random({2'000'000, 0, 900, 5120, 40, 64'000}, 36),
+                {.loss = 0.03, .reordering = 0.03, .duplication = 0.03, .mtu = mtu});
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  std::array subscribers{rig.subscriber(), rig.subscriber(9)};
+  std::array received{rig.drain(subscribers[0]), rig.drain(subscribers[1])};
+  rig.work.publish_all(publisher, *worker);
+  for (auto& future : received) {
+    const SubscriberStats stats = future.get();
+    CHECK(stats.repaired_fragments > 0);
+    CHECK(stats.duplicate_packets > 0);
+    CHECK(stats.multicast_fragments > 10 * stats.repaired_fragments);
+  }
+  CHECK((StandInFabric::counters().reads > 0) == route.gpu_direct);
+}
+
+TEST_CASE("real detector frames cross the rdma ring under faults", "[sdk][rdma][data]") {
+  const Rig rig({Transport::rdma, gpu_memory()},
+                Workload::from_npy(engine::environment("FRAMECAST_DATA", "") + "/tooth_projections.npy"),
+                {.loss = 0.03, .reordering = 0.03, .duplication = 0.03});
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *worker);
+  const SubscriberStats stats = received.get();
+  CHECK(stats.delivered == 181);
+  CHECK(stats.repaired_fragments > 0);
+}
+
+TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({std::size_t{1000} * 4016}, 4));
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *worker);
+  CHECK(received.get().multicast_fragments == 4000);
+  const FabricCounters counters = StandInFabric::counters();
+  CHECK(counters.gathered_from_gpu == 4000);
+  CHECK(counters.scattered_to_gpu >= 4000);
+  CHECK(counters.ud_posts * 10 < counters.ud_sends);
+  CHECK(counters.ud_signalled == counters.ud_posts);
+}
+
+TEST_CASE("a frame of one packet is lent where it landed", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({1000}, 20));
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber(1);
+  std::set<const void*> places;
+  for (std::size_t number = 0; number < 20; ++number) {
+    rig.work.publish(publisher, *worker, number);
+    const Frame frame = *subscriber.next(kPatience, worker->stream());
+    rig.work.check(frame, *worker, number);
+    places.insert(frame.data());
+  }
+  CHECK(places.size() == 20);  // With one slot, a copy would always be in the same place.
+  CHECK(subscriber.path().value_or(Path{.copies = 9}).copies == 0);
+  CHECK(worker->failures() == 0);
+}
+
+TEST_CASE("more small frames may be held than the ring will lend", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({100}, 9000));
+  const auto worker = rig.worker();
+  PublisherOptions options = rig.options();
+  options.slots = 512;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber subscriber = rig.subscriber(9000);
+  rig.work.publish_all(publisher, *worker);
+  CHECK(rig.drain(subscriber).get().delivered == 9000);
+}
+
+TEST_CASE("GPU memory is registered by dma-buf, else by peermem, else staged", "[sdk][rdma]") {
+  const int rung = GENERATE(0, 1, 2);
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({50'000}, 5),
+                {.dmabuf = rung == 0, .peermem = rung <= 1, .send_only_joins = rung != 1});
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber(8);
+  rig.work.publish_all(publisher, *worker);
+  CHECK(rig.drain(subscriber).get().delivered == 5);
+
+  const std::array means{"GPUDirect by dma-buf", "GPUDirect by nvidia-peermem", "staged through pinned memory"};
+  for (const Path& path : {publisher.paths().front(), subscriber.path().value_or(Path())}) {
+    check_contains(path.why, means.at(static_cast<std::size_t>(rung)));
+    CHECK(path.staged == (rung == 2));
+  }
+}
+
+TEST_CASE("strict mode refuses to stage, at either end", "[sdk][rdma]") {
+  const Transport transport = GENERATE(Transport::rdma, Transport::udp, Transport::automatic);
+  const Rig rig({transport, gpu_memory(), false}, Workload::random({100}, 1));
+  PublisherOptions options = rig.options();
+  options.require_gpu_direct = true;
+  check_contains(error_of([&] { std::ignore = rig.client().publisher(Rig::kStream, options); }), "GPUDirect is required");
+  const Publisher publisher = rig.publisher();
+  check_contains(error_of([&] {
+                   std::ignore = rig.client().subscriber(Rig::kStream, {.memory = options.memory, .require_gpu_direct = true});
+                 }),
+                 "GPUDirect is required");
+}
+
+TEST_CASE("strays of any size are counted and dropped, and break no queue pair", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({10'000}, 3));
+  const auto worker = rig.worker();
+  PublisherOptions options = rig.options();
+  options.mtu = 1024;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber subscriber = rig.subscriber();
+  for (const std::size_t size : {0U, 1U, 63U, 80U, 1024U, 4096U}) StandInFabric::inject(random_bytes(size));
+  rig.work.publish_all(publisher, *worker);
+  CHECK(rig.drain(subscriber).get().rejected_packets == 6);
+}
+
+TEST_CASE("a subscriber behind a smaller RDMA MTU is told both numbers", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({10'000}, 1));
+  const Publisher publisher = rig.publisher();
+  StandInFabric::change({.mtu = 1024});
+  check_contains(error_of([&] { std::ignore = rig.subscriber(); }), "RDMA MTU of 4096, and stand-in has 1024");
+}
+
+TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]") {
+  const Rig rig({Transport::automatic, "host"}, Workload::random({10'000}, 1), {.loss = 1});
+  const Publisher publisher = rig.publisher();
+  check_contains(error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, {.transport = Transport::rdma}); }),
+                 "its multicast does not arrive");
+  const Path path = rig.subscriber().path().value_or(Path());
+  CHECK(path.transport == Transport::udp);
+  check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");
+}
+
+TEST_CASE("a revoked join fails both ends with the cause", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1));
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  StandInFabric::revoke_joins();
+  check_contains(subscriber.next(kPatience).message(), "the fabric ended the membership");
+  check_contains(publisher.wait_for_subscribers(2, kPatience).message(), "the fabric ended the membership");
+}
+
+}  // namespace
+}  // namespace framecast::test

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <future>
+
+#include "engine/host.hpp"
+#include "pipeline/runtime.hpp"
+#include "standin/fabric.hpp"
+#include "support/catch.hpp"
+#include "support/in_process_control.hpp"
+#include "support/workload.hpp"
+
+namespace framecast::test {
+
+using namespace std::chrono_literals;
+
+/// One way for frames to go. udp runs on this process's private loopback, and rdma over the stand-in.
+struct Route {
+  Transport transport;
+  std::string memory;
+  bool gpu_direct = true;
+};
+
+inline std::ostream& operator<<(std::ostream& out, const Route& route) {
+  return out << to_string(route.transport) << ", " << route.memory << (route.gpu_direct ? "" : ", staged");
+}
+
+/// FRAMECAST_TEST_MEMORY=gpu runs the suite on a real GPU instead of host and guarded memory.
+inline bool on_real_gpu() {
+  return engine::environment("FRAMECAST_TEST_MEMORY", "") == "gpu";
+}
+
+inline std::string gpu_memory() {
+  return on_real_gpu() ? "cuda" : "guarded";
+}
+
+inline std::string cpu_memory() {
+  return on_real_gpu() ? "pinned" : "host";
+}
+
+/// Those whose memory is ordered by streams.
+inline std::vector<Route> stream_routes() {
+  std::vector<Route> routes{
+      {Transport::udp, gpu_memory()}, {Transport::rdma, gpu_memory()}, {Transport::rdma, gpu_memory(), false}};
+  if (on_real_gpu()) routes.insert(routes.end(), {{Transport::udp, "pinned"}, {Transport::rdma, "pinned"}});
+  return routes;
+}
+
+inline std::vector<Route> all_routes() {
+  std::vector<Route> routes = stream_routes();
+  if (!on_real_gpu()) routes.insert(routes.end(), {{Transport::udp, "host"}, {Transport::rdma, "host"}});
+  return routes;
+}
+
+/// A registry, a fabric and a workload. Make it first: when it goes, it checks that no rule was broken.
+class Rig : Immovable {
+ public:
+  static constexpr const char* kStream = "test/stream";
+
+  Rig(Route given_route, Workload given_work, FabricSettings settings = {})
+      : route(std::move(given_route)), work(std::move(given_work)), fabric_(restricted(settings)) {}
+
+  ~Rig() { CHECK(StandInFabric::faults() == std::vector<std::string>()); }
+
+  /// Each has a thread of its own, as another process would.
+  [[nodiscard]] Client client() const { return pipeline::Runtime::make_client(control, {}, open_test_device); }
+  [[nodiscard]] std::unique_ptr<Worker> worker() const { return make_worker(route.memory, work.reference); }
+  [[nodiscard]] PublisherOptions options() const { return work.options(route.memory, route.transport); }
+
+  [[nodiscard]] Publisher publisher() const { return client().publisher(kStream, options()); }
+  [[nodiscard]] Subscriber subscriber(std::size_t slots = 4) const {
+    return client().subscriber(kStream, {.memory = memory_of(route.memory), .slots = slots, .silence_limit = kPatience});
+  }
+
+  /// Receives and checks the whole workload on another thread.
+  [[nodiscard]] std::future<SubscriberStats> drain(Subscriber& subscriber, const std::string& memory = {}) const {
+    return std::async(std::launch::async,
+                      [this, &subscriber, user = make_worker(memory.empty() ? route.memory : memory, work.reference)] {
+                        work.receive_all(subscriber, *user);
+                        return subscriber.stats();
+                      });
+  }
+
+  Route route;
+  Workload work;
+  std::shared_ptr<InProcessControl> control = std::make_shared<InProcessControl>();
+
+ private:
+  [[nodiscard]] FabricSettings restricted(FabricSettings settings) const {
+    if (!route.gpu_direct) settings.dmabuf = settings.peermem = false;
+    return settings;
+  }
+
+  StandInFabric fabric_;
+};
+
+/// Waits for something that another thread brings about.
+inline bool eventually(const std::function<bool()>& condition) {
+  for (const Time deadline = Clock::now() + 20s; Clock::now() < deadline; std::this_thread::sleep_for(5ms)) {
+    if (condition()) return true;
+  }
+  return false;
+}
+
+}  // namespace framecast::test

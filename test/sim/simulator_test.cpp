@@ -1,0 +1,104 @@
+#include "sim/simulator.hpp"
+
+#include "engine/host.hpp"
+#include "support/catch.hpp"
+
+namespace framecast::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Cause = mcast::Session::Cause;
+
+constexpr mcast::Layout kRealistic{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 4032};
+
+double overhead(const SimResult& result) {
+  return static_cast<double>(result.sender.sent_bytes) / static_cast<double>(result.payload_bytes);
+}
+
+// FRAMECAST_SEEDS=N runs the first N; FRAMECAST_SEED=N runs that one alone.
+TEST_CASE("every subscriber gets every frame from its join, under any mix of faults", "[sim]") {
+  const std::uint64_t only = std::stoull(engine::environment("FRAMECAST_SEED", "0"));
+  const std::uint64_t last = only != 0 ? only : std::stoull(engine::environment("FRAMECAST_SEEDS", "300"));
+  for (std::uint64_t seed = std::max<std::uint64_t>(only, 1); seed <= last; ++seed) {
+    CAPTURE(seed);
+    const Scenario scenario = Scenario::random(seed);
+    const SimResult result = simulate(scenario);
+    REQUIRE(result.departures.empty());
+    REQUIRE(result.sender.rejected == 0);
+    for (std::size_t i = 0; i < result.subscribers.size(); ++i) {
+      const SimResult::Subscriber& got = result.subscribers[i];
+      const SimSubscriber& plan = scenario.subscribers[i];
+      CAPTURE(i, got.why);
+      REQUIRE(got.counters.rejected == 0);
+      if (plan.joins_at == Duration()) REQUIRE(got.first == 0);
+      if (got.delivered >= plan.leaves_after) continue;
+      REQUIRE(got.cause == Cause::finished);
+      REQUIRE(got.first + got.delivered == scenario.frames);
+    }
+  }
+}
+
+TEST_CASE("a seed gives the same run every time", "[sim]") {
+  Scenario scenario{.seed = 5, .loss = 0.1, .jitter = 200us};
+  const SimResult first = simulate(scenario);
+  CHECK(simulate(scenario).elapsed == first.elapsed);
+  CHECK(simulate(scenario).sender.sent_bytes == first.sender.sent_bytes);
+  scenario.seed = 6;
+  CHECK(simulate(scenario).elapsed != first.elapsed);
+}
+
+TEST_CASE("with no loss, a frame is sent once for any number of subscribers, and no ring overruns", "[sim]") {
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .varying_sizes = false,
+                                     .subscribers = std::vector<SimSubscriber>(32, {.ring_entries = 8})});
+  CHECK(result.sender.fragments == 50 * 25);
+  CHECK(result.sender.repair_fragments == 0);
+  CHECK(overhead(result) < 1.03);
+  for (const SimResult::Subscriber& got : result.subscribers) CHECK(got.ring_overruns == 0);
+}
+
+TEST_CASE("loss costs only the fragments that were lost", "[sim]") {
+  const bool reads = GENERATE(false, true);
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .frames = 200,
+                                     .varying_sizes = false,
+                                     .subscribers = {{.reads = reads}, {.reads = reads}},
+                                     .loss = 0.01});
+  CHECK(overhead(result) < 1.06);
+  for (const SimResult::Subscriber& got : result.subscribers) {
+    CHECK(got.counters.repaired_fragments > 20);
+    CHECK(got.counters.repaired_fragments + got.counters.multicast_fragments == 200 * 25);
+  }
+}
+
+TEST_CASE("a lost tail is repaired within 10 ms, though nothing follows it", "[sim]") {
+  const bool reads = GENERATE(false, true);
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .frames = 2,
+                                     .varying_sizes = false,
+                                     .frame_interval = 1s,
+                                     .subscribers = {{.reads = reads}},
+                                     .drop_once = mcast::Position{0, 24 * 4032}});
+  CHECK(result.subscribers[0].counters.repaired_fragments == 1);
+  CHECK(result.subscribers[0].longest_latency < 10ms);
+}
+
+TEST_CASE("a subscriber that stalls is dropped, both sides are told, and the rest go on", "[sim]") {
+  const bool reads = GENERATE(false, true);
+  const SimResult result = simulate({.subscribers = {{.reads = reads, .stalls_after = 5}, {}}, .loss = 0.05});
+  CHECK(result.subscribers[0].cause == Cause::failed);
+  check_contains(result.subscribers[0].why, "dropped this subscriber: \"it made no progress for 20 s\"");
+  CHECK(result.subscribers[0].delivered == 5 + 4);
+  CHECK(result.departures.size() == 1);
+  CHECK(result.subscribers[1].delivered == 50);
+  CHECK(result.elapsed > kSimStallLimit);
+}
+
+TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {
+  const SimResult result = simulate({.subscribers = {{.slots = 1, .longest_hold = kSimStallLimit / 2}}});
+  CHECK(result.subscribers[0].delivered == 50);
+  CHECK(result.elapsed > 5 * kSimStallLimit);
+}
+
+}  // namespace
+}  // namespace framecast::test

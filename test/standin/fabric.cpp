@@ -1,0 +1,290 @@
+// The stand-in's data path: posting, the wire, and completions.
+#include "standin/state.hpp"
+
+namespace framecast::test {
+namespace standin {
+
+Card* card = nullptr;
+
+namespace {
+
+constexpr std::size_t kGrhBytes = 40;
+
+void complete(Qp& qp, ibv_cq* queue, const ibv_wc& result, std::uint32_t frees) {
+  auto& cq = static_cast<Cq&>(*queue);
+  if (std::cmp_greater_equal(cq.entries.size(), cq.cqe)) card->broke("a completion queue overran");
+  cq.entries.push_back({result, frees});
+  cq.entries.back().completion.qp_num = qp.qp_num;
+  if (std::exchange(cq.armed, false)) static_cast<CompletionChannel*>(cq.channel)->events.push(&cq);
+}
+
+// Of a failed completion, the opcode is not to be trusted: so make it mislead.
+ibv_wc result_of(const Request& request, ibv_wc_status status, ibv_wc_opcode opcode, std::size_t bytes = 0) {
+  ibv_wc result{};
+  result.wr_id = request.header.wr_id;
+  result.status = status;
+  result.opcode = status == IBV_WC_SUCCESS ? opcode : IBV_WC_RDMA_READ;
+  result.byte_len = static_cast<std::uint32_t>(bytes);
+  return result;
+}
+
+void finish_send(Qp& qp, ibv_wc_status status) {
+  const Request request = std::move(qp.sends.front());
+  qp.sends.pop_front();
+  ++qp.unsignalled;
+  if (status == IBV_WC_SUCCESS && (request.header.send_flags & IBV_SEND_SIGNALED) == 0) return;
+  const ibv_wc_opcode opcode = request.header.opcode == IBV_WR_SEND ? IBV_WC_SEND : IBV_WC_RDMA_READ;
+  complete(qp, qp.send_cq, result_of(request, status, opcode), std::exchange(qp.unsignalled, 0));
+}
+
+const Region* region_for(const Qp& qp, const ibv_sge& part, unsigned access) {
+  const auto found = card->regions.find(part.lkey);
+  if (found != card->regions.end()) {
+    const Region& region = *found->second;
+    const auto start = reinterpret_cast<std::uintptr_t>(region.addr);
+    if (region.pd == qp.pd && (region.access & access) == access && part.addr >= start &&
+        part.addr + part.length <= start + region.length) {
+      return &region;
+    }
+  }
+  card->broke("a request used memory that its key does not cover");
+  return nullptr;
+}
+
+void* pointer_to(const ibv_sge& part) {
+  return reinterpret_cast<void*>(part.addr);  // NOLINT(performance-no-int-to-ptr)
+}
+
+Packet gather(const Qp& qp, const std::vector<ibv_sge>& parts, unsigned access) {
+  Packet packet;
+  for (const ibv_sge& part : parts) {
+    const Region* region = region_for(qp, part, access);
+    if (region == nullptr) continue;
+    packet.resize(packet.size() + part.length);
+    dma(&packet[packet.size() - part.length], pointer_to(part), part.length, region->on_gpu);
+    if (region->on_gpu && qp.qp_type == IBV_QPT_UD) ++card->counters.gathered_from_gpu;
+  }
+  return packet;
+}
+
+// By byte count, whatever the sender's entries were.
+void scatter(const Qp& qp, const std::vector<ibv_sge>& parts, ConstBytes bytes) {
+  for (const ibv_sge& part : parts) {
+    const Region* region = region_for(qp, part, IBV_ACCESS_LOCAL_WRITE);
+    const std::size_t count = std::min<std::size_t>(part.length, bytes.size());
+    if (region == nullptr || count == 0) return;
+    dma(pointer_to(part), bytes.data(), count, region->on_gpu);
+    if (region->on_gpu && qp.qp_type == IBV_QPT_UD) ++card->counters.scattered_to_gpu;
+    bytes = bytes.subspan(count);
+  }
+  if (!bytes.empty()) card->broke("a packet was larger than the posted receive");
+}
+
+void receive(Qp& qp, ConstBytes bytes) {
+  scatter(qp, qp.receives.front().parts, bytes);
+  complete(qp, qp.recv_cq, result_of(qp.receives.front(), IBV_WC_SUCCESS, IBV_WC_RECV, bytes.size()), 0);
+  qp.receives.pop_front();
+}
+
+bool happens(double chance) {
+  return std::bernoulli_distribution(chance)(card->random);
+}
+
+void deliver_datagram(Qp& qp, ConstBytes packet) {
+  const auto arrive = [&](const Packet& arriving) {
+    if (!qp.receives.empty()) {
+      receive(qp, arriving);
+    } else if (qp.capacity.max_recv_wr > 0) {
+      ++card->counters.receive_overruns;
+    }
+  };
+  const FabricSettings& settings = card->settings;
+  if (happens(settings.loss)) return;
+  Packet routed(kGrhBytes + packet.size(), std::byte{0xEE});
+  std::ranges::copy(packet, routed.begin() + kGrhBytes);
+  if (!qp.delayed && happens(settings.reordering)) {
+    qp.delayed = std::move(routed);
+    return;
+  }
+  arrive(routed);
+  if (happens(settings.duplication)) arrive(routed);
+  if (qp.delayed && happens(0.25)) {
+    arrive(*qp.delayed);
+    qp.delayed.reset();
+  }
+}
+
+void send_datagram(Qp& qp, const Request& request) {
+  const auto& to = request.header.wr.ud;
+  const Packet packet = gather(qp, request.parts, 0);
+  if (packet.size() > card->settings.mtu) card->broke("a UD send was larger than the MTU");
+  const std::uint32_t group = static_cast<const Handle*>(to.ah)->group;
+  for (const auto& [number, other] : card->queue_pairs) {
+    const bool addressed = to.remote_qpn == kMulticastQueuePair ? group != 0 && other->group == group
+                                                                : group == 0 && number == to.remote_qpn;
+    if (addressed && other->qp_type == IBV_QPT_UD && to.remote_qkey == kQueueKey) deliver_datagram(*other, packet);
+  }
+}
+
+// Carries out the queue pair's next send. Returns false if there is none, or it must wait.
+bool step(Qp& qp) {
+  if (qp.sends.empty()) return false;
+  const Request& request = qp.sends.front();
+  const auto peer = card->queue_pairs.find(qp.peer);
+  if (qp.qp_type == IBV_QPT_UD) {
+    send_datagram(qp, request);
+  } else if (peer == card->queue_pairs.end() || peer->second->broken) {
+    finish_send(qp, IBV_WC_RETRY_EXC_ERR);
+    break_queue_pair(qp);
+    return true;
+  } else if (request.header.opcode == IBV_WR_RDMA_READ) {
+    const auto& from = request.header.wr.rdma;
+    const ibv_sge remote{from.remote_addr, request.parts.front().length, from.rkey};
+    scatter(qp, request.parts, gather(*peer->second, {remote}, IBV_ACCESS_REMOTE_READ));
+    ++card->counters.reads;
+  } else if (peer->second->receives.empty()) {
+    return false;
+  } else {
+    receive(*peer->second, gather(qp, request.parts, 0));
+  }
+  finish_send(qp, IBV_WC_SUCCESS);
+  return true;
+}
+
+void run_wire(const std::stop_token& stop) {
+  for (;; std::this_thread::yield()) {
+    std::unique_lock lock(card->mutex);
+    const auto step_all = [] {
+      bool moved = false;
+      for (const auto& [number, qp] : card->queue_pairs) {
+        for (int burst = 0; burst < 16 && step(*qp); ++burst) moved = true;
+      }
+      return moved;
+    };
+    if (!card->work.wait(lock, stop, step_all)) return;
+  }
+}
+
+int check_parts(const std::vector<ibv_sge>& parts, std::uint32_t most) {
+  if (parts.size() > most) return card->broke("a request had more entries than the queue pair allows");
+  if (std::ranges::count(parts, 0U, &ibv_sge::length) > 0) return card->broke("an entry of length 0 means 2 GiB");
+  return 0;
+}
+
+int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
+  const std::lock_guard lock(card->mutex);
+  auto& qp = static_cast<Qp&>(*handle);
+  const bool datagram = qp.qp_type == IBV_QPT_UD;
+  if (datagram) ++card->counters.ud_posts;
+  for (*refused = first; *refused != nullptr; *refused = (*refused)->next) {
+    const ibv_send_wr& request = **refused;
+    const std::vector parts(request.sg_list, request.sg_list + request.num_sge);
+    if (const int error = check_parts(parts, qp.capacity.max_send_sge)) return error;
+    if ((request.send_flags & IBV_SEND_INLINE) != 0) return card->broke("an inline send has the CPU read the payload");
+    if (qp.sends_held == qp.capacity.max_send_wr) {
+      return card->broke("the send queue overflowed: entries are freed only when a later completion is polled");
+    }
+    ++qp.sends_held;
+    qp.sends.push_back({request, parts});
+    if (datagram) ++card->counters.ud_sends;
+    if (datagram && (request.send_flags & IBV_SEND_SIGNALED) != 0) ++card->counters.ud_signalled;
+  }
+  if (qp.broken) break_queue_pair(qp);
+  card->work.notify_all();
+  return 0;
+}
+
+int post_receive(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** refused) {
+  const std::lock_guard lock(card->mutex);
+  auto& qp = static_cast<Qp&>(*handle);
+  for (*refused = first; *refused != nullptr; *refused = (*refused)->next) {
+    Request request{{}, {(*refused)->sg_list, (*refused)->sg_list + (*refused)->num_sge}};
+    request.header.wr_id = (*refused)->wr_id;
+    if (const int error = check_parts(request.parts, qp.capacity.max_recv_sge)) return error;
+    if (qp.receives.size() == qp.capacity.max_recv_wr) return card->broke("the receive queue overflowed");
+    const Region* region = region_for(qp, request.parts.front(), IBV_ACCESS_LOCAL_WRITE);
+    if (region != nullptr && region->on_gpu) card->broke("a receive's first bytes are for the CPU, but on a GPU");
+    qp.receives.push_back(std::move(request));
+  }
+  if (qp.broken) break_queue_pair(qp);
+  card->work.notify_all();
+  return 0;
+}
+
+int poll_completions(ibv_cq* handle, int most, ibv_wc* out) {
+  const std::lock_guard lock(card->mutex);
+  auto& entries = static_cast<Cq*>(handle)->entries;
+  int count = 0;
+  for (; count < most && !entries.empty(); entries.pop_front()) {
+    out[count++] = entries.front().completion;
+    card->queue_pairs.at(entries.front().completion.qp_num)->sends_held -= entries.front().frees;
+  }
+  return count;
+}
+
+int arm(ibv_cq* handle, int /*solicited_only*/) {
+  const std::lock_guard lock(card->mutex);
+  static_cast<Cq*>(handle)->armed = true;
+  return 0;
+}
+
+}  // namespace
+
+void break_queue_pair(Qp& qp) {
+  qp.broken = true;
+  while (!qp.sends.empty()) finish_send(qp, IBV_WC_WR_FLUSH_ERR);
+  for (; !qp.receives.empty(); qp.receives.pop_front()) {
+    complete(qp, qp.recv_cq, result_of(qp.receives.front(), IBV_WC_WR_FLUSH_ERR, IBV_WC_RECV), 0);
+  }
+}
+
+}  // namespace standin
+
+using standin::card;
+
+StandInFabric::StandInFabric(const FabricSettings& settings) {
+  card = new standin::Card(settings);
+  card->context.ops.post_send = standin::post_send;
+  card->context.ops.post_recv = standin::post_receive;
+  card->context.ops.poll_cq = standin::poll_completions;
+  card->context.ops.req_notify_cq = standin::arm;
+  card->wire = std::jthread(standin::run_wire);
+}
+
+StandInFabric::~StandInFabric() {
+  card->wire = {};
+  delete std::exchange(card, nullptr);
+}
+
+void StandInFabric::change(const FabricSettings& settings) {
+  const std::lock_guard lock(card->mutex);
+  card->settings = settings;
+}
+
+void StandInFabric::inject(ConstBytes packet) {
+  const std::lock_guard lock(card->mutex);
+  for (const auto& [number, qp] : card->queue_pairs) {
+    if (qp->group != 0) standin::deliver_datagram(*qp, packet);
+  }
+}
+
+void StandInFabric::revoke_joins() {
+  const std::lock_guard lock(card->mutex);
+  for (standin::Id* id : card->ids) {
+    if (id->ps == RDMA_PS_UDP && id->qp != nullptr) standin::post_event(*id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
+  }
+}
+
+FabricCounters StandInFabric::counters() {
+  const std::lock_guard lock(card->mutex);
+  return card->counters;
+}
+
+std::vector<std::string> StandInFabric::faults() {
+  const std::lock_guard lock(card->mutex);
+  std::vector<std::string> faults = card->faults;
+  if (card->open_handles != 0) faults.push_back(std::to_string(card->open_handles) + " handles are still open");
+  return faults;
+}
+
+}  // namespace framecast::test

@@ -1,0 +1,54 @@
+#pragma once
+
+// A stand-in for an RDMA card and its fabric, within one process. A program that links it in place of
+// libibverbs and librdmacm runs the product's rdma transport unchanged. It keeps mlx5's rules, which are
+// stricter than Soft-RoCE's, and moves bytes later, from a thread of its own. It says nothing about speed.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/basics.hpp"
+
+namespace framecast::test {
+
+struct FabricSettings {
+  /// The chance of each, for every UD packet and receiver.
+  double loss = 0;
+  double reordering = 0;
+  double duplication = 0;
+  std::uint64_t seed = 1;
+  std::size_t mtu = 4096;
+  bool dmabuf = true;
+  bool peermem = true;
+  bool send_only_joins = true;
+};
+
+struct FabricCounters {
+  std::uint64_t ud_posts = 0;  ///< Calls, each of which may post a chain.
+  std::uint64_t ud_sends = 0;
+  std::uint64_t ud_signalled = 0;
+  std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
+  std::uint64_t scattered_to_gpu = 0;
+  std::uint64_t reads = 0;
+  std::uint64_t receive_overruns = 0;  ///< UD packets that found no receive posted.
+};
+
+/// The fabric exists while this does. Everything that uses it must be gone first.
+class StandInFabric : Immovable {
+ public:
+  explicit StandInFabric(const FabricSettings& settings);
+  ~StandInFabric();
+
+  static void change(const FabricSettings& settings);
+  /// Multicasts a packet to every group, as a stranger on the fabric might.
+  static void inject(ConstBytes packet);
+  /// Tells every member of a group that its join is gone.
+  static void revoke_joins();
+
+  static FabricCounters counters();
+  /// The rules that were broken, and the handles that are still open.
+  static std::vector<std::string> faults();
+};
+
+}  // namespace framecast::test

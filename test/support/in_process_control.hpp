@@ -1,0 +1,62 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+
+#include "control/registry.hpp"
+
+namespace framecast::test {
+
+/// A stand-in for the daemon and its gRPC: the real registry, called directly.
+class InProcessControl final : public control::Control {
+ public:
+  [[nodiscard]] engine::Address address() const override { return {INADDR_LOOPBACK, 1}; }
+
+  control::Admission enrol(const control::Enrolment& enrolment) override {
+    const std::lock_guard lock(mutex_);
+    return registry_.enrol(enrolment, Clock::now());
+  }
+
+  void leave(control::MemberId member) override {
+    const std::lock_guard lock(mutex_);
+    registry_.leave(member);
+  }
+
+  std::vector<control::MemberId> report(const control::Reports& reports) override {
+    const std::lock_guard lock(mutex_);
+    return registry_.report(reports, Clock::now());
+  }
+
+  std::vector<control::Stream> list(const std::string& name) override {
+    const std::lock_guard lock(mutex_);
+    return registry_.list(name);
+  }
+
+  void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) override {
+    for (std::uint64_t seen = 0;;) {
+      std::unique_lock lock(mutex_);
+      if (!changed_.wait(lock, stop, [&] { return changes_ != seen; })) return;
+      seen = changes_;
+      const control::Stream stream = registry_.view(name);
+      lock.unlock();
+      if (watcher(stream)) return;
+    }
+  }
+
+  /// As a restart of the daemon does.
+  void forget_everything() {
+    const std::lock_guard lock(mutex_);
+    registry_.expire(kNever);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  std::uint64_t changes_ = 1;
+  control::Registry registry_{[this](const std::string&) {
+    ++changes_;
+    changed_.notify_all();
+  }};
+};
+
+}  // namespace framecast::test

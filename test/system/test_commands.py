@@ -1,0 +1,164 @@
+"""The commands as users run them, on one host."""
+
+import json
+import signal
+import subprocess
+
+import numpy as np
+import pytest
+from testbed import BIN, start_daemon, wait_until
+
+
+def streams(host):
+    return host.start("framecast", "ls", "--json").succeed().json()["streams"]
+
+
+def start_waiting_subscriber(host, *arguments):
+    job = host.start("framecast", "sub", "s", "--json", *arguments)
+    wait_until(lambda: streams(host), "the subscriber to register")
+    return job
+
+
+def pipe_to_pub(host, data, *arguments):
+    job = host.start("framecast", "pub", "s", "-", *arguments, stdin=subprocess.PIPE)
+    job.process.communicate(data, timeout=60)
+    return job
+
+
+def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_path):
+    out = tmp_path / "out.npy"
+    out.write_bytes(b"x" * 2_000_000)
+    subscriber = start_waiting_subscriber(host, "--out", out)
+    host.start("framecast", "pub", "s", inputs("tooth")).succeed()
+    result = subscriber.succeed().json()
+    assert out.read_bytes() == inputs("tooth").read_bytes()
+    expected = {"transport": "udp", "published": 181, "delivered": 181, "skipped": 0, "lost": 0, "bytes": 926720}
+    assert expected.items() <= result.items()
+    assert result["seconds"] > 0
+    assert result["path"]["interface"] == "lo"
+    assert streams(host) == []
+
+
+ARRAYS = {
+    **{code: np.arange(60).reshape(5, 3, 4).astype(code) for code in "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()},
+    "complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype("c8"),
+    "big_endian": np.arange(60).reshape(5, 12).astype(">i4"),
+    "big_endian_complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype(">c16"),
+    "fortran": np.asfortranarray(np.arange(120).reshape(5, 2, 3, 4).astype(">u2")),
+    "scalars": np.arange(7.0),
+    "no_frames": np.zeros((0, 3), "f4"),
+}
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_arrays_come_back_equal_however_numpy_saved_them(host, tmp_path, name):
+    array = ARRAYS[name]
+    with (tmp_path / "in.NPY").open("wb") as file:
+        np.lib.format.write_array(file, array, version=(1 + list(ARRAYS).index(name) % 3, 0))
+    subscriber = host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
+    host.start("framecast", "pub", "s", tmp_path / "in.NPY", "--wait-for", 1).succeed()
+    subscriber.succeed()
+    got = np.load(tmp_path / "out.npy")
+    assert (got.shape, got.dtype) == (array.shape, array.dtype.newbyteorder("<"))
+    assert np.array_equal(got, array)
+
+
+def test_raw_records_loop_and_keep_their_rate(host, tmp_path):
+    (tmp_path / "in").write_bytes(bytes(range(200)))
+    subscriber = start_waiting_subscriber(host, "--out", tmp_path / "out")
+    arguments = ["--frame-bytes", "020", "--loop", 3, "--rate", 100, "--json"]
+    publisher = host.start("framecast", "pub", "s", tmp_path / "in", *arguments)
+    assert subscriber.succeed().json()["delivered"] == 30
+    assert publisher.succeed().json()["seconds"] >= 0.29
+    assert (tmp_path / "out").read_bytes() == 3 * bytes(range(200))
+
+
+def test_pipes_work_at_both_ends(host, inputs):
+    subscriber = start_waiting_subscriber(host, "--out", "-")
+    pipe_to_pub(host, inputs("1KiB").read_bytes()).succeed()
+    assert subscriber.succeed().file(".out").read_bytes() == np.load(inputs("1KiB")).tobytes()
+    assert json.loads(subscriber.err)["delivered"] == 300
+
+
+def test_a_pipe_cut_short_delivers_its_whole_frames_and_fails_both_ends(host, tmp_path):
+    subscriber = start_waiting_subscriber(host, "--out", tmp_path / "out.npy")
+    pipe_to_pub(host, bytes(25), "--frame-bytes", 10).fail_with("truncated", "after 2 whole frames")
+    subscriber.fail_with("the publisher's source failed", "truncated")
+    assert np.load(tmp_path / "out.npy").shape == (2, 10)
+
+
+def test_count_and_ctrl_c_end_cleanly(host, inputs, tmp_path):
+    publisher = host.start("framecast", "pub", "s", inputs("1KiB"), "--loop", 0, "--rate", 500, "--json")
+    assert host.start("framecast", "sub", "s", "--count", 7, "--json").succeed().json()["delivered"] == 7
+
+    outs = [tmp_path / "interrupted.npy", tmp_path / "to_the_end.npy"]
+    interrupted, to_the_end = [host.start("framecast", "sub", "s", "--json", "--out", out) for out in outs]
+    wait_until(lambda: all(out.exists() and out.stat().st_size > 5000 for out in outs), "frames")
+    interrupted.process.send_signal(signal.SIGINT)
+    assert interrupted.wait(10) == 130
+    assert len(np.load(outs[0])) == interrupted.json()["delivered"]
+    publisher.process.send_signal(signal.SIGINT)
+    assert publisher.wait(10) == 130
+    assert publisher.json()["dropped"] == 0
+    assert len(np.load(outs[1])) == to_the_end.succeed().json()["delivered"]
+
+
+def test_a_killed_publisher_fails_its_subscribers_and_a_new_one_finds_the_next(host, inputs, tmp_path):
+    out = tmp_path / "out.npy"
+    subscriber = start_waiting_subscriber(host, "--out", out)
+    publisher = host.start("framecast", "pub", "s", inputs("1KiB"), "--rate", 50)
+    wait_until(lambda: out.stat().st_size > 5000, "frames")
+    publisher.process.kill()
+    subscriber.fail_with("the publisher went away", "unknown")
+    got = np.load(out)
+    assert np.array_equal(got, np.load(inputs("1KiB"))[: len(got)])
+
+    patient = host.start("framecast", "sub", "s", "--json")
+    wait_until(lambda: not any(stream["publishers"] for stream in streams(host)), "the lease to run out")
+    host.start("framecast", "pub", "s", inputs("0B"), "--wait-for", 1).succeed()
+    assert patient.succeed().json()["delivered"] == 50
+
+
+def test_frames_flow_through_a_daemon_restart_and_newcomers_join_after_it(host, inputs, tmp_path):
+    out = tmp_path / "out"
+    subscriber = start_waiting_subscriber(host, "--out", out)
+    publisher = host.start("framecast", "pub", "s", inputs("1KiB"), "--loop", 0, "--rate", 200)
+    wait_until(lambda: out.stat().st_size > 0, "frames")
+    host.daemon.process.kill()
+    size = out.stat().st_size
+    wait_until(lambda: out.stat().st_size > size + 300_000, "more frames")
+    start_daemon(host, host.control)
+    assert host.start("framecast", "sub", "s", "--count", 3, "--timeout", 30).wait() == 0
+    publisher.process.terminate()
+    assert subscriber.succeed().json()["lost"] == 0
+
+
+def test_ls_shows_members_and_keeps_their_names_as_text(host, inputs):
+    name = 'a "b"\n\x1b[2J'
+    host.start("framecast", "pub", "lab/camera", inputs("1KiB"), "--wait-for", 2, "--name", "camera")
+    host.start("framecast", "sub", "lab/camera", "--name", name)
+    wait_until(lambda: any(sub["transport"] for stream in streams(host) for sub in stream["subscribers"]), "a join")
+    (stream,) = streams(host)
+    assert stream["description"]["shape"] == [1024]
+    assert [member["name"] for member in stream["publishers"] + stream["subscribers"]] == ["camera", name]
+    lines = host.start("framecast", "ls").succeed().out.splitlines()
+    assert lines[0] == "lab/camera: u8[1024], 1024 B"
+    assert lines[2].startswith(r'  subscriber "a \"b\"\n\x1b[2J" on ')
+
+
+def test_the_daemon_stops_on_a_signal_while_someone_watches(host):
+    start_waiting_subscriber(host)
+    host.daemon.process.terminate()
+    assert host.daemon.wait(20) == 0
+
+
+@pytest.mark.parametrize("real", [False, True], ids=["synthetic", "tooth"])
+def test_the_demo_needs_nothing_started(bare_host, inputs, real):
+    arguments = [inputs("tooth"), "--rate", 1000] if real else []
+    out = bare_host.start("framecast", "demo", *arguments).succeed().out
+    assert out.count(f"verified {181 if real else 180} frames") == 3
+    assert "latency median" in out
+
+
+def test_the_readmes_program_runs(host):
+    assert host.start(BIN / "framecast-hello").succeed().out == "frame 0: 2073600 pixels of 42\n"

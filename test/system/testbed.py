@@ -1,0 +1,204 @@
+"""Test hosts on a bridge: network namespaces, or QEMU guests with Soft-RoCE. Nothing has a route out."""
+
+import itertools
+import json
+import os
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("FRAMECAST_BIN", ROOT / "build/release/bin"))
+GUEST_IMAGE = ROOT / "build/guest"
+CONTROL = "10.77.0.1:7461"
+PATIENCE = 240
+
+
+def wait_until(condition, what, timeout=PATIENCE):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+
+
+class Job:
+    """A program that runs on a test host, with its output in files."""
+
+    numbers = itertools.count()
+
+    def __init__(self, folder):
+        self.stem = folder / f"job{next(self.numbers)}"
+        self.process = None
+
+    def file(self, suffix):
+        return self.stem.with_suffix(suffix)
+
+    @property
+    def out(self):
+        return self.file(".out").read_text()
+
+    @property
+    def err(self):
+        return self.file(".err").read_text()
+
+    def wait(self, timeout=PATIENCE):
+        if self.process:
+            return self.process.wait(timeout)
+        status = self.file(".status")
+        wait_until(lambda: status.exists() and status.read_text(), self.file(".sh").read_text(), timeout)
+        return int(status.read_text())
+
+    def succeed(self):
+        assert self.wait() == 0, self.err
+        return self
+
+    def json(self):
+        return json.loads(self.out.splitlines()[-1])
+
+    def fail_with(self, *parts, timeout=20):
+        """Checks for a failure with one line of explanation, which holds each of `parts`."""
+        assert self.wait(timeout) in (1, 2), self.err
+        assert len(self.err.splitlines()) == 1, self.err
+        for part in parts:
+            assert part in self.err
+        return self
+
+
+class Host:
+    """A network namespace, which lasts until `close`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.control = CONTROL
+        self.processes = []
+        # It ends when its input closes, so it cannot outlive the tests.
+        self.holder = subprocess.Popen(
+            ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self.holder.stdout.readline() == b"up\n"
+        self.enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+
+    def shell(self, script):
+        subprocess.run([*self.enter, "sh", "-ec", script], check=True, timeout=PATIENCE)
+
+    def start(self, program, *arguments, stdin=subprocess.DEVNULL):
+        job = Job(self.folder)
+        path = BIN / program if str(program).startswith("framecast") else program
+        with job.file(".out").open("w") as out, job.file(".err").open("w") as err:
+            job.process = subprocess.Popen(
+                [*self.enter, "setpriv", "--pdeathsig", "KILL", path, *map(str, arguments)],
+                stdin=stdin,
+                stdout=out,
+                stderr=err,
+                env={**os.environ, "FRAMECAST_CONTROL": self.control},
+            )
+        self.processes.append(job.process)
+        return job
+
+    def close(self):
+        for process in [*self.processes, self.holder]:
+            process.kill()
+            process.wait()
+
+
+class Guest:
+    """A virtual machine that sees the host's files, and can write only to `folder`."""
+
+    def __init__(self, switch, number):
+        self.folder = switch.folder
+        self.name = f"guest{number}"
+        share = "local,security_model=none,multidevs=remap"
+        command = f"""
+            qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nodefaults -display none -no-reboot -serial stdio
+            -kernel {GUEST_IMAGE}/vmlinuz -initrd {GUEST_IMAGE}/initramfs.cpio
+            -append 'console=ttyS0 quiet panic=-1 mitigations=off GUEST={self.name} SCRATCH={self.folder}'
+            -virtfs {share},path=/,mount_tag=root,readonly=on
+            -virtfs {share},path={self.folder},mount_tag=scratch
+            -netdev tap,id=net,ifname=port{number},script=no,downscript=no
+            -device virtio-net-pci,netdev=net,mac=52:54:00:00:00:0{number},romfile="""
+        self.machine = switch.start(*shlex.split(command), stdin=subprocess.PIPE)
+
+    def await_boot(self):
+        up = self.folder / f"{self.name}.up"
+        wait_until(lambda: up.exists() or self.machine.process.poll() is not None, f"{self.name} to boot")
+        assert up.exists(), self.machine.out + self.machine.err
+
+    def script(self, text):
+        job = Job(self.folder)
+        job.file(".sh").write_text(
+            f"export PATH=/usr/sbin:/usr/bin FRAMECAST_CONTROL={CONTROL}\n"
+            f"(set -e; {text}) >{job.file('.out')} 2>{job.file('.err')}\n"
+            f"echo $? >{job.file('.status')}\n"
+        )
+        self.machine.process.stdin.write(f"{job.file('.sh')}\n".encode())
+        self.machine.process.stdin.flush()
+        return job
+
+    def start(self, program, *arguments):
+        return self.script(shlex.join(map(str, [BIN / program, *arguments])))
+
+
+class Network:
+    """A bridge, with hosts at 10.77.0.1, 10.77.0.2 and so on. The daemon runs on the first."""
+
+    def __init__(self, folder, mtu):
+        self.switch = Host(folder)
+        self.switch.shell("ip link add bridge0 type bridge; ip link set bridge0 up")
+        self.mtu = mtu
+        self.hosts = []
+        self.daemon = None
+
+    def plug(self, number):
+        self.switch.shell(f"ip link set port{number} mtu {self.mtu} master bridge0 up")
+        return f"ip link set eth0 mtu {self.mtu} up; ip address add 10.77.0.{number}/24 dev eth0"
+
+    def add_namespaces(self, count):
+        for number in range(1, count + 1):
+            host = Host(self.switch.folder)
+            self.hosts.append(host)
+            self.switch.shell(f"ip link add port{number} type veth peer name eth0 netns {host.holder.pid}")
+            host.shell(self.plug(number))
+
+    def add_guests(self, count):
+        for number in range(1, count + 1):
+            self.switch.shell(f"ip tuntap add port{number} mode tap")
+            self.hosts.append(Guest(self.switch, number))
+        jobs = []
+        for number, guest in enumerate(self.hosts, 1):
+            guest.await_boot()
+            soft_roce = "ip route add 224.0.0.0/4 dev eth0; rdma link add rxe0 type rxe netdev eth0"
+            jobs.append(guest.script(f"ip link set lo up; {self.plug(number)}; {soft_roce}"))
+        for job in jobs:
+            job.succeed()
+
+    def start_daemon(self):
+        self.daemon = start_daemon(self.hosts[0], CONTROL, "--insecure")
+
+    def drop(self, match):
+        """Drops what an nftables expression matches, on its way in to each host. Replaces earlier rules."""
+        rule = f"{match} drop;" if match else ""
+        chain = f"chain to_hosts {{ type filter hook forward priority 0; {rule} }}"
+        self.switch.shell(f"nft flush ruleset; echo 'table bridge faults {{ {chain}; }}' | nft -f -")
+
+    def lose(self, percent):
+        """Of every protocol, in both directions, and at each host independently."""
+        self.drop(f"numgen random mod 1000 < {round(10 * percent)}" if percent else "")
+
+    def bytes_sent_by(self, number):
+        """By the kernel's count, at the host's port on the bridge."""
+        lines = Path(f"/proc/{self.switch.holder.pid}/net/dev").read_text().replace(":", " ").splitlines()
+        return next(int(line.split()[1]) for line in lines if line.split()[0] == f"port{number}")
+
+    def close(self):
+        for host in [*self.hosts, self.switch]:
+            if isinstance(host, Host):
+                host.close()
+
+
+def start_daemon(host, address, *arguments):
+    daemon = host.start("framecastd", "--listen", address, *arguments)
+    wait_until(lambda: daemon.file(".out").exists() and "listening" in daemon.out, "the daemon")
+    return daemon

@@ -1,0 +1,185 @@
+// What the protocol makes of input that no honest peer sends. The simulator covers honest ones.
+#include "mcast/protocol/receiver.hpp"
+#include "mcast/protocol/sender.hpp"
+#include "support/catch.hpp"
+
+namespace framecast::test {
+namespace {
+
+using namespace mcast;
+using namespace std::chrono_literals;
+
+constexpr Identity kIdentity{1, 2};
+constexpr Layout kLayout{.frame_bytes = 100, .control_bytes = 4, .fragment_bytes = 32};
+constexpr Time kNow{1s};
+
+std::vector<std::byte> message(const Body& body, Identity identity = kIdentity) {
+  MessageBuffer buffer;
+  const ConstBytes bytes = encode(identity, 1, body, buffer);
+  return {bytes.begin(), bytes.end()};
+}
+
+struct JoinedReceiver : ReceiverPort {
+  JoinedReceiver() {
+    receiver.session().on_connect();
+    receiver.on_message(message(Welcome{.slots = 2}), kNow);
+    offer({{kWireVersion, Type::heartbeat, 0, kIdentity}}, 32);
+    receiver.advance(kNow, 8);
+    receiver.on_message(message(Start{10, 0}), kNow);
+  }
+
+  bool tell(ConstBytes /*message*/) override { return true; }
+  bool feed_back(std::uint32_t /*port*/, ConstBytes /*message*/) override { return true; }
+  bool read(const Fetch& fetch) override {
+    fetches.push_back(fetch);
+    return true;
+  }
+
+  bool offer(const Header& header, std::size_t payload_bytes) {
+    std::array<std::byte, 80> bytes{};
+    encode(header, bytes);
+    return receiver.on_packet(bytes, payload_bytes, kNow).has_value();
+  }
+
+  bool fragment(Position position, std::uint32_t frame_bytes, std::size_t payload_bytes) {
+    return offer({{kWireVersion, Type::data, 0, kIdentity}, position, {frame_bytes}}, payload_bytes);
+  }
+
+  std::vector<Fetch> fetches;
+  Receiver receiver{{.identity = kIdentity, .layout = kLayout, .slots = 2, .silence_limit = 5s, .ring_entries = 8, .can_read = true}, *this, kNow};
+};
+
+TEST_CASE("a packet that could put bytes in the wrong place is counted and dropped", "[protocol]") {
+  JoinedReceiver end;
+  const std::array<std::byte, 5> long_control{};
+  REQUIRE(end.fragment({10, 0}, 100, 32));
+  CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, {9, 2}}, {10, 32}, {100}}, 32));  // Another stream.
+  CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, {1, 9}}, {10, 32}, {100}}, 32));  // Another epoch.
+  CHECK_FALSE(end.offer({{2, Type::data, 0, kIdentity}, {10, 32}, {100}}, 32));
+  CHECK_FALSE(end.offer({{kWireVersion, Type::bye, 0, kIdentity}, {10, 32}, {100}}, 32));
+  CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, kIdentity}, {11, 0}, {100, 0, 0, long_control}}, 32));
+  CHECK_FALSE(end.offer({{kWireVersion, Type::heartbeat, 0, kIdentity}, {13, 0}}, 0));  // Beyond the credit.
+  CHECK_FALSE(end.fragment({12, 0}, 100, 32));    // Likewise.
+  CHECK_FALSE(end.fragment({11, 0}, 101, 32));    // Larger than a slot.
+  CHECK_FALSE(end.fragment({10, 32}, 90, 32));    // Not the size that the frame had.
+  CHECK_FALSE(end.fragment({10, 33}, 100, 32));   // Between fragments.
+  CHECK_FALSE(end.fragment({10, 128}, 100, 32));  // Past the end.
+  CHECK_FALSE(end.fragment({10, 32}, 100, 31));   // Cut short.
+  CHECK_FALSE(end.fragment({10, 96}, 100, 32));   // Too long for the tail.
+  CHECK_FALSE(end.receiver.on_packet({}, 0, kNow));
+  CHECK(end.receiver.counters().rejected == 14);
+
+  CHECK_FALSE(end.fragment({10, 0}, 100, 32));
+  CHECK(end.receiver.counters().duplicates == 1);
+  CHECK(end.fragment({10, 32}, 100, 32));
+  CHECK(end.fragment({10, 96}, 100, 4));
+  CHECK_FALSE(end.receiver.pop());
+  CHECK(end.fragment({10, 64}, 100, 32));
+  CHECK(end.receiver.pop());
+}
+
+TEST_CASE("a grant fetches only what is missing, and the frame waits for the READs", "[protocol]") {
+  JoinedReceiver end;
+  const auto grant = [&](Gap range, std::uint32_t bytes) {
+    end.receiver.on_message(message(Grant{0, range, 1000, 7, {bytes}}), kNow);
+  };
+  grant({10, 0, 200}, 100);
+  grant({10, 0, 50}, 100);
+  grant({10, 0, 200}, 200);
+  grant({12, 0, 100}, 100);
+  CHECK(end.receiver.counters().rejected == 4);
+
+  end.fragment({10, 32}, 100, 32);
+  grant({10, 0, 100}, 100);
+  grant({10, 0, 100}, 100);
+  REQUIRE(end.fetches.size() == 2);
+  CHECK(std::tuple(end.fetches[0].offset, end.fetches[0].bytes, end.fetches[0].address) == std::tuple(0, 32, 1000));
+  CHECK(std::tuple(end.fetches[1].offset, end.fetches[1].bytes, end.fetches[1].address) == std::tuple(64, 36, 1064));
+  CHECK_FALSE(end.fragment({10, 0}, 100, 32));
+  end.receiver.on_read(10);
+  CHECK_FALSE(end.receiver.pop());
+  end.receiver.on_read(10);
+  CHECK(end.receiver.pop());
+}
+
+TEST_CASE("a publisher that falls silent fails the stream at the limit", "[protocol]") {
+  JoinedReceiver end;
+  CHECK(end.receiver.advance(kNow + 4s, 8) == kNow + 5s);
+  end.receiver.advance(kNow + 5s, 8);
+  check_contains(end.receiver.session().why(), "no multicast from the publisher for 5 s");
+}
+
+struct OpenSender : SenderPort {
+  OpenSender() { sender.on_connect(1, kNow); }
+
+  bool tell(PeerId /*peer*/, ConstBytes bytes) override {
+    const Body body = decode_message(bytes).value_or(Message()).body;
+    if (const auto* refusal = std::get_if<Refuse>(&body)) refused = refusal->reason;
+    if (std::holds_alternative<Grant>(body)) ++grants;
+    return true;
+  }
+  void route(PeerId /*peer*/, std::uint32_t /*repair_port*/) override {}
+  void close(PeerId /*peer*/) override { closed = true; }
+
+  void send_one_frame() {
+    sender.on_message(1, message(Hello{.ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1}));
+    sender.on_message(1, message(Ready{}));
+    sender.on_message(1, message(Status{0, 2, 8}));
+    sender.publish({{100}, payload.data()});
+    std::array<std::byte, 800> headers{};
+    PacketBatch batch(headers, kLayout.header_bytes());
+    sender.fill(batch, kNow);
+  }
+
+  std::array<std::byte, 100> payload{};
+  std::string refused;
+  int grants = 0;
+  bool closed = false;
+  Sender sender{{.identity = kIdentity, .ticket = 5, .layout = kLayout, .slots = 2, .stall_limit = 5s, .read_key = 7}, *this};
+};
+
+TEST_CASE("a caller that is no subscriber of this stream is refused, with the reason", "[protocol]") {
+  std::vector<std::byte> future = message(Hello{.ticket = 5, .layout = kLayout});
+  future[2] = std::byte{9};
+  const std::vector<std::pair<std::vector<std::byte>, std::string>> cases{
+      {message(Hello{.ticket = 6, .layout = kLayout}), "no ticket"},
+      {message(Hello{.ticket = 5, .layout = kLayout}, {1, 3}), "no ticket"},
+      {message(Ready{}), "no ticket"},
+      {message(Hello{.ticket = 5}), "another frame or packet size"},
+      {future, "wire version 1 and the subscriber version 9"},
+      {std::vector<std::byte>(30), "malformed"}};
+  for (const auto& [bytes, reason] : cases) {
+    OpenSender end;
+    end.sender.on_message(1, bytes);
+    check_contains(end.refused, reason);
+    CHECK(end.closed);
+  }
+}
+
+TEST_CASE("feedback about what was never sent frees no slot and grants nothing", "[protocol]") {
+  OpenSender end;
+  end.send_one_frame();
+  end.sender.on_datagram(message(Status{2, 4, 8}));
+  end.sender.on_datagram(message(Status{1, 4, 8}, {9, 2}));
+  end.sender.on_datagram(message(Gaps{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}));
+  end.sender.advance(kNow);
+  CHECK(end.sender.counters().rejected == 5);
+  CHECK(end.sender.released_below() == 0);
+  CHECK(end.grants == 0);
+}
+
+TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair is gone", "[protocol]") {
+  OpenSender end;
+  end.send_one_frame();
+  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}));
+  end.sender.advance(kNow);
+  CHECK(end.grants == 1);
+  end.sender.advance(kNow + 5s);
+  CHECK(end.closed);
+  CHECK(end.sender.released_below() == 0);
+  end.sender.on_close(1, "");
+  CHECK(end.sender.released_below() == 1);
+}
+
+}  // namespace
+}  // namespace framecast::test

@@ -1,0 +1,96 @@
+#include "control/registry.hpp"
+
+#include "control/rules.hpp"
+#include "support/catch.hpp"
+
+namespace framecast::test {
+namespace {
+
+using namespace control;
+using namespace std::chrono_literals;
+
+constexpr Time kNow{};
+
+Enrolment publisher(const std::string& stream, MemberId id) {
+  return {stream, {.id = id, .name = "camera"}, Description{.frame_bytes = 8}};
+}
+
+Enrolment subscriber(const std::string& stream, MemberId id) {
+  return {stream, {.id = id}};
+}
+
+void ignore(const std::string& /*stream*/) {}
+
+TEST_CASE("a stream's members share one grant, whoever comes first", "[registry]") {
+  std::vector<std::string> changes;
+  Registry registry([&](const std::string& name) { changes.push_back(name); });
+  const Grant grant = registry.enrol(subscriber("a", 1), kNow).grant;
+  CHECK(changes.empty());
+  const Admission admission = registry.enrol(publisher("a", 2), kNow);
+  CHECK(admission.grant == grant);
+  CHECK(admission.waiting == 1);
+  registry.leave(2);
+  CHECK(changes == std::vector<std::string>{"a", "a"});
+  CHECK_FALSE(registry.view("a").description);
+  registry.leave(1);
+  CHECK(registry.list("").empty());
+}
+
+TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[registry]") {
+  Registry registry(ignore);
+  std::set<std::uint32_t> groups;
+  for (MemberId id = 1; id <= 3000; ++id) {
+    const Grant grant = registry.enrol(subscriber(std::to_string(id), id), kNow).grant;
+    groups.insert({grant.rdma_group.ip, grant.udp_group.ip});
+  }
+  CHECK(groups.size() == 6000);
+  CHECK(*groups.begin() >= 0xEFC00000);
+  CHECK(*groups.rbegin() <= 0xEFC3FFFF);
+}
+
+TEST_CASE("a member that stops reporting expires, and may come back with its grant", "[registry]") {
+  Registry registry(ignore);
+  Enrolment camera = publisher("a", 1);
+  camera.grant = registry.enrol(camera, kNow).grant;
+  CHECK(registry.report({{1, {.frames = 7}}}, kNow + 4s).empty());
+  registry.expire(kNow + 8s);
+  CHECK(registry.list("a").at(0).publishers.at(0).counters.frames == 7);
+  registry.expire(kNow + 9s);
+  CHECK(registry.report({{1, {}}}, kNow + 9s) == std::vector<MemberId>{1});
+
+  CHECK_FALSE(registry.enrol(subscriber("a", 2), kNow).grant == camera.grant);
+  CHECK(registry.enrol(camera, kNow).grant == camera.grant);
+  CHECK(registry.enrol(subscriber("a", 2), kNow).grant == camera.grant);
+}
+
+TEST_CASE("a refused enrolment changes nothing", "[registry]") {
+  Registry registry(ignore);
+  registry.enrol(publisher("a", 1), kNow);
+  check_contains(error_of([&] { registry.enrol(publisher("a", 2), kNow); }), "already has a publisher, \"camera\"");
+  check_contains(error_of([&] { registry.enrol(subscriber("b", 1), kNow); }), "zero or taken");
+  check_contains(error_of([&] { registry.enrol(subscriber("a", 1), kNow); }), "zero or taken");
+  REQUIRE(registry.list("").size() == 1);
+  CHECK(registry.list("a").at(0).publishers.size() == 1);
+  CHECK(registry.list("a").at(0).subscribers.empty());
+}
+
+TEST_CASE("stream names are plain parts joined by slashes", "[registry]") {
+  for (const char* name : {"a", "camera/front", "Det-1/raw_v2.0"}) CHECK_NOTHROW(check_stream_name(name));
+  for (const char* name : {"", "/a", "a/", "a//b", "a b", "..", "a/./b", "a*", "caf\xc3\xa9"}) {
+    check_contains(error_of([&] { check_stream_name(name); }), "not a valid stream name");
+  }
+  check_contains(error_of([] { check_stream_name("a\n\x1b[2J"); }), R"("a\n\x1b[2J")");
+  CHECK_NOTHROW(check_stream_name(std::string(255, 'a')));
+  check_contains(error_of([] { check_stream_name(std::string(256, 'a')); }), "over the limit of 255");
+}
+
+TEST_CASE("a shape's extent follows its strides", "[registry]") {
+  CHECK(extent_bytes({.shape = {2, 640}, .dtype = DType::f32}) == 5120);
+  CHECK(extent_bytes({.shape = {3, 5}, .dtype = DType::ci16, .strides = {32, 4}}) == 2 * 32 + 5 * 4);
+  CHECK(extent_bytes({.shape = {SIZE_MAX, 0}}) == 0);
+  CHECK(extent_bytes({.shape = {SIZE_MAX, 2}}) == SIZE_MAX);
+  CHECK(extent_bytes({.dtype = DType::cf64}) == 16);
+}
+
+}  // namespace
+}  // namespace framecast::test
