@@ -5,7 +5,7 @@ add_library(framecast_engine STATIC
   engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog)
+target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog PkgConfig::verbs)
 if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
@@ -48,7 +48,7 @@ add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/
 target_include_directories(framecast_grpc SYSTEM PRIVATE ${generated})
 target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
 
-# The SDK less its ties to gRPC and to the verbs libraries, for which tests bring stand-ins.
+# The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/feed.cpp pipeline/leases.cpp pipeline/publisher.cpp pipeline/publisher_core.cpp
   pipeline/publisher_open.cpp pipeline/runtime.cpp pipeline/subscriber.cpp pipeline/subscriber_core.cpp
@@ -59,8 +59,4 @@ add_library(framecast_sdk STATIC pipeline/connect.cpp)
 add_library(framecast::framecast ALIAS framecast_sdk)
 target_compile_features(framecast_sdk PUBLIC cxx_std_20)
 target_include_directories(framecast_sdk PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(framecast_sdk PRIVATE framecast_pipeline framecast_grpc framecast_verbs)
-
-# Puts the verbs libraries after the engine on a link line.
-add_library(framecast_verbs INTERFACE)
-target_link_libraries(framecast_verbs INTERFACE framecast_engine PkgConfig::verbs)
+target_link_libraries(framecast_sdk PRIVATE framecast_pipeline framecast_grpc)

@@ -1,5 +1,8 @@
 find_package(Catch2 REQUIRED)
-set(FRAMECAST_DATA ${PROJECT_SOURCE_DIR}/../shared/data CACHE PATH "The folder of real sensor data, if any")
+set(data "$ENV{FRAMECAST_DATA}")
+if(NOT data)
+  set(data ${PROJECT_SOURCE_DIR}/../shared/data)
+endif()
 
 add_library(framecast_test_support STATIC support/guarded.cpp support/worker.cpp support/workload.cpp)
 target_include_directories(framecast_test_support PUBLIC .)
@@ -12,7 +15,7 @@ if(FRAMECAST_HAS_CUDA)
   target_link_libraries(framecast_test_support PUBLIC ${FRAMECAST_CUDART} ${CMAKE_DL_LIBS})
 endif()
 
-# Links the stand-in, and neither the verbs libraries nor gRPC.
+# The stand-in's functions take the place of libibverbs' and librdmacm's.
 add_executable(framecast-tests
   support/main.cpp
   standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
@@ -25,13 +28,13 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
 endif()
 
 add_executable(framecast-test-peer peer/peer.cpp)
-target_link_libraries(framecast-test-peer PRIVATE framecast_test_support framecast_grpc framecast_verbs)
+target_link_libraries(framecast-test-peer PRIVATE framecast_test_support framecast_grpc)
 target_link_options(framecast-test-peer PRIVATE LINKER:--wrap=ibv_reg_mr_iova2)
 
 function(framecast_test name filter)
   add_test(NAME ${name} COMMAND framecast-tests ${filter})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
-    ENVIRONMENT "FRAMECAST_DATA=${FRAMECAST_DATA};${ARGN}")
+    ENVIRONMENT "FRAMECAST_DATA=${data};${ARGN}")
 endfunction()
 
 framecast_test(units "~[sim]~[sdk]")

@@ -4,7 +4,7 @@
 namespace framecast::test {
 namespace {
 
-TEST_CASE("frames of every size reach every subscriber, with their control", "[sdk]") {
+TEST_CASE("frames of every size reach every subscriber, with their control", "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(all_routes()));
   CAPTURE(route);
   // Around one fragment of each transport, with this workload's 80 B header.
@@ -28,7 +28,7 @@ TEST_CASE("frames of every size reach every subscriber, with their control", "[s
   CHECK(early.description(0s)->shape == std::vector<std::size_t>{300'001});
 }
 
-TEST_CASE("8 MiB frames go round the ring and the window", "[sdk]") {
+TEST_CASE("8 MiB frames go round the ring and the window", "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(all_routes()));
   CAPTURE(route);
   const Rig rig(route, Workload::random({8U << 20U}, 6));
@@ -55,7 +55,7 @@ TEST_CASE("a 256 MiB frame arrives whole", "[sdk][large]") {
   CHECK(received.get().bytes == (256U << 20U) + 100);
 }
 
-TEST_CASE("a user's own memory serves as the window, at any alignment", "[sdk]") {
+TEST_CASE("a user's own memory serves as the window, at any alignment", "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(all_routes()));
   const std::size_t lead = GENERATE(0U, 4099U);
   CAPTURE(route, lead);
@@ -75,7 +75,7 @@ TEST_CASE("a user's own memory serves as the window, at any alignment", "[sdk]")
   CHECK(received.get().delivered == 120);
 }
 
-TEST_CASE("publish and release follow the caller's stream, and the caller does not wait", "[sdk]") {
+TEST_CASE("publish and release follow the caller's stream, and the caller does not wait", "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(stream_routes()));
   const std::size_t bytes = GENERATE(1000U, 100'000U);
   CAPTURE(route, bytes);

@@ -10,7 +10,7 @@ namespace framecast::test {
 namespace {
 
 // On a GPU this is the placement kernel, in both its sizes, and the copy engine.
-TEST_CASE("moves of any size and alignment land exactly, and touch nothing else", "[sdk][mover]") {
+TEST_CASE("moves of any size and alignment land exactly, and touch nothing else", "[sdk][mover][sanitize]") {
   constexpr std::size_t kBytes = 4U << 20U;
   const auto route = GENERATE(engine::Device::Route::within_device, engine::Device::Route::across_bus);
   const auto device = open_test_device(memory_of(gpu_memory()));

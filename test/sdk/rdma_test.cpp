@@ -11,7 +11,7 @@ TEST_CASE("guarded memory faults on the CPU, and its twin does not", "[sdk]") {
   CHECK(cpu_can_read(unguard(memory.data())));
 }
 
-TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][rdma]") {
+TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][rdma][sanitize]") {
   const Route route = GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
                                Route{Transport::rdma, cpu_memory()});
   const std::size_t mtu = GENERATE(1024U, 4096U);
@@ -61,7 +61,7 @@ TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled",
   CHECK(counters.ud_signalled == counters.ud_posts);
 }
 
-TEST_CASE("a frame of one packet is lent where it landed", "[sdk][rdma]") {
+TEST_CASE("a frame of one packet is lent where it landed", "[sdk][rdma][sanitize]") {
   const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({1000}, 20));
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();

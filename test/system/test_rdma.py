@@ -43,8 +43,8 @@ def test_the_cpu_never_touches_a_payload(guests, source, loss):
     assert not any(sub["path"]["staged"] for sub in outcome.subscribers)
 
 
-@pytest.mark.parametrize("name", ["0B", "1KiB"])
-def test_small_frames_arrive(guests, inputs, loss, name):
+@pytest.mark.parametrize("name", ["0B", "1KiB", "tooth"])
+def test_short_files_and_small_frames_arrive(guests, inputs, loss, name):
     broadcast.with_commands(guests, "rdma", inputs(name))
 
 

@@ -1,0 +1,18 @@
+#pragma once
+
+// What nvcc declares by itself. clang-tidy reads kernels through this, as its own CUDA headers do not fit
+// recent toolkits.
+#pragma clang system_header
+
+#define __global__ __attribute__((global))
+#define __device__ __attribute__((device))
+#define __launch_bounds__(threads) __attribute__((launch_bounds(threads)))
+#define __grid_constant__
+
+#include <__clang_cuda_builtin_vars.h>
+#include <vector_types.h>
+
+__device__ unsigned atomicAdd(unsigned* address, unsigned value);
+__device__ void __nanosleep(unsigned nanoseconds);
+int cudaConfigureCall(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);
+int __cudaPushCallConfiguration(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);
