@@ -35,7 +35,8 @@ class PlainCopies final : public CopyQueue {
   ~PlainCopies() override { cudaStreamDestroy(stream_); }
 
   void submit(std::span<const Move> batch) override {
-    if (cudaMemcpyAsync(batch[0].to, batch[0].from, batch[0].bytes, cudaMemcpyDeviceToDevice, stream_) != cudaSuccess) {
+    if (cudaMemcpyAsync(batch[0].to, batch[0].from, batch[0].bytes, cudaMemcpyDeviceToDevice, stream_) !=
+        cudaSuccess) {
       engine::fail(ErrorCode::system, "the copy failed");
     }
     ends_->record(submitted_++ % kDepth, stream_);
@@ -70,8 +71,8 @@ struct Arrival {
   bool shuffled;
 };
 
-Batch plan(std::byte* to, const std::byte* from, std::size_t fragments, std::size_t fragment_bytes, Arrival arrival,
-           std::uint64_t seed) {
+Batch plan(std::byte* to, const std::byte* from, std::size_t fragments, std::size_t fragment_bytes,
+           Arrival arrival, std::uint64_t seed) {
   std::mt19937_64 random(seed);
   std::vector<std::size_t> places;
   for (std::size_t place = 0; places.size() < fragments; ++place) {
@@ -80,7 +81,8 @@ Batch plan(std::byte* to, const std::byte* from, std::size_t fragments, std::siz
   if (arrival.shuffled) std::ranges::shuffle(places, random);
   Batch batch;
   engine::Mover mover(std::make_unique<Recorder>(batch), fragments);
-  for (std::size_t i = 0; i < fragments; ++i) mover.add({to + places[i] * fragment_bytes, from + i * fragment_bytes, fragment_bytes});
+  for (std::size_t i = 0; i < fragments; ++i)
+    mover.add({to + places[i] * fragment_bytes, from + i * fragment_bytes, fragment_bytes});
   mover.flush();
   return batch;
 }
@@ -135,7 +137,9 @@ void compare(engine::Device& device, std::size_t fragment_bytes, std::size_t fra
     theirs.push_back(seconds_per_batch(plain, copies));
     ours.push_back(seconds_per_batch(*kernel, placements));
   }
-  const auto rate = [&](const std::vector<double>& times) { return 1e-9 * static_cast<double>(bytes) / median(times); };
+  const auto rate = [&](const std::vector<double>& times) {
+    return 1e-9 * static_cast<double>(bytes) / median(times);
+  };
   fmt::print("{:8} {:6} {:9} {:5} {:11.0f} {:13.0f} {:5.0f}%\n", fragment_bytes, fragments, arrival.name,
              placements.back().size(), rate(theirs), rate(ours), 100 * rate(ours) / rate(theirs));
 }
@@ -146,7 +150,8 @@ void run() {
   for (const std::size_t mtu : {4096U, 1024U}) {
     // A batch ends at the ring's limit, or sooner with the end of a frame.
     for (const std::size_t fragments : {Ring::kMostBatch, Ring::kMostBatch / 4, Ring::kMostBatch / 32}) {
-      for (const Arrival arrival : {Arrival{"in order", 0, false}, Arrival{"1% loss", 0.01, false}, Arrival{"shuffled", 0, true}}) {
+      for (const Arrival arrival :
+           {Arrival{"in order", 0, false}, Arrival{"1% loss", 0.01, false}, Arrival{"shuffled", 0, true}}) {
         compare(*device, mcast::Layout::fit(0, 0, mtu).fragment_bytes, fragments, arrival);
       }
     }

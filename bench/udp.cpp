@@ -52,7 +52,9 @@ class Meter {
     bytes_ += first_ == kNever ? 0 : bytes;
     first_ = std::min(first_, last_);
   }
-  [[nodiscard]] double gigabits() const { return 8e-9 * static_cast<double>(bytes_) / to_seconds(last_ - first_); }
+  [[nodiscard]] double gigabits() const {
+    return 8e-9 * static_cast<double>(bytes_) / to_seconds(last_ - first_);
+  }
 
  private:
   Time first_ = kNever;
@@ -81,9 +83,11 @@ double raw_receive(Scoreboard& board) {
   ++board.ready;
   pollfd readable{socket.get(), POLLIN, 0};
   for (int patience_ms = 10'000; poll(&readable, 1, patience_ms) > 0; patience_ms = 200) {
-    for (int count = 0; (count = recvmmsg(socket.get(), hot.messages.data(), kMessagesPerCall, 0, nullptr)) > 0;) {
+    for (int count = 0;
+         (count = recvmmsg(socket.get(), hot.messages.data(), kMessagesPerCall, 0, nullptr)) > 0;) {
       std::size_t bytes = 0;
-      for (const mmsghdr& message : std::span(hot.messages).first(static_cast<std::size_t>(count))) bytes += message.msg_len;
+      for (const mmsghdr& message : std::span(hot.messages).first(static_cast<std::size_t>(count)))
+        bytes += message.msg_len;
       meter.add(bytes);
     }
   }
@@ -133,10 +137,12 @@ void framecast_send(const std::string& memory, std::size_t subscribers) {
   const std::vector<std::byte> reference = reference_bytes();
   const auto worker = test::make_worker(memory, reference);
   const engine::Buffer window = worker->allocate(kSlots * kFrameBytes);
-  for (std::size_t slot = 0; slot < kSlots; ++slot) worker->write(window.data() + slot * kFrameBytes, slot, kFrameBytes);
-  Publisher publisher = connect_client().publisher(
-      "bench", {.frame_bytes = kFrameBytes, .memory = test::memory_of(memory),
-                .window = {window.data(), window.bytes().size()}, .transport = Transport::udp});
+  for (std::size_t slot = 0; slot < kSlots; ++slot)
+    worker->write(window.data() + slot * kFrameBytes, slot, kFrameBytes);
+  Publisher publisher = connect_client().publisher("bench", {.frame_bytes = kFrameBytes,
+                                                             .memory = test::memory_of(memory),
+                                                             .window = {window.data(), window.bytes().size()},
+                                                             .transport = Transport::udp});
   std::ignore = *publisher.wait_for_subscribers(subscribers, 60s);
   for (const Time end = Clock::now() + kRunTime; Clock::now() < end;) {
     Slot slot = *publisher.acquire(60s, worker->stream());
@@ -161,13 +167,15 @@ void compare(Scoreboard& board, const std::string& memory, std::size_t subscribe
   std::vector<double> ours;
   std::vector<double> ratios;
   for (int round = 0; round < kRounds; ++round) {
-    raw.push_back(slowest(board, subscribers, [&] { raw_send(board, subscribers); }, [&] { return raw_receive(board); }));
-    ours.push_back(slowest(board, subscribers, [&] { framecast_send(memory, subscribers); },
-                           [&] { return framecast_receive(memory); }));
+    raw.push_back(slowest(
+        board, subscribers, [&] { raw_send(board, subscribers); }, [&] { return raw_receive(board); }));
+    ours.push_back(slowest(
+        board, subscribers, [&] { framecast_send(memory, subscribers); },
+        [&] { return framecast_receive(memory); }));
     ratios.push_back(100 * ours.back() / raw.back());
   }
-  fmt::print("{:6} {:11} {:10.1f} {:16.1f} {:6.0f}% ({:.0f}-{:.0f}%)\n", memory, subscribers, median(raw), median(ours),
-             median(ratios), std::ranges::min(ratios), std::ranges::max(ratios));
+  fmt::print("{:6} {:11} {:10.1f} {:16.1f} {:6.0f}% ({:.0f}-{:.0f}%)\n", memory, subscribers, median(raw),
+             median(ours), median(ratios), std::ranges::min(ratios), std::ranges::max(ratios));
 }
 
 void run(std::vector<std::string> arguments) {

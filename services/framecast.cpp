@@ -89,12 +89,14 @@ void add_stream_options(CLI::App& app, StreamArguments& arguments) {
   add_parsed(app, "--transport", arguments.transport, "a transport that this version has: auto, rdma or udp",
              "How frames travel (default: auto)", parse_transport)
       ->type_name("auto|rdma|udp");
-  app.add_option("--interface", arguments.client.interface, "The network interface (default: follow the route)")
+  app.add_option("--interface", arguments.client.interface,
+                 "The network interface (default: follow the route)")
       ->type_name("NAME");
   add_control(app, arguments.client);
   add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
   app.add_option("--name", arguments.name, "What ls calls this process");
-  app.add_flag("--require-gpu-direct", arguments.require_gpu_direct, "Fail rather than stage through the host");
+  app.add_flag("--require-gpu-direct", arguments.require_gpu_direct,
+               "Fail rather than stage through the host");
   app.add_flag("--json", arguments.json, "End with the counters, as one line of JSON");
 }
 
@@ -107,7 +109,8 @@ CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   add_count(app, "--loop", arguments.passes, "Send the file this many times; 0 means until interrupted");
   add_count(app, "--wait-for", arguments.wait_for, "Wait for this many subscribers first");
   add_seconds(app, "--timeout", arguments.timeout, "Fail if they have not joined by then");
-  add_seconds(app, "--stall-limit", arguments.stall_limit, "Drop a subscriber that stalls this long (default: 10)");
+  add_seconds(app, "--stall-limit", arguments.stall_limit,
+              "Drop a subscriber that stalls this long (default: 10)");
   add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
   return &app;
 }
@@ -127,7 +130,8 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
 }
 
 void add_demo(CLI::App& parent, DemoArguments& arguments) {
-  CLI::App& app = *parent.add_subcommand("demo", "Broadcast to three processes, in a private network on this host");
+  CLI::App& app =
+      *parent.add_subcommand("demo", "Broadcast to three processes, in a private network on this host");
   app.add_option("FILE", arguments.file, "A .npy array or raw records (default: a synthetic camera)");
   add_count(app, "--frame-bytes", arguments.frame_bytes, "The size of a raw record");
   add_memory(app, arguments.memory, "Where frames live (default: a GPU if there is one)");

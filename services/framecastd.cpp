@@ -11,10 +11,11 @@ namespace {
 int serve(const std::string& listen, bool insecure) {
   const engine::Address address = engine::Address::resolve(listen);
   if (!address.is_loopback() && !insecure) {
-    engine::fail(ErrorCode::invalid_argument,
-                 "{} is not a loopback address, and anyone who reaches it could join any stream; give --insecure "
-                 "to allow that",
-                 address.text());
+    engine::fail(
+        ErrorCode::invalid_argument,
+        "{} is not a loopback address, and anyone who reaches it could join any stream; give --insecure "
+        "to allow that",
+        address.text());
   }
   // Blocked before gRPC starts its threads, so that they inherit the mask.
   sigset_t stops;

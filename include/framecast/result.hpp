@@ -26,7 +26,8 @@ template <class T = std::monostate>
 class [[nodiscard]] Result {
  public:
   explicit Result(T value) : value_(std::move(value)) {}
-  explicit Result(Outcome outcome, std::string message = {}) : outcome_(outcome), message_(std::move(message)) {}
+  explicit Result(Outcome outcome, std::string message = {})
+      : outcome_(outcome), message_(std::move(message)) {}
 
   explicit operator bool() const { return outcome_ == Outcome::ok; }
   [[nodiscard]] Outcome outcome() const { return outcome_; }
@@ -43,7 +44,8 @@ class [[nodiscard]] Result {
  private:
   [[nodiscard]] Error absent() const {
     if (outcome_ == Outcome::failed) return {ErrorCode::system, message_};
-    return {ErrorCode::invalid_argument, outcome_ == Outcome::ended ? "the stream has ended" : "the wait timed out"};
+    return {ErrorCode::invalid_argument,
+            outcome_ == Outcome::ended ? "the stream has ended" : "the wait timed out"};
   }
 
   std::optional<T> value_;

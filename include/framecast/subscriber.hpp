@@ -29,7 +29,8 @@ struct SubscriberOptions {
   /// If given, a stream of another shape or element type is refused.
   std::optional<std::vector<std::size_t>> shape{};
   std::optional<DType> dtype{};
-  /// The stream fails if the publisher is not heard for this long. An idle one sends four heartbeats a second.
+  /// The stream fails if the publisher is not heard for this long. An idle one sends four heartbeats a
+  /// second.
   Timeout silence_limit = std::chrono::seconds(10);
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
 };

@@ -68,15 +68,18 @@ void subscribe(int number, const DemoArguments& arguments) {
   Time first;
   Time last;
   for (;;) {
-    const Result<Frame> frame = subscriber.next(kPatience + std::chrono::duration_cast<Timeout>(
-                                                                std::chrono::duration<double>(1 / arguments.rate_hz)));
+    const Result<Frame> frame =
+        subscriber.next(kPatience + std::chrono::duration_cast<Timeout>(
+                                        std::chrono::duration<double>(1 / arguments.rate_hz)));
     if (frame.outcome() == Outcome::ended) break;
     const auto latency = std::chrono::system_clock::now().time_since_epoch() - frame->capture_time();
     last = Clock::now();
     if (latencies_ms.empty()) first = last;
     const Checksum sum = checksum(view.read(*frame));
-    if (frame->sequence() != latencies_ms.size() || !std::ranges::equal(frame->control(), std::as_bytes(std::span(&sum, 1)))) {
-      engine::fail(ErrorCode::system, "subscriber {} got a wrong frame after {}", number, latencies_ms.size());
+    if (frame->sequence() != latencies_ms.size() ||
+        !std::ranges::equal(frame->control(), std::as_bytes(std::span(&sum, 1)))) {
+      engine::fail(ErrorCode::system, "subscriber {} got a wrong frame after {}", number,
+                   latencies_ms.size());
     }
     latencies_ms.push_back(1e3 * to_seconds(latency));
   }
@@ -94,7 +97,8 @@ int broadcast(Source source, const DemoArguments& arguments) {
   std::optional<control::Server> daemon;
   std::optional<Publisher> publisher;
   Children subscribers;
-  for (int number = 1; number <= kSubscribers; ++number) subscribers.start([&] { subscribe(number, arguments); });
+  for (int number = 1; number <= kSubscribers; ++number)
+    subscribers.start([&] { subscribe(number, arguments); });
 
   const Description description = source.description();
   const Memory memory = memory_for(arguments);
@@ -126,8 +130,9 @@ int broadcast(Source source, const DemoArguments& arguments) {
   const bool finished = static_cast<bool>(publisher->finish());
   if (!subscribers.wait() || !finished) engine::fail(ErrorCode::system, "the demo failed");
   const PublisherStats stats = publisher->stats();
-  fmt::print("publisher: {} frames, {:.2f} MB of payload, {:.2f} MB sent for all {} subscribers\n", stats.published,
-             static_cast<double>(stats.bytes) / 1e6, static_cast<double>(stats.sent_bytes) / 1e6, kSubscribers);
+  fmt::print("publisher: {} frames, {:.2f} MB of payload, {:.2f} MB sent for all {} subscribers\n",
+             stats.published, static_cast<double>(stats.bytes) / 1e6,
+             static_cast<double>(stats.sent_bytes) / 1e6, kSubscribers);
   return 0;
 }
 

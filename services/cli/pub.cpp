@@ -27,8 +27,9 @@ Publisher open_publisher(const PubArguments& arguments, const Description& descr
 }
 
 void await_subscribers(Publisher& publisher, const PubArguments& arguments) {
-  const Result<> joined = wait_interruptibly(
-      arguments.timeout, [&](Timeout slice) { return publisher.wait_for_subscribers(arguments.wait_for, slice); });
+  const Result<> joined = wait_interruptibly(arguments.timeout, [&](Timeout slice) {
+    return publisher.wait_for_subscribers(arguments.wait_for, slice);
+  });
   if (joined.outcome() == Outcome::failed) throw Error(ErrorCode::system, joined.message());
   if (!joined && stop_signal() == 0) {
     engine::fail(ErrorCode::unreachable, "timed out after {:g} s with {} of {} subscribers",
@@ -70,7 +71,8 @@ int pub(const PubArguments& arguments) {
     send(source, publisher, arguments);
   } catch (const Error& error) {
     if (stop_signal() == 0) {
-      std::ignore = wait_interruptibly(kForever, [&](Timeout slice) { return publisher.fail(error.what(), slice); });
+      std::ignore =
+          wait_interruptibly(kForever, [&](Timeout slice) { return publisher.fail(error.what(), slice); });
       publisher.close();
       throw;
     }

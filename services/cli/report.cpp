@@ -17,14 +17,18 @@ void print(std::FILE* to, const Json& value) {
 
 std::string join(const std::vector<Transport>& transports) {
   std::string text;
-  for (const Transport transport : transports) text += fmt::format("{}{}", text.empty() ? "" : "+", to_string(transport));
+  for (const Transport transport : transports)
+    text += fmt::format("{}{}", text.empty() ? "" : "+", to_string(transport));
   return text;
 }
 
 Json json_of(const Path& path) {
-  return {{"transport", to_string(path.transport)}, {"interface", path.interface},
-          {"fragment_bytes", path.fragment_bytes},  {"staged", path.staged},
-          {"copies", path.copies},                  {"why", path.why}};
+  return {{"transport", to_string(path.transport)},
+          {"interface", path.interface},
+          {"fragment_bytes", path.fragment_bytes},
+          {"staged", path.staged},
+          {"copies", path.copies},
+          {"why", path.why}};
 }
 
 Json json_of(const Description& description) {
@@ -37,8 +41,12 @@ Json json_of(const Description& description) {
 Json json_of(const std::vector<MemberInfo>& members) {
   Json list = Json::array();
   for (const MemberInfo& member : members) {
-    list.push_back({{"name", member.name},     {"host", member.host},   {"transport", join(member.transports)},
-                    {"frames", member.frames}, {"bytes", member.bytes}, {"lost", member.lost},
+    list.push_back({{"name", member.name},
+                    {"host", member.host},
+                    {"transport", join(member.transports)},
+                    {"frames", member.frames},
+                    {"bytes", member.bytes},
+                    {"lost", member.lost},
                     {"backlog", member.backlog}});
   }
   return list;
@@ -61,7 +69,8 @@ void print_members(std::string_view role, const std::vector<MemberInfo>& members
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds) {
   const auto size = static_cast<double>(bytes);
   std::string text = fmt::format("{} frames, {:.2f} MB", frames, size / 1e6);
-  if (frames > 1 && seconds > 0) text += fmt::format(" in {:.3f} s ({:.3g} Gb/s)", seconds, 8e-9 * size / seconds);
+  if (frames > 1 && seconds > 0)
+    text += fmt::format(" in {:.3f} s ({:.3g} Gb/s)", seconds, 8e-9 * size / seconds);
   return text;
 }
 
@@ -75,7 +84,8 @@ void report_pub(const std::string& stream, const Publisher& publisher, double se
   }
   if (!json) {
     fmt::print("{}: published {} by {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
-               join(transports), stats.published > 0 && stats.fragments == 0 ? ", to nobody; see --wait-for" : "");
+               join(transports),
+               stats.published > 0 && stats.fragments == 0 ? ", to nobody; see --wait-for" : "");
     return;
   }
   print(stdout, {{"stream", stream},
@@ -91,14 +101,15 @@ void report_pub(const std::string& stream, const Publisher& publisher, double se
                  {"paths", paths}});
 }
 
-void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds, bool json) {
+void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds,
+                bool json) {
   const SubscriberStats stats = subscriber.stats();
   const std::optional<Path> path = subscriber.path();
   if (!json) {
     if (!path) return;
     fmt::print(to, "{}: received {} by {} on {}; {} lost, {} fragments repaired\n", stream,
-               describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport), path->interface,
-               stats.lost, stats.repaired_fragments);
+               describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport),
+               path->interface, stats.lost, stats.repaired_fragments);
     return;
   }
   print(to, {{"stream", stream},
@@ -130,7 +141,8 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
   }
   if (streams.empty()) fmt::print("no streams\n");
   for (const StreamInfo& stream : streams) {
-    fmt::print("{}: {}\n", stream.name, stream.description ? to_string(*stream.description) : "no publisher yet");
+    fmt::print("{}: {}\n", stream.name,
+               stream.description ? to_string(*stream.description) : "no publisher yet");
     for (const auto& [name, value] : stream.description.value_or(Description()).attributes) {
       fmt::print("  attribute {} = {}\n", engine::quote(name), engine::quote(value));
     }

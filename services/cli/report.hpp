@@ -9,7 +9,8 @@
 namespace framecast::cli {
 
 void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json);
-void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds, bool json);
+void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds,
+                bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".

@@ -26,7 +26,8 @@ template <class Wait>
 auto wait_interruptibly(Timeout timeout, Wait wait) {
   for (;; timeout -= kSignalCheck) {
     auto result = wait(std::min(timeout, kSignalCheck));
-    if (result.outcome() != Outcome::timed_out || timeout <= kSignalCheck || stop_signal() != 0) return result;
+    if (result.outcome() != Outcome::timed_out || timeout <= kSignalCheck || stop_signal() != 0)
+      return result;
   }
 }
 

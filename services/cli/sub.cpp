@@ -15,7 +15,8 @@ class Reception {
       : arguments_(arguments),
         sink_(arguments.out.empty() ? nullptr : std::make_unique<pipeline::FileSink>(arguments.out)),
         subscriber_(Client::connect(arguments.client)
-                        .subscriber(arguments.stream, {.memory = arguments.memory, .delivery = arguments.delivery,
+                        .subscriber(arguments.stream, {.memory = arguments.memory,
+                                                       .delivery = arguments.delivery,
                                                        .slots = arguments.slots,
                                                        .transport = arguments.transport,
                                                        .name = arguments.name,
@@ -42,8 +43,8 @@ class Reception {
   void conclude() {
     subscriber_.close();
     if (sink_) sink_->flush();
-    report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream, subscriber_, to_seconds(last_ - first_),
-               arguments_.json);
+    report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream, subscriber_,
+               to_seconds(last_ - first_), arguments_.json);
   }
 
  private:

@@ -36,8 +36,9 @@ void Registry::check(const Enrolment& enrolment) const {
   if (enrolment.description) check_description(*enrolment.description);
 
   const auto stream = streams_.find(enrolment.stream);
-  const bool known = stream != streams_.end() &&
-                     (enrolment.description ? stream->second.publishers : stream->second.subscribers).contains(member.id);
+  const bool known =
+      stream != streams_.end() &&
+      (enrolment.description ? stream->second.publishers : stream->second.subscribers).contains(member.id);
   if (member.id == 0 || (!known && leases_.contains(member.id))) {
     fail(ErrorCode::invalid_argument, "the member id {} is zero or taken", member.id);
   }
@@ -48,12 +49,14 @@ void Registry::check(const Enrolment& enrolment) const {
   const Record& record = stream->second;
   if (!enrolment.description || !record.description) return;
   if (!same_frames(*record.description, *enrolment.description)) {
-    fail(ErrorCode::conflict, "the frame description ({}) conflicts with that of stream {} ({}); use another name",
+    fail(ErrorCode::conflict,
+         "the frame description ({}) conflicts with that of stream {} ({}); use another name",
          to_string(*enrolment.description), quote(enrolment.stream), to_string(*record.description));
   }
   if (!known) {
     const Member& other = record.publishers.begin()->second;
-    fail(ErrorCode::conflict, "stream {} already has a publisher, {} on {}; if that has died, retry in {:g} s",
+    fail(ErrorCode::conflict,
+         "stream {} already has a publisher, {} on {}; if that has died, retry in {:g} s",
          quote(enrolment.stream), quote(other.name), quote(other.host), to_seconds(kLease));
   }
 }
@@ -75,8 +78,9 @@ Admission Registry::enrol(const Enrolment& enrolment, Time now) {
   record.description = enrolment.description;
   record.publishers[member.id] = member;
   observer_(enrolment.stream);
-  const auto waiting = std::ranges::count_if(
-      record.subscribers, [](const auto& subscriber) { return subscriber.second.counters.transports.empty(); });
+  const auto waiting = std::ranges::count_if(record.subscribers, [](const auto& subscriber) {
+    return subscriber.second.counters.transports.empty();
+  });
   return {record.grant, static_cast<std::uint32_t>(waiting)};
 }
 

@@ -18,21 +18,23 @@ struct ElementType {
 };
 
 constexpr std::array<ElementType, 19> kElementTypes{{
-    {"u8", 1},  {"u16", 2},  {"u32", 4},  {"u64", 8},  {"i8", 1},    {"i16", 2}, {"i32", 4},
-    {"i64", 8}, {"f16", 2},  {"bf16", 2}, {"f32", 4},  {"f64", 8},   {"ci8", 2}, {"ci16", 4},
+    {"u8", 1},   {"u16", 2},  {"u32", 4},  {"u64", 8},   {"i8", 1},   {"i16", 2}, {"i32", 4},
+    {"i64", 8},  {"f16", 2},  {"bf16", 2}, {"f32", 4},   {"f64", 8},  {"ci8", 2}, {"ci16", 4},
     {"ci32", 8}, {"cf16", 4}, {"cf32", 8}, {"cf64", 16}, {"bool", 1},
 }};
 static_assert(kElementTypes.size() == static_cast<std::size_t>(DType::boolean) + 1);
 
 const ElementType& element_type(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);
-  if (index >= kElementTypes.size()) engine::fail(ErrorCode::invalid_argument, "unknown element type {}", index);
+  if (index >= kElementTypes.size())
+    engine::fail(ErrorCode::invalid_argument, "unknown element type {}", index);
   return kElementTypes[index];
 }
 
 std::size_t multiply_add(std::size_t a, std::size_t b, std::size_t c) {
   std::size_t result = 0;
-  return __builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result) ? SIZE_MAX : result;
+  return __builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result) ? SIZE_MAX
+                                                                                             : result;
 }
 
 bool is_utf8(std::string_view text) {
@@ -81,7 +83,8 @@ void check_stream_name(std::string_view name) {
   const auto has = [&](std::string_view piece) { return parts.find(piece) != std::string::npos; };
   if (name.find_first_not_of(kAllowed) != std::string_view::npos || has("//") || has("/./") || has("/../")) {
     fail(ErrorCode::invalid_argument,
-         "{} is not a valid stream name: use letters, digits, '.', '_' and '-', in parts joined by '/', such as "
+         "{} is not a valid stream name: use letters, digits, '.', '_' and '-', in parts joined by '/', such "
+         "as "
          "camera/front",
          engine::quote(name));
   }
@@ -89,7 +92,8 @@ void check_stream_name(std::string_view name) {
 
 void check_text(std::string_view what, std::string_view text, std::size_t most_bytes) {
   if (text.size() > most_bytes) {
-    fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(), most_bytes);
+    fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(),
+         most_bytes);
   }
   if (!is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
 }
@@ -100,14 +104,16 @@ std::size_t extent_bytes(const Description& description) {
   std::size_t bytes = element_bytes(description.dtype);
   for (std::size_t axis = 0; axis < description.shape.size(); ++axis) {
     const std::size_t length = description.shape[axis];
-    bytes = strided ? multiply_add(length - 1, description.strides[axis], bytes) : multiply_add(bytes, length, 0);
+    bytes =
+        strided ? multiply_add(length - 1, description.strides[axis], bytes) : multiply_add(bytes, length, 0);
   }
   return bytes;
 }
 
 void check_description(const Description& description) {
   const auto check_limit = [](std::string_view what, std::size_t value, std::size_t limit) {
-    if (value > limit) fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
+    if (value > limit)
+      fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
   };
   check_limit("the frame size in bytes", description.frame_bytes, limits::kFrameBytes);
   check_limit("the control block's size in bytes", description.control_bytes, limits::kControlBytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <span>
@@ -31,6 +32,11 @@ constexpr std::size_t divide_up(std::size_t value, std::size_t unit) {
 
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) {
   return divide_up(value, unit) * unit;
+}
+
+/// Returns the end of the copy. GCC 12 compiles std::ranges::copy of a span into a loop over single bytes.
+inline std::byte* copy_bytes(ConstBytes from, std::byte* to) {
+  return std::copy_n(from.data(), from.size(), to);
 }
 
 /// A base for types that stay where they were made, because something else points at them.

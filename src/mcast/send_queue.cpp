@@ -12,12 +12,14 @@ SendQueue::SendQueue(engine::Device& device, const Layout& layout, Shape shape) 
   if (shape.staged) mover_.emplace(device.copy_queue(engine::Device::Route::across_bus), shape.batch_packets);
   for (std::size_t i = 0; i < shape.batches; ++i) {
     std::byte* headers = memory_.data() + layout.fragment_bytes + i * (header_bytes + stage_bytes);
-    entries_.push_back({PacketBatch({headers, header_bytes}, layout.header_bytes()), headers + header_bytes, 0});
+    entries_.push_back(
+        {PacketBatch({headers, header_bytes}, layout.header_bytes()), headers + header_bytes, 0});
   }
 }
 
 bool SendQueue::owns(const std::byte* payload) const {
-  const auto offset = reinterpret_cast<std::uintptr_t>(payload) - reinterpret_cast<std::uintptr_t>(memory_.data());
+  const auto offset =
+      reinterpret_cast<std::uintptr_t>(payload) - reinterpret_cast<std::uintptr_t>(memory_.data());
   return offset < memory_.bytes().size();
 }
 

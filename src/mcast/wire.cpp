@@ -33,7 +33,7 @@ class Writer {
   }
   void put(ConstBytes block) {
     put(static_cast<std::uint16_t>(block.size()));
-    std::ranges::copy(block, out_.subspan(used_).begin());
+    copy_bytes(block, out_.data() + used_);
     used_ += block.size();
   }
   void put(std::string_view text) { put(std::as_bytes(std::span(text.substr(0, kMostTextBytes)))); }
@@ -151,8 +151,7 @@ void encode(const Header& header, Bytes out) {
   writer(header.position.sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
          static_cast<std::uint16_t>(frame.control.size()), std::uint16_t{0}, std::uint32_t{0});
   if (out.size() == kFixedHeaderBytes) return;
-  const auto control_end = std::ranges::copy(frame.control, out.begin() + kFixedHeaderBytes).out;
-  std::fill(control_end, out.end(), std::byte{0});
+  std::fill(copy_bytes(frame.control, &out[kFixedHeaderBytes]), out.data() + out.size(), std::byte{0});
 }
 
 std::optional<Header> decode_header(ConstBytes in) {

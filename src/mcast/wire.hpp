@@ -182,7 +182,8 @@ struct Refuse {
 };
 
 /// The first alternative stands for a type or version that this build does not know.
-using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse>;
+using Body =
+    std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse>;
 
 struct Message {
   Prefix prefix{};

@@ -14,8 +14,8 @@ std::vector<MemberInfo> describe(const std::vector<control::Member>& members) {
   infos.reserve(members.size());
   for (const control::Member& member : members) {
     const control::Counters& counters = member.counters;
-    infos.push_back({member.name, member.host, counters.transports, counters.frames, counters.bytes, counters.lost,
-                     counters.backlog});
+    infos.push_back({member.name, member.host, counters.transports, counters.frames, counters.bytes,
+                     counters.lost, counters.backlog});
   }
   return infos;
 }
@@ -41,7 +41,8 @@ Subscriber Client::subscriber(const std::string& stream, const SubscriberOptions
 std::vector<StreamInfo> Client::streams() const {
   std::vector<StreamInfo> infos;
   for (const control::Stream& stream : pipeline::live(runtime_, kMoved).control().list("")) {
-    infos.push_back({stream.name, stream.description, describe(stream.publishers), describe(stream.subscribers)});
+    infos.push_back(
+        {stream.name, stream.description, describe(stream.publishers), describe(stream.subscribers)});
   }
   return infos;
 }

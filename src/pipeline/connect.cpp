@@ -14,7 +14,8 @@ Client Client::connect(const ClientOptions& options) {
   if (const std::string name = setting(options.interface, "FRAMECAST_INTERFACE", ""); !name.empty()) {
     interface = engine::interface_named(name);
   }
-  const auto daemon = engine::Address::resolve(setting(options.control, "FRAMECAST_CONTROL", control::kDefaultAddress));
+  const auto daemon =
+      engine::Address::resolve(setting(options.control, "FRAMECAST_CONTROL", control::kDefaultAddress));
   return pipeline::Runtime::make_client(control::connect(daemon, options.timeout), std::move(interface));
 }
 

@@ -14,8 +14,9 @@ std::unique_ptr<mcast::ReceiveLink> open_link(const Runtime& runtime, engine::De
                                               const mcast::SlotArray& slots) {
   const control::Endpoint& endpoint = plan.endpoint;
   return mcast::open_receive_link(
-      {endpoint.transport, runtime.interface_for(endpoint.address), plan.grant.group(endpoint.transport), &device,
-       slots, plan.description.frame_bytes, plan.description.control_bytes, options.require_gpu_direct},
+      {endpoint.transport, runtime.interface_for(endpoint.address), plan.grant.group(endpoint.transport),
+       &device, slots, plan.description.frame_bytes, plan.description.control_bytes,
+       options.require_gpu_direct},
       {endpoint.address, endpoint.packet_bytes});
 }
 
@@ -168,8 +169,8 @@ void Feed::end(Ending ending) {
   if (first_sequence_) {
     known_ = inlet_.receiver().known_below() - *first_sequence_;
     if (ending.cause == Cause::failed) {
-      ending.why += fmt::format("; {} frames arrived, {} more were lost, and any later ones are unknown", arrived_,
-                                known_ - arrived_);
+      ending.why += fmt::format("; {} frames arrived, {} more were lost, and any later ones are unknown",
+                                arrived_, known_ - arrived_);
     }
     if (!ending.why.empty()) ending.why = fmt::format("{}: {}", plan_.stream, ending.why);
   }

@@ -31,12 +31,13 @@ std::uint64_t PublisherCore::publish(std::uint32_t slot, CudaStream stream, cons
          stream_, description_.frame_bytes);
   }
   if (options.control.size() > description_.control_bytes) {
-    fail(ErrorCode::invalid_argument, "a control block of {} B is too large for {}, whose control_bytes is {}",
-         options.control.size(), stream_, description_.control_bytes);
+    fail(ErrorCode::invalid_argument,
+         "a control block of {} B is too large for {}, whose control_bytes is {}", options.control.size(),
+         stream_, description_.control_bytes);
   }
   device_.check_stream(stream);
   const Bytes control = Bytes(controls_).subspan(slot * description_.control_bytes, options.control.size());
-  std::ranges::copy(options.control, control.begin());
+  copy_bytes(options.control, control.data());
   const std::chrono::nanoseconds captured =
       options.capture_time ? *options.capture_time : std::chrono::system_clock::now().time_since_epoch();
   fences_->record(slot, stream);
@@ -69,8 +70,8 @@ Result<> PublisherCore::wait_for_subscribers(std::size_t count, Timeout timeout)
     fail(ErrorCode::invalid_argument, "{} subscribers is over the limit of {}", count, most);
   }
   std::unique_lock lock(mutex_);
-  const bool woken =
-      wait(changed_, lock, timeout, [&] { return stats_.subscribers >= count || closed_ || !failure_.empty(); });
+  const bool woken = wait(changed_, lock, timeout,
+                          [&] { return stats_.subscribers >= count || closed_ || !failure_.empty(); });
   return stats_.subscribers >= count ? Result<>(std::monostate()) : no_value<std::monostate>(!woken);
 }
 
@@ -158,8 +159,8 @@ void PublisherCore::settle() {
   for (const auto& outlet : outlets_) {
     mcast::Sender& sender = outlet->sender();
     for (const mcast::Departure& departure : sender.roster().take_departures()) {
-      engine::log_warning(
-          fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name), departure.cause));
+      engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
+                                      departure.cause));
       ++sum.dropped;
     }
     released = std::min(released, outlet->released_below());

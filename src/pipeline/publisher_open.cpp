@@ -35,7 +35,8 @@ Window make_window(engine::Device& device, std::size_t frame_bytes, const Publis
 
 }  // namespace
 
-PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string stream, const PublisherOptions& options)
+PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string stream,
+                             const PublisherOptions& options)
     : runtime_(std::move(runtime)),
       stream_(std::move(stream)),
       description_(describe(options)),
@@ -83,11 +84,12 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
            description_.control_bytes, options.require_gpu_direct},
           options.mtu);
       const mcast::Endpoint endpoint = link->endpoint();
-      member_.endpoints.push_back({transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes)});
+      member_.endpoints.push_back(
+          {transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes)});
       paths.push_back(link->path());
       paths.back().why += passed_over;
-      engine::log_info(fmt::format("publishing {} by {} on {}: {}", stream_, to_string(transport), interface.name,
-                                   paths.back().why));
+      engine::log_info(fmt::format("publishing {} by {} on {}: {}", stream_, to_string(transport),
+                                   interface.name, paths.back().why));
       outlets_.push_back(std::make_unique<mcast::Outlet>(std::move(link), config));
     } catch (const Error& error) {
       const bool last_hope = options.transport == transport || (transport == Transport::udp && paths.empty());

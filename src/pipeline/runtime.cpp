@@ -9,8 +9,8 @@
 
 namespace framecast::pipeline {
 
-Client Runtime::make_client(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
-                            DeviceOpener opener) {
+Client Runtime::make_client(std::shared_ptr<control::Control> control,
+                            std::optional<engine::Interface> interface, DeviceOpener opener) {
   return Client(std::make_shared<Runtime>(std::move(control), std::move(interface), std::move(opener)));
 }
 
@@ -47,7 +47,8 @@ std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes) {
     engine::fail(ErrorCode::invalid_argument, "{} slots is over the limit of {}", wanted, limits::kSlots);
   }
   constexpr std::size_t kDefaultBytes = 64U << 20U;
-  const auto fitting = std::clamp<std::size_t>(kDefaultBytes / std::max<std::size_t>(frame_bytes, 1), 4, 1024);
+  const auto fitting =
+      std::clamp<std::size_t>(kDefaultBytes / std::max<std::size_t>(frame_bytes, 1), 4, 1024);
   return static_cast<std::uint32_t>(wanted != 0 ? wanted : fitting);
 }
 

@@ -13,7 +13,8 @@ class Runtime : Immovable {
  public:
   using DeviceOpener = std::function<std::shared_ptr<engine::Device>(Memory)>;
 
-  static Client make_client(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
+  static Client make_client(std::shared_ptr<control::Control> control,
+                            std::optional<engine::Interface> interface,
                             DeviceOpener opener = engine::open_device);
 
   Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
@@ -48,7 +49,8 @@ std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes);
 
 /// Waits on `changed` until `ready` holds, and returns whether it does.
 template <class Predicate>
-bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Timeout timeout, Predicate ready) {
+bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Timeout timeout,
+          Predicate ready) {
   if (ready()) return true;
   if (timeout <= Timeout::zero()) return false;
   return changed.wait_until(lock, deadline_after(Clock::now(), timeout), ready);

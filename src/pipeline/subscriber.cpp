@@ -94,7 +94,8 @@ Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
   const Time started = Clock::now();
   const Result<pipeline::Feed*> feed = core_->await_feed(timeout);
   if (!feed) return Result<Frame>(feed.outcome(), feed.message());
-  const Result<mcast::SlotId> slot = (*feed)->next(std::max(timeout, Timeout::zero()) - (Clock::now() - started));
+  const Result<mcast::SlotId> slot =
+      (*feed)->next(std::max(timeout, Timeout::zero()) - (Clock::now() - started));
   return slot ? Result(Frame(core_, *slot, stream)) : Result<Frame>(slot.outcome(), slot.message());
 }
 

@@ -104,7 +104,8 @@ bool SubscriberCore::consider(const control::Stream& stream, const std::stop_tok
   const control::Member& publisher = stream.publishers.front();
   const auto still_listed = [&] {
     const std::vector<control::Stream> listed = runtime_->control().list(stream_);
-    return !listed.empty() && std::ranges::count(listed.front().publishers, publisher.id, &control::Member::id) > 0;
+    return !listed.empty() &&
+           std::ranges::count(listed.front().publishers, publisher.id, &control::Member::id) > 0;
   };
   const auto give_up = [&](ErrorCode code, std::string_view why) {
     settle([&] { failure_.emplace(code, fmt::format("cannot join {}: {}", stream_, why)); });
@@ -124,8 +125,9 @@ bool SubscriberCore::consider(const control::Stream& stream, const std::stop_tok
     }
     if (!silence) return true;
     if (Clock::now() > deadline && still_listed()) {
-      return give_up(ErrorCode::unreachable, fmt::format("its publisher {} cannot be reached {}; check the firewall",
-                                                         quote(publisher.name), *silence));
+      return give_up(ErrorCode::unreachable,
+                     fmt::format("its publisher {} cannot be reached {}; check the firewall",
+                                 quote(publisher.name), *silence));
     }
     settle();
     std::this_thread::sleep_for(kRetryPause);
@@ -142,7 +144,8 @@ void SubscriberCore::check_suits(const control::Member& publisher, const Descrip
          fmt::join(options_.shape.value_or(description.shape), ","), to_string(description));
   }
   if (publisher.endpoints.front().address.is_loopback() && publisher.network != member_.network) {
-    fail(ErrorCode::unreachable, "its publisher on {} keeps to that host's loopback; give it an interface to send on",
+    fail(ErrorCode::unreachable,
+         "its publisher on {} keeps to that host's loopback; give it an interface to send on",
          quote(publisher.host));
   }
 }
@@ -182,8 +185,8 @@ std::optional<std::string> SubscriberCore::join(Feed::Plan plan, const control::
   }
   if (silence) return silence;
   if (error) throw Error(*error);
-  fail(ErrorCode::unavailable, "its publisher offers {}, not {}", to_string(publisher.endpoints.front().transport),
-       to_string(options_.transport));
+  fail(ErrorCode::unavailable, "its publisher offers {}, not {}",
+       to_string(publisher.endpoints.front().transport), to_string(options_.transport));
 }
 
 }  // namespace framecast::pipeline

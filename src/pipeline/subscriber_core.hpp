@@ -26,7 +26,8 @@ class SubscriberCore : Immovable {
   void search(const std::stop_token& stop);
   bool consider(const control::Stream& stream, const std::stop_token& stop);
   void check_suits(const control::Member& publisher, const Description& description) const;
-  std::optional<std::string> join(Feed::Plan plan, const control::Member& publisher, const std::stop_token& stop);
+  std::optional<std::string> join(Feed::Plan plan, const control::Member& publisher,
+                                  const std::stop_token& stop);
   void settle(const std::function<void()>& change = {});
 
   std::shared_ptr<Runtime> runtime_;

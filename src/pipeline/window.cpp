@@ -28,8 +28,9 @@ Window Window::adopt(engine::Device& device, std::size_t frame_bytes, std::size_
     fail(ErrorCode::invalid_argument, "the adopted window's {} B cannot hold {} slots of {} B", user.bytes,
          std::max<std::size_t>(slots, 1), stride);
   }
-  const mcast::SlotArray array{static_cast<std::byte*>(user.data), stride,
-                               slot_count(slots != 0 ? slots : std::min(fitting, limits::kSlots), frame_bytes)};
+  const mcast::SlotArray array{
+      static_cast<std::byte*>(user.data), stride,
+      slot_count(slots != 0 ? slots : std::min(fitting, limits::kSlots), frame_bytes)};
   device.check_adopted(array.bytes());
   return {{}, array};
 }

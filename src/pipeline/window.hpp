@@ -13,7 +13,8 @@ struct Window {
 
   /// For each, zero `slots` means the default.
   static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots);
-  static Window adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots, const AdoptedWindow& user);
+  static Window adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots,
+                      const AdoptedWindow& user);
 };
 
 }  // namespace framecast::pipeline

@@ -25,7 +25,8 @@ bool refuse_guarded = false;
 // The linker sends the product's registrations here, to do for guarded memory what nvidia-peermem does.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" decltype(ibv_reg_mr_iova2) __real_ibv_reg_mr_iova2;
-extern "C" ibv_mr* __wrap_ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t bytes, uint64_t iova, unsigned access) {
+extern "C" ibv_mr* __wrap_ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t bytes, uint64_t iova,
+                                           unsigned access) {
   ibv_mr* region = nullptr;
   const auto attempt = [&] { region = __real_ibv_reg_mr_iova2(domain, address, bytes, iova, access); };
   if (framecast::test::is_guarded(address) && !refuse_guarded) {
@@ -57,10 +58,13 @@ void run(const std::vector<std::string>& arguments) {
   const Transport transport = arguments.at(4) == "rdma" ? Transport::rdma : Transport::udp;
   const Workload workload = parse_workload(arguments.at(5));
   const std::unique_ptr<Worker> worker = make_worker(memory, workload.reference);
-  const auto daemon = engine::Address::resolve(engine::environment("FRAMECAST_CONTROL", control::kDefaultAddress));
-  const Client client = pipeline::Runtime::make_client(control::connect(daemon, kPatience), {}, open_test_device);
+  const auto daemon =
+      engine::Address::resolve(engine::environment("FRAMECAST_CONTROL", control::kDefaultAddress));
+  const Client client =
+      pipeline::Runtime::make_client(control::connect(daemon, kPatience), {}, open_test_device);
   const auto check_guard = [&](const void* data) {
-    if (memory == "guarded" && cpu_can_read(data)) engine::fail(ErrorCode::system, "the memory is not guarded");
+    if (memory == "guarded" && cpu_can_read(data))
+      engine::fail(ErrorCode::system, "the memory is not guarded");
   };
 
   if (arguments.at(1) == "pub") {
@@ -69,11 +73,14 @@ void run(const std::vector<std::string>& arguments) {
     check_guard(publisher.acquire(kPatience)->data());
     workload.publish_all(publisher, *worker);
     const PublisherStats stats = publisher.stats();
-    fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{{"staged":{}}}]}})" "\n",
-               stats.published, stats.bytes, stats.dropped, stats.sent_bytes, publisher.paths().front().staged);
+    fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{{"staged":{}}}]}})"
+               "\n",
+               stats.published, stats.bytes, stats.dropped, stats.sent_bytes,
+               publisher.paths().front().staged);
     return;
   }
-  Subscriber subscriber = client.subscriber(stream, {.memory = memory_of(memory), .slots = 4, .transport = transport});
+  Subscriber subscriber =
+      client.subscriber(stream, {.memory = memory_of(memory), .slots = 4, .transport = transport});
   {
     const Frame first = *subscriber.next(kPatience, worker->stream());
     check_guard(first.data());
@@ -82,10 +89,12 @@ void run(const std::vector<std::string>& arguments) {
   workload.receive_all(subscriber, *worker, 1);
   const SubscriberStats stats = subscriber.stats();
   const Path path = subscriber.path().value_or(Path());
-  fmt::print(R"({{"transport":"{}","delivered":{},"lost":{},"multicast_fragments":{},"repaired_fragments":{},)"
-             R"("path":{{"staged":{}}}}})" "\n",
-             to_string(path.transport), stats.delivered, stats.lost, stats.multicast_fragments,
-             stats.repaired_fragments, path.staged);
+  fmt::print(
+      R"({{"transport":"{}","delivered":{},"lost":{},"multicast_fragments":{},"repaired_fragments":{},)"
+      R"("path":{{"staged":{}}}}})"
+      "\n",
+      to_string(path.transport), stats.delivered, stats.lost, stats.multicast_fragments,
+      stats.repaired_fragments, path.staged);
 }
 
 }  // namespace

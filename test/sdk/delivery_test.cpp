@@ -8,7 +8,8 @@ TEST_CASE("frames of every size reach every subscriber, with their control", "[s
   const Route route = GENERATE(from_range(all_routes()));
   CAPTURE(route);
   // Around one fragment of each transport, with this workload's 80 B header.
-  const Rig rig(route, Workload::random({0, 1, 15, 1024, 4015, 4016, 4017, 8880, 8881, 5120, 300'001, 0, 0}, 65));
+  const Rig rig(route,
+                Workload::random({0, 1, 15, 1024, 4015, 4016, 4017, 8880, 8881, 5120, 300'001, 0, 0}, 65));
   Subscriber early = rig.subscriber();
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
@@ -119,7 +120,8 @@ TEST_CASE("the workers' checks catch one wrong byte", "[sdk]") {
   CHECK(worker->failures() == 1);
 }
 
-TEST_CASE("a held frame stays as it is through many turns of the window, and after everything closes", "[sdk]") {
+TEST_CASE("a held frame stays as it is through many turns of the window, and after everything closes",
+          "[sdk]") {
   const Route route = GENERATE(from_range(all_routes()));
   const std::size_t bytes = GENERATE(1000U, 50'000U);
   CAPTURE(route, bytes);
@@ -164,7 +166,8 @@ TEST_CASE("a subscriber gets the frames from its join on, and may leave at any t
   Publisher publisher = rig.publisher();
   Subscriber leaver = rig.subscriber(8);
   for (std::size_t number = 0; number < 5; ++number) rig.work.publish(publisher, *writer, number);
-  for (std::size_t number = 0; number < 5; ++number) CHECK(leaver.next(kPatience)->epoch() == publisher.epoch());
+  for (std::size_t number = 0; number < 5; ++number)
+    CHECK(leaver.next(kPatience)->epoch() == publisher.epoch());
 
   Subscriber joiner = rig.subscriber(32);
   leaver.close();

@@ -21,8 +21,10 @@ TEST_CASE("a stalled subscriber is dropped, both sides are told, and it keeps it
   CHECK(publisher.stats().dropped == 1);
   CHECK(rig.drain(healthy).get().delivered == 20);
 
-  for (std::size_t number = 0; number < 2; ++number) rig.work.check(*stalled.next(kPatience), *worker, number);
-  check_contains(stalled.next(kPatience).message(), "dropped this subscriber: \"it made no progress for 1 s\"");
+  for (std::size_t number = 0; number < 2; ++number)
+    rig.work.check(*stalled.next(kPatience), *worker, number);
+  check_contains(stalled.next(kPatience).message(),
+                 "dropped this subscriber: \"it made no progress for 1 s\"");
   CHECK(worker->failures() == 0);
 }
 
@@ -57,7 +59,8 @@ TEST_CASE("a source's failure reaches subscribers after its last frame", "[sdk]"
     CHECK(publisher.fail("lens \x1b[2J cracked"));
   });
   rig.work.check(*subscriber.next(kPatience), *worker, 0);
-  check_contains(subscriber.next(kPatience).message(), by_exception ? "an exception" : R"("lens \x1b[2J cracked")");
+  check_contains(subscriber.next(kPatience).message(),
+                 by_exception ? "an exception" : R"("lens \x1b[2J cracked")");
   CHECK(subscriber.stats().lost == 0);
 }
 
@@ -80,9 +83,10 @@ TEST_CASE("closing ends other threads' waits", "[sdk]") {
   Subscriber lonely = rig.client().subscriber("nobody/publishes");
   Publisher publisher = rig.publisher();
   Subscriber joined = rig.subscriber();
-  std::array waits{std::async(std::launch::async, [&] { return lonely.next(kForever).outcome(); }),
-                   std::async(std::launch::async, [&] { return joined.next(kForever).outcome(); }),
-                   std::async(std::launch::async, [&] { return publisher.wait_for_subscribers(9, kForever).outcome(); })};
+  std::array waits{
+      std::async(std::launch::async, [&] { return lonely.next(kForever).outcome(); }),
+      std::async(std::launch::async, [&] { return joined.next(kForever).outcome(); }),
+      std::async(std::launch::async, [&] { return publisher.wait_for_subscribers(9, kForever).outcome(); })};
   lonely.close();
   joined.close();
   publisher.close();
@@ -131,7 +135,8 @@ TEST_CASE("bad options are refused, with the cause", "[sdk]") {
   check_contains(opening({.shape = {4}, .memory = Memory::cuda(99)}), "GPU");
   check_contains(opening({.shape = {4}, .slots = 65537}), "over the limit of 65536");
   check_contains(opening({.frame_bytes = limits::kFrameBytes, .slots = 65536}), "use fewer slots");
-  check_contains(opening({.shape = {60}, .slots = 2, .window = {small.data(), 100}}), "cannot hold 2 slots of 60 B");
+  check_contains(opening({.shape = {60}, .slots = 2, .window = {small.data(), 100}}),
+                 "cannot hold 2 slots of 60 B");
   check_contains(opening({.shape = {60}, .window = {small.data(), 100, 50}}), "less than a frame");
   check_contains(opening({.shape = {4}, .stall_limit = 0s}), "stall_limit must be above zero");
   check_contains(opening({.shape = {4}, .transport = Transport::udp, .mtu = 90}), "no room for a payload");
@@ -144,7 +149,8 @@ TEST_CASE("memory of the wrong kind is not adopted", "[sdk]") {
   std::array<std::byte, 400> on_the_stack{};
   PublisherOptions options = rig.options();
   options.window = {on_the_stack.data(), on_the_stack.size()};
-  check_contains(error_of([&] { std::ignore = rig.client().publisher("s", options); }), "the adopted window is not");
+  check_contains(error_of([&] { std::ignore = rig.client().publisher("s", options); }),
+                 "the adopted window is not");
 }
 
 TEST_CASE("a description or a transport that conflicts with the stream's is refused", "[sdk]") {
@@ -155,7 +161,8 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
     return client.publisher("s", {.shape = {2, 3}, .dtype = DType::u16, .transport = Transport::udp});
   });
   check_contains(early.next(kPatience).message(), "f32[2,3], conflicts with the stream's (u16[2,3], 12 B)");
-  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.shape = {{6}}}); }), "u16[6], conflicts");
+  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.shape = {{6}}}); }),
+                 "u16[6], conflicts");
   check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }),
                  "offers udp, not rdma");
   check_contains(error_of([&] { std::ignore = client.publisher("s", {.shape = {12}}); }),
@@ -164,7 +171,8 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
 
 TEST_CASE("without an RDMA device, rdma is refused and automatic says why it chose udp", "[sdk]") {
   const Client client = pipeline::Runtime::make_client(std::make_shared<InProcessControl>(), {});
-  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }), "no usable RDMA device");
+  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }),
+                 "no usable RDMA device");
   const Publisher publisher = client.publisher("s", {.frame_bytes = 1});
   REQUIRE(publisher.paths().size() == 1);
   check_contains(publisher.paths()[0].why, "not rdma: this host has no usable RDMA device");
@@ -184,7 +192,8 @@ TEST_CASE("a refused publish loses nothing, and misuse gets an error", "[sdk]") 
   CHECK(publisher.acquire(0s).outcome() == Outcome::timed_out);
   check_contains(error_of([&] { slot.write(big); }), "101 B is too large");
   check_contains(error_of([&] { publisher.publish(std::move(slot), {.bytes = 101}); }), "101 B is too large");
-  check_contains(error_of([&] { publisher.publish(std::move(slot), {.control = big}); }), "control_bytes is 2");
+  check_contains(error_of([&] { publisher.publish(std::move(slot), {.control = big}); }),
+                 "control_bytes is 2");
   check_contains(error_of([&] { other.publish(std::move(slot)); }), "belongs to another publisher");
   check_contains(error_of([&] { publisher.publish(std::move(slot), reinterpret_cast<CudaStream>(&other)); }),
                  "host memory cannot be ordered");

@@ -12,8 +12,9 @@ TEST_CASE("guarded memory faults on the CPU, and its twin does not", "[sdk]") {
 }
 
 TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][rdma][sanitize]") {
-  const Route route = GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
-                               Route{Transport::rdma, cpu_memory()});
+  const Route route =
+      GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
+               Route{Transport::rdma, cpu_memory()});
   const std::size_t mtu = GENERATE(1024U, 4096U);
   CAPTURE(route, mtu);
   const Rig rig(route, Workload::random({2'000'000, 0, 900, 5120, 40, 64'000}, 36),
@@ -99,7 +100,8 @@ TEST_CASE("GPU memory is registered by dma-buf, else by peermem, else staged", "
   rig.work.publish_all(publisher, *worker);
   CHECK(rig.drain(subscriber).get().delivered == 5);
 
-  const std::array means{"GPUDirect by dma-buf", "GPUDirect by nvidia-peermem", "staged through pinned memory"};
+  const std::array means{"GPUDirect by dma-buf", "GPUDirect by nvidia-peermem",
+                         "staged through pinned memory"};
   for (const Path& path : {publisher.paths().front(), subscriber.path().value_or(Path())}) {
     check_contains(path.why, means.at(static_cast<std::size_t>(rung)));
     CHECK(path.staged == (rung == 2));
@@ -111,10 +113,12 @@ TEST_CASE("strict mode refuses to stage, at either end", "[sdk][rdma]") {
   const Rig rig({transport, gpu_memory(), false}, Workload::random({100}, 1));
   PublisherOptions options = rig.options();
   options.require_gpu_direct = true;
-  check_contains(error_of([&] { std::ignore = rig.client().publisher(Rig::kStream, options); }), "GPUDirect is required");
+  check_contains(error_of([&] { std::ignore = rig.client().publisher(Rig::kStream, options); }),
+                 "GPUDirect is required");
   const Publisher publisher = rig.publisher();
   check_contains(error_of([&] {
-                   std::ignore = rig.client().subscriber(Rig::kStream, {.memory = options.memory, .require_gpu_direct = true});
+                   std::ignore = rig.client().subscriber(
+                       Rig::kStream, {.memory = options.memory, .require_gpu_direct = true});
                  }),
                  "GPUDirect is required");
 }
@@ -135,14 +139,16 @@ TEST_CASE("a subscriber behind a smaller RDMA MTU is told both numbers", "[sdk][
   const Rig rig({Transport::rdma, "host"}, Workload::random({10'000}, 1));
   const Publisher publisher = rig.publisher();
   StandInFabric::change({.mtu = 1024});
-  check_contains(error_of([&] { std::ignore = rig.subscriber(); }), "RDMA MTU of 4096, and stand-in has 1024");
+  check_contains(error_of([&] { std::ignore = rig.subscriber(); }),
+                 "RDMA MTU of 4096, and stand-in has 1024");
 }
 
 TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]") {
   const Rig rig({Transport::automatic, "host"}, Workload::random({10'000}, 1), {.loss = 1});
   const Publisher publisher = rig.publisher();
-  check_contains(error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, {.transport = Transport::rdma}); }),
-                 "its multicast does not arrive");
+  check_contains(
+      error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, {.transport = Transport::rdma}); }),
+      "its multicast does not arrive");
   const Path path = rig.subscriber().path().value_or(Path());
   CHECK(path.transport == Transport::udp);
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");

@@ -39,8 +39,9 @@ inline std::string cpu_memory() {
 
 /// Those whose memory is ordered by streams.
 inline std::vector<Route> stream_routes() {
-  std::vector<Route> routes{
-      {Transport::udp, gpu_memory()}, {Transport::rdma, gpu_memory()}, {Transport::rdma, gpu_memory(), false}};
+  std::vector<Route> routes{{Transport::udp, gpu_memory()},
+                            {Transport::rdma, gpu_memory()},
+                            {Transport::rdma, gpu_memory(), false}};
   if (on_real_gpu()) routes.insert(routes.end(), {{Transport::udp, "pinned"}, {Transport::rdma, "pinned"}});
   return routes;
 }
@@ -62,22 +63,27 @@ class Rig : Immovable {
   ~Rig() { CHECK(StandInFabric::faults() == std::vector<std::string>()); }
 
   /// Each has a thread of its own, as another process would.
-  [[nodiscard]] Client client() const { return pipeline::Runtime::make_client(control, {}, open_test_device); }
+  [[nodiscard]] Client client() const {
+    return pipeline::Runtime::make_client(control, {}, open_test_device);
+  }
   [[nodiscard]] std::unique_ptr<Worker> worker() const { return make_worker(route.memory, work.reference); }
   [[nodiscard]] PublisherOptions options() const { return work.options(route.memory, route.transport); }
 
   [[nodiscard]] Publisher publisher() const { return client().publisher(kStream, options()); }
   [[nodiscard]] Subscriber subscriber(std::size_t slots = 4) const {
-    return client().subscriber(kStream, {.memory = memory_of(route.memory), .slots = slots, .silence_limit = kPatience});
+    return client().subscriber(
+        kStream, {.memory = memory_of(route.memory), .slots = slots, .silence_limit = kPatience});
   }
 
   /// Receives and checks the whole workload on another thread.
-  [[nodiscard]] std::future<SubscriberStats> drain(Subscriber& subscriber, const std::string& memory = {}) const {
-    return std::async(std::launch::async,
-                      [this, &subscriber, user = make_worker(memory.empty() ? route.memory : memory, work.reference)] {
-                        work.receive_all(subscriber, *user);
-                        return subscriber.stats();
-                      });
+  [[nodiscard]] std::future<SubscriberStats> drain(Subscriber& subscriber,
+                                                   const std::string& memory = {}) const {
+    return std::async(
+        std::launch::async,
+        [this, &subscriber, user = make_worker(memory.empty() ? route.memory : memory, work.reference)] {
+          work.receive_all(subscriber, *user);
+          return subscriber.stats();
+        });
   }
 
   Route route;

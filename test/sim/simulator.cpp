@@ -20,8 +20,12 @@ class PublisherHost final : public Host, public SenderPort {
   PublisherHost(World& world, std::deque<SubscriberHost>& subscribers)
       : Host(world),
         subscribers_(subscribers),
-        sender({.identity = kIdentity, .layout = world.scenario.layout, .slots = world.scenario.slots,
-                .stall_limit = kSimStallLimit, .read_key = 1, .first_packet = world.scenario.first_packet},
+        sender({.identity = kIdentity,
+                .layout = world.scenario.layout,
+                .slots = world.scenario.slots,
+                .stall_limit = kSimStallLimit,
+                .read_key = 1,
+                .first_packet = world.scenario.first_packet},
                *this),
         free_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
         headers_(8 * world.scenario.layout.header_bytes()),
@@ -54,10 +58,19 @@ class PublisherHost final : public Host, public SenderPort {
 class SubscriberHost final : public Host, public ReceiverPort {
  public:
   SubscriberHost(World& world, PublisherHost& publisher, PeerId id, const SimSubscriber& plan)
-      : Host(world), down(world), publisher_(publisher), id_(id), plan_(plan), up_(world),
+      : Host(world),
+        down(world),
+        publisher_(publisher),
+        id_(id),
+        plan_(plan),
+        up_(world),
         slots_(plan.slots, Packet(world.scenario.layout.frame_bytes)),
-        receiver_({.identity = kIdentity, .layout = world.scenario.layout, .slots = plan.slots, .silence_limit = kSimStallLimit,
-                   .ring_entries = plan.ring_entries, .can_read = plan.reads},
+        receiver_({.identity = kIdentity,
+                   .layout = world.scenario.layout,
+                   .slots = plan.slots,
+                   .silence_limit = kSimStallLimit,
+                   .ring_entries = plan.ring_entries,
+                   .can_read = plan.reads},
                   *this, Time(plan.joins_at)) {
     world.at(Time(plan.joins_at), [this] {
       joined_ = connected = true;
@@ -90,7 +103,8 @@ class SubscriberHost final : public Host, public ReceiverPort {
     up_.send_reliably([this, fetch] {
       if (!connected) return;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes, &slots_[fetch.slot][fetch.offset]);
+      std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes,
+                  &slots_[fetch.slot][fetch.offset]);
       receiver_.on_read(fetch.sequence);
       wake();
     });
@@ -139,8 +153,10 @@ class SubscriberHost final : public Host, public ReceiverPort {
     const std::size_t header_bytes = world().scenario.layout.header_bytes();
     for (; !ring_.empty(); ring_.pop_front()) {
       const ConstBytes packet = ring_.front();
-      const auto landing = receiver_.on_packet(packet.first(header_bytes), packet.size() - header_bytes, world().now);
-      if (landing) std::ranges::copy(packet.subspan(header_bytes), slots_[landing->slot].begin() + landing->offset);
+      const auto landing =
+          receiver_.on_packet(packet.first(header_bytes), packet.size() - header_bytes, world().now);
+      if (landing)
+        std::ranges::copy(packet.subspan(header_bytes), slots_[landing->slot].begin() + landing->offset);
     }
     while (const std::optional<SlotId> slot = receiver_.pop()) deliver(*slot);
     if (result_.delivered >= plan_.leaves_after) receiver_.session().close(Session::Cause::left);
@@ -159,14 +175,17 @@ class SubscriberHost final : public Host, public ReceiverPort {
   void verify(SlotId slot, std::uint64_t sequence) {
     const FrameRecord& record = receiver_.record(slot);
     world().require(record.sequence == sequence, "a frame was out of order");
-    world().require(record.info.index == ~sequence && std::ranges::equal(record.info.control, world().control(sequence)),
-                    "a frame's control was wrong");
-    world().require(std::ranges::equal(ConstBytes(slots_[slot]).first(record.info.bytes), world().payload(sequence)),
-                    "a frame's payload was wrong");
+    world().require(
+        record.info.index == ~sequence && std::ranges::equal(record.info.control, world().control(sequence)),
+        "a frame's control was wrong");
+    world().require(
+        std::ranges::equal(ConstBytes(slots_[slot]).first(record.info.bytes), world().payload(sequence)),
+        "a frame's payload was wrong");
   }
 
   void deliver(SlotId slot) {
-    const std::uint64_t sequence = receiver_.session().start().value_or(Start()).sequence + result_.delivered++;
+    const std::uint64_t sequence =
+        receiver_.session().start().value_or(Start()).sequence + result_.delivered++;
     verify(slot, sequence);
     const Time captured{Duration(receiver_.record(slot).info.capture_ns)};
     result_.longest_latency = std::max(result_.longest_latency, world().now - captured);
@@ -192,7 +211,8 @@ class SubscriberHost final : public Host, public ReceiverPort {
 
 bool PublisherHost::tell(PeerId peer, ConstBytes message) {
   SubscriberHost& subscriber = subscribers_[peer - 1];
-  subscriber.down.send_reliably([&subscriber, bytes = Packet(message.begin(), message.end())] { subscriber.on_message(bytes); });
+  subscriber.down.send_reliably(
+      [&subscriber, bytes = Packet(message.begin(), message.end())] { subscriber.on_message(bytes); });
   return true;
 }
 
@@ -219,8 +239,8 @@ Time PublisherHost::publish() {
     free_.pop_back();
     const ConstBytes payload = world().payload(published_);
     std::ranges::copy(payload, slot.begin());
-    sender.publish({{static_cast<std::uint32_t>(payload.size()), ~published_, world().now.time_since_epoch().count(),
-                     world().control(published_)},
+    sender.publish({{static_cast<std::uint32_t>(payload.size()), ~published_,
+                     world().now.time_since_epoch().count(), world().control(published_)},
                     slot.data()});
   }
   if (published_ == scenario.frames) sender.finish("");

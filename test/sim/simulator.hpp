@@ -15,8 +15,8 @@ struct SimSubscriber {
   Duration joins_at{};
   std::uint32_t slots = 4;
   std::uint32_t ring_entries = 64;
-  bool reads = false;              ///< Repair by granted READ, as on rdma, rather than by resending.
-  Duration longest_hold{};         ///< Each frame is held for a random time up to this.
+  bool reads = false;                       ///< Repair by granted READ, as on rdma, rather than by resending.
+  Duration longest_hold{};                  ///< Each frame is held for a random time up to this.
   std::uint64_t leaves_after = UINT64_MAX;  ///< Frames.
   std::uint64_t stalls_after = UINT64_MAX;  ///< Frames. It then releases no more.
 };

@@ -22,10 +22,13 @@ inline constexpr Duration kTimeLimit = std::chrono::minutes(10);
 class World {
  public:
   explicit World(const Scenario& given)
-      : scenario(given), random_(given.seed), bytes_(random_bytes(given.layout.frame_bytes + given.frames + 64, given.seed)) {
+      : scenario(given),
+        random_(given.seed),
+        bytes_(random_bytes(given.layout.frame_bytes + given.frames + 64, given.seed)) {
     for (std::uint64_t i = 0; i < scenario.frames; ++i) {
       const std::uint32_t most = scenario.layout.frame_bytes;
-      const std::array<std::uint64_t, 4> sizes{0, most, below(most + 1), std::min(most, scenario.layout.fragment_bytes)};
+      const std::array<std::uint64_t, 4> sizes{0, most, below(most + 1),
+                                               std::min(most, scenario.layout.fragment_bytes)};
       sizes_.push_back(scenario.varying_sizes ? sizes[below(sizes.size())] : most);
     }
   }
@@ -49,7 +52,9 @@ class World {
   Duration up_to(Duration most) { return Duration(below(static_cast<std::uint64_t>(most.count()) + 1)); }
   bool happens(double chance) { return static_cast<double>(below(1'000'000)) < chance * 1e6; }
 
-  [[nodiscard]] ConstBytes payload(std::uint64_t sequence) const { return ConstBytes(bytes_).subspan(sequence, sizes_.at(sequence)); }
+  [[nodiscard]] ConstBytes payload(std::uint64_t sequence) const {
+    return ConstBytes(bytes_).subspan(sequence, sizes_.at(sequence));
+  }
   [[nodiscard]] ConstBytes control(std::uint64_t sequence) const {
     return ConstBytes(bytes_).subspan(sequence, sequence % (scenario.layout.control_bytes + 1));
   }

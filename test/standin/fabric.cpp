@@ -101,7 +101,7 @@ void deliver_datagram(Qp& qp, ConstBytes packet) {
   const FabricSettings& settings = card->settings;
   if (happens(settings.loss)) return;
   Packet routed(kGrhBytes + packet.size(), std::byte{0xEE});
-  std::ranges::copy(packet, routed.begin() + kGrhBytes);
+  copy_bytes(packet, routed.data() + kGrhBytes);
   if (!qp.delayed && happens(settings.reordering)) {
     qp.delayed = std::move(routed);
     return;
@@ -122,7 +122,8 @@ void send_datagram(Qp& qp, const Request& request) {
   for (const auto& [number, other] : card->queue_pairs) {
     const bool addressed = to.remote_qpn == kMulticastQueuePair ? group != 0 && other->group == group
                                                                 : group == 0 && number == to.remote_qpn;
-    if (addressed && other->qp_type == IBV_QPT_UD && to.remote_qkey == kQueueKey) deliver_datagram(*other, packet);
+    if (addressed && other->qp_type == IBV_QPT_UD && to.remote_qkey == kQueueKey)
+      deliver_datagram(*other, packet);
   }
 }
 
@@ -167,7 +168,8 @@ void run_wire(const std::stop_token& stop) {
 
 int check_parts(const std::vector<ibv_sge>& parts, std::uint32_t most) {
   if (parts.size() > most) return card->broke("a request had more entries than the queue pair allows");
-  if (std::ranges::count(parts, 0U, &ibv_sge::length) > 0) return card->broke("an entry of length 0 means 2 GiB");
+  if (std::ranges::count(parts, 0U, &ibv_sge::length) > 0)
+    return card->broke("an entry of length 0 means 2 GiB");
   return 0;
 }
 
@@ -180,9 +182,11 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
     const ibv_send_wr& request = **refused;
     const std::vector parts(request.sg_list, request.sg_list + request.num_sge);
     if (const int error = check_parts(parts, qp.capacity.max_send_sge)) return error;
-    if ((request.send_flags & IBV_SEND_INLINE) != 0) return card->broke("an inline send has the CPU read the payload");
+    if ((request.send_flags & IBV_SEND_INLINE) != 0)
+      return card->broke("an inline send has the CPU read the payload");
     if (qp.sends_held == qp.capacity.max_send_wr) {
-      return card->broke("the send queue overflowed: entries are freed only when a later completion is polled");
+      return card->broke(
+          "the send queue overflowed: entries are freed only when a later completion is polled");
     }
     ++qp.sends_held;
     qp.sends.push_back({request, parts});
@@ -203,7 +207,8 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** refused) {
     if (const int error = check_parts(request.parts, qp.capacity.max_recv_sge)) return error;
     if (qp.receives.size() == qp.capacity.max_recv_wr) return card->broke("the receive queue overflowed");
     const Region* region = region_for(qp, request.parts.front(), IBV_ACCESS_LOCAL_WRITE);
-    if (region != nullptr && region->on_gpu) card->broke("a receive's first bytes are for the CPU, but on a GPU");
+    if (region != nullptr && region->on_gpu)
+      card->broke("a receive's first bytes are for the CPU, but on a GPU");
     qp.receives.push_back(std::move(request));
   }
   if (qp.broken) break_queue_pair(qp);
@@ -271,7 +276,8 @@ void StandInFabric::inject(ConstBytes packet) {
 void StandInFabric::revoke_joins() {
   const std::lock_guard lock(card->mutex);
   for (standin::Id* id : card->ids) {
-    if (id->ps == RDMA_PS_UDP && id->qp != nullptr) standin::post_event(*id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
+    if (id->ps == RDMA_PS_UDP && id->qp != nullptr)
+      standin::post_event(*id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
   }
 }
 
@@ -283,7 +289,8 @@ FabricCounters StandInFabric::counters() {
 std::vector<std::string> StandInFabric::faults() {
   const std::lock_guard lock(card->mutex);
   std::vector<std::string> faults = card->faults;
-  if (card->open_handles != 0) faults.push_back(std::to_string(card->open_handles) + " handles are still open");
+  if (card->open_handles != 0)
+    faults.push_back(std::to_string(card->open_handles) + " handles are still open");
   return faults;
 }
 

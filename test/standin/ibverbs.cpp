@@ -87,7 +87,8 @@ int ibv_dealloc_pd(ibv_pd* pd) {
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
   const std::lock_guard lock(card->mutex);
-  if (length == 0 || iova != reinterpret_cast<std::uintptr_t>(addr)) return refuse(card->broke("a bad range"));
+  if (length == 0 || iova != reinterpret_cast<std::uintptr_t>(addr))
+    return refuse(card->broke("a bad range"));
   return on_gpu(addr) && !card->settings.peermem ? refuse(EFAULT) : add_region(pd, addr, length, access);
 }
 
@@ -95,14 +96,17 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t i
   const std::lock_guard lock(card->mutex);
   if (!card->settings.dmabuf) return refuse(EOPNOTSUPP);
   const auto page = static_cast<std::uint64_t>(getpagesize());
-  if (fcntl(fd, F_GETFD) < 0 || offset % page != iova % page) return refuse(card->broke("a bad dma-buf range"));
+  if (fcntl(fd, F_GETFD) < 0 || offset % page != iova % page)
+    return refuse(card->broke("a bad dma-buf range"));
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return add_region(pd, reinterpret_cast<void*>(iova), length, static_cast<unsigned>(access));
 }
 
 int ibv_dereg_mr(ibv_mr* mr) {
   const std::lock_guard lock(card->mutex);
-  if (any_request([&](const Request& request) { return std::ranges::count(request.parts, mr->lkey, &ibv_sge::lkey) > 0; })) {
+  if (any_request([&](const Request& request) {
+        return std::ranges::count(request.parts, mr->lkey, &ibv_sge::lkey) > 0;
+      })) {
     card->broke("memory was deregistered under a posted request");
   }
   card->regions.erase(mr->lkey);
@@ -137,7 +141,8 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
   return card->dispose(static_cast<CompletionChannel*>(channel));
 }
 
-ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel, int /*comp_vector*/) {
+ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
+                      int /*comp_vector*/) {
   const std::lock_guard lock(card->mutex);
   auto* cq = card->make<Cq>();
   cq->context = context;
@@ -150,7 +155,8 @@ ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_
 
 int ibv_destroy_cq(ibv_cq* cq) {
   const std::lock_guard lock(card->mutex);
-  if (static_cast<Cq*>(cq)->unacknowledged != 0 || card->any_queue_pair([&](const Qp& qp) { return qp.send_cq == cq; })) {
+  if (static_cast<Cq*>(cq)->unacknowledged != 0 ||
+      card->any_queue_pair([&](const Qp& qp) { return qp.send_cq == cq; })) {
     return card->broke("a completion queue was destroyed in use");
   }
   std::erase(static_cast<CompletionChannel*>(cq->channel)->events.items, cq);

@@ -59,7 +59,8 @@ rdma_event_channel* rdma_create_event_channel() {
 
 void rdma_destroy_event_channel(rdma_event_channel* channel) {
   const std::lock_guard lock(card->mutex);
-  if (std::ranges::count(card->ids, channel, &Id::channel) > 0) card->broke("an event channel was destroyed in use");
+  if (std::ranges::count(card->ids, channel, &Id::channel) > 0)
+    card->broke("an event channel was destroyed in use");
   card->dispose(static_cast<EventChannel*>(channel));
 }
 
@@ -89,7 +90,8 @@ int rdma_destroy_id(rdma_cm_id* id) {
   auto& events = static_cast<EventChannel*>(id->channel)->events.items;
   std::vector going{static_cast<Id*>(id)};
   for (const rdma_cm_event& event : events) {  // Requests that nobody has taken go with their listener.
-    if (going.front()->listening && event.event == RDMA_CM_EVENT_CONNECT_REQUEST) going.push_back(static_cast<Id*>(event.id));
+    if (going.front()->listening && event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
+      going.push_back(static_cast<Id*>(event.id));
   }
   for (Id* gone : going) {
     part(*gone, RDMA_CM_EVENT_REJECTED);

@@ -24,7 +24,8 @@ class CudaWorker final : public Worker {
         reference_(allocate_with_runtime(reference.size() + 1, false)),
         failures_(allocate_with_runtime(sizeof(unsigned), false)) {
     succeed(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
-    succeed(cudaMemcpyAsync(reference_.data(), reference.data(), reference.size(), cudaMemcpyDefault, stream_));
+    succeed(
+        cudaMemcpyAsync(reference_.data(), reference.data(), reference.size(), cudaMemcpyDefault, stream_));
     succeed(cudaMemsetAsync(failures_.data(), 0, sizeof(unsigned), stream_));
     // The runtime loads a kernel at its first launch, and may wait for running ones to do so.
     write(reference_.data(), 0, 0);
@@ -44,7 +45,8 @@ class CudaWorker final : public Worker {
   }
 
   void check(const void* data, std::size_t offset, std::size_t bytes) override {
-    launch_compare(data, reference_.data() + offset, bytes, reinterpret_cast<unsigned*>(failures_.data()), stream_);
+    launch_compare(data, reference_.data() + offset, bytes, reinterpret_cast<unsigned*>(failures_.data()),
+                   stream_);
     succeed(cudaGetLastError());
   }
 

@@ -75,9 +75,15 @@ class GuardedDevice final : public engine::Device {
  public:
   [[nodiscard]] bool cpu_accessible() const override { return false; }
   engine::Buffer allocate_staging(std::size_t bytes) override { return engine::allocate_host(bytes); }
-  std::unique_ptr<engine::CopyQueue> copy_queue(Route /*route*/) override { return std::make_unique<LateCopyQueue>(); }
-  std::unique_ptr<engine::Fences> fences(std::size_t count) override { return std::make_unique<StreamFences>(count); }
-  engine::Fd export_dmabuf(Bytes /*range*/) override { return engine::Fd(memfd_create("not-a-dma-buf", MFD_CLOEXEC)); }
+  std::unique_ptr<engine::CopyQueue> copy_queue(Route /*route*/) override {
+    return std::make_unique<LateCopyQueue>();
+  }
+  std::unique_ptr<engine::Fences> fences(std::size_t count) override {
+    return std::make_unique<StreamFences>(count);
+  }
+  engine::Fd export_dmabuf(Bytes /*range*/) override {
+    return engine::Fd(memfd_create("not-a-dma-buf", MFD_CLOEXEC));
+  }
 
   engine::Buffer allocate(std::size_t bytes) override {
     const engine::Fd file(memfd_create("guarded", MFD_CLOEXEC));
@@ -101,7 +107,8 @@ class GuardedDevice final : public engine::Device {
   }
 
   void check_adopted(Bytes range) override {
-    if (!is_guarded(range.data())) engine::fail(ErrorCode::invalid_argument, "the adopted window is not guarded");
+    if (!is_guarded(range.data()))
+      engine::fail(ErrorCode::invalid_argument, "the adopted window is not guarded");
   }
 };
 
@@ -125,7 +132,8 @@ bool is_guarded(const void* address) {
 }
 
 void while_unguarded(void* address, std::size_t bytes, const std::function<void()>& action) {
-  const std::size_t lead = reinterpret_cast<std::uintptr_t>(address) % static_cast<std::size_t>(getpagesize());
+  const std::size_t lead =
+      reinterpret_cast<std::uintptr_t>(address) % static_cast<std::size_t>(getpagesize());
   std::byte* page = static_cast<std::byte*>(address) - lead;
   engine::check(mprotect(page, lead + bytes, PROT_READ | PROT_WRITE), "open guarded memory");
   action();

@@ -11,7 +11,8 @@ __global__ void copy(unsigned char* to, const unsigned char* from, std::size_t b
   for (std::size_t i = blockIdx.x * kThreads + threadIdx.x; i < bytes; i += kStride) to[i] = from[i];
 }
 
-__global__ void compare(const unsigned char* a, const unsigned char* b, std::size_t bytes, unsigned* failures) {
+__global__ void compare(const unsigned char* a, const unsigned char* b, std::size_t bytes,
+                        unsigned* failures) {
   bool differs = false;
   for (std::size_t i = blockIdx.x * kThreads + threadIdx.x; i < bytes; i += kStride) differs |= a[i] != b[i];
   if (differs) atomicAdd(failures, 1U);
@@ -25,11 +26,13 @@ __global__ void dawdle(std::uint32_t milliseconds) {
 }  // namespace
 
 void launch_copy(void* to, const void* from, std::size_t bytes, CudaStream stream) {
-  copy<<<kBlocks, kThreads, 0, stream>>>(static_cast<unsigned char*>(to), static_cast<const unsigned char*>(from), bytes);
+  copy<<<kBlocks, kThreads, 0, stream>>>(static_cast<unsigned char*>(to),
+                                         static_cast<const unsigned char*>(from), bytes);
 }
 
 void launch_compare(const void* a, const void* b, std::size_t bytes, unsigned* failures, CudaStream stream) {
-  compare<<<kBlocks, kThreads, 0, stream>>>(static_cast<const unsigned char*>(a), static_cast<const unsigned char*>(b), bytes, failures);
+  compare<<<kBlocks, kThreads, 0, stream>>>(static_cast<const unsigned char*>(a),
+                                            static_cast<const unsigned char*>(b), bytes, failures);
 }
 
 void launch_dawdle(std::uint32_t milliseconds, CudaStream stream) {

@@ -25,7 +25,8 @@ class CpuWorker final : public Worker {
   }
 
   void check(const void* data, std::size_t offset, std::size_t bytes) override {
-    if (bytes > 0) run([=, this] { failures_ += std::memcmp(unguard(data), &reference_[offset], bytes) != 0 ? 1 : 0; });
+    if (bytes > 0)
+      run([=, this] { failures_ += std::memcmp(unguard(data), &reference_[offset], bytes) != 0 ? 1 : 0; });
   }
 
   void dawdle(std::chrono::milliseconds time) override {

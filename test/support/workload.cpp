@@ -29,7 +29,8 @@ std::chrono::nanoseconds time_of(std::size_t number) {
 
 Workload Workload::random(const std::vector<std::size_t>& sizes, std::size_t count) {
   Workload workload;
-  for (std::size_t i = 0; i < count; ++i) workload.frames.push_back({i * kShiftBytes, sizes[i % sizes.size()]});
+  for (std::size_t i = 0; i < count; ++i)
+    workload.frames.push_back({i * kShiftBytes, sizes[i % sizes.size()]});
   workload.reference = random_bytes(workload.largest() + count * kShiftBytes);
   return workload;
 }
@@ -78,9 +79,10 @@ void Workload::publish_all(Publisher& publisher, Worker& worker) const {
 }
 
 void Workload::check(const Frame& frame, Worker& worker, std::size_t number) const {
-  const bool right = number < frames.size() && frame.sequence() == number && frame.size() == frames[number].bytes &&
-                     frame.index() == index_of(number) && frame.capture_time() == time_of(number) &&
-                     frame.source() == kSource && std::ranges::equal(frame.control(), control_of(number)) &&
+  const bool right = number < frames.size() && frame.sequence() == number &&
+                     frame.size() == frames[number].bytes && frame.index() == index_of(number) &&
+                     frame.capture_time() == time_of(number) && frame.source() == kSource &&
+                     std::ranges::equal(frame.control(), control_of(number)) &&
                      reinterpret_cast<std::uintptr_t>(frame.data()) % 16 == 0;
   if (!right) engine::fail(ErrorCode::system, "frame {} came with the wrong control", number);
   worker.check(frame.data(), frames[number].offset, frame.size());
@@ -91,7 +93,8 @@ void Workload::receive_all(Subscriber& subscriber, Worker& worker, std::size_t f
     check(*subscriber.next(kPatience, worker.stream()), worker, number);
   }
   const Result<Frame> last = subscriber.next(kPatience, worker.stream());
-  if (last.outcome() != Outcome::ended) engine::fail(ErrorCode::system, "the stream did not end: {}", last.message());
+  if (last.outcome() != Outcome::ended)
+    engine::fail(ErrorCode::system, "the stream did not end: {}", last.message());
   if (worker.failures() != 0) engine::fail(ErrorCode::system, "a payload was wrong");
 }
 

@@ -43,7 +43,11 @@ def run(network, transport, start_publisher, start_subscriber):
     )
     assert outcome.publisher["dropped"] == 0, publisher.err
     for sub in outcome.subscribers:
-        assert (sub["transport"], sub["delivered"], sub["lost"]) == (transport, outcome.publisher["published"], 0)
+        assert (sub["transport"], sub["delivered"], sub["lost"]) == (
+            transport,
+            outcome.publisher["published"],
+            0,
+        )
     print(outcome)
     return outcome
 
@@ -77,5 +81,7 @@ def with_sdk(network, transport, workload, memory, subscriber_memory=None):
         network,
         transport,
         lambda host, stream, count: host.start(peer, "pub", stream, memory, transport, workload, count),
-        lambda host, stream: host.start(peer, "sub", stream, subscriber_memory or memory, transport, workload),
+        lambda host, stream: host.start(
+            peer, "sub", stream, subscriber_memory or memory, transport, workload
+        ),
     )

@@ -83,7 +83,9 @@ BAD_COMMANDS = [
 def test_a_bad_command_is_refused(host, tmp_path, command, message):
     (tmp_path / "in.npy").write_bytes(GOOD)
     (tmp_path / "raw").write_bytes(bytes(100))
-    words = [word.format(tmp=tmp_path, npy=tmp_path / "in.npy", raw=tmp_path / "raw") for word in command.split()]
+    words = [
+        word.format(tmp=tmp_path, npy=tmp_path / "in.npy", raw=tmp_path / "raw") for word in command.split()
+    ]
     host.start("framecast", *words).fail_with(message)
 
 
@@ -104,7 +106,9 @@ def test_a_full_disk_fails_the_subscriber(host, inputs):
 def test_a_second_publisher_with_other_frames_is_refused(host, inputs):
     host.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1)
     wait_until(lambda: "publisher" in host.start("framecast", "ls").succeed().out, "the first publisher")
-    host.start("framecast", "pub", "s", inputs("0B")).fail_with("(u8[0], 0 B) conflicts", "(u8[1024], 1024 B)")
+    host.start("framecast", "pub", "s", inputs("0B")).fail_with(
+        "(u8[0], 0 B) conflicts", "(u8[1024], 1024 B)"
+    )
 
 
 def test_the_daemon_refuses_a_taken_port_and_an_open_address(host):

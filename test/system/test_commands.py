@@ -32,7 +32,14 @@ def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_pat
     host.start("framecast", "pub", "s", inputs("tooth")).succeed()
     result = subscriber.succeed().json()
     assert out.read_bytes() == inputs("tooth").read_bytes()
-    expected = {"transport": "udp", "published": 181, "delivered": 181, "skipped": 0, "lost": 0, "bytes": 926720}
+    expected = {
+        "transport": "udp",
+        "published": 181,
+        "delivered": 181,
+        "skipped": 0,
+        "lost": 0,
+        "bytes": 926720,
+    }
     assert expected.items() <= result.items()
     assert result["seconds"] > 0
     assert result["path"]["interface"] == "lo"
@@ -40,7 +47,10 @@ def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_pat
 
 
 ARRAYS = {
-    **{code: np.arange(60).reshape(5, 3, 4).astype(code) for code in "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()},
+    **{
+        code: np.arange(60).reshape(5, 3, 4).astype(code)
+        for code in "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()
+    },
     "complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype("c8"),
     "big_endian": np.arange(60).reshape(5, 12).astype(">i4"),
     "big_endian_complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype(">c16"),
@@ -137,7 +147,9 @@ def test_ls_shows_members_and_keeps_their_names_as_text(host, inputs):
     name = 'a "b"\n\x1b[2J'
     host.start("framecast", "pub", "lab/camera", inputs("1KiB"), "--wait-for", 2, "--name", "camera")
     host.start("framecast", "sub", "lab/camera", "--name", name)
-    wait_until(lambda: any(sub["transport"] for stream in streams(host) for sub in stream["subscribers"]), "a join")
+    wait_until(
+        lambda: any(sub["transport"] for stream in streams(host) for sub in stream["subscribers"]), "a join"
+    )
     (stream,) = streams(host)
     assert stream["description"]["shape"] == [1024]
     assert [member["name"] for member in stream["publishers"] + stream["subscribers"]] == ["camera", name]

@@ -11,7 +11,8 @@ namespace {
 
 /// What a .npy file says it holds, after frames of these sizes.
 std::string written(const Description& description, const std::vector<std::size_t>& sizes) {
-  const auto path = std::filesystem::temp_directory_path() / ("framecast-" + std::to_string(getpid()) + ".npy");
+  const auto path =
+      std::filesystem::temp_directory_path() / ("framecast-" + std::to_string(getpid()) + ".npy");
   std::string result;
   {
     pipeline::FileSink sink(path);
@@ -28,8 +29,10 @@ std::string written(const Description& description, const std::vector<std::size_
 }
 
 TEST_CASE("frames that NumPy has no type for are written as what it does have", "[files]") {
-  check_contains(written({.shape = {3}, .dtype = DType::ci16, .frame_bytes = 12}, {12}), "i16[3,2], 12 B; (nothing");
-  check_contains(written({.shape = {4, 4}, .format = "nv12", .frame_bytes = 24}, {24}), "u8[24], 24 B; (nothing");
+  check_contains(written({.shape = {3}, .dtype = DType::ci16, .frame_bytes = 12}, {12}),
+                 "i16[3,2], 12 B; (nothing");
+  check_contains(written({.shape = {4, 4}, .format = "nv12", .frame_bytes = 24}, {24}),
+                 "u8[24], 24 B; (nothing");
   check_contains(written({.dtype = DType::f32, .frame_bytes = 40}, {20, 20}), "f32[5], 20 B; (nothing");
 }
 

@@ -46,7 +46,14 @@ struct JoinedReceiver : ReceiverPort {
   }
 
   std::vector<Fetch> fetches;
-  Receiver receiver{{.identity = kIdentity, .layout = kLayout, .slots = 2, .silence_limit = 5s, .ring_entries = 8, .can_read = true}, *this, kNow};
+  Receiver receiver{{.identity = kIdentity,
+                     .layout = kLayout,
+                     .slots = 2,
+                     .silence_limit = 5s,
+                     .ring_entries = 8,
+                     .can_read = true},
+                    *this,
+                    kNow};
 };
 
 TEST_CASE("a packet that could put bytes in the wrong place is counted and dropped", "[protocol]") {
@@ -59,8 +66,8 @@ TEST_CASE("a packet that could put bytes in the wrong place is counted and dropp
   CHECK_FALSE(end.offer({{kWireVersion, Type::bye, 0, kIdentity}, {10, 32}, {100}}, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, kIdentity}, {11, 0}, {100, 0, 0, long_control}}, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::heartbeat, 0, kIdentity}, {13, 0}}, 0));  // Beyond the credit.
-  CHECK_FALSE(end.fragment({12, 0}, 100, 32));    // Likewise.
-  CHECK_FALSE(end.fragment({11, 0}, 101, 32));    // Larger than a slot.
+  CHECK_FALSE(end.fragment({12, 0}, 100, 32));                                          // Likewise.
+  CHECK_FALSE(end.fragment({11, 0}, 101, 32));                                          // Larger than a slot.
   CHECK_FALSE(end.fragment({10, 32}, 90, 32));    // Not the size that the frame had.
   CHECK_FALSE(end.fragment({10, 33}, 100, 32));   // Between fragments.
   CHECK_FALSE(end.fragment({10, 128}, 100, 32));  // Past the end.
@@ -93,8 +100,10 @@ TEST_CASE("a grant fetches only what is missing, and the frame waits for the REA
   grant({10, 0, 100}, 100);
   grant({10, 0, 100}, 100);
   REQUIRE(end.fetches.size() == 2);
-  CHECK(std::tuple(end.fetches[0].offset, end.fetches[0].bytes, end.fetches[0].address) == std::tuple(0, 32, 1000));
-  CHECK(std::tuple(end.fetches[1].offset, end.fetches[1].bytes, end.fetches[1].address) == std::tuple(64, 36, 1064));
+  CHECK(std::tuple(end.fetches[0].offset, end.fetches[0].bytes, end.fetches[0].address) ==
+        std::tuple(0, 32, 1000));
+  CHECK(std::tuple(end.fetches[1].offset, end.fetches[1].bytes, end.fetches[1].address) ==
+        std::tuple(64, 36, 1064));
   CHECK_FALSE(end.fragment({10, 0}, 100, 32));
   end.receiver.on_read(10);
   CHECK_FALSE(end.receiver.pop());
@@ -135,7 +144,9 @@ struct OpenSender : SenderPort {
   std::string refused;
   int grants = 0;
   bool closed = false;
-  Sender sender{{.identity = kIdentity, .ticket = 5, .layout = kLayout, .slots = 2, .stall_limit = 5s, .read_key = 7}, *this};
+  Sender sender{
+      {.identity = kIdentity, .ticket = 5, .layout = kLayout, .slots = 2, .stall_limit = 5s, .read_key = 7},
+      *this};
 };
 
 TEST_CASE("a caller that is no subscriber of this stream is refused, with the reason", "[protocol]") {

@@ -66,7 +66,8 @@ TEST_CASE("a member that stops reporting expires, and may come back with its gra
 TEST_CASE("a refused enrolment changes nothing", "[registry]") {
   Registry registry(ignore);
   registry.enrol(publisher("a", 1), kNow);
-  check_contains(error_of([&] { registry.enrol(publisher("a", 2), kNow); }), "already has a publisher, \"camera\"");
+  check_contains(error_of([&] { registry.enrol(publisher("a", 2), kNow); }),
+                 "already has a publisher, \"camera\"");
   check_contains(error_of([&] { registry.enrol(subscriber("b", 1), kNow); }), "zero or taken");
   check_contains(error_of([&] { registry.enrol(subscriber("a", 1), kNow); }), "zero or taken");
   REQUIRE(registry.list("").size() == 1);

@@ -22,8 +22,22 @@ TEST_CASE("a packet's header has the documented layout", "[wire]") {
   std::array<std::byte, 80> out{};
   out.fill(std::byte{0xFF});
   encode({{kWireVersion, Type::data, 3, kIdentity}, {4, 5}, {6, 7, -2, kControl}}, out);
-  CHECK(hex(out) == "4643" "01" "01" "03000000" "1111111111111111" "2222222222222222" "0400000000000000" "05000000"
-                    "06000000" "0700000000000000" "feffffffffffffff" "0200" "000000000000" "abcd" + std::string(28, '0'));
+  CHECK(hex(out) ==
+        "4643"
+        "01"
+        "01"
+        "03000000"
+        "1111111111111111"
+        "2222222222222222"
+        "0400000000000000"
+        "05000000"
+        "06000000"
+        "0700000000000000"
+        "feffffffffffffff"
+        "0200"
+        "000000000000"
+        "abcd" +
+            std::string(28, '0'));
   const Header header = decode_header(out).value_or(Header());
   CHECK(header.prefix.identity == kIdentity);
   CHECK(header.position == Position{4, 5});
@@ -34,16 +48,48 @@ TEST_CASE("a packet's header has the documented layout", "[wire]") {
 TEST_CASE("each message has the documented layout, and none is read from fewer bytes", "[wire]") {
   const std::vector<std::tuple<Body, std::string, std::string>> cases{
       {Hello{1, 2, {3, 4, 5}, 6, 7, 1, "ab"}, "10",
-       "0100000000000000" "0200000000000000" "03000000" "04000000" "05000000" "06000000" "07000000" "01" "02006162"},
-      {Welcome{1, 2, 3, 4}, "11", "0100000000000000" "0200000000000000" "03000000" "04000000"},
+       "0100000000000000"
+       "0200000000000000"
+       "03000000"
+       "04000000"
+       "05000000"
+       "06000000"
+       "07000000"
+       "01"
+       "02006162"},
+      {Welcome{1, 2, 3, 4}, "11",
+       "0100000000000000"
+       "0200000000000000"
+       "03000000"
+       "04000000"},
       {Ready{}, "12", ""},
-      {Start{1, 2}, "13", "0100000000000000" "02000000"},
-      {Status{1, 2, 3}, "14", "0100000000000000" "0200000000000000" "03000000"},
-      {Gaps{9, 1, {{{1, 2, 3}}}}, "15", "09000000" "01000000" "0100000000000000" "02000000" "03000000"},
+      {Start{1, 2}, "13",
+       "0100000000000000"
+       "02000000"},
+      {Status{1, 2, 3}, "14",
+       "0100000000000000"
+       "0200000000000000"
+       "03000000"},
+      {Gaps{9, 1, {{{1, 2, 3}}}}, "15",
+       "09000000"
+       "01000000"
+       "0100000000000000"
+       "02000000"
+       "03000000"},
       {Grant{9, {1, 2, 3}, 4, 5, {6, 7, 8, kControl}}, "16",
-       "09000000" "0100000000000000" "02000000" "03000000" "0400000000000000" "05000000" "06000000"
-       "0700000000000000" "0800000000000000" "0200abcd"},
-      {End{1, "a"}, "17", "0100000000000000" "010061"},
+       "09000000"
+       "0100000000000000"
+       "02000000"
+       "03000000"
+       "0400000000000000"
+       "05000000"
+       "06000000"
+       "0700000000000000"
+       "0800000000000000"
+       "0200abcd"},
+      {End{1, "a"}, "17",
+       "0100000000000000"
+       "010061"},
       {Bye{}, "18", ""},
       {Refuse{"a"}, "19", "010061"}};
   for (const auto& [body, type, fields] : cases) {
@@ -63,7 +109,8 @@ TEST_CASE("the largest messages fit their buffer", "[wire]") {
   MessageBuffer buffer{};
   const std::string text(5000, 'x');
   const std::vector<std::byte> control(limits::kControlBytes);
-  for (const Body& body : {Body(Hello{.name = text}), Body(End{0, text}), Body(Gaps{0, 64}), Body(Grant{.frame = {.control = control}})}) {
+  for (const Body& body : {Body(Hello{.name = text}), Body(End{0, text}), Body(Gaps{0, 64}),
+                           Body(Grant{.frame = {.control = control}})}) {
     const ConstBytes bytes = encode(kIdentity, 0, body, buffer);
     CHECK(bytes.size() <= kMostMessageBytes);
     CHECK(decode_message(bytes));
@@ -81,7 +128,8 @@ TEST_CASE("an unknown type is a message with no body, and too many gaps are malf
 TEST_CASE("decoders point only into their input, whatever it holds", "[wire]") {
   for (std::uint64_t seed = 0; seed < 3000; ++seed) {
     std::vector<std::byte> bytes = random_bytes(4 + seed % 300, seed);
-    for (std::size_t i = 0; i < bytes.size(); i += 1 + seed % 3) bytes[i] &= std::byte{0x01};  // Plausible lengths.
+    for (std::size_t i = 0; i < bytes.size(); i += 1 + seed % 3)
+      bytes[i] &= std::byte{0x01};  // Plausible lengths.
     std::ranges::copy(std::as_bytes(std::span("FC\1", 3)), bytes.begin());
     bytes[3] = static_cast<std::byte>(16 + seed % 10);
     const auto inside = [&](ConstBytes part) {

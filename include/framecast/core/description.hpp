@@ -23,7 +23,7 @@ using Attributes = std::map<std::string, std::string>;
 
 /// What a stream's frames hold. Framecast moves bytes, and passes the rest on for readers to interpret.
 struct Description {
-  std::vector<std::size_t> shape{};    ///< Empty for a scalar, or for frames with no fixed shape.
+  std::vector<std::size_t> shape{};  ///< Empty for a scalar, or for frames with no fixed shape.
   DType dtype = DType::u8;
   std::vector<std::size_t> strides{};  ///< In bytes. Empty means packed, last axis fastest.
   std::string format{};                ///< Such as "nv12" or "bslz4". Empty means plain elements.

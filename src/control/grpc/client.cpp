@@ -108,11 +108,13 @@ class GrpcControl final : public Control {
       case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, status.error_message());
       case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, status.error_message());
       default:
-        engine::fail(ErrorCode::unreachable,
-                     "cannot reach the daemon at {} ({}); start framecastd there, or set FRAMECAST_CONTROL to "
-                     "its HOST:PORT",
-                     daemon_.text(),
-                     status.error_code() == grpc::DEADLINE_EXCEEDED ? "no answer" : engine::quote(status.error_message()));
+        engine::fail(
+            ErrorCode::unreachable,
+            "cannot reach the daemon at {} ({}); start framecastd there, or set FRAMECAST_CONTROL to "
+            "its HOST:PORT",
+            daemon_.text(),
+            status.error_code() == grpc::DEADLINE_EXCEEDED ? "no answer"
+                                                           : engine::quote(status.error_message()));
     }
   }
 

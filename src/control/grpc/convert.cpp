@@ -36,7 +36,8 @@ void pack(const Description& from, v1::Description& to) {
 
 Description unpack(const v1::Description& from) {
   if (!v1::ElementType_IsValid(from.element_type())) {
-    engine::fail(ErrorCode::invalid_argument, "unknown element type {}", static_cast<int>(from.element_type()));
+    engine::fail(ErrorCode::invalid_argument, "unknown element type {}",
+                 static_cast<int>(from.element_type()));
   }
   return {.shape = {from.shape().begin(), from.shape().end()},
           .dtype = static_cast<DType>(from.element_type()),

@@ -181,7 +181,8 @@ class Server::Service final : public v1::Control::CallbackService {
   }
 
   void notify(const std::string& name) {
-    for (auto [entry, end] = shared_.watchers.equal_range(name); entry != end; ++entry) entry->second->refresh();
+    for (auto [entry, end] = shared_.watchers.equal_range(name); entry != end; ++entry)
+      entry->second->refresh();
   }
 
   void expire_leases(const std::stop_token& stop) {

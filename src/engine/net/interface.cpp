@@ -45,7 +45,8 @@ Interface interface_named(const std::string& name) {
   std::string choices;
   for (const Interface& interface : usable_interfaces()) {
     if (interface.name == name) return interface;
-    choices += fmt::format("{}{} ({})", choices.empty() ? "" : ", ", interface.name, interface.address.host());
+    choices +=
+        fmt::format("{}{} ({})", choices.empty() ? "" : ", ", interface.name, interface.address.host());
   }
   fail(ErrorCode::unavailable, "no interface {} is up with an IPv4 address; this host has: {}", quote(name),
        choices.empty() ? "none" : choices);

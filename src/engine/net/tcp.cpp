@@ -35,7 +35,8 @@ void TcpConnection::finish_connect() {
 
 void TcpConnection::send(ConstBytes message) {
   Length length = htole32(static_cast<Length>(message.size()));
-  std::array parts{iovec{&length, sizeof length}, iovec{const_cast<std::byte*>(message.data()), message.size()}};
+  std::array parts{iovec{&length, sizeof length},
+                   iovec{const_cast<std::byte*>(message.data()), message.size()}};
   msghdr header{};
   header.msg_iov = parts.data();
   header.msg_iovlen = parts.size();

@@ -96,7 +96,8 @@ DatagramWriter::DatagramWriter(std::size_t most_datagrams)
 
 void DatagramWriter::add(Address to, ConstBytes head, ConstBytes body) {
   datagrams_.push_back({to, head.size() + body.size()});
-  for (const ConstBytes part : {head, body}) parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
+  for (const ConstBytes part : {head, body})
+    parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
 }
 
 // Offload cuts a send into equal segments, of which only the last may be short.

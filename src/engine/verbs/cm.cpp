@@ -7,7 +7,8 @@ namespace framecast::engine::verbs {
 
 std::string CmEvent::text() const {
   if (type == RDMA_CM_EVENT_DISCONNECTED) return "the connection closed";
-  return fmt::format("{} ({})", rdma_event_str(type), status < 0 ? error_text(-status) : std::to_string(status));
+  return fmt::format("{} ({})", rdma_event_str(type),
+                     status < 0 ? error_text(-status) : std::to_string(status));
 }
 
 void set_nonblocking(int fd) {

@@ -13,10 +13,10 @@ constexpr std::size_t kReceives = 2 * kSends;
 constexpr std::size_t kReads = 256;
 
 constexpr int kResolveLimitMs = 2000;
-constexpr int kReadDepth = 16;                  // mlx5's limit. It holds further READs in the send queue.
-constexpr std::uint8_t kAckTimeout = 15;        // 134 ms an attempt; librdmacm's own choice is 2.1 s.
-constexpr std::uint8_t kNotReadyDelay = 12;     // 0.64 ms; librdmacm's own choice is 655 ms.
-constexpr std::uint8_t kMostRetries = 7;        // For a receiver that is not ready, this means no limit.
+constexpr int kReadDepth = 16;               // mlx5's limit. It holds further READs in the send queue.
+constexpr std::uint8_t kAckTimeout = 15;     // 134 ms an attempt; librdmacm's own choice is 2.1 s.
+constexpr std::uint8_t kNotReadyDelay = 12;  // 0.64 ms; librdmacm's own choice is 655 ms.
+constexpr std::uint8_t kMostRetries = 7;     // For a receiver that is not ready, this means no limit.
 
 void shorten_ack_timeout(rdma_cm_id* id) {
   std::uint8_t timeout = kAckTimeout;
@@ -129,7 +129,7 @@ bool Connection::post(ibv_send_wr& request) {
 bool Connection::send(ConstBytes message) {
   if (!fault_.empty() || sends_posted_ - sends_done_ == kSends) return false;
   const std::size_t index = kReceives + sends_posted_++ % kSends;
-  std::ranges::copy(message, buffers_.data() + index * kMessageBytes);
+  copy_bytes(message, buffers_.data() + index * kMessageBytes);
   ibv_sge from = buffer(index, message.size());
   ibv_send_wr request{};
   request.sg_list = &from;

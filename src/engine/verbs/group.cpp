@@ -17,8 +17,9 @@ Group::Group(Port& port, Address group, ibv_qp_cap capacity)
   if (capacity.max_recv_wr == 0) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
   if (!joined) joined = join(RDMA_MC_JOIN_FLAG_FULLMEMBER);
   if (!joined) {
-    fail(ErrorCode::unavailable, "{} cannot join the multicast group {}; on InfiniBand, check the subnet manager",
-         port.name(), group.host());
+    fail(ErrorCode::unavailable,
+         "{} cannot join the multicast group {}; on InfiniBand, check the subnet manager", port.name(),
+         group.host());
   }
   everyone_ = {AddressHandle(ibv_create_ah(port.domain(), &joined->group.ah_attr)), joined->group.qp_num};
   queue_key_ = joined->group.qkey;
@@ -53,7 +54,8 @@ std::optional<CmEvent> Group::join(std::uint32_t flags) {
 void Group::check_membership() {
   while (const std::optional<CmEvent> event = channel_.next()) {
     if (event->type == RDMA_CM_EVENT_MULTICAST_ERROR || event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-      fail(ErrorCode::system, "the fabric ended the membership of group {}: {}", group_.host(), event->text());
+      fail(ErrorCode::system, "the fabric ended the membership of group {}: {}", group_.host(),
+           event->text());
     }
   }
 }

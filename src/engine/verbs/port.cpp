@@ -83,8 +83,9 @@ std::optional<Registration> Port::register_payload(Device& device, Bytes range, 
 }
 
 CompletionQueue::CompletionQueue(Port& port, std::size_t entries)
-    : queue_(made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), 0),
-                  "create a completion queue")) {}
+    : queue_(
+          made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), 0),
+               "create a completion queue")) {}
 
 std::span<const ibv_wc> CompletionQueue::poll() {
   const auto take = [this] { return ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data()); };

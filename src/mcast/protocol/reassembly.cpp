@@ -29,8 +29,9 @@ Reassembly::Frame* Reassembly::open(std::uint64_t sequence, const FrameInfo& inf
   free_.pop_back();
   frame.fragments = frame.missing = layout_.fragments(info.bytes);
   std::fill_n(&bits_[frame.slot * words_], divide_up(frame.fragments, 64), 0);
-  const Bytes control = Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
-  std::ranges::copy(info.control, control.begin());
+  const Bytes control =
+      Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
+  copy_bytes(info.control, control.data());
   records_[frame.slot] = {sequence, {info.bytes, info.index, info.capture_ns, control}};
   return &frame;
 }

@@ -52,7 +52,8 @@ class Reassembly {
   }
 
   /// The first fragment in [begin, end) that is had, or that is missing; else `end`.
-  [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin, std::uint32_t end) const;
+  [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin,
+                                   std::uint32_t end) const;
 
   /// The slot of the next frame in order, if it is complete.
   std::optional<SlotId> pop();

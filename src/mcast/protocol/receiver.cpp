@@ -131,7 +131,8 @@ void Receiver::on_grant(const Grant& grant, Time now) {
     const std::uint32_t offset = first * layout.fragment_bytes;
     const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
     if (bytes > 0) {
-      if (!port_.read({range.sequence, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
+      if (!port_.read({range.sequence, frame->slot, offset, bytes, grant.address + offset, grant.key}))
+        return;
       ++frame->reads;
     }
     counters_.repaired_fragments += stop - first;
@@ -149,7 +150,8 @@ Time Receiver::advance(Time now, std::uint32_t free_entries) {
   return std::min({deadline, retry_at_, status_due_});
 }
 
-// Asks for what is missing of one frame, from `from` up to `until` or the frame's end. Returns whether any is.
+// Asks for what is missing of one frame, from `from` up to `until` or the frame's end. Returns whether any
+// is.
 bool Receiver::report_holes(Position from, Position until, Time now) {
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   Reassembly::Frame& frame = frames_.at(from.sequence);

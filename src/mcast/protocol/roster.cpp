@@ -55,7 +55,8 @@ bool Roster::greet(PeerId id, Peer& peer, const Message& message) {
     peer.ring_entries = hello->ring_entries;
     peer.reads = hello->can_read != 0 && config_.read_key;
     if (!peer.reads) port_.route(id, hello->repair_port);
-    tell(id, Welcome{.source = config_.source, .slots = config_.slots, .feedback_port = config_.feedback_port});
+    tell(id,
+         Welcome{.source = config_.source, .slots = config_.slots, .feedback_port = config_.feedback_port});
     return true;
   }
   return false;

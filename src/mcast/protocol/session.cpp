@@ -92,8 +92,9 @@ void Session::time_out() {
                                      "publisher's MTU, or raise the network's",
                                      config_.layout.packet_bytes()));
   } else {
-    close(Cause::failed, "the publisher answers, but its multicast does not arrive; check that both use the "
-                         "same subnet, and the firewall, the MTU and the switch's IGMP snooping");
+    close(Cause::failed,
+          "the publisher answers, but its multicast does not arrive; check that both use the "
+          "same subnet, and the firewall, the MTU and the switch's IGMP snooping");
   }
 }
 

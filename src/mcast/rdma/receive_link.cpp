@@ -38,11 +38,13 @@ class RdmaReceiveLink final : public ReceiveLink {
         layout_(layout_for(setup, publisher, port_)),
         slots_(port_.register_payload(*setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)),
         ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
-        mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device : Device::Route::across_bus),
+        mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
+                                                       : Device::Route::across_bus),
                ring_.size()),
         batch_(std::min(ring_.size() / 4,
                         ring_.direct() && !setup.device->cpu_accessible() ? Ring::kMostBatch : kHostBatch)),
-        most_credit_(std::min(ring_.most_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
+        most_credit_(
+            std::min(ring_.most_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
         placing_(ring_.size()),
         lent_(setup.slots.count, kNotLent),
         group_(std::make_unique<verbs::Group>(port_, setup.group,
@@ -112,7 +114,9 @@ class RdmaReceiveLink final : public ReceiveLink {
     --lent_count_;
   }
 
-  [[nodiscard]] bool flushed() const override { return connection_->flushed() || !connection_->fault().empty(); }
+  [[nodiscard]] bool flushed() const override {
+    return connection_->flushed() || !connection_->fault().empty();
+  }
 
   void close() override {
     for (const int channel : {port_.fd(), channel_.fd(), group_->fd()}) poller_.remove(channel);

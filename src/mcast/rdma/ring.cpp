@@ -16,7 +16,8 @@ constexpr std::size_t kFewestEntries = 256;
 std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots) {
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
   const auto allowed = std::bit_floor(static_cast<std::size_t>(port.limits().max_qp_wr));
-  return static_cast<std::uint32_t>(std::min(std::clamp<std::size_t>(useful, kFewestEntries, Ring::kMostEntries), allowed));
+  return static_cast<std::uint32_t>(
+      std::min(std::clamp<std::size_t>(useful, kFewestEntries, Ring::kMostEntries), allowed));
 }
 
 }  // namespace
@@ -55,14 +56,16 @@ Ring::Entry Ring::next_free() {
 void Ring::replenish(verbs::Group& group) {
   // A packet larger than its receive would break the queue pair, so a stray's excess goes to a spill area.
   const std::size_t spill_bytes = verbs::kLargestMtu - layout_.packet_bytes();
-  const ibv_sge spill = verbs::gather(headers_.data() + size() * header_stride_, spill_bytes, header_region_->lkey);
+  const ibv_sge spill =
+      verbs::gather(headers_.data() + size() * header_stride_, spill_bytes, header_region_->lkey);
   while (const auto count = std::min<std::size_t>({most_posted() - posted_, free_count_, kChain})) {
     for (std::size_t i = 0; i < count; ++i) {
       const Entry entry = next_free();
       parts_[i] = {verbs::gather(header(entry) - verbs::kGrhBytes, verbs::kGrhBytes + layout_.header_bytes(),
                                  header_region_->lkey),
                    verbs::gather(payload(entry), layout_.fragment_bytes, payload_region_->lkey), spill};
-      requests_[i] = {entry, i + 1 < count ? &requests_[i + 1] : nullptr, parts_[i].data(), spill_bytes > 0 ? 3 : 2};
+      requests_[i] = {entry, i + 1 < count ? &requests_[i + 1] : nullptr, parts_[i].data(),
+                      spill_bytes > 0 ? 3 : 2};
     }
     group.post(requests_.front());
     posted_ += static_cast<std::uint32_t>(count);

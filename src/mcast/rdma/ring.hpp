@@ -45,7 +45,8 @@ class Ring {
   void deregister();
 
  private:
-  static constexpr std::size_t kHeaderOffset = 64;  // The routing header ends, and ours starts, on a cache line.
+  static constexpr std::size_t kHeaderOffset =
+      64;  // The routing header ends, and ours starts, on a cache line.
   static constexpr std::size_t kChain = 64;
 
   Entry next_free();

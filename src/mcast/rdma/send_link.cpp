@@ -33,7 +33,9 @@ class RdmaSendLink final : public SendLink {
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return describe(setup_, layout_, port_, window_, window_ ? 0 : 1); }
+  [[nodiscard]] Path path() const override {
+    return describe(setup_, layout_, port_, window_, window_ ? 0 : 1);
+  }
   SendQueue& queue() override { return queue_; }
 
   [[nodiscard]] Endpoint endpoint() const override {
@@ -45,7 +47,9 @@ class RdmaSendLink final : public SendLink {
     if (window_) config.read_key = window_->region->rkey;
   }
 
-  bool tell(PeerId peer, ConstBytes message) override { return subscribers_.at(peer).connection->send(message); }
+  bool tell(PeerId peer, ConstBytes message) override {
+    return subscribers_.at(peer).connection->send(message);
+  }
 
   void route(PeerId peer, std::uint32_t repair_port) override {
     routes_[peer].destination = subscribers_.at(peer).connection->route_to(repair_port);
@@ -74,7 +78,8 @@ class RdmaSendLink final : public SendLink {
     std::erase_if(routes_, [&](const auto& entry) { return entry.second.needed_until <= queue_.finished(); });
     if (forget_closed(sender, now)) return now;
     Time deadline = kNever;
-    for (const auto& [peer, subscriber] : subscribers_) deadline = std::min(deadline, subscriber.linger_until);
+    for (const auto& [peer, subscriber] : subscribers_)
+      deadline = std::min(deadline, subscriber.linger_until);
     return deadline;
   }
 
@@ -137,7 +142,8 @@ class RdmaSendLink final : public SendLink {
     const std::uint32_t window_key = window_ ? window_->region->lkey : 0;
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
-      const verbs::Destination& to = packet.to == kEveryone ? group_.everyone() : routes_.at(packet.to).destination;
+      const verbs::Destination& to =
+          packet.to == kEveryone ? group_.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
       parts_[index] = {verbs::gather(header.data(), header.size(), queue_region_->lkey),
                        verbs::gather(packet.payload, packet.bytes,

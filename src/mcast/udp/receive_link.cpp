@@ -16,10 +16,11 @@ enum Tag : std::uint8_t { kGroupTag, kUnicastTag, kConnectionTag };
 Layout layout_for(const LinkSetup& setup, const Endpoint& publisher) {
   const std::size_t needed = publisher.packet_bytes + engine::kUdpOverheadBytes;
   if (needed > setup.interface.mtu) {
-    engine::fail(ErrorCode::conflict,
-                 "the publisher's packets need an MTU of {0}, and {1} has {2}; raise it, or publish with an MTU "
-                 "of {2}",
-                 needed, setup.interface.name, setup.interface.mtu);
+    engine::fail(
+        ErrorCode::conflict,
+        "the publisher's packets need an MTU of {0}, and {1} has {2}; raise it, or publish with an MTU "
+        "of {2}",
+        needed, setup.interface.name, setup.interface.mtu);
   }
   return Layout::fit(setup.frame_bytes, setup.control_bytes, publisher.packet_bytes);
 }
@@ -96,7 +97,8 @@ class UdpReceiveLink final : public ReceiveLink {
       connection_->finish_connect();
       if (connection_->fault().empty()) receiver.session().on_connect();
     }
-    while (const std::optional<ConstBytes> message = connection_->receive()) receiver.on_message(*message, now);
+    while (const std::optional<ConstBytes> message = connection_->receive())
+      receiver.on_message(*message, now);
   }
 
   bool read_packets(const engine::Fd& socket, Receiver& receiver, Time now) {
@@ -117,7 +119,7 @@ class UdpReceiveLink final : public ReceiveLink {
     if (stage_) {
       stage_->add(mover_, to, payload);
     } else {
-      std::ranges::copy(payload, to);
+      copy_bytes(payload, to);
     }
   }
 

@@ -25,7 +25,8 @@ Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
 
 SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
   const bool staged = !setup.device->cpu_accessible();
-  return {std::min(kBatchBytes / layout.packet_bytes(), kMostBatchPackets), staged ? kStagedBatches : 1, staged};
+  return {std::min(kBatchBytes / layout.packet_bytes(), kMostBatchPackets), staged ? kStagedBatches : 1,
+          staged};
 }
 
 class UdpSendLink final : public SendLink {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <array>
 
 #include "engine/mover.hpp"
@@ -29,7 +28,7 @@ class Stage {
 
   void add(engine::Mover& mover, std::byte* to, ConstBytes payload) {
     std::byte* staged = memory_.data() + chunk_ * chunk_bytes_ + used_;
-    std::ranges::copy(payload, staged);
+    copy_bytes(payload, staged);
     mover.add({to, staged, payload.size()});
     used_ += round_up(payload.size(), kPayloadAlignment);
   }

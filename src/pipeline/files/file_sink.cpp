@@ -9,7 +9,8 @@
 
 namespace framecast::pipeline {
 
-FileSink::FileSink(const std::string& path) : path_(path), npy_(has_npy_suffix(path)), file_(nullptr, std::fclose) {
+FileSink::FileSink(const std::string& path)
+    : path_(path), npy_(has_npy_suffix(path)), file_(nullptr, std::fclose) {
   const bool is_new = path != "-" && access(path.c_str(), F_OK) != 0;
   const int fd = path == "-" ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (fd >= 0) file_.reset(fdopen(fd, "w"));
@@ -63,10 +64,11 @@ void FileSink::put_header() {
 void FileSink::write(ConstBytes frame) {
   if (npy_ && !frame_bytes_) choose_shape(frame.size());
   if (frame_bytes_ && frame.size() != *frame_bytes_) {
-    engine::fail(ErrorCode::conflict,
-                 "cannot write {}: frame {} has {} B and the earlier ones {} B, but a .npy array needs one size; "
-                 "choose another suffix for raw bytes",
-                 engine::quote(path_), frames_, frame.size(), *frame_bytes_);
+    engine::fail(
+        ErrorCode::conflict,
+        "cannot write {}: frame {} has {} B and the earlier ones {} B, but a .npy array needs one size; "
+        "choose another suffix for raw bytes",
+        engine::quote(path_), frames_, frame.size(), *frame_bytes_);
   }
   put(frame);
   ++frames_;

@@ -18,7 +18,8 @@ FileSource::FileSource(const std::string& path, std::optional<std::size_t> frame
       file_(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   try {
     struct stat status = {};
-    if (!file_ || fstat(file_.get(), &status) != 0) throw Error(ErrorCode::invalid_argument, engine::error_text());
+    if (!file_ || fstat(file_.get(), &status) != 0)
+      throw Error(ErrorCode::invalid_argument, engine::error_text());
     if (S_ISDIR(status.st_mode)) fail(ErrorCode::invalid_argument, "it is a folder");
     if (S_ISREG(status.st_mode) && lseek(file_.get(), 0, SEEK_CUR) == 0) file_bytes_ = status.st_size;
     if (frame_bytes && !has_npy_suffix(path)) {
@@ -43,7 +44,8 @@ void FileSource::open_raw(std::size_t frame_bytes) {
   frames_ = *file_bytes_ / frame_bytes;
   if (*file_bytes_ % frame_bytes != 0) {
     fail(ErrorCode::invalid_argument,
-         "its {} B are not a whole number of {} B frames ({} B are left over); it is truncated, or --frame-bytes "
+         "its {} B are not a whole number of {} B frames ({} B are left over); it is truncated, or "
+         "--frame-bytes "
          "is wrong",
          *file_bytes_, frame_bytes, *file_bytes_ % frame_bytes);
   }
@@ -51,7 +53,8 @@ void FileSource::open_raw(std::size_t frame_bytes) {
 
 void FileSource::open_npy(std::optional<std::size_t> frame_bytes) {
   npy_ = read_npy_header([this](Bytes bytes) { return fill(bytes); });
-  if (npy_.shape.empty()) fail(ErrorCode::invalid_argument, "it holds one number, with no axis to take frames from");
+  if (npy_.shape.empty())
+    fail(ErrorCode::invalid_argument, "it holds one number, with no axis to take frames from");
   frames_ = npy_.shape.front();
   description_ = {.shape = {npy_.shape.begin() + 1, npy_.shape.end()}, .dtype = npy_.dtype};
   description_.frame_bytes = control::extent_bytes(description_);
@@ -61,7 +64,8 @@ void FileSource::open_npy(std::optional<std::size_t> frame_bytes) {
          description_.frame_bytes, *frame_bytes);
   }
   if (!file_bytes_) {
-    if (npy_.fortran_order) fail(ErrorCode::invalid_argument, "a Fortran-ordered array needs a file, not a pipe");
+    if (npy_.fortran_order)
+      fail(ErrorCode::invalid_argument, "a Fortran-ordered array needs a file, not a pipe");
     return;
   }
   const std::size_t needed = control::extent_bytes({.shape = npy_.shape, .dtype = npy_.dtype});
@@ -104,7 +108,8 @@ bool FileSource::read(Bytes frame) {
 bool FileSource::read_next(Bytes frame) {
   if (next_ == frames_) {
     std::byte extra{};
-    if (!file_bytes_ && fill({&extra, 1}) != 0) fail(ErrorCode::invalid_argument, "it holds more than one array's worth");
+    if (!file_bytes_ && fill({&extra, 1}) != 0)
+      fail(ErrorCode::invalid_argument, "it holds more than one array's worth");
     return false;
   }
   if (npy_.fortran_order) {
@@ -114,8 +119,8 @@ bool FileSource::read_next(Bytes frame) {
   const std::size_t filled = fill(frame);
   if (filled == 0 && !frames_) return false;
   if (filled < frame.size()) {
-    fail(ErrorCode::invalid_argument, "it is truncated: after {} whole frames, it ends {} B into one of {} B", next_,
-         filled, frame.size());
+    fail(ErrorCode::invalid_argument, "it is truncated: after {} whole frames, it ends {} B into one of {} B",
+         next_, filled, frame.size());
   }
   return true;
 }

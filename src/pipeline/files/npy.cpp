@@ -25,10 +25,11 @@ struct NumpyType {
 
 // Reading takes the first entry with a code.
 constexpr std::array<NumpyType, 19> kTypes{{
-    {DType::u8, "u1"},   {DType::u16, "u2"}, {DType::u32, "u4"},  {DType::u64, "u8"},   {DType::i8, "i1"},
-    {DType::i16, "i2"},  {DType::i32, "i4"}, {DType::i64, "i8"},  {DType::f16, "f2"},   {DType::f32, "f4"},
-    {DType::f64, "f8"},  {DType::cf32, "c8"}, {DType::cf64, "c16"}, {DType::boolean, "b1"}, {DType::bf16, "V2"},
-    {DType::ci8, "i1", true}, {DType::ci16, "i2", true}, {DType::ci32, "i4", true}, {DType::cf16, "f2", true},
+    {DType::u8, "u1"},         {DType::u16, "u2"},        {DType::u32, "u4"},        {DType::u64, "u8"},
+    {DType::i8, "i1"},         {DType::i16, "i2"},        {DType::i32, "i4"},        {DType::i64, "i8"},
+    {DType::f16, "f2"},        {DType::f32, "f4"},        {DType::f64, "f8"},        {DType::cf32, "c8"},
+    {DType::cf64, "c16"},      {DType::boolean, "b1"},    {DType::bf16, "V2"},       {DType::ci8, "i1", true},
+    {DType::ci16, "i2", true}, {DType::ci32, "i4", true}, {DType::cf16, "f2", true},
 }};
 
 [[noreturn]] void damaged(std::string_view what) {
@@ -61,11 +62,13 @@ void parse_type(std::string_view dict, NpyHeader& header) {
   code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
   const auto* type = std::ranges::find(kTypes, code, &NumpyType::code);
   if (type == kTypes.end() || type->dtype == DType::bf16) {
-    fail(ErrorCode::invalid_argument, "it holds {}; convert it to integers, floats or complex numbers with astype",
+    fail(ErrorCode::invalid_argument,
+         "it holds {}; convert it to integers, floats or complex numbers with astype",
          code.starts_with('O') ? "an object array" : "elements of type " + engine::quote(whole));
   }
   header.dtype = type->dtype;
-  if (whole.starts_with('>')) header.swap_bytes = element_bytes(type->dtype) / (code.starts_with('c') ? 2 : 1);
+  if (whole.starts_with('>'))
+    header.swap_bytes = element_bytes(type->dtype) / (code.starts_with('c') ? 2 : 1);
 }
 
 std::vector<std::size_t> parse_shape(std::string_view rest) {
@@ -91,11 +94,13 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   magic.resize(read(std::as_writable_bytes(std::span(magic))));
   if (magic.empty()) fail(ErrorCode::invalid_argument, "it is empty");
   if (magic.starts_with("PK")) {
-    fail(ErrorCode::invalid_argument, "it is a zip or .npz archive, not a .npy file; save one array with numpy.save");
+    fail(ErrorCode::invalid_argument,
+         "it is a zip or .npz archive, not a .npy file; save one array with numpy.save");
   }
   if (!kMagic.starts_with(magic)) {
     fail(ErrorCode::invalid_argument,
-         "it is not a NumPy .npy file; for raw records, give --frame-bytes and a name that does not end in .npy");
+         "it is not a NumPy .npy file; for raw records, give --frame-bytes and a name that does not end in "
+         ".npy");
   }
   const unsigned version = static_cast<unsigned char>(read_exactly(read, 2).front());
   if (version < 1 || version > 3) fail(ErrorCode::invalid_argument, ".npy version {} is not known", version);
@@ -122,9 +127,9 @@ std::string write_npy_header(std::size_t frames, std::vector<std::size_t> frame_
   if (type.as_parts) frame_shape.push_back(2);
   const bool unordered = type.code.ends_with('1') || type.code.starts_with('V');
   const std::string count = std::to_string(frames);
-  std::string dict = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({},{}{}), }}",
-                                 unordered ? '|' : '<', type.code, count, frame_shape.empty() ? "" : " ",
-                                 fmt::join(frame_shape, ", "));
+  std::string dict =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({},{}{}), }}", unordered ? '|' : '<',
+                  type.code, count, frame_shape.empty() ? "" : " ", fmt::join(frame_shape, ", "));
   dict.append(kCountDigits - count.size(), ' ');
   const std::size_t lead = kMagic.size() + 4;
   dict.append(kAlignment - (lead + dict.size() + 1) % kAlignment, ' ') += '\n';
