@@ -1,7 +1,12 @@
 #include "mcast/inlet.hpp"
 
+#include <thread>
+
 namespace framecast::mcast {
 namespace {
+
+// Within a frame, the next packet usually comes sooner than a sleeping thread could be woken for it.
+constexpr Duration kSpin = std::chrono::microseconds(50);
 
 ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
   link.configure(config);
@@ -25,7 +30,10 @@ Time Inlet::run(Time now) {
 
 Time Inlet::exchange(Time now) {
   engine::Mover& mover = link_->mover();
+  const std::uint64_t fragments_before = receiver_.counters().multicast_fragments;
   const bool more_input = link_->poll(receiver_, now);
+  const bool heard = receiver_.counters().multicast_fragments != fragments_before;
+  if (heard) spin_until_ = receiver_.mid_frame() ? Clock::now() + kSpin : Time();
   const std::size_t landing_before = landing_.size();
   while (const std::optional<SlotId> slot = receiver_.pop()) landing_.push({*slot, mover.ticket()});
   if (landing_.size() != landing_before) mover.flush();
@@ -38,7 +46,9 @@ Time Inlet::exchange(Time now) {
       return kNever;
     }
   }
-  return more_input ? now : std::min(deadline, linger_until_);
+  const bool spinning = now < spin_until_;
+  if (spinning && !heard) std::this_thread::yield();
+  return more_input || spinning ? now : std::min(deadline, linger_until_);
 }
 
 void Inlet::leave_network() {

@@ -47,6 +47,7 @@ class Inlet : Immovable {
   Receiver receiver_;
   engine::Fifo<Completed> landing_;
   engine::Backoff placing_;
+  Time spin_until_{};
   Time linger_until_ = kNever;
   bool on_network_ = true;
 };

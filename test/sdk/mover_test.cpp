@@ -9,7 +9,7 @@
 namespace framecast::test {
 namespace {
 
-// On a GPU this is the placement kernel, in both its sizes, and the copy engine.
+// On a GPU this is both placement kernels, their overflow, and the copy engine.
 TEST_CASE("moves of any size and alignment land exactly, and touch nothing else", "[sdk][mover][sanitize]") {
   constexpr std::size_t kBytes = 4U << 20U;
   const auto route = GENERATE(engine::Device::Route::within_device, engine::Device::Route::across_bus);
@@ -24,7 +24,7 @@ TEST_CASE("moves of any size and alignment land exactly, and touch nothing else"
 
   engine::Mover mover(device->copy_queue(route), 1000);
   std::uint64_t seed = 0;
-  for (const std::size_t count : {1U, 2U, 16U, 17U, 168U, 169U, 185U, 1000U}) {
+  for (const std::size_t count : {1U, 2U, 16U, 17U, 64U, 65U, 1000U, 4096U, 4300U}) {
     for (const std::size_t unit : {1U, 16U}) {
       std::mt19937_64 random(++seed);
       const std::size_t room = kBytes / count / 16 * 16;

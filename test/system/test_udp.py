@@ -84,7 +84,7 @@ def test_a_smaller_mtu_is_refused_with_both_numbers_and_the_fix_works(make_netwo
     [
         ("ip daddr 239.0.0.0/8", "its multicast does not arrive"),
         ("ip daddr 239.0.0.0/8 ip length > 1000", "those of 1472 B do not"),
-        ("tcp dport != 7461 tcp sport != 7461", "cannot be reached at 10.77.0.1:"),
+        ("tcp flags == syn tcp dport != 7461", "cannot be reached at 10.77.0.1:"),
     ],
     ids=["multicast", "large_multicast", "tcp"],
 )
@@ -95,8 +95,6 @@ def test_a_blocked_path_is_named(make_network, inputs, match, message):
     publisher = first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1)
     wait_until(lambda: "udp" in second.start("framecast", "ls").succeed().out, "the publisher")
     subscriber = second.start("framecast", "sub", "s")
-    if "1000" in match:  # Small heartbeats flow only while someone is subscribed.
-        first.start("framecast", "sub", "s", "--interface", "lo")
     subscriber.fail_with(message, timeout=30)
     assert publisher.process.poll() is None
 

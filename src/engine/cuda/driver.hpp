@@ -8,18 +8,17 @@
 
 namespace framecast::engine::cuda {
 
-#define FRAMECAST_CUDA_CALLS(X)                                                                              \
-  X(cuCtxPopCurrent)                                                                                         \
-  X(cuCtxPushCurrent) X(cuCtxGetStreamPriorityRange) X(cuDeviceGet) X(cuDeviceGetAttribute)                  \
-      X(cuDeviceGetCount) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuEventCreate)          \
-          X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize)                           \
-              X(cuFlushGPUDirectRDMAWrites) X(cuGetErrorString) X(cuInit) X(cuLaunchKernel)                  \
-                  X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate) X(cuMemFreeHost)                 \
-                      X(cuMemGetAllocationGranularity) X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc)    \
-                          X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) X(cuMemUnmap) X(cuMemcpyAsync)       \
-                              X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload)                   \
-                                  X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) \
-                                      X(cuStreamSynchronize)
+// clang-format off
+#define FRAMECAST_CUDA_CALLS(X) \
+  X(cuCtxGetStreamPriorityRange) X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuDeviceGet) \
+  X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventQuery) X(cuEventRecord) X(cuEventSynchronize) \
+  X(cuFlushGPUDirectRDMAWrites) X(cuGetErrorString) X(cuInit) X(cuLaunchKernel) X(cuMemAddressFree) \
+  X(cuMemAddressReserve) X(cuMemCreate) X(cuMemFreeHost) X(cuMemGetAllocationGranularity) \
+  X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) \
+  X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
+  X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamSynchronize)
+// clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
 struct Driver {

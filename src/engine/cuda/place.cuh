@@ -1,6 +1,6 @@
 #pragma once
 
-// What the placement kernel and the code that launches it agree on.
+// What the placement kernels and the code that launches them agree on.
 
 #include <cstddef>
 #include <cstdint>
@@ -8,24 +8,33 @@
 namespace framecast::engine::cuda {
 
 constexpr unsigned kPlaceThreads = 256;
-constexpr unsigned kPlaceWordsPerThread = 2;
-/// What one block copies. Each run starts a new tile.
-constexpr unsigned kTileBytes = kPlaceThreads * kPlaceWordsPerThread * 16;
 
-/// The runs travel in the launch's own arguments, so the kernel never waits on the bus to learn its work.
-/// A launch costs more the larger they are, so there are two sizes; the larger fills the 4 KiB allowed.
-constexpr unsigned kFewRuns = 16;
-constexpr unsigned kManyRuns = 168;
+/// Fragments that came mostly in order make a few long runs. Those travel in the launch's own arguments,
+/// so the kernel never waits on the bus to learn its work. Each block copies one tile of one run.
+constexpr unsigned kMostRuns = 64;
+constexpr unsigned kTileBytes = 8192;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code cannot call std::array's members.
-template <unsigned Capacity>
 struct Runs {
   std::uint32_t count;
-  std::uint32_t first_tile[Capacity];
-  std::uint32_t bytes[Capacity];
-  std::byte* to[Capacity];
-  const std::byte* from[Capacity];
+  std::uint32_t first_tile[kMostRuns];
+  std::uint32_t bytes[kMostRuns];
+  std::byte* to[kMostRuns];
+  const std::byte* from[kMostRuns];
 };
 // NOLINTEND(modernize-avoid-c-arrays)
+
+/// Scattered fragments are too many for that, and are listed in pinned memory. Each warp copies one piece.
+constexpr unsigned kPieceBytes = 4096;
+constexpr unsigned kPiecesPerBlock = kPlaceThreads / 32;
+
+/// The size shares a word with an address, which needs fewer than 50 bits, so that a block's pieces cross the
+/// bus in one 128-byte read.
+struct alignas(16) Piece {
+  static constexpr unsigned kSizeShift = 50;
+
+  std::uint64_t size_and_to;
+  const std::byte* from;
+};
 
 }  // namespace framecast::engine::cuda

@@ -1,8 +1,7 @@
 #include "engine/cuda/placer.hpp"
 
 #include <algorithm>
-
-#include "engine/cuda/place.cuh"
+#include <array>
 
 // place.cu as nvcc compiled it. Loading it through the driver keeps the CUDA runtime out of the library.
 asm(".pushsection .rodata\n.balign 16\nframecast_place_image:\n.incbin \"" FRAMECAST_PLACE_IMAGE
@@ -12,9 +11,8 @@ extern "C" [[gnu::visibility("hidden")]] const char framecast_place_image;
 namespace framecast::engine::cuda {
 namespace {
 
-template <unsigned Capacity>
 void launch_runs(CUfunction kernel, std::span<const Move> moves, CUstream stream) {
-  Runs<Capacity> runs{};
+  Runs runs{};
   std::uint32_t tiles = 0;
   for (const Move& move : moves) {
     runs.first_tile[runs.count] = tiles;
@@ -29,13 +27,38 @@ void launch_runs(CUfunction kernel, std::span<const Move> moves, CUstream stream
         "launch the placement kernel");
 }
 
+// Returns the moves that the table had no room for.
+std::span<const Move> launch_pieces(CUfunction kernel, std::span<const Move> moves, std::span<Piece> table,
+                                    CUstream stream) {
+  unsigned count = 0;
+  for (; !moves.empty(); moves = moves.subspan(1)) {
+    const Move& move = moves.front();
+    if (move.bytes > (table.size() - count) * kPieceBytes ||
+        address_of(move.to + move.bytes) >> Piece::kSizeShift != 0)
+      break;
+    for (std::size_t offset = 0; offset < move.bytes; offset += kPieceBytes) {
+      const std::uint64_t bytes = std::min<std::size_t>(move.bytes - offset, kPieceBytes);
+      table[count++] = {bytes << Piece::kSizeShift | address_of(move.to + offset), move.from + offset};
+    }
+  }
+  if (count == 0) return moves;
+  const Piece* pieces = table.data();
+  std::array<void*, 2> arguments{static_cast<void*>(&pieces), &count};
+  const auto blocks = static_cast<unsigned>(divide_up(count, kPiecesPerBlock));
+  check(driver().cuLaunchKernel(kernel, blocks, 1, 1, kPlaceThreads, 1, 1, 0, stream, arguments.data(),
+                                nullptr),
+        "launch the placement kernel");
+  return moves;
+}
+
 }  // namespace
 
 Placer::Placer(const Context& context) : context_(context) {
   const Context::Scope scope(context_);
   check(driver().cuModuleLoadData(&module_, &framecast_place_image), "load the placement kernel");
-  check(driver().cuModuleGetFunction(&few_, module_, "framecast_place_few"), "find the placement kernel");
-  check(driver().cuModuleGetFunction(&many_, module_, "framecast_place_many"), "find the placement kernel");
+  check(driver().cuModuleGetFunction(&runs_, module_, "framecast_place_runs"), "find the placement kernel");
+  check(driver().cuModuleGetFunction(&pieces_, module_, "framecast_place_pieces"),
+        "find the placement kernel");
 }
 
 Placer::~Placer() {
@@ -43,13 +66,13 @@ Placer::~Placer() {
   driver().cuModuleUnload(module_);
 }
 
-void Placer::launch(std::span<const Move> moves, CUstream stream) const {
-  while (moves.size() > kFewRuns) {
-    const std::size_t count = std::min<std::size_t>(moves.size(), kManyRuns);
-    launch_runs<kManyRuns>(many_, moves.first(count), stream);
+void Placer::launch(std::span<const Move> moves, std::span<Piece> table, CUstream stream) const {
+  if (moves.size() > kMostRuns) moves = launch_pieces(pieces_, moves, table, stream);
+  while (!moves.empty()) {
+    const std::size_t count = std::min<std::size_t>(moves.size(), kMostRuns);
+    launch_runs(runs_, moves.first(count), stream);
     moves = moves.subspan(count);
   }
-  if (!moves.empty()) launch_runs<kFewRuns>(few_, moves, stream);
 }
 
 }  // namespace framecast::engine::cuda

@@ -1,11 +1,14 @@
 #include "engine/cuda/queues.hpp"
 
+#include "engine/cuda/allocate.hpp"
+
 namespace framecast::engine::cuda {
 namespace {
 
 // Across the bus the copy engine is the better tool, as it runs beside other processes' kernels. It costs
 // a call a run, though, so more runs than this go to the placement kernel.
 constexpr std::size_t kMostEngineCopies = 16;
+constexpr std::size_t kTablePieces = 4096;
 
 }  // namespace
 
@@ -41,7 +44,11 @@ bool EventFences::passed(std::size_t fence) {
 }
 
 StreamCopyQueue::StreamCopyQueue(const Context& context, const Placer& placer, Device::Route route)
-    : context_(context), placer_(placer), route_(route), batch_ends_(context, kDepth) {
+    : context_(context),
+      placer_(placer),
+      route_(route),
+      tables_(allocate_pinned(context, kDepth * kTablePieces * sizeof(Piece))),
+      batch_ends_(context, kDepth) {
   const Context::Scope scope(context_);
   int lowest = 0;
   int highest = 0;
@@ -64,7 +71,8 @@ void StreamCopyQueue::submit(std::span<const Move> batch) {
             "copy between the host and the GPU");
     }
   } else {
-    placer_.launch(batch, stream_);
+    Piece* table = reinterpret_cast<Piece*>(tables_.data()) + submitted_ % kDepth * kTablePieces;
+    placer_.launch(batch, {table, kTablePieces}, stream_);
   }
   batch_ends_.record(submitted_++ % kDepth, stream_);
 }

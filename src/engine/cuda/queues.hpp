@@ -35,6 +35,7 @@ class StreamCopyQueue final : public CopyQueue {
   const Context& context_;
   const Placer& placer_;
   Device::Route route_;
+  Buffer tables_;  // One for each batch in flight.
   EventFences batch_ends_;
   CUstream stream_ = nullptr;
   std::uint64_t submitted_ = 0;

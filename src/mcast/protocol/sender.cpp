@@ -157,14 +157,19 @@ void Sender::add_fragments(PacketBatch& batch, Time now) {
   }
 }
 
-// A probe is a heartbeat padded to a full packet: hearing one proves the group and the path's MTU.
+// A probe is a heartbeat padded to a full packet: hearing one proves the group and the path's MTU. A plain
+// one follows it, so that a subscriber can tell which of the two is at fault.
 void Sender::add_heartbeat(PacketBatch& batch, Time now) {
-  const bool probe = now >= probe_due_ && roster_.count(Peer::State::probed) > 0;
-  const std::uint32_t padding = probe ? config_.layout.fragment_bytes : 0;
-  batch.add({{kWireVersion, Type::heartbeat, progress_.next_packet, config_.identity}, progress_.next},
-            {kEveryone, padding, nullptr});
-  counters_.sent_bytes += config_.layout.header_bytes() + padding;
-  if (probe) probe_due_ = now + kProbeInterval;
+  const auto add = [&](std::uint32_t padding) {
+    batch.add({{kWireVersion, Type::heartbeat, progress_.next_packet, config_.identity}, progress_.next},
+              {kEveryone, padding, nullptr});
+    counters_.sent_bytes += config_.layout.header_bytes() + padding;
+  };
+  if (now >= probe_due_ && roster_.count(Peer::State::probed) > 0) {
+    add(config_.layout.fragment_bytes);
+    probe_due_ = now + kProbeInterval;
+  }
+  if (!batch.full()) add(0);
   last_multicast_ = now;
   heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
 }
