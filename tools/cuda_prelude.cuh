@@ -6,6 +6,7 @@
 
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
+#define __host__ __attribute__((host))
 #define __launch_bounds__(threads) __attribute__((launch_bounds(threads)))
 #define __shared__ __attribute__((shared))
 #define __grid_constant__

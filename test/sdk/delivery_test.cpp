@@ -206,7 +206,8 @@ TEST_CASE("write and read copy between the host and any memory, and defaults fil
   for (std::uint64_t sequence = 0; sequence < 2; ++sequence) {
     Slot slot = *publisher.acquire(kPatience);
     slot.write(sent);
-    CHECK(publisher.publish(std::move(slot)) == sequence);
+    const std::uint64_t given = publisher.publish(std::move(slot));
+    CHECK(given == sequence);
     const Frame frame = *subscriber.next(kPatience);
     std::vector<std::byte> got(frame.size());
     frame.read(got);

@@ -157,7 +157,7 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
   const Rig rig({Transport::udp, "host"}, Workload::random({100}, 1));
   const Client client = rig.client();
   Subscriber early = client.subscriber("s", {.dtype = DType::f32});
-  const auto opening = std::async(std::launch::async, [&] {
+  auto opening = std::async(std::launch::async, [&] {
     return client.publisher("s", {.shape = {2, 3}, .dtype = DType::u16, .transport = Transport::udp});
   });
   check_contains(early.next(kPatience).message(), "f32[2,3], conflicts with the stream's (u16[2,3], 12 B)");
@@ -167,6 +167,7 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
                  "offers udp, not rdma");
   check_contains(error_of([&] { std::ignore = client.publisher("s", {.shape = {12}}); }),
                  "(u8[12], 12 B) conflicts with that of stream \"s\" (u16[2,3], 12 B)");
+  CHECK(opening.get().stats().subscribers == 0);
 }
 
 TEST_CASE("without an RDMA device, rdma is refused and automatic says why it chose udp", "[sdk]") {

@@ -60,7 +60,11 @@ class Rig : Immovable {
   Rig(Route given_route, Workload given_work, FabricSettings settings = {})
       : route(std::move(given_route)), work(std::move(given_work)), fabric_(restricted(settings)) {}
 
-  ~Rig() { CHECK(StandInFabric::faults() == std::vector<std::string>()); }
+  ~Rig() {
+    const std::vector<std::string> faults = StandInFabric::faults();
+    CAPTURE(faults);
+    CHECK(faults.empty());
+  }
 
   /// Each has a thread of its own, as another process would.
   [[nodiscard]] Client client() const {

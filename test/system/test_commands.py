@@ -49,7 +49,7 @@ def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_pat
 ARRAYS = {
     **{
         code: np.arange(60).reshape(5, 3, 4).astype(code)
-        for code in "? u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8".split()
+        for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
     },
     "complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype("c8"),
     "big_endian": np.arange(60).reshape(5, 12).astype(">i4"),

@@ -56,7 +56,7 @@ void Port::take_notifications() {
   }
 }
 
-Region Port::register_host(Bytes range, unsigned access) {
+Region Port::register_host(Bytes range, unsigned access) const {
   Region region(register_range(domain(), range, access));
   if (region) return region;
   const int error = errno;
@@ -71,7 +71,7 @@ Region Port::register_host(Bytes range, unsigned access) {
   fail(ErrorCode::system, "cannot register {} B with {}: {}", range.size(), name(), error_text(error));
 }
 
-std::optional<Registration> Port::register_payload(Device& device, Bytes range, unsigned access) {
+std::optional<Registration> Port::register_payload(Device& device, Bytes range, unsigned access) const {
   if (device.cpu_accessible()) return Registration{register_host(range, access), "host memory"};
   if (Region region{register_dmabuf(domain(), device, range, access)}) {
     return Registration{std::move(region), "GPUDirect by dma-buf"};

@@ -39,9 +39,9 @@ class Port : Immovable {
   void take_notifications();
 
   /// Throws `exhausted`, naming the need and the limit, if the pages cannot be pinned.
-  Region register_host(Bytes range, unsigned access);
+  [[nodiscard]] Region register_host(Bytes range, unsigned access) const;
   /// For GPU memory, tries dma-buf and then nvidia-peermem; nothing means that payloads must be staged.
-  std::optional<Registration> register_payload(Device& device, Bytes range, unsigned access);
+  std::optional<Registration> register_payload(Device& device, Bytes range, unsigned access) const;
 
  private:
   Address address_;
