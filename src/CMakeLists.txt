@@ -3,7 +3,8 @@
 add_library(framecast_engine STATIC
   engine/device.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp engine/poller.cpp
   engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
-  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp)
+  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp
+  engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog PkgConfig::verbs)
 if(FRAMECAST_HAS_CUDA)

@@ -1,7 +1,6 @@
 #include "pipeline/feed.hpp"
 
 #include "engine/fail.hpp"
-#include "engine/log.hpp"
 #include "mcast/transports.hpp"
 
 namespace framecast::pipeline {
@@ -73,7 +72,8 @@ void Feed::release(mcast::SlotId slot, CudaStream stream) noexcept {
     const std::lock_guard lock(mutex_);
     released_.push(slot);
   } catch (const Error& error) {
-    engine::log_warning(fmt::format("{} has lost a slot: {}", plan_.stream, error.what()));
+    const std::lock_guard lock(mutex_);
+    release_failure_ = error.what();
   }
   runtime_.loop().wake();
 }
@@ -129,6 +129,7 @@ bool Feed::take_released() {
   {
     const std::lock_guard lock(mutex_);
     while (!released_.empty()) fenced_.push(released_.pop());
+    if (!release_failure_.empty()) throw Error(ErrorCode::system, release_failure_);
     if (leaving_) inlet_.receiver().session().close(Cause::left);
   }
   const std::uint64_t before = reclaimed_;

@@ -72,6 +72,7 @@ class Feed final : public engine::Task {
   std::uint64_t freed_ = 0;
   std::uint64_t known_ = 0;  // Frames known to have been published since the join, once it has ended.
   std::optional<Ending> ending_;
+  std::string release_failure_;
   bool leaving_ = false;
   SubscriberStats stats_;
 

@@ -51,6 +51,12 @@ void Leases::run(const std::stop_token& stop) {
   }
 }
 
+std::optional<control::Enrolment> Leases::enrolment_of(control::MemberId member) {
+  const std::lock_guard lock(mutex_);
+  const auto held = held_.find(member);
+  return held == held_.end() ? std::nullopt : std::optional(held->second.enrolment);
+}
+
 void Leases::renew() {
   control::Reports reports;
   std::unique_lock lock(mutex_);
@@ -60,12 +66,9 @@ void Leases::renew() {
 
   std::exception_ptr refusal;  // One member's must not keep the others out.
   for (const control::MemberId id : control_.report(reports)) {
-    lock.lock();
-    const auto held = held_.find(id);
-    const auto enrolment = held == held_.end() ? std::nullopt : std::optional(held->second.enrolment);
-    lock.unlock();
     try {
-      if (enrolment) control_.enrol(*enrolment);
+      if (const std::optional<control::Enrolment> enrolment = enrolment_of(id)) control_.enrol(*enrolment);
+      if (!enrolment_of(id)) control_.leave(id);  // It was dropped meanwhile.
     } catch (const Error& error) {
       if (error.code() == ErrorCode::unreachable) throw;
       refusal = std::current_exception();

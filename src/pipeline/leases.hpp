@@ -30,6 +30,7 @@ class Leases : Immovable {
 
   void run(const std::stop_token& stop);
   void renew();
+  std::optional<control::Enrolment> enrolment_of(control::MemberId member);
 
   control::Control& control_;
   std::mutex mutex_;

@@ -60,7 +60,7 @@ void PublisherCore::give_back(std::uint32_t slot, CudaStream stream) noexcept {
     const std::lock_guard lock(mutex_);
     returned_.push({slot, std::nullopt});
   } catch (const Error& error) {
-    engine::log_warning(fmt::format("{} has lost a slot: {}", stream_, error.what()));
+    break_down(error);
   }
   runtime_->loop().wake();
 }
@@ -109,12 +109,16 @@ Time PublisherCore::run(Time now) noexcept {
     return turn(now);
   } catch (const std::exception& error) {
     outlets_.clear();
-    const std::lock_guard lock(mutex_);
-    failure_ = fmt::format("publishing {} failed: {}", stream_, error.what());
-    stats_.subscribers = 0;
-    changed_.notify_all();
+    break_down(error);
     return kNever;
   }
+}
+
+void PublisherCore::break_down(const std::exception& error) {
+  const std::lock_guard lock(mutex_);
+  if (failure_.empty()) failure_ = fmt::format("publishing {} failed: {}", stream_, error.what());
+  stats_.subscribers = 0;
+  changed_.notify_all();
 }
 
 Time PublisherCore::turn(Time now) {
@@ -130,6 +134,7 @@ bool PublisherCore::take_returned() {
   std::optional<std::string> ending;
   {
     const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
     while (!returned_.empty()) fenced_.push(returned_.pop());
     if (!end_announced_) ending = ending_;
   }

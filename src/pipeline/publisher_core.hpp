@@ -45,6 +45,8 @@ class PublisherCore final : public engine::Task {
   template <class T>
   Result<T> no_value(bool timed_out) const;
 
+  void break_down(const std::exception& error);
+
   Time run(Time now) noexcept override;
   void watch(std::vector<pollfd>& descriptors) const override;
   Time turn(Time now);

@@ -43,7 +43,9 @@ void SubscriberCore::open() {
   enrol();
   searcher_ = std::jthread([this](const std::stop_token& stop) { search(stop); });
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return settled_; });
+  // A try to join has limits of its own. A daemon that freezes has none, and is awaited in the background.
+  wait(changed_, lock, control::kLease, [&] { return settled_; });
+  changed_.wait(lock, [&] { return settled_ || !joining_; });
   if (failure_) throw Error(*failure_);
 }
 
@@ -113,6 +115,7 @@ bool SubscriberCore::consider(const control::Stream& stream, const std::stop_tok
     return true;
   };
 
+  joining_ = true;
   const Time deadline = Clock::now() + kPatience;
   do {
     const control::Grant grant = enrol();

@@ -45,6 +45,7 @@ class SubscriberCore : Immovable {
   bool settled_ = false;  // The first try is over.
   bool closed_ = false;
 
+  std::atomic<bool> joining_ = false;  // The searcher has seen a publisher.
   std::jthread searcher_;
 };
 

@@ -30,7 +30,8 @@ TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][
     CHECK(stats.duplicate_packets > 0);
     CHECK(stats.multicast_fragments > 10 * stats.repaired_fragments);
   }
-  CHECK((StandInFabric::counters().reads > 0) == route.gpu_direct);
+  CHECK((StandInFabric::counters().reads > 3) ==
+        route.gpu_direct);  // Each end may spend one on its self-test.
 }
 
 TEST_CASE("real detector frames cross the rdma ring under faults", "[sdk][rdma][data]") {
@@ -106,6 +107,18 @@ TEST_CASE("GPU memory is registered by dma-buf, else by peermem, else staged", "
     check_contains(path.why, means.at(static_cast<std::size_t>(rung)));
     CHECK(path.staged == (rung == 2));
   }
+}
+
+TEST_CASE("a card that accepts GPU memory but cannot write it is found out, and no frame is wrong",
+          "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({50'000, 100}, 6),
+                {.gpu_writes_vanish = true});
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber(8);
+  rig.work.publish_all(publisher, *worker);
+  CHECK(rig.drain(subscriber).get().delivered == 6);
+  CHECK(subscriber.path().value_or(Path()).staged);
 }
 
 TEST_CASE("strict mode refuses to stage, at either end", "[sdk][rdma]") {

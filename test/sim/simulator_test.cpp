@@ -94,6 +94,16 @@ TEST_CASE("a subscriber that stalls is dropped, both sides are told, and the res
   CHECK(result.elapsed > kSimStallLimit);
 }
 
+TEST_CASE("a stream that is saturated with small frames can still be joined", "[sim]") {
+  const SimResult result =
+      simulate({.layout = {.frame_bytes = 16, .control_bytes = 0, .fragment_bytes = 1024},
+                .frames = 10'000,
+                .slots = 2048,
+                .subscribers = {{.slots = 2048, .ring_entries = 2048},
+                                {.joins_at = 1ms, .slots = 2048, .ring_entries = 2048}}});
+  CHECK(result.subscribers[1].delivered > 5000);
+}
+
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {
   const SimResult result = simulate({.subscribers = {{.slots = 1, .longest_hold = kSimStallLimit / 2}}});
   CHECK(result.subscribers[0].delivered == 50);

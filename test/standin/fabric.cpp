@@ -73,7 +73,8 @@ void scatter(const Qp& qp, const std::vector<ibv_sge>& parts, ConstBytes bytes) 
     const Region* region = region_for(qp, part, IBV_ACCESS_LOCAL_WRITE);
     const std::size_t count = std::min<std::size_t>(part.length, bytes.size());
     if (region == nullptr || count == 0) return;
-    dma(pointer_to(part), bytes.data(), count, region->on_gpu);
+    if (!region->on_gpu || !card->settings.gpu_writes_vanish)
+      dma(pointer_to(part), bytes.data(), count, region->on_gpu);
     if (region->on_gpu && qp.qp_type == IBV_QPT_UD) ++card->counters.scattered_to_gpu;
     bytes = bytes.subspan(count);
   }

@@ -22,6 +22,7 @@ struct FabricSettings {
   bool dmabuf = true;
   bool peermem = true;
   bool send_only_joins = true;
+  bool gpu_writes_vanish = false;  ///< As behind ACS or an IOMMU: they complete, but change nothing.
 };
 
 struct FabricCounters {

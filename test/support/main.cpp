@@ -11,7 +11,8 @@ int main(int argc, char** argv) try {
   using namespace framecast;
   constexpr int kSkipped = 77;
   try {
-    engine::enter_private_network();
+    // tools/test-gpu has done it already, as compute-sanitizer cannot follow a process into a namespace.
+    if (engine::environment("FRAMECAST_ISOLATED", "").empty()) engine::enter_private_network();
   } catch (const Error& error) {
     std::cerr << "SKIPPED: " << error.what() << '\n';
     return engine::environment("CI", "").empty() ? kSkipped : 1;

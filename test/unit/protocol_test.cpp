@@ -111,6 +111,16 @@ TEST_CASE("a grant fetches only what is missing, and the frame waits for the REA
   CHECK(end.receiver.pop());
 }
 
+TEST_CASE("a hang-up that comes with the last frame and the end is no failure", "[protocol]") {
+  JoinedReceiver end;
+  end.fragment({10, 0}, 8, 8);
+  end.receiver.on_message(message(End{11}), kNow);
+  end.receiver.session().on_close("closed");
+  CHECK(end.receiver.pop());
+  end.receiver.advance(kNow, 8);
+  CHECK(end.receiver.session().cause() == Session::Cause::finished);
+}
+
 TEST_CASE("a publisher that falls silent fails the stream at the limit", "[protocol]") {
   JoinedReceiver end;
   CHECK(end.receiver.advance(kNow + 4s, 8) == kNow + 5s);

@@ -14,7 +14,7 @@ class PinnedDevice final : public HostDevice {
   explicit PinnedDevice(int ordinal) : context_(ordinal) {}
 
   Buffer allocate(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
-  void check_stream(CudaStream /*stream*/) const override {}
+  void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
 
   std::unique_ptr<Fences> fences(std::size_t count) override {
@@ -38,6 +38,7 @@ class GpuDevice final : public Device {
   [[nodiscard]] bool cpu_accessible() const override { return false; }
   Buffer allocate(std::size_t bytes) override { return allocate_gpu(context_, bytes); }
   Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
+  void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
 
   std::unique_ptr<CopyQueue> copy_queue(Route route) override {

@@ -75,6 +75,16 @@ int Context::attribute(CUdevice_attribute which) const {
   return driver().cuDeviceGetAttribute(&value, which, device_) == CUDA_SUCCESS ? value : 0;
 }
 
+void Context::check_stream(CUstream stream) const {
+  if (stream == nullptr) return;
+  const Scope scope(*this);
+  CUcontext owner = nullptr;
+  if (driver().cuStreamGetCtx(stream, &owner) != CUDA_SUCCESS || owner != context_) {
+    fail(ErrorCode::invalid_argument,
+         "the CUDA stream belongs to another GPU or context; give one of GPU {}'s primary context", ordinal_);
+  }
+}
+
 }  // namespace framecast::engine::cuda
 
 int framecast::cuda_device_count() {

@@ -17,7 +17,8 @@ namespace framecast::engine::cuda {
   X(cuMemAddressReserve) X(cuMemCreate) X(cuMemFreeHost) X(cuMemGetAllocationGranularity) \
   X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) \
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
-  X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamSynchronize)
+  X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
+  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -46,12 +47,24 @@ class Context : Immovable {
   [[nodiscard]] int ordinal() const { return ordinal_; }
   /// Zero if the driver does not know the attribute.
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
+  /// Throws if `stream` belongs to another context.
+  void check_stream(CUstream stream) const;
 
-  /// Makes the context current on this thread, and afterwards restores the caller's.
+  /// Makes the context current on this thread, and afterwards restores the caller's. Meanwhile calls are
+  /// exempt from graph captures elsewhere in the process, which would otherwise fail them and be ruined.
   class Scope : Immovable {
    public:
-    explicit Scope(const Context& context) { driver().cuCtxPushCurrent(context.context_); }
-    ~Scope() { driver().cuCtxPopCurrent(nullptr); }
+    explicit Scope(const Context& context) {
+      driver().cuCtxPushCurrent(context.context_);
+      driver().cuThreadExchangeStreamCaptureMode(&mode_);
+    }
+    ~Scope() {
+      driver().cuThreadExchangeStreamCaptureMode(&mode_);
+      driver().cuCtxPopCurrent(nullptr);
+    }
+
+   private:
+    CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
  private:

@@ -31,6 +31,10 @@ CmId listen(Port& port, CmChannel& channel) {
   return id;
 }
 
+Address listening_address(const Port& port, rdma_cm_id& listener) {
+  return {port.address().ip, ntohs(rdma_get_src_port(&listener))};
+}
+
 std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, Address remote) {
   auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP));
   sockaddr_in from = port.address().native();

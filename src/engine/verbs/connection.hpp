@@ -69,5 +69,6 @@ class Connection : Immovable {
 
 /// An id that listens on a free port number of `port`. Requests arrive as events of `channel`.
 CmId listen(Port& port, CmChannel& channel);
+Address listening_address(const Port& port, rdma_cm_id& listener);
 
 }  // namespace framecast::engine::verbs

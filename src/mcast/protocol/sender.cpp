@@ -107,11 +107,21 @@ Time Sender::advance(Time now) {
 }
 
 void Sender::fill(PacketBatch& batch, Time now) {
+  // Hearing a heartbeat padded to a full packet proves the group and the path's MTU; a plain one beside it
+  // tells which is at fault. They go first, or a saturated stream could never be joined.
+  if (now >= probe_due_ && roster_.count(Peer::State::probed) > 0) {
+    add_heartbeat(batch, config_.layout.fragment_bytes, now);
+    add_heartbeat(batch, 0, now);
+    probe_due_ = now + kProbeInterval;
+  }
   for (auto& [id, peer] : roster_.peers()) {
     if (!peer.reads) add_repairs(batch, id, peer);
   }
   add_fragments(batch, now);
-  if (!batch.full() && now >= heartbeat_due()) add_heartbeat(batch, now);
+  if (!batch.full() && now >= heartbeat_due()) {
+    add_heartbeat(batch, 0, now);
+    heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
+  }
 }
 
 std::uint32_t Sender::add_packet(PacketBatch& batch, PeerId to, Type type, std::uint32_t number,
@@ -157,21 +167,12 @@ void Sender::add_fragments(PacketBatch& batch, Time now) {
   }
 }
 
-// A probe is a heartbeat padded to a full packet: hearing one proves the group and the path's MTU. A plain
-// one follows it, so that a subscriber can tell which of the two is at fault.
-void Sender::add_heartbeat(PacketBatch& batch, Time now) {
-  const auto add = [&](std::uint32_t padding) {
-    batch.add({{kWireVersion, Type::heartbeat, progress_.next_packet, config_.identity}, progress_.next},
-              {kEveryone, padding, nullptr});
-    counters_.sent_bytes += config_.layout.header_bytes() + padding;
-  };
-  if (now >= probe_due_ && roster_.count(Peer::State::probed) > 0) {
-    add(config_.layout.fragment_bytes);
-    probe_due_ = now + kProbeInterval;
-  }
-  if (!batch.full()) add(0);
+void Sender::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
+  if (batch.full()) return;
+  batch.add({{kWireVersion, Type::heartbeat, progress_.next_packet, config_.identity}, progress_.next},
+            {kEveryone, padding, nullptr});
+  counters_.sent_bytes += config_.layout.header_bytes() + padding;
   last_multicast_ = now;
-  heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
 }
 
 Time Sender::heartbeat_due() const {

@@ -35,7 +35,7 @@ class Sender : Immovable {
   /// Feedback that may have come from anywhere.
   void on_datagram(ConstBytes bytes);
 
-  /// Adds the packets that are due: repairs, then new fragments, then a heartbeat.
+  /// Adds the packets that are due: a probe, repairs, new fragments, and then a heartbeat.
   void fill(PacketBatch& batch, Time now);
   /// Grants READs and runs the subscribers' timers. Returns when to call again.
   Time advance(Time now);
@@ -57,7 +57,7 @@ class Sender : Immovable {
   void grant(PeerId id, Peer& peer);
   void add_repairs(PacketBatch& batch, PeerId id, Peer& peer);
   void add_fragments(PacketBatch& batch, Time now);
-  void add_heartbeat(PacketBatch& batch, Time now);
+  void add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
   std::uint32_t add_packet(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position);
 
   SenderConfig config_;

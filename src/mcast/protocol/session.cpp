@@ -23,15 +23,6 @@ void Session::on_connect() {
              .name = config_.name});
 }
 
-void Session::on_close(std::string_view why) {
-  if (start_) {
-    close(Cause::failed, fmt::format("the publisher went away before the end of the stream ({})", why));
-  } else {
-    close(Cause::unanswered, std::string(why));
-  }
-  bye_due_ = false;
-}
-
 void Session::on_message(const Message& message, Time now) {
   if (const auto* refusal = std::get_if<Refuse>(&message.body)) {
     close(Cause::failed, fmt::format("the publisher {} this subscriber: {}", start_ ? "dropped" : "refused",
@@ -74,10 +65,15 @@ Time Session::advance(Time now, std::uint64_t received_below) {
     close(Cause::finished,
           source_failure_.empty() ? "" : "the publisher's source failed: " + engine::quote(source_failure_));
   }
+  if (hung_up_ && start_) {
+    close(Cause::failed, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
+  } else if (hung_up_) {
+    close(Cause::unanswered, *hung_up_);
+  }
   const Time deadline =
       state_ == State::running ? deadline_after(heard_at_, config_.silence_limit) : step_deadline_;
   if (state_ != State::closed && now >= deadline) time_out();
-  if (bye_due_) bye_due_ = !tell(Bye{});
+  if (bye_due_ && !hung_up_) bye_due_ = !tell(Bye{});
   return state_ == State::closed ? kNever : deadline;
 }
 

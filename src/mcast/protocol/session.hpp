@@ -56,7 +56,8 @@ class Session {
   Session(const ReceiverConfig& config, ReceiverPort& port, Time now);
 
   void on_connect();
-  void on_close(std::string_view why);
+  /// Takes effect in `advance`, which first sees whether everything has arrived after all.
+  void on_close(std::string_view why) { hung_up_ = why; }
   void on_message(const Message& message, Time now);
   /// Notes a multicast packet of this publisher.
   void on_multicast(bool full_size, Time now) {
@@ -89,6 +90,7 @@ class Session {
   State state_ = State::connecting;
   Cause cause_ = Cause::failed;
   std::string why_;
+  std::optional<std::string> hung_up_;
   bool bye_due_ = false;
   Time step_deadline_;
   Time heard_at_{};

@@ -17,11 +17,10 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, const engine:
           .fragment_bytes = layout.fragment_bytes,
           .staged = !registration,
           .copies = copies,
-          .why = registration
-                     ? fmt::format("{} on {}", registration->means, port.name())
-                     : fmt::format("staged through pinned memory, as {} takes the GPU's memory neither "
-                                   "by dma-buf nor by nvidia-peermem",
-                                   port.name())};
+          .why = registration ? fmt::format("{} on {}", registration->means, port.name())
+                              : fmt::format("staged through pinned memory, as {} reaches the GPU neither by "
+                                            "dma-buf nor by nvidia-peermem",
+                                            port.name())};
 }
 
 }  // namespace framecast::mcast::rdma

@@ -1,5 +1,6 @@
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
+#include "engine/verbs/reach.hpp"
 #include "mcast/rdma/rdma.hpp"
 #include "mcast/rdma/ring.hpp"
 
@@ -36,7 +37,7 @@ class RdmaReceiveLink final : public ReceiveLink {
       : setup_(setup),
         port_(setup.interface),
         layout_(layout_for(setup, publisher, port_)),
-        slots_(port_.register_payload(*setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+        slots_(verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)),
         ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
         mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                        : Device::Route::across_bus),

@@ -1,6 +1,7 @@
 #include "engine/log.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
+#include "engine/verbs/reach.hpp"
 #include "mcast/rdma/rdma.hpp"
 
 namespace framecast::mcast::rdma {
@@ -20,7 +21,7 @@ class RdmaSendLink final : public SendLink {
       : setup_(setup),
         port_(setup.interface),
         layout_(Layout::fit(setup.frame_bytes, setup.control_bytes, std::min(mtu, port_.mtu()))),
-        window_(port_.register_payload(*setup.device, setup.slots.bytes(), IBV_ACCESS_REMOTE_READ)),
+        window_(verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_REMOTE_READ)),
         queue_(*setup.device, layout_, {kBatchPackets, kBatches, !window_}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
         group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}),
@@ -39,7 +40,7 @@ class RdmaSendLink final : public SendLink {
   SendQueue& queue() override { return queue_; }
 
   [[nodiscard]] Endpoint endpoint() const override {
-    return {{port_.address().ip, ntohs(rdma_get_src_port(listener_.get()))}, layout_.packet_bytes()};
+    return {verbs::listening_address(port_, *listener_), layout_.packet_bytes()};
   }
 
   void configure(SenderConfig& config) const override {

@@ -40,8 +40,7 @@ class UdpReceiveLink final : public ReceiveLink {
             engine::TcpConnection::connect(setup.interface.address, publisher.address, kMostMessageBytes))),
         capacity_(static_cast<std::uint32_t>(engine::datagram_capacity(
             group_, std::min(layout_.packet_bytes(), layout_.header_bytes() + layout_.frame_bytes)))) {
-    poller_.add(group_.get(), kGroupTag);
-    poller_.add(unicast_.get(), kUnicastTag);
+    watch_sockets(true);
     poller_.add(connection_->fd(), kConnectionTag);
     poller_.await_room(connection_->fd(), kConnectionTag, true);
   }
@@ -70,6 +69,7 @@ class UdpReceiveLink final : public ReceiveLink {
   bool read(const Fetch& /*fetch*/) override { return false; }
 
   bool poll(Receiver& receiver, Time now) override {
+    watch_sockets(has_room());
     bool more = false;
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kConnectionTag) {
@@ -79,18 +79,34 @@ class UdpReceiveLink final : public ReceiveLink {
       }
     }
     // What a publisher sent before it went away is still worth having.
-    if (!more && !connection_->fault().empty()) receiver.session().on_close(connection_->fault());
+    if (!more && watching_ && !connection_->fault().empty())
+      receiver.session().on_close(connection_->fault());
     return more;
   }
 
   void close() override {
-    for (const int socket : {group_.get(), unicast_.get(), connection_->fd()}) poller_.remove(socket);
+    watch_sockets(false);
+    poller_.remove(connection_->fd());
     group_ = {};
     unicast_ = {};
     connection_.reset();
   }
 
  private:
+  bool has_room() { return !stage_ || stage_->make_room(mover_); }
+
+  // While the GPU is too far behind, packets wait in the sockets, and must not keep waking the loop.
+  void watch_sockets(bool wanted) {
+    if (std::exchange(watching_, wanted) == wanted) return;
+    if (wanted) {
+      poller_.add(group_.get(), kGroupTag);
+      poller_.add(unicast_.get(), kUnicastTag);
+    } else {
+      poller_.remove(group_.get());
+      poller_.remove(unicast_.get());
+    }
+  }
+
   void read_messages(Receiver& receiver, Time now) {
     if (!std::exchange(connected_, true)) {
       poller_.await_room(connection_->fd(), kConnectionTag, false);
@@ -103,7 +119,7 @@ class UdpReceiveLink final : public ReceiveLink {
 
   bool read_packets(const engine::Fd& socket, Receiver& receiver, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
-      if (stage_ && !stage_->make_room(mover_)) return true;
+      if (!has_room()) return true;
       for (const ConstBytes datagram : reader_.read(socket)) land(datagram, receiver, now);
       if (reader_.drained()) return false;
     }
@@ -134,6 +150,7 @@ class UdpReceiveLink final : public ReceiveLink {
   engine::DatagramReader reader_;
   std::uint32_t capacity_;  // The socket's buffer is this transport's ring.
   bool connected_ = false;
+  bool watching_ = false;
 };
 
 }  // namespace
