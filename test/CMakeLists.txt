@@ -41,10 +41,12 @@ function(framecast_test name filter)
 endfunction()
 
 framecast_test(units "~[sim]~[sdk]~[cuda]")
-framecast_test(simulator "[sim]")
 framecast_test(sdk "[sdk]~[large]~[data]")
 framecast_test(sdk-real-data "[data]" FRAMECAST_TEST_NEEDS=data)
 if(CMAKE_BUILD_TYPE STREQUAL Release)
+  framecast_test(simulator "[sim]" FRAMECAST_SEEDS=1000)
   framecast_test(sdk-large "[large]")
   framecast_test(sdk-gpu "[sdk]~[data],[cuda]" FRAMECAST_TEST_MEMORY=gpu)
+elseif(NOT CMAKE_CXX_FLAGS_DEBUG MATCHES sanitize=thread)  # The simulator has one thread.
+  framecast_test(simulator "[sim]" FRAMECAST_SEEDS=100)
 endif()

@@ -172,5 +172,5 @@ def test_the_demo_needs_nothing_started(bare_host, inputs, real):
     assert "latency median" in out
 
 
-def test_the_readmes_program_runs(host):
+def test_the_example_program_runs(host):
     assert host.start(BIN / "framecast-hello").succeed().out == "frame 0: 2073600 pixels of 42\n"
