@@ -24,7 +24,7 @@ CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected,
       [=, &target](Text text) {
         const auto value = parse(text);
         if (!value) throw CLI::ValidationError(name, fmt::format("'{}' is not {}", text, expected));
-        target = Target(*value);
+        target = *value;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
       },
       help);
 }

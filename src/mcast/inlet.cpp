@@ -5,7 +5,7 @@
 namespace framecast::mcast {
 namespace {
 
-// Within a frame, the next packet usually comes sooner than a sleeping thread could be woken for it.
+// In a running stream, the next packet usually comes sooner than a sleeping thread could be woken for it.
 constexpr Duration kSpin = std::chrono::microseconds(50);
 
 ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
@@ -33,7 +33,7 @@ Time Inlet::exchange(Time now) {
   const std::uint64_t fragments_before = receiver_.counters().multicast_fragments;
   const bool more_input = link_->poll(receiver_, now);
   const bool heard = receiver_.counters().multicast_fragments != fragments_before;
-  if (heard) spin_until_ = receiver_.mid_frame() ? Clock::now() + kSpin : Time();
+  if (heard) spin_until_ = Clock::now() + kSpin;
   const std::size_t landing_before = landing_.size();
   while (const std::optional<SlotId> slot = receiver_.pop()) landing_.push({*slot, mover.ticket()});
   if (landing_.size() != landing_before) mover.flush();

@@ -88,8 +88,13 @@ std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
   return datagrams_;
 }
 
-DatagramWriter::DatagramWriter(std::size_t most_datagrams)
-    : messages_(most_datagrams), envelopes_(most_datagrams) {
+DatagramWriter::DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams)
+    : socket_(open_unicast_socket(interface)),
+      group_(group),
+      messages_(most_datagrams),
+      envelopes_(most_datagrams) {
+  sockaddr_in native = group.native();
+  check(connect(fd(), as_sockaddr(native), sizeof native), "address the multicast group");
   datagrams_.reserve(most_datagrams);
   parts_.reserve(2 * most_datagrams);
 }
@@ -119,11 +124,13 @@ std::size_t DatagramWriter::pack() {
   for (std::size_t first = written_; first < datagrams_.size(); ++count) {
     const std::size_t length = run_length(first);
     Envelope& envelope = envelopes_[count];
-    envelope.to = datagrams_[first].to.native();
     msghdr& message = messages_[count].msg_hdr;
     message = {};
-    message.msg_name = &envelope.to;
-    message.msg_namelen = sizeof envelope.to;
+    if (datagrams_[first].to != group_) {
+      envelope.to = datagrams_[first].to.native();
+      message.msg_name = &envelope.to;
+      message.msg_namelen = sizeof envelope.to;
+    }
     message.msg_iov = &parts_[2 * first];
     message.msg_iovlen = 2 * length;
     if (length > 1) {
@@ -141,9 +148,9 @@ std::size_t DatagramWriter::pack() {
   return count;
 }
 
-bool DatagramWriter::write(const Fd& socket) {
+bool DatagramWriter::write() {
   while (written_ < datagrams_.size()) {
-    int sent = sendmmsg(socket.get(), messages_.data(), static_cast<unsigned>(pack()), 0);
+    int sent = sendmmsg(fd(), messages_.data(), static_cast<unsigned>(pack()), 0);
     if (sent < 0) {
       if (errno == EAGAIN) return false;
       if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");

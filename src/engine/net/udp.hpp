@@ -52,12 +52,15 @@ class DatagramReader : Immovable {
 /// Sends many two-part datagrams a call. Runs of one size to one address use segmentation offload.
 class DatagramWriter : Immovable {
  public:
-  explicit DatagramWriter(std::size_t most_datagrams);
+  /// Sends to `group`, which its socket is connected to, cost no route lookup.
+  DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams);
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
 
   /// The bytes must stay as they are until `write` returns true.
   void add(Address to, ConstBytes head, ConstBytes body);
   /// Returns false if the socket is full: call again when it has room. What the network refuses is dropped.
-  bool write(const Fd& socket);
+  bool write();
 
  private:
   struct Datagram {
@@ -72,6 +75,8 @@ class DatagramWriter : Immovable {
   [[nodiscard]] std::size_t run_length(std::size_t first) const;
   std::size_t pack();
 
+  Fd socket_;
+  Address group_;
   std::vector<Datagram> datagrams_;
   std::vector<iovec> parts_;
   std::vector<mmsghdr> messages_;

@@ -41,9 +41,6 @@ class Receiver : Immovable {
   /// Sends what is due. `free_entries` more packets fit in the ring. Returns when to call again.
   Time advance(Time now, std::uint32_t free_entries);
 
-  /// Whether the last packet heard of leaves a frame unfinished, so that the next should be close behind.
-  [[nodiscard]] bool mid_frame() const { return sent_.offset != 0; }
-
   Session& session() { return session_; }
   /// One past the last frame that the publisher is known to have begun.
   [[nodiscard]] std::uint64_t known_below() const;

@@ -9,9 +9,10 @@ namespace {
 
 // Loopback allows more, but offload already gives it 64 KiB a send, and repair is by the packet.
 constexpr std::size_t kLargestMtu = 9000;
-constexpr std::size_t kBatchBytes = 1U << 20U;
+constexpr std::size_t kBatchBytes = 2U << 20U;
 constexpr std::size_t kMostBatchPackets = 512;
 constexpr std::size_t kStagedBatches = 4;
+constexpr std::size_t kStagedBatchBytes = 1U << 20U;  // Smaller, as its copy delays its first packet.
 
 // Tags below these are subscribers' ids.
 constexpr std::uint64_t kListenerTag = std::uint64_t{1} << 32U;
@@ -25,8 +26,8 @@ Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
 
 SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
   const bool staged = !setup.device->cpu_accessible();
-  return {std::min(kBatchBytes / layout.packet_bytes(), kMostBatchPackets), staged ? kStagedBatches : 1,
-          staged};
+  return {std::min((staged ? kStagedBatchBytes : kBatchBytes) / layout.packet_bytes(), kMostBatchPackets),
+          staged ? kStagedBatches : 1, staged};
 }
 
 class UdpSendLink final : public SendLink {
@@ -35,10 +36,11 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, shape_for(setup, layout_)),
-        socket_(engine::open_unicast_socket(setup.interface)),
+        feedback_(engine::open_unicast_socket(setup.interface)),
         listener_(setup.interface.address),
-        writer_(kMostBatchPackets) {
-    poller_.add(socket_.get(), kSocketTag);
+        writer_(setup.interface, setup.group, kMostBatchPackets) {
+    poller_.add(feedback_.get(), kSocketTag);
+    poller_.add(writer_.fd(), kSocketTag);
     poller_.add(listener_.fd(), kListenerTag);
   }
 
@@ -49,7 +51,7 @@ class UdpSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.feedback_port = engine::local_address(socket_).port;
+    config.feedback_port = engine::local_address(feedback_).port;
   }
 
   bool tell(PeerId peer, ConstBytes message) override {
@@ -94,7 +96,7 @@ class UdpSendLink final : public SendLink {
 
   void read_feedback(Sender& sender) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
-      for (const ConstBytes datagram : reader_.read(socket_)) sender.on_datagram(datagram);
+      for (const ConstBytes datagram : reader_.read(feedback_)) sender.on_datagram(datagram);
       if (reader_.drained()) return;
     }
   }
@@ -144,8 +146,8 @@ class UdpSendLink final : public SendLink {
       if (batch == nullptr) return false;
       load(*batch);
     }
-    const bool written = writer_.write(socket_);
-    if (blocked_ == written) poller_.await_room(socket_.get(), kSocketTag, !written);
+    const bool written = writer_.write();
+    if (blocked_ == written) poller_.await_room(writer_.fd(), kSocketTag, !written);
     blocked_ = !written;
     if (written) queue_.finish();
     return written;
@@ -155,7 +157,7 @@ class UdpSendLink final : public SendLink {
   Layout layout_;
   SendQueue queue_;
   engine::Poller poller_;
-  engine::Fd socket_;
+  engine::Fd feedback_;
   engine::TcpListener listener_;
   engine::DatagramReader reader_;
   engine::DatagramWriter writer_;
