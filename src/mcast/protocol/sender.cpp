@@ -110,8 +110,8 @@ void Sender::fill(PacketBatch& batch, Time now) {
   // Hearing a heartbeat padded to a full packet proves the group and the path's MTU; a plain one beside it
   // tells which is at fault. They go first, or a saturated stream could never be joined.
   if (now >= probe_due_ && roster_.count(Peer::State::probed) > 0) {
+    add_heartbeat(batch, 0, now);  // Before the probe, or offload would make it the tail of the same send.
     add_heartbeat(batch, config_.layout.fragment_bytes, now);
-    add_heartbeat(batch, 0, now);
     probe_due_ = now + kProbeInterval;
   }
   for (auto& [id, peer] : roster_.peers()) {
