@@ -1,94 +1,21 @@
 // The `framecast` command: its arguments.
-#include <charconv>
-
 #include "cli/commands.hpp"
+#include "cli/options.hpp"
 #include "cli/report.hpp"
 #include "cli/run.hpp"
 
 namespace framecast::cli {
 namespace {
 
-using Text = const std::string&;
-
-template <class Number>
-bool parse_whole(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
-
-/// An option whose value `parse` turns into `target`, or refuses as not being `expected`.
-template <class Target, class Parse>
-CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected, Text help, Parse parse) {
-  return app.add_option_function<std::string>(
-      name,
-      [=, &target](Text text) {
-        const auto value = parse(text);
-        if (!value) throw CLI::ValidationError(name, fmt::format("'{}' is not {}", text, expected));
-        target = *value;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
-      },
-      help);
-}
-
-// CLI11's own conversion would read 010 as eight, and -1 as the largest count.
-template <class Target>
-void add_count(CLI::App& app, Text name, Target& target, Text help) {
-  add_parsed(app, name, target, "a whole number", help, [](Text text) {
-    std::uint64_t count = 0;
-    return parse_whole(text, count) ? std::optional(count) : std::nullopt;
-  })->type_name("N");
-}
-
-std::optional<double> parse_positive(Text text) {
-  double number = 0;
-  return parse_whole(text, number) && number >= 1e-6 && number <= 1e9 ? std::optional(number) : std::nullopt;
-}
-
-void add_rate(CLI::App& app, double& target, Text help) {
-  add_parsed(app, "--rate", target, "a rate above zero", help, parse_positive)->type_name("HZ");
-}
-
-void add_seconds(CLI::App& app, Text name, Timeout& target, Text help) {
-  add_parsed(app, name, target, "a time above zero", help, [](Text text) -> std::optional<Timeout> {
-    const std::optional<double> seconds = parse_positive(text);
-    if (!seconds) return std::nullopt;
-    return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*seconds));
-  })->type_name("SECONDS");
-}
-
-std::optional<Memory> parse_memory(Text text) {
-  const std::size_t colon = text.find(':');
-  const std::string kind = text.substr(0, colon);
-  int device = 0;
-  if (colon != std::string::npos && !parse_whole(text.substr(colon + 1), device)) return std::nullopt;
-  if (kind == "cuda") return Memory::cuda(device);
-  if (kind == "pinned") return Memory::pinned(device);
-  return text == "host" ? std::optional(Memory::host()) : std::nullopt;
-}
-
-template <class Target>
-void add_memory(CLI::App& app, Target& target, Text help) {
-  add_parsed(app, "--memory", target, "host, pinned[:N] or cuda[:N]", help, parse_memory)
-      ->type_name("host|pinned[:N]|cuda[:N]");
-}
-
-std::optional<Transport> parse_transport(Text text) {
-  for (const Transport transport : {Transport::automatic, Transport::rdma, Transport::udp}) {
-    if (text == to_string(transport)) return transport;
-  }
-  return std::nullopt;
-}
-
 void add_control(CLI::App& app, ClientOptions& client) {
-  app.add_option("--control", client.control, "The daemon (default: $FRAMECAST_CONTROL, or 127.0.0.1:7461)")
+  app.add_option("--control", client.control, "The daemon (default: $FRAMECAST_CONTROL, or none)")
       ->type_name("HOST:PORT");
 }
 
 void add_stream_options(CLI::App& app, StreamArguments& arguments) {
   app.add_option("STREAM", arguments.stream, "The stream's name, such as camera/front")->required();
   add_memory(app, arguments.memory, "Where frames live (default: host)");
-  add_parsed(app, "--transport", arguments.transport, "a transport that this version has: auto, rdma or udp",
-             "How frames travel (default: auto)", parse_transport)
-      ->type_name("auto|rdma|udp");
+  add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
   app.add_option("--interface", arguments.client.interface,
                  "The network interface (default: follow the route)")
       ->type_name("NAME");
@@ -97,7 +24,27 @@ void add_stream_options(CLI::App& app, StreamArguments& arguments) {
   app.add_option("--name", arguments.name, "What ls calls this process");
   app.add_flag("--require-gpu-direct", arguments.require_gpu_direct,
                "Fail rather than stage through the host");
+  app.add_flag("--busy-poll", arguments.busy_poll, "Spin rather than sleep, at the cost of a core");
   app.add_flag("--json", arguments.json, "End with the counters, as one line of JSON");
+}
+
+void add_output_options(CLI::App& app, OutputArguments& arguments) {
+  add_count(app, "--wait-for", arguments.wait_for, "Wait for this many subscribers first");
+  add_names(app, "--require", arguments.required, "Publish only while the subscriber of this name is there");
+  add_count(app, "--history", arguments.history, "Keep this many frames for subscribers that join late");
+  add_seconds(app, "--stall-limit", arguments.stall_limit,
+              "Drop a subscriber that stalls this long (default: 10)");
+  add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
+}
+
+void add_input_options(CLI::App& app, InputArguments& arguments) {
+  add_stream_options(app, arguments);
+  add_choice(app, "--delivery", arguments.delivery,
+             {Delivery::lossless, Delivery::best_effort, Delivery::latest, Delivery::worker},
+             "Which frames to get (default: lossless)");
+  add_seconds(app, "--deadline", arguments.deadline, "How long best-effort waits for a frame (default: 0.2)");
+  add_count(app, "--publishers", arguments.publishers, "Do not end until this many have come and gone");
+  add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
 }
 
 CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
@@ -107,25 +54,37 @@ CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   add_count(app, "--frame-bytes", arguments.frame_bytes, "The size of a raw record");
   add_rate(app, arguments.rate_hz, "Frames a second (default: as fast as subscribers take them)");
   add_count(app, "--loop", arguments.passes, "Send the file this many times; 0 means until interrupted");
-  add_count(app, "--wait-for", arguments.wait_for, "Wait for this many subscribers first");
+  add_count(app, "--source", arguments.source, "A number that tells this source from the stream's others");
+  add_output_options(app, arguments);
+  add_names(app, "--wait-for-name", arguments.awaited, "Wait for the subscriber of this name first");
   add_seconds(app, "--timeout", arguments.timeout, "Fail if they have not joined by then");
-  add_seconds(app, "--stall-limit", arguments.stall_limit,
-              "Drop a subscriber that stalls this long (default: 10)");
-  add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
   return &app;
 }
 
 CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("sub", "Receive a stream's frames");
-  add_stream_options(app, arguments);
+  add_input_options(app, arguments);
   app.add_option("--out", arguments.out, "Write x.npy as an array, any other name or - as raw bytes")
       ->type_name("FILE");
   add_count(app, "--count", arguments.count, "Stop after this many frames");
-  add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
-  add_parsed(app, "--delivery", arguments.delivery, "a delivery that this version has: lossless",
-             "Which frames to get (default: lossless)",
-             [](Text text) { return text == "lossless" ? std::optional(Delivery::lossless) : std::nullopt; })
-      ->type_name("lossless");
+  app.add_option("--group", arguments.group, "Be a worker: each frame goes to one subscriber of this group")
+      ->type_name("NAME");
+  add_count(app, "--attempts", arguments.attempts,
+            "Give a frame up after this many workers fail (default: 3)");
+  return &app;
+}
+
+CLI::App* add_relay(CLI::App& parent, RelayArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("relay", "Receive a stream once, and publish it again with no copy");
+  add_input_options(app, arguments);
+  app.add_option("TO", arguments.to, "The new stream's name (default, with --to-control: the same)");
+  app.add_option("--to-control", arguments.to_control, "Its daemon, or 'embedded' (default: the same)")
+      ->type_name("HOST:PORT");
+  app.add_option("--to-interface", arguments.to_interface,
+                 "Its network interface (default: follow the route)")
+      ->type_name("NAME");
+  add_transport(app, "--to-transport", arguments.to_transport, "How its frames travel (default: auto)");
+  add_output_options(app, arguments);
   return &app;
 }
 
@@ -136,6 +95,8 @@ void add_demo(CLI::App& parent, DemoArguments& arguments) {
   add_count(app, "--frame-bytes", arguments.frame_bytes, "The size of a raw record");
   add_memory(app, arguments.memory, "Where frames live (default: a GPU if there is one)");
   add_rate(app, arguments.rate_hz, "Frames a second (default: 60)");
+  add_transport(app, "--transport", arguments.transport,
+                "How frames travel (default: auto, which here is local)");
 }
 
 int run_command(int argc, char** argv) {
@@ -143,20 +104,23 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
   PubArguments pub_arguments;
   SubArguments sub_arguments;
+  RelayArguments relay_arguments;
   DemoArguments demo_arguments;
   ClientOptions ls_client;
   bool ls_json = false;
   const CLI::App* pub_command = add_pub(app, pub_arguments);
   const CLI::App* sub_command = add_sub(app, sub_arguments);
+  const CLI::App* relay_command = add_relay(app, relay_arguments);
   CLI::App* ls_command = app.add_subcommand("ls", "List streams, publishers and subscribers");
   add_control(*ls_command, ls_client);
   ls_command->add_flag("--json", ls_json, "Print one line of JSON");
   add_demo(app, demo_arguments);
 
   return run(app, argc, argv, [&] {
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (pub, sub, ls or demo)");
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (pub, sub, relay, ls or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
+    if (relay_command->parsed()) return relay(relay_arguments);
     if (!ls_command->parsed()) return demo(demo_arguments);
     report_streams(Client::connect(ls_client).streams(), ls_json);
     return 0;

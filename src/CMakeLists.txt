@@ -2,7 +2,8 @@
 
 add_library(framecast_engine STATIC
   engine/device.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp engine/poller.cpp
-  engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
+  engine/shared_memory.cpp
+  engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp
   engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
@@ -22,9 +23,12 @@ else()
 endif()
 
 add_library(framecast_mcast STATIC
-  mcast/inlet.cpp mcast/outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
-  mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp mcast/protocol/roster.cpp
-  mcast/protocol/sender.cpp mcast/protocol/session.cpp
+  mcast/network_inlet.cpp mcast/network_outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
+  mcast/delivery/dispatcher.cpp mcast/delivery/shelf.cpp mcast/delivery/worker_group.cpp
+  mcast/protocol/lane.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp mcast/protocol/roster.cpp
+  mcast/protocol/sender.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
+  mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
+  mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
@@ -45,15 +49,21 @@ add_custom_command(
   DEPENDS ${proto}
   VERBATIM)
 set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w)
-add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/convert.cpp control/grpc/server.cpp)
+add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/convert.cpp
+  control/grpc/dialler.cpp control/grpc/server.cpp)
 target_include_directories(framecast_grpc SYSTEM PRIVATE ${generated})
 target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
 
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
-  pipeline/client.cpp pipeline/feed.cpp pipeline/leases.cpp pipeline/publisher.cpp pipeline/publisher_core.cpp
-  pipeline/publisher_open.cpp pipeline/runtime.cpp pipeline/subscriber.cpp pipeline/subscriber_core.cpp
-  pipeline/window.cpp pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)
+  pipeline/client.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp pipeline/stage.cpp
+  pipeline/window.cpp
+  pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp pipeline/publish/turn.cpp
+  pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
+  pipeline/subscribe/join.cpp pipeline/subscribe/search.cpp pipeline/subscribe/source.cpp
+  pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
+  pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp
+  pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)
 target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
 
 add_library(framecast_sdk STATIC pipeline/connect.cpp)

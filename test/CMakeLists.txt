@@ -15,14 +15,20 @@ if(FRAMECAST_HAS_CUDA)
   target_link_libraries(framecast_test_support PUBLIC ${FRAMECAST_CUDART} ${CMAKE_DL_LIBS})
 endif()
 
+# The contract suite is linked twice: with the stand-in card, and with the real verbs.
+add_library(framecast_contract OBJECT
+  support/main.cpp contract/channel_test.cpp contract/every_delivery_test.cpp contract/lossy_test.cpp
+  contract/worker_test.cpp)
+target_link_libraries(framecast_contract PUBLIC framecast_test_support Catch2::Catch2)
+
 # The stand-in's functions take the place of libibverbs' and librdmacm's.
 add_executable(framecast-tests
-  support/main.cpp
   standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
   sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp
-  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/mover_test.cpp sdk/rdma_test.cpp
+  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp sdk/pipeline_test.cpp
+  sdk/rdma_test.cpp
   unit/file_sink_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
-target_link_libraries(framecast-tests PRIVATE framecast_test_support Catch2::Catch2)
+target_link_libraries(framecast-tests PRIVATE framecast_contract)
 if(FRAMECAST_HAS_CUDA)
   target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp)
 endif()
@@ -30,9 +36,15 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
   target_sources(framecast-tests PRIVATE sdk/allocation_test.cpp)
 endif()
 
+add_library(framecast_real_card OBJECT support/real_card.cpp)
+target_link_libraries(framecast_real_card PUBLIC framecast_test_support)
+target_link_options(framecast_real_card INTERFACE LINKER:--wrap=ibv_reg_mr_iova2)
+
 add_executable(framecast-test-peer peer/peer.cpp)
-target_link_libraries(framecast-test-peer PRIVATE framecast_test_support framecast_grpc)
-target_link_options(framecast-test-peer PRIVATE LINKER:--wrap=ibv_reg_mr_iova2)
+target_link_libraries(framecast-test-peer PRIVATE framecast_real_card framecast_grpc)
+
+add_executable(framecast-contract-tests)
+target_link_libraries(framecast-contract-tests PRIVATE framecast_contract framecast_real_card)
 
 function(framecast_test name filter)
   add_test(NAME ${name} COMMAND framecast-tests ${filter})

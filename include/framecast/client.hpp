@@ -1,5 +1,6 @@
 #pragma once
 
+#include "framecast/channel.hpp"
 #include "framecast/core/stream_info.hpp"
 #include "framecast/publisher.hpp"
 #include "framecast/subscriber.hpp"
@@ -12,28 +13,33 @@ class Runtime;
 
 /// Fields are only ever added at the end.
 struct ClientOptions {
-  /// The daemon's HOST:PORT. Empty means FRAMECAST_CONTROL, or else 127.0.0.1:7461.
+  /// The daemon's HOST:PORT, or "embedded". Empty means FRAMECAST_CONTROL, or else the embedded registry,
+  /// which this user's processes on this host share with no daemon.
   std::string control{};
   /// The network interface for frames. Empty means FRAMECAST_INTERFACE, or else the one that leads to the
   /// daemon (for a publisher) or to the publisher (for a subscriber).
   std::string interface{};
-  Timeout timeout = std::chrono::seconds(4);  ///< For each call to the daemon.
+  Timeout timeout = std::chrono::seconds(4);  ///< For each call to the registry.
 };
 
-/// A connection to the daemon, and one thread that moves all of its streams' frames. Copies share both, and
+/// A connection to the registry, and one thread that moves all of its streams' frames. Copies share both, and
 /// publishers and subscribers keep them alive. Thread-safe. Every call blocks, and throws Error on failure.
 class Client {
  public:
   static Client connect(const ClientOptions& options = {});
 
-  /// Opens a stream. Subscribers that are already waiting for it get up to 3 s to join before this returns.
+  /// Opens a stream, or joins its publishers. Its subscribers get up to 5 s to join before this returns.
   [[nodiscard]] Publisher publisher(const std::string& stream, const PublisherOptions& options) const;
 
-  /// If the stream has a publisher, joins it before returning. If not, joins in the background when one
-  /// comes, and any failure to do so is an outcome of `next`.
+  /// Joins the stream's publishers before returning, and throws if it has some and none can be joined. Later
+  /// ones are joined in the background, and a failure to do so is that publisher's `failed` event.
   [[nodiscard]] Subscriber subscriber(const std::string& stream, const SubscriberOptions& options = {}) const;
 
-  /// Every stream that the daemon knows, by name. Counters are up to a second old.
+  /// One end, called `name`, of a channel to the end called `peer`. They connect in the background.
+  [[nodiscard]] Channel channel(const std::string& name, const std::string& peer,
+                                const ChannelOptions& options = {}) const;
+
+  /// Every stream that the registry knows, by name. Counters are up to a second old.
   [[nodiscard]] std::vector<StreamInfo> streams() const;
 
  private:

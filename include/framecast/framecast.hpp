@@ -5,3 +5,4 @@
 #include "framecast/client.hpp"
 #include "framecast/core/error.hpp"
 #include "framecast/core/limits.hpp"
+#include "framecast/stage.hpp"

@@ -3,7 +3,8 @@
 #include <memory>
 #include <span>
 
-#include "framecast/core/description.hpp"
+#include "framecast/core/account.hpp"
+#include "framecast/core/marker.hpp"
 #include "framecast/core/memory.hpp"
 #include "framecast/core/path.hpp"
 #include "framecast/result.hpp"
@@ -14,11 +15,14 @@ namespace pipeline {
 class PublisherCore;
 }
 
-/// Memory of the user's to publish from. It must outlive the Publisher and every Slot.
+/// Memory of the user's to publish from: one range, or a driver's separate buffers. It must outlive the
+/// Publisher and every Slot.
 struct AdoptedWindow {
   void* data = nullptr;
   std::size_t bytes = 0;
   std::size_t stride = 0;  ///< From one slot to the next. Zero means the largest frame's size.
+  /// In place of the above: one for each slot, in the order of `Slot::index`, that holds the largest frame.
+  std::vector<void*> buffers{};
 };
 
 /// Give `shape`, `frame_bytes` or both. Fields are only ever added at the end.
@@ -34,7 +38,8 @@ struct PublisherOptions {
   /// Zero means all that fit an adopted window, or else about 64 MiB of frames, from 4 to 1,024 of them.
   std::size_t slots = 0;
   AdoptedWindow window{};  ///< Left empty, Framecast allocates the window.
-  /// `automatic` offers rdma, where there is a port, and udp. It sends only on those with a subscriber.
+  /// `automatic` offers all four, or three where there is no RDMA port. It sends only on those with a
+  /// subscriber.
   Transport transport = Transport::automatic;
   std::uint64_t source = 0;  ///< Yours to choose, and to keep across restarts. Subscribers see it.
   std::string name{};        ///< For `ls` and messages. Empty means "program:pid".
@@ -43,6 +48,11 @@ struct PublisherOptions {
   /// Makes packets smaller than the interface allows, for subscribers behind a smaller MTU.
   std::size_t mtu = 0;
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
+  std::size_t history = 0;          ///< The newest frames to keep for late joiners. They stay in their slots.
+  /// Subscribers, by name, without which no slot is lent and no frame is sent. They are never dropped for
+  /// stalling, and if one is missing at the end, `finish` fails.
+  std::vector<std::string> required{};
+  bool busy_poll = false;  ///< `acquire` spins for its whole timeout, and never sleeps.
 };
 
 struct FrameOptions {
@@ -50,18 +60,20 @@ struct FrameOptions {
   std::optional<std::uint64_t> index{};  ///< A sample count or trigger number. Default: the sequence number.
   /// Default: the system clock's time since 1970, at the call.
   std::optional<std::chrono::nanoseconds> capture_time{};
-  std::span<const std::byte> control{};  ///< In host memory. Copied before the call returns.
+  std::span<const std::byte> control{};   ///< In host memory. Copied before the call returns.
+  std::optional<std::uint64_t> source{};  ///< For a frame that is passed on. Default: the publisher's.
 };
 
 struct PublisherStats {
-  std::uint64_t published = 0;
+  std::uint64_t published = 0;  ///< With those that the source declared dropped.
   std::uint64_t bytes = 0;
   std::uint64_t subscribers = 0;       ///< Receiving now.
   std::uint64_t dropped = 0;           ///< Subscribers that stalled, failed or died.
-  std::uint64_t fragments = 0;         ///< Multicast for the first time.
+  std::uint64_t fragments = 0;         ///< Sent for the first time.
   std::uint64_t repair_fragments = 0;  ///< Sent again, or granted to a READ.
   std::uint64_t sent_bytes = 0;        ///< Framecast's headers, payloads and repairs.
   std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
+  std::uint64_t joined = 0;            ///< Subscribers ever admitted.
 };
 
 /// The loan of one slot of the window. Dropped unpublished, it goes back after the work on the stream that
@@ -79,6 +91,8 @@ class Slot {
     return static_cast<T*>(data());
   }
   [[nodiscard]] std::size_t capacity() const;
+  /// Its place in the window. Acquiring it is the word that an adopted buffer is free.
+  [[nodiscard]] std::size_t index() const;
 
   /// Copies host memory to the start of the slot, whatever its kind. Blocks until done.
   void write(std::span<const std::byte> bytes);
@@ -102,19 +116,34 @@ class Publisher {
   /// Blocks in `finish`, or in `fail` if an exception is unwinding the stack, and then closes.
   ~Publisher();
 
-  /// Waits for a free slot. There is none while subscribers have yet to receive a whole window of frames.
+  /// Waits for a free slot. There is none while lossless subscribers lack a whole window of frames, or a
+  /// required one is missing. Slots may be published in any order.
   Result<Slot> acquire(Timeout timeout, CudaStream stream = nullptr);
+  /// The same, but appends as many as are free, up to `most`.
+  Result<> acquire(std::vector<Slot>& slots, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
 
   /// Sends the frame once the work now on `stream` has finished, and returns its sequence number. Never
-  /// blocks. Subscribers that have joined get it; with none, it is discarded. Throws, leaving the slot
+  /// waits. Subscribers that have joined get it; with none, it is discarded. Throws, leaving the slot
   /// with the caller, if the frame or its control block is too large or the stream is over.
   std::uint64_t publish(Slot&& slot, CudaStream stream, const FrameOptions& options = {});
   /// The same, on the stream that the slot was acquired for.
   std::uint64_t publish(Slot&& slot, const FrameOptions& options = {});
 
-  Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+  /// Publishes all of them or, if it throws, none, at the cost of one CUDA event. `options` is empty or has
+  /// one for each. Returns the first's sequence number.
+  std::uint64_t publish(std::span<Slot> slots, CudaStream stream, std::span<const FrameOptions> options = {});
 
-  /// Ends the stream, and waits until each subscriber has every frame or is gone. May be called again.
+  /// Sends a marker after the frames published so far, to every subscriber and worker. Never waits.
+  void mark(const Marker& marker, std::optional<std::uint64_t> source = {});
+  /// Uses up `count` sequence numbers for frames that the source lost, so that they enter every account.
+  void declare_dropped(std::uint64_t count);
+
+  Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+  /// Waits until there is a subscriber with each of the names.
+  Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
+
+  /// Ends this publisher's frames, and waits until each subscriber can have them all or is gone. Lossy ones
+  /// get a second. May be called again.
   Result<> finish(Timeout timeout = kForever);
   /// Like `finish`, but after the last frame subscribers are told that the source failed, and why.
   Result<> fail(const std::string& reason, Timeout timeout = kForever);
@@ -127,6 +156,9 @@ class Publisher {
   /// One for each transport on offer.
   [[nodiscard]] const std::vector<Path>& paths() const;
   [[nodiscard]] PublisherStats stats() const;
+  /// One for each worker group, present or recent.
+  [[nodiscard]] std::vector<GroupAccount> groups() const;
+  [[nodiscard]] Memory memory() const;
 
  private:
   friend class Client;

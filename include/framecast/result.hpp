@@ -31,7 +31,7 @@ class [[nodiscard]] Result {
 
   explicit operator bool() const { return outcome_ == Outcome::ok; }
   [[nodiscard]] Outcome outcome() const { return outcome_; }
-  /// Empty unless the outcome is `failed`.
+  /// Why it `failed`. After `timed_out`, what it waited for, where that is not plain.
   [[nodiscard]] const std::string& message() const { return message_; }
 
   /// These throw if there is no value.
@@ -44,8 +44,8 @@ class [[nodiscard]] Result {
  private:
   [[nodiscard]] Error absent() const {
     if (outcome_ == Outcome::failed) return {ErrorCode::system, message_};
-    return {ErrorCode::invalid_argument,
-            outcome_ == Outcome::ended ? "the stream has ended" : "the wait timed out"};
+    if (outcome_ == Outcome::ended) return {ErrorCode::invalid_argument, "the stream has ended"};
+    return {ErrorCode::invalid_argument, "the wait timed out" + (message_.empty() ? "" : ": " + message_)};
   }
 
   std::optional<T> value_;

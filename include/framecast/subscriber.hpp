@@ -3,7 +3,9 @@
 #include <memory>
 #include <span>
 
-#include "framecast/core/description.hpp"
+#include "framecast/core/account.hpp"
+#include "framecast/core/delivery.hpp"
+#include "framecast/core/marker.hpp"
 #include "framecast/core/memory.hpp"
 #include "framecast/core/path.hpp"
 #include "framecast/result.hpp"
@@ -11,42 +13,68 @@
 namespace framecast {
 
 namespace pipeline {
+class Feed;
 class SubscriberCore;
-}
-
-enum class Delivery : std::uint8_t {
-  lossless,  ///< Every frame from the join, in order. Holds the publisher back, up to its stall limit.
-};
+}  // namespace pipeline
 
 /// Fields are only ever added at the end.
 struct SubscriberOptions {
   Memory memory{};
   Delivery delivery = Delivery::lossless;
-  /// Frames that can be arriving, waiting or held at once. Zero means about 64 MiB of them, from 4 to 1,024.
+  /// Frames of each publisher that can be arriving, waiting or held at once. Zero means about 64 MiB of them,
+  /// from 4 to 1,024, or 2 for a worker. A lossy subscriber has at least 4.
   std::size_t slots = 0;
   Transport transport = Transport::automatic;
   std::string name{};  ///< For `ls` and messages. Empty means "program:pid".
   /// If given, a stream of another shape or element type is refused.
   std::optional<std::vector<std::size_t>> shape{};
   std::optional<DType> dtype{};
-  /// The stream fails if the publisher is not heard for this long. An idle one sends four heartbeats a
-  /// second.
+  /// A publisher that is not heard for this long has failed. An idle one sends four heartbeats a second.
   Timeout silence_limit = std::chrono::seconds(10);
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
+  /// For `best_effort`: how long a frame may wait for repair, or to be taken while there is a newer one.
+  Timeout deadline = std::chrono::milliseconds(200);
+  std::string group{};       ///< For `worker`. Workers that give the same name share the frames.
+  std::size_t attempts = 3;  ///< For `worker`: the rejections and deaths after which a frame is given up.
+  std::size_t history = SIZE_MAX;  ///< The most frames to take from a publisher's history.
+  std::size_t publishers = 1;      ///< The stream does not end until this many have come and gone.
+  bool busy_poll = false;          ///< Waits spin for their whole timeout, and never sleep.
 };
 
-/// Counted from the join, up to the last outcome of `next`: published = delivered + skipped + lost.
+/// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
 struct SubscriberStats {
   std::uint64_t published = 0;
   std::uint64_t delivered = 0;
   std::uint64_t skipped = 0;  ///< Passed over by the delivery mode: none, when lossless.
-  std::uint64_t lost = 0;     ///< Known to have been published, when the stream failed.
+  std::uint64_t lost = 0;     ///< Dropped by the source or the network, or cut off by a failure.
   std::uint64_t bytes = 0;
-  /// The rest count packets as they arrive.
-  std::uint64_t multicast_fragments = 0;
+  /// These four count packets as they arrive.
+  std::uint64_t multicast_fragments = 0;  ///< Or sent to this subscriber alone, at the first try.
   std::uint64_t repaired_fragments = 0;
   std::uint64_t duplicate_packets = 0;
   std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
+  /// Frames that a worker got at a second or later attempt. Only those newer than all it had count as
+  /// delivered.
+  std::uint64_t redelivered = 0;
+  std::uint64_t copied = 0;  ///< See `Frame::copied`.
+};
+
+/// What happens between one publisher's frames.
+struct Event {
+  enum class Kind : std::uint8_t {
+    joined,  ///< Before anything else of the publisher's.
+    marker,
+    missed,
+    finished,  ///< Last, or else `failed` is.
+    failed,
+  };
+
+  Kind kind = Kind::joined;
+  std::uint64_t source = 0;
+  std::uint64_t epoch = 0;
+  Marker marker{};
+  Missed missed{};
+  std::string message{};  ///< The name of a publisher that has joined, or why it failed.
 };
 
 /// The loan of one whole frame, which does not change while it is held. It may outlive its subscriber.
@@ -55,7 +83,7 @@ class Frame {
  public:
   Frame(Frame&& other) noexcept = default;
   Frame& operator=(Frame&& other) noexcept;
-  /// Releases it on the stream that was given to `next`.
+  /// Releases it on the stream that it was received for.
   ~Frame();
 
   /// In the subscriber's kind of memory, aligned to at least 16 bytes.
@@ -75,22 +103,35 @@ class Frame {
   /// Always in host memory.
   [[nodiscard]] std::span<const std::byte> control() const;
 
+  /// Above 1 if another worker, or this one, has had it before.
+  [[nodiscard]] unsigned attempt() const;
+  /// Whether it came by `local`, and yet is a copy: memory differs, or lossy readers hold all that they may.
+  [[nodiscard]] bool copied() const;
+
   /// Copies the payload to the start of host memory that can hold it, whatever its kind. Blocks until done.
   void read(std::span<std::byte> bytes) const;
 
   /// Gives the slot back once the work now on `stream` has finished. Never blocks.
+  /// A worker rejects the frame by this, as it does by dropping it.
   void release(CudaStream stream);
+  /// Releases it and, for a worker, marks it done once the work now on its stream has finished.
+  void done();
+  /// The same for a batch, on `stream`, at the cost of one CUDA event for each run of one publisher's frames.
+  static void done(std::span<Frame> frames, CudaStream stream = nullptr);
 
  private:
   friend class Subscriber;
-  Frame(std::shared_ptr<pipeline::SubscriberCore> core, std::uint32_t id, CudaStream stream);
+  Frame(std::shared_ptr<pipeline::Feed> feed, std::uint32_t id, CudaStream stream);
 
-  std::shared_ptr<pipeline::SubscriberCore> core_;
+  std::shared_ptr<pipeline::Feed> feed_;
   std::uint32_t id_;
   CudaStream stream_;
 };
 
-/// Receives one stream's frames. Every member but assignment and destruction is thread-safe.
+using Item = std::variant<Frame, Event>;
+
+/// Receives the frames of all of one stream's publishers, each one's in order. Every member but assignment
+/// and destruction is thread-safe.
 ///
 /// A CUDA stream given to it must live until its frame is released. With host memory, give none.
 class Subscriber {
@@ -99,15 +140,26 @@ class Subscriber {
   Subscriber& operator=(Subscriber&& other) noexcept;
   ~Subscriber();
 
-  /// Waits for the next frame. Any CUDA stream may read it at once; its slot is reused only after the work
-  /// that is on `stream` when it is dropped. Frames that are whole come before `ended` or `failed`.
+  /// Waits for the next frame, and passes over events. Any CUDA stream may read it at once; its slot is
+  /// reused only after the work that is on `stream` when it is dropped. Once the last publisher has gone and
+  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
+  /// The same, but appends all that have come, up to `most`.
+  Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
+  /// Like `next`, but gives markers and other events too, in their places.
+  Result<Item> receive(Timeout timeout, CudaStream stream = nullptr);
+  /// For your own poll loop. It is readable until a `next` or `receive` has timed out, and again when there
+  /// may be more. Never read or close it.
+  [[nodiscard]] int fd() const;
 
   /// Waits until the subscriber has joined a publisher.
   Result<Description> description(Timeout timeout);
-  /// Absent until it has joined a publisher.
+  /// From the first publisher that it joined. Absent until then.
   [[nodiscard]] std::optional<Path> path() const;
   [[nodiscard]] SubscriberStats stats() const;
+  /// One for each publisher: all that are there, and up to limits::kPublishers that have gone.
+  [[nodiscard]] std::vector<Account> accounts() const;
+  [[nodiscard]] Memory memory() const;
 
   /// Leaves the stream, and ends other threads' waits. Held frames stay valid. Blocks for the goodbye.
   void close();

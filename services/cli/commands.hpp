@@ -16,22 +16,58 @@ struct StreamArguments {
   bool require_gpu_direct = false;
   bool json = false;
   Timeout timeout = kForever;
+  bool busy_poll = false;
 };
 
-struct PubArguments : StreamArguments {
+/// What `pub` and `relay` share.
+struct OutputArguments {
+  std::size_t wait_for = 0;
+  std::size_t mtu = 0;
+  std::size_t history = 0;
+  std::vector<std::string> required;
+  Timeout stall_limit = PublisherOptions().stall_limit;
+};
+
+struct PubArguments : StreamArguments, OutputArguments {
   std::string file;
   std::optional<std::size_t> frame_bytes;
   double rate_hz = 0;
   std::uint64_t passes = 1;
-  std::size_t wait_for = 0;
-  std::size_t mtu = 0;
-  Timeout stall_limit = PublisherOptions().stall_limit;
+  std::uint64_t source = 0;
+  std::vector<std::string> awaited;
 };
 
-struct SubArguments : StreamArguments {
+/// What `sub` and `relay` share.
+struct InputArguments : StreamArguments {
+  Delivery delivery = Delivery::lossless;
+  Timeout deadline = SubscriberOptions().deadline;
+  std::size_t publishers = 1;
+
+  [[nodiscard]] SubscriberOptions options() const {
+    return {.memory = memory,
+            .delivery = delivery,
+            .slots = slots,
+            .transport = transport,
+            .name = name,
+            .require_gpu_direct = require_gpu_direct,
+            .deadline = deadline,
+            .publishers = publishers,
+            .busy_poll = busy_poll};
+  }
+};
+
+struct SubArguments : InputArguments {
   std::string out;
   std::optional<std::uint64_t> count;
-  Delivery delivery = Delivery::lossless;
+  std::string group;
+  std::size_t attempts = SubscriberOptions().attempts;
+};
+
+struct RelayArguments : InputArguments, OutputArguments {
+  std::string to;
+  std::optional<std::string> to_control;
+  std::optional<std::string> to_interface;
+  Transport to_transport = Transport::automatic;
 };
 
 struct DemoArguments {
@@ -39,10 +75,12 @@ struct DemoArguments {
   std::optional<std::size_t> frame_bytes;
   std::optional<Memory> memory;
   double rate_hz = 60;
+  Transport transport = Transport::automatic;
 };
 
 int pub(const PubArguments& arguments);
 int sub(const SubArguments& arguments);
+int relay(const RelayArguments& arguments);
 int demo(const DemoArguments& arguments);
 
 }  // namespace framecast::cli

@@ -7,7 +7,6 @@
 #include "cli/pacer.hpp"
 #include "cli/report.hpp"
 #include "control/control.hpp"
-#include "control/grpc/server.hpp"
 #include "engine/net/interface.hpp"
 #include "pipeline/files/file_source.hpp"
 
@@ -57,12 +56,12 @@ Memory memory_for(const DemoArguments& arguments) {
 
 // Named in full, so that the environment cannot point the demo elsewhere.
 Client connect() {
-  return Client::connect({.control = control::kDefaultAddress, .interface = "lo", .timeout = kPatience});
+  return Client::connect({.control = control::kEmbedded, .interface = "lo", .timeout = kPatience});
 }
 
 void subscribe(int number, const DemoArguments& arguments) {
   const Memory memory = memory_for(arguments);
-  Subscriber subscriber = connect().subscriber(kStream, {.memory = memory, .transport = Transport::udp});
+  Subscriber subscriber = connect().subscriber(kStream, {.memory = memory, .transport = arguments.transport});
   HostView view(memory);
   std::vector<double> latencies_ms;
   Time first;
@@ -86,15 +85,15 @@ void subscribe(int number, const DemoArguments& arguments) {
   if (latencies_ms.empty()) engine::fail(ErrorCode::invalid_argument, "subscriber {} got no frame", number);
   std::ranges::sort(latencies_ms);
   const SubscriberStats stats = subscriber.stats();
-  fmt::print("subscriber {}: verified {}; latency median {:.2f} ms, 99th percentile {:.2f} ms\n", number,
-             describe_rate(stats.delivered, stats.bytes, to_seconds(last - first)),
-             latencies_ms[latencies_ms.size() / 2], latencies_ms[latencies_ms.size() * 99 / 100]);
+  fmt::print("subscriber {}: verified {} by {}; latency median {:.2f} ms, 99th percentile {:.2f} ms\n",
+             number, describe_rate(stats.delivered, stats.bytes, to_seconds(last - first)),
+             to_string(subscriber.path().value_or(Path()).transport), latencies_ms[latencies_ms.size() / 2],
+             latencies_ms[latencies_ms.size() * 99 / 100]);
 }
 
 template <class Source>
 int broadcast(Source source, const DemoArguments& arguments) {
   engine::enter_private_network();
-  std::optional<control::Server> daemon;
   std::optional<Publisher> publisher;
   Children subscribers;
   for (int number = 1; number <= kSubscribers; ++number)
@@ -102,17 +101,16 @@ int broadcast(Source source, const DemoArguments& arguments) {
 
   const Description description = source.description();
   const Memory memory = memory_for(arguments);
-  daemon.emplace(engine::Address::resolve(control::kDefaultAddress));
   publisher = connect().publisher(kStream, {.shape = description.shape,
                                             .dtype = description.dtype,
                                             .frame_bytes = description.frame_bytes,
                                             .control_bytes = sizeof(Checksum),
                                             .memory = memory,
-                                            .transport = Transport::udp});
+                                            .transport = arguments.transport});
   if (!publisher->wait_for_subscribers(kSubscribers, kPatience)) {
     engine::fail(ErrorCode::unreachable, "the demo's subscribers did not join");
   }
-  fmt::print("Broadcasting {} at {:g} Hz from {} memory to {} processes, by udp in a private network\n",
+  fmt::print("Broadcasting {} at {:g} Hz from {} memory to {} processes, in a private network\n",
              to_string(description), arguments.rate_hz, memory.kind == Memory::Kind::cuda ? "GPU" : "host",
              kSubscribers);
   std::ignore = std::fflush(stdout);

@@ -9,9 +9,6 @@
 namespace framecast::cli {
 namespace {
 
-// How long subscribers get to fetch what was already published, when the publisher has to stop early.
-constexpr Timeout kLastWait = std::chrono::seconds(3);
-
 Publisher open_publisher(const PubArguments& arguments, const Description& description) {
   return Client::connect(arguments.client)
       .publisher(arguments.stream, {.shape = description.shape,
@@ -20,20 +17,31 @@ Publisher open_publisher(const PubArguments& arguments, const Description& descr
                                     .memory = arguments.memory,
                                     .slots = arguments.slots,
                                     .transport = arguments.transport,
+                                    .source = arguments.source,
                                     .name = arguments.name,
                                     .stall_limit = arguments.stall_limit,
                                     .mtu = arguments.mtu,
-                                    .require_gpu_direct = arguments.require_gpu_direct});
+                                    .require_gpu_direct = arguments.require_gpu_direct,
+                                    .history = arguments.history,
+                                    .required = arguments.required,
+                                    .busy_poll = arguments.busy_poll});
 }
 
 void await_subscribers(Publisher& publisher, const PubArguments& arguments) {
+  std::vector<std::string> names = arguments.awaited;
+  names.insert(names.end(), arguments.required.begin(), arguments.required.end());
   const Result<> joined = wait_interruptibly(arguments.timeout, [&](Timeout slice) {
-    return publisher.wait_for_subscribers(arguments.wait_for, slice);
+    const bool enough = publisher.stats().subscribers >= arguments.wait_for;
+    Result<> result =
+        enough ? publisher.wait_for(names, slice) : publisher.wait_for_subscribers(arguments.wait_for, slice);
+    return result && !enough ? publisher.wait_for(names, {}) : result;
   });
   if (joined.outcome() == Outcome::failed) throw Error(ErrorCode::system, joined.message());
   if (!joined && stop_signal() == 0) {
-    engine::fail(ErrorCode::unreachable, "timed out after {:g} s with {} of {} subscribers",
-                 to_seconds(arguments.timeout), publisher.stats().subscribers, arguments.wait_for);
+    engine::fail(ErrorCode::unreachable, "timed out after {:g} s{}", to_seconds(arguments.timeout),
+                 joined.message().empty() ? fmt::format(" with {} of {} subscribers",
+                                                        publisher.stats().subscribers, arguments.wait_for)
+                                          : ": " + joined.message());
   }
 }
 
@@ -77,8 +85,7 @@ int pub(const PubArguments& arguments) {
       throw;
     }
   }
-  Result<> finished = wait_interruptibly(kForever, [&](Timeout slice) { return publisher.finish(slice); });
-  if (finished.outcome() == Outcome::timed_out) finished = publisher.finish(kLastWait);
+  const Result<> finished = finish_interruptibly([&](Timeout slice) { return publisher.finish(slice); });
   const double seconds = to_seconds(Clock::now() - started);
   publisher.close();
   if (finished.outcome() == Outcome::failed) throw Error(ErrorCode::system, finished.message());

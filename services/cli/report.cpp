@@ -38,29 +38,76 @@ Json json_of(const Description& description) {
           {"attributes", description.attributes}};
 }
 
-Json json_of(const std::vector<MemberInfo>& members) {
-  Json list = Json::array();
-  for (const MemberInfo& member : members) {
-    list.push_back({{"name", member.name},
-                    {"host", member.host},
-                    {"transport", join(member.transports)},
-                    {"frames", member.frames},
-                    {"bytes", member.bytes},
-                    {"lost", member.lost},
-                    {"backlog", member.backlog}});
+Json json_of(const MemberInfo& member) {
+  return {{"name", member.name},
+          {"host", member.host},
+          {"transport", join(member.transports)},
+          {"delivery", to_string(member.delivery)},
+          {"frames", member.frames},
+          {"bytes", member.bytes},
+          {"skipped", member.skipped},
+          {"lost", member.lost},
+          {"backlog", member.backlog},
+          {"held_back_by", member.held_back_by.empty() ? Json() : Json(member.held_back_by)},
+          {"lag", member.lag}};
+}
+
+Json with_tally(Json object, const Tally& tally) {
+  Json missed = Json::array();
+  for (const Missed& range : tally.missed) {
+    missed.push_back({{"first", range.first}, {"count", range.count}, {"cause", to_string(range.cause)}});
   }
+  object.update({{"first", tally.first},
+                 {"published", tally.published},
+                 {"delivered", tally.delivered},
+                 {"skipped", tally.skipped},
+                 {"lost", tally.lost},
+                 {"missed", missed}});
+  return object;
+}
+
+Json json_of(const Account& account) {
+  constexpr std::array kStates{"open", "finished", "failed", "unknown"};
+  // The epoch is text, as many readers of JSON cannot hold 64 bits.
+  return with_tally({{"publisher", account.publisher},
+                     {"source", account.source},
+                     {"epoch", fmt::format("{:016x}", account.epoch)},
+                     {"state", kStates.at(static_cast<std::size_t>(account.state))},
+                     {"transport", to_string(account.path.transport)}},
+                    account);
+}
+
+Json json_of(const GroupAccount& account) {
+  return with_tally({{"group", account.group}, {"redelivered", account.redelivered}}, account);
+}
+
+template <class T>
+Json list_of(const std::vector<T>& items) {
+  Json list = Json::array();
+  for (const T& item : items) list.push_back(json_of(item));
   return list;
 }
 
-void print_members(std::string_view role, const std::vector<MemberInfo>& members) {
-  for (const MemberInfo& member : members) {
-    fmt::print("  {} {} on {}: ", role, engine::quote(member.name), engine::quote(member.host));
-    if (member.transports.empty()) {
-      fmt::print("waiting\n");
-    } else {
-      fmt::print("{}, {} frames, {} lost, backlog {}\n", join(member.transports), member.frames, member.lost,
-                 member.backlog);
-    }
+void print_publisher(const MemberInfo& member) {
+  fmt::print("  publisher {} on {}: {}, {} frames, backlog {}", engine::quote(member.name),
+             engine::quote(member.host), member.transports.empty() ? "opening" : join(member.transports),
+             member.frames, member.backlog);
+  if (!member.held_back_by.empty()) {
+    fmt::print(
+        "; held back by {}, {}", engine::quote(member.held_back_by),
+        member.lag > 0 ? fmt::format("{} frames behind", member.lag) : "which is required and missing");
+  }
+  fmt::print("\n");
+}
+
+void print_subscriber(const MemberInfo& member) {
+  fmt::print("  subscriber {} on {}: {}, ", engine::quote(member.name), engine::quote(member.host),
+             to_string(member.delivery));
+  if (member.transports.empty()) {
+    fmt::print("waiting\n");
+  } else {
+    fmt::print("{}, {} frames, {} skipped, {} lost, backlog {}\n", join(member.transports), member.frames,
+               member.skipped, member.lost, member.backlog);
   }
 }
 
@@ -77,15 +124,14 @@ std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seco
 void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json) {
   const PublisherStats stats = publisher.stats();
   std::vector<Transport> transports;
-  Json paths = Json::array();
-  for (const Path& path : publisher.paths()) {
-    transports.push_back(path.transport);
-    paths.push_back(json_of(path));
-  }
+  for (const Path& path : publisher.paths()) transports.push_back(path.transport);
   if (!json) {
-    fmt::print("{}: published {} by {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
-               join(transports),
-               stats.published > 0 && stats.fragments == 0 ? ", to nobody; see --wait-for" : "");
+    fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
+               stats.published > 0 && stats.joined == 0 ? ", to nobody; see --wait-for" : "");
+    for (const GroupAccount& group : publisher.groups()) {
+      fmt::print("  workers {}: {} done, {} lost, {} redelivered\n", engine::quote(group.group),
+                 group.delivered, group.lost, group.redelivered);
+    }
     return;
   }
   print(stdout, {{"stream", stream},
@@ -98,33 +144,39 @@ void report_pub(const std::string& stream, const Publisher& publisher, double se
                  {"repair_fragments", stats.repair_fragments},
                  {"sent_bytes", stats.sent_bytes},
                  {"rejected_packets", stats.rejected_packets},
-                 {"paths", paths}});
+                 {"paths", list_of(publisher.paths())},
+                 {"groups", list_of(publisher.groups())}});
 }
 
-void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds,
-                bool json) {
-  const SubscriberStats stats = subscriber.stats();
-  const std::optional<Path> path = subscriber.path();
+void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json) {
+  const SubscriberStats& stats = reading.stats;
+  const std::optional<Path>& path = reading.path;
   if (!json) {
     if (!path) return;
-    fmt::print(to, "{}: received {} by {} on {}; {} lost, {} fragments repaired\n", stream,
+    fmt::print(to, "{}: received {} by {}{}{}; {} skipped, {} lost, {} fragments repaired\n", stream,
                describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport),
-               path->interface, stats.lost, stats.repaired_fragments);
+               path->interface.empty() ? "" : " on ", path->interface, stats.skipped, stats.lost,
+               stats.repaired_fragments);
     return;
   }
-  print(to, {{"stream", stream},
-             {"transport", path ? Json(to_string(path->transport)) : Json()},
-             {"published", stats.published},
-             {"delivered", stats.delivered},
-             {"skipped", stats.skipped},
-             {"lost", stats.lost},
-             {"bytes", stats.bytes},
-             {"seconds", seconds},
-             {"multicast_fragments", stats.multicast_fragments},
-             {"repaired_fragments", stats.repaired_fragments},
-             {"duplicate_packets", stats.duplicate_packets},
-             {"rejected_packets", stats.rejected_packets},
-             {"path", path ? json_of(*path) : Json()}});
+  Json result{{"stream", stream},
+              {"transport", path ? Json(to_string(path->transport)) : Json()},
+              {"published", stats.published},
+              {"delivered", stats.delivered},
+              {"skipped", stats.skipped},
+              {"lost", stats.lost},
+              {"bytes", stats.bytes},
+              {"seconds", seconds},
+              {"multicast_fragments", stats.multicast_fragments},
+              {"repaired_fragments", stats.repaired_fragments},
+              {"duplicate_packets", stats.duplicate_packets},
+              {"rejected_packets", stats.rejected_packets},
+              {"redelivered", stats.redelivered},
+              {"copied", stats.copied},
+              {"path", path ? json_of(*path) : Json()},
+              {"accounts", list_of(reading.accounts)}};
+  if (!reading.onward.empty()) result["paths"] = list_of(reading.onward);
+  print(to, result);
 }
 
 void report_streams(const std::vector<StreamInfo>& streams, bool json) {
@@ -133,8 +185,8 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     for (const StreamInfo& stream : streams) {
       list.push_back({{"name", stream.name},
                       {"description", stream.description ? json_of(*stream.description) : Json()},
-                      {"publishers", json_of(stream.publishers)},
-                      {"subscribers", json_of(stream.subscribers)}});
+                      {"publishers", list_of(stream.publishers)},
+                      {"subscribers", list_of(stream.subscribers)}});
     }
     print(stdout, {{"streams", list}});
     return;
@@ -146,8 +198,8 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     for (const auto& [name, value] : stream.description.value_or(Description()).attributes) {
       fmt::print("  attribute {} = {}\n", engine::quote(name), engine::quote(value));
     }
-    print_members("publisher", stream.publishers);
-    print_members("subscriber", stream.subscribers);
+    std::ranges::for_each(stream.publishers, print_publisher);
+    std::ranges::for_each(stream.subscribers, print_subscriber);
   }
 }
 

@@ -8,9 +8,16 @@
 
 namespace framecast::cli {
 
+/// What a subscriber, or a relay, has had.
+struct Reading {
+  SubscriberStats stats;
+  std::optional<Path> path;
+  std::vector<Account> accounts;
+  std::vector<Path> onward{};  ///< A relay's.
+};
+
 void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json);
-void report_sub(std::FILE* to, const std::string& stream, const Subscriber& subscriber, double seconds,
-                bool json);
+void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".

@@ -31,4 +31,11 @@ auto wait_interruptibly(Timeout timeout, Wait wait) {
   }
 }
 
+/// Waits in `finish` for as long as it takes. After a signal, subscribers get 3 s to fetch what is published.
+template <class Finish>
+Result<> finish_interruptibly(Finish finish) {
+  Result<> finished = wait_interruptibly(kForever, finish);
+  return finished.outcome() == Outcome::timed_out ? finish(std::chrono::seconds(3)) : finished;
+}
+
 }  // namespace framecast::cli

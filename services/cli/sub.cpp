@@ -9,18 +9,19 @@
 namespace framecast::cli {
 namespace {
 
+Subscriber subscribe(const SubArguments& arguments) {
+  SubscriberOptions options = arguments.options();
+  options.group = arguments.group;
+  options.attempts = arguments.attempts;
+  return Client::connect(arguments.client).subscriber(arguments.stream, options);
+}
+
 class Reception {
  public:
   explicit Reception(const SubArguments& arguments)
       : arguments_(arguments),
         sink_(arguments.out.empty() ? nullptr : std::make_unique<pipeline::FileSink>(arguments.out)),
-        subscriber_(Client::connect(arguments.client)
-                        .subscriber(arguments.stream, {.memory = arguments.memory,
-                                                       .delivery = arguments.delivery,
-                                                       .slots = arguments.slots,
-                                                       .transport = arguments.transport,
-                                                       .name = arguments.name,
-                                                       .require_gpu_direct = arguments.require_gpu_direct})),
+        subscriber_(subscribe(arguments)),
         view_(arguments.memory) {}
 
   void receive() {
@@ -28,8 +29,9 @@ class Reception {
         wait_interruptibly(arguments_.timeout, [&](Timeout slice) { return subscriber_.description(slice); });
     if (!carries_on(description, "a publisher")) return;
     if (sink_) sink_->begin(*description);
+    const bool worker = arguments_.delivery == Delivery::worker || !arguments_.group.empty();
     for (std::uint64_t received = 0; received != arguments_.count && stop_signal() == 0; ++received) {
-      const Result<Frame> frame = wait_interruptibly(arguments_.timeout, [&](Timeout slice) {
+      Result<Frame> frame = wait_interruptibly(arguments_.timeout, [&](Timeout slice) {
         flush_if_stale();
         return subscriber_.next(slice);
       });
@@ -37,14 +39,17 @@ class Reception {
       last_ = Clock::now();
       if (received == 0) first_ = last_;
       if (sink_) sink_->write(view_.read(*frame));
+      if (sink_ && worker) sink_->flush();  // Done means that this process's death loses nothing.
+      frame->done();
     }
   }
 
   void conclude() {
     subscriber_.close();
     if (sink_) sink_->flush();
-    report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream, subscriber_,
-               to_seconds(last_ - first_), arguments_.json);
+    report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream,
+               {subscriber_.stats(), subscriber_.path(), subscriber_.accounts()}, to_seconds(last_ - first_),
+               arguments_.json);
   }
 
  private:
@@ -52,8 +57,9 @@ class Reception {
   bool carries_on(const Result<T>& result, std::string_view awaited) const {
     if (result.outcome() == Outcome::failed) throw Error(ErrorCode::system, result.message());
     if (result.outcome() == Outcome::timed_out && stop_signal() == 0) {
-      engine::fail(ErrorCode::unreachable, "timed out after {:g} s waiting for {} on {}",
-                   to_seconds(arguments_.timeout), awaited, arguments_.stream);
+      engine::fail(ErrorCode::unreachable, "timed out after {:g} s waiting for {} on {}{}{}",
+                   to_seconds(arguments_.timeout), awaited, arguments_.stream,
+                   result.message().empty() ? "" : ": ", result.message());
     }
     return static_cast<bool>(result);
   }

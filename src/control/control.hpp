@@ -10,12 +10,14 @@
 
 #include "engine/basics.hpp"
 #include "engine/net/address.hpp"
+#include "framecast/core/delivery.hpp"
 #include "framecast/core/description.hpp"
 #include "framecast/core/path.hpp"
 
 namespace framecast::control {
 
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7461";
+inline constexpr const char* kEmbedded = "embedded";
 inline constexpr Duration kLease = std::chrono::seconds(5);
 inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
@@ -33,6 +35,10 @@ struct Counters {
   std::uint64_t lost = 0;
   std::uint64_t backlog = 0;
   std::vector<Transport> transports{};
+  std::uint64_t skipped = 0;
+  Delivery delivery = Delivery::lossless;
+  std::string held_back_by{};
+  std::uint64_t lag = 0;
 };
 
 struct Member {
@@ -72,7 +78,7 @@ struct Enrolment {
 };
 
 struct Admission {
-  Grant grant{};
+  std::map<MemberId, Grant> grants{};  ///< A publisher gets its own, and a subscriber every publisher's.
   std::uint32_t waiting = 0;
 };
 
@@ -88,6 +94,8 @@ class Control : Immovable {
 
   /// Where the registry is. The route to it chooses a publisher's interface.
   [[nodiscard]] virtual engine::Address address() const = 0;
+  /// For messages, such as "the daemon at 10.0.0.1:7461".
+  [[nodiscard]] virtual std::string name() const = 0;
   virtual Admission enrol(const Enrolment& enrolment) = 0;
   virtual void leave(MemberId member) = 0;
   /// Returns the members that must enrol again.

@@ -14,22 +14,19 @@ using engine::fail;
 using engine::quote;
 
 // 239.192.0.0/14 is for an organisation's own use (RFC 2365), and no two of its addresses share a MAC
-// address. A stream takes two: an even one for rdma, and the next for udp.
+// address. A publisher takes two: an even one for rdma, and the next for udp.
 constexpr std::uint32_t kFirstGroup = 0xEFC00000;
 constexpr std::uint32_t kGroupPairs = 1U << 17U;
 constexpr std::uint16_t kUdpGroupPort = 7462;
 constexpr std::size_t kMostStreams = kGroupPairs / 2;
-
-bool same_frames(Description a, Description b) {
-  a.attributes = b.attributes = {};
-  return a == b;
-}
+// A subscriber that has not reported for this long may be dead, and no publisher waits for it.
+constexpr Duration kLively = 2 * kReportInterval;
 
 }  // namespace
 
 void Registry::check(const Enrolment& enrolment) const {
   const Member& member = enrolment.member;
-  check_stream_name(enrolment.stream);
+  check_record_name(enrolment.stream);
   for (const std::string* text : {&member.name, &member.host, &member.network}) {
     check_text("a member's name", *text, limits::kNameBytes);
   }
@@ -42,6 +39,9 @@ void Registry::check(const Enrolment& enrolment) const {
   if (member.id == 0 || (!known && leases_.contains(member.id))) {
     fail(ErrorCode::invalid_argument, "the member id {} is zero or taken", member.id);
   }
+  if (enrolment.description && !known && groups_.size() >= kMostStreams) {
+    fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers", kMostStreams);
+  }
   if (stream == streams_.end()) {
     if (streams_.size() < kMostStreams) return;
     fail(ErrorCode::exhausted, "the daemon has its limit of {} streams", kMostStreams);
@@ -53,35 +53,34 @@ void Registry::check(const Enrolment& enrolment) const {
          "the frame description ({}) conflicts with that of stream {} ({}); use another name",
          to_string(*enrolment.description), quote(enrolment.stream), to_string(*record.description));
   }
-  if (!known) {
-    const Member& other = record.publishers.begin()->second;
-    fail(ErrorCode::conflict,
-         "stream {} already has a publisher, {} on {}; if that has died, retry in {:g} s",
-         quote(enrolment.stream), quote(other.name), quote(other.host), to_seconds(kLease));
+  if (!known && record.publishers.size() >= limits::kPublishers) {
+    fail(ErrorCode::exhausted, "stream {} has its limit of {} publishers", quote(enrolment.stream),
+         limits::kPublishers);
   }
 }
 
 Admission Registry::enrol(const Enrolment& enrolment, Time now) {
   check(enrolment);
-  const auto [entry, created] = streams_.try_emplace(enrolment.stream);
-  Record& record = entry->second;
-  // A publisher's packets already carry its grant, so after a restart that outranks any other.
-  if (created || (enrolment.grant && enrolment.description)) {
-    set_grant(record, enrolment.grant ? *enrolment.grant : new_grant());
-  }
+  Record& record = streams_[enrolment.stream];
   const Member& member = enrolment.member;
   leases_[member.id] = {enrolment.stream, now + kLease};
   if (!enrolment.description) {
     record.subscribers[member.id] = member;
-    return {record.grant};
+    return {record.grants};
   }
-  record.description = enrolment.description;
+  if (!record.grants.contains(member.id)) {
+    // After a restart, the publisher's packets already carry a grant.
+    const Grant grant = enrolment.grant ? *enrolment.grant : new_grant();
+    record.grants[member.id] = grant;
+    groups_.insert(grant.rdma_group.ip);
+  }
+  if (!record.description) record.description = enrolment.description;
   record.publishers[member.id] = member;
   observer_(enrolment.stream);
-  const auto waiting = std::ranges::count_if(record.subscribers, [](const auto& subscriber) {
-    return subscriber.second.counters.transports.empty();
+  const auto waiting = std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
+    return leases_.at(subscriber.first).expiry - kLease + kLively > now;
   });
-  return {record.grant, static_cast<std::uint32_t>(waiting)};
+  return {{*record.grants.find(member.id)}, static_cast<std::uint32_t>(waiting)};
 }
 
 // Random, so that two daemons on one network, or one that restarts, seldom choose the same group.
@@ -93,12 +92,6 @@ Grant Registry::new_grant() {
   return {engine::random_id(), engine::random_id(), {group, 0}, {group + 1, kUdpGroupPort}};
 }
 
-void Registry::set_grant(Record& record, const Grant& grant) {
-  if (const auto old = groups_.find(record.grant.rdma_group.ip); old != groups_.end()) groups_.erase(old);
-  record.grant = grant;
-  if (grant.rdma_group.ip != 0) groups_.insert(grant.rdma_group.ip);
-}
-
 void Registry::leave(MemberId member) {
   const auto lease = leases_.extract(member);
   if (lease.empty()) return;
@@ -107,10 +100,8 @@ void Registry::leave(MemberId member) {
   record.subscribers.erase(member);
   const bool published = record.publishers.erase(member) > 0;
   if (record.publishers.empty()) record.description.reset();
-  if (record.publishers.empty() && record.subscribers.empty()) {
-    set_grant(record, {});
-    streams_.erase(name);
-  }
+  if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ip));
+  if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
   if (published) observer_(name);
 }
 

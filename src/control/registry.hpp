@@ -27,7 +27,7 @@ class Registry {
 
  private:
   struct Record {
-    Grant grant;
+    std::map<MemberId, Grant> grants;  // By publisher.
     std::optional<Description> description;
     std::map<MemberId, Member> publishers;
     std::map<MemberId, Member> subscribers;
@@ -39,7 +39,6 @@ class Registry {
 
   void check(const Enrolment& enrolment) const;
   Grant new_grant();
-  void set_grant(Record& record, const Grant& grant);
 
   Observer observer_;
   std::map<std::string, Record> streams_;

@@ -73,21 +73,38 @@ namespace control {
 
 using engine::fail;
 
-void check_stream_name(std::string_view name) {
+void check_stream_name(std::string_view name, std::string_view what) {
   constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/";
   if (name.size() > limits::kNameBytes) {
-    fail(ErrorCode::invalid_argument, "a stream name of {} bytes is over the limit of {}", name.size(),
+    fail(ErrorCode::invalid_argument, "a {} name of {} bytes is over the limit of {}", what, name.size(),
          limits::kNameBytes);
   }
   const std::string parts = fmt::format("/{}/", name);
   const auto has = [&](std::string_view piece) { return parts.find(piece) != std::string::npos; };
   if (name.find_first_not_of(kAllowed) != std::string_view::npos || has("//") || has("/./") || has("/../")) {
     fail(ErrorCode::invalid_argument,
-         "{} is not a valid stream name: use letters, digits, '.', '_' and '-', in parts joined by '/', such "
-         "as "
-         "camera/front",
-         engine::quote(name));
+         "{} is not a valid {} name: use letters, digits, '.', '_' and '-', in parts joined by '/', such "
+         "as camera/front",
+         engine::quote(name), what);
   }
+}
+
+std::string channel_record(const std::string& one, const std::string& other) {
+  return std::min(one, other) + ":" + std::max(one, other);
+}
+
+bool is_channel_record(std::string_view name) {
+  return name.find(':') != std::string_view::npos;
+}
+
+void check_record_name(std::string_view name) {
+  const std::size_t colon = name.find(':');
+  check_stream_name(name.substr(0, colon));
+  if (is_channel_record(name)) check_stream_name(name.substr(colon + 1));
+}
+
+void check_limit(std::string_view what, std::size_t value, std::size_t limit) {
+  if (value > limit) fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
 }
 
 void check_text(std::string_view what, std::string_view text, std::size_t most_bytes) {
@@ -96,6 +113,11 @@ void check_text(std::string_view what, std::string_view text, std::size_t most_b
          most_bytes);
   }
   if (!is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
+}
+
+bool same_frames(Description one, Description other) {
+  one.attributes = other.attributes = {};
+  return one == other;
 }
 
 std::size_t extent_bytes(const Description& description) {
@@ -111,10 +133,6 @@ std::size_t extent_bytes(const Description& description) {
 }
 
 void check_description(const Description& description) {
-  const auto check_limit = [](std::string_view what, std::size_t value, std::size_t limit) {
-    if (value > limit)
-      fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
-  };
   check_limit("the frame size in bytes", description.frame_bytes, limits::kFrameBytes);
   check_limit("the control block's size in bytes", description.control_bytes, limits::kControlBytes);
   check_limit("the number of dimensions", description.shape.size(), limits::kDimensions);
@@ -129,8 +147,12 @@ void check_description(const Description& description) {
          description.frame_bytes);
   }
   check_text("a format name", description.format, limits::kNameBytes);
+  check_attributes(description.attributes);
+}
+
+void check_attributes(const Attributes& attributes) {
   std::size_t attribute_bytes = 0;
-  for (const auto& [name, value] : description.attributes) {
+  for (const auto& [name, value] : attributes) {
     attribute_bytes += name.size() + value.size();
     check_limit("the attributes' size in bytes", attribute_bytes, limits::kAttributeBytes);
     check_text("an attribute's name", name, limits::kNameBytes);

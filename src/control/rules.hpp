@@ -8,12 +8,25 @@
 
 namespace framecast::control {
 
-void check_stream_name(std::string_view name);
+/// `what` is "stream", or the name of something else that follows the same rule.
+void check_stream_name(std::string_view name, std::string_view what = "stream");
+
+/// Where two channel endpoints meet in the registry: their names in order, joined by a colon.
+std::string channel_record(const std::string& one, const std::string& other);
+bool is_channel_record(std::string_view name);
+/// For a stream's name or a channel's record.
+void check_record_name(std::string_view name);
+
+void check_limit(std::string_view what, std::size_t value, std::size_t limit);
 
 /// For free text: UTF-8, and at most `most_bytes` long. `what` names it in the error.
 void check_text(std::string_view what, std::string_view text, std::size_t most_bytes);
 
+void check_attributes(const Attributes& attributes);
 void check_description(const Description& description);
+
+/// Whether they differ in nothing but their attributes.
+bool same_frames(Description one, Description other);
 
 /// The bytes that the shape and strides span. Saturates rather than overflows.
 std::size_t extent_bytes(const Description& description);

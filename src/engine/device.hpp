@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "engine/basics.hpp"
 #include "engine/fd.hpp"
@@ -23,6 +25,12 @@ class Buffer {
  private:
   std::unique_ptr<std::byte, std::function<void(std::byte*)>> data_;
   std::size_t size_ = 0;
+};
+
+/// Memory that another process can map, given the descriptor.
+struct SharedBuffer {
+  Buffer buffer;
+  Fd file;  ///< None if this device cannot share memory.
 };
 
 struct Move {
@@ -61,8 +69,18 @@ class Device : Immovable {
 
   /// If false, the CPU must never dereference this device's addresses.
   [[nodiscard]] virtual bool cpu_accessible() const = 0;
+  /// If false, every fence has passed as soon as it is recorded.
+  [[nodiscard]] virtual bool has_streams() const { return true; }
+  /// Names the physical memory alike in every process. Empty for the host's.
+  [[nodiscard]] virtual std::string home() const = 0;
   /// Page-aligned.
   virtual Buffer allocate(std::size_t bytes) = 0;
+  /// The same, for other processes to read.
+  virtual SharedBuffer allocate_shared(std::size_t bytes) = 0;
+  /// Maps, read-only, what a device with the same home has shared. It outlives the process that made it.
+  virtual Buffer map_shared(const Fd& file, std::size_t bytes) = 0;
+  /// Lets this device's streams read a host mapping directly, while the result lives. Nothing if they cannot.
+  virtual std::optional<Buffer> pin_for_reading(Bytes /*range*/) { return Buffer(); }
   /// Host memory that this device's copy queues can reach.
   virtual Buffer allocate_staging(std::size_t bytes) = 0;
   virtual std::unique_ptr<CopyQueue> copy_queue(Route route) = 0;
@@ -82,5 +100,8 @@ class Device : Immovable {
 
 /// Throws `unavailable` if the GPU is not there.
 std::shared_ptr<Device> open_device(Memory memory);
+
+/// The number, in this process, of the GPU with this home. Opens no context.
+std::optional<int> find_gpu(const std::string& home);
 
 }  // namespace framecast::engine

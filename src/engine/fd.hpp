@@ -21,6 +21,8 @@ class Fd {
   }
 
   [[nodiscard]] int get() const { return fd_; }
+  /// For a caller that will close it.
+  [[nodiscard]] int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

@@ -17,6 +17,10 @@ class Fifo {
   [[nodiscard]] bool empty() const { return head_ == tail_; }
   [[nodiscard]] bool full() const { return size() > mask_; }
   [[nodiscard]] T& front() { return items_[head_ & mask_]; }
+  [[nodiscard]] T& back() { return items_[(tail_ - 1) & mask_]; }
+  /// Counts from the front.
+  [[nodiscard]] T& operator[](std::size_t place) { return items_[(head_ + place) & mask_]; }
+  [[nodiscard]] const T& operator[](std::size_t place) const { return items_[(head_ + place) & mask_]; }
 
   void push(const T& item) {
     assert(!full());
@@ -26,6 +30,11 @@ class Fifo {
   T pop() {
     assert(!empty());
     return items_[head_++ & mask_];
+  }
+
+  T pop_back() {
+    assert(!empty());
+    return items_[--tail_ & mask_];
   }
 
   void clear() { head_ = tail_; }

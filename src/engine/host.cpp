@@ -30,6 +30,7 @@ std::string process_name() {
 std::string network_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  if (boot.empty()) boot = std::to_string(random_id());  // With no /proc, it is taken to be alone.
   struct stat space = {};
   stat("/proc/self/ns/net", &space);
   return fmt::format("{}/{}", boot, space.st_ino);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/fail.hpp"
+#include "engine/shared_memory.hpp"
 
 namespace framecast::engine {
 namespace {
@@ -46,6 +47,14 @@ Buffer allocate_host(std::size_t bytes) {
   madvise(data, bytes, MADV_HUGEPAGE);
   madvise(data, bytes, MADV_POPULATE_WRITE);
   return {{static_cast<std::byte*>(data), bytes}, [bytes](std::byte* start) { munmap(start, bytes); }};
+}
+
+SharedBuffer HostDevice::allocate_shared(std::size_t bytes) {
+  return allocate_shared_host(bytes, Access::read);
+}
+
+Buffer HostDevice::map_shared(const Fd& file, std::size_t bytes) {
+  return map_shared_host(file, bytes, Access::read);
 }
 
 std::unique_ptr<CopyQueue> HostDevice::copy_queue(Route /*route*/) {

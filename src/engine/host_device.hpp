@@ -14,6 +14,10 @@ void check_fits_host(std::size_t bytes);
 class HostDevice : public Device {
  public:
   [[nodiscard]] bool cpu_accessible() const override { return true; }
+  [[nodiscard]] bool has_streams() const override { return false; }
+  [[nodiscard]] std::string home() const override { return {}; }
+  SharedBuffer allocate_shared(std::size_t bytes) override;
+  Buffer map_shared(const Fd& file, std::size_t bytes) override;
   Buffer allocate(std::size_t bytes) override { return allocate_host(bytes); }
   Buffer allocate_staging(std::size_t bytes) override { return allocate_host(bytes); }
   std::unique_ptr<CopyQueue> copy_queue(Route route) override;

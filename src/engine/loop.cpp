@@ -1,17 +1,12 @@
 #include "engine/loop.hpp"
 
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
 
 #include <algorithm>
 
-#include "engine/fail.hpp"
-
 namespace framecast::engine {
 
-Loop::Loop()
-    : wake_fd_(check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")),
-      thread_([this] { run(); }) {}
+Loop::Loop() : thread_([this] { run(); }) {}
 
 Loop::~Loop() {
   stopping_ = true;
@@ -24,6 +19,7 @@ std::unique_lock<std::mutex> Loop::interrupt() {
   ++interrupters_;
   std::unique_lock lock(mutex_);
   --interrupters_;
+  reordered_ = true;
   wake();
   return lock;
 }
@@ -38,8 +34,13 @@ void Loop::remove(Task& task) {
   std::erase(tasks_, &task);
 }
 
+void Loop::wake(Task& task) {
+  task.woken_ = true;
+  wake();
+}
+
 void Loop::wake() {
-  if (!woken_.exchange(true) && sleeping_) eventfd_write(wake_fd_.get(), 1);
+  if (!woken_.exchange(true) && sleeping_) bell_.ring();
 }
 
 void Loop::run() {
@@ -50,31 +51,40 @@ void Loop::run() {
     if (stopping_) return;
     while (interrupters_ > 0) std::this_thread::yield();
     const Time deadline = run_tasks();
-    sleeping_ = true;
-    if (!woken_) sleep_until(deadline);
+    if (all_due_) continue;
+    sleeping_ = deadline > Clock::now();
+    poll_until(watched_, woken_ ? Time() : deadline);
     sleeping_ = false;
+    if (watched_.front().revents != 0) bell_.silence();
   }
 }
 
 Time Loop::run_tasks() {
   const std::lock_guard lock(mutex_);
-  Time deadline = kNever;
-  watched_.assign(1, {wake_fd_.get(), POLLIN, 0});
+  Time soonest = kNever;
+  Time latest{};
+  Time now = Clock::now();
+  std::swap(watched_, polled_);
+  watched_.assign(1, {bell_.fd(), POLLIN, 0});
+  std::size_t first = 1;
   for (Task* task : tasks_) {
-    deadline = std::min(deadline, task->run(Clock::now()));
+    const bool readable =
+        reordered_ || std::ranges::any_of(std::span(polled_).subspan(first, task->watched_),
+                                          [](const pollfd& one) { return one.revents != 0; });
+    first += task->watched_;
+    if (task->woken_.exchange(false) || readable || task->due_ <= now) {
+      task->due_ = task->run(now);
+      now = Clock::now();
+    }
+    const std::size_t before = watched_.size();
     task->watch(watched_);
+    task->watched_ = watched_.size() - before;
+    soonest = std::min(soonest, task->due_);
+    latest = std::max(latest, task->due_);
   }
-  return deadline;
-}
-
-void Loop::sleep_until(Time deadline) {
-  const Time now = Clock::now();
-  if (deadline <= now) return;
-  const auto nanoseconds = std::chrono::nanoseconds(deadline - now).count();
-  const timespec timeout{.tv_sec = nanoseconds / std::nano::den, .tv_nsec = nanoseconds % std::nano::den};
-  ppoll(watched_.data(), watched_.size(), deadline == kNever ? nullptr : &timeout, nullptr);
-  eventfd_t wakes = 0;
-  if (watched_.front().revents != 0) eventfd_read(wake_fd_.get(), &wakes);
+  reordered_ = false;
+  all_due_ = !tasks_.empty() && latest <= now;
+  return soonest;
 }
 
 }  // namespace framecast::engine

@@ -1,14 +1,11 @@
 #pragma once
 
-#include <poll.h>
-
 #include <atomic>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "engine/basics.hpp"
-#include "engine/fd.hpp"
+#include "engine/bell.hpp"
 
 namespace framecast::engine {
 
@@ -20,9 +17,16 @@ class Task : Immovable {
   virtual Time run(Time now) noexcept = 0;
   /// Adds the descriptors whose being readable should run the task. Asked after each run.
   virtual void watch(std::vector<pollfd>& descriptors) const = 0;
+
+ private:
+  friend class Loop;
+  std::atomic<bool> woken_ = true;
+  Time due_ = kNever;
+  std::size_t watched_ = 0;
 };
 
-/// One thread that runs its tasks whenever a descriptor is readable, a deadline passes or it is woken.
+/// One thread that runs each of its tasks when its descriptor is readable, its deadline passes or it is
+/// woken.
 class Loop : Immovable {
  public:
   Loop();
@@ -31,19 +35,22 @@ class Loop : Immovable {
   void add(Task& task);
   /// Returns once the task is not running and never will again. Not for use inside a task.
   void remove(Task& task);
-  /// Makes every task run soon. Costs a system call only while the loop sleeps.
-  void wake();
+  /// Makes the task run soon. Costs a system call only while the loop sleeps.
+  void wake(Task& task);
 
  private:
   std::unique_lock<std::mutex> interrupt();
+  void wake();
   void run();
   Time run_tasks();
-  void sleep_until(Time deadline);
 
-  Fd wake_fd_;
+  Bell bell_;
   std::mutex mutex_;  // Held while tasks run.
   std::vector<Task*> tasks_;
-  std::vector<pollfd> watched_;
+  std::vector<pollfd> watched_;  // The bell's, then each task's.
+  std::vector<pollfd> polled_;
+  bool reordered_ = true;  // Since `watched_` was made.
+  bool all_due_ = false;
   std::atomic<int> interrupters_ = 0;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;

@@ -15,8 +15,8 @@ void Poller::add(int fd, std::uint64_t tag) {
   control(EPOLL_CTL_ADD, fd, tag, EPOLLIN);
 }
 
-void Poller::await_room(int fd, std::uint64_t tag, bool wanted) {
-  control(EPOLL_CTL_MOD, fd, tag, wanted ? EPOLLIN | EPOLLOUT : EPOLLIN);
+void Poller::change(int fd, std::uint64_t tag, std::uint32_t events) {
+  control(EPOLL_CTL_MOD, fd, tag, events);
 }
 
 void Poller::remove(int fd) {

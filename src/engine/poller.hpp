@@ -18,8 +18,8 @@ class Poller {
   [[nodiscard]] int fd() const { return epoll_.get(); }
 
   void add(int fd, std::uint64_t tag);
-  /// Whether room to write also makes `fd` ready.
-  void await_room(int fd, std::uint64_t tag, bool wanted);
+  /// Sets the epoll events that make `fd` ready. At first that is EPOLLIN.
+  void change(int fd, std::uint64_t tag, std::uint32_t events);
   void remove(int fd);
 
   /// The tags of ready descriptors, valid until the next call. Never blocks.

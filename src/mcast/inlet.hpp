@@ -1,55 +1,63 @@
 #pragma once
 
-#include "engine/backoff.hpp"
+#include "framecast/core/account.hpp"
 #include "mcast/link.hpp"
 
 namespace framecast::mcast {
 
-/// A subscriber's end of one publisher's stream: the protocol, driven over a link. One thread at a time.
+/// A subscriber's end of one publisher's stream, over one transport.
 class Inlet : Immovable {
  public:
-  /// A whole frame. The pointers hold until the slot is released, even after the inlet has closed.
+  /// A whole frame. The pointers hold until it is released, even after the inlet has closed.
   struct Arrival {
-    SlotId slot;
+    SlotId id;  ///< Below the subscriber's number of slots.
     const std::byte* payload;
-    const FrameRecord* record;
+    const FrameInfo* info;
+    bool copied = false;  ///< Out of a window on this host.
   };
 
-  /// The link fills in its part of `config`.
-  Inlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots, ReceiverConfig config);
+  virtual ~Inlet() = default;
+  [[nodiscard]] virtual Path path() const = 0;
 
-  /// Does what is due without blocking. Returns when to run again, unless the link's descriptor wakes first.
-  Time run(Time now);
+  // For one thread, which needs no lock.
 
-  /// The next frame in order, once all of it is in place.
-  std::optional<Arrival> take();
-  void release(SlotId slot);
+  /// Negative once there is nothing to watch.
+  [[nodiscard]] virtual int fd() const = 0;
+  /// Does what is due without blocking. Returns when to run again, unless `fd` becomes readable first.
+  virtual Time run(Time now) = 0;
+  virtual Session& session() = 0;
+  /// Stops at once, after a fault or when the subscriber has no more time.
+  virtual void abandon() = 0;
+  /// Whether the session is over, and `exchange` has nothing more to hand over.
+  [[nodiscard]] virtual bool closed() const = 0;
+  /// One past the highest sequence number that it has heard of.
+  [[nodiscard]] virtual std::uint64_t known_below() const = 0;
+  [[nodiscard]] virtual ReceiverCounters counters() const { return {}; }
 
-  /// Leaves the network at once, after a fault.
-  void abandon();
-  /// Whether it has left the network, and every frame that will come has been taken.
-  [[nodiscard]] bool closed() const { return !on_network_ && landing_.empty(); }
+  // These need the subscriber's lock. `exchange` is for the thread that runs it, and the rest for any.
 
-  [[nodiscard]] const ReceiveLink& link() const { return *link_; }
-  Receiver& receiver() { return receiver_; }
-
- private:
-  struct Completed {
-    SlotId slot;
-    engine::Mover::Ticket placed_at;
-  };
-
-  Time exchange(Time now);
-  void leave_network();
-
-  std::unique_ptr<ReceiveLink> link_;
-  SlotArray slots_;
-  Receiver receiver_;
-  engine::Fifo<Completed> landing_;
-  engine::Backoff placing_;
-  Time spin_until_{};
-  Time linger_until_ = kNever;
-  bool on_network_ = true;
+  /// Hands over whole frames and takes back released ones. Returns whether `take` may have news.
+  virtual bool exchange(Time now) = 0;
+  /// The next frame for the subscriber's delivery.
+  virtual std::optional<Arrival> take() = 0;
+  /// `done` is a worker's verdict. Returns whether the inlet must now run.
+  virtual bool release(SlotId id, bool done) = 0;
+  /// Until the next frame comes, the subscriber may sleep on its bell.
+  virtual void doze() {}
+  /// Every frame with a lower turn has been taken, or never will be.
+  [[nodiscard]] virtual std::uint64_t turn() const = 0;
+  /// Whether no frame waits to be taken.
+  [[nodiscard]] virtual bool empty() const = 0;
+  /// Frames that wait to be taken.
+  [[nodiscard]] virtual std::uint64_t backlog() const = 0;
+  /// The first run of frames, from `sequence` on, that the network lost. Otherwise they were skipped.
+  virtual std::optional<Missed> next_loss(std::uint64_t /*sequence*/) { return std::nullopt; }
+  /// Whether the publisher still keeps slots for frames that are held.
+  [[nodiscard]] virtual bool borrows() const { return false; }
 };
+
+/// Drives the protocol over a link, which fills in its part of `config`.
+std::unique_ptr<Inlet> make_inlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
+                                  ReceiverConfig config);
 
 }  // namespace framecast::mcast

@@ -10,19 +10,19 @@
 
 namespace framecast::mcast {
 
-/// How long a closing link may go on trying to deliver its last message.
-inline constexpr Duration kLinger = std::chrono::seconds(1);
-
 /// What both ends of a link start from.
 struct LinkSetup {
   Transport transport = Transport::udp;
   engine::Interface interface{};
   engine::Address group{};
   engine::Device* device = nullptr;  ///< The device and the slots outlive the link.
-  SlotArray slots{};
+  SlotArray slots{};                 ///< A subscriber's.
+  std::vector<Bytes> regions{};      ///< A publisher's window, in order of address.
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   bool require_gpu_direct = false;
+  bool own_lane = false;  ///< A subscriber that takes nothing from the group.
+  bool in_slots = false;  ///< A subscriber whose frames must lie in its slots.
 };
 
 /// Where subscribers find a publisher's link.

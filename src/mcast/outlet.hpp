@@ -1,29 +1,34 @@
 #pragma once
 
-#include "engine/backoff.hpp"
 #include "mcast/link.hpp"
 
 namespace framecast::mcast {
 
-/// A publisher's end of one transport: the protocol, driven over a link. One thread at a time.
+/// A publisher's end of one transport. One thread calls `receive`, `exchange` and `send` in turn, and none
+/// blocks. Those that return a time want another turn then, unless `fd` becomes readable first.
 class Outlet : Immovable {
  public:
-  /// The link fills in its part of `config`.
-  Outlet(std::unique_ptr<SendLink> link, const SenderConfig& config);
+  virtual ~Outlet() = default;
 
-  /// Does what is due without blocking. Returns when to run again, unless the link's descriptor wakes first.
-  Time run(Time now);
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual Path path() const = 0;
+  [[nodiscard]] virtual Endpoint endpoint() const = 0;
+  [[nodiscard]] virtual SenderCounters counters() const { return {}; }
+  virtual Roster& roster() = 0;
 
-  /// Neither a subscriber nor the network card will read the slots of frames before this one.
-  [[nodiscard]] std::uint64_t released_below() const;
+  virtual Time receive(Time now) = 0;
+  virtual Time send(Time now) = 0;
 
-  [[nodiscard]] const SendLink& link() const { return *link_; }
-  Sender& sender() { return sender_; }
-
- private:
-  std::unique_ptr<SendLink> link_;
-  Sender sender_;
-  engine::Backoff staging_;
+  /// These need the lock that guards the dispatcher.
+  virtual Time exchange(Time now) = 0;
+  /// Whether a new frame or a shortage of slots needs a turn.
+  [[nodiscard]] virtual bool wants_turns() const = 0;
+  /// Whether the stream has ended, and no subscriber needs the publisher any more.
+  [[nodiscard]] virtual bool done() const = 0;
 };
+
+/// Drives the protocol over a link, which fills in its part of `config`.
+std::unique_ptr<Outlet> make_outlet(std::unique_ptr<SendLink> link, const RosterConfig& config,
+                                    Dispatcher& dispatcher);
 
 }  // namespace framecast::mcast

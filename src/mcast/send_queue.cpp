@@ -27,7 +27,7 @@ bool SendQueue::refill(Sender& sender, Time now) {
   bool moved = mover_ && mover_->poll();
   while (has_room()) {
     Entry& entry = entries_[filled_ % entries_.size()];
-    entry.batch.clear();
+    entry.batch.reset(filled_ + 1);
     sender.fill(entry.batch, now);
     if (entry.batch.packets().empty()) break;
     prepare(entry);
@@ -58,14 +58,6 @@ PacketBatch* SendQueue::take() {
   if (taken_ == filled_ || (mover_ && !mover_->reached(entry.staged_at))) return nullptr;
   ++taken_;
   return &entry.batch;
-}
-
-std::uint64_t SendQueue::oldest_sequence() const {
-  std::uint64_t oldest = kNoSequence;
-  for (std::uint64_t i = finished_; i < filled_; ++i) {
-    oldest = std::min(oldest, entries_[i % entries_.size()].batch.oldest_sequence());
-  }
-  return oldest;
 }
 
 }  // namespace framecast::mcast

@@ -31,8 +31,6 @@ class SendQueue {
   [[nodiscard]] bool staging() const { return mover_ && mover_->busy(); }
   [[nodiscard]] std::uint64_t filled() const { return filled_; }
   [[nodiscard]] std::uint64_t finished() const { return finished_; }
-  /// The oldest frame whose slot an unfinished batch needs, or kNoSequence.
-  [[nodiscard]] std::uint64_t oldest_sequence() const;
 
  private:
   struct Entry {

@@ -18,7 +18,7 @@ concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
 class Writer {
  public:
-  explicit Writer(Bytes out) : out_(out) {}
+  explicit Writer(Bytes out, std::size_t most_text = 0) : out_(out), most_text_(most_text) {}
 
   template <class... Fields>
   void operator()(const Fields&... fields) {
@@ -36,9 +36,10 @@ class Writer {
     copy_bytes(block, out_.data() + used_);
     used_ += block.size();
   }
-  void put(std::string_view text) { put(std::as_bytes(std::span(text.substr(0, kMostTextBytes)))); }
+  void put(std::string_view text) { put(std::as_bytes(std::span(text.substr(0, most_text_)))); }
 
   Bytes out_;
+  std::size_t most_text_;
   std::size_t used_ = 0;
 };
 
@@ -51,13 +52,15 @@ class Reader {
     (get(fields), ...);
   }
   [[nodiscard]] bool whole() const { return whole_; }
+  [[nodiscard]] bool at_end() const { return in_.empty(); }
 
- private:
   ConstBytes take(std::size_t bytes) {
     whole_ = whole_ && bytes <= in_.size();
     if (!whole_) return {};
     return std::exchange(in_, in_.subspan(bytes)).first(bytes);
   }
+
+ private:
   void get(Scalar auto& value) {
     const ConstBytes bytes = take(sizeof value);
     if (whole_) std::memcpy(&value, bytes.data(), sizeof value);
@@ -84,27 +87,39 @@ void fields(Codec& codec, Value& v) {
   if constexpr (std::is_same_v<T, Prefix>) {
     codec(v.version, v.type, v.number, v.identity.key, v.identity.epoch);
   } else if constexpr (std::is_same_v<T, Gap>) {
-    codec(v.sequence, v.begin, v.end);
+    codec(v.turn, v.begin, v.end);
   } else if constexpr (std::is_same_v<T, Hello>) {
     codec(v.ticket, v.features, v.layout.frame_bytes, v.layout.control_bytes, v.layout.fragment_bytes,
           v.ring_entries, v.repair_port, v.can_read, v.name);
+    auto& wants = v.interest;
+    codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
+          wants.resume_sequence, wants.resume_notes, v.group);
   } else if constexpr (std::is_same_v<T, Welcome>) {
     codec(v.features, v.source, v.slots, v.feedback_port);
   } else if constexpr (std::is_same_v<T, Start>) {
-    codec(v.sequence, v.packet);
+    codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below);
   } else if constexpr (std::is_same_v<T, Status>) {
-    codec(v.received_below, v.sequence_limit, v.packet_limit);
+    codec(v.received_below, v.turn_limit, v.packet_limit);
   } else if constexpr (std::is_same_v<T, Gaps>) {
     codec(v.stamp, v.count);
     for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);
   } else if constexpr (std::is_same_v<T, Grant>) {
     codec(v.stamp);
     fields(codec, v.range);
-    codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control);
+    codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control,
+          v.frame.attempt, v.frame.notes, v.frame.sequence, v.frame.source);
   } else if constexpr (std::is_same_v<T, End>) {
-    codec(v.sequence, v.failure);
+    codec(v.turn, v.failure, v.sequence);
   } else if constexpr (std::is_same_v<T, Refuse>) {
     codec(v.reason);
+  } else if constexpr (std::is_same_v<T, Note>) {
+    codec(v.kind, v.continues, v.turn, v.sequence, v.count, v.source, v.metadata);
+  } else if constexpr (std::is_same_v<T, Verdict>) {
+    codec(v.sequence, v.done);
+  } else if constexpr (std::is_same_v<T, Floor>) {
+    codec(v.sequence);
+  } else if constexpr (std::is_same_v<T, Gone>) {
+    codec(v.turn);
   } else {
     static_assert(std::is_empty_v<T>);
   }
@@ -148,8 +163,9 @@ void encode(const Header& header, Bytes out) {
   Writer writer(out);
   writer(kMagic);
   fields(writer, header.prefix);
-  writer(header.position.sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
-         static_cast<std::uint16_t>(frame.control.size()), std::uint16_t{0}, std::uint32_t{0});
+  writer(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+         static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.notes, frame.sequence,
+         frame.source);
   if (out.size() == kFixedHeaderBytes) return;
   std::fill(copy_bytes(frame.control, &out[kFixedHeaderBytes]), out.data() + out.size(), std::byte{0});
 }
@@ -161,15 +177,15 @@ std::optional<Header> decode_header(ConstBytes in) {
   Reader reader(in.first(kFixedHeaderBytes));
   if (!read_prefix(reader, header.prefix) || header.prefix.version != kWireVersion) return std::nullopt;
   std::uint16_t control_bytes = 0;
-  reader(header.position.sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
-         control_bytes);
+  reader(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+         control_bytes, frame.attempt, frame.notes, frame.sequence, frame.source);
   if (control_bytes > in.size() - kFixedHeaderBytes) return std::nullopt;
   frame.control = in.subspan(kFixedHeaderBytes, control_bytes);
   return header;
 }
 
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out) {
-  Writer writer(out);
+  Writer writer(out, std::holds_alternative<Hello>(body) ? limits::kNameBytes : kMostTextBytes);
   std::visit(
       [&]<class T>(const T& value) {
         if constexpr (!std::is_same_v<T, std::monostate>) {
@@ -194,6 +210,35 @@ std::optional<Message> decode_message(ConstBytes in) {
   const auto* gaps = std::get_if<Gaps>(&message->body);
   if (!reader.whole() || (gaps != nullptr && gaps->count > gaps->gaps.size())) return std::nullopt;
   return message;
+}
+
+std::vector<std::byte> encode(const Attributes& metadata) {
+  std::vector<std::byte> out;
+  for (const auto& [name, value] : metadata) {
+    for (const std::string* text : {&name, &value}) {
+      const auto size = static_cast<std::uint32_t>(text->size());
+      const std::size_t at = out.size();
+      out.resize(at + sizeof size + size);
+      copy_bytes(std::as_bytes(std::span(*text)), copy_bytes(std::as_bytes(std::span(&size, 1)), &out[at]));
+    }
+  }
+  return out;
+}
+
+std::optional<Attributes> decode_metadata(ConstBytes in) {
+  Reader reader(in);
+  const auto text = [&] {
+    std::uint32_t size = 0;
+    reader(size);
+    const ConstBytes bytes = reader.take(size);
+    return std::string(std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()));
+  };
+  Attributes metadata;
+  while (reader.whole() && !reader.at_end()) {
+    std::string name = text();
+    metadata.insert_or_assign(std::move(name), text());
+  }
+  return reader.whole() ? std::optional(std::move(metadata)) : std::nullopt;
 }
 
 }  // namespace framecast::mcast

@@ -9,15 +9,23 @@
 #include <variant>
 
 #include "engine/basics.hpp"
+#include "framecast/core/delivery.hpp"
 #include "framecast/core/limits.hpp"
+#include "framecast/core/marker.hpp"
 
 namespace framecast::mcast {
 
 inline constexpr std::uint8_t kWireVersion = 1;
-inline constexpr std::size_t kFixedHeaderBytes = 64;
+inline constexpr std::size_t kFixedHeaderBytes = 80;
 inline constexpr std::size_t kPayloadAlignment = 16;
 inline constexpr std::size_t kMostMessageBytes = 1200;
 inline constexpr std::size_t kMostTextBytes = 1024;
+inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
+
+/// With nothing to wait for, heartbeats only show that the publisher lives.
+inline constexpr Duration kIdleHeartbeat = std::chrono::milliseconds(250);
+
+using SlotId = std::uint32_t;
 
 enum class Type : std::uint8_t {
   data = 1,
@@ -33,12 +41,20 @@ enum class Type : std::uint8_t {
   end = 23,
   bye = 24,
   refuse = 25,
+  note = 26,
+  verdict = 27,
+  sync = 28,
+  floor = 29,
+  gone = 30,
 };
 
 /// Whose packet this is: the stream's random key, and one run of one publisher.
 struct Identity {
   std::uint64_t key = 0;
   std::uint64_t epoch = 0;
+
+  /// What marks the packets of one subscriber's own lane, so that it never takes the group's for them.
+  [[nodiscard]] Identity of_lane(std::uint32_t peer) const { return {key ^ peer, epoch}; }
 
   bool operator==(const Identity&) const = default;
 };
@@ -64,15 +80,15 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-/// A place in a publisher's output.
+/// A place in a lane. Turns count the lane's own frames, which may be only some of the publisher's.
 struct Position {
-  std::uint64_t sequence = 0;
+  std::uint64_t turn = 0;
   std::uint32_t offset = 0;
 
   auto operator<=>(const Position&) const = default;
 };
 
-/// Packet numbers wrap, so they are compared by their distance.
+/// Packet numbers and counts of notes wrap, so they are compared by their distance.
 constexpr std::int32_t distance(std::uint32_t from, std::uint32_t to) {
   return static_cast<std::int32_t>(to - from);
 }
@@ -85,12 +101,16 @@ struct Prefix {
   Identity identity{};
 };
 
-/// The part of a frame's control that the publisher's user decides.
+/// A frame's control.
 struct FrameInfo {
   std::uint32_t bytes = 0;
   std::uint64_t index = 0;
   std::int64_t capture_ns = 0;
   ConstBytes control{};
+  std::uint64_t sequence = 0;
+  std::uint64_t source = 0;
+  std::uint32_t notes = 0;  ///< How many notes come before it.
+  std::uint16_t attempt = 1;
 };
 
 /// Every packet carries its frame's whole control, so that any one of them can open the frame.
@@ -105,6 +125,19 @@ void encode(const Header& header, Bytes out);
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
 
+/// Which frames a subscriber wants.
+struct Interest {
+  std::uint64_t subscriber = 0;  ///< The same on each transport that it tries.
+  Delivery delivery = Delivery::lossless;
+  std::uint32_t slots = 0;
+  std::int64_t deadline_ns = 0;
+  std::uint32_t history = 0;
+  std::uint16_t attempts = 0;
+  /// For a subscriber that changes transport: the frame and the note that it needs next.
+  std::uint64_t resume_sequence = kNoSequence;
+  std::uint32_t resume_notes = 0;
+};
+
 struct Hello {
   static constexpr Type kType = Type::hello;
   std::uint64_t ticket = 0;
@@ -114,6 +147,8 @@ struct Hello {
   std::uint32_t repair_port = 0;  ///< A UDP port, or a UD queue pair's number.
   std::uint8_t can_read = 0;      ///< Whether the subscriber can fetch repairs by RDMA READ.
   std::string_view name{};
+  Interest interest{};
+  std::string_view group{};
 };
 
 struct Welcome {
@@ -130,21 +165,24 @@ struct Ready {
 
 struct Start {
   static constexpr Type kType = Type::start;
-  std::uint64_t sequence = 0;
+  std::uint64_t turn = 0;
   std::uint32_t packet = 0;
+  std::uint64_t sequence = 0;
+  std::uint32_t notes = 0;
+  std::uint64_t begun_below = 0;  ///< Turns from `turn` up to here are history, to be asked for as gaps.
 };
 
 /// Acknowledgement and credit. Every field only grows, so any one Status replaces all before it.
 struct Status {
   static constexpr Type kType = Type::status;
   std::uint64_t received_below = 0;
-  std::uint64_t sequence_limit = 0;
+  std::uint64_t turn_limit = 0;
   std::uint32_t packet_limit = 0;
 };
 
 struct Gap {
   static constexpr std::uint32_t kToEnd = UINT32_MAX;
-  std::uint64_t sequence = 0;
+  std::uint64_t turn = 0;
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
 };
@@ -168,8 +206,9 @@ struct Grant {
 
 struct End {
   static constexpr Type kType = Type::end;
-  std::uint64_t sequence = 0;  ///< One past the last frame.
+  std::uint64_t turn = 0;      ///< One past the last, as is `sequence`.
   std::string_view failure{};  ///< Empty if the source finished as it meant to.
+  std::uint64_t sequence = 0;
 };
 
 struct Bye {
@@ -181,9 +220,45 @@ struct Refuse {
   std::string_view reason{};
 };
 
+/// A marker, or a declaration of dropped frames. Metadata that is too long for one goes on in the next.
+struct Note {
+  static constexpr Type kType = Type::note;
+  static constexpr std::uint8_t kDropped = 128;
+  std::uint8_t kind = 0;  ///< A Marker::Kind, or kDropped.
+  std::uint8_t continues = 0;
+  std::uint64_t turn = 0;      ///< The frames before it that this subscriber gets have lower turns.
+  std::uint64_t sequence = 0;  ///< Of the frame after a marker, or of the first dropped.
+  std::uint64_t count = 0;
+  std::uint64_t source = 0;
+  ConstBytes metadata{};
+};
+
+/// A worker has finished with a frame.
+struct Verdict {
+  static constexpr Type kType = Type::verdict;
+  std::uint64_t sequence = 0;
+  std::uint8_t done = 0;
+};
+
+/// Asks for a heartbeat and a Floor.
+struct Sync {
+  static constexpr Type kType = Type::sync;
+};
+
+struct Floor {
+  static constexpr Type kType = Type::floor;
+  std::uint64_t sequence = 0;  ///< Frames before this are too old for a lossy subscriber.
+};
+
+/// Turns below this can no longer be repaired.
+struct Gone {
+  static constexpr Type kType = Type::gone;
+  std::uint64_t turn = 0;
+};
+
 /// The first alternative stands for a type or version that this build does not know.
-using Body =
-    std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse>;
+using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse,
+                          Note, Verdict, Sync, Floor, Gone>;
 
 struct Message {
   Prefix prefix{};
@@ -192,9 +267,13 @@ struct Message {
 
 using MessageBuffer = std::array<std::byte, kMostMessageBytes>;
 
-/// Text is cut at kMostTextBytes.
+/// Names are cut at limits::kNameBytes, and other text at kMostTextBytes.
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out);
 /// The result points into `in`. Bytes after the known fields are ignored, so that messages can grow.
 std::optional<Message> decode_message(ConstBytes in);
+
+/// A marker's metadata, whose names and values are each under 4 GiB.
+std::vector<std::byte> encode(const Attributes& metadata);
+std::optional<Attributes> decode_metadata(ConstBytes in);
 
 }  // namespace framecast::mcast

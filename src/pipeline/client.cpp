@@ -1,13 +1,13 @@
 #include "framecast/client.hpp"
 
 #include "control/rules.hpp"
-#include "pipeline/publisher_core.hpp"
-#include "pipeline/subscriber_core.hpp"
+#include "pipeline/publish/core.hpp"
+#include "pipeline/subscribe/core.hpp"
 
 namespace framecast {
 namespace {
 
-constexpr const char* kMoved = "client was moved from";
+using pipeline::Runtime;
 
 std::vector<MemberInfo> describe(const std::vector<control::Member>& members) {
   std::vector<MemberInfo> infos;
@@ -15,7 +15,8 @@ std::vector<MemberInfo> describe(const std::vector<control::Member>& members) {
   for (const control::Member& member : members) {
     const control::Counters& counters = member.counters;
     infos.push_back({member.name, member.host, counters.transports, counters.frames, counters.bytes,
-                     counters.lost, counters.backlog});
+                     counters.lost, counters.backlog, counters.skipped, counters.delivery,
+                     counters.held_back_by, counters.lag});
   }
   return infos;
 }
@@ -23,24 +24,23 @@ std::vector<MemberInfo> describe(const std::vector<control::Member>& members) {
 }  // namespace
 
 Publisher Client::publisher(const std::string& stream, const PublisherOptions& options) const {
-  pipeline::live(runtime_, kMoved);
   control::check_stream_name(stream);
-  auto core = std::make_shared<pipeline::PublisherCore>(runtime_, stream, options);
+  auto core = std::make_shared<pipeline::PublisherCore>(Runtime::of(*this), stream, options);
   core->open(options);
   return Publisher(std::move(core));
 }
 
 Subscriber Client::subscriber(const std::string& stream, const SubscriberOptions& options) const {
-  pipeline::live(runtime_, kMoved);
   control::check_stream_name(stream);
-  auto core = std::make_shared<pipeline::SubscriberCore>(runtime_, stream, options);
+  auto core = std::make_shared<pipeline::SubscriberCore>(Runtime::of(*this), stream, options);
   core->open();
   return Subscriber(std::move(core));
 }
 
 std::vector<StreamInfo> Client::streams() const {
   std::vector<StreamInfo> infos;
-  for (const control::Stream& stream : pipeline::live(runtime_, kMoved).control().list("")) {
+  for (const control::Stream& stream : Runtime::of(*this)->control().list("")) {
+    if (control::is_channel_record(stream.name)) continue;
     infos.push_back(
         {stream.name, stream.description, describe(stream.publishers), describe(stream.subscribers)});
   }

@@ -9,9 +9,9 @@ Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
-  const control::Admission admission = control_.enrol(enrolment);
+  control::Admission admission = control_.enrol(enrolment);
   const control::MemberId id = enrolment.member.id;
-  enrolment.grant = admission.grant;
+  if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   held_[id] = {std::move(enrolment), std::move(meter)};
   return admission;

@@ -14,6 +14,11 @@ Client Runtime::make_client(std::shared_ptr<control::Control> control,
   return Client(std::make_shared<Runtime>(std::move(control), std::move(interface), std::move(opener)));
 }
 
+const std::shared_ptr<Runtime>& Runtime::of(const Client& client) {
+  live(client.runtime_, "client was moved from");
+  return client.runtime_;
+}
+
 Runtime::Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
                  DeviceOpener opener)
     : control_(std::move(control)),
@@ -36,6 +41,10 @@ control::Member Runtime::new_member(const std::string& name) {
   control::check_text("a member's name", name, limits::kNameBytes);
   return {engine::random_id(), name.empty() ? engine::process_name() : name, engine::host_name(),
           engine::network_identity()};
+}
+
+std::string describe_way(const Path& path) {
+  return std::string(to_string(path.transport)) + (path.interface.empty() ? "" : " on " + path.interface);
 }
 
 void check_positive(std::string_view what, Timeout timeout) {

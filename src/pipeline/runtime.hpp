@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "engine/device.hpp"
 #include "engine/loop.hpp"
 #include "engine/net/interface.hpp"
@@ -16,6 +18,9 @@ class Runtime : Immovable {
   static Client make_client(std::shared_ptr<control::Control> control,
                             std::optional<engine::Interface> interface,
                             DeviceOpener opener = engine::open_device);
+
+  /// Throws if the client was moved from.
+  static const std::shared_ptr<Runtime>& of(const Client& client);
 
   Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
           DeviceOpener opener);
@@ -41,11 +46,31 @@ class Runtime : Immovable {
   engine::Loop loop_;
 };
 
+inline constexpr std::array kByPreference{Transport::local, Transport::rdma, Transport::udp, Transport::tcp};
+
+/// Such as "udp on eth0".
+std::string describe_way(const Path& path);
+
 /// Throws unless `timeout` is above zero. `what` names the option.
 void check_positive(std::string_view what, Timeout timeout);
 
 /// Throws past the limit. Zero gets the default for frames of this size.
 std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes);
+
+/// How long a wait looks at shared memory before it sleeps. Waking a thread costs about as much.
+inline constexpr Duration kSpin = std::chrono::microseconds(50);
+
+/// Tries `ready` under the lock until it holds or the deadline passes, and lets other threads run between.
+template <class Predicate>
+bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Predicate ready) {
+  while (Clock::now() < deadline) {
+    lock.unlock();
+    std::this_thread::yield();
+    lock.lock();
+    if (ready()) return true;
+  }
+  return false;
+}
 
 /// Waits on `changed` until `ready` holds, and returns whether it does.
 template <class Predicate>

@@ -6,15 +6,24 @@
 
 namespace framecast::pipeline {
 
-/// Slots for frames, and the memory behind them unless that is the user's.
+/// Slots for frames, and the memory behind them unless that is someone else's.
 struct Window {
-  engine::Buffer memory;
-  mcast::SlotArray slots;
+  engine::SharedBuffer memory{};
+  mcast::SlotArray slots{};           ///< With separate buffers, only the count.
+  std::vector<std::byte*> buffers{};  ///< By slot, if they are separate.
+  std::vector<Bytes> regions{};       ///< All of it, in order of address.
+  int file = -1;                      ///< What another process maps it from, if it can.
 
   /// For each, zero `slots` means the default.
-  static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots);
+  static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared);
   static Window adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots,
                       const AdoptedWindow& user);
+
+  /// The same slots, for as long as this window lives.
+  [[nodiscard]] Window lend() const { return {{}, slots, buffers, regions, file}; }
+  [[nodiscard]] std::byte* at(std::uint32_t slot) const {
+    return buffers.empty() ? slots.at(slot) : buffers[slot];
+  }
 };
 
 }  // namespace framecast::pipeline

@@ -4,8 +4,6 @@
 //
 // MEMORY is host, pinned, cuda, guarded, or guarded-staged (which the card refuses). WORKLOAD is a .npy file,
 // or COUNT:SIZE[,SIZE...] for random frames. It exits 0 only if every frame was right, and prints JSON.
-#include <infiniband/verbs.h>
-
 #include <sstream>
 
 #include "control/grpc/client.hpp"
@@ -15,28 +13,6 @@
 #include "pipeline/runtime.hpp"
 #include "support/guarded.hpp"
 #include "support/workload.hpp"
-
-namespace {
-
-bool refuse_guarded = false;
-
-}  // namespace
-
-// The linker sends the product's registrations here, to do for guarded memory what nvidia-peermem does.
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" decltype(ibv_reg_mr_iova2) __real_ibv_reg_mr_iova2;
-extern "C" ibv_mr* __wrap_ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t bytes, uint64_t iova,
-                                           unsigned access) {
-  ibv_mr* region = nullptr;
-  const auto attempt = [&] { region = __real_ibv_reg_mr_iova2(domain, address, bytes, iova, access); };
-  if (framecast::test::is_guarded(address) && !refuse_guarded) {
-    framecast::test::while_unguarded(address, bytes, attempt);
-  } else {
-    attempt();
-  }
-  return region;
-}
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 namespace framecast::test {
 namespace {
@@ -53,8 +29,8 @@ Workload parse_workload(const std::string& text) {
 
 void run(const std::vector<std::string>& arguments) {
   const std::string& stream = arguments.at(2);
-  refuse_guarded = arguments.at(3) == "guarded-staged";
-  const std::string memory = refuse_guarded ? "guarded" : arguments.at(3);
+  card_refuses_guarded = arguments.at(3) == "guarded-staged";
+  const std::string memory = card_refuses_guarded ? "guarded" : arguments.at(3);
   const Transport transport = arguments.at(4) == "rdma" ? Transport::rdma : Transport::udp;
   const Workload workload = parse_workload(arguments.at(5));
   const std::unique_ptr<Worker> worker = make_worker(memory, workload.reference);

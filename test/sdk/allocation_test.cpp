@@ -37,15 +37,24 @@ namespace framecast::test {
 namespace {
 
 TEST_CASE("once a stream is open, its data path allocates nothing", "[sdk]") {
-  const Rig rig({Transport::udp, on_real_gpu() ? "cuda" : "host"}, Workload::random({200'000, 0, 100}, 300));
+  const Transport transport = GENERATE(Transport::local, Transport::udp, Transport::tcp);
+  const Delivery delivery =
+      GENERATE(Delivery::lossless, Delivery::best_effort, Delivery::latest, Delivery::worker);
+  CAPTURE(transport, delivery);
+  allocations = 0;
+  const Rig rig({transport, on_real_gpu() ? "cuda" : "host"}, Workload::random({200'000, 0, 100}, 300));
   const auto worker = rig.worker();
-  Publisher publisher = rig.publisher();
-  Subscriber subscriber = rig.subscriber();
+  PublisherOptions options = rig.options();
+  options.slots = 64;  // So that a lossy reader's frames, released behind kernels, need no copy.
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber subscriber = rig.subscriber(delivery);
   is_user_thread = true;
   for (std::size_t number = 0; number < 300; ++number) {
     counting = number > 0;
     rig.work.publish(publisher, *worker, number);
-    rig.work.check(*subscriber.next(kPatience, worker->stream()), *worker, number);
+    Frame frame = *subscriber.next(kPatience, worker->stream());
+    rig.work.check(frame, *worker, number);
+    frame.done();
   }
   const std::uint64_t while_streaming = allocations;
   std::ignore = subscriber.description(0s);  // This does allocate, which shows that the count works.

@@ -1,4 +1,6 @@
-// What every transport promises, in every kind of memory.
+// What lossless delivery promises, on every transport and in every kind of memory.
+#include <deque>
+
 #include "sdk/rig.hpp"
 
 namespace framecast::test {
@@ -7,9 +9,9 @@ namespace {
 TEST_CASE("frames of every size reach every subscriber, with their control", "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(all_routes()));
   CAPTURE(route);
-  // Around one fragment of each transport, with this workload's 80 B header.
+  // Around one fragment of each transport, with this workload's 96 B header.
   const Rig rig(route,
-                Workload::random({0, 1, 15, 1024, 4015, 4016, 4017, 8880, 8881, 5120, 300'001, 0, 0}, 65));
+                Workload::random({0, 1, 15, 1024, 3999, 4000, 4001, 8864, 8865, 65'537, 300'001, 0, 0}, 65));
   Subscriber early = rig.subscriber();
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
@@ -148,11 +150,13 @@ TEST_CASE("a lossless subscriber holds the publisher back, until it releases", "
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber(2);
-  for (std::size_t number = 0; number < 2 + 4; ++number) rig.work.publish(publisher, *worker, number);
+  // Only a subscriber elsewhere has slots of its own, beside the window's four.
+  const std::size_t room = route.transport == Transport::local ? 4 : 2 + 4;
+  for (std::size_t number = 0; number < room; ++number) rig.work.publish(publisher, *worker, number);
   CHECK(publisher.acquire(100ms, worker->stream()).outcome() == Outcome::timed_out);
 
   auto received = rig.drain(subscriber);
-  rig.work.publish(publisher, *worker, 6);
+  for (std::size_t number = room; number < 7; ++number) rig.work.publish(publisher, *worker, number);
   CHECK(publisher.finish(kPatience));
   CHECK(received.get().delivered == 7);
 }
@@ -163,7 +167,9 @@ TEST_CASE("a subscriber gets the frames from its join on, and may leave at any t
   const Rig rig(route, Workload::random({30'000}, 30));
   const auto writer = rig.worker();
   const auto reader = rig.worker();
-  Publisher publisher = rig.publisher();
+  PublisherOptions options = rig.options();
+  options.slots = 32;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
   Subscriber leaver = rig.subscriber(8);
   for (std::size_t number = 0; number < 5; ++number) rig.work.publish(publisher, *writer, number);
   for (std::size_t number = 0; number < 5; ++number)
@@ -179,19 +185,26 @@ TEST_CASE("a subscriber gets the frames from its join on, and may leave at any t
   CHECK(publisher.stats().dropped == 0);
 }
 
-TEST_CASE("one stream serves rdma and udp subscribers, in different memory, at once", "[sdk]") {
+TEST_CASE("one stream serves local, rdma, udp and tcp subscribers, in different memory, at once", "[sdk]") {
   const Rig rig({Transport::automatic, gpu_memory()}, Workload::random({200'000, 100}, 30), {.loss = 0.02});
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
-  Subscriber by_rdma = rig.client().subscriber(Rig::kStream, {.memory = memory_of(cpu_memory())});
-  Subscriber by_udp = rig.client().subscriber(Rig::kStream, {.transport = Transport::udp});
-  auto first = rig.drain(by_rdma, cpu_memory());
-  auto second = rig.drain(by_udp, "host");
+  const std::array<Route, 4> ways{Route{Transport::automatic, gpu_memory()},
+                                  {Transport::rdma, cpu_memory()},
+                                  {Transport::udp, "host"},
+                                  {Transport::tcp, gpu_memory()}};
+  std::deque<Subscriber> subscribers;
+  std::vector<std::future<SubscriberStats>> received;
+  for (const Route& way : ways) {
+    subscribers.push_back(rig.client().subscriber(
+        Rig::kStream, {.memory = memory_of(way.memory), .slots = 4, .transport = way.transport}));
+    received.push_back(rig.drain(subscribers.back(), way.memory));
+  }
   rig.work.publish_all(publisher, *worker);
-  CHECK(first.get().delivered == 30);
-  CHECK(second.get().delivered == 30);
-  CHECK(by_rdma.path().value_or(Path()).transport == Transport::rdma);
-  CHECK(by_udp.path().value_or(Path()).transport == Transport::udp);
+  for (std::size_t i = 0; i < ways.size(); ++i) {
+    CHECK(received[i].get().delivered == 30);
+    CHECK(subscribers[i].path().value_or(Path()).transport == pipeline::kByPreference.at(i));
+  }
 }
 
 TEST_CASE("write and read copy between the host and any memory, and defaults fill in the control", "[sdk]") {

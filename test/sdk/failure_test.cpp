@@ -6,11 +6,16 @@ namespace framecast::test {
 namespace {
 
 Route each_transport() {
-  return {GENERATE(Transport::udp, Transport::rdma), "host"};
+  return GENERATE(from_range(host_routes()));
+}
+
+// Where a subscriber has slots of its own.
+Route each_network() {
+  return {GENERATE(Transport::rdma, Transport::udp, Transport::tcp), "host"};
 }
 
 TEST_CASE("a stalled subscriber is dropped, both sides are told, and it keeps its whole frames", "[sdk]") {
-  const Rig rig(each_transport(), Workload::random({10'000}, 20));
+  const Rig rig(each_network(), Workload::random({10'000}, 20));
   const auto worker = rig.worker();
   PublisherOptions options = rig.options();
   options.stall_limit = 1s;
@@ -29,7 +34,7 @@ TEST_CASE("a stalled subscriber is dropped, both sides are told, and it keeps it
 }
 
 TEST_CASE("when the publisher goes early, the frames that are known to be missing count as lost", "[sdk]") {
-  const Rig rig(each_transport(), Workload::random({10'000}, 5));
+  const Rig rig(each_network(), Workload::random({10'000}, 5));
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber(2);
@@ -45,6 +50,7 @@ TEST_CASE("when the publisher goes early, the frames that are known to be missin
   CHECK(subscriber.stats().published == 5);
   CHECK(subscriber.stats().delivered == 2);
   CHECK(subscriber.stats().lost == 3);
+  CHECK(subscriber.accounts().at(0).missed == std::vector<Missed>{{2, 3, Missed::Cause::broken}});
 }
 
 TEST_CASE("a source's failure reaches subscribers after its last frame", "[sdk]") {
@@ -140,6 +146,20 @@ TEST_CASE("bad options are refused, with the cause", "[sdk]") {
   check_contains(opening({.shape = {60}, .window = {small.data(), 100, 50}}), "less than a frame");
   check_contains(opening({.shape = {4}, .stall_limit = 0s}), "stall_limit must be above zero");
   check_contains(opening({.shape = {4}, .transport = Transport::udp, .mtu = 90}), "no room for a payload");
+  check_contains(opening({.shape = {4}, .slots = 4, .history = 4}), "needs more slots");
+  check_contains(opening({.shape = {4}, .required = {""}}), "name is empty");
+  check_contains(opening({.shape = {60}, .window = {.buffers = {small.data(), &small[40]}}}),
+                 "less than a frame");
+  check_contains(opening({.shape = {4}, .window = {.buffers = {small.data(), nullptr}}}), "buffer 1 is null");
+  check_contains(opening({.shape = {4}, .slots = 2, .window = {.buffers = {small.data()}}}),
+                 "no other address");
+  const auto joining = [&](const SubscriberOptions& options) {
+    return error_of([&] { std::ignore = client.subscriber("s", options); });
+  };
+  check_contains(joining({.delivery = Delivery::latest, .group = "g"}), "cannot be latest");
+  check_contains(joining({.deadline = 0s}), "deadline must be above zero");
+  check_contains(joining({.attempts = 0}), "attempts must be above zero");
+  check_contains(joining({.attempts = 256}), "over the limit of 255");
   check_contains(error_of([&] { std::ignore = client.subscriber("a b"); }), "not a valid stream name");
   CHECK(client.streams().empty());
 }
@@ -170,13 +190,13 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
   CHECK(opening.get().stats().subscribers == 0);
 }
 
-TEST_CASE("without an RDMA device, rdma is refused and automatic says why it chose udp", "[sdk]") {
+TEST_CASE("without an RDMA device, rdma is refused and automatic says why it does without", "[sdk]") {
   const Client client = pipeline::Runtime::make_client(std::make_shared<InProcessControl>(), {});
   check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }),
                  "no usable RDMA device");
   const Publisher publisher = client.publisher("s", {.frame_bytes = 1});
-  REQUIRE(publisher.paths().size() == 1);
-  check_contains(publisher.paths()[0].why, "not rdma: this host has no usable RDMA device");
+  REQUIRE(publisher.paths().size() == 3);
+  check_contains(publisher.paths()[1].why, "not rdma: this host has no usable RDMA device");
 }
 
 // NOLINTBEGIN(bugprone-use-after-move,clang-analyzer-cplusplus.Move): that misuse is the subject.

@@ -49,7 +49,7 @@ TEST_CASE("real detector frames cross the rdma ring under faults", "[sdk][rdma][
 }
 
 TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled", "[sdk][rdma]") {
-  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({std::size_t{1000} * 4016}, 4));
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({std::size_t{1000} * 4000}, 4));
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber();
@@ -128,6 +128,7 @@ TEST_CASE("strict mode refuses to stage, at either end", "[sdk][rdma]") {
   options.require_gpu_direct = true;
   check_contains(error_of([&] { std::ignore = rig.client().publisher(Rig::kStream, options); }),
                  "GPUDirect is required");
+  rig.control->hide_local();
   const Publisher publisher = rig.publisher();
   check_contains(error_of([&] {
                    std::ignore = rig.client().subscriber(
@@ -162,6 +163,7 @@ TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]
   check_contains(
       error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, {.transport = Transport::rdma}); }),
       "its multicast does not arrive");
+  rig.control->hide_local();
   const Path path = rig.subscriber().path().value_or(Path());
   CHECK(path.transport == Transport::udp);
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");

@@ -13,7 +13,7 @@ namespace framecast::test {
 
 using namespace std::chrono_literals;
 
-/// One way for frames to go. udp runs on this process's private loopback, and rdma over the stand-in.
+/// One way for frames to go. Sockets use this process's private loopback, and rdma the stand-in.
 struct Route {
   Transport transport;
   std::string memory;
@@ -37,18 +37,33 @@ inline std::string cpu_memory() {
   return on_real_gpu() ? "pinned" : "host";
 }
 
+/// FRAMECAST_TEST_CARD names an interface, for the program that is linked to the real verbs. It runs rdma
+/// alone.
+inline std::string real_card() {
+  return engine::environment("FRAMECAST_TEST_CARD", "");
+}
+
 /// Those whose memory is ordered by streams.
 inline std::vector<Route> stream_routes() {
-  std::vector<Route> routes{{Transport::udp, gpu_memory()},
-                            {Transport::rdma, gpu_memory()},
-                            {Transport::rdma, gpu_memory(), false}};
-  if (on_real_gpu()) routes.insert(routes.end(), {{Transport::udp, "pinned"}, {Transport::rdma, "pinned"}});
+  if (!real_card().empty()) return {{Transport::rdma, "guarded"}};
+  std::vector<Route> routes{{Transport::rdma, gpu_memory(), false}};
+  for (const Transport transport : pipeline::kByPreference) {
+    routes.push_back({transport, gpu_memory()});
+    if (on_real_gpu()) routes.push_back({transport, "pinned"});
+  }
+  return routes;
+}
+
+inline std::vector<Route> host_routes() {
+  if (!real_card().empty()) return {{Transport::rdma, "host"}};
+  std::vector<Route> routes;
+  for (const Transport transport : pipeline::kByPreference) routes.push_back({transport, "host"});
   return routes;
 }
 
 inline std::vector<Route> all_routes() {
   std::vector<Route> routes = stream_routes();
-  if (!on_real_gpu()) routes.insert(routes.end(), {{Transport::udp, "host"}, {Transport::rdma, "host"}});
+  if (!on_real_gpu()) std::ranges::copy(host_routes(), std::back_inserter(routes));
   return routes;
 }
 
@@ -58,25 +73,38 @@ class Rig : Immovable {
   static constexpr const char* kStream = "test/stream";
 
   Rig(Route given_route, Workload given_work, FabricSettings settings = {})
-      : route(std::move(given_route)), work(std::move(given_work)), fabric_(restricted(settings)) {}
+      : route(std::move(given_route)),
+        work(std::move(given_work)),
+        fabric_(open_fabric(restricted(settings))) {}
 
   ~Rig() {
-    const std::vector<std::string> faults = StandInFabric::faults();
+    const std::vector<std::string> faults = fabric_faults();
     CAPTURE(faults);
     CHECK(faults.empty());
   }
 
   /// Each has a thread of its own, as another process would.
   [[nodiscard]] Client client() const {
-    return pipeline::Runtime::make_client(control, {}, open_test_device);
+    return pipeline::Runtime::make_client(
+        control, real_card().empty() ? std::nullopt : std::optional(engine::interface_named(real_card())),
+        open_test_device);
   }
   [[nodiscard]] std::unique_ptr<Worker> worker() const { return make_worker(route.memory, work.reference); }
   [[nodiscard]] PublisherOptions options() const { return work.options(route.memory, route.transport); }
 
   [[nodiscard]] Publisher publisher() const { return client().publisher(kStream, options()); }
   [[nodiscard]] Subscriber subscriber(std::size_t slots = 4) const {
-    return client().subscriber(
-        kStream, {.memory = memory_of(route.memory), .slots = slots, .silence_limit = kPatience});
+    return client().subscriber(kStream, reading(Delivery::lossless, slots));
+  }
+  [[nodiscard]] Subscriber subscriber(Delivery delivery, std::size_t slots = 4) const {
+    return client().subscriber(kStream, reading(delivery, slots));
+  }
+  [[nodiscard]] SubscriberOptions reading(Delivery delivery, std::size_t slots = 4) const {
+    return {.memory = memory_of(route.memory),
+            .delivery = delivery,
+            .slots = slots,
+            .silence_limit = kPatience,
+            .deadline = kPatience};
   }
 
   /// Receives and checks the whole workload on another thread.
@@ -100,7 +128,7 @@ class Rig : Immovable {
     return settings;
   }
 
-  StandInFabric fabric_;
+  std::shared_ptr<void> fabric_;
 };
 
 /// Waits for something that another thread brings about.

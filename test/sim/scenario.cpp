@@ -31,8 +31,12 @@ Scenario Scenario::random(std::uint64_t seed) {
          .ring_entries = pick({4U, 32U, 256U}),
          .reads = pick({true, false}),
          .longest_hold = microseconds(pick({0, 100, 5000})),
-         .leaves_after = pick({UINT64_MAX, UINT64_MAX, UINT64_MAX, std::uint64_t{7}})});
+         .leaves_after = pick({UINT64_MAX, UINT64_MAX, UINT64_MAX, std::uint64_t{7}}),
+         .delivery = pick({Delivery::lossless, Delivery::lossless, Delivery::lossless, Delivery::best_effort,
+                           Delivery::latest, Delivery::worker, Delivery::worker}),
+         .rejections = pick({0.0, 0.3})});
   }
+  scenario.history = pick({0U, 0U, scenario.slots / 2});
   return scenario;
 }
 

@@ -20,19 +20,18 @@ class PublisherHost final : public Host, public SenderPort {
   PublisherHost(World& world, std::deque<SubscriberHost>& subscribers)
       : Host(world),
         subscribers_(subscribers),
-        sender({.identity = kIdentity,
-                .layout = world.scenario.layout,
-                .slots = world.scenario.slots,
-                .stall_limit = kSimStallLimit,
-                .read_key = 1,
-                .first_packet = world.scenario.first_packet},
-               *this),
-        free_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
+        dispatcher({world.scenario.slots, world.scenario.history, kSimStallLimit}),
+        sender({{kIdentity, 0, world.scenario.layout, {.slots = world.scenario.slots}},
+                true,
+                false,
+                world.scenario.first_packet},
+               dispatcher, *this),
+        slots_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
         headers_(8 * world.scenario.layout.header_bytes()),
         drop_(world.scenario.drop_once) {}
 
   bool tell(PeerId peer, ConstBytes message) override;
-  void route(PeerId /*peer*/, std::uint32_t /*repair_port*/) override {}
+  void route(PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes_in_flight*/) override {}
   void close(PeerId peer) override;
 
  private:
@@ -43,11 +42,13 @@ class PublisherHost final : public Host, public SenderPort {
   std::deque<SubscriberHost>& subscribers_;
 
  public:
+  Dispatcher dispatcher;
   Sender sender;
+  Time last_published;
 
  private:
-  std::vector<Packet> free_;
-  std::deque<Packet> sending_;
+  std::vector<Packet> slots_;
+  std::vector<SlotId> free_;
   Packet headers_;
   std::optional<Position> drop_;
   std::uint64_t published_ = 0;
@@ -67,10 +68,12 @@ class SubscriberHost final : public Host, public ReceiverPort {
         slots_(plan.slots, Packet(world.scenario.layout.frame_bytes)),
         receiver_({.identity = kIdentity,
                    .layout = world.scenario.layout,
-                   .slots = plan.slots,
+                   .interest = {id, plan.delivery, plan.slots, 20'000'000, UINT32_MAX, kSimAttempts},
                    .silence_limit = kSimStallLimit,
                    .ring_entries = plan.ring_entries,
-                   .can_read = plan.reads},
+                   .can_read = plan.reads,
+                   .own_lane = plan.delivery == Delivery::worker,
+                   .outlasts = is_lossy(plan.delivery)},
                   *this, Time(plan.joins_at)) {
     world.at(Time(plan.joins_at), [this] {
       joined_ = connected = true;
@@ -105,7 +108,7 @@ class SubscriberHost final : public Host, public ReceiverPort {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes,
                   &slots_[fetch.slot][fetch.offset]);
-      receiver_.on_read(fetch.sequence);
+      receiver_.on_read(fetch.turn);
       wake();
     });
     return true;
@@ -158,10 +161,19 @@ class SubscriberHost final : public Host, public ReceiverPort {
       if (landing)
         std::ranges::copy(packet.subspan(header_bytes), slots_[landing->slot].begin() + landing->offset);
     }
-    while (const std::optional<SlotId> slot = receiver_.pop()) deliver(*slot);
+    while (const std::optional<Reassembly::Settled> frame = receiver_.pop()) {
+      if (frame->whole) {
+        deliver(frame->slot);
+      } else {
+        world().require(is_lossy(plan_.delivery), "a frame was given up");
+        receiver_.release(frame->slot);
+      }
+    }
     if (result_.delivered >= plan_.leaves_after) receiver_.session().close(Session::Cause::left);
     const Time deadline = receiver_.advance(world().now, plan_.ring_entries);
-    if (receiver_.session().state() == Session::State::closed && std::exchange(joined_, false)) hang_up();
+    if (receiver_.session().state() == Session::State::closed && receiver_.session().said_all() &&
+        std::exchange(joined_, false))
+      hang_up();
     return deadline;
   }
 
@@ -174,7 +186,7 @@ class SubscriberHost final : public Host, public ReceiverPort {
 
   void verify(SlotId slot, std::uint64_t sequence) {
     const FrameRecord& record = receiver_.record(slot);
-    world().require(record.sequence == sequence, "a frame was out of order");
+    world().require(record.info.sequence == sequence, "a frame changed while it was held");
     world().require(
         record.info.index == ~sequence && std::ranges::equal(record.info.control, world().control(sequence)),
         "a frame's control was wrong");
@@ -184,8 +196,15 @@ class SubscriberHost final : public Host, public ReceiverPort {
   }
 
   void deliver(SlotId slot) {
-    const std::uint64_t sequence =
-        receiver_.session().start().value_or(Start()).sequence + result_.delivered++;
+    const std::uint64_t sequence = receiver_.record(slot).info.sequence;
+    const std::uint64_t expected =
+        std::max(result_.end, receiver_.session().start().value_or(Start()).sequence);
+    // A lossy subscriber may be sent frames from just before its join, which the SDK passes over.
+    const bool in_order =
+        plan_.delivery == Delivery::lossless ? sequence == expected : sequence >= result_.end;
+    world().require(in_order || receiver_.record(slot).info.attempt > 1, "a frame was out of order");
+    result_.end = std::max(result_.end, sequence + 1);
+    ++result_.delivered;
     verify(slot, sequence);
     const Time captured{Duration(receiver_.record(slot).info.capture_ns)};
     result_.longest_latency = std::max(result_.longest_latency, world().now - captured);
@@ -193,6 +212,11 @@ class SubscriberHost final : public Host, public ReceiverPort {
     world().at(world().now + world().up_to(plan_.longest_hold), [this, slot, sequence] {
       verify(slot, sequence);
       std::ranges::fill(slots_[slot], std::byte{0xAA});
+      if (plan_.delivery == Delivery::worker && receiver_.session().state() == Session::State::running) {
+        const bool done = !world().happens(plan_.rejections);
+        if (done) world().done.insert(sequence);
+        receiver_.session().report({sequence, static_cast<std::uint8_t>(done)});
+      }
       receiver_.release(slot);
       wake();
     });
@@ -225,25 +249,28 @@ void PublisherHost::close(PeerId peer) {
   });
 }
 
-// A released slot is scribbled on at once, as a camera's next exposure would.
+// Every free slot is taken and scribbled on at once, as by a camera's driver.
 Time PublisherHost::publish() {
   const Scenario& scenario = world().scenario;
-  for (; published_ - sending_.size() < sender.released_below(); sending_.pop_front()) {
-    std::ranges::fill(free_.emplace_back(std::move(sending_.front())), std::byte{0xDD});
+  while (const std::optional<SlotId> slot = dispatcher.shelf().acquire([](SlotId) { return true; })) {
+    std::ranges::fill(slots_[*slot], std::byte{0xDD});
+    free_.push_back(*slot);
   }
   if (std::ranges::any_of(subscribers_, &SubscriberHost::awaited)) return kNever;
-  for (; published_ < scenario.frames && !free_.empty(); ++published_) {
+  for (; published_ < scenario.frames && !free_.empty(); ++published_, free_.pop_back()) {
     if (world().now < next_frame_) return next_frame_;
     next_frame_ = world().now + scenario.frame_interval;
-    Packet& slot = sending_.emplace_back(std::move(free_.back()));
-    free_.pop_back();
+    last_published = world().now;
+    Packet& slot = slots_[free_.back()];
     const ConstBytes payload = world().payload(published_);
     std::ranges::copy(payload, slot.begin());
-    sender.publish({{static_cast<std::uint32_t>(payload.size()), ~published_,
-                     world().now.time_since_epoch().count(), world().control(published_)},
-                    slot.data()});
+    dispatcher.dispatch({{static_cast<std::uint32_t>(payload.size()), ~published_,
+                          world().now.time_since_epoch().count(), world().control(published_), published_},
+                         slot.data(),
+                         free_.back()},
+                        world().now);
   }
-  if (published_ == scenario.frames) sender.finish("");
+  if (published_ == scenario.frames) dispatcher.finish("");
   return kNever;
 }
 
@@ -270,13 +297,12 @@ void PublisherHost::transmit(PacketBatch& batch) {
 Time PublisherHost::run() {
   const Time now = world().now;
   if (now < wire_free_) return wire_free_;
-  const std::uint64_t released = sender.released_below();
   const Time next_frame = publish();
-  const Time timers = sender.advance(now);
+  const Time timers = std::min(sender.exchange(0, now), dispatcher.advance(now));
   PacketBatch batch(headers_, world().scenario.layout.header_bytes());
   sender.fill(batch, now);
   transmit(batch);
-  if (!batch.packets().empty() || sender.released_below() != released) return wire_free_;
+  if (!batch.packets().empty() || dispatcher.shelf().free() > 0) return wire_free_;
   return std::min({next_frame, timers, sender.heartbeat_due()});
 }
 
@@ -297,6 +323,9 @@ SimResult simulate(const Scenario& scenario) {
   for (SubscriberHost& subscriber : subscribers) result.subscribers.push_back(subscriber.result());
   result.sender = publisher.sender.counters();
   result.departures = publisher.sender.roster().take_departures();
+  result.groups = publisher.dispatcher.group_accounts();
+  result.done = world.done.size();
+  result.last_published = publisher.last_published.time_since_epoch();
   for (std::uint64_t i = 0; i < scenario.frames; ++i) result.payload_bytes += world.payload(i).size();
   return result;
 }

@@ -19,6 +19,8 @@ struct SimSubscriber {
   Duration longest_hold{};                  ///< Each frame is held for a random time up to this.
   std::uint64_t leaves_after = UINT64_MAX;  ///< Frames.
   std::uint64_t stalls_after = UINT64_MAX;  ///< Frames. It then releases no more.
+  Delivery delivery = Delivery::lossless;   ///< Workers are all of one group.
+  double rejections = 0;                    ///< The share of its frames that a worker rejects.
 };
 
 struct Scenario {
@@ -38,6 +40,7 @@ struct Scenario {
   Duration jitter{};  ///< Enough of it reorders packets.
   /// Drops the first multicast of the fragment at this position.
   std::optional<mcast::Position> drop_once{};
+  std::uint32_t history = 0;
 
   /// Everything above, drawn from the seed.
   static Scenario random(std::uint64_t seed);
@@ -47,6 +50,7 @@ struct SimResult {
   struct Subscriber {
     std::uint64_t first = 0;
     std::uint64_t delivered = 0;
+    std::uint64_t end = 0;  ///< One past the highest sequence number that it had.
     mcast::Session::Cause cause = mcast::Session::Cause::failed;
     std::string why;
     mcast::ReceiverCounters counters;
@@ -57,10 +61,14 @@ struct SimResult {
   std::vector<Subscriber> subscribers;
   mcast::SenderCounters sender;
   std::vector<mcast::Departure> departures;
+  std::vector<GroupAccount> groups;
+  std::uint64_t done = 0;  ///< Distinct frames that workers marked done.
+  Duration last_published{};
   std::uint64_t payload_bytes = 0;
   Duration elapsed{};
 };
 
+inline constexpr std::uint16_t kSimAttempts = 3;
 inline constexpr Duration kSimStallLimit = std::chrono::seconds(20);
 
 /// Throws, naming the seed, if a frame is wrong, torn, out of order or changes while held, or if the run

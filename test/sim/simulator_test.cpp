@@ -16,7 +16,7 @@ double overhead(const SimResult& result) {
 }
 
 // FRAMECAST_SEEDS=N runs the first N; FRAMECAST_SEED=N runs that one alone.
-TEST_CASE("every subscriber gets every frame from its join, under any mix of faults", "[sim]") {
+TEST_CASE("every subscriber gets what its delivery promises, under any mix of faults", "[sim]") {
   const std::uint64_t only = std::stoull(engine::environment("FRAMECAST_SEED", "0"));
   const std::uint64_t last = only != 0 ? only : std::stoull(engine::environment("FRAMECAST_SEEDS", "300"));
   for (std::uint64_t seed = std::max<std::uint64_t>(only, 1); seed <= last; ++seed) {
@@ -29,11 +29,24 @@ TEST_CASE("every subscriber gets every frame from its join, under any mix of fau
       const SimResult::Subscriber& got = result.subscribers[i];
       const SimSubscriber& plan = scenario.subscribers[i];
       CAPTURE(i, got.why);
-      REQUIRE(got.counters.rejected == 0);
+      // Here workers hear the group, as on a fabric with no send-only joins, and must turn its packets down.
+      if (plan.delivery != Delivery::worker) REQUIRE(got.counters.rejected == 0);
       if (plan.joins_at == Duration()) REQUIRE(got.first == 0);
       if (got.delivered >= plan.leaves_after) continue;
       REQUIRE(got.cause == Cause::finished);
-      REQUIRE(got.first + got.delivered == scenario.frames);
+      if (plan.delivery == Delivery::lossless) REQUIRE(got.first + got.delivered == scenario.frames);
+    }
+    if (!result.groups.empty()) {
+      const GroupAccount& group = result.groups.front();
+      REQUIRE(group.delivered <= result.done);
+      const bool stayed = std::ranges::any_of(scenario.subscribers, [](const SimSubscriber& plan) {
+        return plan.delivery == Delivery::worker && plan.joins_at == Duration() &&
+               plan.leaves_after == UINT64_MAX;
+      });
+      if (!stayed) continue;
+      REQUIRE(group.delivered == result.done);
+      REQUIRE(group.published == scenario.frames);
+      for (const Missed& missed : group.missed) REQUIRE(missed.cause == Missed::Cause::attempts);
     }
   }
 }
@@ -102,6 +115,33 @@ TEST_CASE("a stream that is saturated with small frames can still be joined", "[
                 .subscribers = {{.slots = 2048, .ring_entries = 2048},
                                 {.joins_at = 1ms, .slots = 2048, .ring_entries = 2048}}});
   CHECK(result.subscribers[1].delivered > 5000);
+}
+
+TEST_CASE("lossy subscribers that stall do not delay one frame", "[sim]") {
+  const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest);
+  const bool beside_lossless = GENERATE(false, true);
+  Scenario scenario{.frame_interval = 1ms,
+                    .subscribers = std::vector<SimSubscriber>(8, {.stalls_after = 2, .delivery = delivery})};
+  if (beside_lossless) scenario.subscribers.emplace_back();
+  const SimResult stalled = simulate(scenario);
+  CHECK(stalled.departures.empty());
+  CHECK(stalled.last_published < 50ms);
+}
+
+TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last frame", "[sim]") {
+  const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest);
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .varying_sizes = false,
+                                     .slots = 16,
+                                     .frame_interval = 10ms,
+                                     .subscribers = std::vector<SimSubscriber>(4, {.delivery = delivery}),
+                                     .loss = 0.01});
+  CHECK(overhead(result) < 1.1);
+  for (const SimResult::Subscriber& got : result.subscribers) {
+    CHECK(got.counters.repaired_fragments > 0);
+    CHECK(got.delivered >= 49);
+    CHECK(got.end == 50);
+  }
 }
 
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <random>
+#include <set>
 
 #include "engine/fail.hpp"
 #include "sim/simulator.hpp"
@@ -61,6 +62,7 @@ class World {
 
   const Scenario& scenario;
   Time now;
+  std::set<std::uint64_t> done;  ///< By workers.
 
  private:
   std::mt19937_64 random_;

@@ -296,3 +296,11 @@ std::vector<std::string> StandInFabric::faults() {
 }
 
 }  // namespace framecast::test
+
+std::shared_ptr<void> framecast::test::open_fabric(const FabricSettings& settings) {
+  return std::make_shared<StandInFabric>(settings);
+}
+
+std::vector<std::string> framecast::test::fabric_faults() {
+  return StandInFabric::faults();
+}

@@ -5,6 +5,7 @@
 // stricter than Soft-RoCE's, and moves bytes later, from a thread of its own. It says nothing about speed.
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -51,5 +52,10 @@ class StandInFabric : Immovable {
   /// The rules that were broken, and the handles that are still open.
   static std::vector<std::string> faults();
 };
+
+/// For tests that also run on a real card, whose program defines these another way. The fabric lasts as long
+/// as the result.
+std::shared_ptr<void> open_fabric(const FabricSettings& settings);
+std::vector<std::string> fabric_faults();
 
 }  // namespace framecast::test

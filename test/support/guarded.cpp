@@ -71,6 +71,20 @@ class StreamFences final : public engine::Fences {
   std::vector<std::atomic<int>> unpassed_;
 };
 
+engine::Buffer map_guarded(const engine::Fd& file, std::size_t bytes, int twin_protection) {
+  const auto map = [&](int protection) {
+    return static_cast<std::byte*>(mmap(nullptr, bytes, protection, MAP_SHARED, file.get(), 0));
+  };
+  std::byte* guarded = map(PROT_NONE);
+  const std::lock_guard lock(twins().mutex);
+  twins().by_start[guarded] = {map(twin_protection), bytes};
+  return {{guarded, bytes}, [bytes](std::byte* start) {
+            const std::lock_guard inner(twins().mutex);
+            munmap(twins().by_start.extract(start).mapped().data(), bytes);
+            munmap(start, bytes);
+          }};
+}
+
 class GuardedDevice final : public engine::Device {
  public:
   [[nodiscard]] bool cpu_accessible() const override { return false; }
@@ -85,20 +99,16 @@ class GuardedDevice final : public engine::Device {
     return engine::Fd(memfd_create("not-a-dma-buf", MFD_CLOEXEC));
   }
 
-  engine::Buffer allocate(std::size_t bytes) override {
-    const engine::Fd file(memfd_create("guarded", MFD_CLOEXEC));
+  [[nodiscard]] std::string home() const override { return "guarded"; }
+  engine::Buffer allocate(std::size_t bytes) override { return allocate_shared(bytes).buffer; }
+  engine::Buffer map_shared(const engine::Fd& file, std::size_t bytes) override {
+    return map_guarded(file, bytes, PROT_READ);
+  }
+
+  engine::SharedBuffer allocate_shared(std::size_t bytes) override {
+    engine::Fd file(memfd_create("guarded", MFD_CLOEXEC));
     engine::check(ftruncate(file.get(), static_cast<off_t>(bytes)), "size guarded memory");
-    const auto map = [&](int protection) {
-      return static_cast<std::byte*>(mmap(nullptr, bytes, protection, MAP_SHARED, file.get(), 0));
-    };
-    std::byte* guarded = map(PROT_NONE);
-    const std::lock_guard lock(twins().mutex);
-    twins().by_start[guarded] = {map(PROT_READ | PROT_WRITE), bytes};
-    return {{guarded, bytes}, [bytes](std::byte* start) {
-              const std::lock_guard inner(twins().mutex);
-              munmap(twins().by_start.extract(start).mapped().data(), bytes);
-              munmap(start, bytes);
-            }};
+    return {map_guarded(file, bytes, PROT_READ | PROT_WRITE), std::move(file)};
   }
 
   void copy(const engine::Move& move, CudaStream stream) override {

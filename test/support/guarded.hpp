@@ -14,6 +14,9 @@ namespace framecast::test {
 
 std::shared_ptr<engine::Device> open_guarded_device();
 
+/// Whether a real card's registration of guarded memory fails, as on a host with no GPUDirect.
+inline bool card_refuses_guarded = false;
+
 bool is_guarded(const void* address);
 /// The usable twin of a guarded address. Any other address comes back as it is.
 std::byte* unguard(const void* address);

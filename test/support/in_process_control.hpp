@@ -12,6 +12,8 @@ class InProcessControl final : public control::Control {
  public:
   [[nodiscard]] engine::Address address() const override { return {INADDR_LOOPBACK, 1}; }
 
+  [[nodiscard]] std::string name() const override { return "the test's registry"; }
+
   control::Admission enrol(const control::Enrolment& enrolment) override {
     const std::lock_guard lock(mutex_);
     return registry_.enrol(enrolment, Clock::now());
@@ -37,10 +39,21 @@ class InProcessControl final : public control::Control {
       std::unique_lock lock(mutex_);
       if (!changed_.wait(lock, stop, [&] { return changes_ != seen; })) return;
       seen = changes_;
-      const control::Stream stream = registry_.view(name);
+      control::Stream stream = registry_.view(name);
+      for (control::Member& publisher : stream.publishers) {
+        std::erase_if(publisher.endpoints, [&](const control::Endpoint& endpoint) {
+          return hides_local_ && endpoint.transport == Transport::local;
+        });
+      }
       lock.unlock();
       if (watcher(stream)) return;
     }
+  }
+
+  /// From now on, subscribers choose a transport as if they were on another host.
+  void hide_local() {
+    const std::lock_guard lock(mutex_);
+    hides_local_ = true;
   }
 
   /// As a restart of the daemon does.
@@ -52,6 +65,7 @@ class InProcessControl final : public control::Control {
  private:
   std::mutex mutex_;
   std::condition_variable_any changed_;
+  bool hides_local_ = false;
   std::uint64_t changes_ = 1;
   control::Registry registry_{[this](const std::string&) {
     ++changes_;

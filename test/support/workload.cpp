@@ -66,11 +66,14 @@ PublisherOptions Workload::options(const std::string& memory, Transport transpor
           .stall_limit = kPatience};
 }
 
+FrameOptions Workload::frame_options(std::size_t number) const {
+  return {frames[number].bytes, index_of(number), time_of(number), control_of(number)};
+}
+
 void Workload::publish(Publisher& publisher, Worker& worker, std::size_t number) const {
   Slot slot = *publisher.acquire(kPatience, worker.stream());
   worker.write(slot.data(), frames[number].offset, frames[number].bytes);
-  publisher.publish(std::move(slot), worker.stream(),
-                    {frames[number].bytes, index_of(number), time_of(number), control_of(number)});
+  publisher.publish(std::move(slot), worker.stream(), frame_options(number));
 }
 
 void Workload::publish_all(Publisher& publisher, Worker& worker) const {

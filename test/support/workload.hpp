@@ -26,6 +26,7 @@ struct Workload {
   /// A description that fits, with room for the control blocks that `publish` attaches.
   [[nodiscard]] PublisherOptions options(const std::string& memory, Transport transport) const;
 
+  [[nodiscard]] FrameOptions frame_options(std::size_t number) const;
   /// Publishes one frame, with an index, a capture time and a control block that follow from its number.
   void publish(Publisher& publisher, Worker& worker, std::size_t number) const;
   void publish_all(Publisher& publisher, Worker& worker) const;

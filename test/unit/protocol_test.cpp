@@ -36,7 +36,7 @@ struct JoinedReceiver : ReceiverPort {
   }
 
   bool offer(const Header& header, std::size_t payload_bytes) {
-    std::array<std::byte, 80> bytes{};
+    std::array<std::byte, 96> bytes{};
     encode(header, bytes);
     return receiver.on_packet(bytes, payload_bytes, kNow).has_value();
   }
@@ -48,7 +48,7 @@ struct JoinedReceiver : ReceiverPort {
   std::vector<Fetch> fetches;
   Receiver receiver{{.identity = kIdentity,
                      .layout = kLayout,
-                     .slots = 2,
+                     .interest = {.slots = 2},
                      .silence_limit = 5s,
                      .ring_entries = 8,
                      .can_read = true},
@@ -125,7 +125,7 @@ TEST_CASE("a publisher that falls silent fails the stream at the limit", "[proto
   JoinedReceiver end;
   CHECK(end.receiver.advance(kNow + 4s, 8) == kNow + 5s);
   end.receiver.advance(kNow + 5s, 8);
-  check_contains(end.receiver.session().why(), "no multicast from the publisher for 5 s");
+  check_contains(end.receiver.session().why(), "nothing from the publisher for 5 s");
 }
 
 struct OpenSender : SenderPort {
@@ -137,26 +137,34 @@ struct OpenSender : SenderPort {
     if (std::holds_alternative<Grant>(body)) ++grants;
     return true;
   }
-  void route(PeerId /*peer*/, std::uint32_t /*repair_port*/) override {}
+  void route(PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes_in_flight*/) override {}
   void close(PeerId /*peer*/) override { closed = true; }
 
   void send_one_frame() {
-    sender.on_message(1, message(Hello{.ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1}));
+    sender.on_message(
+        1, message(Hello{
+               .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}));
     sender.on_message(1, message(Ready{}));
+    turn(kNow);
     sender.on_message(1, message(Status{0, 2, 8}));
-    sender.publish({{100}, payload.data()});
+    dispatcher.dispatch(
+        {{100}, payload.data(), dispatcher.shelf().acquire([](SlotId) { return true; }).value_or(9)}, kNow);
+    turn(kNow);
+  }
+
+  void turn(Time now) {
+    sender.exchange(0, now);
     std::array<std::byte, 800> headers{};
     PacketBatch batch(headers, kLayout.header_bytes());
-    sender.fill(batch, kNow);
+    sender.fill(batch, now);
   }
 
   std::array<std::byte, 100> payload{};
   std::string refused;
   int grants = 0;
   bool closed = false;
-  Sender sender{
-      {.identity = kIdentity, .ticket = 5, .layout = kLayout, .slots = 2, .stall_limit = 5s, .read_key = 7},
-      *this};
+  Dispatcher dispatcher{{.slots = 2, .stall_limit = 5s}};
+  Sender sender{{{kIdentity, 5, kLayout, {.slots = 2}}, true}, dispatcher, *this};
 };
 
 TEST_CASE("a caller that is no subscriber of this stream is refused, with the reason", "[protocol]") {
@@ -167,6 +175,8 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
       {message(Hello{.ticket = 5, .layout = kLayout}, {1, 3}), "no ticket"},
       {message(Ready{}), "no ticket"},
       {message(Hello{.ticket = 5}), "another frame or packet size"},
+      {message(Hello{.ticket = 5, .layout = kLayout, .interest = {.delivery = Delivery{9}, .slots = 1}}),
+       "unknown delivery"},
       {future, "wire version 1 and the subscriber version 9"},
       {std::vector<std::byte>(30), "malformed"}};
   for (const auto& [bytes, reason] : cases) {
@@ -183,9 +193,9 @@ TEST_CASE("feedback about what was never sent frees no slot and grants nothing",
   end.sender.on_datagram(message(Status{2, 4, 8}));
   end.sender.on_datagram(message(Status{1, 4, 8}, {9, 2}));
   end.sender.on_datagram(message(Gaps{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}));
-  end.sender.advance(kNow);
+  end.turn(kNow);
   CHECK(end.sender.counters().rejected == 5);
-  CHECK(end.sender.released_below() == 0);
+  CHECK(end.dispatcher.shelf().free() == 1);
   CHECK(end.grants == 0);
 }
 
@@ -193,13 +203,14 @@ TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair
   OpenSender end;
   end.send_one_frame();
   end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}));
-  end.sender.advance(kNow);
+  end.turn(kNow);
   CHECK(end.grants == 1);
-  end.sender.advance(kNow + 5s);
+  end.turn(kNow + 5s);
   CHECK(end.closed);
-  CHECK(end.sender.released_below() == 0);
+  CHECK(end.dispatcher.shelf().free() == 1);
   end.sender.on_close(1, "");
-  CHECK(end.sender.released_below() == 1);
+  end.turn(kNow + 5s);
+  CHECK(end.dispatcher.shelf().free() == 2);
 }
 
 }  // namespace

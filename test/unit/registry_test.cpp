@@ -21,16 +21,22 @@ Enrolment subscriber(const std::string& stream, MemberId id) {
 
 void ignore(const std::string& /*stream*/) {}
 
-TEST_CASE("a stream's members share one grant, whoever comes first", "[registry]") {
+TEST_CASE("each publisher has a grant of its own, which subscribers are told", "[registry]") {
   std::vector<std::string> changes;
   Registry registry([&](const std::string& name) { changes.push_back(name); });
-  const Grant grant = registry.enrol(subscriber("a", 1), kNow).grant;
+  CHECK(registry.enrol(subscriber("a", 1), kNow).grants.empty());
   CHECK(changes.empty());
-  const Admission admission = registry.enrol(publisher("a", 2), kNow);
-  CHECK(admission.grant == grant);
-  CHECK(admission.waiting == 1);
+  const Admission first = registry.enrol(publisher("a", 2), kNow);
+  const Admission second = registry.enrol(publisher("a", 3), kNow + 3s);
+  CHECK(first.waiting == 1);
+  CHECK(second.waiting == 0);  // The subscriber has gone quiet.
+  CHECK_FALSE(first.grants.at(2).udp_group == second.grants.at(3).udp_group);
+  CHECK(registry.enrol(subscriber("a", 1), kNow).grants ==
+        std::map<MemberId, Grant>{*first.grants.begin(), *second.grants.begin()});
   registry.leave(2);
-  CHECK(changes == std::vector<std::string>{"a", "a"});
+  CHECK(registry.view("a").description);
+  registry.leave(3);
+  CHECK(changes.size() == 4);
   CHECK_FALSE(registry.view("a").description);
   registry.leave(1);
   CHECK(registry.list("").empty());
@@ -40,7 +46,7 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
   Registry registry(ignore);
   std::set<std::uint32_t> groups;
   for (MemberId id = 1; id <= 3000; ++id) {
-    const Grant grant = registry.enrol(subscriber(std::to_string(id), id), kNow).grant;
+    const Grant grant = registry.enrol(publisher(std::to_string(id), id), kNow).grants.at(id);
     groups.insert({grant.rdma_group.ip, grant.udp_group.ip});
   }
   CHECK(groups.size() == 6000);
@@ -51,23 +57,22 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
 TEST_CASE("a member that stops reporting expires, and may come back with its grant", "[registry]") {
   Registry registry(ignore);
   Enrolment camera = publisher("a", 1);
-  camera.grant = registry.enrol(camera, kNow).grant;
+  camera.grant = registry.enrol(camera, kNow).grants.at(1);
   CHECK(registry.report({{1, {.frames = 7}}}, kNow + 4s).empty());
   registry.expire(kNow + 8s);
   CHECK(registry.list("a").at(0).publishers.at(0).counters.frames == 7);
   registry.expire(kNow + 9s);
   CHECK(registry.report({{1, {}}}, kNow + 9s) == std::vector<MemberId>{1});
 
-  CHECK_FALSE(registry.enrol(subscriber("a", 2), kNow).grant == camera.grant);
-  CHECK(registry.enrol(camera, kNow).grant == camera.grant);
-  CHECK(registry.enrol(subscriber("a", 2), kNow).grant == camera.grant);
+  CHECK(registry.enrol(camera, kNow).grants.at(1) == camera.grant);
+  CHECK(registry.enrol(subscriber("a", 2), kNow).grants.at(1) == camera.grant);
 }
 
 TEST_CASE("a refused enrolment changes nothing", "[registry]") {
   Registry registry(ignore);
   registry.enrol(publisher("a", 1), kNow);
-  check_contains(error_of([&] { registry.enrol(publisher("a", 2), kNow); }),
-                 "already has a publisher, \"camera\"");
+  check_contains(error_of([&] { registry.enrol({"a", {.id = 2}, Description{.frame_bytes = 9}}, kNow); }),
+                 "conflicts");
   check_contains(error_of([&] { registry.enrol(subscriber("b", 1), kNow); }), "zero or taken");
   check_contains(error_of([&] { registry.enrol(subscriber("a", 1), kNow); }), "zero or taken");
   REQUIRE(registry.list("").size() == 1);

@@ -9,8 +9,17 @@ inline constexpr std::size_t kFrameBytes = std::size_t{2} << 30U;
 inline constexpr std::size_t kControlBytes = 512;
 inline constexpr std::size_t kSlots = 65536;
 inline constexpr std::size_t kSubscribers = 1024;  ///< Per publisher and transport.
+inline constexpr std::size_t kPublishers = 1024;   ///< Of one stream at once.
 inline constexpr std::size_t kNameBytes = 255;     ///< Stream, member, format and attribute names.
 inline constexpr std::size_t kDimensions = 32;
-inline constexpr std::size_t kAttributeBytes = 65536;  ///< All of a stream's names and values together.
+inline constexpr std::size_t kAttributeBytes =
+    65536;                                     ///< All of a stream's, or a marker's, names and values.
+inline constexpr std::size_t kAttempts = 255;  ///< To have one frame done by a worker.
+inline constexpr std::size_t kMessageBytes = std::size_t{256} << 20U;  ///< Of a channel.
+
+/// A subscriber that has this many of a publisher's markers and declared drops unread fails.
+inline constexpr std::size_t kUnreadMarkers = 65536;
+/// An account lists this many ranges. Its counts cover all.
+inline constexpr std::size_t kMissedRanges = 1024;
 
 }  // namespace framecast::limits

@@ -8,15 +8,19 @@
 namespace framecast {
 
 enum class Transport : std::uint8_t {
-  automatic,  ///< `rdma` where both ends have a working RDMA port, else `udp`.
+  automatic,  ///< The first of `local`, `rdma`, `udp` and `tcp` that works.
   rdma,       ///< UD multicast, with an RC queue pair for credit and repair.
   udp,        ///< IP multicast, with TCP for membership and unicast datagrams for credit and repair.
+  tcp,        ///< A connection for each subscriber, where multicast does not get through.
+  local,      ///< The subscriber maps the publisher's window, read-only.
 };
 
 constexpr std::string_view to_string(Transport transport) {
   switch (transport) {
     case Transport::rdma: return "rdma";
     case Transport::udp: return "udp";
+    case Transport::tcp: return "tcp";
+    case Transport::local: return "local";
     case Transport::automatic: break;
   }
   return "auto";
@@ -25,7 +29,7 @@ constexpr std::string_view to_string(Transport transport) {
 /// How frames travel at one end of a stream.
 struct Path {
   Transport transport = Transport::automatic;
-  std::string interface{};
+  std::string interface{};         ///< Empty for `local`.
   std::size_t fragment_bytes = 0;  ///< Payload in one full packet.
   bool staged = false;             ///< GPU payloads pass through pinned host memory.
   /// Copies that Framecast makes of a payload at this end, besides the card's or the socket's own.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "framecast/core/delivery.hpp"
 #include "framecast/core/description.hpp"
 #include "framecast/core/path.hpp"
 
@@ -19,6 +20,10 @@ struct MemberInfo {
   std::uint64_t bytes = 0;
   std::uint64_t lost = 0;
   std::uint64_t backlog = 0;  ///< Slots in use: frames not yet received by all, or not yet released.
+  std::uint64_t skipped = 0;
+  Delivery delivery = Delivery::lossless;  ///< A subscriber's.
+  std::string held_back_by{};  ///< The subscriber that lags a publisher by half its window or more.
+  std::uint64_t lag = 0;       ///< Of that subscriber, in frames.
 };
 
 struct StreamInfo {

@@ -1,9 +1,12 @@
 #include "control/grpc/client.hpp"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
+#include <grpcpp/channel.h>
+
+#include <mutex>
+#include <thread>
 
 #include "control/grpc/convert.hpp"
+#include "control/grpc/dialler.hpp"
 #include "engine/fail.hpp"
 #include "framecast/v1/control.grpc.pb.h"
 
@@ -12,32 +15,30 @@ namespace {
 
 // For reports and leaving, which the lease makes good and which must not hold up a program's exit.
 constexpr Duration kCourtesyLimit = std::chrono::seconds(1);
-
-std::shared_ptr<grpc::Channel> open_channel(engine::Address daemon) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetMaxReceiveMessageSize(-1);
-  return grpc::CreateCustomChannel("ipv4:" + daemon.text(), grpc::InsecureChannelCredentials(), arguments);
-}
+constexpr Duration kRedialPause = std::chrono::milliseconds(1);
 
 class GrpcControl final : public Control {
  public:
-  GrpcControl(engine::Address daemon, Duration timeout)
-      : daemon_(daemon), timeout_(timeout), stub_(v1::Control::NewStub(open_channel(daemon))) {}
+  GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout)
+      : dialler_(std::move(dialler)), timeout_(timeout) {
+    list("-");  // Any answer proves that a registry is there.
+  }
 
-  [[nodiscard]] engine::Address address() const override { return daemon_; }
+  [[nodiscard]] engine::Address address() const override { return dialler_->address(); }
+  [[nodiscard]] std::string name() const override { return dialler_->name(); }
 
   Admission enrol(const Enrolment& enrolment) override {
+    Admission admission;
     if (!enrolment.description) {
-      return {unpack(call(&Stub::Join, request_for<v1::JoinRequest>(enrolment)).grant())};
+      const v1::JoinResponse response = call(&Stub::Join, request_for<v1::JoinRequest>(enrolment));
+      for (const auto& grant : response.grants()) admission.grants[grant.first] = unpack(grant.second);
+      return admission;
     }
     auto request = request_for<v1::OpenRequest>(enrolment);
     pack(*enrolment.description, *request.mutable_description());
+    if (enrolment.grant) pack(*enrolment.grant, *request.mutable_grant());
     const v1::OpenResponse response = call(&Stub::Open, request);
-    return {unpack(response.grant()), response.waiting()};
+    return {{{enrolment.member.id, unpack(response.grant())}}, response.waiting()};
   }
 
   void leave(MemberId member) override {
@@ -67,7 +68,8 @@ class GrpcControl final : public Control {
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
     v1::WatchRequest request;
     request.set_stream(name);
-    const auto reader = stub_->Watch(&context, request);
+    const std::shared_ptr<Stub> used = stub();
+    const auto reader = used->Watch(&context, request);
     v1::WatchResponse response;
     while (reader->Read(&response)) {
       if (watcher(unpack(response.stream()))) return;  // The context cancels the call as it goes.
@@ -84,51 +86,66 @@ class GrpcControl final : public Control {
     Request request;
     request.set_stream(enrolment.stream);
     pack(enrolment.member, *request.mutable_member());
-    if (enrolment.grant) pack(*enrolment.grant, *request.mutable_grant());
     return request;
   }
 
-  // A patient call waits for a daemon that is still starting.
+  // Gives a new stub in place of one that has `failed`.
+  std::shared_ptr<Stub> stub(const std::shared_ptr<Stub>& failed = nullptr) {
+    const std::lock_guard lock(mutex_);
+    if (stub_ == failed) stub_ = v1::Control::NewStub(dialler_->dial());
+    return stub_;
+  }
+
+  // A patient call waits for a daemon that is still starting. Every call may be repeated without harm.
   template <class Request, class Response>
   Response call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
                 const Request& request, bool patient = true) {
-    grpc::ClientContext context;
-    context.set_wait_for_ready(patient);
-    context.set_deadline(std::chrono::system_clock::now() +
-                         std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24)));
-    Response response;
-    const grpc::Status status = (stub_.get()->*method)(&context, request, &response);
-    if (!status.ok()) raise(status);
-    return response;
+    const auto deadline = std::chrono::system_clock::now() +
+                          std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
+    constexpr bool kLeaving = std::is_same_v<Request, v1::LeaveRequest>;
+    for (std::shared_ptr<Stub> used = stub();; used = stub(used)) {
+      grpc::ClientContext context;
+      context.set_wait_for_ready(patient);
+      context.set_deadline(deadline);
+      Response response;
+      const grpc::Status status = (used.get()->*method)(&context, request, &response);
+      if (status.ok()) return response;
+      check_accepted(status);
+      if (kLeaving || !dialler_->redials() || std::chrono::system_clock::now() >= deadline) raise(status);
+      std::this_thread::sleep_for(kRedialPause);
+    }
   }
 
-  [[noreturn]] void raise(const grpc::Status& status) const {
+  static void check_accepted(const grpc::Status& status) {
     switch (status.error_code()) {
       case grpc::INVALID_ARGUMENT: throw Error(ErrorCode::invalid_argument, status.error_message());
       case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, status.error_message());
       case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, status.error_message());
-      default:
-        engine::fail(
-            ErrorCode::unreachable,
-            "cannot reach the daemon at {} ({}); start framecastd there, or set FRAMECAST_CONTROL to "
-            "its HOST:PORT",
-            daemon_.text(),
-            status.error_code() == grpc::DEADLINE_EXCEEDED ? "no answer"
-                                                           : engine::quote(status.error_message()));
+      default: break;
     }
   }
 
-  engine::Address daemon_;
+  [[noreturn]] void raise(const grpc::Status& status) const {
+    check_accepted(status);
+    const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
+    engine::fail(ErrorCode::unreachable, "cannot reach {} ({}); {}", name(),
+                 silent ? "no answer" : engine::quote(status.error_message()), dialler_->remedy());
+  }
+
+  std::unique_ptr<Dialler> dialler_;
   Duration timeout_;
-  std::unique_ptr<Stub> stub_;
+  std::mutex mutex_;
+  std::shared_ptr<Stub> stub_;
 };
 
 }  // namespace
 
 std::shared_ptr<Control> connect(engine::Address daemon, Duration timeout) {
-  auto control = std::make_shared<GrpcControl>(daemon, timeout);
-  control->list("-");  // Any answer proves that a daemon is there.
-  return control;
+  return std::make_shared<GrpcControl>(dial_daemon(daemon), timeout);
+}
+
+std::shared_ptr<Control> connect_embedded(Duration timeout) {
+  return std::make_shared<GrpcControl>(dial_embedded(), timeout);
 }
 
 }  // namespace framecast::control

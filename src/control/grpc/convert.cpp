@@ -7,7 +7,8 @@ namespace {
 
 static_assert(static_cast<int>(DType::boolean) == v1::ELEMENT_TYPE_BOOLEAN);
 static_assert(static_cast<int>(Transport::rdma) == v1::TRANSPORT_RDMA);
-static_assert(static_cast<int>(Transport::udp) == v1::TRANSPORT_UDP);
+static_assert(static_cast<int>(Transport::local) == v1::TRANSPORT_LOCAL);
+static_assert(static_cast<int>(Delivery::worker) == v1::DELIVERY_WORKER);
 
 bool is_known(int transport) {
   return transport != v1::TRANSPORT_UNSPECIFIED && v1::Transport_IsValid(transport);
@@ -53,11 +54,18 @@ void pack(const Counters& from, v1::Counters& to) {
   to.set_bytes(from.bytes);
   to.set_lost(from.lost);
   to.set_backlog(from.backlog);
+  to.set_skipped(from.skipped);
+  to.set_delivery(static_cast<v1::Delivery>(from.delivery));
+  to.set_held_back_by(from.held_back_by);
+  to.set_lag(from.lag);
   for (const Transport transport : from.transports) to.add_transports(static_cast<v1::Transport>(transport));
 }
 
 Counters unpack(const v1::Counters& from) {
-  Counters counters{from.frames(), from.bytes(), from.lost(), from.backlog()};
+  Counters counters{from.frames(), from.bytes(), from.lost(), from.backlog(), {}, from.skipped()};
+  if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
+  counters.held_back_by = from.held_back_by();
+  counters.lag = from.lag();
   for (const int transport : from.transports()) {
     if (is_known(transport)) counters.transports.push_back(static_cast<Transport>(transport));
   }

@@ -2,14 +2,18 @@
 
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
 
-#include <condition_variable>
+#include <mutex>
 #include <thread>
 
 #include "control/grpc/convert.hpp"
 #include "control/registry.hpp"
 #include "control/rules.hpp"
+#include "engine/bell.hpp"
+#include "engine/net/acceptor.hpp"
 #include "engine/net/socket.hpp"
+#include "engine/net/unix.hpp"
 #include "framecast/v1/control.grpc.pb.h"
 
 namespace framecast::control {
@@ -24,13 +28,6 @@ grpc::Status status_of(const Error& error) {
     case ErrorCode::exhausted: return {grpc::RESOURCE_EXHAUSTED, error.what()};
     default: return {grpc::INTERNAL, error.what()};
   }
-}
-
-template <class Request>
-Enrolment enrolment_of(const Request& request) {
-  Enrolment enrolment{request.stream(), unpack(request.member())};
-  if (request.has_grant()) enrolment.grant = unpack(request.grant());
-  return enrolment;
 }
 
 class Watcher;
@@ -51,7 +48,7 @@ class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
     const std::lock_guard lock(shared_.mutex);
     entry_ = shared_.watchers.emplace(name, this);
     try {
-      check_stream_name(name);
+      check_record_name(name);
       refresh();
     } catch (const Error& error) {
       end(status_of(error));
@@ -103,7 +100,13 @@ class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
 
 class Server::Service final : public v1::Control::CallbackService {
  public:
-  explicit Service(engine::Address& address) : shared_([this](const std::string& name) { notify(name); }) {
+  explicit Service(engine::Fd listener) : listener_(std::move(listener)) {
+    server_ = grpc::ServerBuilder().RegisterService(this).BuildAndStart();
+    if (!server_) engine::fail(ErrorCode::system, "cannot start the embedded registry");
+    keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
+  }
+
+  explicit Service(engine::Address& address) {
     // gRPC would only log why it cannot listen, so find that out first.
     {
       const engine::Fd trial = engine::open_socket(SOCK_STREAM);
@@ -117,18 +120,23 @@ class Server::Service final : public v1::Control::CallbackService {
     server_ = builder.RegisterService(this).BuildAndStart();
     if (!server_) engine::fail(ErrorCode::system, "cannot listen on {}", address.text());
     address.port = static_cast<std::uint16_t>(port);
-    reaper_ = std::jthread([this](const std::stop_token& stop) { expire_leases(stop); });
+    keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
   }
 
-  ~Service() override { server_->Shutdown(std::chrono::system_clock::now()); }
+  // The name is free before any client finds its connection broken.
+  ~Service() override {
+    keeper_ = {};
+    listener_.reset();
+    server_->Shutdown(std::chrono::system_clock::now());
+  }
 
   grpc::ServerUnaryReactor* Open(Context* context, const v1::OpenRequest* request,
                                  v1::OpenResponse* response) override {
     return answer(context, [&](Registry& registry) {
-      Enrolment enrolment = enrolment_of(*request);
-      enrolment.description = unpack(request->description());
+      Enrolment enrolment{request->stream(), unpack(request->member()), unpack(request->description())};
+      if (request->has_grant()) enrolment.grant = unpack(request->grant());
       const Admission admission = registry.enrol(enrolment, Clock::now());
-      pack(admission.grant, *response->mutable_grant());
+      pack(admission.grants.at(enrolment.member.id), *response->mutable_grant());
       response->set_waiting(admission.waiting);
     });
   }
@@ -136,7 +144,9 @@ class Server::Service final : public v1::Control::CallbackService {
   grpc::ServerUnaryReactor* Join(Context* context, const v1::JoinRequest* request,
                                  v1::JoinResponse* response) override {
     return answer(context, [&](Registry& registry) {
-      pack(registry.enrol(enrolment_of(*request), Clock::now()).grant, *response->mutable_grant());
+      const Admission admission =
+          registry.enrol({request->stream(), unpack(request->member())}, Clock::now());
+      for (const auto& [id, grant] : admission.grants) pack(grant, (*response->mutable_grants())[id]);
     });
   }
 
@@ -185,20 +195,32 @@ class Server::Service final : public v1::Control::CallbackService {
       entry->second->refresh();
   }
 
-  void expire_leases(const std::stop_token& stop) {
-    std::condition_variable_any tick;
-    std::unique_lock lock(shared_.mutex);
-    while (!tick.wait_for(lock, stop, kLease / 20, [&] { return stop.stop_requested(); })) {
+  // Expires leases, and lets in this user's processes. Unlike a file, an abstract socket has no permissions.
+  void keep(const std::stop_token& stop) {
+    const std::stop_callback wake(stop, [&] { stopping_.ring(); });
+    while (!stop.stop_requested()) {
+      std::array watched{pollfd{stopping_.fd(), POLLIN, 0},
+                         pollfd{listener_ ? listener_->fd() : -1, POLLIN, 0}};
+      engine::poll_until(watched, Clock::now() + kLease / 20);
+      engine::Fd caller = listener_ ? listener_->accept() : engine::Fd();
+      if (caller && engine::peer_credentials(caller).uid == geteuid()) {
+        grpc::AddInsecureChannelFromFd(server_.get(), caller.release());
+      }
+      const std::lock_guard lock(shared_.mutex);
       shared_.registry.expire(Clock::now());
     }
   }
 
-  Shared shared_;
+  Shared shared_{[this](const std::string& name) { notify(name); }};
+  std::optional<engine::Acceptor> listener_;
+  engine::Bell stopping_;
   std::unique_ptr<grpc::Server> server_;
-  std::jthread reaper_;
+  std::jthread keeper_;
 };
 
 Server::Server(engine::Address listen) : address_(listen), service_(std::make_unique<Service>(address_)) {}
+
+Server::Server(engine::Fd listener) : service_(std::make_unique<Service>(std::move(listener))) {}
 
 Server::~Server() = default;
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "engine/basics.hpp"
+#include "engine/fd.hpp"
 #include "engine/net/address.hpp"
 
 namespace framecast::control {
@@ -12,6 +13,8 @@ class Server : Immovable {
  public:
   /// Port 0 takes a free one. Throws if it cannot listen.
   explicit Server(engine::Address listen);
+  /// Serves this user's processes on a listening Unix socket.
+  explicit Server(engine::Fd listener);
   ~Server();
 
   [[nodiscard]] engine::Address address() const { return address_; }

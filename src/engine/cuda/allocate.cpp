@@ -1,22 +1,32 @@
 #include "engine/cuda/allocate.hpp"
 
+#include <fcntl.h>
+
 #include <array>
 
 #include "engine/fail.hpp"
 #include "engine/host_device.hpp"
 
 namespace framecast::engine::cuda {
+namespace {
 
-Buffer allocate_gpu(const Context& context, std::size_t bytes) {
-  const Context::Scope scope(context);
-  const std::string action =
-      fmt::format("allocate {} MiB on GPU {}", divide_up(bytes, 1U << 20U), context.ordinal());
+constexpr CUmemAllocationHandleType kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+CUmemAllocationProp properties_for(const Context& context) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties.location.id = context.ordinal();
   properties.allocFlags.gpuDirectRDMACapable = static_cast<unsigned char>(
       context.attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
+  return properties;
+}
+
+// Maps the allocation that `obtain` gives for the rounded size.
+Buffer map(const Context& context, std::size_t bytes, CUmemAccess_flags flags, const std::string& action,
+           const std::function<CUmemGenericAllocationHandle(std::size_t)>& obtain) {
+  const Context::Scope scope(context);
+  const CUmemAllocationProp properties = properties_for(context);
   std::size_t unit = 0;
   check(driver().cuMemGetAllocationGranularity(&unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM), action);
   const std::size_t mapped = round_up(bytes, unit);
@@ -30,14 +40,68 @@ Buffer allocate_gpu(const Context& context, std::size_t bytes) {
     driver().cuMemAddressFree(address_of(data), mapped);
   });
 
-  CUmemGenericAllocationHandle handle = 0;
-  check(driver().cuMemCreate(&handle, mapped, &properties, 0), action);
+  const CUmemGenericAllocationHandle handle = obtain(mapped);
   const CUresult mapping = driver().cuMemMap(address, mapped, 0, handle, 0);
   driver().cuMemRelease(handle);  // The mapping keeps the memory.
   check(mapping, action);
-  const CUmemAccessDesc access{properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const CUmemAccessDesc access{properties.location, flags};
   check(driver().cuMemSetAccess(address, mapped, &access, 1), action);
   return buffer;
+}
+
+SharedBuffer create(const Context& context, std::size_t bytes, bool shared) {
+  const std::string action =
+      fmt::format("allocate {} MiB on GPU {}", divide_up(bytes, 1U << 20U), context.ordinal());
+  CUmemAllocationProp properties = properties_for(context);
+  if (shared) properties.requestedHandleTypes = kDescriptor;
+  Fd file;
+  Buffer buffer = map(context, bytes, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, action, [&](std::size_t mapped) {
+    CUmemGenericAllocationHandle handle = 0;
+    check(driver().cuMemCreate(&handle, mapped, &properties, 0), action);
+    int fd = -1;
+    if (shared && driver().cuMemExportToShareableHandle(&fd, handle, kDescriptor, 0) == CUDA_SUCCESS) {
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+      file = Fd(fd);
+    }
+    return handle;
+  });
+  return {std::move(buffer), std::move(file)};
+}
+
+}  // namespace
+
+Buffer allocate_gpu(const Context& context, std::size_t bytes) {
+  return create(context, bytes, false).buffer;
+}
+
+SharedBuffer allocate_shared_gpu(const Context& context, std::size_t bytes) {
+  return create(context, bytes,
+                context.attribute(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) != 0);
+}
+
+Buffer map_shared_gpu(const Context& context, const Fd& file, std::size_t bytes) {
+  const std::string action = fmt::format("map the publisher's window on GPU {}", context.ordinal());
+  return map(context, bytes, CU_MEM_ACCESS_FLAGS_PROT_READ, action, [&](std::size_t /*mapped*/) {
+    CUmemGenericAllocationHandle handle = 0;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes the descriptor as a pointer.
+    void* descriptor = reinterpret_cast<void*>(std::intptr_t{file.get()});
+    check(driver().cuMemImportFromShareableHandle(&handle, descriptor, kDescriptor), action);
+    return handle;
+  });
+}
+
+std::optional<Buffer> pin(const Context& context, Bytes range, bool read_only) {
+  const Context::Scope scope(context);
+  const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                         (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0U);
+  if (context.attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM) == 0 ||
+      driver().cuMemHostRegister(range.data(), range.size(), flags) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  return Buffer(range, [&context](std::byte* start) {
+    const Context::Scope inner(context);
+    driver().cuMemHostUnregister(start);
+  });
 }
 
 Buffer allocate_pinned(const Context& context, std::size_t bytes) {

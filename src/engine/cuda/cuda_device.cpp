@@ -13,7 +13,23 @@ class PinnedDevice final : public HostDevice {
  public:
   explicit PinnedDevice(int ordinal) : context_(ordinal) {}
 
+  [[nodiscard]] bool has_streams() const override { return true; }
   Buffer allocate(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
+  std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
+
+  SharedBuffer allocate_shared(std::size_t bytes) override {
+    SharedBuffer shared = HostDevice::allocate_shared(bytes);
+    const Bytes range = shared.buffer.bytes();
+    std::optional<Buffer> pinned = pin(context_, range, false);
+    if (!pinned) return {allocate(bytes), {}};
+    struct Owners {
+      Buffer mapping;
+      Buffer pinning;
+    };
+    auto owners = std::make_shared<Owners>(Owners{std::move(shared.buffer), std::move(*pinned)});
+    return {Buffer(range, [owners](std::byte*) mutable { owners.reset(); }), std::move(shared.file)};
+  }
+
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
 
@@ -36,7 +52,13 @@ class GpuDevice final : public Device {
   explicit GpuDevice(int ordinal) : context_(ordinal), placer_(context_), flushes_(needs_flush(context_)) {}
 
   [[nodiscard]] bool cpu_accessible() const override { return false; }
+  [[nodiscard]] std::string home() const override { return uuid_of(context_.ordinal()); }
   Buffer allocate(std::size_t bytes) override { return allocate_gpu(context_, bytes); }
+  SharedBuffer allocate_shared(std::size_t bytes) override { return allocate_shared_gpu(context_, bytes); }
+  Buffer map_shared(const Fd& file, std::size_t bytes) override {
+    return map_shared_gpu(context_, file, bytes);
+  }
+  std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
   Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
@@ -89,6 +111,13 @@ class GpuDevice final : public Device {
 
 }  // namespace
 }  // namespace cuda
+
+std::optional<int> find_gpu(const std::string& home) {
+  for (int ordinal = cuda_device_count() - 1; ordinal >= 0; --ordinal) {
+    if (cuda::uuid_of(ordinal) == home) return ordinal;
+  }
+  return std::nullopt;
+}
 
 std::shared_ptr<Device> open_cuda_device(Memory memory) {
   if (memory.kind == Memory::Kind::pinned) return std::make_shared<cuda::PinnedDevice>(memory.device);

@@ -1,6 +1,7 @@
 #include "engine/cuda/driver.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include "engine/fail.hpp"
 #include "framecast/core/memory.hpp"
@@ -56,6 +57,14 @@ void check(CUresult result, std::string_view action) {
   if (result == CUDA_SUCCESS) return;
   fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::exhausted : ErrorCode::system, "cannot {}: {}", action,
        reason(driver(), result));
+}
+
+std::string uuid_of(int ordinal) {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
+  check(driver().cuDeviceGetUuid(&uuid, device), "identify the GPU");
+  return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(uuid.bytes)), ""));
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {

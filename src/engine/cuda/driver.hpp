@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <string>
 #include <string_view>
 
 #include "engine/basics.hpp"
@@ -18,7 +19,8 @@ namespace framecast::engine::cuda {
   X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) \
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
-  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode)
+  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
+  X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -33,6 +35,9 @@ const Driver& driver();
 
 /// Throws "cannot <action>: <the driver's reason>" unless `result` is success.
 void check(CUresult result, std::string_view action);
+
+/// The GPU's UUID, or its MIG instance's, in hexadecimal.
+std::string uuid_of(int ordinal);
 
 inline CUdeviceptr address_of(const std::byte* data) {
   return reinterpret_cast<CUdeviceptr>(data);

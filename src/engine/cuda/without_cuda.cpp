@@ -8,6 +8,10 @@ int cuda_device_count() {
   return 0;
 }
 
+std::optional<int> engine::find_gpu(const std::string& /*home*/) {
+  return std::nullopt;
+}
+
 std::shared_ptr<engine::Device> engine::open_cuda_device(Memory memory) {
   fail(ErrorCode::unavailable,
        "cannot use GPU {}: this build has no CUDA support; build with nvcc on the PATH, or use host memory",

@@ -35,8 +35,9 @@ Address listening_address(const Port& port, rdma_cm_id& listener) {
   return {port.address().ip, ntohs(rdma_get_src_port(&listener))};
 }
 
-std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, Address remote) {
-  auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP));
+std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, Address remote,
+                                                Readers readers) {
+  auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP), readers);
   sockaddr_in from = port.address().native();
   sockaddr_in to = remote.native();
   if (rdma_resolve_addr(connection->id_.get(), as_sockaddr(from), as_sockaddr(to), kResolveLimitMs) != 0) {
@@ -45,18 +46,19 @@ std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, 
   return connection;
 }
 
-std::unique_ptr<Connection> Connection::accept(Port& port, CmId id) {
-  auto connection = std::make_unique<Connection>(port, std::move(id));
+std::unique_ptr<Connection> Connection::accept(Port& port, CmId id, Readers readers) {
+  auto connection = std::make_unique<Connection>(port, std::move(id), readers);
   connection->prepare();
   rdma_conn_param parameters = connection->parameters();
-  parameters.initiator_depth = 0;
+  if (readers == Readers::caller) parameters.initiator_depth = 0;
   check(rdma_accept(connection->id_.get(), &parameters), "accept an RDMA connection");
   return connection;
 }
 
-Connection::Connection(Port& port, CmId id)
+Connection::Connection(Port& port, CmId id, Readers readers)
     : port_(port),
       id_(std::move(id)),
+      readers_(readers),
       buffers_(allocate_host((kReceives + kSends) * kMessageBytes)),
       region_(port.register_host(buffers_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       completions_(port, kReceives + kSends + kReads) {}
@@ -90,7 +92,7 @@ void Connection::on_event(const CmEvent& event) {
     case RDMA_CM_EVENT_ROUTE_RESOLVED: {
       prepare();
       rdma_conn_param request = parameters();
-      request.responder_resources = 0;  // READs go one way: from the side that connects.
+      if (readers_ == Readers::caller) request.responder_resources = 0;
       if (rdma_connect(id_.get(), &request) != 0) end(error_text());
       break;
     }

@@ -16,12 +16,16 @@ class Connection : Immovable {
     std::uint64_t read_tag = 0;
   };
 
-  /// Starts to connect. Pass on every event of `channel` that is for `id()`.
-  static std::unique_ptr<Connection> connect(Port& port, CmChannel& channel, Address remote);
-  /// Takes over the new id of a connection request.
-  static std::unique_ptr<Connection> accept(Port& port, CmId id);
+  /// Which side may READ the other's memory. Both must say the same.
+  enum class Readers : std::uint8_t { caller, both };
 
-  Connection(Port& port, CmId id);
+  /// Starts to connect. Pass on every event of `channel` that is for `id()`.
+  static std::unique_ptr<Connection> connect(Port& port, CmChannel& channel, Address remote,
+                                             Readers readers = Readers::caller);
+  /// Takes over the new id of a connection request.
+  static std::unique_ptr<Connection> accept(Port& port, CmId id, Readers readers = Readers::caller);
+
+  Connection(Port& port, CmId id, Readers readers);
   ~Connection();
 
   [[nodiscard]] const rdma_cm_id* id() const { return id_.get(); }
@@ -53,6 +57,7 @@ class Connection : Immovable {
 
   Port& port_;
   CmId id_;
+  Readers readers_;
   Buffer buffers_;  // The receives, then the sends.
   Region region_;
   CompletionQueue completions_;

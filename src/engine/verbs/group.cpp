@@ -8,13 +8,13 @@ constexpr std::chrono::milliseconds kJoinLimit{3000};
 
 }  // namespace
 
-Group::Group(Port& port, Address group, ibv_qp_cap capacity)
+Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
     : group_{group.ip, 0},
       id_(channel_.bind(RDMA_PS_UDP, port.address())),
       completions_(port, capacity.max_send_wr + capacity.max_recv_wr + 1),
       queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)) {
   std::optional<CmEvent> joined;
-  if (capacity.max_recv_wr == 0) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
+  if (!listens) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
   if (!joined) joined = join(RDMA_MC_JOIN_FLAG_FULLMEMBER);
   if (!joined) {
     fail(ErrorCode::unavailable,

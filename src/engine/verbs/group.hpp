@@ -16,8 +16,8 @@ struct Destination {
 /// A UD queue pair that has joined one multicast group.
 class Group : Immovable {
  public:
-  /// Blocks until joined. With no receives in `capacity`, joins as a sender alone where the fabric allows.
-  Group(Port& port, Address group, ibv_qp_cap capacity);
+  /// Blocks until joined. Unless it `listens` to the group, joins as a sender alone where the fabric allows.
+  Group(Port& port, Address group, ibv_qp_cap capacity, bool listens);
   ~Group();
 
   /// Readable when `check_membership` has news.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "mcast/wire.hpp"
@@ -11,8 +10,6 @@ namespace framecast::mcast {
 using PeerId = std::uint32_t;
 inline constexpr PeerId kEveryone = 0;
 
-inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
-
 /// Packets on their way out: headers written in host memory, payloads left where they lie.
 class PacketBatch {
  public:
@@ -20,6 +17,7 @@ class PacketBatch {
     PeerId to;
     std::uint32_t bytes;
     const std::byte* payload;  ///< Null for padding, whose content does not matter.
+    bool heartbeat = false;
   };
 
   PacketBatch(Bytes header_storage, std::size_t header_bytes)
@@ -30,12 +28,12 @@ class PacketBatch {
   void add(const Header& header, const Packet& packet) {
     encode(header, this->header(packets_.size()));
     packets_.push_back(packet);
-    if (packet.payload != nullptr) oldest_sequence_ = std::min(oldest_sequence_, header.position.sequence);
   }
 
-  void clear() {
+  /// Batches are numbered from 1, in the order in which they are sent.
+  void reset(std::uint64_t number) {
     packets_.clear();
-    oldest_sequence_ = kNoSequence;
+    number_ = number;
   }
 
   [[nodiscard]] bool full() const { return packets_.size() == capacity_; }
@@ -43,15 +41,14 @@ class PacketBatch {
   [[nodiscard]] Bytes header(std::size_t packet) const {
     return headers_.subspan(packet * header_bytes_, header_bytes_);
   }
-  /// The oldest frame whose slot this batch points into.
-  [[nodiscard]] std::uint64_t oldest_sequence() const { return oldest_sequence_; }
+  [[nodiscard]] std::uint64_t number() const { return number_; }
 
  private:
   Bytes headers_;
   std::size_t header_bytes_;
   std::size_t capacity_;
   std::vector<Packet> packets_;
-  std::uint64_t oldest_sequence_ = kNoSequence;
+  std::uint64_t number_ = 0;
 };
 
 }  // namespace framecast::mcast

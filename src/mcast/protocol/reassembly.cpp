@@ -1,8 +1,5 @@
 #include "mcast/protocol/reassembly.hpp"
 
-#include <algorithm>
-#include <bit>
-
 namespace framecast::mcast {
 
 Reassembly::Reassembly(const Layout& layout, std::uint32_t slots)
@@ -12,17 +9,18 @@ Reassembly::Reassembly(const Layout& layout, std::uint32_t slots)
       mask_(frames_.size() - 1),
       records_(slots),
       controls_(std::size_t{slots} * layout.control_bytes),
-      bits_(slots * words_) {
+      bits_(slots * words_),
+      skipped_(slots) {
   for (SlotId slot = slots; slot > 0; --slot) free_.push_back(slot - 1);
 }
 
-void Reassembly::start_at(std::uint64_t sequence) {
-  next_ = sequence;
-  limit_ = sequence + records_.size();
+void Reassembly::start_at(std::uint64_t turn) {
+  next_ = turn;
+  limit_ = turn + records_.size();
 }
 
-Reassembly::Frame* Reassembly::open(std::uint64_t sequence, const FrameInfo& info) {
-  Frame& frame = at(sequence);
+Reassembly::Frame* Reassembly::open(std::uint64_t turn, const FrameInfo& info) {
+  Frame& frame = at(turn);
   if (frame.slot != kNoSlot) return records_[frame.slot].info.bytes == info.bytes ? &frame : nullptr;
 
   frame.slot = free_.back();
@@ -32,7 +30,8 @@ Reassembly::Frame* Reassembly::open(std::uint64_t sequence, const FrameInfo& inf
   const Bytes control =
       Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
   copy_bytes(info.control, control.data());
-  records_[frame.slot] = {sequence, {info.bytes, info.index, info.capture_ns, control}};
+  records_[frame.slot] = {turn, info};
+  records_[frame.slot].info.control = control;
   return &frame;
 }
 
@@ -45,11 +44,26 @@ std::uint32_t Reassembly::find(const Frame& frame, bool had, std::uint32_t begin
   return end;
 }
 
-std::optional<SlotId> Reassembly::pop() {
-  Frame& frame = at(next_);
-  if (frame.slot == kNoSlot || frame.missing != 0 || frame.reads != 0) return std::nullopt;
-  ++next_;
-  return std::exchange(frame, {}).slot;
+bool Reassembly::skip_to(std::uint64_t turn) {
+  if (turn <= next_) return false;
+  std::uint64_t unused = limit_ - next_;
+  bool damaged = turn > limit_;
+  for (; next_ < std::min(turn, limit_); ++next_) {
+    const Frame frame = std::exchange(at(next_), {});
+    damaged = damaged || !frame.whole();
+    if (frame.slot == kNoSlot) continue;
+    skipped_.push({frame.slot, frame.whole()});
+    --unused;
+  }
+  next_ = turn;
+  limit_ = turn + unused;
+  return damaged;
+}
+
+std::optional<Reassembly::Settled> Reassembly::pop() {
+  if (!skipped_.empty()) return skipped_.pop();
+  if (!at(next_).whole()) return std::nullopt;
+  return Settled{std::exchange(at(next_++), {}).slot, true};
 }
 
 void Reassembly::release(SlotId slot) {

@@ -2,15 +2,14 @@
 
 #include <vector>
 
+#include "engine/fifo.hpp"
 #include "mcast/wire.hpp"
 
 namespace framecast::mcast {
 
-using SlotId = std::uint32_t;
-
 /// What a slot holds, besides the payload. It does not change between completion and release.
 struct FrameRecord {
-  std::uint64_t sequence = 0;
+  std::uint64_t turn = 0;
   FrameInfo info{};
 };
 
@@ -26,20 +25,29 @@ class Reassembly {
     std::uint32_t reads = 0;  ///< Unfinished READs into the slot.
     std::uint32_t attempts = 0;
     Time retry_at = kNever;
+    Time expires_at = kNever;
+
+    [[nodiscard]] bool whole() const { return slot != kNoSlot && missing == 0 && reads == 0; }
+  };
+
+  /// A frame that takes no more fragments. Its slot must be released, whole or not.
+  struct Settled {
+    SlotId slot;
+    bool whole;
   };
 
   Reassembly(const Layout& layout, std::uint32_t slots);
 
-  void start_at(std::uint64_t sequence);
+  void start_at(std::uint64_t turn);
   /// The oldest frame that is not complete.
   [[nodiscard]] std::uint64_t next() const { return next_; }
   /// Every frame from `next` up to here has a slot, or can get one.
   [[nodiscard]] std::uint64_t limit() const { return limit_; }
 
-  /// For a sequence number from `next` up to `limit`.
-  Frame& at(std::uint64_t sequence) { return frames_[sequence & mask_]; }
+  /// For a turn from `next` up to `limit`.
+  Frame& at(std::uint64_t turn) { return frames_[turn & mask_]; }
   /// Like `at`, but gives a new frame its slot. Null if `info` contradicts what came before.
-  Frame* open(std::uint64_t sequence, const FrameInfo& info);
+  Frame* open(std::uint64_t turn, const FrameInfo& info);
 
   /// Marks a fragment as had. Returns false if it already was.
   bool claim(Frame& frame, std::uint32_t fragment) {
@@ -55,8 +63,10 @@ class Reassembly {
   [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin,
                                    std::uint32_t end) const;
 
-  /// The slot of the next frame in order, if it is complete.
-  std::optional<SlotId> pop();
+  /// Stops waiting for the frames below `turn`. Returns whether any was not whole.
+  bool skip_to(std::uint64_t turn);
+  /// The next frame in order, if it is whole or was skipped.
+  std::optional<Settled> pop();
   void release(SlotId slot);
   [[nodiscard]] const FrameRecord& record(SlotId slot) const { return records_[slot]; }
 
@@ -69,6 +79,7 @@ class Reassembly {
   std::vector<std::byte> controls_;
   std::vector<std::uint64_t> bits_;
   std::vector<SlotId> free_;  // A stack, so that a reader that keeps up reuses slots that are still in cache.
+  engine::Fifo<Settled> skipped_;
   std::uint64_t next_ = 0;
   std::uint64_t limit_ = 0;
 };

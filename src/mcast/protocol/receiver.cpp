@@ -7,6 +7,7 @@ namespace {
 constexpr Duration kStatusDelay = std::chrono::microseconds(400);
 // Under every device's largest message, and short enough to share the queue pair.
 constexpr std::uint32_t kMostReadBytes = 1U << 20U;
+constexpr Duration kTrialTime = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -14,29 +15,62 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
     : config_(std::move(config)),
       port_(port),
       session_(config_, port, now),
-      frames_(config_.layout, config_.slots) {}
+      frames_(config_.layout, config_.interest.slots) {}
 
 std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes, std::size_t payload_bytes, Time now) {
+  // A lane's first probe may overtake the Welcome that names the lane.
+  if (config_.own_lane && session_.state() == Session::State::greeting) return std::nullopt;
   const std::optional<Header> header = decode_header(header_bytes);
-  if (!header || header->prefix.identity != config_.identity ||
+  if (!header || header->prefix.identity != session_.packet_identity() ||
       header_bytes.size() != config_.layout.header_bytes()) {
     ++counters_.rejected;
     return std::nullopt;
   }
   const Type type = header->prefix.type;
   if (type == Type::data || type == Type::heartbeat) {
-    session_.on_multicast(payload_bytes == config_.layout.fragment_bytes, now);
+    session_.on_packet(payload_bytes == config_.layout.fragment_bytes, now);
   }
   if (session_.state() != Session::State::running) return std::nullopt;
   if (type == Type::data || type == Type::repair) return on_fragment(*header, payload_bytes, now);
-  if (type == Type::heartbeat && header->position <= Position{frames_.limit(), 0} &&
-      plausible(header->position, {.bytes = config_.layout.frame_bytes})) {
-    note_sent(header->position, header->prefix.number);
-    status_due_ = now;
-  } else {
-    ++counters_.rejected;
-  }
+  on_heartbeat(*header, now);
   return std::nullopt;
+}
+
+void Receiver::on_heartbeat(const Header& header, Time now) {
+  const Position position = header.position;
+  const bool in_reach = lossy() || position <= Position{frames_.limit(), 0} || position.turn < begun_below_;
+  if (header.prefix.type != Type::heartbeat || !in_reach ||
+      !plausible(position, {.bytes = config_.layout.frame_bytes})) {
+    ++counters_.rejected;
+    return;
+  }
+  // The frame before the position may be the newest that there will ever be.
+  if (lossy() && position.turn >= begun_below_ && position.turn > frames_.next() + config_.interest.slots) {
+    skip_to(position.turn - 1, now);
+  }
+  note_sent(position, header.prefix.number);
+  status_due_ = now;
+}
+
+// A frame that is arriving has a better claim to a slot than one of which nothing has come.
+void Receiver::make_room(std::uint64_t turn, Time now) {
+  if (turn >= frames_.next() + config_.interest.slots) skip_to(turn, now);
+  while (turn >= frames_.limit() && frames_.next() < frames_.limit() &&
+         frames_.at(frames_.next()).slot == Reassembly::kNoSlot) {
+    skip_to(frames_.next() + 1, now);
+  }
+}
+
+void Receiver::skip_to(std::uint64_t turn, Time now) {
+  if (!frames_.skip_to(turn)) return;
+  trial_.ends_at = std::min(trial_.ends_at, now + kTrialTime);
+  ++trial_.given_up;
+}
+
+std::optional<Reassembly::Settled> Receiver::pop() {
+  const std::optional<Reassembly::Settled> settled = frames_.pop();
+  if (settled && settled->whole && trial_.ends_at != kNever) ++trial_.whole;
+  return settled;
 }
 
 bool Receiver::plausible(Position position, const FrameInfo& frame) const {
@@ -47,8 +81,8 @@ bool Receiver::plausible(Position position, const FrameInfo& frame) const {
 }
 
 void Receiver::note_sent(Position position, std::uint32_t next_packet) {
+  if (position > sent_ || distance(next_packet_, next_packet) > 0) next_packet_ = next_packet;
   sent_ = std::max(sent_, position);
-  if (distance(next_packet_, next_packet) > 0) next_packet_ = next_packet;
 }
 
 // While repairs are arriving, the rest of them are probably on their way.
@@ -60,21 +94,24 @@ void Receiver::note_repair(Reassembly::Frame& frame, std::uint32_t stamp, Time n
 }
 
 std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, Time now) {
-  const auto [sequence, offset] = header.position;
+  const auto [turn, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
-  const bool sound = sequence < frames_.limit() && plausible(header.position, header.frame) &&
+  const bool sound = (lossy() || turn < std::max(frames_.limit(), begun_below_)) &&
+                     plausible(header.position, header.frame) &&
                      payload_bytes == std::min(fragment_bytes, header.frame.bytes - offset);
-  const bool wanted = sequence >= frames_.next();
-  Reassembly::Frame* frame = sound && wanted ? frames_.open(sequence, header.frame) : nullptr;
+  if (sound && lossy() && turn >= frames_.limit()) make_room(turn, now);
+  const bool wanted = turn >= frames_.next() && turn < frames_.limit();
+  Reassembly::Frame* frame = sound && wanted ? frames_.open(turn, header.frame) : nullptr;
   if (!sound || (wanted && frame == nullptr)) {
     ++counters_.rejected;
     return std::nullopt;
   }
 
+  known_below_ = std::max(known_below_, header.frame.sequence + 1);
   const bool repair = header.prefix.type == Type::repair;
   if (!repair) {
     const bool last = header.frame.bytes - offset <= fragment_bytes;
-    note_sent(last ? Position{sequence + 1, 0} : Position{sequence, offset + fragment_bytes},
+    note_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes},
               header.prefix.number + 1);
   }
   if (frame == nullptr || !frames_.claim(*frame, offset / fragment_bytes)) {
@@ -83,26 +120,29 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
   }
   if (repair) note_repair(*frame, header.prefix.number, now);
   ++(repair ? counters_.repaired_fragments : counters_.multicast_fragments);
+  if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(turn, now);
   return Landing{frame->slot, offset, frame->fragments == 1};
 }
 
 void Receiver::on_message(ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
-  if (!message) {
-    session_.close(Session::Cause::failed, "the publisher sent a malformed message");
-    return;
-  }
+  const Body* body = message ? &message->body : nullptr;
   const bool running = session_.state() == Session::State::running;
-  if (const auto* grant = std::get_if<Grant>(&message->body); grant != nullptr && running) {
+  if (const auto* grant = std::get_if<Grant>(body); grant != nullptr && running) {
     on_grant(*grant, now);
     return;
   }
-  session_.on_message(*message, now);
+  if (const auto* gone = std::get_if<Gone>(body); gone != nullptr && running && lossy()) {
+    skip_to(gone->turn, now);
+  }
+  session_.on_message(message, now);
   if (const std::optional<Start>& start = session_.start();
       start && !running && session_.state() == Session::State::running) {
-    frames_.start_at(start->sequence);
-    sent_ = reported_ = {start->sequence, 0};
+    frames_.start_at(start->turn);
+    sent_ = reported_ = {start->turn, 0};
     next_packet_ = told_.packet_limit = start->packet;
+    known_below_ = start->sequence;
+    begun_below_ = start->begun_below;
     status_due_ = now;
   }
 }
@@ -111,12 +151,12 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
 void Receiver::on_grant(const Grant& grant, Time now) {
   const Layout& layout = config_.layout;
   const Gap& range = grant.range;
-  if (range.sequence < frames_.next()) return;
-  const bool sound = config_.can_read && range.sequence < frames_.limit() &&
-                     plausible({range.sequence, range.begin}, grant.frame) && range.begin <= range.end &&
+  if (range.turn < frames_.next()) return;
+  const bool sound = config_.can_read && range.turn < frames_.limit() &&
+                     plausible({range.turn, range.begin}, grant.frame) && range.begin <= range.end &&
                      range.end <= grant.frame.bytes &&
                      (range.end == grant.frame.bytes || range.end % layout.fragment_bytes == 0);
-  Reassembly::Frame* frame = sound ? frames_.open(range.sequence, grant.frame) : nullptr;
+  Reassembly::Frame* frame = sound ? frames_.open(range.turn, grant.frame) : nullptr;
   if (frame == nullptr) {
     ++counters_.rejected;
     return;
@@ -131,13 +171,24 @@ void Receiver::on_grant(const Grant& grant, Time now) {
     const std::uint32_t offset = first * layout.fragment_bytes;
     const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
     if (bytes > 0) {
-      if (!port_.read({range.sequence, frame->slot, offset, bytes, grant.address + offset, grant.key}))
-        return;
+      if (!port_.read({range.turn, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
       ++frame->reads;
     }
     counters_.repaired_fragments += stop - first;
     for (; first < stop; ++first) frames_.claim(*frame, first);
   }
+}
+
+// Gives up a frame whose deadline has passed, and finds out whether the link completes any.
+Time Receiver::expire(Time now) {
+  if (now >= trial_.ends_at) {
+    if (trial_.given_up > 4 * trial_.whole + 1)
+      session_.complain("its link completes too few multicast frames");
+    trial_ = {};
+  }
+  const Time expiry = frames_.at(frames_.next()).expires_at;
+  if (now >= expiry) skip_to(frames_.next() + 1, now);
+  return std::min(expiry, trial_.ends_at);
 }
 
 Time Receiver::advance(Time now, std::uint32_t free_entries) {
@@ -146,20 +197,24 @@ Time Receiver::advance(Time now, std::uint32_t free_entries) {
   if (now >= retry_at_) report_old_gaps(now);
   report_new_gaps(now);
   send_gaps(now);
+  const Time expiry = expire(now);
   send_status(now, free_entries);
-  return std::min({deadline, retry_at_, status_due_});
+  return std::min({deadline, expiry, retry_at_, status_due_});
 }
 
-// Asks for what is missing of one frame, from `from` up to `until` or the frame's end. Returns whether any
-// is.
+// Asks for what one frame lacks, from `from` up to `until` or its end. Returns whether it lacks any.
 bool Receiver::report_holes(Position from, Position until, Time now) {
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
-  Reassembly::Frame& frame = frames_.at(from.sequence);
-  const std::uint32_t end_offset = until.sequence > from.sequence ? Gap::kToEnd : until.offset;
+  Reassembly::Frame& frame = frames_.at(from.turn);
+  const std::uint32_t end_offset = until.turn > from.turn ? Gap::kToEnd : until.offset;
+  if (config_.interest.delivery == Delivery::best_effort && end_offset == Gap::kToEnd) {
+    frame.expires_at =
+        std::min(frame.expires_at, deadline_after(now, Duration(config_.interest.deadline_ns)));
+  }
   bool found = false;
   const auto add = [&](std::uint32_t begin, std::uint32_t end) {
     if (gaps_.count == gaps_.gaps.size()) send_gaps(now);
-    gaps_.gaps[gaps_.count++] = {from.sequence, begin, end};
+    gaps_.gaps[gaps_.count++] = {from.turn, begin, end};
     found = true;
   };
 
@@ -184,14 +239,14 @@ bool Receiver::report_holes(Position from, Position until, Time now) {
 
 void Receiver::report_new_gaps(Time now) {
   Position from = std::max(reported_, {frames_.next(), 0});
-  for (; from < sent_; from = {from.sequence + 1, 0}) report_holes(from, sent_, now);
-  reported_ = sent_;
+  reported_ = std::min(sent_, {frames_.limit(), 0});
+  for (; from < reported_; from = {from.turn + 1, 0}) report_holes(from, reported_, now);
 }
 
 void Receiver::report_old_gaps(Time now) {
   retry_at_ = kNever;
-  for (Position from{frames_.next(), 0}; from < reported_; ++from.sequence) {
-    Reassembly::Frame& frame = frames_.at(from.sequence);
+  for (Position from{frames_.next(), 0}; from < reported_; ++from.turn) {
+    Reassembly::Frame& frame = frames_.at(from.turn);
     if (now >= frame.retry_at) {
       ++frame.attempts;
       if (!report_holes(from, reported_, now)) frame.retry_at = kNever;
@@ -211,22 +266,18 @@ void Receiver::send_gaps(Time now) {
 void Receiver::send_status(Time now, std::uint32_t free_entries) {
   Status status{frames_.next(), frames_.limit(), next_packet_ + free_entries};
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
-  if (new_packets < 0) status.packet_limit = told_.packet_limit;
+  if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;
   const std::uint64_t new_frames =
-      std::max(status.received_below - told_.received_below, status.sequence_limit - told_.sequence_limit);
+      std::max(status.received_below - told_.received_below, status.turn_limit - told_.turn_limit);
 
   // A quarter of either kind of credit goes back at once; less waits a moment for more to join it.
-  const std::uint64_t slots = std::min(config_.slots, session_.welcome().slots);
+  const std::uint64_t slots = std::min(config_.interest.slots, session_.welcome().slots);
   if (new_frames > 0) status_due_ = std::min(status_due_, 4 * new_frames >= slots ? now : now + kStatusDelay);
   if (4 * std::int64_t{new_packets} >= config_.ring_entries) status_due_ = now;
   if (now < status_due_) return;
   const bool sent = session_.feed_back(status);
   if (sent) told_ = status;
   status_due_ = sent ? kNever : now + kStatusDelay;
-}
-
-std::uint64_t Receiver::known_below() const {
-  return session_.end().value_or(std::max(frames_.next(), sent_.sequence + (sent_.offset == 0 ? 0 : 1)));
 }
 
 }  // namespace framecast::mcast

@@ -31,10 +31,14 @@ class Receiver : Immovable {
   std::optional<Landing> on_packet(ConstBytes header, std::size_t payload_bytes, Time now);
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);
-  void on_read(std::uint64_t sequence) { --frames_.at(sequence).reads; }
+  void on_read(std::uint64_t turn) { --frames_.at(turn).reads; }
 
-  /// The slot of the next frame in order, once nothing of it is missing.
-  std::optional<SlotId> pop() { return frames_.pop(); }
+  /// The next frame in order, once nothing of it is missing or a lossy subscriber has given it up.
+  std::optional<Reassembly::Settled> pop();
+  /// The oldest turn that is still awaited.
+  [[nodiscard]] std::uint64_t next_turn() const { return frames_.next(); }
+  /// Frames that were missed while this process was not running say nothing about the link.
+  void excuse_losses() { trial_ = {}; }
   void release(SlotId slot) { frames_.release(slot); }
   [[nodiscard]] const FrameRecord& record(SlotId slot) const { return frames_.record(slot); }
 
@@ -42,11 +46,23 @@ class Receiver : Immovable {
   Time advance(Time now, std::uint32_t free_entries);
 
   Session& session() { return session_; }
-  /// One past the last frame that the publisher is known to have begun.
-  [[nodiscard]] std::uint64_t known_below() const;
+  /// One past the highest sequence number that has been seen.
+  [[nodiscard]] std::uint64_t known_below() const { return known_below_; }
   [[nodiscard]] const ReceiverCounters& counters() const { return counters_; }
 
  private:
+  /// How a lossy subscriber has fared since it first gave up a frame.
+  struct Trial {
+    Time ends_at = kNever;
+    std::uint64_t whole = 0;
+    std::uint64_t given_up = 0;
+  };
+
+  [[nodiscard]] bool lossy() const { return is_lossy(config_.interest.delivery); }
+  void make_room(std::uint64_t turn, Time now);
+  void skip_to(std::uint64_t turn, Time now);
+  void on_heartbeat(const Header& header, Time now);
+  Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
   void note_sent(Position position, std::uint32_t next_packet);
   void note_repair(Reassembly::Frame& frame, std::uint32_t stamp, Time now);
@@ -70,6 +86,9 @@ class Receiver : Immovable {
   Gaps gaps_;
   Status told_;
   Time status_due_ = kNever;
+  std::uint64_t known_below_ = 0;
+  std::uint64_t begun_below_ = 0;
+  Trial trial_;
   ReceiverCounters counters_;
 };
 

@@ -1,11 +1,17 @@
 #include "mcast/protocol/roster.hpp"
 
-#include <fmt/core.h>
+#include "engine/fail.hpp"
 
 namespace framecast::mcast {
 namespace {
 
 constexpr Duration kHandshakeLimit = std::chrono::seconds(10);
+constexpr Duration kTellRetry = std::chrono::milliseconds(5);
+
+bool is_sound(const Interest& interest) {
+  return interest.delivery <= Delivery::worker && interest.slots > 0 && interest.slots <= limits::kSlots &&
+         interest.deadline_ns >= 0 && (interest.delivery != Delivery::worker || interest.attempts > 0);
+}
 
 }  // namespace
 
@@ -18,100 +24,164 @@ void Roster::on_connect(PeerId id, Time now) {
 }
 
 void Roster::on_close(PeerId id, std::string_view why) {
-  if (const Peer* peer = active(id)) departures_.push_back({peer->name, std::string(why)});
-  peers_.erase(id);
+  const auto found = peers_.find(id);
+  if (found == peers_.end()) return;
+  Peer& peer = found->second;
+  if (peer.state == Peer::State::active) departures_.push_back({peer.name, std::string(why)});
+  peer.state = Peer::State::closing;
+  peer.gone = true;
 }
 
-bool Roster::on_message(PeerId id, const std::optional<Message>& message) {
+void Roster::on_message(PeerId id, const std::optional<Message>& message) {
   const auto found = peers_.find(id);
-  if (found == peers_.end() || found->second.state == Peer::State::closing) return false;
+  if (found == peers_.end() || found->second.state == Peer::State::closing) return;
   Peer& peer = found->second;
   if (!message) {
     refuse(id, peer, "it sent a malformed message");
   } else if (peer.state == Peer::State::connected) {
-    return greet(id, peer, *message);
+    greet(id, peer, *message);
   } else if (peer.state == Peer::State::probed && std::holds_alternative<Ready>(message->body)) {
-    admit(id, peer);
+    peer.state = Peer::State::ready;
+  } else if (std::holds_alternative<Sync>(message->body)) {
+    peer.asked_floor = true;
+  } else if (const auto* verdict = std::get_if<Verdict>(&message->body)) {
+    if (peer.verdicts.size() < peer.interest.slots) peer.verdicts.push_back(*verdict);
   } else if (std::holds_alternative<Bye>(message->body)) {
+    peer.parting = peer.end_told ? Dispatcher::Parting::satisfied : Dispatcher::Parting::left;
     close(id, peer);
   }
-  return false;
 }
 
-bool Roster::greet(PeerId id, Peer& peer, const Message& message) {
+bool Roster::has_ticket(const Message& message) const {
   const auto* hello = std::get_if<Hello>(&message.body);
+  return hello != nullptr && message.prefix.identity == config_.identity && hello->ticket == config_.ticket;
+}
+
+bool Roster::probed(PeerId id) const {
+  const auto found = peers_.find(id);
+  return found != peers_.end() && found->second.state == Peer::State::probed;
+}
+
+void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
+  using engine::fail;
   if (message.prefix.version != kWireVersion) {
-    refuse(id, peer,
-           fmt::format("the publisher speaks wire version {} and the subscriber version {}", kWireVersion,
-                       message.prefix.version));
-  } else if (hello == nullptr || message.prefix.identity != config_.identity ||
-             hello->ticket != config_.ticket) {
-    refuse(id, peer, "the subscriber has no ticket for this publisher");
-  } else if (hello->layout != config_.layout) {
-    refuse(id, peer, "the subscriber expects another frame or packet size");
-  } else {
-    peer.state = Peer::State::probed;
-    peer.name = hello->name.substr(0, limits::kNameBytes);
-    peer.ring_entries = hello->ring_entries;
-    peer.reads = hello->can_read != 0 && config_.read_key;
-    if (!peer.reads) port_.route(id, hello->repair_port);
-    tell(id,
-         Welcome{.source = config_.source, .slots = config_.slots, .feedback_port = config_.feedback_port});
-    return true;
+    fail(ErrorCode::conflict, "the publisher speaks wire version {} and the subscriber version {}",
+         kWireVersion, message.prefix.version);
   }
-  return false;
+  if (!has_ticket(message)) fail(ErrorCode::conflict, "the subscriber has no ticket for this publisher");
+  const auto& hello = std::get<Hello>(message.body);
+  if (hello.layout != config_.layout) {
+    fail(ErrorCode::conflict, "the subscriber expects another frame or packet size");
+  }
+  if (!is_sound(hello.interest)) fail(ErrorCode::conflict, "the subscriber asks for an unknown delivery");
+  carrier_.greet(id, hello);
+  peer.state = Peer::State::probed;
+  peer.name = hello.name.substr(0, limits::kNameBytes);
+  peer.group = hello.group.substr(0, limits::kNameBytes);
+  peer.interest = hello.interest;
+  if (peer.interest.delivery == Delivery::worker) peer.verdicts.reserve(peer.interest.slots);
+  tell(id, config_.welcome);
+} catch (const Error& error) {
+  refuse(id, peer, error.what());
 }
 
-// It starts with no credit, so no frame of its own goes out until it knows where it starts.
-void Roster::admit(PeerId id, Peer& peer) {
-  const std::uint64_t first = progress_.next.sequence + (progress_.next.offset == 0 ? 0 : 1);
+void Roster::admit(PeerId id, Peer& peer, Time now) {
+  try {
+    peer.reader =
+        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery));
+  } catch (const Error& error) {
+    refuse(id, peer, error.what());
+    return;
+  }
+  const NoteLog::Cursor& notes = peer.reader->notes;
+  Start start{.sequence = peer.reader->first_sequence, .notes = notes.next - (notes.open_run ? 1 : 0)};
+  carrier_.seat(id, *peer.reader, start, now);
   peer.state = Peer::State::active;
-  peer.status = {first, first, progress_.next_packet};
   peer.waiting_since = kNever;
-  ++admitted_;
-  tell(id, Start{first, progress_.next_packet});
+  tell(id, start);
 }
 
-bool Roster::on_status(Peer& peer, const Status& status) const {
-  Status& known = peer.status;
-  if (status.received_below > std::max(progress_.next.sequence, known.received_below)) return false;
-  const bool more_packets = distance(known.packet_limit, status.packet_limit) > 0;
-  if (more_packets || status.received_below > known.received_below ||
-      status.sequence_limit > known.sequence_limit) {
-    peer.waiting_since = kNever;
-  }
-  known.received_below = std::max(known.received_below, status.received_below);
-  known.sequence_limit = std::max(known.sequence_limit, status.sequence_limit);
-  if (more_packets) known.packet_limit = status.packet_limit;
-  return true;
-}
-
-bool Roster::awaits(const Peer& peer) const {
-  if (peer.state != Peer::State::active) return false;
-  const std::uint64_t next = progress_.next.sequence;
-  if (peer.status.received_below < next) return true;
-  if (next == progress_.published) return progress_.ending.has_value();
-  return peer.status.sequence_limit <= next || distance(progress_.next_packet, peer.status.packet_limit) <= 0;
-}
-
-Time Roster::advance(Time now) {
+Time Roster::exchange(Time now) {
+  if (dispatcher_.ending()) lossy_cutoff_ = std::min(lossy_cutoff_, now + kLinger);
   Time deadline = kNever;
-  for (auto& [id, peer] : peers_) {
-    if (peer.state == Peer::State::closing) continue;
-    const bool joined = peer.state == Peer::State::active;
-    if (joined && progress_.ending && !peer.end_told) {
-      peer.end_told = tell(id, End{progress_.published, *progress_.ending});
+  done_ = true;
+  for (auto entry = peers_.begin(); entry != peers_.end();) {
+    auto& [id, peer] = *entry;
+    Reader* reader = peer.reader;
+    for (const Verdict& verdict : peer.verdicts) {
+      if (reader != nullptr && reader->group != nullptr) reader->group->judge(*reader->member, verdict);
+      deadline = now;
     }
-    if (joined) peer.waiting_since = awaits(peer) ? std::min(peer.waiting_since, now) : kNever;
-    const Duration limit = joined ? config_.stall_limit : kHandshakeLimit;
-    const Time expiry = deadline_after(peer.waiting_since, limit);
-    if (now < expiry) {
-      deadline = std::min(deadline, expiry);
-    } else {
-      refuse(id, peer, fmt::format("it made no progress for {:g} s", to_seconds(limit)));
+    peer.verdicts.clear();
+    if (peer.state == Peer::State::ready) admit(id, peer, now);
+    if (peer.state != Peer::State::closing) deadline = std::min(deadline, serve(id, peer, now));
+    if (peer.state == Peer::State::closing && peer.reader != nullptr) {
+      carrier_.unseat(id);
+      dispatcher_.remove(*std::exchange(peer.reader, nullptr), peer.parting, now);
     }
+    if (peer.gone) carrier_.forget(id);
+    if (peer.gone || peer.reader != reader) deadline = now;  // Frames may now move, on any transport.
+    entry = peer.gone ? peers_.erase(entry) : std::next(entry);
   }
   return deadline;
+}
+
+Time Roster::serve(PeerId id, Peer& peer, Time now) {
+  if (peer.asked_floor) {
+    peer.asked_floor = !tell(id, Floor{peer.reader != nullptr ? dispatcher_.floor(*peer.reader, now) : 0});
+  }
+  if (peer.reader == nullptr) return watch_progress(id, peer, kHandshakeLimit, now);
+
+  Reader& reader = *peer.reader;
+  Carrier::Standing standing = carrier_.standing(id);
+  const bool lossy = is_lossy(peer.interest.delivery);
+  const bool told = inform(id, peer, standing, lossy && now >= lossy_cutoff_);
+  const Time retry = told && !peer.asked_floor ? kNever : now + kTellRetry;
+  const bool complete = peer.end_told && standing.self_sufficient;
+  done_ = done_ && complete;
+  if (dispatcher_.notes().untold(reader.notes) > limits::kUnreadMarkers) {
+    refuse(id, peer, fmt::format("it is more than {} markers behind", limits::kUnreadMarkers));
+    return now;
+  }
+  if (lossy) {
+    if (complete || now < lossy_cutoff_) return complete ? retry : std::min(retry, lossy_cutoff_);
+    close(id, peer);
+    return now;
+  }
+
+  if (reader.group != nullptr) {
+    standing.awaited = standing.awaited || !reader.member->jobs.empty();
+    standing.progress += reader.member->verdicts;
+    standing.lag = reader.member->jobs.empty() ? 0 : reader.group->unfinished();
+  }
+  reader.lag = standing.lag;
+  const bool awaited = !complete && !reader.required && (standing.awaited || peer.end_told || !told);
+  const std::uint64_t progress = standing.progress + reader.notes.next;
+  if (std::exchange(peer.progress, progress) != progress || !awaited) peer.waiting_since = kNever;
+  if (awaited) peer.waiting_since = std::min(peer.waiting_since, now);
+  return std::min(retry, watch_progress(id, peer, dispatcher_.stall_limit(), now));
+}
+
+// Tells the notes that its frames have reached, and then the end. Returns false if there was no room.
+bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry) {
+  Reader& reader = *peer.reader;
+  const std::uint64_t head = dispatcher_.shelf().head();
+  const std::uint64_t reached = hurry ? head : standing.ordinal;
+  const bool told = dispatcher_.notes().tell(reader.notes, reached, [&](Note note) {
+    note.turn = standing.turn;
+    return tell(id, note);
+  });
+  const std::optional<std::string>& ending = dispatcher_.ending();
+  const bool more = reached < head || (reader.group != nullptr && reader.group->unfinished() > 0);
+  if (!told || !ending || more || peer.end_told) return told;
+  peer.end_told = tell(id, End{standing.turn, *ending, dispatcher_.next_sequence()});
+  return peer.end_told;
+}
+
+Time Roster::watch_progress(PeerId id, Peer& peer, Duration limit, Time now) {
+  const Time expiry = deadline_after(peer.waiting_since, limit);
+  if (now >= expiry) refuse(id, peer, fmt::format("it made no progress for {:g} s", to_seconds(limit)));
+  return expiry;
 }
 
 void Roster::refuse(PeerId id, Peer& peer, const std::string& reason) {
@@ -122,29 +192,14 @@ void Roster::refuse(PeerId id, Peer& peer, const std::string& reason) {
 
 void Roster::close(PeerId id, Peer& peer) {
   peer.state = Peer::State::closing;
-  peer.repairs.clear();
   port_.close(id);
 }
 
 bool Roster::tell(PeerId id, const Body& body) {
+  const auto found = peers_.find(id);
+  if (found == peers_.end() || found->second.gone) return false;
   MessageBuffer buffer;
   return port_.tell(id, encode(config_.identity, id, body, buffer));
-}
-
-Peer* Roster::active(PeerId id) {
-  const auto found = peers_.find(id);
-  return found != peers_.end() && found->second.state == Peer::State::active ? &found->second : nullptr;
-}
-
-std::size_t Roster::count(Peer::State state) const {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(peers_, [&](const auto& entry) { return entry.second.state == state; }));
-}
-
-std::uint64_t Roster::received_below() const {
-  std::uint64_t least = kNoSequence;
-  for (const auto& [id, peer] : peers_) least = std::min(least, peer.status.received_below);
-  return least;
 }
 
 }  // namespace framecast::mcast

@@ -1,36 +1,55 @@
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
-
-#include "engine/fifo.hpp"
+#include "mcast/delivery/dispatcher.hpp"
 #include "mcast/protocol/packet_batch.hpp"
 
 namespace framecast::mcast {
 
-/// What the publisher's side of the protocol asks of a transport. No call may call back into it.
-class SenderPort {
+/// How long a closing end may go on trying to deliver its last message, or a lossy subscriber's last frames.
+inline constexpr Duration kLinger = std::chrono::seconds(1);
+
+/// A transport's reliable connections to its subscribers. No call may call back into the roster.
+class RosterPort {
  public:
-  virtual ~SenderPort() = default;
+  virtual ~RosterPort() = default;
   /// Sends reliably and in order. Returns false if there is no room just now.
   virtual bool tell(PeerId peer, ConstBytes message) = 0;
-  /// Says where packets addressed to `peer` go.
-  virtual void route(PeerId peer, std::uint32_t repair_port) = 0;
-  /// Ends the connection after what was told. Report `on_close` once the peer can READ nothing more.
+  /// Ends the connection after what was told. Report `on_close` once the peer can read the window no more.
   virtual void close(PeerId peer) = 0;
 };
 
-struct SenderConfig {
+/// What a roster asks of the part that carries frames.
+class Carrier {
+ public:
+  /// How far a subscriber has got.
+  struct Standing {
+    std::uint64_t turn = 0;      ///< Of the next frame that it will be sent.
+    std::uint64_t ordinal = 0;   ///< It has been given all that it gets before this frame.
+    std::uint64_t progress = 0;  ///< Changes whenever it does something.
+    std::uint64_t lag = 0;
+    bool awaited = false;
+    bool self_sufficient = false;  ///< It can get all its frames though the publisher goes.
+  };
+
+  virtual ~Carrier() = default;
+  /// Prepares for a subscriber that has shown its ticket. Throws to refuse it.
+  virtual void greet(PeerId id, const Hello& hello) = 0;
+  /// Whether frames for this delivery come from a tap of the subscriber's own.
+  [[nodiscard]] virtual bool own_tap(Delivery delivery) const = 0;
+  /// Fills in the turns and the packet number.
+  virtual void seat(PeerId id, Reader& reader, Start& start, Time now) = 0;
+  [[nodiscard]] virtual Standing standing(PeerId id) const = 0;
+  /// Its reader is about to go. It may still read what it has been given.
+  virtual void unseat(PeerId id) = 0;
+  /// Its connection has gone.
+  virtual void forget(PeerId id) = 0;
+};
+
+struct RosterConfig {
   Identity identity{};
   std::uint64_t ticket = 0;
-  std::uint64_t source = 0;
   Layout layout{};
-  std::uint32_t slots = 0;
-  Duration stall_limit{};
-  std::optional<std::uint32_t> read_key{};  ///< Present if subscribers can READ the window.
-  std::uint32_t feedback_port = 0;
-  std::uint32_t first_packet = 0;
+  Welcome welcome{};
 };
 
 /// A subscriber that stopped receiving without saying goodbye.
@@ -39,73 +58,63 @@ struct Departure {
   std::string cause;
 };
 
-/// One subscriber, as its publisher sees it.
-struct Peer {
-  enum class State : std::uint8_t { connected, probed, active, closing };
-  struct Repair {
-    Gap range;
-    std::uint32_t stamp;
-  };
-
-  State state = State::connected;
-  std::string name;
-  std::uint32_t ring_entries = 0;
-  bool reads = false;
-  bool end_told = false;
-  Status status{.received_below = kNoSequence};  ///< Pins the frames it has not received, until it is gone.
-  Time waiting_since = kNever;  ///< Since when the publisher has waited on it with no progress.
-  engine::Fifo<Repair> repairs{1024};
-};
-
-/// A publisher's subscribers: who may join, how far each has got, and who has stalled.
-class Roster {
+/// A publisher's subscribers on one transport: the handshake, notes, the end, and who has stalled.
+/// Only `exchange` touches the dispatcher.
+class Roster : Immovable {
  public:
-  /// How far the publisher has got.
-  struct Progress {
-    Position next;  ///< The next fragment to go out for the first time.
-    std::uint32_t next_packet = 0;
-    std::uint64_t published = 0;
-    std::optional<std::string> ending;  ///< Present once no more will be published: empty, or the failure.
-  };
-
-  Roster(const SenderConfig& config, const Progress& progress, SenderPort& port)
-      : config_(config), progress_(progress), port_(port) {}
+  Roster(const RosterConfig& config, Dispatcher& dispatcher, RosterPort& port, Carrier& carrier)
+      : config_(config), dispatcher_(dispatcher), port_(port), carrier_(carrier) {}
 
   void on_connect(PeerId id, Time now);
   void on_close(PeerId id, std::string_view why);
-  /// Takes a message of the handshake, or a goodbye. Returns whether it is now worth probing at once.
-  bool on_message(PeerId id, const std::optional<Message>& message);
-  /// Returns false if it claims what was never sent.
-  bool on_status(Peer& peer, const Status& status) const;
-  /// Announces the end, and drops whoever has stalled. Returns when to call again.
-  Time advance(Time now);
+  /// Nothing stands for a malformed message.
+  void on_message(PeerId id, const std::optional<Message>& message);
+
+  /// Admits, informs and removes subscribers. Returns when to call again.
+  Time exchange(Time now);
 
   bool tell(PeerId id, const Body& body);
-
-  /// Null unless the subscriber is receiving.
-  Peer* active(PeerId id);
-  std::map<PeerId, Peer>& peers() { return peers_; }
-  [[nodiscard]] const std::map<PeerId, Peer>& peers() const { return peers_; }
-  [[nodiscard]] std::size_t count(Peer::State state) const;
-  [[nodiscard]] std::uint64_t admitted() const { return admitted_; }
-  /// Whether the publisher is waiting for this subscriber's acknowledgement or credit.
-  [[nodiscard]] bool awaits(const Peer& peer) const;
-  /// The least that any subscriber has received, or kNoSequence.
-  [[nodiscard]] std::uint64_t received_below() const;
+  [[nodiscard]] bool has_ticket(const Message& message) const;
+  /// Whether it has been welcomed, and has yet to show that packets reach it.
+  [[nodiscard]] bool probed(PeerId id) const;
+  /// Whether every subscriber has all that it will get. Meaningful once the dispatcher has finished.
+  [[nodiscard]] bool done() const { return done_; }
   std::vector<Departure> take_departures() { return std::exchange(departures_, {}); }
 
  private:
-  bool greet(PeerId id, Peer& peer, const Message& message);
-  void admit(PeerId id, Peer& peer);
+  struct Peer {
+    enum class State : std::uint8_t { connected, probed, ready, active, closing };
+
+    State state = State::connected;
+    std::string name;
+    std::string group;
+    Interest interest;
+    Reader* reader = nullptr;
+    std::vector<Verdict> verdicts;
+    Dispatcher::Parting parting = Dispatcher::Parting::died;
+    bool asked_floor = false;
+    bool end_told = false;
+    bool gone = false;
+    std::uint64_t progress = 0;
+    Time waiting_since = kNever;  ///< Since when the publisher has waited on it with no progress.
+  };
+
+  void greet(PeerId id, Peer& peer, const Message& message);
+  void admit(PeerId id, Peer& peer, Time now);
+  Time serve(PeerId id, Peer& peer, Time now);
+  bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry);
+  Time watch_progress(PeerId id, Peer& peer, Duration limit, Time now);
   void refuse(PeerId id, Peer& peer, const std::string& reason);
   void close(PeerId id, Peer& peer);
 
-  const SenderConfig& config_;
-  const Progress& progress_;
-  SenderPort& port_;
+  RosterConfig config_;
+  Dispatcher& dispatcher_;
+  RosterPort& port_;
+  Carrier& carrier_;
   std::map<PeerId, Peer> peers_;
-  std::uint64_t admitted_ = 0;
   std::vector<Departure> departures_;
+  Time lossy_cutoff_ = kNever;
+  bool done_ = false;
 };
 
 }  // namespace framecast::mcast

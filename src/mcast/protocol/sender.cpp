@@ -3,35 +3,22 @@
 namespace framecast::mcast {
 namespace {
 
-using std::chrono::milliseconds;
-
-// While the sender waits, heartbeats expose a lost tail and draw a new Status in place of a lost one.
-constexpr Duration kFirstHeartbeat = milliseconds(1);
-constexpr Duration kSlowestHeartbeat = milliseconds(50);
-// With nothing to wait for, they only show that the publisher lives.
-constexpr Duration kIdleHeartbeat = milliseconds(250);
-constexpr Duration kProbeInterval = milliseconds(100);
+constexpr Duration kProbeInterval = std::chrono::milliseconds(100);
 
 }  // namespace
 
-Sender::Sender(const SenderConfig& config, SenderPort& port)
+Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port)
     : config_(config),
-      roster_(config_, progress_, port),
-      frames_(std::bit_ceil(config.slots)),
-      mask_(frames_.size() - 1),
-      heartbeat_interval_(kFirstHeartbeat) {
-  progress_.next_packet = config.first_packet;
-}
-
-void Sender::publish(const OutFrame& frame) {
-  assert(progress_.published - released_below() < config_.slots);
-  frames_[progress_.published++ & mask_] = frame;
-}
+      dispatcher_(dispatcher),
+      port_(port),
+      roster_(config, dispatcher, port, *this),
+      // Twice the window, as frames of the history may enter again before their first turns are released.
+      shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
+              config.first_packet) {}
 
 void Sender::on_message(PeerId id, ConstBytes bytes) {
   const std::optional<Message> message = decode_message(bytes);
-  if (message && on_feedback(id, *message)) return;
-  if (roster_.on_message(id, message)) probe_due_ = {};
+  if (!message || !on_feedback(id, *message)) roster_.on_message(id, message);
 }
 
 void Sender::on_datagram(ConstBytes bytes) {
@@ -43,155 +30,196 @@ void Sender::on_datagram(ConstBytes bytes) {
   }
 }
 
+std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
+  const std::optional<Message> message = decode_message(bytes);
+  if (!message || !roster_.has_ticket(*message) || !roster_.probed(message->prefix.number))
+    return std::nullopt;
+  probe_due_ = {};
+  return message->prefix.number;
+}
+
 bool Sender::on_feedback(PeerId id, const Message& message) {
-  Peer* peer = roster_.active(id);
-  if (peer == nullptr) return false;
+  const auto found = seats_.find(id);
+  if (found == seats_.end() || found->second.reader == nullptr) return false;
+  Seat& seat = found->second;
+  if (std::holds_alternative<Sync>(message.body)) seat.lane->hasten_heartbeat();
   if (const auto* status = std::get_if<Status>(&message.body)) {
-    if (!roster_.on_status(*peer, *status)) ++counters_.rejected;
+    if (!on_status(seat, *status)) ++counters_.rejected;
     return true;
   }
   const auto* gaps = std::get_if<Gaps>(&message.body);
-  if (gaps != nullptr) queue_repairs(*peer, *gaps);
+  if (gaps != nullptr) queue_repairs(id, seat, *gaps);
   return gaps != nullptr;
 }
 
+// Returns false if it claims what was never sent.
+bool Sender::on_status(Seat& seat, const Status& status) {
+  Status& known = seat.status;
+  if (status.received_below > std::max(seat.lane->next().turn, known.received_below)) return false;
+  // A lossy subscriber may have missed so many packets that their numbers have wrapped.
+  const bool more_packets = distance(known.packet_limit, status.packet_limit) > 0 ||
+                            (seat.lossy() && status.received_below > known.received_below);
+  if (more_packets || status.received_below > known.received_below || status.turn_limit > known.turn_limit) {
+    ++seat.progress;
+  }
+  known.received_below = std::max(known.received_below, status.received_below);
+  known.turn_limit = std::max(known.turn_limit, status.turn_limit);
+  if (more_packets) known.packet_limit = status.packet_limit;
+  return true;
+}
+
 // Whatever is left out here, the subscriber asks for again.
-void Sender::queue_repairs(Peer& peer, const Gaps& gaps) {
+void Sender::queue_repairs(PeerId id, Seat& seat, const Gaps& gaps) {
   const Layout& layout = config_.layout;
+  const Lane& lane = *seat.lane;
   // Resent packets bypass credit, so one report draws no more of them than the subscriber's ring holds.
-  std::uint64_t budget = peer.reads ? UINT32_MAX : peer.ring_entries;
+  std::uint64_t budget = seat.reads ? UINT32_MAX : seat.ring_entries;
+  bool told_gone = false;
   for (Gap gap : std::span(gaps.gaps).first(gaps.count)) {
-    if (gap.sequence < peer.status.received_below) continue;
-    if (Position{gap.sequence, gap.begin} >= progress_.next || gap.begin % layout.fragment_bytes != 0 ||
-        gap.begin >= gap.end) {
+    if (gap.turn < seat.status.received_below) continue;
+    if (config_.reliable || Position{gap.turn, gap.begin} >= lane.next() ||
+        gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
       ++counters_.rejected;
       continue;
     }
-    if (budget == 0 || peer.repairs.full()) return;
+    if (gap.turn < lane.floor()) {
+      if (!std::exchange(told_gone, true)) roster_.tell(id, Gone{lane.floor()});
+      continue;
+    }
+    if (budget == 0 || seat.repairs.full()) return;
     const std::uint32_t sent =
-        gap.sequence == progress_.next.sequence ? progress_.next.offset : frame(gap.sequence).info.bytes;
+        gap.turn == lane.next().turn ? lane.next().offset : lane.frame(gap.turn).info.bytes;
     if (gap.begin != 0 && gap.begin >= sent) continue;
     gap.end = static_cast<std::uint32_t>(std::min<std::uint64_t>(
         {round_up(gap.end, layout.fragment_bytes), sent, gap.begin + budget * layout.fragment_bytes}));
     budget -= layout.fragments(gap.end - gap.begin);
-    peer.repairs.push({gap, gaps.stamp});
+    seat.repairs.push({gap, gaps.stamp});
   }
 }
 
-// A frame that the subscriber has acknowledged since it asked may already have lost its slot.
-Peer::Repair* Sender::next_repair(Peer& peer) {
-  while (!peer.repairs.empty()) {
-    if (peer.repairs.front().range.sequence >= peer.status.received_below) return &peer.repairs.front();
-    peer.repairs.pop();
+// A frame may have lost its slot since the subscriber asked.
+Sender::Repair* Sender::next_repair(Seat& seat) {
+  for (; !seat.repairs.empty(); seat.repairs.pop()) {
+    Repair& repair = seat.repairs.front();
+    if (repair.range.turn >= std::max(seat.status.received_below, seat.lane->floor())) return &repair;
   }
   return nullptr;
 }
 
-void Sender::grant(PeerId id, Peer& peer) {
-  while (const Peer::Repair* repair = next_repair(peer)) {
-    const OutFrame& source = frame(repair->range.sequence);
+void Sender::grant(PeerId id, Seat& seat) {
+  while (const Repair* repair = next_repair(seat)) {
+    const OutFrame& source = seat.lane->frame(repair->range.turn);
     const Grant grant{repair->stamp, repair->range, reinterpret_cast<std::uintptr_t>(source.payload),
-                      config_.read_key.value_or(0), source.info};
+                      port_.read_key(source.payload), source.info};
     if (!roster_.tell(id, grant)) return;
     counters_.repair_fragments += config_.layout.fragments(grant.range.end - grant.range.begin);
     counters_.sent_bytes += grant.range.end - grant.range.begin;
-    peer.repairs.pop();
+    seat.repairs.pop();
   }
 }
 
-Time Sender::advance(Time now) {
-  for (auto& [id, peer] : roster_.peers()) {
-    if (peer.reads) grant(id, peer);
+void Sender::add_repairs(PacketBatch& batch, PeerId id, Seat& seat) {
+  while (!batch.full()) {
+    Repair* repair = next_repair(seat);
+    if (repair == nullptr) return;
+    Gap& range = repair->range;
+    counters_.sent_bytes += seat.lane->add_repair(batch, id, repair->stamp, {range.turn, range.begin});
+    ++counters_.repair_fragments;
+    range.begin += config_.layout.fragment_bytes;
+    if (range.begin >= range.end) seat.repairs.pop();
   }
-  return roster_.advance(now);
+}
+
+// Hearing a heartbeat padded to a full packet proves the path and its MTU; a plain one beside it tells which
+// is at fault. The plain one goes first, or offload would make it the tail of the same send.
+void Sender::add_probes(PacketBatch& batch, Time now) {
+  bool group_probed = false;
+  for (auto& [id, seat] : seats_) {
+    if (!roster_.probed(id) || (!seat.own && std::exchange(group_probed, true))) continue;
+    counters_.sent_bytes += seat.lane->add_heartbeat(batch, 0, now);
+    counters_.sent_bytes += seat.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
+  }
+  probe_due_ = now + kProbeInterval;
+}
+
+Lane::Credit Sender::credit_of(const Seat& seat) {
+  const bool whole_frames = seat.own && seat.lossy();
+  return {seat.status.turn_limit,
+          whole_frames ? INT32_MAX : distance(seat.lane->next_packet(), seat.status.packet_limit)};
+}
+
+void Sender::add_new(PacketBatch& batch, Lane& lane, Lane::Credit credit, bool waiting, Time now) {
+  const std::size_t before = batch.packets().size();
+  counters_.sent_bytes += lane.add_fragments(batch, credit, now);
+  counters_.fragments += batch.packets().size() - before;
+  if (now >= lane.heartbeat_due(waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
+}
+
+void Sender::add_shared(PacketBatch& batch, Time now) {
+  std::optional<Lane::Credit> slowest_lossless;
+  std::optional<Lane::Credit> fastest_lossy;
+  bool waiting = false;
+  for (const auto& [id, seat] : seats_) {
+    if (seat.own || seat.reader == nullptr) continue;
+    const Lane::Credit credit = credit_of(seat);
+    waiting = waiting || awaits(seat);
+    if (seat.lossy()) {
+      const Lane::Credit most = fastest_lossy.value_or(credit);
+      fastest_lossy = {std::max(most.turn_limit, credit.turn_limit), std::max(most.packets, credit.packets)};
+    } else {
+      const Lane::Credit least = slowest_lossless.value_or(credit);
+      slowest_lossless = {std::min(least.turn_limit, credit.turn_limit),
+                          std::min(least.packets, credit.packets)};
+    }
+  }
+  if (const auto credit = slowest_lossless ? slowest_lossless : fastest_lossy) {
+    add_new(batch, shared_, *credit, waiting, now);
+  }
 }
 
 void Sender::fill(PacketBatch& batch, Time now) {
-  // Hearing a heartbeat padded to a full packet proves the group and the path's MTU; a plain one beside it
-  // tells which is at fault. They go first, or a saturated stream could never be joined.
-  if (now >= probe_due_ && roster_.count(Peer::State::probed) > 0) {
-    add_heartbeat(batch, 0, now);  // Before the probe, or offload would make it the tail of the same send.
-    add_heartbeat(batch, config_.layout.fragment_bytes, now);
-    probe_due_ = now + kProbeInterval;
+  if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
+  for (auto& [id, seat] : seats_) {
+    if (seat.reads) {
+      grant(id, seat);
+    } else {
+      add_repairs(batch, id, seat);
+    }
   }
-  for (auto& [id, peer] : roster_.peers()) {
-    if (!peer.reads) add_repairs(batch, id, peer);
-  }
-  add_fragments(batch, now);
-  if (!batch.full() && now >= heartbeat_due()) {
-    add_heartbeat(batch, 0, now);
-    heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
-  }
-}
-
-std::uint32_t Sender::add_packet(PacketBatch& batch, PeerId to, Type type, std::uint32_t number,
-                                 Position position) {
-  const OutFrame& source = frame(position.sequence);
-  const std::uint32_t bytes = std::min(config_.layout.fragment_bytes, source.info.bytes - position.offset);
-  batch.add({{kWireVersion, type, number, config_.identity}, position, source.info},
-            {to, bytes, source.payload + position.offset});
-  counters_.sent_bytes += config_.layout.header_bytes() + bytes;
-  return bytes;
-}
-
-void Sender::add_repairs(PacketBatch& batch, PeerId id, Peer& peer) {
-  while (!batch.full()) {
-    Peer::Repair* repair = next_repair(peer);
-    if (repair == nullptr) return;
-    Gap& range = repair->range;
-    range.begin += add_packet(batch, id, Type::repair, repair->stamp, {range.sequence, range.begin});
-    ++counters_.repair_fragments;
-    if (range.begin >= range.end) peer.repairs.pop();
+  // Lanes take turns to go first, so that one with much to send starves no other.
+  auto entry = seats_.upper_bound(last_served_);
+  for (std::size_t lanes = seats_.size() + 1; lanes > 0 && !batch.full(); --lanes) {
+    if (entry == seats_.end()) {
+      add_shared(batch, now);
+      last_served_ = kEveryone;
+      entry = seats_.begin();
+      continue;
+    }
+    auto& [id, seat] = *entry++;
+    if (seat.own && seat.reader != nullptr) add_new(batch, *seat.own, credit_of(seat), awaits(seat), now);
+    last_served_ = id;
   }
 }
 
-void Sender::add_fragments(PacketBatch& batch, Time now) {
-  Position& next = progress_.next;
-  std::uint64_t sequence_limit = progress_.published;
-  std::int32_t packets = INT32_MAX;
-  bool heard = false;
-  for (const auto& [id, peer] : roster_.peers()) {
-    if (peer.state != Peer::State::active) continue;
-    heard = true;
-    sequence_limit = std::min(sequence_limit, peer.status.sequence_limit);
-    packets = std::min(packets, distance(progress_.next_packet, peer.status.packet_limit));
-  }
-  if (!heard) next = {progress_.published, 0};
-
-  for (; packets > 0 && next.sequence < sequence_limit && !batch.full(); --packets) {
-    next.offset += add_packet(batch, kEveryone, Type::data, progress_.next_packet++, next);
-    if (next.offset == frame(next.sequence).info.bytes) next = {next.sequence + 1, 0};
-    ++counters_.fragments;
-    last_multicast_ = now;
-    heartbeat_interval_ = kFirstHeartbeat;
-  }
-}
-
-void Sender::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
-  if (batch.full()) return;
-  batch.add({{kWireVersion, Type::heartbeat, progress_.next_packet, config_.identity}, progress_.next},
-            {kEveryone, padding, nullptr});
-  counters_.sent_bytes += config_.layout.header_bytes() + padding;
-  last_multicast_ = now;
+bool Sender::awaits(const Seat& seat) {
+  const std::uint64_t next = seat.lane->next().turn;
+  if (seat.status.received_below < next) return true;
+  // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
+  if (next == seat.lane->head()) return seat.lossy() && seat.status.turn_limit <= next;
+  const Lane::Credit credit = credit_of(seat);
+  return credit.turn_limit <= next || credit.packets <= 0;
 }
 
 Time Sender::heartbeat_due() const {
   Time due = kNever;
-  for (const auto& [id, peer] : roster_.peers()) {
-    if (peer.state == Peer::State::probed) due = std::min(due, probe_due_);
-    if (peer.state != Peer::State::active) continue;
-    due = std::min(due, last_multicast_ + (roster_.awaits(peer) ? heartbeat_interval_ : kIdleHeartbeat));
+  for (const auto& [id, seat] : seats_) {
+    if (seat.reader != nullptr) {
+      due = std::min(due, seat.lane->heartbeat_due(awaits(seat)));
+    } else if (roster_.probed(id)) {
+      due = std::min(due, probe_due_);
+    }
   }
   return due;
-}
-
-std::uint64_t Sender::released_below() const {
-  return std::min(progress_.next.sequence, roster_.received_below());
-}
-
-bool Sender::done() const {
-  return progress_.ending && progress_.next.sequence == progress_.published &&
-         roster_.received_below() == kNoSequence;
 }
 
 }  // namespace framecast::mcast

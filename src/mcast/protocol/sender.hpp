@@ -1,17 +1,27 @@
 #pragma once
 
+#include "mcast/protocol/lane.hpp"
 #include "mcast/protocol/roster.hpp"
 
 namespace framecast::mcast {
 
-/// A frame in the window. Its payload and control stay as they are until the sender has released it.
-struct OutFrame {
-  FrameInfo info{};
-  const std::byte* payload = nullptr;  ///< Never dereferenced here: it may be on a GPU.
+/// What the publisher's side of the protocol asks of a transport. No call may call back into it.
+class SenderPort : public RosterPort {
+ public:
+  /// Says where packets addressed to `peer` go, and how many bytes of them may be on their way at once.
+  virtual void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) = 0;
+  /// The key for READs of this payload.
+  [[nodiscard]] virtual std::uint32_t read_key(const std::byte* /*payload*/) const { return 0; }
+};
+
+struct SenderConfig : RosterConfig {
+  bool readable = false;  ///< Subscribers can READ the window.
+  bool reliable = false;  ///< Packets are never lost, and there is no multicast.
+  std::uint32_t first_packet = 0;
 };
 
 struct SenderCounters {
-  std::uint64_t fragments = 0;         ///< Multicast for the first time.
+  std::uint64_t fragments = 0;         ///< Sent for the first time.
   std::uint64_t repair_fragments = 0;  ///< Resent or granted.
   std::uint64_t sent_bytes = 0;        ///< Headers and payloads of all packets, and granted bytes.
   std::uint64_t rejected = 0;          ///< Malformed or stray feedback.
@@ -19,14 +29,12 @@ struct SenderCounters {
 
 /// The publisher's side of the protocol, for one transport: it cuts frames into packets within the
 /// subscribers' credit, and repairs what they report missing. It does no I/O and reads no clock.
-class Sender : Immovable {
+///
+/// Subscribers share the multicast lane, except that workers, and all on a reliable link, have a lane each.
+/// Only `exchange` touches the dispatcher.
+class Sender final : Carrier, Immovable {
  public:
-  Sender(const SenderConfig& config, SenderPort& port);
-
-  /// Takes the next frame in sequence. At most `slots` may be unreleased.
-  void publish(const OutFrame& frame);
-  /// No more frames will come. `failure` is empty if the source finished as it meant to.
-  void finish(std::string failure) { progress_.ending = std::move(failure); }
+  Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port);
 
   void on_connect(PeerId id, Time now) { roster_.on_connect(id, now); }
   void on_close(PeerId id, std::string_view why) { roster_.on_close(id, why); }
@@ -34,40 +42,76 @@ class Sender : Immovable {
   void on_message(PeerId id, ConstBytes bytes);
   /// Feedback that may have come from anywhere.
   void on_datagram(ConstBytes bytes);
+  /// Whose second connection this first message opens, if it shows the ticket.
+  std::optional<PeerId> on_attach(ConstBytes bytes);
 
-  /// Adds the packets that are due: a probe, repairs, new fragments, and then a heartbeat.
+  /// Takes new frames and gives back slots. Returns when to call again.
+  Time exchange(std::uint64_t finished_batches, Time now);
+  /// Grants READs, and adds the packets that are due: probes, repairs, new fragments, and then heartbeats.
   void fill(PacketBatch& batch, Time now);
-  /// Grants READs and runs the subscribers' timers. Returns when to call again.
-  Time advance(Time now);
   /// When `fill` has a heartbeat to add, even if nothing else happens.
   [[nodiscard]] Time heartbeat_due() const;
 
-  /// No subscriber needs the frames before this one. Batches still in flight may.
-  [[nodiscard]] std::uint64_t released_below() const;
-  /// Whether the stream has ended and every subscriber has confirmed that, or is gone.
+  /// Whether the stream has ended, and no subscriber or batch needs anything more.
   [[nodiscard]] bool done() const;
+  [[nodiscard]] bool idle() const { return seats_.empty(); }
   [[nodiscard]] const SenderCounters& counters() const { return counters_; }
   Roster& roster() { return roster_; }
 
  private:
-  [[nodiscard]] const OutFrame& frame(std::uint64_t sequence) const { return frames_[sequence & mask_]; }
+  struct Repair {
+    Gap range;
+    std::uint32_t stamp;
+  };
+
+  struct Seat {
+    std::unique_ptr<Lane> own;
+    Lane* lane;
+    Interest interest;
+    std::uint32_t ring_entries;
+    bool reads;
+    Reader* reader = nullptr;                      ///< While it is receiving.
+    Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
+    std::uint64_t progress = 0;
+    engine::Fifo<Repair> repairs{1024};
+
+    [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
+  };
+
+  // In sender_seats.cpp: which frames enter and leave each lane.
+  void greet(PeerId id, const Hello& hello) override;
+  [[nodiscard]] bool own_tap(Delivery delivery) const override;
+  void seat(PeerId id, Reader& reader, Start& start, Time now) override;
+  [[nodiscard]] Standing standing(PeerId id) const override;
+  void unseat(PeerId id) override;
+  void forget(PeerId id) override;
+  [[nodiscard]] std::uint64_t lossy_depth(const Interest& interest) const;
+  void tend_own(Seat& seat, Time now) const;
+  void tend_shared(Time now);
+  void choose_tap(Tap::Kind kind, Time now);
+
   bool on_feedback(PeerId id, const Message& message);
-  void queue_repairs(Peer& peer, const Gaps& gaps);
-  static Peer::Repair* next_repair(Peer& peer);
-  void grant(PeerId id, Peer& peer);
-  void add_repairs(PacketBatch& batch, PeerId id, Peer& peer);
-  void add_fragments(PacketBatch& batch, Time now);
-  void add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
-  std::uint32_t add_packet(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position);
+  static bool on_status(Seat& seat, const Status& status);
+  void queue_repairs(PeerId id, Seat& seat, const Gaps& gaps);
+  static Repair* next_repair(Seat& seat);
+  void grant(PeerId id, Seat& seat);
+  void add_probes(PacketBatch& batch, Time now);
+  void add_repairs(PacketBatch& batch, PeerId id, Seat& seat);
+  void add_new(PacketBatch& batch, Lane& lane, Lane::Credit credit, bool waiting, Time now);
+  void add_shared(PacketBatch& batch, Time now);
+  [[nodiscard]] static Lane::Credit credit_of(const Seat& seat);
+  [[nodiscard]] static bool awaits(const Seat& seat);
 
   SenderConfig config_;
-  Roster::Progress progress_;
+  Dispatcher& dispatcher_;
+  SenderPort& port_;
   Roster roster_;
-  std::vector<OutFrame> frames_;
-  std::uint64_t mask_;
-  Time last_multicast_{};
+  Lane shared_;
+  std::unique_ptr<Tap> shared_tap_;  // While the shared lane has a subscriber.
+  std::map<PeerId, Seat> seats_;
+  std::vector<std::unique_ptr<Lane>> draining_;  // Of subscribers that have gone.
+  PeerId last_served_ = kEveryone;
   Time probe_due_{};
-  Duration heartbeat_interval_;
   SenderCounters counters_;
 };
 

@@ -5,25 +5,51 @@
 namespace framecast::mcast {
 namespace {
 
+using std::chrono::milliseconds;
+
 constexpr Duration kStepLimit = std::chrono::seconds(3);
+constexpr Duration kTellRetry = milliseconds(5);
+
+// Silence may mean a paused publisher. If it answers this often and still no packet comes, it is the network.
+constexpr int kMostUnheardAnswers = 10;
+constexpr Duration kProbingCheck = milliseconds(100);
+constexpr Duration kRunningCheck = milliseconds(30);
+constexpr Duration kQuiet = 2 * kIdleHeartbeat;
+
+// Every name and value has a length of four bytes, and at most one name is empty.
+constexpr std::size_t kMostMetadataBytes = 9 * limits::kAttributeBytes + 8;
 
 }  // namespace
 
 Session::Session(const ReceiverConfig& config, ReceiverPort& port, Time now)
-    : config_(config), port_(port), step_deadline_(now + kStepLimit) {}
+    : config_(config),
+      port_(port),
+      step_deadline_(now + kStepLimit),
+      verdicts_(config.interest.delivery == Delivery::worker ? config.interest.slots : 1) {}
+
+Hello Session::hello() const {
+  return {.ticket = config_.ticket,
+          .layout = config_.layout,
+          .ring_entries = config_.ring_entries,
+          .repair_port = config_.repair_port,
+          .can_read = static_cast<std::uint8_t>(config_.can_read),
+          .name = config_.name,
+          .interest = config_.interest,
+          .group = config_.group};
+}
 
 void Session::on_connect() {
   if (state_ != State::connecting) return;
   state_ = State::greeting;
-  tell(Hello{.ticket = config_.ticket,
-             .layout = config_.layout,
-             .ring_entries = config_.ring_entries,
-             .repair_port = config_.repair_port,
-             .can_read = static_cast<std::uint8_t>(config_.can_read),
-             .name = config_.name});
+  tell(hello());
 }
 
-void Session::on_message(const Message& message, Time now) {
+void Session::on_message(const std::optional<Message>& decoded, Time now) {
+  if (!decoded) {
+    close(Cause::failed, "the publisher sent a malformed message");
+    return;
+  }
+  const Message& message = *decoded;
   if (const auto* refusal = std::get_if<Refuse>(&message.body)) {
     close(Cause::failed, fmt::format("the publisher {} this subscriber: {}", start_ ? "dropped" : "refused",
                                      engine::quote(refusal->reason)));
@@ -37,14 +63,57 @@ void Session::on_message(const Message& message, Time now) {
     step_deadline_ = now + kStepLimit;
     id_ = message.prefix.number;
     welcome_ = *welcome;
+    next_check_ = now + kProbingCheck;
+    if (config_.attaches) feed_back(hello());
   } else if (start != nullptr && state_ == State::starting) {
     state_ = State::running;
     heard_at_ = now;
     start_ = *start;
   } else if (end != nullptr && start_) {
-    end_ = std::max(end->sequence, start_->sequence);
-    source_failure_ = end->failure;
+    end_ = End{std::max(end->turn, start_->turn), {}, std::max(end->sequence, start_->sequence)};
+    if (!end->failure.empty())
+      source_failure_ = "the publisher's source failed: " + engine::quote(end->failure);
+  } else if (const auto* note = std::get_if<Note>(&message.body); note != nullptr && start_) {
+    on_note(*note);
+  } else if (const auto* floor = std::get_if<Floor>(&message.body)) {
+    on_floor(*floor, now);
   }
+}
+
+void Session::on_note(const Note& note) {
+  metadata_.insert(metadata_.end(), note.metadata.begin(), note.metadata.end());
+  const bool fits = metadata_.size() <= kMostMetadataBytes;
+  if (fits && note.continues != 0) return;
+  std::optional<Attributes> metadata = decode_metadata(std::exchange(metadata_, {}));
+  if (!fits || !metadata || note.count > kNoSequence - note.sequence) {
+    close(Cause::failed, "the publisher sent a malformed marker");
+    return;
+  }
+  notices_.push_back({note, std::move(*metadata)});
+  notices_.back().note.metadata = {};
+}
+
+void Session::on_floor(const Floor& floor, Time now) {
+  sync_sent_ = false;
+  floor_ = std::max(floor_, floor.sequence);
+  next_check_ = now + (state_ == State::probing ? kProbingCheck : kRunningCheck);
+  if (++unheard_answers_ < kMostUnheardAnswers) return;
+  unheard_answers_ = 0;
+  if (state_ == State::probing && !heard_full_size_) time_out();
+  if (state_ == State::running) complain("its multicast stopped arriving");
+}
+
+Time Session::check_hearing(Time now) {
+  const bool probing = state_ == State::probing;
+  Time due = kNever;
+  if (config_.can_move && !sync_sent_ && (probing || (state_ == State::running && !config_.own_lane))) {
+    due = probing ? next_check_ : std::max(next_check_, heard_at_ + kQuiet);
+  }
+  sync_due_ = (sync_due_ || now >= due) && state_ != State::closed;
+  if (!sync_due_ || sync_sent_) return due;
+  sync_sent_ = tell(Sync{});
+  sync_due_ = !sync_sent_;
+  return sync_sent_ ? kNever : now + kTellRetry;
 }
 
 void Session::close(Cause cause, std::string why) {
@@ -61,10 +130,7 @@ Time Session::advance(Time now, std::uint64_t received_below) {
     state_ = State::starting;
     step_deadline_ = now + kStepLimit;
   }
-  if (end_ && received_below >= *end_) {
-    close(Cause::finished,
-          source_failure_.empty() ? "" : "the publisher's source failed: " + engine::quote(source_failure_));
-  }
+  if (end_ && (received_below >= end_->turn || (hung_up_ && config_.outlasts))) close(Cause::finished);
   if (hung_up_ && start_) {
     close(Cause::failed, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
   } else if (hung_up_) {
@@ -73,16 +139,24 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   const Time deadline =
       state_ == State::running ? deadline_after(heard_at_, config_.silence_limit) : step_deadline_;
   if (state_ != State::closed && now >= deadline) time_out();
-  if (bye_due_ && !hung_up_) bye_due_ = !tell(Bye{});
-  return state_ == State::closed ? kNever : deadline;
+  const Time check = check_hearing(now);
+  while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
+  if (!said_all() && verdicts_.empty()) bye_due_ = !tell(Bye{});
+  const Time retry = verdicts_.empty() && said_all() ? kNever : now + kTellRetry;
+  return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }
 
 void Session::time_out() {
   if (state_ == State::running) {
-    close(Cause::failed, fmt::format("no multicast from the publisher for {:g} s: it is stopped or cut off",
+    close(Cause::failed, fmt::format("nothing from the publisher for {:g} s: it is stopped or cut off",
                                      to_seconds(config_.silence_limit)));
   } else if (state_ != State::probing) {
     close(Cause::unanswered, "no answer");
+  } else if (config_.own_lane) {
+    close(Cause::failed,
+          fmt::format("the publisher answers, but its packets of {} B do not arrive; check the "
+                      "firewall and the MTU",
+                      config_.layout.packet_bytes()));
   } else if (heard_any_) {
     close(Cause::failed, fmt::format("small multicast packets arrive, but those of {} B do not; lower the "
                                      "publisher's MTU, or raise the network's",

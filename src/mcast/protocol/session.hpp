@@ -2,13 +2,14 @@
 
 #include <string>
 
+#include "engine/fifo.hpp"
 #include "mcast/wire.hpp"
 
 namespace framecast::mcast {
 
 /// A range of a frame to READ from the publisher's window, straight to its place in a slot.
 struct Fetch {
-  std::uint64_t sequence;
+  std::uint64_t turn;
   std::uint32_t slot;
   std::uint32_t offset;
   std::uint32_t bytes;
@@ -34,11 +35,22 @@ struct ReceiverConfig {
   std::uint64_t ticket = 0;
   std::string name{};
   Layout layout{};
-  std::uint32_t slots = 0;
+  Interest interest{};
+  std::string group{};
   Duration silence_limit{};
   std::uint32_t ring_entries = 0;
   std::uint32_t repair_port = 0;
   bool can_read = false;
+  bool own_lane = false;  ///< Its packets are sent to it alone.
+  bool attaches = false;  ///< They come on a second connection, which it opens with another Hello.
+  bool can_move = false;  ///< There is another transport to try.
+  bool outlasts = false;  ///< Once it knows the end, it needs nothing more of the publisher.
+};
+
+/// A whole Note.
+struct Notice {
+  Note note;  ///< Without its metadata.
+  Attributes metadata;
 };
 
 /// A subscriber's standing with one publisher: the handshake, the end, and every way to fail.
@@ -58,12 +70,14 @@ class Session {
   void on_connect();
   /// Takes effect in `advance`, which first sees whether everything has arrived after all.
   void on_close(std::string_view why) { hung_up_ = why; }
-  void on_message(const Message& message, Time now);
-  /// Notes a multicast packet of this publisher.
-  void on_multicast(bool full_size, Time now) {
+  /// Nothing stands for a malformed message.
+  void on_message(const std::optional<Message>& decoded, Time now);
+  /// Notes a sign of life from the way that frames come.
+  void on_packet(bool full_size, Time now) {
     heard_at_ = now;
     heard_any_ = true;
     heard_full_size_ = heard_full_size_ || full_size;
+    if (heard_full_size_) unheard_answers_ = 0;
   }
 
   /// Says goodbye, unless already closed.
@@ -71,6 +85,20 @@ class Session {
   /// `received_below` is the oldest frame still awaited. Returns when to call again.
   Time advance(Time now, std::uint64_t received_below);
   bool feed_back(const Body& body);
+  /// Verdicts go out in order, and before a goodbye.
+  void report(const Verdict& verdict) {
+    if (!verdicts_.full()) verdicts_.push(verdict);
+  }
+
+  /// Asks which frames are too old. `syncing` holds until `floor` has the answer.
+  void sync() { sync_due_ = true; }
+  [[nodiscard]] bool syncing() const { return state_ == State::running && (sync_due_ || sync_sent_); }
+  [[nodiscard]] std::uint64_t floor() const { return floor_; }
+
+  /// Says that another transport would do better, if there is one.
+  void complain(const char* why) { complaint_ = config_.can_move && !config_.own_lane ? why : nullptr; }
+  const char* take_complaint() { return std::exchange(complaint_, nullptr); }
+  std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] Cause cause() const { return cause_; }
@@ -78,11 +106,21 @@ class Session {
   [[nodiscard]] const Welcome& welcome() const { return welcome_; }
   /// Present once the subscriber has been admitted.
   [[nodiscard]] const std::optional<Start>& start() const { return start_; }
-  /// One past the last frame, once the publisher has said.
-  [[nodiscard]] std::optional<std::uint64_t> end() const { return end_; }
+  /// Without its failure, which is `source_failure`.
+  [[nodiscard]] const std::optional<End>& end() const { return end_; }
+  [[nodiscard]] const std::string& source_failure() const { return source_failure_; }
+  [[nodiscard]] Identity packet_identity() const {
+    return config_.identity.of_lane(config_.own_lane ? id_ : 0);
+  }
+  /// Whether nothing waits to be told.
+  [[nodiscard]] bool said_all() const { return !bye_due_ || hung_up_; }
 
  private:
   bool tell(const Body& body);
+  [[nodiscard]] Hello hello() const;
+  void on_note(const Note& note);
+  void on_floor(const Floor& floor, Time now);
+  Time check_hearing(Time now);
   void time_out();
 
   const ReceiverConfig& config_;
@@ -99,8 +137,17 @@ class Session {
   std::uint32_t id_ = 0;
   Welcome welcome_;
   std::optional<Start> start_;
-  std::optional<std::uint64_t> end_;
+  std::optional<End> end_;
   std::string source_failure_;
+  engine::Fifo<Verdict> verdicts_;
+  std::vector<std::byte> metadata_;  // Of a note that continues.
+  std::vector<Notice> notices_;
+  bool sync_due_ = false;
+  bool sync_sent_ = false;
+  std::uint64_t floor_ = 0;
+  Time next_check_{};
+  int unheard_answers_ = 0;
+  const char* complaint_ = nullptr;
 };
 
 }  // namespace framecast::mcast

@@ -11,16 +11,17 @@ std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
 inline Path describe(const LinkSetup& setup, const Layout& layout, const engine::verbs::Port& port,
-                     const std::optional<engine::verbs::Registration>& registration, unsigned copies) {
+                     const engine::verbs::Registration* registration, unsigned copies) {
   return {.transport = Transport::rdma,
           .interface = setup.interface.name,
           .fragment_bytes = layout.fragment_bytes,
-          .staged = !registration,
+          .staged = registration == nullptr,
           .copies = copies,
-          .why = registration ? fmt::format("{} on {}", registration->means, port.name())
-                              : fmt::format("staged through pinned memory, as {} reaches the GPU neither by "
-                                            "dma-buf nor by nvidia-peermem",
-                                            port.name())};
+          .why = registration != nullptr
+                     ? fmt::format("{} on {}", registration->means, port.name())
+                     : fmt::format("staged through pinned memory, as {} reaches the GPU neither by "
+                                   "dma-buf nor by nvidia-peermem",
+                                   port.name())};
 }
 
 }  // namespace framecast::mcast::rdma

@@ -48,8 +48,8 @@ class RdmaReceiveLink final : public ReceiveLink {
             std::min(ring_.most_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
         placing_(ring_.size()),
         lent_(setup.slots.count, kNotLent),
-        group_(std::make_unique<verbs::Group>(port_, setup.group,
-                                              ibv_qp_cap{1, ring_.most_posted(), 1, Ring::kParts, 0})) {
+        group_(std::make_unique<verbs::Group>(
+            port_, setup.group, ibv_qp_cap{1, ring_.most_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
     if (!ring_.direct()) slots_.reset();
     ring_.replenish(*group_);
     connection_ = verbs::Connection::connect(port_, channel_, publisher.address);
@@ -62,8 +62,8 @@ class RdmaReceiveLink final : public ReceiveLink {
   engine::Mover& mover() override { return mover_; }
 
   [[nodiscard]] Path path() const override {
-    const bool all_lent = ring_.direct() && layout_.frame_bytes <= layout_.fragment_bytes;
-    return describe(setup_, layout_, port_, slots_, all_lent ? 0 : 1);
+    const bool all_lent = lends() && layout_.frame_bytes <= layout_.fragment_bytes;
+    return describe(setup_, layout_, port_, slots_ ? &*slots_ : nullptr, all_lent ? 0 : 1);
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -83,7 +83,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   bool read(const Fetch& fetch) override {
     const std::byte* to = setup_.slots.at(fetch.slot) + fetch.offset;
     return slots_ && connection_->read(verbs::gather(to, fetch.bytes, slots_->region->lkey), fetch.address,
-                                       fetch.key, fetch.sequence);
+                                       fetch.key, fetch.turn);
   }
 
   bool poll(Receiver& receiver, Time now) override {
@@ -133,6 +133,8 @@ class RdmaReceiveLink final : public ReceiveLink {
     engine::Mover::Ticket placed_at;
   };
 
+  [[nodiscard]] bool lends() const { return ring_.direct() && !setup_.in_slots; }
+
   void take_events(Receiver& receiver) {
     while (const std::optional<verbs::CmEvent> event = channel_.next()) connection_->on_event(*event);
     if (connection_->established()) receiver.session().on_connect();
@@ -172,7 +174,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     const std::optional<Landing> landing = receiver.on_packet(header, payload_bytes, now);
     if (!landing || payload_bytes == 0) {
       ring_.free(entry);
-    } else if (landing->whole_frame && ring_.direct() && lent_count_ < ring_.size() / 4) {
+    } else if (landing->whole_frame && lends() && lent_count_ < ring_.size() / 4) {
       lent_[landing->slot] = entry;
       ++lent_count_;
     } else {

@@ -15,16 +15,29 @@ constexpr std::uint32_t kBatches = 8;
 
 enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
 
+// Gives none unless the card reaches every region. One of them stands for all in the test with real bytes.
+std::vector<verbs::Registration> register_window(verbs::Port& port, const LinkSetup& setup) {
+  std::vector<verbs::Registration> registrations;
+  for (const Bytes region : setup.regions) {
+    std::optional<verbs::Registration> registration =
+        registrations.empty() ? verbs::reach(port, *setup.device, region, IBV_ACCESS_REMOTE_READ)
+                              : port.register_payload(*setup.device, region, IBV_ACCESS_REMOTE_READ);
+    if (!registration) return {};
+    registrations.push_back(std::move(*registration));
+  }
+  return registrations;
+}
+
 class RdmaSendLink final : public SendLink {
  public:
   RdmaSendLink(const LinkSetup& setup, std::size_t mtu)
       : setup_(setup),
         port_(setup.interface),
         layout_(Layout::fit(setup.frame_bytes, setup.control_bytes, std::min(mtu, port_.mtu()))),
-        window_(verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_REMOTE_READ)),
-        queue_(*setup.device, layout_, {kBatchPackets, kBatches, !window_}),
+        window_(register_window(port_, setup)),
+        queue_(*setup.device, layout_, {kBatchPackets, kBatches, window_.empty()}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
-        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}),
+        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, false),
         listener_(verbs::listen(port_, channel_)),
         requests_(kBatchPackets),
         parts_(kBatchPackets) {
@@ -35,7 +48,8 @@ class RdmaSendLink final : public SendLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override {
-    return describe(setup_, layout_, port_, window_, window_ ? 0 : 1);
+    return describe(setup_, layout_, port_, window_.empty() ? nullptr : window_.data(),
+                    window_.empty() ? 1 : 0);
   }
   SendQueue& queue() override { return queue_; }
 
@@ -45,14 +59,18 @@ class RdmaSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    if (window_) config.read_key = window_->region->rkey;
+    config.readable = !window_.empty();
+  }
+
+  [[nodiscard]] std::uint32_t read_key(const std::byte* payload) const override {
+    return region_of(payload).rkey;
   }
 
   bool tell(PeerId peer, ConstBytes message) override {
     return subscribers_.at(peer).connection->send(message);
   }
 
-  void route(PeerId peer, std::uint32_t repair_port) override {
+  void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
     routes_[peer].destination = subscribers_.at(peer).connection->route_to(repair_port);
   }
 
@@ -97,6 +115,11 @@ class RdmaSendLink final : public SendLink {
     std::uint64_t needed_until = UINT64_MAX;
   };
 
+  [[nodiscard]] const ibv_mr& region_of(const std::byte* payload) const {
+    const auto after = std::ranges::upper_bound(setup_.regions, payload, {}, &Bytes::data);
+    return *window_[static_cast<std::size_t>(after - setup_.regions.begin()) - 1].region;
+  }
+
   void take_events(Sender& sender, Time now) {
     while (const std::optional<verbs::CmEvent> event = channel_.next()) {
       if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) accept(verbs::CmId(event->id), sender, now);
@@ -140,15 +163,16 @@ class RdmaSendLink final : public SendLink {
 
   // Nothing is sent inline, because that would have the CPU read a GPU's memory.
   void post(PacketBatch& batch) {
-    const std::uint32_t window_key = window_ ? window_->region->lkey : 0;
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const verbs::Destination& to =
           packet.to == kEveryone ? group_.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
-      parts_[index] = {verbs::gather(header.data(), header.size(), queue_region_->lkey),
-                       verbs::gather(packet.payload, packet.bytes,
-                                     queue_.owns(packet.payload) ? queue_region_->lkey : window_key)};
+      parts_[index] = {
+          verbs::gather(header.data(), header.size(), queue_region_->lkey),
+          verbs::gather(packet.payload, packet.bytes,
+                        window_.empty() || queue_.owns(packet.payload) ? queue_region_->lkey
+                                                                       : region_of(packet.payload).lkey)};
       ibv_send_wr& request = requests_[index];
       request.next = &request + 1;
       request.sg_list = parts_[index].data();
@@ -168,7 +192,7 @@ class RdmaSendLink final : public SendLink {
   LinkSetup setup_;
   verbs::Port port_;
   Layout layout_;
-  std::optional<verbs::Registration> window_;
+  std::vector<verbs::Registration> window_;  // By region.
   SendQueue queue_;
   verbs::Region queue_region_;
   std::map<PeerId, Route> routes_;

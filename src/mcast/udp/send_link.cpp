@@ -1,7 +1,6 @@
-#include "engine/net/socket.hpp"
-#include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
-#include "engine/poller.hpp"
+#include "mcast/sockets/door.hpp"
+#include "mcast/sockets/sockets.hpp"
 #include "mcast/udp/udp.hpp"
 
 namespace framecast::mcast::udp {
@@ -9,14 +8,7 @@ namespace {
 
 // Loopback allows more, but offload already gives it 64 KiB a send, and repair is by the packet.
 constexpr std::size_t kLargestMtu = 9000;
-constexpr std::size_t kBatchBytes = 2U << 20U;
-constexpr std::size_t kMostBatchPackets = 512;
-constexpr std::size_t kStagedBatches = 4;
-constexpr std::size_t kStagedBatchBytes = 1U << 20U;  // Smaller, as its copy delays its first packet.
-
-// Tags below these are subscribers' ids.
-constexpr std::uint64_t kListenerTag = std::uint64_t{1} << 32U;
-constexpr std::uint64_t kSocketTag = kListenerTag + 1;
+constexpr std::uint64_t kSocketTag = sockets::Door::kFirstFreeTag;
 
 Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t usable = std::min({mtu, setup.interface.mtu, kLargestMtu});
@@ -24,74 +16,53 @@ Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
                      usable - std::min(usable, engine::kUdpOverheadBytes));
 }
 
-SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
-  const bool staged = !setup.device->cpu_accessible();
-  return {std::min((staged ? kStagedBatchBytes : kBatchBytes) / layout.packet_bytes(), kMostBatchPackets),
-          staged ? kStagedBatches : 1, staged};
-}
-
 class UdpSendLink final : public SendLink {
  public:
   UdpSendLink(const LinkSetup& setup, std::size_t mtu)
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
-        queue_(*setup.device, layout_, shape_for(setup, layout_)),
+        queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
         feedback_(engine::open_unicast_socket(setup.interface)),
-        listener_(setup.interface.address),
-        writer_(setup.interface, setup.group, kMostBatchPackets) {
+        door_(poller_, setup.interface.address),
+        writer_(setup.interface, setup.group, sockets::kMostBatchPackets) {
     poller_.add(feedback_.get(), kSocketTag);
     poller_.add(writer_.fd(), kSocketTag);
-    poller_.add(listener_.fd(), kListenerTag);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return describe(setup_, layout_, 0); }
-  [[nodiscard]] Endpoint endpoint() const override { return {listener_.address(), layout_.packet_bytes()}; }
+  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 0); }
+  [[nodiscard]] Endpoint endpoint() const override { return {door_.address(), layout_.packet_bytes()}; }
   SendQueue& queue() override { return queue_; }
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.feedback_port = engine::local_address(feedback_).port;
+    config.welcome.feedback_port = engine::local_address(feedback_).port;
   }
 
-  bool tell(PeerId peer, ConstBytes message) override {
-    subscribers_.at(peer).connection.send(message);
-    return true;
-  }
+  bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
+  void close(PeerId peer) override { door_.close(peer); }
 
-  void route(PeerId peer, std::uint32_t repair_port) override {
-    Subscriber& subscriber = subscribers_.at(peer);
-    subscriber.repairs = {subscriber.connection.remote().ip, static_cast<std::uint16_t>(repair_port)};
+  void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
+    routes_[peer] = {door_.remote(peer).ip, static_cast<std::uint16_t>(repair_port)};
   }
-
-  void close(PeerId peer) override { closing_.push_back(peer); }
 
   bool poll(Sender& sender, Time now) override {
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kSocketTag) {
         read_feedback(sender);
-      } else if (tag == kListenerTag) {
-        accept(sender, now);
       } else {
-        read_messages(sender, static_cast<PeerId>(tag));
+        door_.on_ready(tag, sender, now);
       }
     }
     return false;  // Whatever is left keeps the poller readable.
   }
 
   Time flush(Sender& sender, Time now) override {
-    const bool closed_any = !closing_.empty();
-    for (const PeerId peer : closing_) forget(sender, peer);
-    closing_.clear();
+    const bool closed_any = door_.finish_closings(sender, [&](PeerId peer) { routes_.erase(peer); });
     return transmit() || closed_any ? now : kNever;
   }
 
  private:
-  struct Subscriber {
-    engine::TcpConnection connection;
-    engine::Address repairs;
-  };
-
   static constexpr int kReadsPerTurn = 32;
 
   void read_feedback(Sender& sender) {
@@ -101,40 +72,14 @@ class UdpSendLink final : public SendLink {
     }
   }
 
-  void accept(Sender& sender, Time now) {
-    std::optional<engine::TcpConnection> connection = listener_.accept(kMostMessageBytes);
-    if (!connection) return;
-    poller_.add(connection->fd(), ++last_peer_);
-    subscribers_.emplace(last_peer_, Subscriber{std::move(*connection), {}});
-    sender.on_connect(last_peer_, now);
-  }
-
-  void read_messages(Sender& sender, PeerId peer) {
-    engine::TcpConnection& connection = subscribers_.at(peer).connection;
-    for (int read = 0; read < kReadsPerTurn; ++read) {
-      const std::optional<ConstBytes> message = connection.receive();
-      if (!message) break;
-      sender.on_message(peer, *message);
-    }
-    if (!connection.fault().empty()) forget(sender, peer);
-  }
-
-  void forget(Sender& sender, PeerId peer) {
-    const auto found = subscribers_.find(peer);
-    if (found == subscribers_.end()) return;
-    sender.on_close(peer, found->second.connection.fault());
-    poller_.remove(found->second.connection.fd());
-    subscribers_.erase(found);
-  }
-
   void load(PacketBatch& batch) {
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const ConstBytes header = batch.header(index++);
       if (packet.to == kEveryone) {
         writer_.add(setup_.group, header, {packet.payload, packet.bytes});
-      } else if (const auto found = subscribers_.find(packet.to); found != subscribers_.end()) {
-        writer_.add(found->second.repairs, header, {packet.payload, packet.bytes});
+      } else if (const auto found = routes_.find(packet.to); found != routes_.end()) {
+        writer_.add(found->second, header, {packet.payload, packet.bytes});
       }
     }
   }
@@ -147,7 +92,7 @@ class UdpSendLink final : public SendLink {
       load(*batch);
     }
     const bool written = writer_.write();
-    if (blocked_ == written) poller_.await_room(writer_.fd(), kSocketTag, !written);
+    if (blocked_ == written) poller_.change(writer_.fd(), kSocketTag, written ? EPOLLIN : EPOLLIN | EPOLLOUT);
     blocked_ = !written;
     if (written) queue_.finish();
     return written;
@@ -158,12 +103,10 @@ class UdpSendLink final : public SendLink {
   SendQueue queue_;
   engine::Poller poller_;
   engine::Fd feedback_;
-  engine::TcpListener listener_;
+  sockets::Door door_;
   engine::DatagramReader reader_;
   engine::DatagramWriter writer_;
-  std::map<PeerId, Subscriber> subscribers_;
-  std::vector<PeerId> closing_;
-  PeerId last_peer_ = kEveryone;
+  std::map<PeerId, engine::Address> routes_;
   bool blocked_ = false;
 };
 

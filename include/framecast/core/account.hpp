@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "framecast/core/path.hpp"
+
+namespace framecast {
+
+/// A run of one publisher's frames that were not delivered, and why.
+struct Missed {
+  enum class Cause : std::uint8_t {
+    superseded,    ///< Skipped: `latest` had a newer frame.
+    overrun,       ///< Skipped: a `best_effort` reader did not take them in time.
+    other_worker,  ///< Skipped: they went to the group's other members.
+    source,        ///< Lost: the source declared that it dropped them.
+    network,       ///< Lost: they could not be repaired by the deadline.
+    broken,        ///< Lost: the publisher died or dropped this subscriber, or the group had no member left.
+    attempts,      ///< Lost: no worker marked them done within the attempt limit.
+  };
+
+  std::uint64_t first = 0;  ///< A sequence number.
+  std::uint64_t count = 0;
+  Cause cause = Cause::superseded;
+
+  [[nodiscard]] constexpr bool lost() const { return cause >= Cause::source; }
+  bool operator==(const Missed&) const = default;
+};
+
+constexpr std::string_view to_string(Missed::Cause cause) {
+  switch (cause) {
+    case Missed::Cause::superseded: return "superseded";
+    case Missed::Cause::overrun: return "overrun";
+    case Missed::Cause::other_worker: return "other-worker";
+    case Missed::Cause::source: return "source";
+    case Missed::Cause::network: return "network";
+    case Missed::Cause::attempts: return "attempts";
+    case Missed::Cause::broken: break;
+  }
+  return "broken";
+}
+
+/// What became of the frames from `first` on: published = delivered + skipped + lost, always.
+struct Tally {
+  std::uint64_t first = 0;
+  std::uint64_t published = 0;
+  std::uint64_t delivered = 0;
+  std::uint64_t skipped = 0;
+  std::uint64_t lost = 0;
+  std::vector<Missed> missed{};  ///< The most recent limits::kMissedRanges, oldest first.
+};
+
+/// One subscriber's account with one run of one publisher.
+struct Account : Tally {
+  enum class State : std::uint8_t {
+    open,
+    finished,
+    failed,   ///< The source failed, and the account is complete.
+    unknown,  ///< It broke off: nothing is known of frames from `first + published` on.
+  };
+
+  std::string publisher{};
+  std::uint64_t source = 0;
+  std::uint64_t epoch = 0;
+  State state = State::open;
+  Path path{};
+};
+
+/// A worker group's account, as a publisher keeps it. A frame enters it once it is done, or given up.
+struct GroupAccount : Tally {
+  std::string group{};
+  std::uint64_t members = 0;
+  std::uint64_t redelivered = 0;
+};
+
+}  // namespace framecast

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+
+#include "framecast/publisher.hpp"
+#include "framecast/subscriber.hpp"
+
+namespace framecast {
+
+/// A step of a pipeline: it takes a frame, has your work fill a slot from it, and publishes that. Nothing
+/// waits for the GPU, so as many frames are in flight as both ends have slots. The source id, the index, the
+/// capture time, markers, losses and the end are passed on, as is the control block if the output has room
+/// for one.
+///
+/// One thread at a time, though any may close `input()` or `output()` to stop it.
+class Stage {
+ public:
+  struct Job {
+    const Frame& input;
+    Slot& output;
+    CudaStream stream;     ///< Queue the work here. Null if neither end's memory takes streams.
+    FrameOptions options;  ///< For the output. Change what differs, such as its size.
+    bool publish = true;   ///< Clear it to leave this frame out.
+  };
+  /// If it throws, the frame is rejected and the exception leaves `step` or `run`. Where either end is plain
+  /// host memory, it must have finished with that end when it returns.
+  using Work = std::function<void(Job&)>;
+
+  /// Frames take `streams` in turn, so that their work can overlap. They must outlive the stage. None means
+  /// the legacy default stream.
+  Stage(Subscriber input, Publisher output, Work work, std::vector<CudaStream> streams = {});
+
+  /// Handles one frame or event. Waits up to `timeout` for each of a slot and a frame.
+  Result<> step(Timeout timeout);
+  /// Steps until the input is over, and then finishes or fails the output in the same way.
+  Result<> run();
+
+  Subscriber& input() { return input_; }
+  Publisher& output() { return output_; }
+
+ private:
+  void process(Frame& frame, Slot& slot, CudaStream stream);
+
+  Subscriber input_;
+  Publisher output_;
+  Work work_;
+  std::vector<CudaStream> streams_;
+  std::size_t turn_ = 0;
+};
+
+}  // namespace framecast

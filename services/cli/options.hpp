@@ -1,0 +1,100 @@
+#pragma once
+
+// Kinds of option, each of which refuses a bad value by saying what it expects.
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "framecast/framecast.hpp"
+
+namespace framecast::cli {
+
+using Text = const std::string&;
+
+template <class Number>
+bool parse_whole(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+/// An option whose value `parse` turns into `target`, or refuses as not being `expected`.
+template <class Target, class Parse>
+CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected, Text help, Parse parse) {
+  return app.add_option_function<std::string>(
+      name,
+      [=, &target](Text text) {
+        const auto value = parse(text);
+        if (!value) throw CLI::ValidationError(name, fmt::format("'{}' is not {}", text, expected));
+        target = *value;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
+      },
+      help);
+}
+
+// CLI11's own conversion would read 010 as eight, and -1 as the largest count.
+template <class Target>
+void add_count(CLI::App& app, Text name, Target& target, Text help) {
+  add_parsed(app, name, target, "a whole number", help, [](Text text) {
+    std::uint64_t count = 0;
+    return parse_whole(text, count) ? std::optional(count) : std::nullopt;
+  })->type_name("N");
+}
+
+inline std::optional<double> parse_positive(Text text) {
+  double number = 0;
+  return parse_whole(text, number) && number >= 1e-6 && number <= 1e9 ? std::optional(number) : std::nullopt;
+}
+
+inline void add_rate(CLI::App& app, double& target, Text help) {
+  add_parsed(app, "--rate", target, "a rate above zero", help, parse_positive)->type_name("HZ");
+}
+
+inline void add_seconds(CLI::App& app, Text name, Timeout& target, Text help) {
+  add_parsed(app, name, target, "a time above zero", help, [](Text text) -> std::optional<Timeout> {
+    const std::optional<double> seconds = parse_positive(text);
+    if (!seconds) return std::nullopt;
+    return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*seconds));
+  })->type_name("SECONDS");
+}
+
+inline std::optional<Memory> parse_memory(Text text) {
+  const std::size_t colon = text.find(':');
+  const std::string kind = text.substr(0, colon);
+  int device = 0;
+  if (colon != std::string::npos && !parse_whole(text.substr(colon + 1), device)) return std::nullopt;
+  if (kind == "cuda") return Memory::cuda(device);
+  if (kind == "pinned") return Memory::pinned(device);
+  return text == "host" ? std::optional(Memory::host()) : std::nullopt;
+}
+
+template <class Target>
+void add_memory(CLI::App& app, Target& target, Text help) {
+  add_parsed(app, "--memory", target, "host, pinned[:N] or cuda[:N]", help, parse_memory)
+      ->type_name("host|pinned[:N]|cuda[:N]");
+}
+
+/// One of `choices`, by the name that `to_string` gives it.
+template <class Choice>
+void add_choice(CLI::App& app, Text name, Choice& target, std::vector<Choice> choices, Text help) {
+  std::vector<std::string_view> names;
+  names.reserve(choices.size());
+  for (const Choice choice : choices) names.push_back(to_string(choice));
+  add_parsed(app, name, target, fmt::format("one of {}", fmt::join(names, ", ")), help, [choices](Text text) {
+    const auto found =
+        std::ranges::find_if(choices, [&](Choice choice) { return to_string(choice) == text; });
+    return found == choices.end() ? std::nullopt : std::optional(*found);
+  })->type_name(fmt::format("{}", fmt::join(names, "|")));
+}
+
+inline void add_transport(CLI::App& app, Text name, Transport& target, Text help) {
+  add_choice(app, name, target,
+             {Transport::automatic, Transport::local, Transport::rdma, Transport::udp, Transport::tcp}, help);
+}
+
+/// An option that may be given many times, with one value each.
+inline void add_names(CLI::App& app, Text name, std::vector<std::string>& target, Text help) {
+  app.add_option(name, target, help)->type_name("NAME")->allow_extra_args(false);
+}
+
+}  // namespace framecast::cli

@@ -1,0 +1,55 @@
+#include "pipeline/relay.hpp"
+
+#include "cli/commands.hpp"
+#include "cli/report.hpp"
+#include "cli/signals.hpp"
+
+namespace framecast::cli {
+namespace {
+
+pipeline::Relay::Plan plan_of(const RelayArguments& arguments) {
+  return {.from = arguments.stream,
+          .input = arguments.options(),
+          .to = arguments.to.empty() ? arguments.stream : arguments.to,
+          .output = {.transport = arguments.to_transport,
+                     .name = arguments.name,
+                     .stall_limit = arguments.stall_limit,
+                     .mtu = arguments.mtu,
+                     .require_gpu_direct = arguments.require_gpu_direct,
+                     .history = arguments.history,
+                     .required = arguments.required},
+          .wait_for = arguments.wait_for};
+}
+
+}  // namespace
+
+int relay(const RelayArguments& arguments) {
+  const Client upstream = Client::connect(arguments.client);
+  const Client downstream =
+      Client::connect({.control = arguments.to_control.value_or(arguments.client.control),
+                       .interface = arguments.to_interface.value_or("")});
+  catch_signals();
+  pipeline::Relay relay(upstream, downstream, plan_of(arguments));
+  std::optional<Time> started;
+  std::string failure;
+  try {
+    while (stop_signal() == 0) {
+      const Result<> stepped =
+          wait_interruptibly(arguments.timeout, [&](Timeout slice) { return relay.step(slice); });
+      if (stepped.outcome() == Outcome::ended || stop_signal() != 0) break;
+      std::ignore = *stepped;
+      if (!started) started = Clock::now();
+    }
+  } catch (const Error& error) {
+    failure = error.what();
+  }
+  const Result<> finished = finish_interruptibly([&](Timeout slice) { return relay.finish(failure, slice); });
+  pipeline::SubscriberCore& input = relay.input();
+  report_sub(stdout, arguments.stream, {input.stats(), input.path(), input.accounts(), relay.paths()},
+             started ? to_seconds(Clock::now() - *started) : 0, arguments.json);
+  if (failure.empty() && finished.outcome() == Outcome::failed) failure = finished.message();
+  if (!failure.empty()) throw Error(ErrorCode::system, failure);
+  return exit_status();
+}
+
+}  // namespace framecast::cli

@@ -1,0 +1,84 @@
+#include "mcast/delivery/shelf.hpp"
+
+namespace framecast::mcast {
+
+Shelf::Shelf(std::uint32_t slots, std::uint32_t history)
+    : entries_(slots), listed_(slots), by_ordinal_(std::bit_ceil(slots)), free_(slots), history_(history) {
+  for (SlotId slot = slots; slot > 0; --slot) listed_.push(slot - 1);
+}
+
+void Shelf::add(const OutFrame& frame, Time now) {
+  Entry& entry = entries_[frame.slot];
+  entry.frame = frame;
+  entry.frame.ordinal = head_;
+  entry.frame.published_at = now;
+  entry.holds += firm_taps_;  // The caller's hold becomes the shelf's own, until `trim` ends it.
+  by_ordinal_[head_++ & (by_ordinal_.size() - 1)] = frame.slot;
+  trim();
+}
+
+void Shelf::trim() {
+  const std::uint32_t kept = std::max(history_, lossy_readers_ ? lossy_share() : 0);
+  while (head_ - kept_from_ > kept) release(by_ordinal_[kept_from_++ & (by_ordinal_.size() - 1)]);
+}
+
+void Shelf::release(SlotId slot) {
+  Entry& entry = entries_[slot];
+  assert(entry.holds > 0);
+  if (--entry.holds > 0) return;
+  ++free_;
+  if (!std::exchange(entry.listed, true)) listed_.push(slot);
+}
+
+void Shelf::set_lossy_readers(bool any) {
+  lossy_readers_ = any;
+  trim();
+}
+
+const OutFrame* Shelf::find(std::uint64_t ordinal) const {
+  const OutFrame& frame = entries_[by_ordinal_[ordinal & (by_ordinal_.size() - 1)]].frame;
+  return ordinal < head_ && frame.ordinal == ordinal ? &frame : nullptr;
+}
+
+std::uint64_t Shelf::unbroken_from(std::uint64_t from) const {
+  std::uint64_t first = head_;
+  while (first > from && find(first - 1) != nullptr) --first;
+  return first;
+}
+
+std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now) const {
+  const std::uint64_t reach = deadline == Duration() ? 1 : size();
+  for (from = std::max(from, head_ - std::min(head_, reach)); from < head_; ++from) {
+    const OutFrame* frame = find(from);
+    if (frame != nullptr && (from + 1 == head_ || now - frame->published_at <= deadline)) break;
+  }
+  return from;
+}
+
+bool Shelf::contested(const OutFrame& frame) const {
+  return free_ == 0 && frame.ordinal < kept_from_ && entries_[frame.slot].holds <= lossy_lanes_;
+}
+
+Tap::Tap(Shelf& shelf, Kind kind, std::uint64_t first) : shelf_(shelf), kind_(kind), cursor_(first) {
+  if (kind == Kind::lossy_lane) ++shelf_.lossy_lanes_;
+  if (kind != Kind::firm) return;
+  ++shelf_.firm_taps_;
+  for (; first < shelf_.head(); ++first) shelf_.hold(shelf_.find(first)->slot);
+}
+
+Tap::~Tap() {
+  if (kind_ == Kind::lossy_lane) --shelf_.lossy_lanes_;
+  if (kind_ != Kind::firm) return;
+  --shelf_.firm_taps_;
+  while (const OutFrame* frame = take({})) shelf_.release(frame->slot);
+}
+
+const OutFrame* Tap::take(Time now, Duration deadline) {
+  if (kind_ != Kind::firm) cursor_ = shelf_.fresh_from(cursor_, deadline, now);
+  if (cursor_ == shelf_.head()) return nullptr;
+  const OutFrame* frame = shelf_.find(cursor_++);
+  if (kind_ != Kind::firm) shelf_.hold(frame->slot);
+  return frame;
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/fifo.hpp"
+#include "mcast/wire.hpp"
+
+namespace framecast::mcast {
+
+/// A frame in the window. Its payload and control stay as they are while anyone has a hold on its slot.
+struct OutFrame {
+  FrameInfo info{};
+  const std::byte* payload = nullptr;  ///< Never dereferenced here: it may be on a GPU.
+  SlotId slot = 0;
+  std::uint64_t ordinal =
+      kNoSequence;  ///< Counts frames as sequence numbers do, less those declared dropped.
+  Time published_at{};
+};
+
+/// A publisher's slots: who holds each, and which frame is in it. A slot with no hold is free, but its frame
+/// can be held again until the slot is acquired.
+class Shelf : Immovable {
+ public:
+  /// The newest `history` frames are always held.
+  Shelf(std::uint32_t slots, std::uint32_t history);
+
+  /// Gives the caller the only hold on a free slot that `retire` agrees to empty.
+  template <class Retire>
+  std::optional<SlotId> acquire(Retire retire) {
+    bool oldest_first = lossy_readers_;  // Otherwise the newest is better, as it is still in cache.
+    for (std::size_t tries = listed_.size(); tries > 0; --tries) {
+      const SlotId slot = oldest_first ? listed_.pop() : listed_.pop_back();
+      Entry& entry = entries_[slot];
+      if (entry.holds == 0 && !retire(slot)) {
+        listed_.push(slot);
+        oldest_first = true;
+        continue;
+      }
+      entry.listed = false;
+      if (entry.holds > 0) continue;
+      entry.frame.ordinal = kNoSequence;
+      hold(slot);
+      return slot;
+    }
+    return std::nullopt;
+  }
+
+  /// Takes the next frame in order, and the caller's hold on its slot.
+  void add(const OutFrame& frame, Time now);
+  void hold(SlotId slot) { free_ -= entries_[slot].holds++ == 0 ? 1U : 0U; }
+  void release(SlotId slot);
+  /// While there are any, a quarter of the window is kept for them.
+  void set_lossy_readers(bool any);
+
+  /// Null once the frame's slot has been acquired again.
+  [[nodiscard]] const OutFrame* find(std::uint64_t ordinal) const;
+  /// The first ordinal, from `from` on, after which every frame can be found.
+  [[nodiscard]] std::uint64_t unbroken_from(std::uint64_t from) const;
+  /// The first ordinal, from `from` on, that is no older than `deadline` or is the newest. Else the head.
+  [[nodiscard]] std::uint64_t fresh_from(std::uint64_t from, Duration deadline, Time now) const;
+
+  [[nodiscard]] std::uint64_t head() const { return head_; }
+  [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
+  [[nodiscard]] std::uint32_t free() const { return free_; }
+  [[nodiscard]] std::uint32_t history() const { return history_; }
+  /// How many of the newest frames are kept for lossy readers.
+  [[nodiscard]] std::uint32_t lossy_share() const { return std::min(std::max(size() / 4, 1U), size() - 1); }
+  /// Whether the publisher lacks a slot, and only lanes with no lossless subscriber hold this frame's.
+  [[nodiscard]] bool contested(const OutFrame& frame) const;
+
+ private:
+  friend class Tap;
+
+  struct Entry {
+    OutFrame frame;
+    std::uint32_t holds = 0;
+    bool listed = true;
+  };
+
+  void trim();
+
+  std::vector<Entry> entries_;
+  engine::Fifo<SlotId> listed_;  // Every free slot, and some that have been held again since.
+  std::vector<SlotId> by_ordinal_;
+  std::uint32_t free_;
+  std::uint32_t history_;
+  std::uint64_t head_ = 0;
+  std::uint64_t kept_from_ = 0;
+  std::uint32_t firm_taps_ = 0;
+  std::uint32_t lossy_lanes_ = 0;
+  bool lossy_readers_ = false;
+};
+
+/// One reader's way through a shelf's frames, in order.
+class Tap : Immovable {
+ public:
+  enum class Kind : std::uint8_t {
+    firm,        ///< Holds every frame until it is taken.
+    lossy,       ///< Holds none, and passes over those that are gone or stale.
+    lossy_lane,  ///< The same, for a taker that gives up what `Shelf::contested` names.
+  };
+
+  /// A firm tap needs every frame from `first` on to be there.
+  Tap(Shelf& shelf, Kind kind, std::uint64_t first);
+  ~Tap();
+
+  /// The caller gets a hold on the frame's slot. A lossy tap passes over frames older than `deadline`.
+  const OutFrame* take(Time now, Duration deadline = {});
+
+  [[nodiscard]] Kind kind() const { return kind_; }
+  /// The ordinal that comes next.
+  [[nodiscard]] std::uint64_t cursor() const { return cursor_; }
+
+ private:
+  Shelf& shelf_;
+  Kind kind_;
+  std::uint64_t cursor_;
+};
+
+}  // namespace framecast::mcast

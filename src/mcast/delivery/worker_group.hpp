@@ -1,0 +1,72 @@
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "mcast/delivery/ledger.hpp"
+#include "mcast/delivery/shelf.hpp"
+
+namespace framecast::mcast {
+
+/// Gives each frame to one member at a time, and holds its slot until one has marked it done.
+class WorkerGroup : Immovable {
+ public:
+  struct Job {
+    OutFrame frame;
+    std::uint16_t strikes = 0;  ///< Rejections and deaths.
+    std::uint64_t last_member = 0;
+  };
+
+  struct Member {
+    std::uint64_t id;
+    std::size_t depth;
+    std::vector<Job> jobs{};  ///< Awaiting a verdict, in the order given.
+    std::size_t taken = 0;    ///< The first so many have gone to its transport.
+    std::uint64_t verdicts = 0;
+    std::uint64_t served_at = 0;
+  };
+
+  WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence,
+              std::uint16_t attempts);
+  ~WorkerGroup() { dissolve(); }
+
+  Member& add(std::size_t depth);
+  /// Its frames go to the others. If it `died`, the oldest of them takes the blame.
+  void remove(Member& member, bool died);
+  /// The caller gets a hold of its own on the frame's slot.
+  const OutFrame* take(Member& member);
+  void judge(Member& member, const Verdict& verdict);
+  /// Gives up every frame. It must have no member, and gets none again.
+  void dissolve();
+
+  [[nodiscard]] bool dissolved() const { return !tap_; }
+  [[nodiscard]] std::size_t members() const { return members_.size(); }
+  [[nodiscard]] std::uint16_t attempts() const { return attempts_; }
+  /// The first frame that no member has been given.
+  [[nodiscard]] std::uint64_t cursor() const { return tap_ ? tap_->cursor() : shelf_.head(); }
+  /// Before this ordinal, the member has taken all that it gets at the first attempt.
+  [[nodiscard]] std::uint64_t passed(const Member& member) const;
+  /// Frames that are neither done nor given up.
+  [[nodiscard]] std::uint64_t unfinished() const { return shelf_.head() - cursor() + open_jobs_; }
+  [[nodiscard]] std::uint64_t redelivered() const { return redelivered_; }
+  Ledger& ledger() { return ledger_; }
+
+ private:
+  void assign();
+  Member* idlest(std::uint64_t except);
+  void give(Member& member, Job job);
+  void retry(Job job, bool blamed);
+  void close(const Job& job, std::optional<Missed::Cause> loss);
+
+  Shelf& shelf_;
+  std::unique_ptr<Tap> tap_;
+  std::uint16_t attempts_;
+  std::list<Member> members_;
+  std::vector<Job> retries_;
+  Ledger ledger_;
+  std::uint64_t open_jobs_ = 0;
+  std::uint64_t redelivered_ = 0;
+  std::uint64_t ticks_ = 0;
+};
+
+}  // namespace framecast::mcast

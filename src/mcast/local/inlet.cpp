@@ -1,0 +1,283 @@
+#include "mcast/local/inlet.hpp"
+
+#include "engine/bell.hpp"
+#include "engine/net/unix.hpp"
+#include "engine/shared_memory.hpp"
+
+namespace framecast::mcast::local {
+namespace {
+
+using engine::Access;
+using engine::fail;
+
+constexpr int kReadsPerTurn = 256;
+
+/// What the publisher shares, mapped.
+struct Shared {
+  Shared(const InletSetup& setup, std::uint32_t window_slots, std::vector<engine::Fd>& files)
+      : slots(window_slots),
+        board(slots, setup.control_bytes),
+        mailbox(slots),
+        board_memory(engine::map_shared_host(files[kBoardFile], board.bytes(), Access::read)),
+        mailbox_memory(engine::map_shared_host(files[kMailboxFile], mailbox.bytes(), Access::write)),
+        pin_memory(engine::map_shared_host(files[kPinsFile], Pins::kBytes, Access::write)),
+        bell(std::move(files[kBellFile])) {
+    board.place(board_memory.data());
+    mailbox.place(mailbox_memory.data());
+    pins.place(pin_memory.data());
+    if (board.head().version != kSharedVersion) {
+      fail(ErrorCode::conflict,
+           "the publisher's shared memory has version {} and the subscriber's version {}",
+           board.head().version, kSharedVersion);
+    }
+    pin_owner = mailbox.head().pin_owner;
+    view = std::make_unique<View>(setup, board.head(), slots, files[kWindowFile]);
+  }
+
+  std::uint32_t slots;
+  Board board;
+  Mailbox mailbox;
+  Pins pins;
+  engine::Buffer board_memory;
+  engine::Buffer mailbox_memory;
+  engine::Buffer pin_memory;
+  engine::Bell bell;
+  std::uint32_t pin_owner = 0;
+  std::unique_ptr<View> view;
+};
+
+class LocalInlet final : public Inlet, ReceiverPort {
+ public:
+  LocalInlet(const InletSetup& setup, ReceiverConfig config, engine::Fd socket)
+      : setup_(setup),
+        config_(std::move(config)),
+        connection_(std::move(socket), kMostMessageBytes),
+        session_(config_, *this, Clock::now()),
+        handles_(config_.interest.slots),
+        controls_(handles_.size() * setup.control_bytes) {
+    for (auto id = static_cast<SlotId>(handles_.size()); id > 0; --id) free_.push_back(id - 1);
+  }
+
+  /// Returns false if the publisher has hung up.
+  bool await_welcome() {
+    session_.on_connect();
+    while (session_.state() == Session::State::greeting) {
+      pollfd watched{connection_.fd(), POLLIN, 0};
+      const Time deadline = session_.advance(Clock::now(), 0);
+      if (session_.state() == Session::State::closed) break;
+      engine::poll_until({&watched, 1}, deadline);
+      read_message(Clock::now());
+    }
+    if (session_.state() == Session::State::closed) {
+      if (session_.cause() == Session::Cause::unanswered && !connection_.fault().empty()) return false;
+      throw Error(ErrorCode::unreachable, session_.why());
+    }
+    const std::uint32_t slots = session_.welcome().slots;
+    if (connection_.files().size() < kFiles || slots == 0 || slots > limits::kSlots) {
+      fail(ErrorCode::exhausted, "the publisher's descriptors did not arrive; check `ulimit -n`");
+    }
+    shared_ = std::make_unique<Shared>(setup_, slots, connection_.files());
+    session_.on_packet(true, Clock::now());
+    return true;
+  }
+
+  [[nodiscard]] Path path() const override { return shared_->view->path(); }
+  [[nodiscard]] int fd() const override { return closed() ? -1 : connection_.fd(); }
+  Session& session() override { return session_; }
+  [[nodiscard]] std::uint64_t known_below() const override { return shared_->board.head().next_sequence; }
+  [[nodiscard]] bool borrows() const override { return true; }
+  void abandon() override { abandoned_ = true; }
+
+  // The connection stays open as long as the inlet: its closing would give up the frames that are held.
+  [[nodiscard]] bool closed() const override {
+    return abandoned_ || (session_.state() == Session::State::closed && session_.said_all());
+  }
+
+  Time run(Time now) override {
+    if (closed()) return kNever;
+    for (int read = 0; read < kReadsPerTurn && read_message(now);) ++read;
+    if (const std::uint64_t beats = shared_->board.head().beats; std::exchange(beats_, beats) != beats) {
+      session_.on_packet(true, now);
+    }
+    const Time deadline = session_.advance(now, 0);
+    return std::min(deadline,
+                    deadline_after(now, std::max<Duration>(config_.silence_limit / 8, kIdleHeartbeat)));
+  }
+
+  bool exchange(Time /*now*/) override {
+    const std::optional<Start>& start = session_.start();
+    if (!start) return false;
+    if (!std::exchange(started_, true)) turn_ = start->turn;
+    if (session_.state() == Session::State::closed && last_turn_ == kNoSequence) last_turn_ = offered();
+    return false;
+  }
+
+  std::optional<Arrival> take() override {
+    if (free_.empty() || empty()) return std::nullopt;
+    return lossy() ? take_fresh() : take_offer();
+  }
+
+  bool release(SlotId id, bool done) override {
+    end_loan(handles_[id], done);
+    free_.push_back(id);
+    return false;
+  }
+
+  void doze() override { shared_->mailbox.head().subscriber_dozes = 1; }
+  [[nodiscard]] std::uint64_t turn() const override { return turn_; }
+  [[nodiscard]] bool empty() const override { return backlog() == 0; }
+
+  [[nodiscard]] std::uint64_t backlog() const override {
+    if (!started_ || (!lossy() && shared_->mailbox.head().withdrawn != 0)) return 0;
+    const std::uint64_t end = std::min(offered(), last_turn_);
+    return std::min<std::uint64_t>(end - std::min(end, turn_), shared_->slots);
+  }
+
+ private:
+  struct Handle {
+    FrameInfo info;
+    std::optional<SlotId> borrowed;
+    std::optional<std::uint32_t> pin;
+  };
+
+  bool tell(ConstBytes message) override {
+    const bool first = !std::exchange(greeted_, true);
+    return connection_.send(message, std::span(&setup_.bell, first ? 1 : 0));
+  }
+  bool feed_back(std::uint32_t /*port*/, ConstBytes /*message*/) override { return false; }
+  bool read(const Fetch& /*fetch*/) override { return false; }
+
+  bool read_message(Time now) {
+    const std::optional<ConstBytes> bytes = connection_.receive();
+    if (!connection_.fault().empty()) session_.on_close(connection_.fault());
+    if (bytes) session_.on_message(decode_message(*bytes), now);
+    return bytes.has_value();
+  }
+
+  [[nodiscard]] bool lossy() const { return is_lossy(config_.interest.delivery); }
+  [[nodiscard]] std::uint64_t offered() const {
+    return lossy() ? shared_->board.head().ordinals : shared_->mailbox.head().offered;
+  }
+
+  // Into the next free handle. Returns false if the card makes no sense, as while it is being rewritten.
+  bool read_card(SlotId slot, std::uint16_t attempt) {
+    if (slot >= shared_->slots) return false;
+    const Board::Card& card = shared_->board.card(slot);
+    const std::uint32_t bytes = card.bytes;
+    const std::uint64_t control_bytes = card.control_bytes;
+    if (bytes > setup_.frame_bytes || control_bytes > setup_.control_bytes) return false;
+    const Bytes control = Bytes(controls_).subspan(free_.back() * setup_.control_bytes, control_bytes);
+    copy_bytes({shared_->board.control(slot), control.size()}, control.data());
+    handles_[free_.back()].info = {bytes,         card.index,  card.capture_ns, control,
+                                   card.sequence, card.source, card.notes,      attempt};
+    return true;
+  }
+
+  Arrival hand_out(const std::byte* payload, bool copied) {
+    const SlotId id = free_.back();
+    free_.pop_back();
+    return {id, payload, &handles_[id].info, copied};
+  }
+
+  std::optional<Arrival> take_offer() {
+    View& view = *shared_->view;
+    // Even if this subscriber is dropped with all that it holds, the publisher keeps a slot.
+    if (borrowed_ >= std::max(shared_->slots - 1, 1U)) return std::nullopt;
+    Mailbox::Head& head = shared_->mailbox.head();
+    const Mailbox::Entry offer = shared_->mailbox.offer(turn_);
+    head.taken = turn_ + 1;
+    Handle& handle = handles_[free_.back()];
+    handle.borrowed = offer.slot;
+    ++borrowed_;
+    if (head.withdrawn != 0) {
+      end_loan(handle, false);
+      return std::nullopt;
+    }
+    if (!read_card(offer.slot, offer.detail))
+      fail(ErrorCode::system, "the publisher's shared memory is damaged");
+    const bool copied = !view.in_place();
+    const std::byte* payload =
+        copied ? view.copy(offer.slot, free_.back(), handle.info.bytes) : view.payload(offer.slot);
+    if (copied && config_.interest.delivery != Delivery::worker) end_loan(handle, false);
+    ++turn_;
+    return hand_out(payload, copied);
+  }
+
+  std::optional<Arrival> take_fresh() {
+    const Board& board = shared_->board;
+    View& view = *shared_->view;
+    const bool latest = config_.interest.delivery == Delivery::latest;
+    const std::uint64_t head = std::min(offered(), last_turn_);
+    const Duration now = Clock::now().time_since_epoch();
+    turn_ = std::max(turn_, head - std::min<std::uint64_t>(head, latest ? 1 : shared_->slots));
+    while (turn_ < head) {
+      const SlotId slot = board.slot_of(turn_++);
+      const auto intact = [&] { return board.card(slot).stamp == turn_; };
+      if (slot >= shared_->slots || !intact()) continue;
+      if (turn_ < head &&
+          now - Duration(board.card(slot).published_ns) > Duration(config_.interest.deadline_ns))
+        continue;
+      Handle& handle = handles_[free_.back()];
+      if (view.in_place()) handle.pin = shared_->pins.pin(slot, shared_->pin_owner, board.head().pin_budget);
+      // With no pin the slot may be reused at any time, so only the stamp after the copy proves it whole.
+      const bool sound = read_card(slot, 1);
+      const bool copied = !handle.pin;
+      const std::byte* payload =
+          sound && copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
+      __sync_synchronize();  // GCC refuses the standard fence under ThreadSanitizer.
+      if (sound && intact()) return hand_out(payload, copied);
+      end_loan(handle, false);
+      if (copied) turn_ = std::max(turn_, head - 1);  // The oldest frames are overwritten too soon to copy.
+    }
+    return std::nullopt;
+  }
+
+  void end_loan(Handle& handle, bool done) {
+    Mailbox::Head& head = shared_->mailbox.head();
+    if (const std::optional<std::uint32_t> pin = std::exchange(handle.pin, std::nullopt)) {
+      shared_->pins.unpin(*pin, shared_->pin_owner);
+    } else if (const std::optional<SlotId> slot = std::exchange(handle.borrowed, std::nullopt)) {
+      shared_->mailbox.return_at(returned_) = {static_cast<std::uint16_t>(*slot),
+                                               static_cast<std::uint16_t>(done)};
+      head.returned = ++returned_;
+      --borrowed_;
+    } else {
+      return;
+    }
+    if (head.publisher_dozes != 0) shared_->bell.ring();
+  }
+
+  InletSetup setup_;
+  ReceiverConfig config_;
+  engine::UnixConnection connection_;
+  Session session_;
+  std::unique_ptr<Shared> shared_;
+  std::uint64_t beats_ = 0;
+  bool greeted_ = false;
+  bool abandoned_ = false;
+
+  // Under the subscriber's lock.
+  std::vector<Handle> handles_;
+  std::vector<std::byte> controls_;
+  std::vector<SlotId> free_;
+  std::uint64_t turn_ = 0;
+  std::uint64_t last_turn_ = kNoSequence;  // Once the session is over.
+  std::uint64_t returned_ = 0;
+  std::uint32_t borrowed_ = 0;
+  bool started_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Inlet> open_inlet(const InletSetup& setup, ReceiverConfig config) {
+  engine::Fd socket = engine::connect_unix(socket_name(config.identity.epoch), SOCK_SEQPACKET);
+  if (!socket) return nullptr;
+  config.layout = {static_cast<std::uint32_t>(setup.frame_bytes),
+                   static_cast<std::uint32_t>(setup.control_bytes)};
+  config.outlasts = true;
+  config.can_move = false;
+  auto inlet = std::make_unique<LocalInlet>(setup, std::move(config), std::move(socket));
+  return inlet->await_welcome() ? std::move(inlet) : nullptr;
+}
+
+}  // namespace framecast::mcast::local

@@ -1,0 +1,102 @@
+#pragma once
+
+#include "engine/bell.hpp"
+#include "engine/shared_memory.hpp"
+#include "mcast/delivery/dispatcher.hpp"
+#include "mcast/local/shared.hpp"
+
+namespace framecast::mcast::local {
+
+/// The publisher's side of one subscriber's mailbox. It believes nothing that it reads there.
+class Loans : Immovable {
+ public:
+  Loans(std::uint32_t slots, engine::Bell bell, std::uint32_t pin_owner)
+      : mailbox_(slots),
+        memory_(engine::allocate_shared_host(mailbox_.bytes(), engine::Access::write)),
+        bell_(std::move(bell)),
+        offers_(mailbox_.entries()),
+        lent_(slots, kNoSequence),
+        pin_owner_(pin_owner) {
+    mailbox_.place(memory_.buffer.data());
+    mailbox_.head().pin_owner = pin_owner;
+  }
+
+  /// The mailbox's descriptor, which is needed once.
+  engine::Fd take_file() { return std::move(memory_.file); }
+  [[nodiscard]] std::uint32_t pin_owner() const { return pin_owner_; }
+  [[nodiscard]] std::uint64_t offered() const { return offered_; }
+  [[nodiscard]] std::uint64_t taken() const { return std::min(mailbox_.head().taken.load(), offered_); }
+  [[nodiscard]] std::uint64_t returned() const { return returned_; }
+  [[nodiscard]] std::uint32_t outstanding() const { return outstanding_; }
+
+  /// Whether a return should ring the publisher's bell. Set it before `reap`.
+  void set_dozing(bool dozing) {
+    if (std::exchange(dozing_, dozing) != dozing) mailbox_.head().publisher_dozes = dozing ? 1 : 0;
+  }
+
+  void wake_subscriber() {
+    std::atomic<std::uint32_t>& dozes = mailbox_.head().subscriber_dozes;
+    if (dozes != 0 && dozes.exchange(0) != 0) bell_.ring();
+  }
+
+  void offer(Reader& reader, Time now) {
+    const std::uint64_t before = offered_;
+    while (const OutFrame* frame = Dispatcher::take(reader, now)) {
+      mailbox_.offer(offered_) = {static_cast<std::uint16_t>(frame->slot), frame->info.attempt};
+      offers_[offered_++ & (offers_.size() - 1)] = frame->slot;
+      lent_[frame->slot] = frame->info.sequence;
+      ++outstanding_;
+    }
+    if (offered_ == before) return;
+    mailbox_.head().offered = offered_;
+    wake_subscriber();
+  }
+
+  /// `reader` is null once the subscriber has left or been dropped.
+  void reap(Shelf& shelf, Reader* reader) {
+    const std::uint64_t claimed = mailbox_.head().returned;
+    for (std::size_t most = mailbox_.entries(); returned_ < claimed && most > 0; --most) {
+      const Mailbox::Entry entry = mailbox_.return_at(returned_++);
+      if (entry.slot >= lent_.size() || lent_[entry.slot] == kNoSequence) continue;
+      if (reader != nullptr && reader->group != nullptr) {
+        reader->group->judge(*reader->member,
+                             {lent_[entry.slot], static_cast<std::uint8_t>(entry.detail != 0)});
+      }
+      end_loan(shelf, entry.slot);
+    }
+  }
+
+  /// Takes back the offers that the subscriber has not taken. It sets `taken` and then reads `withdrawn`.
+  void withdraw(Shelf& shelf) {
+    mailbox_.head().withdrawn = 1;
+    const std::uint64_t oldest = offered_ - std::min<std::uint64_t>(offered_, offers_.size());
+    for (std::uint64_t turn = std::max(taken(), oldest); turn < offered_; ++turn) {
+      end_loan(shelf, offers_[turn & (offers_.size() - 1)]);
+    }
+  }
+
+  /// For a subscriber that can read nothing any more.
+  void end_all(Shelf& shelf) {
+    for (SlotId slot = 0; outstanding_ > 0; ++slot) end_loan(shelf, slot);
+  }
+
+ private:
+  void end_loan(Shelf& shelf, SlotId slot) {
+    if (std::exchange(lent_[slot], kNoSequence) == kNoSequence) return;
+    shelf.release(slot);
+    --outstanding_;
+  }
+
+  Mailbox mailbox_;
+  engine::SharedBuffer memory_;
+  engine::Bell bell_;
+  std::vector<SlotId> offers_;
+  std::vector<std::uint64_t> lent_;  // The frame's sequence number, by slot.
+  std::uint32_t pin_owner_;
+  std::uint64_t offered_ = 0;
+  std::uint64_t returned_ = 0;
+  std::uint32_t outstanding_ = 0;
+  bool dozing_ = false;
+};
+
+}  // namespace framecast::mcast::local

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "engine/fail.hpp"
+#include "engine/host_device.hpp"
+#include "mcast/delivery/shelf.hpp"
+#include "mcast/slot_array.hpp"
+
+namespace framecast::mcast::local {
+
+/// A copy, which other processes can map, of a window that they cannot. Slots have the same numbers in both.
+class Mirror {
+ public:
+  Mirror(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots)
+      : slots_{nullptr, SlotArray::stride_for(frame_bytes), slots},
+        memory_(device.cpu_accessible() ? engine::HostDevice().allocate_shared(slots * slots_.stride)
+                                        : device.allocate_shared(slots * slots_.stride)),
+        queue_(device.copy_queue(engine::Device::Route::across_bus)) {
+    if (!memory_.file) engine::fail(ErrorCode::unavailable, "the publisher's GPU cannot share memory");
+    slots_.data = memory_.buffer.data();
+  }
+
+  [[nodiscard]] int file() const { return memory_.file.get(); }
+
+  /// Starts the frame's copy. Call it again, with the same frame, until it returns true.
+  bool copy(const OutFrame& frame) {
+    if (frame.info.bytes == 0) return true;
+    if (!busy_) {
+      const engine::Move move{slots_.at(frame.slot), frame.payload, frame.info.bytes};
+      queue_->submit({&move, 1});
+      ++submitted_;
+    }
+    busy_ = queue_->finished() < submitted_;
+    return !busy_;
+  }
+
+ private:
+  SlotArray slots_;
+  engine::SharedBuffer memory_;
+  std::unique_ptr<engine::CopyQueue> queue_;
+  std::uint64_t submitted_ = 0;
+  bool busy_ = false;
+};
+
+}  // namespace framecast::mcast::local

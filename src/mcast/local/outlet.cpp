@@ -1,0 +1,233 @@
+#include "mcast/local/outlet.hpp"
+
+namespace framecast::mcast::local {
+namespace {
+
+constexpr std::uint64_t kBellTag = std::uint64_t{1} << 32U;
+constexpr int kReadsPerTurn = 32;
+
+RosterConfig with_layout(RosterConfig config, const LocalOutlet::Setup& setup) {
+  config.layout = {static_cast<std::uint32_t>(setup.frame_bytes),
+                   static_cast<std::uint32_t>(setup.control_bytes)};
+  return config;
+}
+
+// Half of what the shelf does not keep anyway.
+std::uint32_t pin_cells_for(const Shelf& shelf) {
+  return std::min(Pins::kCells, (shelf.size() - std::max(shelf.history(), shelf.lossy_share())) / 2);
+}
+
+engine::Fd listen_for(std::uint64_t epoch) {
+  engine::Fd socket = engine::listen_unix(socket_name(epoch), SOCK_SEQPACKET);
+  if (!socket) engine::fail(ErrorCode::system, "another process has the socket {}", socket_name(epoch));
+  return socket;
+}
+
+}  // namespace
+
+LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& dispatcher)
+    : setup_(setup),
+      dispatcher_(dispatcher),
+      roster_(with_layout(config, setup), dispatcher, *this, *this),
+      board_(dispatcher.shelf().size(), setup.control_bytes),
+      board_memory_(engine::allocate_shared_host(board_.bytes(), engine::Access::read)),
+      pin_memory_(engine::allocate_shared_host(Pins::kBytes, engine::Access::write)),
+      pin_cells_(pin_cells_for(dispatcher.shelf())),
+      listener_(listen_for(config.identity.epoch)) {
+  board_.place(board_memory_.buffer.data());
+  pins_.place(pin_memory_.buffer.data());
+  const bool mirrored = setup.window_file < 0;
+  Board::Head& head = board_.head();
+  head.version = kSharedVersion;
+  head.gpu = setup.gpu;
+  head.stride = mirrored ? SlotArray::stride_for(setup.frame_bytes) : setup.stride;
+  head.mirrored = mirrored ? 1 : 0;
+  setup.device->home().copy(head.home.data(), head.home.size());
+  head.pin_budget = pin_cells_;
+  if (dispatcher.shelf().history() > 0) make_mirror();
+  poller_.add(listener_.fd(), kEveryone);
+  poller_.add(bell_.fd(), kBellTag);
+}
+
+Path LocalOutlet::path() const {
+  const bool mirrored = setup_.window_file < 0;
+  return {.transport = Transport::local,
+          .copies = mirrored ? 1U : 0U,
+          .why = mirrored ? "the window cannot be shared, so subscribers on this host map a copy"
+                          : "subscribers on this host map the window"};
+}
+
+void LocalOutlet::make_mirror() {
+  if (setup_.window_file >= 0 || mirror_) return;
+  mirror_ = std::make_unique<Mirror>(*setup_.device, setup_.frame_bytes, dispatcher_.shelf().size());
+}
+
+Time LocalOutlet::receive(Time now) {
+  for (const std::uint64_t tag : poller_.ready()) {
+    if (tag == kBellTag) {
+      bell_.silence();
+    } else if (tag == kEveryone) {
+      accept(now);
+    } else {
+      listen_to(static_cast<PeerId>(tag));
+    }
+  }
+  return kNever;
+}
+
+void LocalOutlet::accept(Time now) {
+  engine::Fd socket = listener_.accept();
+  if (!socket) return;
+  poller_.add(socket.get(), ++last_peer_);
+  callers_.emplace(last_peer_, Caller{{std::move(socket), kMostMessageBytes}});
+  roster_.on_connect(last_peer_, now);
+}
+
+void LocalOutlet::listen_to(PeerId peer) {
+  engine::UnixConnection& connection = callers_.at(peer).connection;
+  for (int read = 0; read < kReadsPerTurn; ++read) {
+    const std::optional<ConstBytes> message = connection.receive();
+    if (!message) break;
+    roster_.on_message(peer, decode_message(*message));
+  }
+  if (!connection.fault().empty()) roster_.on_close(peer, connection.fault());
+}
+
+bool LocalOutlet::tell(PeerId peer, ConstBytes message) {
+  Caller& caller = callers_.at(peer);
+  if (!caller.loans || std::exchange(caller.welcomed, true)) return caller.connection.send(message);
+  const engine::Fd mailbox = caller.loans->take_file();
+  const std::array<int, kFiles> files{mirror_ ? mirror_->file() : setup_.window_file,
+                                      board_memory_.file.get(), mailbox.get(), pin_memory_.file.get(),
+                                      bell_.fd()};
+  return caller.connection.send(message, files);
+}
+
+// A subscriber that was seated may hold frames, which only its own hanging up ends.
+void LocalOutlet::close(PeerId peer) {
+  if (!callers_.at(peer).seated) refused_.push_back(peer);
+}
+
+Time LocalOutlet::send(Time now) {
+  const bool any = !refused_.empty();
+  for (const PeerId peer : std::exchange(refused_, {})) roster_.on_close(peer, "");
+  return any ? now : kNever;
+}
+
+void LocalOutlet::greet(PeerId id, const Hello& hello) {
+  Caller& caller = callers_.at(id);
+  std::vector<engine::Fd>& files = caller.connection.files();
+  if (files.size() != 1) engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive");
+  make_mirror();
+  std::uint32_t owner = is_lossy(hello.interest.delivery) ? 0 : Pins::kOwners;
+  const auto taken = [&](const auto& entry) { return entry.second == owner; };
+  while (owner < Pins::kOwners && std::ranges::any_of(pin_owners_, taken)) ++owner;
+  caller.loans =
+      std::make_shared<Loans>(dispatcher_.shelf().size(), engine::Bell(std::move(files[0])), owner);
+  if (owner < Pins::kOwners) pin_owners_[id] = owner;
+}
+
+void LocalOutlet::seat(PeerId id, Reader& reader, Start& start, Time /*now*/) {
+  Caller& caller = callers_.at(id);
+  caller.seated = true;
+  seats_.emplace(id, Seat{caller.loans, &reader});
+  start.turn = is_lossy(reader.interest.delivery) ? reader.first_ordinal : 0;
+}
+
+Carrier::Standing LocalOutlet::standing(PeerId id) const {
+  const Seat& seat = seats_.at(id);
+  const Reader& reader = *seat.reader;
+  if (is_lossy(reader.interest.delivery))
+    return {.turn = posted_, .ordinal = posted_, .self_sufficient = true};
+  const Loans& loans = *seat.loans;
+  const std::uint64_t taken = loans.taken();
+  return {.turn = loans.offered(),
+          .ordinal = Dispatcher::passed(reader),
+          .progress = taken + loans.returned(),
+          .lag = loans.outstanding(),
+          .awaited = taken < loans.offered() && dispatcher_.shelf().free() <= pins_.used(),
+          .self_sufficient = !reader.required || loans.outstanding() == 0};
+}
+
+void LocalOutlet::unseat(PeerId id) {
+  Seat& seat = seats_.at(id);
+  seat.loans->reap(dispatcher_.shelf(), std::exchange(seat.reader, nullptr));
+  seat.loans->withdraw(dispatcher_.shelf());
+}
+
+void LocalOutlet::forget(PeerId id) {
+  if (const auto seat = seats_.extract(id); !seat.empty()) seat.mapped().loans->end_all(dispatcher_.shelf());
+  if (const auto owner = pin_owners_.extract(id); !owner.empty()) {
+    for (std::uint32_t cell = 0; cell < Pins::kCells; ++cell) pins_.unpin(cell, owner.mapped());
+  }
+  poller_.remove(callers_.at(id).connection.fd());
+  callers_.erase(id);
+}
+
+Time LocalOutlet::exchange(Time now) {
+  pump(now);
+  const Time deadline = roster_.exchange(now);
+  std::uint32_t stranded = 0;  // Held by subscribers that no longer hold the publisher back.
+  for (const auto& [id, seat] : seats_) stranded += seat.reader == nullptr ? seat.loans->outstanding() : 0;
+  board_.head().pin_budget = pin_cells_ - std::min(pin_cells_, stranded);
+  ++board_.head().beats;
+  return seats_.empty() ? deadline : std::min(deadline, now + kIdleHeartbeat);
+}
+
+bool LocalOutlet::prepare(const OutFrame& frame) {
+  if (setup_.window_file >= 0) return true;
+  copying_ = (copying_ || !seats_.empty() || dispatcher_.shelf().history() > 0) && !mirror_->copy(frame);
+  return !copying_;
+}
+
+bool LocalOutlet::post_new_frames() {
+  const Shelf& shelf = dispatcher_.shelf();
+  Board::Head& head = board_.head();
+  head.next_sequence.store(dispatcher_.next_sequence(), std::memory_order_relaxed);
+  if (posted_ == shelf.head()) return false;
+  for (; posted_ < shelf.head(); ++posted_) {
+    const OutFrame& frame = *shelf.find(posted_);
+    Board::Card& card = board_.card(frame.slot);
+    card.published_ns = frame.published_at.time_since_epoch().count();
+    card.sequence = frame.info.sequence;
+    card.source = frame.info.source;
+    card.index = frame.info.index;
+    card.capture_ns = frame.info.capture_ns;
+    card.bytes = frame.info.bytes;
+    card.notes = frame.info.notes;
+    card.control_bytes = frame.info.control.size();
+    copy_bytes(frame.info.control, board_.control(frame.slot));
+    card.stamp.store(posted_ + 1, std::memory_order_release);
+    board_.slot_of(posted_).store(frame.slot, std::memory_order_release);
+  }
+  head.ordinals = posted_;
+  return true;
+}
+
+void LocalOutlet::pump(Time now) {
+  const bool posted = post_new_frames();
+  for (auto& [id, seat] : seats_) {
+    // A worker's verdict may be all that another worker is waiting for.
+    const bool worker = seat.reader != nullptr && seat.reader->group != nullptr;
+    seat.loans->set_dozing(dozing_ || worker || dispatcher_.ending());
+    seat.loans->reap(dispatcher_.shelf(), seat.reader);
+  }
+  for (auto& [id, seat] : seats_) {
+    if (seat.reader == nullptr) continue;
+    if (!is_lossy(seat.reader->interest.delivery)) {
+      seat.loans->offer(*seat.reader, now);
+    } else if (posted) {
+      seat.loans->wake_subscriber();
+    }
+  }
+}
+
+// A lossy subscriber pins a slot and then reads its stamp. Here it is the other way round, so one of the two
+// sees the other.
+bool LocalOutlet::retire(SlotId slot) {
+  if (!seats_.empty() && pins_.pinned(slot, pin_cells_)) return false;
+  board_.card(slot).stamp = 0;
+  return seats_.empty() || !pins_.pinned(slot, pin_cells_);
+}
+
+}  // namespace framecast::mcast::local

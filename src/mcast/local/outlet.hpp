@@ -1,0 +1,102 @@
+#pragma once
+
+#include "engine/net/acceptor.hpp"
+#include "engine/net/unix.hpp"
+#include "engine/poller.hpp"
+#include "mcast/local/loans.hpp"
+#include "mcast/local/mirror.hpp"
+#include "mcast/outlet.hpp"
+
+namespace framecast::mcast::local {
+
+/// Lends the window itself to subscribers on this host. Frames pass through shared memory alone, from
+/// whichever thread calls `pump`; a Unix socket carries the rest, and its closing reports a death.
+class LocalOutlet final : public Outlet, RosterPort, Carrier {
+ public:
+  struct Setup {
+    engine::Device* device;
+    int gpu;
+    int window_file;  ///< Negative if the window cannot be shared. It outlives the outlet.
+    std::size_t stride;
+    std::size_t frame_bytes;
+    std::size_t control_bytes;
+  };
+
+  LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& dispatcher);
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  [[nodiscard]] Path path() const override;
+  [[nodiscard]] Endpoint endpoint() const override { return {}; }
+  [[nodiscard]] bool wants_turns() const override { return false; }
+  [[nodiscard]] bool done() const override { return dispatcher_.ending() && roster_.done(); }
+  Roster& roster() override { return roster_; }
+
+  Time receive(Time now) override;
+  Time exchange(Time now) override;
+  Time send(Time now) override;
+
+  // For any thread that has the dispatcher's lock.
+
+  /// Whether the frame may be dispatched. If not, its copy for subscribers is under way: ask again.
+  bool prepare(const OutFrame& frame);
+  /// Takes back returned slots, and offers new frames.
+  void pump(Time now);
+  /// While the publisher sleeps for want of a slot, subscribers that return one make `fd` readable.
+  void set_dozing(bool dozing) { dozing_ = dozing; }
+  /// Empties a free slot, unless a lossy subscriber has it pinned.
+  bool retire(SlotId slot);
+
+ private:
+  struct Caller {
+    engine::UnixConnection connection;
+    std::shared_ptr<Loans> loans{};
+    bool welcomed = false;
+    bool seated = false;
+  };
+
+  struct Seat {
+    std::shared_ptr<Loans> loans;
+    Reader* reader;  ///< Null once it has left or been dropped, though it may still hold frames.
+  };
+
+  bool tell(PeerId peer, ConstBytes message) override;
+  void close(PeerId peer) override;
+  void greet(PeerId id, const Hello& hello) override;
+  [[nodiscard]] bool own_tap(Delivery delivery) const override { return !is_lossy(delivery); }
+  void seat(PeerId id, Reader& reader, Start& start, Time now) override;
+  [[nodiscard]] Standing standing(PeerId id) const override;
+  void unseat(PeerId id) override;
+  void forget(PeerId id) override;
+
+  void accept(Time now);
+  void listen_to(PeerId peer);
+  void make_mirror();
+  bool post_new_frames();
+
+  Setup setup_;
+  Dispatcher& dispatcher_;
+  Roster roster_;
+  Board board_;
+  engine::SharedBuffer board_memory_;
+  Pins pins_;
+  engine::SharedBuffer pin_memory_;
+  std::uint32_t pin_cells_;
+  engine::Bell bell_;
+  std::unique_ptr<Mirror> mirror_;  // Made before anyone is seated.
+
+  // The loop's.
+  engine::Poller poller_;
+  engine::Acceptor listener_;
+  std::map<PeerId, Caller> callers_;
+  std::map<PeerId, std::uint32_t> pin_owners_;
+  std::vector<PeerId> refused_;
+  PeerId last_peer_ = kEveryone;
+
+  // Under the dispatcher's lock.
+  std::map<PeerId, Seat> seats_;
+  std::uint64_t posted_ = 0;
+  bool copying_ = false;
+  bool dozing_ = false;
+};
+
+}  // namespace framecast::mcast::local

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "engine/device.hpp"
+#include "framecast/core/path.hpp"
+#include "mcast/local/shared.hpp"
+#include "mcast/slot_array.hpp"
+
+namespace framecast::mcast::local {
+
+struct InletSetup {
+  engine::Device* device = nullptr;  ///< The subscriber's. Devices and slots outlive the inlet.
+  std::function<engine::Device&(Memory)> open_device{};
+  int bell = -1;
+  std::size_t frame_bytes = 0;
+  std::size_t control_bytes = 0;
+  SlotArray slots{};  ///< Where frames must lie. With no memory, they may lie anywhere.
+};
+
+/// A publisher's window, as a subscriber's memory can reach it: in place, or through one copy.
+class View : Immovable {
+ public:
+  /// Throws if this process cannot map the window.
+  View(const InletSetup& setup, const Board::Head& head, std::uint32_t window_slots, const engine::Fd& file);
+
+  [[nodiscard]] const Path& path() const { return path_; }
+  /// Whether the subscriber can use `payload`.
+  [[nodiscard]] bool in_place() const { return in_place_; }
+  [[nodiscard]] const std::byte* payload(SlotId slot) const { return window_.at(slot); }
+  /// Copies a frame to the subscriber's slot `id`, and returns where that is. Blocks.
+  const std::byte* copy(SlotId slot, SlotId id, std::size_t bytes);
+
+ private:
+  engine::Device& gpu_of(const std::string& home, int hint) const;
+  void prepare_copies();
+
+  InletSetup setup_;
+  engine::Device* copier_;
+  engine::Buffer mapping_;
+  std::optional<engine::Buffer> pinning_;
+  SlotArray window_;
+  engine::Buffer own_memory_;
+  std::unique_ptr<engine::CopyQueue> queue_;
+  std::uint64_t copies_ = 0;
+  bool in_place_ = false;
+  Path path_;
+};
+
+}  // namespace framecast::mcast::local

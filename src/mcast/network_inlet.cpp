@@ -1,0 +1,243 @@
+#include <thread>
+
+#include "engine/backoff.hpp"
+#include "mcast/inlet.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+// In a running stream, the next packet usually comes sooner than a sleeping thread could be woken for it.
+constexpr Duration kSpin = std::chrono::microseconds(50);
+// A lossy inlet runs at least every kTick. If it has not for kPause, the process was stopped, and all that
+// waits in its slots and its sockets may be stale.
+constexpr Duration kTick = std::chrono::milliseconds(100);
+constexpr Duration kPause = std::chrono::milliseconds(300);
+constexpr std::size_t kRememberedLosses = 256;
+
+ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
+  link.configure(config);
+  return config;
+}
+
+class NetworkInlet final : public Inlet {
+ public:
+  NetworkInlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots, ReceiverConfig config)
+      : link_(std::move(link)),
+        path_(link_->path()),
+        slots_(slots),
+        interest_(config.interest),
+        receiver_(configured(std::move(config), *link_), *link_, Clock::now()),
+        landing_(slots.count),
+        ready_(slots.count),
+        returned_(slots.count) {}
+
+  [[nodiscard]] Path path() const override { return path_; }
+  [[nodiscard]] int fd() const override { return on_network_ ? link_->fd() : -1; }
+  Session& session() override { return receiver_.session(); }
+  [[nodiscard]] bool closed() const override { return !on_network_ && landing_.empty(); }
+  [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
+  [[nodiscard]] ReceiverCounters counters() const override { return receiver_.counters(); }
+
+  Time run(Time now) override {
+    engine::Mover& mover = link_->mover();
+    const bool placed = mover.poll();
+    const Time deadline = on_network_ ? converse(now) : kNever;
+    // Handing a frame over may push an older one out, and its slot is credit to be sent.
+    if (lossy() && !landing_.empty() && mover.reached(landing_.front().placed_at)) return now;
+    return std::min(
+        {deadline, placing_.next(now, mover.busy(), placed), lossy() && on_network_ ? now + kTick : kNever});
+  }
+
+  void abandon() override {
+    leave_network();
+    landing_.clear();
+  }
+
+  bool exchange(Time now) override {
+    Session& session = receiver_.session();
+    if (lossy() && session.start() && now - ran_at_ > kPause) {
+      session.sync();
+      withheld_ = true;
+    }
+    ran_at_ = now;
+    bool news = false;
+    while (!landing_.empty() && link_->mover().reached(landing_.front().placed_at)) {
+      news = accept(landing_.pop().frame, now) || news;
+    }
+    const std::uint64_t settled =
+        landing_.empty() ? receiver_.next_turn() : receiver_.record(landing_.front().frame.slot).turn;
+    news = std::exchange(settled_turn_, settled) != settled || news;
+    if (withheld_ && !session.syncing()) {
+      withheld_ = false;
+      receiver_.excuse_losses();
+      news = true;
+    }
+    if (const std::optional<End>& end = session.end(); end && (closed() || settled >= end->turn)) {
+      note_losses(end->turn, end->sequence);
+    }
+    running_ = on_network_;
+    floor_ = session.floor();
+    if (lossy()) prune(now);
+    give_back();
+    return news;
+  }
+
+  std::optional<Arrival> take() override {
+    if (lossy()) {
+      const Time now = Clock::now();
+      if (running_ && (withheld_ || now - ran_at_ > kPause)) return std::nullopt;
+      prune(now);
+    }
+    if (ready_.empty()) return std::nullopt;
+    ++held_;
+    return ready_.pop().arrival;
+  }
+
+  bool release(SlotId id, bool done) override {
+    --held_;
+    returned_.push({id, done});
+    return true;
+  }
+
+  [[nodiscard]] std::uint64_t turn() const override {
+    return ready_.empty() ? settled_turn_ : ready_[0].turn;
+  }
+  [[nodiscard]] bool empty() const override { return ready_.empty(); }
+  [[nodiscard]] std::uint64_t backlog() const override { return ready_.size(); }
+
+  std::optional<Missed> next_loss(std::uint64_t sequence) override {
+    while (!losses_.empty() && losses_.front().first + losses_.front().count <= sequence) losses_.pop();
+    return losses_.empty() ? std::nullopt : std::optional(losses_.front());
+  }
+
+ private:
+  struct Placing {
+    Reassembly::Settled frame;
+    engine::Mover::Ticket placed_at;
+  };
+  struct Ready {
+    Arrival arrival;
+    std::uint64_t turn;
+    Time since;
+  };
+  struct Returned {
+    SlotId slot;
+    bool done;
+  };
+
+  [[nodiscard]] bool lossy() const { return is_lossy(interest_.delivery); }
+
+  Time converse(Time now) {
+    engine::Mover& mover = link_->mover();
+    const std::uint64_t fragments_before = receiver_.counters().multicast_fragments;
+    const bool more_input = link_->poll(receiver_, now);
+    const bool heard = receiver_.counters().multicast_fragments != fragments_before;
+    if (heard) spin_until_ = Clock::now() + kSpin;
+    collect(mover);
+    const Time deadline = receiver_.advance(now, link_->free_entries());
+    collect(mover);
+
+    if (receiver_.session().state() == Session::State::closed) {
+      linger_until_ = std::min(linger_until_, now + kLinger);
+      if ((receiver_.session().said_all() && link_->flushed()) || now >= linger_until_) {
+        leave_network();
+        return kNever;
+      }
+    }
+    const bool spinning = now < spin_until_;
+    if (spinning && !heard) std::this_thread::yield();
+    return more_input || spinning ? now : std::min(deadline, linger_until_);
+  }
+
+  // Even a frame that was given up waits for its copies, or they could land in the slot's next frame.
+  void collect(engine::Mover& mover) {
+    const std::size_t before = landing_.size();
+    while (const std::optional<Reassembly::Settled> frame = receiver_.pop())
+      landing_.push({*frame, mover.ticket()});
+    if (landing_.size() != before) mover.flush();
+  }
+
+  void leave_network() {
+    if (std::exchange(on_network_, false)) link_->close();
+  }
+
+  bool accept(Reassembly::Settled frame, Time now) {
+    if (!frame.whole) {
+      returned_.push({frame.slot, false});
+      return false;
+    }
+    const FrameRecord& record = receiver_.record(frame.slot);
+    note_losses(record.turn, record.info.sequence);
+    expected_ = {record.turn + 1, 0, record.info.sequence + 1};
+    const std::byte* lent = link_->lent(frame.slot);
+    ready_.push(
+        {{frame.slot, lent != nullptr ? lent : slots_.at(frame.slot), &record.info}, record.turn, now});
+    return true;
+  }
+
+  // A turn that never arrived was sent and lost, unless it was already too old after a pause.
+  void note_losses(std::uint64_t turn, std::uint64_t sequence) {
+    if (interest_.delivery != Delivery::best_effort) return;
+    const Start expected = expected_.value_or(receiver_.session().start().value_or(Start()));
+    const std::uint64_t first = std::max(expected.sequence, receiver_.session().floor());
+    expected_ = {turn, 0, sequence};
+    if (turn <= expected.turn || sequence <= first || withheld_) return;
+    if (losses_.full()) losses_.pop();
+    losses_.push({first, sequence - first, Missed::Cause::network});
+  }
+
+  // A quarter of the slots stays free for frames on their way.
+  void prune(Time now) {
+    const std::size_t room = slots_.count - std::max(slots_.count / 4, 1U);
+    while (!ready_.empty()) {
+      const Ready& oldest = ready_.front();
+      const bool stale = interest_.delivery == Delivery::latest || ready_.size() + held_ > room ||
+                         now - oldest.since > Duration(interest_.deadline_ns);
+      if (oldest.arrival.info->sequence >= floor_ && (!stale || ready_.size() == 1)) return;
+      returned_.push({ready_.pop().arrival.id, false});
+    }
+  }
+
+  void give_back() {
+    while (!returned_.empty()) {
+      const auto [slot, done] = returned_.pop();
+      if (interest_.delivery == Delivery::worker && on_network_) {
+        receiver_.session().report({receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(done)});
+      }
+      link_->release(slot);
+      receiver_.release(slot);
+    }
+  }
+
+  std::unique_ptr<ReceiveLink> link_;
+  Path path_;
+  SlotArray slots_;
+  Interest interest_;
+  Receiver receiver_;
+  engine::Fifo<Placing> landing_;
+  engine::Backoff placing_;
+  Time spin_until_{};
+  Time linger_until_ = kNever;
+  bool on_network_ = true;
+  std::optional<Start> expected_;
+
+  // Under the subscriber's lock.
+  engine::Fifo<Ready> ready_;
+  engine::Fifo<Returned> returned_;
+  engine::Fifo<Missed> losses_{kRememberedLosses};
+  std::size_t held_ = 0;
+  std::uint64_t settled_turn_ = 0;
+  std::uint64_t floor_ = 0;
+  Time ran_at_ = Clock::now();
+  bool withheld_ = false;
+  bool running_ = true;
+};
+
+}  // namespace
+
+std::unique_ptr<Inlet> make_inlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
+                                  ReceiverConfig config) {
+  return std::make_unique<NetworkInlet>(std::move(link), slots, std::move(config));
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,74 @@
+#include "mcast/protocol/lane.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+using std::chrono::milliseconds;
+
+// While the sender waits, heartbeats expose a lost tail and draw a new Status in place of a lost one.
+constexpr Duration kFirstHeartbeat = milliseconds(1);
+constexpr Duration kSlowestHeartbeat = milliseconds(50);
+
+}  // namespace
+
+Lane::Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t capacity,
+           std::uint32_t first_packet)
+    : to_(to),
+      identity_(identity.of_lane(to)),
+      layout_(layout),
+      frames_(capacity),
+      next_packet_(first_packet),
+      heartbeat_interval_(kFirstHeartbeat) {}
+
+void Lane::raise_floor(std::uint64_t turn) {
+  floor_ = std::max(floor_, turn);
+  pass_to(floor_);
+}
+
+void Lane::release(Shelf& shelf, std::uint64_t finished_batches) {
+  for (; released_ < floor_ && frames_.front().last_batch <= finished_batches; ++released_) {
+    shelf.release(frames_.pop().frame.slot);
+  }
+}
+
+std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position) {
+  Entry& entry = frames_[position.turn - released_];
+  const OutFrame& source = entry.frame;
+  const std::uint32_t bytes = std::min(layout_.fragment_bytes, source.info.bytes - position.offset);
+  batch.add({{kWireVersion, type, number, identity_}, position, source.info},
+            {to, bytes, source.payload + position.offset});
+  entry.last_batch = batch.number();
+  return bytes;
+}
+
+std::size_t Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
+  const std::uint64_t limit = std::min(credit.turn_limit, head());
+  std::size_t added = 0;
+  for (; credit.packets > 0 && next_.turn < limit && !batch.full(); --credit.packets) {
+    const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, next_);
+    next_.offset += bytes;
+    if (next_.offset == frame(next_.turn).info.bytes) next_ = {next_.turn + 1, 0};
+    added += layout_.header_bytes() + bytes;
+    last_sent_ = now;
+    heartbeat_interval_ = kFirstHeartbeat;
+  }
+  return added;
+}
+
+std::size_t Lane::add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position) {
+  return layout_.header_bytes() + add(batch, to, Type::repair, stamp, position);
+}
+
+std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
+  if (batch.full()) return 0;
+  batch.add({{kWireVersion, Type::heartbeat, next_packet_, identity_}, next_}, {to_, padding, nullptr, true});
+  last_sent_ = now;
+  if (padding == 0) heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
+  return layout_.header_bytes() + padding;
+}
+
+Time Lane::heartbeat_due(bool waiting) const {
+  return last_sent_ + (waiting ? heartbeat_interval_ : kIdleHeartbeat);
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,69 @@
+#pragma once
+
+#include "mcast/delivery/shelf.hpp"
+#include "mcast/protocol/packet_batch.hpp"
+
+namespace framecast::mcast {
+
+/// A run of frames on its way to the multicast group, or to one subscriber. It has a hold on each frame's
+/// slot from `push` until the frame is below the floor and no unfinished batch points into it.
+class Lane {
+ public:
+  /// How far its subscribers let it go.
+  struct Credit {
+    std::uint64_t turn_limit = 0;
+    std::int32_t packets = 0;
+  };
+
+  Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t capacity,
+       std::uint32_t first_packet);
+
+  [[nodiscard]] bool has_room() const { return !frames_.full(); }
+  void push(const OutFrame& frame) { frames_.push({frame, 0}); }
+  /// For a turn from the floor on.
+  [[nodiscard]] const OutFrame& frame(std::uint64_t turn) const { return frames_[turn - released_].frame; }
+
+  /// One past the newest turn.
+  [[nodiscard]] std::uint64_t head() const { return released_ + frames_.size(); }
+  /// The next fragment to go out for the first time.
+  [[nodiscard]] Position next() const { return next_; }
+  [[nodiscard]] std::uint32_t next_packet() const { return next_packet_; }
+  /// Nothing below this turn is sent any more.
+  [[nodiscard]] std::uint64_t floor() const { return floor_; }
+  [[nodiscard]] bool empty() const { return frames_.empty(); }
+
+  /// Treats the frames below `turn` as sent, whether they were or not.
+  void pass_to(std::uint64_t turn) { next_ = std::max(next_, {turn, 0}); }
+  void raise_floor(std::uint64_t turn);
+  void release(Shelf& shelf, std::uint64_t finished_batches);
+
+  /// Each returns the bytes of header and payload that it has added.
+  std::size_t add_fragments(PacketBatch& batch, Credit credit, Time now);
+  std::size_t add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position);
+  std::size_t add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
+
+  /// Heartbeats come sooner while the publisher is `waiting` for a subscriber.
+  [[nodiscard]] Time heartbeat_due(bool waiting) const;
+  void hasten_heartbeat() { last_sent_ = {}; }
+
+ private:
+  struct Entry {
+    OutFrame frame;
+    std::uint64_t last_batch;
+  };
+
+  std::uint32_t add(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position);
+
+  PeerId to_;
+  Identity identity_;
+  Layout layout_;
+  engine::Fifo<Entry> frames_;
+  std::uint64_t released_ = 0;
+  std::uint64_t floor_ = 0;
+  Position next_;
+  std::uint32_t next_packet_;
+  Time last_sent_{};
+  Duration heartbeat_interval_;
+};
+
+}  // namespace framecast::mcast

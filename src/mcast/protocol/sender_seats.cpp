@@ -1,0 +1,184 @@
+// Which frames enter and leave each of a sender's lanes. sender.cpp turns them into packets.
+#include "mcast/protocol/sender.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+// A lossy subscriber's own lane is sent whole frames regardless of packet credit, so that a slow link pins no
+// slot. A best-effort one may have this many bytes of them unacknowledged, or two frames.
+constexpr std::size_t kLossyBytes = 2U << 20U;
+constexpr std::uint32_t kMostRingEntries = 65536;
+
+}  // namespace
+
+bool Sender::own_tap(Delivery delivery) const {
+  return config_.reliable || delivery == Delivery::worker;
+}
+
+std::uint64_t Sender::lossy_depth(const Interest& interest) const {
+  if (interest.delivery == Delivery::latest) return 1;
+  return std::max<std::size_t>(2, kLossyBytes / (config_.layout.header_bytes() + config_.layout.frame_bytes));
+}
+
+void Sender::greet(PeerId id, const Hello& hello) {
+  const Layout& layout = config_.layout;
+  const bool lossy = is_lossy(hello.interest.delivery);
+  std::unique_ptr<Lane> own;
+  if (own_tap(hello.interest.delivery)) {
+    own = std::make_unique<Lane>(id, config_.identity, layout, config_.welcome.slots, config_.first_packet);
+  }
+  // A READ pins its slot for as long as the reader likes, so lossy subscribers get none.
+  const bool reads = hello.can_read != 0 && config_.readable && !lossy;
+  const std::uint32_t ring_entries = std::min(hello.ring_entries, kMostRingEntries);
+  const std::size_t packets =
+      own && lossy ? lossy_depth(hello.interest) * layout.fragments(layout.frame_bytes) : ring_entries;
+  if (own || !reads) {
+    port_.route(id, hello.repair_port,
+                packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
+  }
+  Lane* lane = own ? own.get() : &shared_;
+  seats_.emplace(id, Seat{std::move(own), lane, hello.interest, ring_entries, reads});
+  probe_due_ = {};
+}
+
+// It starts with no credit, so no frame of its own goes out until it knows where it starts.
+void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
+  Seat& seat = seats_.at(id);
+  const Shelf& shelf = dispatcher_.shelf();
+  if (!seat.own) {
+    const bool firm = !seat.lossy() || shelf.history() > 0;
+    if (firm || !shared_tap_) choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, now);
+    start.turn =
+        shared_.head() - std::min(shelf.head() - reader.first_ordinal, shared_.head() - shared_.floor());
+    start.begun_below = shared_.next().turn + 1;
+  }
+  start.packet = seat.lane->next_packet();
+  seat.reader = &reader;
+  seat.status = {start.turn, start.turn, start.packet};
+}
+
+void Sender::choose_tap(Tap::Kind kind, Time now) {
+  Shelf& shelf = dispatcher_.shelf();
+  const bool fresh = !shared_tap_;
+  if (fresh || shared_tap_->kind() != kind) {
+    const std::uint64_t from =
+        fresh ? shelf.head() - std::min<std::uint64_t>(shelf.head(), shelf.history()) : shared_tap_->cursor();
+    shared_tap_ = std::make_unique<Tap>(shelf, kind, shelf.unbroken_from(from));
+  }
+  if (kind != Tap::Kind::firm) return;
+  while (shared_.has_room() && shared_tap_->cursor() < shelf.head()) shared_.push(*shared_tap_->take(now));
+  if (fresh) shared_.pass_to(shared_.head());
+}
+
+Carrier::Standing Sender::standing(PeerId id) const {
+  const Seat& seat = seats_.at(id);
+  const std::uint64_t head = seat.lane->head();
+  return {.turn = head,
+          .ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor(),
+          .progress = seat.progress,
+          .lag = head - seat.status.received_below,
+          .awaited = awaits(seat)};
+}
+
+void Sender::unseat(PeerId id) {
+  Seat& seat = seats_.at(id);
+  seat.reader = nullptr;
+  seat.repairs.clear();
+}
+
+void Sender::forget(PeerId id) {
+  auto seat = seats_.extract(id);
+  if (seat.empty() || !seat.mapped().own) return;
+  Lane& lane = *draining_.emplace_back(std::move(seat.mapped().own));
+  lane.raise_floor(lane.head());
+}
+
+void Sender::tend_own(Seat& seat, Time now) const {
+  Lane& lane = *seat.own;
+  const Status& status = seat.status;
+  lane.raise_floor(config_.reliable ? lane.next().turn : std::min(lane.next().turn, status.received_below));
+  if (seat.reader == nullptr) return;
+  const std::uint64_t limit =
+      seat.lossy() ? std::min(status.turn_limit, status.received_below + lossy_depth(seat.interest))
+                   : kNoSequence;
+  while (lane.head() < limit && lane.has_room()) {
+    const OutFrame* frame = Dispatcher::take(*seat.reader, now);
+    if (frame == nullptr) return;
+    lane.push(*frame);
+  }
+}
+
+// With a lossless subscriber the lane takes every frame. Without one, the fastest lossy subscriber sets the
+// pace, and frames that find the lane full are passed over.
+void Sender::tend_shared(Time now) {
+  const Shelf& shelf = dispatcher_.shelf();
+  std::uint64_t pinned_from = kNoSequence;
+  std::uint64_t slowest_lossy = kNoSequence;
+  std::uint64_t fastest_lossy = 0;
+  Duration deadline{};
+  bool lossless = false;
+  for (const auto& [id, seat] : seats_) {
+    if (seat.own) continue;
+    if (!seat.lossy()) {
+      pinned_from = std::min(pinned_from, seat.status.received_below);
+      lossless = lossless || seat.reader != nullptr;
+    } else if (seat.reader != nullptr) {
+      slowest_lossy = std::min(slowest_lossy, seat.status.received_below);
+      fastest_lossy = std::max(fastest_lossy, seat.status.received_below);
+      deadline = std::max(deadline, seat.reader->deadline());
+    }
+  }
+  if (!lossless && slowest_lossy == kNoSequence) {
+    shared_tap_.reset();
+    shared_.pass_to(shared_.head());
+    shared_.raise_floor(std::min(pinned_from, shared_.head()));
+    return;
+  }
+
+  const std::uint64_t share = std::max(shelf.lossy_share(), 1U);
+  const auto newest = [&](std::uint64_t count) { return shared_.head() - std::min(shared_.head(), count); };
+  choose_tap(lossless || shelf.history() > 0 ? Tap::Kind::firm : Tap::Kind::lossy_lane, now);
+  while (shared_.head() < fastest_lossy + share && shared_.has_room()) {
+    const OutFrame* frame = shared_tap_->take(now, deadline);
+    if (frame == nullptr) break;
+    shared_.push(*frame);
+  }
+  if (!lossless) shared_.pass_to(newest(std::max<std::uint64_t>(share, shelf.history())));
+  const std::uint64_t needed_from = std::min(pinned_from, newest(shelf.history()));
+  const std::uint64_t wanted_from = std::max(slowest_lossy, newest(shelf.lossy_share()));
+  shared_.raise_floor(std::min({needed_from, wanted_from, shared_.next().turn}));
+  if (!lossless && shared_.floor() < needed_from && shelf.contested(shared_.frame(shared_.floor()))) {
+    shared_.raise_floor(shared_.floor() + 1);
+  }
+}
+
+Time Sender::exchange(std::uint64_t finished_batches, Time now) {
+  Shelf& shelf = dispatcher_.shelf();
+  if (shared_tap_) tend_shared(now);
+  shared_.release(shelf, finished_batches);
+  for (auto& [id, seat] : seats_) {
+    if (!seat.own) continue;
+    tend_own(seat, now);
+    const bool full = !seat.own->has_room();
+    seat.own->release(shelf, finished_batches);
+    if (full) tend_own(seat, now);
+  }
+  std::erase_if(draining_, [&](const std::unique_ptr<Lane>& lane) {
+    lane->release(shelf, finished_batches);
+    return lane->empty();
+  });
+  const Time deadline = roster_.exchange(now);
+  if (!shared_tap_ && !shared_.empty()) {
+    tend_shared(now);
+    shared_.release(shelf, finished_batches);
+  }
+  return deadline;
+}
+
+bool Sender::done() const {
+  return dispatcher_.ending() && roster_.done() && draining_.empty() && shared_.empty() &&
+         std::ranges::all_of(
+             seats_, [](const auto& seat) { return seat.second.status.received_below == kNoSequence; });
+}
+
+}  // namespace framecast::mcast

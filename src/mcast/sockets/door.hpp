@@ -1,0 +1,67 @@
+#pragma once
+
+#include "engine/net/socket.hpp"
+#include "engine/net/tcp.hpp"
+#include "mcast/protocol/sender.hpp"
+
+namespace framecast::mcast::sockets {
+
+/// A publisher's reliable side, over TCP: one connection for each subscriber.
+class Door : Immovable {
+ public:
+  /// The poller's tags below this one are the door's.
+  static constexpr std::uint64_t kFirstFreeTag = std::uint64_t{1} << 32U;
+
+  Door(engine::Poller& poller, engine::Address address)
+      : poller_(poller), listener_(engine::listen_tcp(address)) {
+    poller_.add(listener_.fd(), kEveryone);
+  }
+
+  [[nodiscard]] engine::Address address() const { return engine::local_address(listener_.socket()); }
+  [[nodiscard]] engine::Address remote(PeerId peer) const { return connections_.at(peer).remote(); }
+  bool tell(PeerId peer, ConstBytes message) { return connections_.at(peer).send(message); }
+  /// Takes effect in `finish_closings`.
+  void close(PeerId peer, std::string why = {}) { closing_.emplace_back(peer, std::move(why)); }
+
+  void on_ready(std::uint64_t tag, Sender& sender, Time now) {
+    if (tag == kEveryone) {
+      accept(sender, now);
+      return;
+    }
+    const auto peer = static_cast<PeerId>(tag);
+    engine::TcpConnection& connection = connections_.at(peer);
+    connection.flush();
+    while (const std::optional<ConstBytes> message = connection.receive()) sender.on_message(peer, *message);
+    if (!connection.fault().empty()) close(peer, connection.fault());
+  }
+
+  /// Tells the sender, and `forget`, of each connection that has ended. Returns whether any had.
+  template <class Forget>
+  bool finish_closings(Sender& sender, Forget forget) {
+    const bool any = !closing_.empty();
+    for (const auto& [peer, why] : std::exchange(closing_, {})) {
+      if (connections_.erase(peer) == 0) continue;
+      sender.on_close(peer, why);
+      forget(peer);
+    }
+    return any;
+  }
+
+ private:
+  void accept(Sender& sender, Time now) {
+    engine::Fd socket = listener_.accept();
+    if (!socket) return;
+    ++last_peer_;
+    connections_.try_emplace(last_peer_, engine::TcpConnection::Setup{poller_, last_peer_, kMostMessageBytes},
+                             std::move(socket));
+    sender.on_connect(last_peer_, now);
+  }
+
+  engine::Poller& poller_;
+  engine::Acceptor listener_;
+  std::map<PeerId, engine::TcpConnection> connections_;
+  std::vector<std::pair<PeerId, std::string>> closing_;
+  PeerId last_peer_ = kEveryone;
+};
+
+}  // namespace framecast::mcast::sockets

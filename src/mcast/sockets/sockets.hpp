@@ -1,0 +1,30 @@
+#pragma once
+
+#include "mcast/link.hpp"
+
+/// What `udp` and `tcp` have in common.
+namespace framecast::mcast::sockets {
+
+/// `host_copies` is what this end needs for host memory; a GPU adds one.
+inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host_copies) {
+  const bool staged = !setup.device->cpu_accessible();
+  return {.transport = setup.transport,
+          .interface = setup.interface.name,
+          .fragment_bytes = layout.fragment_bytes,
+          .staged = staged,
+          .copies = host_copies + (staged ? 1 : 0),
+          .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory"};
+}
+
+inline constexpr std::size_t kMostBatchPackets = 512;
+
+inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
+  constexpr std::size_t kBatchBytes = 2U << 20U;
+  constexpr std::size_t kStagedBatches = 4;
+  constexpr std::size_t kStagedBatchBytes = 1U << 20U;  // Smaller, as its copy delays its first packet.
+  const bool staged = !setup.device->cpu_accessible();
+  return {std::min((staged ? kStagedBatchBytes : kBatchBytes) / layout.packet_bytes(), kMostBatchPackets),
+          staged ? kStagedBatches : 1, staged};
+}
+
+}  // namespace framecast::mcast::sockets

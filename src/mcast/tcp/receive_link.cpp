@@ -1,0 +1,96 @@
+#include "engine/net/tcp.hpp"
+#include "mcast/sockets/sockets.hpp"
+#include "mcast/sockets/unpacker.hpp"
+#include "mcast/tcp/tcp.hpp"
+
+namespace framecast::mcast::tcp {
+namespace {
+
+using engine::TcpConnection;
+
+constexpr std::size_t kCreditBytes = 4U << 20U;
+constexpr std::size_t kMostCredit = 4096;
+
+enum Tag : std::uint8_t { kMessagesTag, kPacketsTag };
+
+class TcpReceiveLink final : public ReceiveLink {
+ public:
+  TcpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
+      : setup_(setup),
+        layout_(layout_for(setup)),
+        unpacker_(setup, layout_, (TcpConnection::kBurst + 1) * kMostPacketBytes),
+        messages_(
+            std::make_unique<TcpConnection>(TcpConnection::Setup{poller_, kMessagesTag, kMostMessageBytes},
+                                            setup.interface.address, publisher.address)) {}
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
+  engine::Mover& mover() override { return unpacker_.mover(); }
+
+  [[nodiscard]] std::uint32_t free_entries() const override {
+    return static_cast<std::uint32_t>(std::min(kCreditBytes / layout_.packet_bytes(), kMostCredit));
+  }
+
+  void configure(ReceiverConfig& config) const override {
+    config.layout = layout_;
+    config.ring_entries = free_entries();
+    config.own_lane = config.attaches = true;
+  }
+
+  bool tell(ConstBytes message) override { return messages_->send(message); }
+  bool read(const Fetch& /*fetch*/) override { return false; }
+
+  bool feed_back(std::uint32_t port, ConstBytes message) override {
+    if (!packets_) {
+      packets_ = std::make_unique<TcpConnection>(
+          TcpConnection::Setup{poller_, kPacketsTag, kMostPacketBytes}, setup_.interface.address,
+          engine::Address{messages_->remote().ip, static_cast<std::uint16_t>(port)});
+    }
+    return packets_->send(message);
+  }
+
+  bool poll(Receiver& receiver, Time now) override {
+    receiver.session().on_connect();
+    const bool room = unpacker_.has_room();
+    if (packets_) packets_->pause(!room || !packets_->fault().empty());
+    for (const std::uint64_t tag : poller_.ready()) {
+      if (tag == kMessagesTag) {
+        messages_->flush();
+        while (const std::optional<ConstBytes> message = messages_->receive())
+          receiver.on_message(*message, now);
+      } else if (room) {
+        packets_->flush();
+        while (const std::optional<ConstBytes> packet = packets_->receive())
+          unpacker_.land(*packet, receiver, now);
+      }
+    }
+    // What a publisher sent before it went away is still worth having.
+    const bool hung_up = !messages_->fault().empty();
+    messages_->pause(hung_up);
+    if (hung_up && (!packets_ || !packets_->fault().empty())) receiver.session().on_close(messages_->fault());
+    return false;
+  }
+
+  [[nodiscard]] bool flushed() const override { return messages_->backlog() == 0; }
+
+  void close() override {
+    messages_.reset();
+    packets_.reset();
+  }
+
+ private:
+  LinkSetup setup_;
+  Layout layout_;
+  sockets::Unpacker unpacker_;
+  engine::Poller poller_;
+  std::unique_ptr<TcpConnection> messages_;
+  std::unique_ptr<TcpConnection> packets_;
+};
+
+}  // namespace
+
+std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher) {
+  return std::make_unique<TcpReceiveLink>(setup, publisher);
+}
+
+}  // namespace framecast::mcast::tcp

@@ -1,0 +1,154 @@
+#include "mcast/sockets/door.hpp"
+#include "mcast/sockets/sockets.hpp"
+#include "mcast/tcp/tcp.hpp"
+
+namespace framecast::mcast::tcp {
+namespace {
+
+using engine::TcpConnection;
+
+constexpr std::uint64_t kListenerTag = sockets::Door::kFirstFreeTag;
+constexpr std::size_t kMostReservedBytes = 128U << 20U;
+
+class TcpSendLink final : public SendLink {
+ public:
+  explicit TcpSendLink(const LinkSetup& setup)
+      : setup_(setup),
+        layout_(layout_for(setup)),
+        queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
+        door_(poller_, setup.interface.address),
+        listener_(engine::listen_tcp(setup.interface.address)) {
+    poller_.add(listener_.fd(), kListenerTag);
+  }
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 0); }
+  [[nodiscard]] Endpoint endpoint() const override { return {door_.address(), layout_.packet_bytes()}; }
+  SendQueue& queue() override { return queue_; }
+
+  void configure(SenderConfig& config) const override {
+    config.layout = layout_;
+    config.reliable = true;
+    config.welcome.feedback_port = engine::local_address(listener_.socket()).port;
+  }
+
+  bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
+  void close(PeerId peer) override { door_.close(peer); }
+
+  void route(PeerId peer, std::uint32_t /*repair_port*/, std::size_t bytes_in_flight) override {
+    routes_[peer].reserve_bytes = std::min(bytes_in_flight, kMostReservedBytes);
+  }
+
+  bool poll(Sender& sender, Time now) override {
+    for (const std::uint64_t tag : poller_.ready()) {
+      if (tag < kListenerTag) {
+        door_.on_ready(tag, sender, now);
+      } else if (tag == kListenerTag) {
+        accept();
+      } else {
+        serve(tag, sender);
+      }
+    }
+    return false;  // Whatever is left keeps the poller readable.
+  }
+
+  Time flush(Sender& sender, Time now) override {
+    const bool closed_any = door_.finish_closings(sender, [&](PeerId peer) {
+      if (const auto route = routes_.extract(peer); !route.empty()) lines_.erase(route.mapped().tag);
+    });
+    PacketBatch* batch = queue_.take();
+    if (batch != nullptr) transmit(*batch);
+    return closed_any || batch != nullptr ? now : kNever;
+  }
+
+ private:
+  /// A connection for packets. It has no peer until its first message has shown the ticket.
+  struct Line {
+    Line(const TcpConnection::Setup& setup, engine::Fd socket) : connection(setup, std::move(socket)) {}
+
+    TcpConnection connection;
+    PeerId peer = kEveryone;
+  };
+
+  struct Route {
+    std::size_t reserve_bytes = 0;
+    std::uint64_t tag = 0;
+    TcpConnection* connection = nullptr;
+  };
+
+  void accept() {
+    engine::Fd socket = listener_.accept();
+    if (!socket) return;
+    if (lines_.size() >= 2 * limits::kSubscribers) {  // Callers that never spoke make way.
+      std::erase_if(lines_, [](const auto& line) { return line.second.peer == kEveryone; });
+    }
+    ++last_tag_;
+    lines_.try_emplace(last_tag_, TcpConnection::Setup{poller_, last_tag_, kMostMessageBytes},
+                       std::move(socket));
+  }
+
+  void serve(std::uint64_t tag, Sender& sender) {
+    const auto found = lines_.find(tag);
+    if (found == lines_.end()) return;
+    Line& line = found->second;
+    line.connection.flush();
+    bool stranger = false;
+    while (const std::optional<ConstBytes> message = line.connection.receive()) {
+      if (line.peer != kEveryone) {
+        sender.on_datagram(*message);
+      } else if (!attach(tag, line, sender.on_attach(*message))) {
+        stranger = true;
+        break;
+      }
+    }
+    if (!stranger && line.connection.fault().empty()) return;
+    // The subscriber hangs up its other connection too, after the goodbye that may still be on its way there.
+    if (line.peer != kEveryone) routes_.at(line.peer).connection = nullptr;
+    lines_.erase(found);
+  }
+
+  bool attach(std::uint64_t tag, Line& line, std::optional<PeerId> peer) {
+    const auto route = peer ? routes_.find(*peer) : routes_.end();
+    if (route == routes_.end() || route->second.tag != 0) return false;
+    route->second.tag = tag;
+    route->second.connection = &line.connection;
+    line.peer = route->first;
+    line.connection.reserve(route->second.reserve_bytes);
+    return true;
+  }
+
+  // What a socket will not take is copied, so that one slow subscriber delays no other. Credit bounds that.
+  void transmit(PacketBatch& batch) {
+    TcpConnection* current = nullptr;
+    std::size_t index = 0;
+    for (const PacketBatch::Packet& packet : batch.packets()) {
+      const ConstBytes header = batch.header(index++);
+      const auto route = routes_.find(packet.to);
+      TcpConnection* connection = route == routes_.end() ? nullptr : route->second.connection;
+      if (connection == nullptr || (packet.heartbeat && connection->backlog() > 0)) continue;
+      if (current != nullptr && current != connection) current->flush();
+      current = connection;
+      current->add(header, {packet.payload, packet.bytes});
+    }
+    if (current != nullptr) current->flush();
+    queue_.finish();
+  }
+
+  LinkSetup setup_;
+  Layout layout_;
+  SendQueue queue_;
+  engine::Poller poller_;
+  sockets::Door door_;
+  engine::Acceptor listener_;
+  std::map<std::uint64_t, Line> lines_;  // By tag.
+  std::map<PeerId, Route> routes_;
+  std::uint64_t last_tag_ = kListenerTag;
+};
+
+}  // namespace
+
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup) {
+  return std::make_unique<TcpSendLink>(setup);
+}
+
+}  // namespace framecast::mcast::tcp

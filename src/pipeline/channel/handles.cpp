@@ -1,0 +1,90 @@
+#include "engine/log.hpp"
+#include "pipeline/channel/core.hpp"
+
+namespace framecast {
+namespace {
+
+constexpr Timeout kLastWait = std::chrono::seconds(10);
+
+template <class T>
+T& live(const std::unique_ptr<T>& owned) {
+  if (!owned) engine::fail(ErrorCode::invalid_argument, "this channel or message was moved from");
+  return *owned;
+}
+
+}  // namespace
+
+Channel::Message::Message(std::unique_ptr<pipeline::Received> received) : received_(std::move(received)) {}
+
+Channel::Message::Message(Message&& other) noexcept = default;
+
+Channel::Message& Channel::Message::operator=(Message&& other) noexcept {
+  Message taken(std::move(other));
+  std::swap(received_, taken.received_);
+  return *this;
+}
+
+Channel::Message::~Message() {
+  try {
+    if (received_) received_->device->fences(1)->record(0, received_->stream);  // A fence waits as it goes.
+  } catch (const std::exception& error) {
+    engine::log_warning(error.what());
+  }
+}
+
+const void* Channel::Message::data() const {
+  return live(received_).parcel.bytes().data();
+}
+
+std::size_t Channel::Message::size() const {
+  return live(received_).parcel.bytes().size();
+}
+
+void Channel::Message::read(std::span<std::byte> bytes) const {
+  if (bytes.size() < size()) {
+    engine::fail(ErrorCode::invalid_argument, "a message of {} B does not fit in {} B", size(), bytes.size());
+  }
+  received_->device->copy({bytes.data(), as<std::byte>(), size()}, received_->stream);
+}
+
+Channel Client::channel(const std::string& name, const std::string& peer,
+                        const ChannelOptions& options) const {
+  return Channel(std::make_unique<pipeline::ChannelCore>(pipeline::Runtime::of(*this), name, peer, options));
+}
+
+Channel::Channel(std::unique_ptr<pipeline::ChannelCore> core) : core_(std::move(core)) {}
+
+Channel::Channel(Channel&& other) noexcept = default;
+
+Channel& Channel::operator=(Channel&& other) noexcept {
+  Channel taken(std::move(other));
+  std::swap(core_, taken.core_);
+  return *this;
+}
+
+Channel::~Channel() {
+  if (core_) std::ignore = core_->finish(kLastWait);
+}
+
+Result<> Channel::send(const void* data, std::size_t bytes, Timeout timeout, CudaStream stream) {
+  return live(core_).send({static_cast<const std::byte*>(data), bytes}, timeout, stream);
+}
+
+Result<Channel::Message> Channel::receive(Timeout timeout, CudaStream stream) {
+  Result<std::unique_ptr<pipeline::Received>> got = live(core_).receive(timeout, stream);
+  return got ? Result(Message(std::move(*got))) : Result<Message>(got.outcome(), got.message());
+}
+
+Result<Path> Channel::path(Timeout timeout) {
+  return live(core_).path(timeout);
+}
+
+Result<> Channel::finish(Timeout timeout) {
+  return live(core_).finish(timeout);
+}
+
+void Channel::close() {
+  live(core_).close();
+}
+
+}  // namespace framecast

@@ -1,0 +1,144 @@
+#include "pipeline/channel/meeting.hpp"
+
+#include "control/rules.hpp"
+#include "engine/log.hpp"
+#include "mcast/transports.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+using engine::fail;
+
+constexpr Duration kCallLimit = std::chrono::seconds(3);
+constexpr Duration kLongestPause = std::chrono::milliseconds(400);
+// A listener that does not answer may have died. If the registry lists it for longer than this, it has not.
+constexpr Duration kPatience = control::kLease + 2 * kCallLimit;
+
+// Whether the next message greets this end with the ticket.
+bool greeted(Pipe& pipe, std::uint64_t ticket) {
+  while (const std::optional<ConstBytes> message = pipe.receive()) {
+    const std::optional<Label> label = label_of(*message);
+    if (!label || label->kind != Label::Kind::hello || label->first != ticket) continue;
+    if (label->version == Label::kVersion) return true;
+    pipe.send({.kind = Label::Kind::hello, .first = ticket});
+    fail(ErrorCode::conflict, "the peer speaks channel version {} and this end version {}", label->version,
+         Label::kVersion);
+  }
+  return false;
+}
+
+}  // namespace
+
+Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& peer,
+                 const ChannelOptions& options)
+    : runtime_(runtime),
+      record_(control::channel_record(name, peer)),
+      listens_(name < peer),
+      transport_(options.transport),
+      device_(runtime.device(options.memory)),
+      member_(Runtime::new_member(name)) {
+  control::check_stream_name(name, "endpoint");
+  control::check_stream_name(peer, "endpoint");
+  if (name == peer) fail(ErrorCode::invalid_argument, "a channel's two ends need different names");
+  if (transport_ == Transport::udp || transport_ == Transport::local) {
+    fail(ErrorCode::invalid_argument, "a channel goes by rdma or tcp, not {}", to_string(transport_));
+  }
+  mcast::check_transport(transport_);
+  for (const Transport transport : {Transport::rdma, Transport::tcp}) {
+    std::unique_ptr<Pipe> pipe = listens_ ? open(transport, std::nullopt) : nullptr;
+    if (!pipe) continue;
+    member_.endpoints.push_back({transport, pipe->address()});
+    listeners_.push_back(std::move(pipe));
+  }
+  const control::Admission admission = enrol();
+  if (listens_) ticket_ = admission.grants.at(member_.id).ticket;
+}
+
+control::Admission Meeting::enrol() {
+  control::Enrolment enrolment{record_, member_};
+  if (listens_) enrolment.description.emplace();
+  return runtime_.leases().hold(enrolment, [] { return control::Counters(); });
+}
+
+// Gives null if this end does not allow the transport, or can do without it.
+std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote) try {
+  if (transport_ != Transport::automatic && transport_ != transport) return nullptr;
+  const engine::Interface interface = runtime_.interface_for(remote.value_or(runtime_.control().address()));
+  return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(interface, device_, remote);
+} catch (const Error& error) {
+  if (transport_ == transport || transport == Transport::tcp) throw;
+  passed_over_ = fmt::format("; not rdma: {}", error.what());
+  return nullptr;
+}
+
+std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const engine::Bell& bell) {
+  while (!stop.stop_requested()) {
+    std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
+    for (std::unique_ptr<Pipe>& pipe : listeners_) {
+      if (greeted(*pipe, ticket_) && pipe->send({.kind = Label::Kind::hello, .first = ticket_}))
+        return std::move(pipe);
+      watched.push_back({pipe->fd(), POLLIN, 0});
+    }
+    engine::poll_until(watched, kNever);
+    bell.silence();
+  }
+  return nullptr;
+}
+
+std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, std::uint64_t ticket,
+                                    const std::stop_token& stop, const engine::Bell& bell) {
+  bool tried = false;
+  for (const control::Endpoint& endpoint : listener.endpoints) {
+    if (endpoint.address.is_loopback() && listener.network != member_.network) {
+      fail(ErrorCode::unreachable, "the peer on {} keeps to that host's loopback; give it an interface",
+           engine::quote(listener.host));
+    }
+    std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address);
+    if (!pipe) continue;
+    tried = true;
+    bool sent = false;
+    for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
+      if (greeted(*pipe, ticket)) return pipe;
+      sent = sent || pipe->send({.kind = Label::Kind::hello, .first = ticket});
+      if (!pipe->fault().empty()) break;
+      std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe->fd(), POLLIN, 0}};
+      engine::poll_until(watched, limit);
+      bell.silence();
+    }
+    passed_over_ += fmt::format("; not {}: {} at {}", to_string(endpoint.transport),
+                                pipe->fault().empty() ? "no answer" : pipe->fault(), endpoint.address.text());
+  }
+  if (!tried) fail(ErrorCode::unavailable, "the two ends have no transport in common{}", passed_over_);
+  return nullptr;
+}
+
+std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Bell& bell) {
+  if (listens_) return await_caller(stop, bell);
+  std::map<control::MemberId, Time> first_called;
+  for (Duration pause = std::chrono::milliseconds(2); !stop.stop_requested();
+       pause = std::min(2 * pause, kLongestPause)) {
+    control::Admission admission;
+    std::vector<control::Stream> records;
+    try {
+      admission = enrol();
+      if (!admission.grants.empty()) records = runtime_.control().list(record_);
+    } catch (const Error& error) {
+      engine::log_info(error.what());  // The registry may come back.
+    }
+    for (const control::Member& listener :
+         records.empty() ? std::vector<control::Member>() : records[0].publishers) {
+      if (!admission.grants.contains(listener.id)) continue;
+      const bool last_try =
+          Clock::now() > first_called.try_emplace(listener.id, Clock::now()).first->second + kPatience;
+      passed_over_.clear();
+      if (auto pipe = call(listener, admission.grants.at(listener.id).ticket, stop, bell)) return pipe;
+      if (last_try)
+        fail(ErrorCode::unreachable, "the peer cannot be reached{}; check the firewall", passed_over_);
+    }
+    if (!stop.stop_requested()) bell.wait_until(Clock::now() + pause);
+    bell.silence();
+  }
+  return nullptr;
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+
+#include "control/control.hpp"
+#include "engine/device.hpp"
+#include "engine/net/interface.hpp"
+
+namespace framecast::pipeline {
+
+/// What starts every message between a channel's ends. See docs/wire.md.
+struct Label {
+  enum class Kind : std::uint16_t { hello = 1, begin, more, offer, status, end };
+  static constexpr std::uint16_t kVersion = 1;
+
+  Kind kind{};
+  std::uint16_t version = kVersion;
+  std::uint32_t key = 0;
+  std::uint64_t first = 0;
+  std::uint64_t second = 0;
+
+  [[nodiscard]] ConstBytes bytes() const { return std::as_bytes(std::span(this, 1)); }
+};
+static_assert(sizeof(Label) == 24);
+
+/// One of the user's messages, in host memory or in the channel's.
+struct Parcel {
+  std::vector<std::byte> host{};
+  engine::Buffer device{};
+
+  static Parcel make(std::size_t bytes, engine::Device* on) {
+    return on != nullptr ? Parcel{.device = on->allocate(bytes)} : Parcel{std::vector<std::byte>(bytes)};
+  }
+  Bytes bytes() { return device.data() != nullptr ? device.bytes() : Bytes(host); }
+};
+
+/// A reliable connection under a channel, and the listener that waits for it. One thread; never blocks.
+class Pipe : Immovable {
+ public:
+  virtual ~Pipe() = default;
+
+  [[nodiscard]] virtual int fd() const = 0;
+  [[nodiscard]] virtual Path path() const = 0;
+  /// Where it listens. Until `settle`, each new caller takes the place of the last.
+  [[nodiscard]] virtual engine::Address address() const = 0;
+  virtual void settle() = 0;
+  /// Why the connection ended. Empty while it has not, or there is none.
+  [[nodiscard]] virtual std::string fault() const = 0;
+
+  /// The most that may follow a label.
+  [[nodiscard]] virtual std::size_t chunk_bytes() const = 0;
+  /// Returns false if there is no room just now.
+  virtual bool send(const Label& label, ConstBytes chunk = {}) = 0;
+  /// The next message, valid until the next call. After there is none, `fd` is readable when there may be.
+  virtual std::optional<ConstBytes> receive() = 0;
+
+  /// The peer READs a larger parcel, rather than being sent it.
+  [[nodiscard]] virtual std::size_t most_sent_bytes() const { return SIZE_MAX; }
+  /// Whether READs reach the channel's own memory.
+  [[nodiscard]] virtual bool direct() const { return false; }
+  /// Lets the peer READ this parcel and no other, and gives the key. Null withdraws the last.
+  virtual std::uint32_t expose(Parcel* /*parcel*/) { return 0; }
+  /// Call it again until it returns true. The parcel must outlive the pipe, or that.
+  virtual bool fetch(Parcel& /*parcel*/, const Label& /*offer*/) { return false; }
+};
+
+/// Each listens if `remote` is absent. Throws `unavailable` if the interface cannot have it.
+std::unique_ptr<Pipe> open_tcp_pipe(const engine::Interface& interface, engine::Device& device,
+                                    std::optional<engine::Address> remote);
+std::unique_ptr<Pipe> open_rc_pipe(const engine::Interface& interface, engine::Device& device,
+                                   std::optional<engine::Address> remote);
+
+/// Nothing if the message is too short.
+inline std::optional<Label> label_of(ConstBytes message) {
+  if (message.size() < sizeof(Label)) return std::nullopt;
+  Label label;
+  copy_bytes(message.first(sizeof label), reinterpret_cast<std::byte*>(&label));
+  return label;
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,145 @@
+#include "engine/poller.hpp"
+#include "engine/verbs/connection.hpp"
+#include "engine/verbs/reach.hpp"
+#include "pipeline/channel/pipe.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+namespace verbs = engine::verbs;
+using verbs::Connection;
+
+constexpr std::size_t kChunkBytes = Connection::kMessageBytes - sizeof(Label);
+// Up to here, a few sends cost less than registering memory at both ends.
+constexpr std::size_t kMostSentBytes = 16 * kChunkBytes;
+// Under every device's largest message. Few at a time, because Soft-RoCE drops a long burst of responses.
+constexpr std::size_t kReadBytes = 256U << 10U;
+constexpr std::size_t kMostReads = 8;
+
+class RcPipe final : public Pipe {
+ public:
+  RcPipe(const engine::Interface& interface, engine::Device& device, std::optional<engine::Address> remote)
+      : interface_(interface), device_(device), port_(interface) {
+    const engine::Buffer trial = device.allocate(verbs::kLargestMtu);
+    if (const auto reached = verbs::reach(port_, device, trial.bytes(), IBV_ACCESS_LOCAL_WRITE))
+      means_ = reached->means;
+    if (remote) {
+      connection_ = Connection::connect(port_, channel_, *remote, Connection::Readers::both);
+    } else {
+      listener_ = verbs::listen(port_, channel_);
+    }
+    poller_.add(port_.fd(), 0);
+    poller_.add(channel_.fd(), 0);
+  }
+
+  [[nodiscard]] int fd() const override { return poller_.fd(); }
+  [[nodiscard]] engine::Address address() const override {
+    return verbs::listening_address(port_, *listener_);
+  }
+  [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
+  [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
+  [[nodiscard]] std::size_t most_sent_bytes() const override { return kMostSentBytes; }
+  [[nodiscard]] bool direct() const override { return !means_.empty(); }
+  void settle() override { listener_.reset(); }
+
+  [[nodiscard]] Path path() const override {
+    return {Transport::rdma,
+            interface_.name,
+            kChunkBytes,
+            !direct(),
+            direct() ? 1U : 2U,
+            fmt::format("{} on {}", direct() ? means_ : "staged through host memory", port_.name())};
+  }
+
+  bool send(const Label& label, ConstBytes chunk) override {
+    std::array<std::byte, Connection::kMessageBytes> message;
+    const std::byte* end = copy_bytes(chunk, copy_bytes(label.bytes(), message.data()));
+    // The side that accepts may hear a message before it hears that it is connected.
+    return connection_ && (connection_->established() || heard_) && connection_->send({message.data(), end});
+  }
+
+  std::optional<ConstBytes> receive() override {
+    port_.take_notifications();
+    while (const std::optional<verbs::CmEvent> event = channel_.next()) on_event(*event);
+    if (!connection_) return std::nullopt;
+    while (const std::optional<Connection::Arrival> arrival = connection_->next()) {
+      heard_ = true;
+      if (arrival->message) return arrival->message;
+      --reads_;
+    }
+    return std::nullopt;
+  }
+
+  std::uint32_t expose(Parcel* parcel) override {
+    exposed_.reset();
+    if (parcel != nullptr) exposed_ = register_parcel(*parcel, IBV_ACCESS_REMOTE_READ);
+    return exposed_ ? exposed_->rkey : 0;
+  }
+
+  bool fetch(Parcel& parcel, const Label& offer) override {
+    const Bytes to = parcel.bytes();
+    if (!target_) {
+      target_ = register_parcel(parcel, IBV_ACCESS_LOCAL_WRITE);
+      asked_ = 0;
+    }
+    for (; asked_ < to.size() && reads_ < kMostReads; ++reads_) {
+      const std::size_t bytes = std::min(kReadBytes, to.size() - asked_);
+      if (!connection_->read(verbs::gather(&to[asked_], bytes, target_->lkey), offer.second + asked_,
+                             offer.key, 0))
+        break;
+      asked_ += bytes;
+    }
+    if (asked_ < to.size() || reads_ > 0) return false;
+    target_.reset();
+    device_.order_peer_writes();
+    return true;
+  }
+
+ private:
+  void on_event(const verbs::CmEvent& event) {
+    if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+      verbs::CmId caller(event.id);
+      if (!listener_) return;
+      heard_ = false;
+      connection_.reset();
+      connection_ = Connection::accept(port_, std::move(caller), Connection::Readers::both);
+    } else if (connection_ && connection_->id() == event.id) {
+      connection_->on_event(event);
+    }
+  }
+
+  verbs::Region register_parcel(Parcel& parcel, unsigned access) const {
+    if (parcel.device.data() == nullptr) return port_.register_host(parcel.bytes(), access);
+    std::optional<verbs::Registration> registration = port_.register_payload(device_, parcel.bytes(), access);
+    if (!registration) {
+      engine::fail(ErrorCode::exhausted, "{} cannot register {} B of GPU memory; check the size of BAR1",
+                   port_.name(), parcel.bytes().size());
+    }
+    return std::move(registration->region);
+  }
+
+  engine::Interface interface_;
+  engine::Device& device_;
+  verbs::Port port_;
+  std::string_view means_;
+  verbs::Region exposed_;
+  verbs::Region target_;
+  std::size_t asked_ = 0;
+  std::size_t reads_ = 0;
+  bool heard_ = false;
+  engine::Poller poller_;
+
+  // The queue pair comes last, so that it is gone before the memory that it reaches.
+  verbs::CmChannel channel_;
+  verbs::CmId listener_;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipe> open_rc_pipe(const engine::Interface& interface, engine::Device& device,
+                                   std::optional<engine::Address> remote) {
+  return std::make_unique<RcPipe>(interface, device, remote);
+}
+
+}  // namespace framecast::pipeline

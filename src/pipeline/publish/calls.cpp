@@ -1,0 +1,224 @@
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+
+using engine::fail;
+
+Result<> PublisherCore::no_value(bool timed_out) const {
+  if (!failure_.empty()) return Result<>(Outcome::failed, failure_);
+  if (!timed_out) return Result<>(Outcome::ended);
+  const std::string* absent = dispatcher_.absent();
+  return Result<>(
+      Outcome::timed_out,
+      absent == nullptr ? "" : fmt::format("the required subscriber {} is missing", engine::quote(*absent)));
+}
+
+Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
+                                     const std::function<void(mcast::SlotId)>& lend) {
+  device_.check_stream(stream);
+  std::size_t lent = 0;
+  const auto take_free = [&] {
+    const auto retire = [&](mcast::SlotId slot) { return local_ == nullptr || local_->retire(slot); };
+    for (; lent < most; ++lent) {
+      const std::optional<mcast::SlotId> slot = dispatcher_.shelf().acquire(retire);
+      if (!slot) return;
+      lend(*slot);
+    }
+  };
+  const auto attempt = [&] {
+    if (ending_ || stopped()) return true;
+    if (dispatcher_.absent() != nullptr) return false;
+    take_free();
+    if (lent < most && local_ != nullptr) {
+      local_->pump(Clock::now());
+      take_free();
+    }
+    return lent > 0;
+  };
+
+  std::unique_lock lock(mutex_);
+  bool woken = attempt();
+  if (!woken) {
+    if (remote_) runtime_->loop().wake(*this);  // Lossy subscribers' lanes may have slots to give up.
+    const Time now = Clock::now();
+    const Time deadline = deadline_after(now, std::max(timeout, Timeout::zero()));
+    const bool worth_spinning = spins_ && !remote_;
+    woken =
+        spin(lock, busy_poll_ ? deadline : std::min(deadline, worth_spinning ? now + kSpin : now), attempt);
+    if (!woken && Clock::now() < deadline) {
+      ++sleepers_;
+      if (local_ != nullptr) local_->set_dozing(true);
+      woken = changed_.wait_until(lock, deadline, attempt);
+      if (--sleepers_ == 0 && local_ != nullptr) local_->set_dozing(false);
+    }
+    spins_ = woken;
+  }
+  return lent > 0 ? Result<>(std::monostate()) : no_value(!woken);
+}
+
+void PublisherCore::check_frame(const FrameOptions& options) const {
+  if (options.bytes > description_.frame_bytes) {
+    fail(ErrorCode::invalid_argument, "a frame of {} B is too large for {}, whose frame_bytes is {}",
+         options.bytes.value_or(0), stream_, description_.frame_bytes);
+  }
+  if (options.control.size() > description_.control_bytes) {
+    fail(ErrorCode::invalid_argument,
+         "a control block of {} B is too large for {}, whose control_bytes is {}", options.control.size(),
+         stream_, description_.control_bytes);
+  }
+}
+
+void PublisherCore::check_open() const {
+  if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
+  if (ending_ || closed_) fail(ErrorCode::invalid_argument, "cannot publish: {} has ended", stream_);
+}
+
+std::uint64_t PublisherCore::publish(std::size_t count,
+                                     const std::function<mcast::SlotId(std::size_t)>& slot_at,
+                                     CudaStream stream, std::span<const FrameOptions> options) {
+  for (const FrameOptions& frame : options) check_frame(frame);
+  device_.check_stream(stream);
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  fences_->record(slot_at(0), stream);
+
+  const FrameOptions defaults;
+  std::unique_lock lock(mutex_);
+  check_open();
+  const std::uint64_t first = stats_.published;
+  for (std::size_t place = 0; place < count; ++place) {
+    const FrameOptions& given = options.empty() ? defaults : options[place];
+    const mcast::SlotId slot = slot_at(place);
+    const Bytes control = Bytes(controls_).subspan(slot * description_.control_bytes, given.control.size());
+    copy_bytes(given.control, control.data());
+    const std::uint64_t sequence = stats_.published++;
+    const mcast::FrameInfo info{
+        .bytes = static_cast<std::uint32_t>(given.bytes.value_or(description_.frame_bytes)),
+        .index = given.index.value_or(sequence),
+        .capture_ns = given.capture_time.value_or(now).count(),
+        .control = control,
+        .sequence = sequence,
+        .source = given.source.value_or(source_)};
+    stats_.bytes += info.bytes;
+    pending_.push({{info, payload(slot), slot}, true, place == 0});
+  }
+  hand_over(lock);
+  return first;
+}
+
+// With no CUDA stream to wait for, this thread itself gives the frames to subscribers on this host.
+void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock) {
+  const bool wake = remote_ || device_.has_streams() || !pending_notes_.empty();
+  if (!device_.has_streams() && !stopped()) dispatch_pending(Clock::now());
+  const bool notify = sleepers_ > 0;
+  lock.unlock();
+  if (wake) runtime_->loop().wake(*this);
+  if (notify) changed_.notify_all();
+}
+
+void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
+  try {
+    fences_->record(slot, stream);
+    std::unique_lock lock(mutex_);
+    pending_.push({{.slot = slot}, false, true});
+    hand_over(lock);
+  } catch (const Error& error) {
+    const std::lock_guard lock(mutex_);
+    break_down(error);
+    runtime_->loop().wake(*this);
+  }
+}
+
+void PublisherCore::queue_note(mcast::NoteLog::Content content) {
+  check_open();
+  if (pending_notes_.size() >= limits::kUnreadMarkers) {
+    fail(ErrorCode::exhausted, "{} has its limit of {} markers waiting to be sent", stream_,
+         limits::kUnreadMarkers);
+  }
+  content.note.sequence = stats_.published;
+  pending_notes_.push_back(
+      {std::make_shared<const mcast::NoteLog::Content>(std::move(content)), passed_on_ + pending_.size()});
+}
+
+void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> source) {
+  control::check_attributes(marker.metadata);
+  if (marker.kind > Marker::Kind::remark) fail(ErrorCode::invalid_argument, "the marker is of no known kind");
+  mcast::NoteLog::Content content{
+      {.kind = static_cast<std::uint8_t>(marker.kind), .source = source.value_or(source_)},
+      mcast::encode(marker.metadata)};
+  std::unique_lock lock(mutex_);
+  queue_note(std::move(content));
+  hand_over(lock);
+}
+
+void PublisherCore::declare_dropped(std::uint64_t count) {
+  if (count == 0) return;
+  std::unique_lock lock(mutex_);
+  // A negative count, cast, must not run the sequence numbers out.
+  control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
+  queue_note({{.kind = mcast::Note::kDropped, .count = count, .source = source_}, {}});
+  stats_.published += count;
+  hand_over(lock);
+}
+
+Result<> PublisherCore::await(Timeout timeout, const std::function<bool()>& ready) {
+  std::unique_lock lock(mutex_);
+  const bool woken = wait(changed_, lock, timeout, [&] { return stopped() || ready(); });
+  return woken && !stopped() ? Result<>(std::monostate()) : no_value(!woken);
+}
+
+Result<> PublisherCore::wait_for_subscribers(std::size_t count, Timeout timeout) {
+  if (const std::size_t most = limits::kSubscribers * paths_.size(); count > most) {
+    fail(ErrorCode::invalid_argument, "{} subscribers is over the limit of {}", count, most);
+  }
+  return await(timeout, [&] { return dispatcher_.subscribers() >= count; });
+}
+
+Result<> PublisherCore::wait_for(const std::vector<std::string>& names, Timeout timeout) {
+  auto missing = names.end();
+  Result<> result = await(timeout, [&] {
+    missing = std::ranges::find_if(names, [&](const std::string& name) { return !dispatcher_.has(name); });
+    return missing == names.end();
+  });
+  if (result.outcome() != Outcome::timed_out) return result;
+  return Result<>(Outcome::timed_out, fmt::format("the subscriber {} is missing", engine::quote(*missing)));
+}
+
+Result<> PublisherCore::finish(const std::string& failure, Timeout timeout) {
+  std::unique_lock lock(mutex_);
+  if (!ending_) ending_ = failure;
+  changed_.notify_all();
+  runtime_->loop().wake(*this);
+  const bool woken = wait(changed_, lock, timeout, [&] { return done_ || stopped(); });
+  if (!done_) return no_value(!woken);
+  const std::string unmet = unmet_;
+  lock.unlock();
+  close();
+  return unmet.empty() ? Result<>(std::monostate()) : Result<>(Outcome::failed, unmet);
+}
+
+PublisherStats PublisherCore::stats() {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+std::vector<GroupAccount> PublisherCore::groups() {
+  const std::lock_guard lock(mutex_);
+  return dispatcher_.group_accounts();
+}
+
+control::Counters PublisherCore::counters() {
+  const std::lock_guard lock(mutex_);
+  control::Counters counters{stats_.published, stats_.bytes, 0, slots() - dispatcher_.shelf().free()};
+  for (const Path& path : paths_) counters.transports.push_back(path.transport);
+  if (const std::string* absent = dispatcher_.absent()) {
+    counters.held_back_by = *absent;
+  } else if (const mcast::Reader* laggard = dispatcher_.laggard()) {
+    counters.held_back_by = laggard->name;
+    counters.lag = laggard->lag;
+  }
+  return counters;
+}
+
+}  // namespace framecast::pipeline

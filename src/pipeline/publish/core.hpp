@@ -1,0 +1,133 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/backoff.hpp"
+#include "mcast/local/outlet.hpp"
+#include "pipeline/runtime.hpp"
+#include "pipeline/window.hpp"
+
+namespace framecast::pipeline {
+
+/// A publisher's window and its way through it: free, lent to the user, waiting for the user's CUDA stream,
+/// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do, and
+/// turn.cpp what the loop's does.
+class PublisherCore final : public engine::Task {
+ public:
+  /// `borrowed` takes the place of the window that the options describe.
+  PublisherCore(std::shared_ptr<Runtime> runtime, std::string stream, const PublisherOptions& options,
+                const Window* borrowed = nullptr);
+  ~PublisherCore() override { close(); }
+
+  /// Registers the stream, opens its transports and starts running.
+  void open(const PublisherOptions& options);
+
+  /// Passes up to `most` slots to `lend`, which must not throw.
+  template <class Lend>
+  Result<> acquire(std::size_t most, Timeout timeout, CudaStream stream, Lend lend) {
+    return acquire_each(most, timeout, stream, std::ref(lend));
+  }
+  /// `slot_at` gives each of the batch's `count` slots.
+  std::uint64_t publish(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& slot_at,
+                        CudaStream stream, std::span<const FrameOptions> options);
+  void give_back(mcast::SlotId slot, CudaStream stream) noexcept;
+  void mark(const Marker& marker, std::optional<std::uint64_t> source);
+  void declare_dropped(std::uint64_t count);
+  Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+  Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
+  /// `failure` is empty if the source finished as it meant to. Only the first call's counts.
+  Result<> finish(const std::string& failure, Timeout timeout);
+  void close();
+
+  [[nodiscard]] engine::Device& device() const { return device_; }
+  [[nodiscard]] Memory memory() const { return memory_; }
+  [[nodiscard]] std::uint32_t slots() const { return window_.slots.count; }
+  [[nodiscard]] std::byte* payload(mcast::SlotId slot) const { return window_.at(slot); }
+  [[nodiscard]] const Description& description() const { return description_; }
+  [[nodiscard]] std::uint64_t epoch() const { return member_.id; }
+  [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
+  /// Whether an exception that was thrown since the publisher opened is unwinding this thread's stack.
+  [[nodiscard]] bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_open_; }
+  PublisherStats stats();
+  std::vector<GroupAccount> groups();
+
+ private:
+  /// A slot that the user has published, or dropped unpublished.
+  struct Pending {
+    mcast::OutFrame frame;
+    bool published;
+    bool fenced;  ///< The rest of a batch follows its first slot's fence.
+  };
+
+  struct PendingNote {
+    mcast::NoteLog::Shared content;
+    std::uint64_t after;  ///< So many of all the slots that were ever pending.
+  };
+
+  std::unique_ptr<mcast::Outlet> open_outlet(Transport transport, const PublisherOptions& options,
+                                             const control::Grant& grant);
+  void open_outlets(const PublisherOptions& options, const control::Grant& grant);
+  control::Admission enrol();
+  control::Counters counters();
+
+  Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
+                        const std::function<void(mcast::SlotId)>& lend);
+  Result<> await(Timeout timeout, const std::function<bool()>& ready);
+  void check_frame(const FrameOptions& options) const;
+
+  // These need the lock.
+  [[nodiscard]] bool stopped() const { return closed_ || !failure_.empty(); }
+  [[nodiscard]] Result<> no_value(bool timed_out) const;
+  void check_open() const;
+  void queue_note(mcast::NoteLog::Content content);
+  void hand_over(std::unique_lock<std::mutex>& lock);
+  bool dispatch_pending(Time now);
+  Time announce_end(Time now);
+  void settle();
+  void break_down(const std::exception& error);
+
+  Time run(Time now) noexcept override;
+  void watch(std::vector<pollfd>& descriptors) const override;
+  Time turn(Time now);
+
+  std::shared_ptr<Runtime> runtime_;
+  std::string stream_;
+  Description description_;
+  control::Member member_;
+  std::optional<control::Grant> grant_;
+  Memory memory_;
+  std::uint64_t source_;
+  bool busy_poll_;
+  engine::Device& device_;
+  Window window_;
+  std::unique_ptr<engine::Fences> fences_;  // By slot.
+  std::vector<std::byte> controls_;         // By slot.
+  std::vector<Path> paths_;
+  int exceptions_at_open_ = std::uncaught_exceptions();
+  std::once_flag closing_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  mcast::Dispatcher dispatcher_;
+  mcast::local::LocalOutlet* local_ = nullptr;
+  engine::Fifo<Pending> pending_;
+  std::deque<PendingNote> pending_notes_;
+  std::uint64_t passed_on_ = 0;  // Slots that are no longer pending.
+  bool gpu_awaited_ = false;
+  bool remote_ = false;  // Some transport needs the loop for each frame.
+  bool spins_ = true;
+  int sleepers_ = 0;
+  std::optional<std::string> ending_;
+  Time absent_since_ = kNever;
+  std::string failure_;
+  std::string unmet_;  // Why a finished publisher has failed all the same.
+  bool done_ = false;
+  bool closed_ = false;
+  PublisherStats stats_;
+
+  // The loop's.
+  std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
+  engine::Backoff gpu_wait_;
+};
+
+}  // namespace framecast::pipeline

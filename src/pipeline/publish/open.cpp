@@ -1,0 +1,162 @@
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "engine/log.hpp"
+#include "mcast/transports.hpp"
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+// Long enough for a subscriber to find that neither kind of multicast reaches it, and come by tcp.
+constexpr Timeout kWelcomeLimit = std::chrono::seconds(5);
+constexpr Timeout kRecount = std::chrono::milliseconds(200);
+
+Description describe(const PublisherOptions& options) {
+  Description description{options.shape,       options.dtype,         options.strides,   options.format,
+                          options.frame_bytes, options.control_bytes, options.attributes};
+  if (options.frame_bytes == 0) {
+    if (options.shape.empty()) {
+      engine::fail(ErrorCode::invalid_argument, "a publisher needs the shape of its frames, or frame_bytes");
+    }
+    description.frame_bytes = control::extent_bytes(description);
+  }
+  control::check_description(description);
+  return description;
+}
+
+bool offers(const PublisherOptions& options, Transport transport) {
+  return options.transport == Transport::automatic || options.transport == transport;
+}
+
+Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options) {
+  check_positive("stall_limit", options.stall_limit);
+  mcast::check_transport(options.transport);
+  if (options.window.data == nullptr && options.window.bytes == 0 && options.window.buffers.empty()) {
+    return Window::allocate(device, frame_bytes, options.slots, offers(options, Transport::local));
+  }
+  return Window::adopt(device, frame_bytes, options.slots, options.window);
+}
+
+mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::uint32_t slots) {
+  if (options.history >= slots) {
+    engine::fail(ErrorCode::invalid_argument, "a history of {} frames needs more slots than the window's {}",
+                 options.history, slots);
+  }
+  for (const std::string& name : options.required) {
+    control::check_text("a required subscriber's name", name, limits::kNameBytes);
+    if (name.empty()) engine::fail(ErrorCode::invalid_argument, "a required subscriber's name is empty");
+  }
+  return {slots,
+          static_cast<std::uint32_t>(options.history),
+          options.stall_limit,
+          {options.required.begin(), options.required.end()}};
+}
+
+}  // namespace
+
+PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string stream,
+                             const PublisherOptions& options, const Window* borrowed)
+    : runtime_(std::move(runtime)),
+      stream_(std::move(stream)),
+      description_(describe(options)),
+      member_(Runtime::new_member(options.name)),
+      memory_(options.memory),
+      source_(options.source),
+      busy_poll_(options.busy_poll),
+      device_(runtime_->device(options.memory)),
+      window_(borrowed != nullptr ? borrowed->lend()
+                                  : make_window(device_, description_.frame_bytes, options)),
+      fences_(device_.fences(slots())),
+      controls_(slots() * description_.control_bytes),
+      dispatcher_(dispatch_config(options, slots())),
+      pending_(slots()) {}
+
+control::Admission PublisherCore::enrol() {
+  return runtime_->leases().hold({stream_, member_, description_, grant_}, [this] { return counters(); });
+}
+
+void PublisherCore::open(const PublisherOptions& options) {
+  // The transports need the groups, and subscribers need the transports' ports: so, twice.
+  const control::Grant grant = enrol().grants.at(epoch());
+  grant_ = grant;
+  open_outlets(options, grant);
+  runtime_->loop().add(*this);
+  member_.counters = counters();
+  // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
+  for (const Time limit = Clock::now() + kWelcomeLimit; Clock::now() < limit;) {
+    const std::uint32_t waiting = enrol().waiting;
+    if (await(kRecount, [&] { return stats_.joined >= waiting; }).outcome() != Outcome::timed_out) return;
+  }
+}
+
+std::unique_ptr<mcast::Outlet> PublisherCore::open_outlet(Transport transport,
+                                                          const PublisherOptions& options,
+                                                          const control::Grant& grant) {
+  const mcast::RosterConfig config{.identity = {grant.key, epoch()},
+                                   .ticket = grant.ticket,
+                                   .welcome = {.source = source_, .slots = slots()}};
+  if (transport == Transport::local) {
+    return std::make_unique<mcast::local::LocalOutlet>(
+        mcast::local::LocalOutlet::Setup{&device_, memory_.device, window_.file, window_.slots.stride,
+                                         description_.frame_bytes, description_.control_bytes},
+        config, dispatcher_);
+  }
+  const mcast::LinkSetup setup{.transport = transport,
+                               .interface = runtime_->interface_for(runtime_->control().address()),
+                               .group = grant.group(transport),
+                               .device = &device_,
+                               .regions = window_.regions,
+                               .frame_bytes = description_.frame_bytes,
+                               .control_bytes = description_.control_bytes,
+                               .require_gpu_direct = options.require_gpu_direct};
+  return mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_);
+}
+
+void PublisherCore::open_outlets(const PublisherOptions& options, const control::Grant& grant) {
+  std::vector<Path> paths;
+  std::string passed_over;
+  for (const Transport transport : kByPreference) {
+    if (!offers(options, transport)) continue;
+    try {
+      const mcast::Outlet& outlet = *outlets_.emplace_back(open_outlet(transport, options, grant));
+      const mcast::Endpoint endpoint = outlet.endpoint();
+      member_.endpoints.push_back(
+          {transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes)});
+      paths.push_back(outlet.path());
+      paths.back().why += passed_over;
+      engine::log_info(
+          fmt::format("publishing {} by {}: {}", stream_, describe_way(paths.back()), paths.back().why));
+    } catch (const Error& error) {
+      // Strictness is about the network, so `local` alone does not satisfy it.
+      const bool needed =
+          paths.empty() || (options.require_gpu_direct && paths.back().transport == Transport::local);
+      const bool last_hope = options.transport == transport || (transport == kByPreference.back() && needed);
+      if (last_hope || error.code() == ErrorCode::invalid_argument)
+        throw Error(error.code(), error.what() + passed_over);
+      const std::string why = fmt::format("; not {}: {}", to_string(transport), error.what());
+      if (error.code() != ErrorCode::unavailable) engine::log_warning(stream_ + why);
+      passed_over += why;
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  local_ = dynamic_cast<mcast::local::LocalOutlet*>(outlets_.front().get());
+  paths_ = std::move(paths);
+}
+
+void PublisherCore::close() {
+  std::call_once(closing_, [this] {
+    runtime_->loop().remove(*this);
+    {
+      const std::lock_guard lock(mutex_);
+      closed_ = true;
+      local_ = nullptr;
+      stats_.subscribers = 0;
+      outlets_.clear();
+    }
+    changed_.notify_all();
+    runtime_->leases().drop(member_.id);
+  });
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,130 @@
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+
+void PublisherCore::watch(std::vector<pollfd>& descriptors) const {
+  for (const auto& outlet : outlets_) descriptors.push_back({outlet->fd(), POLLIN, 0});
+}
+
+Time PublisherCore::run(Time now) noexcept {
+  if (outlets_.empty()) return kNever;
+  try {
+    return turn(now);
+  } catch (const std::exception& error) {
+    const std::lock_guard lock(mutex_);
+    break_down(error);
+    outlets_.clear();
+    return kNever;
+  }
+}
+
+void PublisherCore::break_down(const std::exception& error) {
+  if (failure_.empty()) failure_ = fmt::format("publishing {} failed: {}", stream_, error.what());
+  local_ = nullptr;
+  stats_.subscribers = 0;
+  changed_.notify_all();
+}
+
+// Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
+Time PublisherCore::turn(Time now) {
+  Time deadline = kNever;
+  for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->receive(now));
+  {
+    const std::lock_guard lock(mutex_);
+    if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
+    const bool moved = dispatch_pending(now);
+    deadline = std::min({deadline, gpu_wait_.next(now, gpu_awaited_, moved), announce_end(now)});
+    for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->exchange(now));
+    deadline = std::min(deadline, dispatcher_.advance(now));
+    settle();
+  }
+  for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->send(now));
+  return deadline;
+}
+
+// Dispatches, in order, the notes and the frames whose CUDA streams have got to them. Returns whether any
+// had.
+bool PublisherCore::dispatch_pending(Time now) {
+  const std::uint64_t before = passed_on_;
+  const bool allowed = dispatcher_.absent() == nullptr;
+  const bool discarding = dispatcher_.ending().has_value();
+  gpu_awaited_ = false;
+  for (;; ++passed_on_) {
+    for (; allowed && !pending_notes_.empty() && pending_notes_.front().after <= passed_on_;
+         pending_notes_.pop_front()) {
+      dispatcher_.post(pending_notes_.front().content);
+    }
+    if (pending_.empty()) break;
+    Pending& next = pending_.front();
+    const bool sends = next.published && !discarding;
+    if (sends && !allowed) break;
+    next.fenced = next.fenced && !fences_->passed(next.frame.slot);
+    gpu_awaited_ = next.fenced || (sends && local_ != nullptr && !local_->prepare(next.frame));
+    if (gpu_awaited_) break;
+    if (sends) {
+      dispatcher_.dispatch(next.frame, now);
+    } else {
+      dispatcher_.shelf().release(next.frame.slot);
+    }
+    pending_.pop();
+  }
+  if (local_ != nullptr) local_->pump(now);
+  return passed_on_ != before;
+}
+
+// Frames that wait for a required subscriber get the stall limit.
+Time PublisherCore::announce_end(Time now) {
+  if (!ending_ || dispatcher_.ending()) return kNever;
+  const std::string* absent = dispatcher_.absent();
+  if (pending_.empty()) {
+    pending_notes_.clear();
+    dispatcher_.finish(*ending_);
+    return kNever;
+  }
+  absent_since_ = absent != nullptr ? std::min(absent_since_, now) : kNever;
+  const Time expiry = deadline_after(absent_since_, dispatcher_.stall_limit());
+  if (absent == nullptr || now < expiry) return expiry;
+  unmet_ = fmt::format("the last frames of {} were not sent, as its required subscriber {} is missing",
+                       stream_, engine::quote(*absent));
+  pending_notes_.clear();
+  dispatcher_.finish(unmet_);
+  return now;
+}
+
+// Shows the user's threads how things stand.
+void PublisherCore::settle() {
+  PublisherStats sum{.published = stats_.published,
+                     .bytes = stats_.bytes,
+                     .subscribers = dispatcher_.subscribers(),
+                     .dropped = stats_.dropped,
+                     .joined = dispatcher_.admitted()};
+  bool done = dispatcher_.ending() && dispatcher_.groups_done();
+  remote_ = false;
+  for (const auto& outlet : outlets_) {
+    for (const mcast::Departure& departure : outlet->roster().take_departures()) {
+      engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
+                                      departure.cause));
+      ++sum.dropped;
+    }
+    done = done && outlet->done();
+    remote_ = remote_ || outlet->wants_turns();
+    const mcast::SenderCounters counters = outlet->counters();
+    sum.fragments += counters.fragments;
+    sum.repair_fragments += counters.repair_fragments;
+    sum.sent_bytes += counters.sent_bytes;
+    sum.rejected_packets += counters.rejected;
+  }
+  if (const std::string* absent = dispatcher_.absent();
+      done && absent != nullptr && sum.published > 0 && unmet_.empty()) {
+    unmet_ = fmt::format("{} ended without its required subscriber {}", stream_, engine::quote(*absent));
+  }
+  const bool news =
+      sum.joined != stats_.joined || (done && !done_) || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+  done_ = done_ || done;
+  stats_ = sum;
+  if (news) changed_.notify_all();
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "pipeline/publish/core.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast::pipeline {
+
+/// Publishes one stream's frames again from the very slots that they landed in, with a publisher for each of
+/// the stream's. One thread at a time.
+class Relay : Immovable {
+ public:
+  struct Plan {
+    std::string from;
+    SubscriberOptions input;
+    std::string to;
+    PublisherOptions output;  ///< The description, the memory and the window come from the input.
+    std::size_t wait_for = 0;
+  };
+
+  Relay(const Client& upstream, const Client& downstream, Plan plan);
+  ~Relay();
+
+  /// Passes on one frame or event.
+  Result<> step(Timeout timeout);
+  /// Ends the input, and waits for the output's subscribers. `failure` is empty if nothing went wrong.
+  Result<> finish(const std::string& failure, Timeout timeout);
+
+  SubscriberCore& input() { return input_; }
+  /// Those of the output's latest publisher.
+  [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
+
+ private:
+  class Branch;
+
+  Branch& branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source);
+  void pass_on(const Event& event);
+
+  std::shared_ptr<Runtime> downstream_;
+  Plan plan_;
+  SubscriberCore input_;
+  std::map<std::uint64_t, std::unique_ptr<Branch>> branches_;  // By the input's epoch.
+  std::vector<std::unique_ptr<Branch>> finishing_;
+  std::optional<Delivered> pending_;  // Until its branch is ready.
+  std::vector<Path> paths_;
+};
+
+}  // namespace framecast::pipeline

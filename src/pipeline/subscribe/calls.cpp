@@ -1,0 +1,137 @@
+#include "engine/fail.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast::pipeline {
+
+Source* SubscriberCore::source_of(std::uint64_t epoch) {
+  const auto found = std::ranges::find(sources_, epoch, &Source::epoch);
+  return found == sources_.end() ? nullptr : &*found;
+}
+
+const Source* SubscriberCore::first_joined() const {
+  const auto found = std::ranges::find_if(sources_, &Source::joined);
+  return found == sources_.end() ? nullptr : &*found;
+}
+
+void SubscriberCore::forget_old_sources() {
+  if (sources_.size() - active_.size() < limits::kPublishers) return;
+  const auto oldest = std::ranges::find_if(sources_, &Source::over);
+  oldest->add_to(forgotten_);
+  sources_.erase(oldest);
+}
+
+// Publishers take turns, so that a fast one starves no other.
+std::optional<Delivered> SubscriberCore::next_of_any() {
+  for (std::size_t tries = active_.size(); tries > 0; --tries) {
+    turn_ = (turn_ + 1) % active_.size();
+    Source& source = *active_[turn_];
+    std::optional<Delivered> item = source.next();
+    if (!item) continue;
+    if (source.over()) std::erase(active_, &source);
+    if (item->event && item->event->kind == Event::Kind::failed && failure_.empty())
+      failure_ = item->event->message;
+    return item;
+  }
+  return std::nullopt;
+}
+
+Result<> SubscriberCore::no_value(bool timed_out) const {
+  if (!timed_out)
+    return closed_ || failure_.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure_);
+  if (!description_) {
+    return Result<>(Outcome::timed_out, "no publisher has come to " + plan_.runtime->control().name());
+  }
+  const std::size_t slots = interest_of(plan_.options, 0, description_->frame_bytes).slots;
+  const bool clogged =
+      std::ranges::any_of(active_, [&](const Source* source) { return source->clogged(slots); });
+  return Result<>(Outcome::timed_out,
+                  clogged ? "this subscriber holds all the frames that it may; release one" : "");
+}
+
+Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout timeout,
+                                      const std::function<void(Delivered&&)>& accept) {
+  std::size_t count = 0;
+  const auto attempt = [&] {
+    while (!closed_ && count < most) {
+      std::optional<Delivered> item = next_of_any();
+      if (!item) break;
+      if (item->event && !events) continue;
+      accept(std::move(*item));
+      ++count;
+    }
+    return count > 0 || closed_ || (active_.empty() && complete());
+  };
+
+  std::vector<std::shared_ptr<Feed>> spent;  // Destroyed after the lock is released.
+  auto lock = inbox_.lock();
+  // Spinning pays only where another process writes the frames, and only while they keep coming.
+  const bool local = !active_.empty() && active_.front()->path().transport == Transport::local;
+  const Duration spin_time = plan_.options.busy_poll ? Duration::max() : local && spins_ ? kSpin : Duration();
+  const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, [&] {
+    for (Source* source : active_) source->doze();
+  });
+  spins_ = woken;
+  if (woken && count == 0) inbox_.notify();  // Other threads' waits are over too.
+  std::erase_if(retired_, [&](std::shared_ptr<Feed>& feed) {
+    if (!feed->idle()) return false;
+    spent.push_back(std::move(feed));
+    return true;
+  });
+  return count > 0 ? Result<>(std::monostate()) : no_value(!woken);
+}
+
+Result<Description> SubscriberCore::description(Timeout timeout) {
+  auto lock = inbox_.lock();
+  const bool woken = inbox_.wait_aside(lock, timeout, [&] { return description_ || complete(); });
+  if (description_) return Result(*description_);
+  if (woken && refusal_ && !closed_) return Result<Description>(Outcome::failed, refusal_->what());
+  const Result<> none = no_value(!woken);
+  return Result<Description>(none.outcome(), none.message());
+}
+
+std::optional<Path> SubscriberCore::path() {
+  const auto lock = inbox_.lock();
+  const Source* source = first_joined();
+  return source != nullptr ? std::optional(source->path()) : std::nullopt;
+}
+
+SubscriberStats SubscriberCore::sum() const {
+  SubscriberStats stats = forgotten_;
+  for (const Source& source : sources_) source.add_to(stats);
+  return stats;
+}
+
+SubscriberStats SubscriberCore::stats() {
+  const auto lock = inbox_.lock();
+  return sum();
+}
+
+std::vector<Account> SubscriberCore::accounts() {
+  const auto lock = inbox_.lock();
+  std::vector<Account> accounts;
+  for (const Source& source : sources_) accounts.push_back(source.account());
+  return accounts;
+}
+
+int SubscriberCore::fd() {
+  const auto lock = inbox_.lock();
+  inbox_.share();
+  return inbox_.fd();
+}
+
+control::Counters SubscriberCore::counters() {
+  const auto lock = inbox_.lock();
+  const SubscriberStats stats = sum();
+  control::Counters counters{stats.delivered, stats.bytes,           stats.lost, 0, {},
+                             stats.skipped,   plan_.options.delivery};
+  for (const Source* source : active_) {
+    counters.backlog += source->backlog();
+    const Transport transport = source->path().transport;
+    if (source->joined() && std::ranges::count(counters.transports, transport) == 0) {
+      counters.transports.push_back(transport);
+    }
+  }
+  return counters;
+}
+
+}  // namespace framecast::pipeline

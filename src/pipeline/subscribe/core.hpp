@@ -1,0 +1,98 @@
+#pragma once
+
+#include <list>
+#include <set>
+
+#include "pipeline/subscribe/join.hpp"
+#include "pipeline/subscribe/source.hpp"
+
+namespace framecast::pipeline {
+
+/// A subscriber's publishers. search.cpp finds and joins them: one thread sleeps on the registry, and each
+/// join has a thread until it is over. calls.cpp has what the user's threads do.
+class SubscriberCore : Immovable {
+ public:
+  /// If `shareable`, each feed lands its frames in a window that a publisher can borrow.
+  SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
+                 bool shareable = false);
+  ~SubscriberCore() { close(); }
+
+  /// Registers, and waits for the first try to join each publisher. Throws if all fail for good.
+  void open();
+  void close();
+
+  /// Waits for something, and passes up to `most` that have come to `accept`, which must not throw.
+  template <class Accept>
+  Result<> receive(std::size_t most, bool events, Timeout timeout, Accept accept) {
+    return receive_each(most, events, timeout, std::ref(accept));
+  }
+
+  Result<Description> description(Timeout timeout);
+  std::optional<Path> path();
+  SubscriberStats stats();
+  std::vector<Account> accounts();
+  int fd();
+  [[nodiscard]] engine::Device& device() const { return device_; }
+  [[nodiscard]] Memory memory() const { return plan_.options.memory; }
+
+ private:
+  struct Errand {
+    std::jthread thread;
+    bool done = false;
+  };
+
+  Result<> receive_each(std::size_t most, bool events, Timeout timeout,
+                        const std::function<void(Delivered&&)>& accept);
+  control::Counters counters();
+  control::Admission enrol();
+  void search();
+  bool consider(const control::Stream& stream);
+  void court(JoinPlan plan);
+  bool try_to_join(JoinPlan& plan, bool last_try);
+  void change_transport(JoinPlan plan);
+  void pause(Duration time);
+
+  // These need the inbox's lock.
+  std::optional<Delivered> next_of_any();
+  [[nodiscard]] Result<> no_value(bool timed_out) const;
+  [[nodiscard]] SubscriberStats sum() const;
+  [[nodiscard]] const Source* first_joined() const;
+  Source* source_of(std::uint64_t epoch);
+  bool complete();
+  void run_errand(std::function<void()> work);
+  template <class Start>
+  void add_source(const control::Member& publisher, Start start);
+  void forget_old_sources();
+
+  JoinPlan plan_;  // What is the same for every publisher.
+  Inbox& inbox_;
+  std::string stream_;
+  engine::Device& device_;
+  std::once_flag closing_;
+  std::stop_source stop_;
+
+  // Under the inbox's lock.
+  std::vector<std::shared_ptr<Feed>> retired_;
+  std::list<Source> sources_;
+  std::vector<Source*> active_;  // Those whose last event has not been given.
+  std::size_t turn_ = 0;
+  std::size_t sources_ever_ = 0;
+  SubscriberStats forgotten_;
+  std::optional<Description> description_;
+  std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
+  std::string failure_;           // The first that the user has been given.
+  std::set<control::MemberId> listed_;
+  std::set<control::MemberId> courted_;  // Being joined, or moved to another transport.
+  std::size_t unsettled_ = 0;            // Publishers at their first try, which hold up the end.
+  bool opening_ = false;                 // A publisher is listed, and not yet ready.
+  bool looked_ = false;
+  bool complete_ = false;  // It takes no more publishers.
+  bool closed_ = false;
+  bool spins_ = true;
+  std::list<Errand> errands_;
+
+  Time retried_at_{};  // The searcher's.
+  std::jthread searcher_;
+};
+
+}  // namespace framecast::pipeline

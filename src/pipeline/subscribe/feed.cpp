@@ -1,0 +1,173 @@
+#include "pipeline/subscribe/feed.hpp"
+
+#include "engine/fail.hpp"
+
+namespace framecast::pipeline {
+
+using Cause = mcast::Session::Cause;
+
+Feed::Feed(Parts parts)
+    : parts_(std::move(parts)),
+      inbox_(*parts_.inbox),
+      path_(parts_.inlet->path()),
+      arrivals_(parts_.slots),
+      fences_(parts_.device->fences(parts_.slots)),
+      fenced_(parts_.slots) {
+  path_.why += parts_.passed_over;
+  parts_.runtime->loop().add(*this);
+}
+
+Feed::~Feed() {
+  {
+    auto lock = inbox_.lock();
+    leave();
+    inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] { return news_.ending.has_value(); });
+  }
+  parts_.runtime->loop().remove(*this);
+}
+
+std::optional<Feed::Ending> Feed::await_start(const std::stop_token& stop) {
+  const std::stop_callback cancel(stop, [this] {
+    const auto lock = inbox_.lock();
+    leave();
+  });
+  auto lock = inbox_.lock();
+  inbox_.wait_aside(lock, kForever, [&] { return news_.start || news_.ending; });
+  return news_.start ? std::nullopt : news_.ending;
+}
+
+void Feed::leave() {
+  leave_by_ = std::min(leave_by_, Clock::now() + mcast::kLinger);
+  parts_.runtime->loop().wake(*this);
+}
+
+std::optional<mcast::SlotId> Feed::take() try {
+  const std::optional<mcast::Inlet::Arrival> arrival = fault_.empty() ? inlet().take() : std::nullopt;
+  if (!arrival) return std::nullopt;
+  arrivals_[arrival->id] = *arrival;
+  ++lent_;
+  return arrival->id;
+} catch (const Error& error) {
+  break_down(error);
+  return std::nullopt;
+}
+
+bool Feed::exhausted() const {
+  return at_end() || (news_.ending && (!fault_.empty() || parts_.inlet->empty()));
+}
+
+void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at,
+                   CudaStream stream, bool done) noexcept {
+  try {
+    fences_->record(id_at(0), stream);
+    const auto lock = inbox_.lock();
+    for (std::size_t place = 0; place < count; ++place) {
+      const Released released{id_at(place), done, place == 0};
+      if (device().has_streams()) {
+        fenced_.push(released);
+      } else {
+        give_back(released);
+      }
+    }
+    if (device().has_streams()) parts_.runtime->loop().wake(*this);
+  } catch (const Error& error) {
+    const auto lock = inbox_.lock();
+    break_down(error);
+  }
+}
+
+void Feed::give_back(const Released& released) {
+  --lent_;
+  if (inlet().release(released.id, released.done)) {
+    parts_.runtime->loop().wake(*this);
+  } else if (!inlet().empty()) {
+    inbox_.notify();  // The next frame may have been waiting for this one's place.
+  }
+}
+
+void Feed::break_down(const std::exception& error) {
+  if (fault_.empty()) fault_ = error.what();
+  parts_.runtime->loop().wake(*this);
+}
+
+void Feed::watch(std::vector<pollfd>& descriptors) const {
+  descriptors.push_back({parts_.inlet->fd(), POLLIN, 0});
+}
+
+Time Feed::run(Time now) noexcept {
+  try {
+    return turn(now);
+  } catch (const std::exception& error) {
+    const auto lock = inbox_.lock();
+    break_down(error);
+    return kNever;
+  }
+}
+
+Time Feed::turn(Time now) {
+  Time deadline = kNever;
+  {
+    const auto lock = inbox_.lock();
+    if (!fault_.empty()) {
+      inlet().session().close(Cause::failed, fault_);
+      inlet().abandon();
+      fenced_.clear();
+      gather_news(now);
+      return kNever;
+    }
+    const bool passed = reclaim();
+    deadline = fence_wait_.next(now, !fenced_.empty(), passed);
+    if (inlet().exchange(now)) inbox_.notify();
+    // A worker's verdicts go before its goodbye, if its kernels finish in time.
+    if (leave_by_ != kNever && (fenced_.empty() || now >= leave_by_)) inlet().session().close(Cause::left);
+  }
+  deadline = std::min(deadline, inlet().run(now));
+  const auto lock = inbox_.lock();
+  gather_news(now);
+  return deadline;
+}
+
+// Gives the inlet the frames that their CUDA streams have finished with. Returns whether there were any.
+bool Feed::reclaim() {
+  const std::size_t before = fenced_.size();
+  while (!fenced_.empty() && (!fenced_.front().fenced || fences_->passed(fenced_.front().id))) {
+    give_back(fenced_.pop());
+  }
+  return fenced_.size() != before;
+}
+
+void Feed::gather_news(Time now) {
+  mcast::Session& session = inlet().session();
+  if (inlet().exchange(now)) inbox_.notify();
+  news_.counters = inlet().counters();
+  bool changed = false;
+  if (session.start() && !news_.start) {
+    news_.start = session.start();
+    news_.source = session.welcome().source;
+    changed = true;
+  }
+  for (mcast::Notice& notice : session.take_notices()) {
+    news_.notices.push_back(std::move(notice));
+    changed = true;
+  }
+  if (changed && news_.notices.size() > limits::kUnreadMarkers && fault_.empty()) {
+    break_down(
+        Error(ErrorCode::exhausted, fmt::format("over {} markers are unread", limits::kUnreadMarkers)));
+  }
+  if (session.end() && !news_.end) {
+    news_.end = session.end();
+    news_.source_failure = session.source_failure();
+    changed = true;
+  }
+  if (inlet().closed() && !news_.ending) {
+    news_.ending = fault_.empty() ? Ending{session.cause(), session.why()} : Ending{Cause::failed, fault_};
+    news_.known_below = inlet().known_below();
+    changed = true;
+  }
+  if (const char* complaint = session.take_complaint(); complaint != nullptr && leave_by_ == kNever) {
+    parts_.on_complaint(complaint);
+  }
+  if (changed) inbox_.notify_all();
+}
+
+}  // namespace framecast::pipeline

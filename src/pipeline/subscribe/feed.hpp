@@ -1,0 +1,114 @@
+#pragma once
+
+#include <deque>
+
+#include "engine/backoff.hpp"
+#include "mcast/inlet.hpp"
+#include "pipeline/subscribe/inbox.hpp"
+#include "pipeline/window.hpp"
+
+namespace framecast::pipeline {
+
+/// A subscriber's tie to one publisher, over one transport. The loop's thread runs it, and the user's threads
+/// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
+class Feed final : public engine::Task {
+ public:
+  struct Parts {
+    std::shared_ptr<Runtime> runtime;
+    std::shared_ptr<Inbox> inbox;
+    engine::Device* device;
+    std::uint64_t epoch;
+    std::uint32_t slots;
+    Window window;  ///< Empty if frames lie in the publisher's.
+    std::unique_ptr<mcast::Inlet> inlet;
+    std::string passed_over;  ///< Why it is not a better transport.
+    /// Called under the inbox's lock, until `leave`, if another transport would do better.
+    std::function<void(const char*)> on_complaint;
+  };
+
+  /// Why a feed has stopped.
+  struct Ending {
+    mcast::Session::Cause cause;
+    std::string why;
+  };
+
+  /// What the loop's thread has learnt.
+  struct News {
+    std::optional<mcast::Start> start;
+    std::uint64_t source = 0;
+    std::deque<mcast::Notice> notices;
+    std::optional<mcast::End> end;
+    std::string source_failure;
+    std::optional<Ending> ending;
+    std::uint64_t known_below = 0;  ///< Once it has stopped.
+    mcast::ReceiverCounters counters;
+  };
+
+  explicit Feed(Parts parts);
+  /// Blocks for the goodbye, and for CUDA work on its frames.
+  ~Feed() override;
+
+  /// Waits for the handshake. Returns why it failed, if it did.
+  std::optional<Ending> await_start(const std::stop_token& stop);
+  /// Gives frames back, once the work now on `stream` has finished. `id_at` gives each of the `count`.
+  void release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at, CudaStream stream,
+               bool done) noexcept;
+
+  /// For a frame that the user holds.
+  [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
+  [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
+  [[nodiscard]] const Path& path() const { return path_; }
+  [[nodiscard]] engine::Device& device() const { return *parts_.device; }
+  [[nodiscard]] const Window& window() const { return parts_.window; }
+
+  // These need the inbox's lock.
+
+  std::optional<mcast::SlotId> take();
+  /// Gives back a frame that the user never saw.
+  void discard(mcast::SlotId id) { give_back({id, false, false}); }
+  void leave();
+  News& news() { return news_; }
+  mcast::Inlet& inlet() { return *parts_.inlet; }
+  /// Whether every frame up to the publisher's end has been taken, or passed over.
+  [[nodiscard]] bool at_end() const { return news_.end && parts_.inlet->turn() >= news_.end->turn; }
+  /// Whether `take` will never give another frame.
+  [[nodiscard]] bool exhausted() const;
+  /// Whether destroying it would not block.
+  [[nodiscard]] bool idle() const { return news_.ending && fenced_.empty(); }
+  /// Frames that the user has and has not released.
+  [[nodiscard]] std::size_t lent() const { return lent_ - fenced_.size(); }
+  [[nodiscard]] std::uint64_t backlog() const { return lent_ + parts_.inlet->backlog(); }
+
+ private:
+  struct Released {
+    mcast::SlotId id;
+    bool done;
+    bool fenced;  ///< The rest of a batch follows its first frame's fence.
+  };
+
+  Time run(Time now) noexcept override;
+  void watch(std::vector<pollfd>& descriptors) const override;
+  Time turn(Time now);
+
+  // These need the inbox's lock.
+  void give_back(const Released& released);
+  bool reclaim();
+  void gather_news(Time now);
+  void break_down(const std::exception& error);
+
+  Parts parts_;
+  Inbox& inbox_;
+  Path path_;
+  std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
+  std::unique_ptr<engine::Fences> fences_;  // By id. Destroyed first, as that waits for the user's kernels.
+  engine::Backoff fence_wait_;
+
+  // Under the inbox's lock.
+  News news_;
+  engine::Fifo<Released> fenced_;
+  std::size_t lent_ = 0;
+  std::string fault_;
+  Time leave_by_ = kNever;
+};
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,169 @@
+#include "engine/fail.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast {
+namespace {
+
+using pipeline::Delivered;
+using pipeline::live;
+
+constexpr const char* kMoved = "subscriber was moved from";
+constexpr const char* kSpent = "frame was already released or moved from";
+
+}  // namespace
+
+Frame::Frame(std::shared_ptr<pipeline::Feed> feed, std::uint32_t id, CudaStream stream)
+    : feed_(std::move(feed)), id_(id), stream_(stream) {}
+
+Frame& Frame::operator=(Frame&& other) noexcept {
+  Frame taken(std::move(other));
+  std::swap(feed_, taken.feed_);
+  std::swap(id_, taken.id_);
+  std::swap(stream_, taken.stream_);
+  return *this;
+}
+
+Frame::~Frame() {
+  if (feed_) feed_->release(1, [this](std::size_t) { return id_; }, stream_, false);
+}
+
+const void* Frame::data() const {
+  return live(feed_, kSpent).held(id_).payload;
+}
+
+std::size_t Frame::size() const {
+  return live(feed_, kSpent).held(id_).info->bytes;
+}
+
+std::uint64_t Frame::source() const {
+  return live(feed_, kSpent).held(id_).info->source;
+}
+
+std::uint64_t Frame::epoch() const {
+  return live(feed_, kSpent).epoch();
+}
+
+std::uint64_t Frame::sequence() const {
+  return live(feed_, kSpent).held(id_).info->sequence;
+}
+
+std::uint64_t Frame::index() const {
+  return live(feed_, kSpent).held(id_).info->index;
+}
+
+std::chrono::nanoseconds Frame::capture_time() const {
+  return std::chrono::nanoseconds(live(feed_, kSpent).held(id_).info->capture_ns);
+}
+
+std::span<const std::byte> Frame::control() const {
+  return live(feed_, kSpent).held(id_).info->control;
+}
+
+unsigned Frame::attempt() const {
+  return live(feed_, kSpent).held(id_).info->attempt;
+}
+
+bool Frame::copied() const {
+  return live(feed_, kSpent).held(id_).copied;
+}
+
+void Frame::read(std::span<std::byte> bytes) const {
+  if (bytes.size() < size()) {
+    engine::fail(ErrorCode::invalid_argument, "a frame of {} B does not fit in {} B", size(), bytes.size());
+  }
+  feed_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
+}
+
+void Frame::release(CudaStream stream) {
+  live(feed_, kSpent).device().check_stream(stream);
+  stream_ = stream;
+  const Frame released(std::move(*this));
+}
+
+void Frame::done() {
+  done({this, 1}, stream_);
+}
+
+void Frame::done(std::span<Frame> frames, CudaStream stream) {
+  const pipeline::Feed* checked = nullptr;
+  for (const Frame& frame : frames) {
+    const pipeline::Feed& feed = live(frame.feed_, kSpent);
+    if (std::exchange(checked, &feed) != &feed) feed.device().check_stream(stream);
+  }
+  while (!frames.empty()) {
+    const std::shared_ptr<pipeline::Feed> feed = frames.front().feed_;
+    std::size_t run = 0;
+    for (; run < frames.size() && frames[run].feed_ == feed; ++run) frames[run].feed_.reset();
+    feed->release(run, [&](std::size_t place) { return frames[place].id_; }, stream, true);
+    frames = frames.subspan(run);
+  }
+}
+
+Subscriber::Subscriber(std::shared_ptr<pipeline::SubscriberCore> core) : core_(std::move(core)) {}
+
+Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
+  Subscriber taken(std::move(other));
+  std::swap(core_, taken.core_);
+  return *this;
+}
+
+Subscriber::~Subscriber() {
+  if (core_) core_->close();
+}
+
+Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
+  live(core_, kMoved).device().check_stream(stream);
+  Delivered got;
+  const Result<> result = core_->receive(1, false, timeout, [&](Delivered&& item) { got = std::move(item); });
+  return result ? Result(Frame(std::move(got.feed), got.id, stream))
+                : Result<Frame>(result.outcome(), result.message());
+}
+
+Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream) {
+  if (most == 0) engine::fail(ErrorCode::invalid_argument, "a batch needs room for at least one frame");
+  live(core_, kMoved).device().check_stream(stream);
+  most = std::min(most, limits::kSlots);
+  frames.reserve(frames.size() + most);
+  return core_->receive(most, false, timeout, [&](Delivered&& item) {
+    frames.push_back(Frame(std::move(item.feed), item.id, stream));
+  });
+}
+
+Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
+  live(core_, kMoved).device().check_stream(stream);
+  Delivered got;
+  const Result<> result = core_->receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
+  if (!result) return Result<Item>(result.outcome(), result.message());
+  return got.event ? Result<Item>(std::move(*got.event))
+                   : Result<Item>(Frame(std::move(got.feed), got.id, stream));
+}
+
+int Subscriber::fd() const {
+  return live(core_, kMoved).fd();
+}
+
+Result<Description> Subscriber::description(Timeout timeout) {
+  return live(core_, kMoved).description(timeout);
+}
+
+std::optional<Path> Subscriber::path() const {
+  return live(core_, kMoved).path();
+}
+
+SubscriberStats Subscriber::stats() const {
+  return live(core_, kMoved).stats();
+}
+
+std::vector<Account> Subscriber::accounts() const {
+  return live(core_, kMoved).accounts();
+}
+
+Memory Subscriber::memory() const {
+  return live(core_, kMoved).memory();
+}
+
+void Subscriber::close() {
+  live(core_, kMoved).close();
+}
+
+}  // namespace framecast

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "engine/bell.hpp"
+#include "pipeline/runtime.hpp"
+
+namespace framecast::pipeline {
+
+/// A subscriber's lock, and its way to wait. News may come from this process or from a publisher's, so
+/// waiting is on a descriptor: one thread sleeps there, and any others wait for it to wake.
+class Inbox : Immovable {
+ public:
+  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  [[nodiscard]] int fd() const { return bell_.fd(); }
+
+  // The rest need the lock.
+
+  void notify() {
+    if (std::exchange(dozing_, false)) bell_.ring();
+  }
+
+  /// From now on the user's own poll loop watches the descriptor too.
+  void share() {
+    if (!std::exchange(shared_, true)) bell_.ring();
+  }
+
+  /// Waits until `ready` holds, and returns whether it does. `doze` asks publishers to ring with their next
+  /// frame.
+  template <class Ready, class Doze>
+  bool wait(std::unique_lock<std::mutex>& lock, Timeout timeout, Duration spin_time, Ready ready, Doze doze) {
+    if (ready()) return true;
+    if (timeout <= Timeout::zero() && !shared_) return false;
+    const Time now = Clock::now();
+    const Time deadline = deadline_after(now, std::max(timeout, Timeout::zero()));
+    if (spin(lock, std::min(deadline, deadline_after(now, spin_time)), ready)) return true;
+    do {
+      if (sleeping_) {
+        if (woken_.wait_until(lock, deadline) == std::cv_status::timeout) return ready();
+        continue;
+      }
+      bell_.silence();
+      dozing_ = true;
+      doze();
+      if (ready()) {
+        if (shared_) bell_.ring();  // There may be more.
+        return true;
+      }
+      if (Clock::now() >= deadline) return false;
+      sleeping_ = true;
+      lock.unlock();
+      bell_.wait_until(deadline);
+      lock.lock();
+      sleeping_ = false;
+      woken_.notify_all();
+    } while (!ready());
+    return true;
+  }
+
+  /// For a wait that is not for frames, and so must leave the descriptor as it is.
+  template <class Ready>
+  bool wait_aside(std::unique_lock<std::mutex>& lock, Timeout timeout, Ready ready) {
+    return pipeline::wait(changed_, lock, timeout, ready);
+  }
+
+  void notify_all() {
+    notify();
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  std::condition_variable changed_;
+  engine::Bell bell_;
+  bool dozing_ = false;
+  bool sleeping_ = false;
+  bool shared_ = false;
+};
+
+}  // namespace framecast::pipeline

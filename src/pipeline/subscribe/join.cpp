@@ -1,0 +1,150 @@
+#include "pipeline/subscribe/join.hpp"
+
+#include <fmt/format.h>
+
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "mcast/local/inlet.hpp"
+#include "mcast/transports.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+using engine::fail;
+
+constexpr std::uint32_t kWorkerSlots = 2;
+// One held, one waiting and two on their way.
+constexpr std::uint32_t kFewestLossySlots = 4;
+
+void check_suits(const SubscriberOptions& options, const Description& description) {
+  control::check_description(description);
+  if (options.dtype.value_or(description.dtype) != description.dtype ||
+      options.shape.value_or(description.shape) != description.shape) {
+    fail(ErrorCode::conflict, "the expected frame description, {}[{}], conflicts with the stream's ({})",
+         to_string(options.dtype.value_or(description.dtype)),
+         fmt::join(options.shape.value_or(description.shape), ","), to_string(description));
+  }
+}
+
+bool allows(const JoinPlan& plan, Transport transport) {
+  return plan.options.transport == Transport::automatic || plan.options.transport == transport;
+}
+
+// Gives null if the publisher is not on this host, or no longer.
+std::unique_ptr<mcast::Inlet> open_inlet(const JoinPlan& plan, const control::Endpoint& endpoint,
+                                         engine::Device& device, const Window& window) {
+  const Description& description = plan.description;
+  const Delivery delivery = plan.interest.delivery;
+  const bool own_lane = delivery == Delivery::worker;
+  const mcast::ReceiverConfig config{.identity = {plan.grant.key, plan.publisher.id},
+                                     .ticket = plan.grant.ticket,
+                                     .name = plan.subscriber.name,
+                                     .interest = plan.interest,
+                                     .group = plan.options.group,
+                                     .silence_limit = plan.options.silence_limit,
+                                     .own_lane = own_lane,
+                                     .can_move = allows(plan, Transport::tcp) &&
+                                                 endpoint.transport != Transport::tcp &&
+                                                 plan.publisher.endpoints.back().transport == Transport::tcp,
+                                     .outlasts = is_lossy(delivery)};
+  if (endpoint.transport == Transport::local) {
+    return mcast::local::open_inlet(
+        {.device = &device,
+         .open_device = [runtime = plan.runtime.get()](Memory memory) -> engine::Device& {
+           return runtime->device(memory);
+         },
+         .bell = plan.inbox->fd(),
+         .frame_bytes = description.frame_bytes,
+         .control_bytes = description.control_bytes,
+         .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
+        config);
+  }
+  const mcast::LinkSetup setup{.transport = endpoint.transport,
+                               .interface = plan.runtime->interface_for(endpoint.address),
+                               .group = plan.grant.group(endpoint.transport),
+                               .device = &device,
+                               .slots = window.slots,
+                               .frame_bytes = description.frame_bytes,
+                               .control_bytes = description.control_bytes,
+                               .require_gpu_direct = plan.options.require_gpu_direct,
+                               .own_lane = own_lane,
+                               .in_slots = plan.shareable};
+  return mcast::make_inlet(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
+                           window.slots, config);
+}
+
+Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
+  const bool local = endpoint.transport == Transport::local;
+  const bool same_network = plan.publisher.network == plan.subscriber.network;
+  if (!local && endpoint.address.is_loopback() && !same_network) {
+    fail(ErrorCode::unreachable,
+         "its publisher on {} keeps to that host's loopback; give it an interface to send on",
+         engine::quote(plan.publisher.host));
+  }
+  engine::Device& device = plan.runtime->device(plan.options.memory);
+  Window window;
+  if (!local || plan.shareable) {
+    window = Window::allocate(device, plan.description.frame_bytes, plan.interest.slots, plan.shareable);
+  }
+  std::unique_ptr<mcast::Inlet> inlet = open_inlet(plan, endpoint, device, window);
+  if (!inlet && same_network) return {nullptr, "on its local socket"};
+  if (!inlet)
+    fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
+
+  const auto complain = [transport = endpoint.transport, tell = plan.on_complaint](const char* why) {
+    tell(transport, why);
+  };
+  auto feed = std::make_shared<Feed>(Feed::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id,
+                                                 plan.interest.slots, std::move(window), std::move(inlet),
+                                                 plan.passed_over, complain});
+  const std::optional<Feed::Ending> ending = feed->await_start(stop);
+  if (!ending) return {std::move(feed)};
+  if (ending->cause == mcast::Session::Cause::failed) throw Error(ErrorCode::unreachable, ending->why);
+  return {nullptr,
+          local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why)};
+}
+
+}  // namespace
+
+mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subscriber,
+                            std::size_t frame_bytes) {
+  std::uint32_t slots = slot_count(options.slots, frame_bytes);
+  if (options.delivery == Delivery::worker && options.slots == 0) slots = kWorkerSlots;
+  return {.subscriber = subscriber,
+          .delivery = options.delivery,
+          .slots = is_lossy(options.delivery) ? std::max(slots, kFewestLossySlots) : slots,
+          .deadline_ns = options.deadline.count(),
+          .history = static_cast<std::uint32_t>(std::min(options.history, limits::kSlots)),
+          .attempts = static_cast<std::uint16_t>(options.attempts)};
+}
+
+Joined join(JoinPlan plan, const std::stop_token& stop) {
+  check_suits(plan.options, plan.description);
+  std::optional<Error> error;
+  std::string silence;
+  std::vector<std::string_view> offered;
+  for (const control::Endpoint& endpoint : plan.publisher.endpoints) {
+    offered.push_back(to_string(endpoint.transport));
+    if (!allows(plan, endpoint.transport)) continue;
+    std::string why;
+    try {
+      Joined joined = join_by(plan, endpoint, stop);
+      if (joined.feed || endpoint.transport == Transport::local || stop.stop_requested()) return joined;
+      silence = joined.silence;
+      why = "the publisher cannot be reached " + silence;
+    } catch (const Error& failure) {
+      why = failure.what();
+      const bool repeated = plan.passed_over.find(why) != std::string::npos;
+      if (!repeated || !error) error.emplace(failure.code(), why + plan.passed_over);
+      if (repeated) why = "the same";
+    }
+    plan.passed_over += fmt::format("; not {}: {}", to_string(endpoint.transport), why);
+  }
+  if (!silence.empty()) return {nullptr, silence};
+  if (error) throw Error(*error);
+  fail(ErrorCode::unavailable, "its publisher offers {}, not {}", fmt::join(offered, ", "),
+       to_string(plan.options.transport));
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,243 @@
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "mcast/transports.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+using engine::fail;
+
+constexpr Duration kRetryPause = std::chrono::milliseconds(200);
+// A publisher that does not answer may have died. If the registry lists it for longer than this, it has not.
+constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
+
+SubscriberOptions checked(SubscriberOptions options) {
+  check_positive("silence_limit", options.silence_limit);
+  check_positive("the deadline", options.deadline);
+  slot_count(options.slots, 0);
+  mcast::check_transport(options.transport);
+  control::check_text("a group's name", options.group, limits::kNameBytes);
+  control::check_limit("the number of attempts", options.attempts, limits::kAttempts);
+  if (options.attempts == 0) fail(ErrorCode::invalid_argument, "the number of attempts must be above zero");
+  if (!options.group.empty() && is_lossy(options.delivery)) {
+    fail(ErrorCode::invalid_argument, "a member of a worker group cannot be {}", to_string(options.delivery));
+  }
+  if (!options.group.empty()) options.delivery = Delivery::worker;
+  return options;
+}
+
+}  // namespace
+
+SubscriberCore::SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream,
+                               const SubscriberOptions& options, bool shareable)
+    : plan_{std::move(runtime), std::make_shared<Inbox>(), checked(options),
+            Runtime::new_member(options.name), shareable},
+      inbox_(*plan_.inbox),
+      stream_(std::move(stream)),
+      device_(plan_.runtime->device(options.memory)) {}
+
+control::Admission SubscriberCore::enrol() {
+  control::Member member = plan_.subscriber;
+  member.counters = counters();
+  return plan_.runtime->leases().hold({stream_, member}, [this] { return counters(); });
+}
+
+void SubscriberCore::open() {
+  enrol();
+  searcher_ = std::jthread([this] { search(); });
+  auto lock = inbox_.lock();
+  // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
+  inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
+  inbox_.wait_aside(lock, kForever, [&] { return unsettled_ == 0; });
+  if (refusal_ && !description_) throw Error(*refusal_);
+}
+
+void SubscriberCore::close() {
+  std::call_once(closing_, [this] {
+    {
+      const auto lock = inbox_.lock();
+      closed_ = complete_ = true;
+      inbox_.notify_all();
+    }
+    stop_.request_stop();
+    searcher_ = {};
+    errands_.clear();
+    std::vector<std::shared_ptr<Feed>> feeds;
+    {
+      auto lock = inbox_.lock();
+      for (Source& source : sources_) source.close();
+      feeds.swap(retired_);
+      inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] {
+        return std::ranges::all_of(feeds, [](const auto& feed) { return feed->news().ending.has_value(); });
+      });
+    }
+    plan_.runtime->leases().drop(plan_.subscriber.id);
+  });
+}
+
+void SubscriberCore::pause(Duration time) {
+  auto lock = inbox_.lock();
+  inbox_.wait_aside(lock, time, [&] { return closed_; });
+}
+
+void SubscriberCore::search() {
+  bool over = false;
+  for (bool again = false; !over && !stop_.stop_requested(); again = true) {
+    try {
+      if (again) enrol();  // The registry may be a new one.
+      plan_.runtime->control().watch(stream_, stop_.get_token(),
+                                     [&](const control::Stream& stream) { return over = consider(stream); });
+    } catch (const std::exception& error) {
+      engine::log_info(error.what());
+      {
+        const auto lock = inbox_.lock();
+        opening_ = false;
+        looked_ = looked_ || again;
+        inbox_.notify_all();
+      }
+      // The first time, another process may be taking over, and a new publisher may be about to count us.
+      if (Clock::now() < std::exchange(retried_at_, Clock::now()) + 2 * kRetryPause) pause(kRetryPause);
+    }
+  }
+  if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
+}
+
+bool SubscriberCore::complete() {
+  complete_ = complete_ || (sources_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) &&
+                            unsettled_ == 0 && !opening_ && std::ranges::all_of(active_, &Source::concluded));
+  return complete_;
+}
+
+// Returns true once the search is over.
+bool SubscriberCore::consider(const control::Stream& stream) {
+  const auto lock = inbox_.lock();
+  if (complete()) return true;
+  listed_.clear();
+  opening_ = false;
+  for (const control::Member& publisher : stream.publishers) {
+    listed_.insert(publisher.id);
+    opening_ = opening_ || publisher.endpoints.empty();
+    if (publisher.endpoints.empty() || !stream.description || source_of(publisher.id) != nullptr) continue;
+    if (!courted_.insert(publisher.id).second) continue;
+    ++unsettled_;
+    JoinPlan plan = plan_;
+    plan.publisher = publisher;
+    plan.description = *stream.description;
+    run_errand([this, plan] { court(plan); });
+  }
+  looked_ = true;
+  inbox_.notify_all();
+  return complete();
+}
+
+void SubscriberCore::run_errand(std::function<void()> work) {
+  errands_.remove_if([](const Errand& errand) { return errand.done; });
+  Errand& errand = errands_.emplace_back();
+  errand.thread = std::jthread([this, &errand, work = std::move(work)]() mutable {
+    std::exchange(work, nullptr)();
+    const auto lock = inbox_.lock();
+    errand.done = true;
+  });
+}
+
+// Tries to join one publisher, for as long as the registry lists it.
+void SubscriberCore::court(JoinPlan plan) {
+  const Time last_try = Clock::now() + kPatience;
+  for (bool first = true;; first = false) {
+    const bool decided = try_to_join(plan, Clock::now() > last_try);
+    auto lock = inbox_.lock();
+    unsettled_ -= first ? 1 : 0;
+    inbox_.notify_all();
+    if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
+    if (decided || complete() || !listed_.contains(plan.publisher.id)) {
+      courted_.erase(plan.publisher.id);
+      const bool over = complete() && !closed_;
+      lock.unlock();
+      if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
+      return;
+    }
+  }
+}
+
+template <class Start>
+void SubscriberCore::add_source(const control::Member& publisher, Start start) {
+  forget_old_sources();
+  const Source::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery};
+  active_.push_back(&sources_.emplace_back(identity, std::move(start), retired_));
+  ++sources_ever_;
+}
+
+// Returns whether the publisher is now a source, joined or failed.
+bool SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
+  try {
+    plan.grant = enrol().grants.at(plan.publisher.id);
+  } catch (const std::exception&) {
+    return false;  // The registry, or the publisher's place in it, may come back.
+  }
+  try {
+    plan.interest = interest_of(plan.options, plan.subscriber.id, plan.description.frame_bytes);
+    JoinPlan first = plan;
+    first.on_complaint = [this, plan](Transport transport, const char* why) {
+      if (closed_ || source_of(plan.publisher.id) == nullptr || !courted_.insert(plan.publisher.id).second)
+        return;
+      JoinPlan next = plan;
+      next.passed_over = fmt::format("; not {}: {}", to_string(transport), why);
+      run_errand([this, next] { change_transport(next); });
+    };
+    Joined joined = join(std::move(first), stop_.get_token());
+    if (!joined.feed && !last_try) return false;
+    if (!joined.feed) {
+      fail(ErrorCode::unreachable, "its publisher {} cannot be reached {}; check the firewall",
+           engine::quote(plan.publisher.name), joined.silence);
+    }
+    const Path& path = joined.feed->path();
+    const auto log = path.transport == Transport::tcp && plan.options.transport == Transport::automatic &&
+                             plan.publisher.endpoints.size() > 1
+                         ? engine::log_warning
+                         : engine::log_info;
+    log(fmt::format("receiving {} by {}: {}", stream_, describe_way(path), path.why));
+    plan.runtime->leases().report_now();
+    const auto lock = inbox_.lock();
+    if (!description_) description_ = plan.description;
+    if (!control::same_frames(*description_, plan.description)) {
+      fail(ErrorCode::conflict, "its new publisher's frames ({}) differ from the earlier ones ({})",
+           to_string(plan.description), to_string(*description_));
+    }
+    add_source(plan.publisher, std::move(joined.feed));
+  } catch (const std::exception& error) {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    const Error refusal(known != nullptr ? known->code() : ErrorCode::system,
+                        fmt::format("cannot join {}: {}", stream_, error.what()));
+    const auto lock = inbox_.lock();
+    if (listed_.size() > 1)
+      engine::log_warning(refusal.what());  // The others' frames will hide it until the end.
+    if (!refusal_) refusal_ = refusal;
+    add_source(plan.publisher, std::string(refusal.what()));
+  }
+  return true;
+}
+
+// The old feed stays until the new one has started, so the publisher keeps every frame that it lacks.
+void SubscriberCore::change_transport(JoinPlan plan) {
+  const std::uint64_t epoch = plan.publisher.id;
+  plan.options.transport = Transport::tcp;
+  if (const auto lock = inbox_.lock(); const Source* source = source_of(epoch))
+    source->resume_in(plan.interest);
+  std::shared_ptr<Feed> feed;
+  try {
+    feed = join(plan, stop_.get_token()).feed;
+  } catch (const std::exception& error) {
+    engine::log_info(fmt::format("cannot move {} to tcp: {}", stream_, error.what()));
+  }
+  if (feed)
+    engine::log_warning(
+        fmt::format("now receiving {} by {}: {}", stream_, describe_way(feed->path()), feed->path().why));
+  const auto lock = inbox_.lock();
+  if (Source* source = source_of(epoch); source != nullptr && feed) source->move_to(std::move(feed));
+  courted_.erase(epoch);
+  inbox_.notify_all();
+}
+
+}  // namespace framecast::pipeline
