@@ -1,6 +1,8 @@
-add_executable(framecast-bench-udp udp.cpp)
-target_include_directories(framecast-bench-udp PRIVATE ${PROJECT_SOURCE_DIR}/services)
-target_link_libraries(framecast-bench-udp PRIVATE framecast_sdk framecast_grpc framecast_test_support)
+foreach(name local udp)
+  add_executable(framecast-bench-${name} ${name}.cpp)
+  target_include_directories(framecast-bench-${name} PRIVATE ${PROJECT_SOURCE_DIR}/services)
+  target_link_libraries(framecast-bench-${name} PRIVATE framecast_sdk framecast_grpc framecast_test_support)
+endforeach()
 
 if(FRAMECAST_HAS_CUDA)
   add_executable(framecast-bench-placement placement.cpp)

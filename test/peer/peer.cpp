@@ -1,9 +1,12 @@
-// One end of a stream, through the SDK and the real transports, for tests that span processes or guests.
+// One end of a stream or a channel, through the SDK and the real transports, for tests that span processes.
 //
-//   framecast-test-peer pub|sub STREAM MEMORY TRANSPORT WORKLOAD [SUBSCRIBERS]
+//   framecast-test-peer pub|sub|hoard|ask|echo NAME MEMORY TRANSPORT WORKLOAD [SUBSCRIBERS]
+//   framecast-test-peer idle STREAMS
 //
 // MEMORY is host, pinned, cuda, guarded, or guarded-staged (which the card refuses). WORKLOAD is a .npy file,
 // or COUNT:SIZE[,SIZE...] for random frames. It exits 0 only if every frame was right, and prints JSON.
+// `hoard` is a worker of the group "pool" that takes one frame and keeps it. `ask` sends the workload as
+// messages, and `echo` sends them back. `idle` publishes and subscribes to streams that have no frames.
 #include <sstream>
 
 #include "control/grpc/client.hpp"
@@ -27,50 +30,124 @@ Workload parse_workload(const std::string& text) {
   return Workload::random(sizes, count);
 }
 
-void run(const std::vector<std::string>& arguments) {
-  const std::string& stream = arguments.at(2);
-  card_refuses_guarded = arguments.at(3) == "guarded-staged";
-  const std::string memory = card_refuses_guarded ? "guarded" : arguments.at(3);
-  const Transport transport = arguments.at(4) == "rdma" ? Transport::rdma : Transport::udp;
-  const Workload workload = parse_workload(arguments.at(5));
-  const std::unique_ptr<Worker> worker = make_worker(memory, workload.reference);
-  const auto daemon =
-      engine::Address::resolve(engine::environment("FRAMECAST_CONTROL", control::kDefaultAddress));
-  const Client client =
-      pipeline::Runtime::make_client(control::connect(daemon, kPatience), {}, open_test_device);
-  const auto check_guard = [&](const void* data) {
-    if (memory == "guarded" && cpu_can_read(data))
-      engine::fail(ErrorCode::system, "the memory is not guarded");
-  };
+Client connect() {
+  const std::string daemon = engine::environment("FRAMECAST_CONTROL", "");
+  return pipeline::Runtime::make_client(daemon.empty() ? control::connect_embedded(kPatience)
+                                                       : control::connect(engine::Address::resolve(daemon), kPatience),
+                                        {}, open_test_device);
+}
 
-  if (arguments.at(1) == "pub") {
-    Publisher publisher = client.publisher(stream, workload.options(memory, transport));
-    std::ignore = *publisher.wait_for_subscribers(std::stoul(arguments.at(6)), kPatience);
+Transport parse_transport(const std::string& text) {
+  const auto* found = std::ranges::find(pipeline::kByPreference, text, [](Transport one) { return to_string(one); });
+  return found == pipeline::kByPreference.end() ? Transport::automatic : *found;
+}
+
+void wait_to_be_killed() {
+  fmt::print("ready\n");
+  std::ignore = std::fflush(stdout);
+  std::this_thread::sleep_for(kPatience);
+}
+
+void idle(std::size_t streams) {
+  const Client client = connect();
+  std::vector<std::pair<Publisher, Subscriber>> ends;
+  for (std::size_t number = 0; number < streams; ++number) {
+    const std::string name = fmt::format("idle/{}", number);
+    const Transport transport = std::array{Transport::local, Transport::udp, Transport::tcp}.at(number % 3);
+    ends.push_back({client.publisher(name, {.frame_bytes = 8}), client.subscriber(name, {.transport = transport})});
+  }
+  wait_to_be_killed();
+}
+
+class Peer {
+ public:
+  explicit Peer(const std::vector<std::string>& arguments)
+      : name_(arguments.at(2)),
+        memory_(card_refuses_guarded ? "guarded" : arguments.at(3)),
+        transport_(parse_transport(arguments.at(4))),
+        workload_(parse_workload(arguments.at(5))),
+        worker_(make_worker(memory_, workload_.reference)) {}
+
+  void publish(std::size_t subscribers) {
+    Publisher publisher = client_.publisher(name_, workload_.options(memory_, transport_));
+    std::ignore = *publisher.wait_for_subscribers(subscribers, kPatience);
     check_guard(publisher.acquire(kPatience)->data());
-    workload.publish_all(publisher, *worker);
+    workload_.publish_all(publisher, *worker_);
     const PublisherStats stats = publisher.stats();
-    fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{{"staged":{}}}]}})"
+    fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{}]}})"
                "\n",
-               stats.published, stats.bytes, stats.dropped, stats.sent_bytes,
-               publisher.paths().front().staged);
-    return;
+               stats.published, stats.bytes, stats.dropped, stats.sent_bytes, json_of(publisher.paths().front()));
   }
-  Subscriber subscriber =
-      client.subscriber(stream, {.memory = memory_of(memory), .slots = 4, .transport = transport});
-  {
-    const Frame first = *subscriber.next(kPatience, worker->stream());
-    check_guard(first.data());
-    workload.check(first, *worker, 0);
+
+  void subscribe() {
+    Subscriber subscriber = client_.subscriber(name_, {.memory = memory_of(memory_), .slots = 4, .transport = transport_});
+    {
+      const Frame first = *subscriber.next(kPatience, worker_->stream());
+      check_guard(first.data());
+      workload_.check(first, *worker_, 0);
+    }
+    workload_.receive_all(subscriber, *worker_, 1);
+    const SubscriberStats stats = subscriber.stats();
+    const Path path = subscriber.path().value_or(Path());
+    fmt::print(R"({{"transport":"{}","delivered":{},"lost":{},"copied":{},"multicast_fragments":{},)"
+               R"("repaired_fragments":{},"path":{}}})"
+               "\n",
+               to_string(path.transport), stats.delivered, stats.lost, stats.copied, stats.multicast_fragments,
+               stats.repaired_fragments, json_of(path));
   }
-  workload.receive_all(subscriber, *worker, 1);
-  const SubscriberStats stats = subscriber.stats();
-  const Path path = subscriber.path().value_or(Path());
-  fmt::print(
-      R"({{"transport":"{}","delivered":{},"lost":{},"multicast_fragments":{},"repaired_fragments":{},)"
-      R"("path":{{"staged":{}}}}})"
-      "\n",
-      to_string(path.transport), stats.delivered, stats.lost, stats.multicast_fragments,
-      stats.repaired_fragments, path.staged);
+
+  void hoard() {
+    Subscriber subscriber = client_.subscriber(name_, {.memory = memory_of(memory_), .transport = transport_, .group = "pool"});
+    const Frame kept = *subscriber.next(kPatience, worker_->stream());
+    wait_to_be_killed();
+  }
+
+  void converse(bool asks) {
+    const std::array ends{name_ + "/echo", name_ + "/ask"};
+    Channel channel = client_.channel(ends.at(asks ? 1 : 0), ends.at(asks ? 0 : 1), {memory_of(memory_), transport_});
+    const engine::Buffer question = worker_->allocate(asks ? workload_.largest() : 1);
+    for (const Workload::Slice& expected : workload_.frames) {
+      if (asks) {
+        worker_->write(question.data(), expected.offset, expected.bytes);
+        std::ignore = *channel.send(question.data(), expected.bytes, kPatience, worker_->stream());
+      }
+      const Channel::Message message = *channel.receive(kPatience, worker_->stream());
+      if (message.size() > 0) check_guard(message.data());
+      if (message.size() != expected.bytes) engine::fail(ErrorCode::system, "a message had the wrong size");
+      worker_->check(message.data(), expected.offset, expected.bytes);
+      if (!asks) std::ignore = *channel.send(message.data(), message.size(), kPatience, worker_->stream());
+    }
+    if (worker_->failures() != 0) engine::fail(ErrorCode::system, "a message was wrong");
+    fmt::print("{}\n", json_of(*channel.path({})));
+    std::ignore = *channel.finish(kPatience);
+  }
+
+ private:
+  static std::string json_of(const Path& path) {
+    return fmt::format(R"({{"transport":"{}","staged":{},"copies":{}}})", to_string(path.transport), path.staged, path.copies);
+  }
+
+  void check_guard(const void* data) const {
+    if (memory_ == "guarded" && cpu_can_read(data)) engine::fail(ErrorCode::system, "the memory is not guarded");
+  }
+
+  std::string name_;
+  std::string memory_;
+  Transport transport_;
+  Workload workload_;
+  std::unique_ptr<Worker> worker_;
+  Client client_ = connect();
+};
+
+void run(const std::vector<std::string>& arguments) {
+  const std::string& role = arguments.at(1);
+  if (role == "idle") return idle(std::stoul(arguments.at(2)));
+  card_refuses_guarded = arguments.at(3) == "guarded-staged";
+  Peer peer(arguments);
+  if (role == "pub") return peer.publish(std::stoul(arguments.at(6)));
+  if (role == "sub") return peer.subscribe();
+  if (role == "hoard") return peer.hoard();
+  peer.converse(role == "ask");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numbered import NUMBERED_FRAMES, numbered
 from testbed import GUEST_IMAGE, ROOT, Host, Network, start_daemon
 
 DATA = Path(os.environ.get("FRAMECAST_DATA", ROOT.parent / "shared/data"))
@@ -23,14 +24,15 @@ def namespaces():
 
 @pytest.fixture
 def bare_host(namespaces, tmp_path):
-    """One host with loopback alone, and no daemon."""
+    """One host with loopback alone, and nothing configured."""
     with contextlib.closing(Host(tmp_path)) as host:
-        host.control = "127.0.0.1:7461"
+        host.control = ""
         yield host
 
 
 @pytest.fixture
 def host(bare_host):
+    bare_host.control = "127.0.0.1:7461"
     bare_host.daemon = start_daemon(bare_host, bare_host.control)
     return bare_host
 
@@ -70,7 +72,9 @@ def inputs(tmp_path_factory):
                 pytest.skip(f"there is no real data in {DATA}")
             return DATA / "tooth_projections.npy"
         path = folder / f"{name}.npy"
-        if not path.exists():
+        if name == "numbered":
+            np.save(path, numbered(range(NUMBERED_FRAMES)))
+        elif not path.exists():
             np.save(path, np.random.default_rng(1).integers(0, 256, shapes[name], np.uint8))
         return path
 

@@ -43,7 +43,7 @@ def test_a_bad_file_is_refused_before_anything_else(bare_host, tmp_path, name):
 
 
 BAD_COMMANDS = [
-    ("", "pub, sub, ls or demo"),
+    ("", "pub, sub, relay, ls or demo"),
     ("frobnicate", "frobnicate"),
     ("pub s", "FILE is required"),
     ("pub s {tmp}/absent.npy", "No such file"),
@@ -62,7 +62,14 @@ BAD_COMMANDS = [
     ("sub \x1b[2J", r'"\x1b[2J" is not a valid stream name'),
     ("sub s --timeout 0.2", "timed out after 0.2 s"),
     ("sub s --out {tmp}/absent/x.npy", "cannot write"),
-    ("sub s --delivery latest", "lossless"),
+    ("sub s --delivery newest", "lossless, best-effort, latest, worker"),
+    ("sub s --delivery latest --group g", "cannot be latest"),
+    ("sub s --group g --attempts 0", "above zero"),
+    ("pub s {npy} --slots 4 --history 4", "needs more slots"),
+    ("pub s {npy} --require recorder --timeout 0.2", '"recorder" is missing'),
+    ("relay s", "relayed into itself"),
+    ("relay s a//b", "not a valid stream name"),
+    ("relay s t --timeout 0.2", "timed out"),
     ("sub s --memory \x1b[2J", r"\x1b[2J"),
     *[
         (f"{start} {option}", message)
@@ -70,7 +77,7 @@ BAD_COMMANDS = [
         for option, message in [
             ("--memory cuda:99", "GPU"),
             ("--transport rdma", "RDMA"),
-            ("--transport carrier-pigeon", "auto, rdma or udp"),
+            ("--transport carrier-pigeon", "auto, local, rdma, udp, tcp"),
             ("--interface eth7", "this host has: lo (127.0.0.1)"),
             ("--control nonsense", "not HOST:PORT"),
         ]

@@ -9,13 +9,9 @@ import pytest
 from testbed import BIN, start_daemon, wait_until
 
 
-def streams(host):
-    return host.start("framecast", "ls", "--json").succeed().json()["streams"]
-
-
 def start_waiting_subscriber(host, *arguments):
     job = host.start("framecast", "sub", "s", "--json", *arguments)
-    wait_until(lambda: streams(host), "the subscriber to register")
+    wait_until(lambda: host.streams(), "the subscriber to register")
     return job
 
 
@@ -25,15 +21,16 @@ def pipe_to_pub(host, data, *arguments):
     return job
 
 
-def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_path):
+@pytest.mark.parametrize("transport", ["auto", "udp", "tcp"])
+def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_path, transport):
     out = tmp_path / "out.npy"
     out.write_bytes(b"x" * 2_000_000)
-    subscriber = start_waiting_subscriber(host, "--out", out)
+    subscriber = start_waiting_subscriber(host, "--out", out, "--transport", transport)
     host.start("framecast", "pub", "s", inputs("tooth")).succeed()
     result = subscriber.succeed().json()
     assert out.read_bytes() == inputs("tooth").read_bytes()
     expected = {
-        "transport": "udp",
+        "transport": transport.replace("auto", "local"),
         "published": 181,
         "delivered": 181,
         "skipped": 0,
@@ -42,8 +39,8 @@ def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_pat
     }
     assert expected.items() <= result.items()
     assert result["seconds"] > 0
-    assert result["path"]["interface"] == "lo"
-    assert streams(host) == []
+    assert result["path"]["copies"] == (0 if transport == "auto" else 1)
+    assert host.streams() == []
 
 
 ARRAYS = {
@@ -124,7 +121,6 @@ def test_a_killed_publisher_fails_its_subscribers_and_a_new_one_finds_the_next(h
     assert np.array_equal(got, np.load(inputs("1KiB"))[: len(got)])
 
     patient = host.start("framecast", "sub", "s", "--json")
-    wait_until(lambda: not any(stream["publishers"] for stream in streams(host)), "the lease to run out")
     host.start("framecast", "pub", "s", inputs("0B"), "--wait-for", 1).succeed()
     assert patient.succeed().json()["delivered"] == 50
 
@@ -148,9 +144,9 @@ def test_ls_shows_members_and_keeps_their_names_as_text(host, inputs):
     host.start("framecast", "pub", "lab/camera", inputs("1KiB"), "--wait-for", 2, "--name", "camera")
     host.start("framecast", "sub", "lab/camera", "--name", name)
     wait_until(
-        lambda: any(sub["transport"] for stream in streams(host) for sub in stream["subscribers"]), "a join"
+        lambda: any(sub["transport"] for stream in host.streams() for sub in stream["subscribers"]), "a join"
     )
-    (stream,) = streams(host)
+    (stream,) = host.streams()
     assert stream["description"]["shape"] == [1024]
     assert [member["name"] for member in stream["publishers"] + stream["subscribers"]] == ["camera", name]
     lines = host.start("framecast", "ls").succeed().out.splitlines()
@@ -172,5 +168,5 @@ def test_the_demo_needs_nothing_started(bare_host, inputs, real):
     assert "latency median" in out
 
 
-def test_the_example_program_runs(host):
-    assert host.start(BIN / "framecast-hello").succeed().out == "frame 0: 2073600 pixels of 42\n"
+def test_the_example_program_runs(bare_host):
+    assert bare_host.start(BIN / "framecast-hello").succeed().out == "frame 0: 2073600 pixels of 42\n"

@@ -3,6 +3,7 @@
 import broadcast
 import numpy as np
 import pytest
+from numbered import NUMBERED_FRAMES, numbers_in
 from testbed import BIN
 
 # Loss is random, so a run must be long enough that 97% is many deviations below the expected 99%.
@@ -62,15 +63,64 @@ def test_memory_that_the_card_refuses_is_staged_and_still_repaired(guests, ends)
     assert 0.97 <= outcome.multicast_share < 1
 
 
-def test_auto_prefers_rdma_and_serves_udp_beside_it(guests, inputs):
+def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, inputs, loss):
     first, second, third = guests.hosts
-    subscribers = [
-        second.start("framecast", "sub", "both", "--json"),
-        third.start("framecast", "sub", "both", "--json", "--transport", "udp"),
-    ]
-    first.start("framecast", "pub", "both", inputs("1KiB"), "--wait-for", 2).succeed()
-    results = [job.succeed().json() for job in subscribers]
-    assert [(result["transport"], result["delivered"]) for result in results] == [("rdma", 300), ("udp", 300)]
+    ways = {"local": (first, "auto"), "rdma": (second, "auto"), "udp": (third, "udp"), "tcp": (third, "tcp")}
+    stream = f"all/{loss}"
+    jobs = {
+        name: host.start("framecast", "sub", stream, "--json", "--transport", asked, "--out", guests.file(name))
+        for name, (host, asked) in ways.items()
+    }
+    first.start("framecast", "pub", stream, inputs("8MiB"), "--wait-for", 4).succeed()
+    for name, job in jobs.items():
+        assert job.succeed().json()["transport"] == name
+        assert guests.file(name).read_bytes() == np.load(inputs("8MiB")).tobytes()
+
+
+def test_every_delivery_works_between_guests_under_loss(guests, inputs):
+    first, second, third = guests.hosts
+    guests.lose(1)
+    common = ["modes", "--json", "--transport", "rdma", "--deadline", 5]
+    ways = {
+        "latest": (second, "--delivery", "latest"),
+        "best-effort": (third, "--delivery", "best-effort"),
+        "worker0": (second, "--group", "pool"),
+        "worker1": (third, "--group", "pool"),
+    }
+    jobs = {
+        name: host.start("framecast", "sub", *common, *how, "--out", guests.file(name))
+        for name, (host, *how) in ways.items()
+    }
+    first.start("framecast", "pub", "modes", inputs("numbered"), "--wait-for", 4, "--rate", 50).succeed()
+    got = {}
+    for name, job in jobs.items():
+        result = job.succeed().json()
+        got[name] = numbers_in(guests.file(name))
+        assert got[name] == sorted(set(got[name]))
+        assert (result["published"], result["delivered"]) == (NUMBERED_FRAMES, len(got[name]))
+        assert result["delivered"] + result["skipped"] + result["lost"] == NUMBERED_FRAMES
+        assert result["delivered"] > 0
+    guests.lose(0)
+    assert sorted(got["worker0"] + got["worker1"]) == list(range(NUMBERED_FRAMES))
+
+
+@pytest.mark.parametrize(
+    ("memory", "workload"),
+    [("guarded", "12:0,1,2025,40000,3000000,100"), ("guarded-staged", "2:100,3000000"), ("host", "1:268435456")],
+)
+def test_a_channel_goes_by_rc(guests, memory, workload):
+    roles = zip(guests.hosts[1:], ("ask", "echo"), strict=True)
+    jobs = [host.start("framecast-test-peer", role, memory, memory, "auto", workload) for host, role in roles]
+    for job in jobs:
+        path = job.succeed().json()
+        assert (path["transport"], path["staged"]) == ("rdma", memory == "guarded-staged")
+
+
+def test_the_contract_suite_passes_on_the_real_verbs(guests):
+    suite = f"FRAMECAST_ISOLATED=1 FRAMECAST_TEST_CARD=eth0 {BIN}/framecast-contract-tests '[contract]'"
+    job = guests.hosts[1].script(suite)
+    assert job.wait(600) == 0, job.out + job.err
+    assert "All tests passed" in job.out
 
 
 def test_a_subscriber_hears_of_its_publishers_death(guests, inputs):

@@ -75,7 +75,7 @@ def test_a_smaller_mtu_is_refused_with_both_numbers_and_the_fix_works(make_netwo
     first, second = network.hosts
     second.shell("ip link set eth0 mtu 1500")
     first.start("framecast", "pub", "s", inputs("8MiB"), "--wait-for", 1)
-    second.start("framecast", "sub", "s").fail_with("need an MTU of 8988, and eth0 has 1500")
+    second.start("framecast", "sub", "s", "--transport", "udp").fail_with("need an MTU of 8988, and eth0 has 1500")
     broadcast.with_commands(network, "udp", inputs("8MiB"), "--mtu", 1500)
 
 
@@ -94,7 +94,7 @@ def test_a_blocked_path_is_named(make_network, inputs, match, message):
     first, second = network.hosts
     publisher = first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1)
     wait_until(lambda: "udp" in second.start("framecast", "ls").succeed().out, "the publisher")
-    subscriber = second.start("framecast", "sub", "s")
+    subscriber = second.start("framecast", "sub", "s", "--transport", "udp")
     subscriber.fail_with(message, timeout=30)
     assert publisher.process.poll() is None
 

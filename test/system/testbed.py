@@ -98,6 +98,13 @@ class Host:
         self.processes.append(job.process)
         return job
 
+    def streams(self):
+        return self.start("framecast", "ls", "--json").succeed().json()["streams"]
+
+    def await_subscribers(self, count):
+        """Waits until so many are registered, with or without a publisher."""
+        wait_until(lambda: sum(len(stream["subscribers"]) for stream in self.streams()) >= count, "subscribers")
+
     def close(self):
         for process in [*self.processes, self.holder]:
             process.kill()
@@ -186,6 +193,14 @@ class Network:
     def lose(self, percent):
         """Of every protocol, in both directions, and at each host independently."""
         self.drop(f"numgen random mod 1000 < {round(10 * percent)}" if percent else "")
+
+    def throttle(self, number, rate):
+        """Limits what reaches one host."""
+        self.switch.shell(f"tc qdisc replace dev port{number} root tbf rate {rate} burst 70k latency 50ms")
+
+    def file(self, name):
+        """One that every host can write."""
+        return self.switch.folder / name
 
     def bytes_sent_by(self, number):
         """By the kernel's count, at the host's port on the bridge."""

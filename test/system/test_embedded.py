@@ -1,0 +1,63 @@
+"""With nothing configured and no daemon."""
+
+import signal
+
+import pytest
+from numbered import Camera, numbers_in
+from testbed import BIN, wait_until
+
+
+@pytest.mark.parametrize("first", ["pub", "sub"])
+def test_two_terminals_find_each_other_in_either_order(bare_host, inputs, tmp_path, first):
+    out = tmp_path / "out.npy"
+    commands = {"pub": [inputs("1KiB"), "--wait-for", 1], "sub": ["--out", out]}
+    jobs = [bare_host.start("framecast", first, "s", *commands.pop(first))]
+    wait_until(bare_host.streams, "the first to register")
+    ((second, arguments),) = commands.items()
+    jobs.append(bare_host.start("framecast", second, "s", *arguments))
+    assert [job.succeed().err for job in jobs] == ["", ""]
+    assert out.read_bytes() == inputs("1KiB").read_bytes()
+    assert bare_host.streams() == []
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_another_process_takes_the_registry_over(bare_host, tmp_path, ending):
+    hosting = bare_host.start("env", "FRAMECAST_LOG=info", BIN / "framecast", "sub", "other")
+    wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the first host")
+    early = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "early")
+    camera = Camera(bare_host, "s", "--wait-for", 1)
+    camera.send([0])
+    wait_until(lambda: numbers_in(tmp_path / "early"), "a frame")
+
+    hosting.process.send_signal(ending)
+    hosting.wait()
+    camera.send([1])
+    late = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "late")
+
+    def both_are_listed():
+        streams = bare_host.streams()
+        return [sub["transport"] for stream in streams for sub in stream["subscribers"]] == ["local"] * 2
+
+    wait_until(both_are_listed, "the new registry to know both")
+    camera.send([2])
+    assert camera.finish()["dropped"] == 0
+    early.succeed()
+    late.succeed()
+    assert numbers_in(tmp_path / "early") == [0, 1, 2]
+    assert numbers_in(tmp_path / "late")[-1] == 2
+
+
+def test_processes_that_start_together_agree_on_one_registry(bare_host, inputs):
+    subscribers = [bare_host.start("framecast", "sub", f"s{number}", "--json") for number in range(6)]
+    publishers = [
+        bare_host.start("framecast", "pub", f"s{number}", inputs("1KiB"), "--wait-for", 1) for number in range(6)
+    ]
+    assert [job.succeed().json()["delivered"] for job in subscribers] == [300] * 6
+    assert [job.wait() for job in publishers] == [0] * 6
+
+
+def test_a_stopped_host_is_named(bare_host):
+    hosting = bare_host.start("env", "FRAMECAST_LOG=info", BIN / "framecast", "sub", "s")
+    wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the host")
+    hosting.process.send_signal(signal.SIGSTOP)
+    bare_host.start("framecast", "ls").fail_with(f"process {hosting.process.pid} hosts it, and may be stopped")
