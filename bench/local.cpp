@@ -2,9 +2,9 @@
 //
 //   framecast-bench-local [host|cuda]
 //
-// The clock runs from the call to `publish` until `next` returns in the other process. Frames go one at a time,
-// and sizes take turns. Each slot is filled with random bytes once and checked once, before the clock starts.
-// On a GPU, both ends order every frame on a CUDA stream. The floor is a bare flag in shared memory.
+// The clock runs from the call to `publish` until `next` returns in the other process. Frames go one at a
+// time, and sizes take turns. Each slot is filled with random bytes once and checked once, before the clock
+// starts. On a GPU, both ends order every frame on a CUDA stream. The floor is a bare flag in shared memory.
 #include <sys/mman.h>
 
 #include <atomic>
@@ -56,11 +56,16 @@ void send(Shared& shared, const std::string& memory) {
   const auto worker = test::make_worker(memory, reference);
   const Client client = Client::connect({.control = control::kEmbedded});
   std::uint64_t sent = 0;
-  const auto await_answer = [&] { spin_until([&, wanted = ++sent] { return shared.acknowledged == wanted; }); };
+  const auto await_answer = [&] {
+    spin_until([&, wanted = ++sent] { return shared.acknowledged == wanted; });
+  };
   std::vector<Publisher> publishers;
   for (const std::size_t bytes : kSizes) {
-    Publisher& publisher = publishers.emplace_back(client.publisher(
-        stream_for(bytes), {.frame_bytes = bytes, .memory = test::memory_of(memory), .slots = kSlots, .transport = Transport::local}));
+    Publisher& publisher =
+        publishers.emplace_back(client.publisher(stream_for(bytes), {.frame_bytes = bytes,
+                                                                     .memory = test::memory_of(memory),
+                                                                     .slots = kSlots,
+                                                                     .transport = Transport::local}));
     std::ignore = *publisher.wait_for_subscribers(1, kPatience);
     std::vector<Slot> slots;
     std::ignore = *publisher.acquire(slots, kSlots, kPatience, worker->stream());
@@ -86,7 +91,8 @@ void send(Shared& shared, const std::string& memory) {
   }
 }
 
-void report(const std::string& memory, std::vector<std::vector<double>> samples, const std::vector<double>& floor) {
+void report(const std::string& memory, std::vector<std::vector<double>> samples,
+            const std::vector<double>& floor) {
   fmt::print("memory      bytes  median (us)  99% (us)  of 8 B\n");
   std::vector<double> medians;
   for (std::size_t size = 0; size < kSizes.size(); ++size) {
@@ -105,16 +111,20 @@ void receive(Shared& shared, const std::string& memory) {
   const Client client = Client::connect({.control = control::kEmbedded});
   std::vector<Subscriber> subscribers;
   for (const std::size_t bytes : kSizes) {
-    Subscriber& subscriber = subscribers.emplace_back(client.subscriber(stream_for(bytes), {.memory = test::memory_of(memory), .slots = kSlots}));
+    Subscriber& subscriber = subscribers.emplace_back(
+        client.subscriber(stream_for(bytes), {.memory = test::memory_of(memory), .slots = kSlots}));
     for (std::size_t slot = 0; slot < kSlots; ++slot, ++shared.acknowledged) {
       const Frame frame = *subscriber.next(kPatience, worker->stream());
       worker->check(frame.data(), frame.index(), bytes);
-      if (worker->failures() != 0 || frame.copied()) engine::fail(ErrorCode::system, "a frame was wrong, or a copy");
+      if (worker->failures() != 0 || frame.copied())
+        engine::fail(ErrorCode::system, "a frame was wrong, or a copy");
     }
   }
   std::vector<std::vector<double>> samples(kSizes.size());
   std::vector<double> floor;
-  const auto microseconds_since = [](std::int64_t stamp) { return 1e-3 * static_cast<double>(now_ns() - stamp); };
+  const auto microseconds_since = [](std::int64_t stamp) {
+    return 1e-3 * static_cast<double>(now_ns() - stamp);
+  };
   std::int64_t flag = 0;
   for (std::size_t round = 0; round < kRounds; ++round) {
     for (std::size_t size = 0; size < kSizes.size(); ++size) {
@@ -138,7 +148,8 @@ int main(int argc, char** argv) try {
   using namespace framecast;
   const std::string memory = argc > 1 ? argv[1] : "host";
   engine::enter_private_network();
-  void* page = mmap(nullptr, sizeof(bench::Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* page =
+      mmap(nullptr, sizeof(bench::Shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   bench::Shared& shared = *new (page) bench::Shared();
   cli::Children children;
   children.start([&] { bench::send(shared, memory); });

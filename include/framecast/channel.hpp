@@ -19,6 +19,8 @@ struct ChannelOptions {
   Memory memory{};  ///< Where received messages lie.
   /// `rdma` or `tcp`. `automatic` is rdma where both ends have a port that works, else tcp.
   Transport transport = Transport::automatic;
+  /// The channel fails if the peer is not heard for this long. An idle one speaks twice a second.
+  Timeout silence_limit = std::chrono::seconds(10);
 };
 
 /// One end of a reliable, ordered, two-way exchange of messages, from 0 B to limits::kMessageBytes each. It

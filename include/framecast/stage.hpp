@@ -12,7 +12,7 @@ namespace framecast {
 /// capture time, markers, losses and the end are passed on, as is the control block if the output has room
 /// for one.
 ///
-/// One thread at a time, though any may close `input()` or `output()` to stop it.
+/// One thread at a time, but for `close`.
 class Stage {
  public:
   struct Job {
@@ -35,10 +35,14 @@ class Stage {
   /// Steps until the input is over, and then finishes or fails the output in the same way.
   Result<> run();
 
+  /// Closes both ends now, and ends another thread's `step` or `run`.
+  void close();
+
   Subscriber& input() { return input_; }
   Publisher& output() { return output_; }
 
  private:
+  void pass_on(Item& item, Slot& slot, CudaStream stream);
   void process(Frame& frame, Slot& slot, CudaStream stream);
 
   Subscriber input_;

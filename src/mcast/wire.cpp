@@ -110,6 +110,8 @@ void fields(Codec& codec, Value& v) {
           v.frame.attempt, v.frame.notes, v.frame.sequence, v.frame.source);
   } else if constexpr (std::is_same_v<T, End>) {
     codec(v.turn, v.failure, v.sequence);
+  } else if constexpr (std::is_same_v<T, Bye>) {
+    codec(v.has_all);
   } else if constexpr (std::is_same_v<T, Refuse>) {
     codec(v.reason);
   } else if constexpr (std::is_same_v<T, Note>) {

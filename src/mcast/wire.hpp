@@ -213,6 +213,7 @@ struct End {
 
 struct Bye {
   static constexpr Type kType = Type::bye;
+  std::uint8_t has_all = 0;
 };
 
 struct Refuse {

@@ -97,9 +97,7 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_
 }
 
 Result<> Relay::step(Timeout timeout) {
-  std::erase_if(finishing_, [](const auto& branch) {
-    return branch->publisher().finish("", {}).outcome() != Outcome::timed_out;
-  });
+  std::erase_if(finishing_, [&](const std::unique_ptr<Branch>& branch) { return finished(*branch, {}); });
   if (!pending_) {
     Result<> got = input_.receive(1, true, timeout, [&](Delivered&& item) { pending_ = std::move(item); });
     if (!pending_) return got;
@@ -143,10 +141,15 @@ Result<> Relay::finish(const std::string& failure, Timeout timeout) {
     finishing_.push_back(std::move(branch));
   }
   for (; !finishing_.empty(); finishing_.pop_back()) {
-    if (Result<> finished = finishing_.back()->publisher().finish(failure, timeout); !finished)
-      return finished;
+    if (!finished(*finishing_.back(), timeout)) return Result<>(Outcome::timed_out);
   }
-  return Result<>(std::monostate());
+  return failure_.empty() ? Result<>(std::monostate()) : Result<>(Outcome::failed, failure_);
+}
+
+bool Relay::finished(Branch& branch, Timeout timeout) {
+  const Result<> result = branch.publisher().finish("", timeout);
+  if (result.outcome() == Outcome::failed && failure_.empty()) failure_ = result.message();
+  return result.outcome() != Outcome::timed_out;
 }
 
 }  // namespace framecast::pipeline

@@ -34,6 +34,7 @@ class Relay : Immovable {
 
   Branch& branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source);
   void pass_on(const Event& event);
+  bool finished(Branch& branch, Timeout timeout);
 
   std::shared_ptr<Runtime> downstream_;
   Plan plan_;
@@ -42,6 +43,7 @@ class Relay : Immovable {
   std::vector<std::unique_ptr<Branch>> finishing_;
   std::optional<Delivered> pending_;  // Until its branch is ready.
   std::vector<Path> paths_;
+  std::string failure_;  // The output's first.
 };
 
 }  // namespace framecast::pipeline

@@ -28,15 +28,24 @@ Result<> Stage::step(Timeout timeout) {
   Result<Item> item = input_.receive(timeout, for_memory(input_.memory(), stream));
   if (!item) return Result<>(item.outcome(), item.message());
 
-  if (const auto* event = std::get_if<Event>(&*item)) {
+  try {
+    pass_on(*item, *slot, stream);
+  } catch (const Error&) {
+    if (output_.acquire({}).outcome() == Outcome::ended) return Result<>(Outcome::ended);  // It was closed.
+    throw;
+  }
+  return Result<>(std::monostate());
+}
+
+void Stage::pass_on(Item& item, Slot& slot, CudaStream stream) {
+  if (const auto* event = std::get_if<Event>(&item)) {
     if (event->kind == Event::Kind::marker) output_.mark(event->marker, event->source);
     if (event->kind == Event::Kind::missed && event->missed.lost())
       output_.declare_dropped(event->missed.count);
   } else {
     ++turn_;
-    process(std::get<Frame>(*item), *slot, stream);
+    process(std::get<Frame>(item), slot, stream);
   }
-  return Result<>(std::monostate());
 }
 
 void Stage::process(Frame& frame, Slot& slot, CudaStream stream) {
@@ -48,6 +57,12 @@ void Stage::process(Frame& frame, Slot& slot, CudaStream stream) {
   work_(job);
   if (job.publish) output_.publish(std::move(slot), job.options);
   frame.done();
+}
+
+// The output goes first, so that its subscribers do not take this for the stream's end.
+void Stage::close() {
+  output_.close();
+  input_.close();
 }
 
 Result<> Stage::run() {

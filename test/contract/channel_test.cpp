@@ -14,7 +14,7 @@ std::vector<Route> channel_routes() {
 }
 
 Channel end_of(const Rig& rig, const char* name, const char* peer) {
-  return rig.client().channel(name, peer, {memory_of(rig.route.memory), rig.route.transport});
+  return rig.client().channel(name, peer, {memory_of(rig.route.memory), rig.route.transport, kPatience});
 }
 
 // From the rig's kind of memory, behind the work that writes it.
@@ -105,6 +105,17 @@ TEST_CASE("a peer that hangs up fails the channel after its whole messages, whic
   std::vector<std::byte> bytes(kept->size());
   kept->read(bytes);
   CHECK(std::ranges::equal(bytes, table));
+}
+
+TEST_CASE("a channel fails when its peer is silent, and only then", "[sdk]") {
+  const Rig rig({GENERATE(Transport::rdma, Transport::tcp), "host"}, Workload::random({1}, 1));
+  // An idle peer speaks every 500 ms.
+  const Timeout limit = std::chrono::milliseconds(GENERATE(100, 1500));
+  Channel patient = end_of(rig, "a", "b");
+  Channel watchful =
+      rig.client().channel("b", "a", {.transport = rig.route.transport, .silence_limit = limit});
+  const Result<Channel::Message> result = watchful.receive(limit < 500ms ? kPatience : 2s);
+  CHECK(result.message() == (limit < 500ms ? "the channel to a failed: it has been silent for 0.1 s" : ""));
 }
 
 TEST_CASE("a channel's mistakes are named", "[sdk]") {

@@ -59,6 +59,7 @@ TEST_CASE("a reader that comes back from a pause gets a fresh frame, and an exac
   std::this_thread::sleep_for(real_card().empty() ? 150ms : 1s);
   rig.work.publish(publisher, *worker, 49);
   CHECK(publisher.finish(kPatience));
+  std::this_thread::sleep_for(real_card().empty() ? 100ms : 1s);  // It has the last frame, and is placing it.
 
   const Story story = read_to_end(subscriber, rig.work, *worker).at(publisher.epoch());
   CHECK(story.frames == std::vector<std::uint64_t>{49});

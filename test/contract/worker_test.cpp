@@ -161,5 +161,49 @@ TEST_CASE("nothing is published while a required subscriber is missing", "[sdk][
   }
 }
 
+TEST_CASE("a required subscriber that quits before the last frame fails the end, and a slow one harms nobody",
+          "[sdk][contract]") {
+  const Route route = GENERATE(from_range(host_routes()));
+  const bool quits = GENERATE(true, false);
+  CAPTURE(route, quits);
+  const Rig rig(route, Workload::random({100}, 6));
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) {
+    options.slots = 8;
+    options.required = {"recorder"};
+    options.stall_limit = real_card().empty() ? 500ms : 3s;
+  });
+  SubscriberOptions options = rig.reading(Delivery::lossless, 1);
+  options.name = "recorder";
+  Subscriber recorder = rig.client().subscriber(Rig::kStream, options);
+  Subscriber bystander = rig.subscriber(8);
+  auto reading = follow(rig, bystander);
+  publish_range(rig, publisher, *rig.worker(), 0, 6);
+  CHECK(publisher.finish(quits ? 100ms : real_card().empty() ? 800ms : 4s).outcome() == Outcome::timed_out);
+  if (quits) {
+    recorder.close();
+    check_contains(publisher.finish(kPatience).message(), "ended without its required subscriber");
+  } else {
+    CHECK(follow(rig, recorder).get().at(publisher.epoch()).frames.size() == 6);
+    CHECK(publisher.finish(kPatience));
+  }
+  CHECK(reading.get().at(publisher.epoch()).frames.size() == 6);
+}
+
+TEST_CASE("markers do not pass for a stalled subscriber's progress", "[sdk][contract]") {
+  const Route route = GENERATE(from_range(host_routes()));
+  CAPTURE(route);
+  const Rig rig(route, Workload::random({100}, 1));
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = 300ms; });
+  const Subscriber stalled = rig.subscriber(1);
+  CHECK(eventually([&] {
+    if (Result<Slot> slot = publisher.acquire(0s)) {
+      publisher.publish(std::move(*slot));
+    } else {
+      publisher.declare_dropped(1);
+    }
+    return publisher.stats().dropped == 1;
+  }));
+}
+
 }  // namespace
 }  // namespace framecast::test

@@ -32,13 +32,15 @@ Workload parse_workload(const std::string& text) {
 
 Client connect() {
   const std::string daemon = engine::environment("FRAMECAST_CONTROL", "");
-  return pipeline::Runtime::make_client(daemon.empty() ? control::connect_embedded(kPatience)
-                                                       : control::connect(engine::Address::resolve(daemon), kPatience),
+  return pipeline::Runtime::make_client(daemon.empty()
+                                            ? control::connect_embedded(kPatience)
+                                            : control::connect(engine::Address::resolve(daemon), kPatience),
                                         {}, open_test_device);
 }
 
 Transport parse_transport(const std::string& text) {
-  const auto* found = std::ranges::find(pipeline::kByPreference, text, [](Transport one) { return to_string(one); });
+  const auto* found =
+      std::ranges::find(pipeline::kByPreference, text, [](Transport one) { return to_string(one); });
   return found == pipeline::kByPreference.end() ? Transport::automatic : *found;
 }
 
@@ -54,7 +56,8 @@ void idle(std::size_t streams) {
   for (std::size_t number = 0; number < streams; ++number) {
     const std::string name = fmt::format("idle/{}", number);
     const Transport transport = std::array{Transport::local, Transport::udp, Transport::tcp}.at(number % 3);
-    ends.push_back({client.publisher(name, {.frame_bytes = 8}), client.subscriber(name, {.transport = transport})});
+    ends.push_back(
+        {client.publisher(name, {.frame_bytes = 8}), client.subscriber(name, {.transport = transport})});
   }
   wait_to_be_killed();
 }
@@ -76,11 +79,13 @@ class Peer {
     const PublisherStats stats = publisher.stats();
     fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{}]}})"
                "\n",
-               stats.published, stats.bytes, stats.dropped, stats.sent_bytes, json_of(publisher.paths().front()));
+               stats.published, stats.bytes, stats.dropped, stats.sent_bytes,
+               json_of(publisher.paths().front()));
   }
 
   void subscribe() {
-    Subscriber subscriber = client_.subscriber(name_, {.memory = memory_of(memory_), .slots = 4, .transport = transport_});
+    Subscriber subscriber =
+        client_.subscriber(name_, {.memory = memory_of(memory_), .slots = 4, .transport = transport_});
     {
       const Frame first = *subscriber.next(kPatience, worker_->stream());
       check_guard(first.data());
@@ -92,19 +97,21 @@ class Peer {
     fmt::print(R"({{"transport":"{}","delivered":{},"lost":{},"copied":{},"multicast_fragments":{},)"
                R"("repaired_fragments":{},"path":{}}})"
                "\n",
-               to_string(path.transport), stats.delivered, stats.lost, stats.copied, stats.multicast_fragments,
-               stats.repaired_fragments, json_of(path));
+               to_string(path.transport), stats.delivered, stats.lost, stats.copied,
+               stats.multicast_fragments, stats.repaired_fragments, json_of(path));
   }
 
   void hoard() {
-    Subscriber subscriber = client_.subscriber(name_, {.memory = memory_of(memory_), .transport = transport_, .group = "pool"});
+    Subscriber subscriber =
+        client_.subscriber(name_, {.memory = memory_of(memory_), .transport = transport_, .group = "pool"});
     const Frame kept = *subscriber.next(kPatience, worker_->stream());
     wait_to_be_killed();
   }
 
   void converse(bool asks) {
     const std::array ends{name_ + "/echo", name_ + "/ask"};
-    Channel channel = client_.channel(ends.at(asks ? 1 : 0), ends.at(asks ? 0 : 1), {memory_of(memory_), transport_});
+    Channel channel = client_.channel(ends.at(asks ? 1 : 0), ends.at(asks ? 0 : 1),
+                                      {memory_of(memory_), transport_, kPatience});
     const engine::Buffer question = worker_->allocate(asks ? workload_.largest() : 1);
     for (const Workload::Slice& expected : workload_.frames) {
       if (asks) {
@@ -124,11 +131,13 @@ class Peer {
 
  private:
   static std::string json_of(const Path& path) {
-    return fmt::format(R"({{"transport":"{}","staged":{},"copies":{}}})", to_string(path.transport), path.staged, path.copies);
+    return fmt::format(R"({{"transport":"{}","staged":{},"copies":{}}})", to_string(path.transport),
+                       path.staged, path.copies);
   }
 
   void check_guard(const void* data) const {
-    if (memory_ == "guarded" && cpu_can_read(data)) engine::fail(ErrorCode::system, "the memory is not guarded");
+    if (memory_ == "guarded" && cpu_can_read(data))
+      engine::fail(ErrorCode::system, "the memory is not guarded");
   }
 
   std::string name_;

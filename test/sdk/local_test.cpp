@@ -94,6 +94,51 @@ TEST_CASE("a stalled local subscriber is dropped, and keeps what it holds until 
   while (slots.size() < 4) REQUIRE(publisher.acquire(slots, 4, kPatience));
 }
 
+TEST_CASE("readers that are dropped in turn, with all that they hold, leave the publisher a slot", "[sdk]") {
+  const Rig rig({Transport::local, "host"}, Workload::random({1000}, 60));
+  const auto worker = rig.worker();
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) {
+    options.stall_limit = 300ms;
+    options.history = 1;
+  });
+  const Subscriber viewer = rig.subscriber(Delivery::latest);
+  std::vector<Frame> held;
+  std::vector<Subscriber> hoarders;
+  for (std::size_t first = 0; first < 60; first += 20) {
+    SubscriberOptions options = rig.reading(Delivery::lossless);
+    options.history = 0;
+    hoarders.push_back(rig.client().subscriber(Rig::kStream, options));
+    for (std::size_t number = first; number < first + 3; ++number) {
+      rig.work.publish(publisher, *worker, number);
+      held.push_back(*hoarders.back().next(kPatience));
+      CHECK(held.back().copied() == (first > 0));
+    }
+    publish_range(rig, publisher, *worker, first + 3, first + 20);
+  }
+  CHECK(publisher.stats().dropped == 3);
+  for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
+  CHECK(worker->failures() == 0);
+}
+
+TEST_CASE("a stalled multicast reader gives way when the only free slot is pinned", "[sdk]") {
+  const Rig rig({Transport::automatic, "host"}, Workload::random({20'000}, 30));
+  const auto worker = rig.worker();
+  Publisher publisher = publisher_with(rig, 3);
+  Subscriber near = rig.subscriber(Delivery::latest);
+  const Subscriber far =
+      rig.client().subscriber(Rig::kStream, {.delivery = Delivery::latest, .transport = Transport::rdma});
+  rig.work.publish(publisher, *worker, 0);
+  const Frame pinned = *near.next(kPatience);
+  CHECK_FALSE(pinned.copied());
+  StandInFabric::change({.loss = 1});
+  for (std::size_t number = 1; number < 30; ++number) {
+    REQUIRE(publisher.acquire(5s));
+    rig.work.publish(publisher, *worker, number);
+    std::this_thread::sleep_for(1ms);
+  }
+  StandInFabric::change({});
+}
+
 TEST_CASE("frames that were offered outlive a publisher that closes", "[sdk]") {
   const Rig rig({Transport::local, GENERATE_COPY(cpu_memory(), gpu_memory())}, Workload::random({10'000}, 3));
   const auto worker = rig.worker();

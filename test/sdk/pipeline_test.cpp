@@ -76,6 +76,19 @@ TEST_CASE("a stage has several frames in flight, and may leave one out", "[sdk]"
   CHECK(subscriber.next(kPatience)->index() == rig.work.frame_options(2).index);
 }
 
+TEST_CASE("closing a stage ends its run, wherever that waits", "[sdk]") {
+  const bool output_is_full = GENERATE(false, true);
+  const Rig rig({Transport::local, "host"}, Workload::random({1000}, 6));
+  Publisher publisher = rig.publisher();
+  Stage stage(rig.subscriber(), output_of(rig), [](Stage::Job&) {});
+  Subscriber subscriber = rig.client().subscriber(kOutput);
+  auto running = std::async(std::launch::async, [&] { return stage.run().outcome(); });
+  publish_range(rig, publisher, *rig.worker(), 0, output_is_full ? 6 : 1);
+  CHECK(running.wait_for(50ms) == std::future_status::timeout);
+  stage.close();
+  CHECK(running.get() == Outcome::ended);
+}
+
 TEST_CASE("a relay lands each publisher's frames once, and shares them with no further copy",
           "[sdk][sanitize]") {
   const Route route = GENERATE(from_range(all_routes()));

@@ -121,6 +121,7 @@ def test_a_killed_publisher_fails_its_subscribers_and_a_new_one_finds_the_next(h
     assert np.array_equal(got, np.load(inputs("1KiB"))[: len(got)])
 
     patient = host.start("framecast", "sub", "s", "--json")
+    wait_until(lambda: not any(stream["publishers"] for stream in host.streams()), "the lease to run out")
     host.start("framecast", "pub", "s", inputs("0B"), "--wait-for", 1).succeed()
     assert patient.succeed().json()["delivered"] == 50
 

@@ -22,7 +22,9 @@ def await_frame(out, number):
 
 @each_transport
 @each_lossy_delivery
-def test_a_stopped_viewer_holds_nobody_back_and_resumes_with_a_fresh_frame(host, tmp_path, transport, delivery):
+def test_a_stopped_viewer_holds_nobody_back_and_resumes_with_a_fresh_frame(
+    host, tmp_path, transport, delivery
+):
     viewed, recorded = tmp_path / "viewer", tmp_path / "recorder"
     viewer = start_sub(host, viewed, "--transport", transport, "--delivery", delivery)
     recorder = start_sub(host, recorded, "--transport", transport)
@@ -73,8 +75,9 @@ def test_ls_names_whoever_holds_a_stream_back(host, inputs, tmp_path, transport)
         publisher = host.streams()[0]["publishers"][0]
         return publisher["held_back_by"], publisher["lag"]
 
-    wait_until(lambda: holder() == ("slow", 8), "ls to name it", timeout=30)
-    assert 'held back by "slow", 8 frames behind' in host.start("framecast", "ls").succeed().out
+    # The whole window, and on tcp up to two more frames that are in its socket.
+    wait_until(lambda: holder() in [("slow", lag) for lag in (8, 9, 10)], "ls to name it", timeout=30)
+    assert f'held back by "slow", {holder()[1]} frames behind' in host.start("framecast", "ls").succeed().out
 
 
 @each_transport
@@ -133,10 +136,15 @@ def test_a_reader_behind_a_throttled_link_does_not_slow_the_publisher(make_netwo
 
 @pytest.mark.parametrize(
     ("match", "why"),
-    [("ip daddr 239.0.0.0/8", "its multicast does not arrive"), ("ip daddr 239.0.0.0/8 ip length > 1000", "do not")],
+    [
+        ("ip daddr 239.0.0.0/8", "its multicast does not arrive"),
+        ("ip daddr 239.0.0.0/8 ip length > 1000", "do not"),
+    ],
     ids=["all", "large"],
 )
-def test_a_subscriber_that_multicast_does_not_reach_gets_everything_by_tcp(make_network, inputs, tmp_path, match, why):
+def test_a_subscriber_that_multicast_does_not_reach_gets_everything_by_tcp(
+    make_network, inputs, tmp_path, match, why
+):
     network = make_network(2)
     network.drop(match)
     first, second = network.hosts

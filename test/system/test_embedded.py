@@ -50,7 +50,8 @@ def test_another_process_takes_the_registry_over(bare_host, tmp_path, ending):
 def test_processes_that_start_together_agree_on_one_registry(bare_host, inputs):
     subscribers = [bare_host.start("framecast", "sub", f"s{number}", "--json") for number in range(6)]
     publishers = [
-        bare_host.start("framecast", "pub", f"s{number}", inputs("1KiB"), "--wait-for", 1) for number in range(6)
+        bare_host.start("framecast", "pub", f"s{number}", inputs("1KiB"), "--wait-for", 1)
+        for number in range(6)
     ]
     assert [job.succeed().json()["delivered"] for job in subscribers] == [300] * 6
     assert [job.wait() for job in publishers] == [0] * 6
@@ -60,4 +61,6 @@ def test_a_stopped_host_is_named(bare_host):
     hosting = bare_host.start("env", "FRAMECAST_LOG=info", BIN / "framecast", "sub", "s")
     wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the host")
     hosting.process.send_signal(signal.SIGSTOP)
-    bare_host.start("framecast", "ls").fail_with(f"process {hosting.process.pid} hosts it, and may be stopped")
+    bare_host.start("framecast", "ls").fail_with(
+        f"process {hosting.process.pid} hosts it, and may be stopped"
+    )

@@ -52,9 +52,9 @@ def test_eight_publishers_reach_thirty_two_subscribers_in_order(bare_host, tmp_p
     assert [job.succeed().json()["dropped"] for job in publishers] == [0] * 8
     for job, out in zip(subscribers, outs, strict=True):
         accounts = job.succeed().json()["accounts"]
-        assert sorted((one["source"], one["delivered"], one["published"], one["state"]) for one in accounts) == [
-            (source, frames, frames, "finished") for source in range(8)
-        ]
+        assert sorted(
+            (one["source"], one["delivered"], one["published"], one["state"]) for one in accounts
+        ) == [(source, frames, frames, "finished") for source in range(8)]
         # The sort is stable, so it leaves each publisher's frames in the order in which they came.
         assert sorted(numbers_in(out, words), key=lambda number: number // frames) == list(range(8 * frames))
 
@@ -86,7 +86,10 @@ def test_another_network_namespace_falls_back_and_says_why(make_network, inputs)
     first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1).succeed()
     result = subscriber.succeed().json()
     assert (result["transport"], result["delivered"]) == ("udp", 300)
-    assert "not local: the publisher is on another host, or in another network namespace" in result["path"]["why"]
+    assert (
+        "not local: the publisher is on another host, or in another network namespace"
+        in result["path"]["why"]
+    )
 
 
 def cpu_seconds(job):
@@ -113,5 +116,7 @@ def test_idle_processes_sleep(bare_host, inputs):
 
 
 def test_a_channel_between_processes(bare_host):
-    jobs = [bare_host.start(PEER, role, "c", "host", "auto", "8:0,1,100000,20000000") for role in ("ask", "echo")]
+    jobs = [
+        bare_host.start(PEER, role, "c", "host", "auto", "8:0,1,100000,20000000") for role in ("ask", "echo")
+    ]
     assert [job.succeed().json()["transport"] for job in jobs] == ["tcp", "tcp"]

@@ -68,7 +68,9 @@ def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, i
     ways = {"local": (first, "auto"), "rdma": (second, "auto"), "udp": (third, "udp"), "tcp": (third, "tcp")}
     stream = f"all/{loss}"
     jobs = {
-        name: host.start("framecast", "sub", stream, "--json", "--transport", asked, "--out", guests.file(name))
+        name: host.start(
+            "framecast", "sub", stream, "--json", "--transport", asked, "--out", guests.file(name)
+        )
         for name, (host, asked) in ways.items()
     }
     first.start("framecast", "pub", stream, inputs("8MiB"), "--wait-for", 4).succeed()
@@ -106,7 +108,11 @@ def test_every_delivery_works_between_guests_under_loss(guests, inputs):
 
 @pytest.mark.parametrize(
     ("memory", "workload"),
-    [("guarded", "12:0,1,2025,40000,3000000,100"), ("guarded-staged", "2:100,3000000"), ("host", "1:268435456")],
+    [
+        ("guarded", "12:0,1,2025,40000,3000000,100"),
+        ("guarded-staged", "2:100,3000000"),
+        ("host", "1:268435456"),
+    ],
 )
 def test_a_channel_goes_by_rc(guests, memory, workload):
     roles = zip(guests.hosts[1:], ("ask", "echo"), strict=True)

@@ -14,7 +14,11 @@ def test_a_relay_lands_a_stream_once_and_shares_it_with_no_copy(make_network, in
     publisher = first.start("framecast", "pub", "s", inputs("8MiB"), "--wait-for", 1, "--source", 7, "--json")
     assert publisher.succeed().json()["dropped"] == 0
     relayed = relay.succeed().json()
-    assert (relayed["transport"], relayed["paths"][0]["transport"], relayed["paths"][0]["copies"]) == ("udp", "local", 0)
+    assert (relayed["transport"], relayed["paths"][0]["transport"], relayed["paths"][0]["copies"]) == (
+        "udp",
+        "local",
+        0,
+    )
     for job, out in zip(subscribers, outs, strict=True):
         result = job.succeed().json()
         assert (result["transport"], result["copied"], result["accounts"][0]["source"]) == ("local", 0, 7)
@@ -38,7 +42,12 @@ def test_a_relay_forwards_to_another_subnet_and_passes_a_death_on(make_network, 
         out = tmp_path / f"{stream}.npy"
         subscriber = far.start("framecast", "sub", stream, "--out", out, "--json")
         relay = second.start("framecast", "relay", stream, "--to-control", far.control, "--wait-for", 1)
-        return first.start("framecast", "pub", stream, inputs("1KiB"), "--wait-for", 1, *arguments), relay, subscriber, out
+        return (
+            first.start("framecast", "pub", stream, inputs("1KiB"), "--wait-for", 1, *arguments),
+            relay,
+            subscriber,
+            out,
+        )
 
     publisher, relay, subscriber, out = chain("whole")
     assert (publisher.wait(), relay.wait(), subscriber.succeed().json()["transport"]) == (0, 0, "udp")

@@ -75,7 +75,9 @@ def test_a_smaller_mtu_is_refused_with_both_numbers_and_the_fix_works(make_netwo
     first, second = network.hosts
     second.shell("ip link set eth0 mtu 1500")
     first.start("framecast", "pub", "s", inputs("8MiB"), "--wait-for", 1)
-    second.start("framecast", "sub", "s", "--transport", "udp").fail_with("need an MTU of 8988, and eth0 has 1500")
+    second.start("framecast", "sub", "s", "--transport", "udp").fail_with(
+        "need an MTU of 8988, and eth0 has 1500"
+    )
     broadcast.with_commands(network, "udp", inputs("8MiB"), "--mtu", 1500)
 
 

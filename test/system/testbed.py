@@ -103,7 +103,9 @@ class Host:
 
     def await_subscribers(self, count):
         """Waits until so many are registered, with or without a publisher."""
-        wait_until(lambda: sum(len(stream["subscribers"]) for stream in self.streams()) >= count, "subscribers")
+        wait_until(
+            lambda: sum(len(stream["subscribers"]) for stream in self.streams()) >= count, "subscribers"
+        )
 
     def close(self):
         for process in [*self.processes, self.holder]:

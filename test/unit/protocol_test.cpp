@@ -209,8 +209,45 @@ TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair
   CHECK(end.closed);
   CHECK(end.dispatcher.shelf().free() == 1);
   end.sender.on_close(1, "");
+  CHECK(end.sender.exchange(0, kNow + 5s) == kNow + 5s);  // It asks for another turn at once.
   end.turn(kNow + 5s);
   CHECK(end.dispatcher.shelf().free() == 2);
+}
+
+TEST_CASE("lossy subscribers' own lanes share one budget of slots, and each gets its turn", "[protocol]") {
+  struct Port : SenderPort {
+    bool tell(PeerId /*peer*/, ConstBytes /*message*/) override { return true; }
+    void route(PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes_in_flight*/) override {}
+    void close(PeerId /*peer*/) override {}
+  } port;
+  Dispatcher dispatcher({.slots = 4, .stall_limit = 5s});
+  Sender sender({{kIdentity, 5, kLayout, {.slots = 4}}, false, true}, dispatcher, port);
+  const std::array<std::byte, 100> payload{};
+  // Each becomes ready at another frame, and nothing is sent meanwhile.
+  for (PeerId peer = 1; peer <= 8; ++peer) {
+    sender.on_connect(peer, kNow);
+    sender.on_message(
+        peer, message(Hello{.ticket = 5, .layout = kLayout, .interest = {peer, Delivery::latest, 4}}));
+    sender.on_message(peer, message(Ready{}));
+    sender.exchange(0, kNow);
+    sender.on_message(peer, message(Status{0, 4, 8}));
+    const std::optional<SlotId> slot = dispatcher.shelf().acquire([](SlotId) { return true; });
+    REQUIRE(slot);
+    dispatcher.dispatch({{.bytes = 100, .sequence = peer}, payload.data(), slot.value_or(0)}, kNow);
+    sender.exchange(0, kNow);
+    CHECK(dispatcher.shelf().free() >= 2);
+  }
+  std::set<PeerId> served;
+  std::array<std::byte, 9600> headers{};
+  for (int round = 0; round < 2; ++round) {
+    PacketBatch batch(headers, kLayout.header_bytes());
+    sender.fill(batch, kNow);
+    for (const PacketBatch::Packet& packet : batch.packets()) {
+      if (!packet.heartbeat) served.insert(packet.to);
+    }
+    sender.exchange(0, kNow);
+  }
+  CHECK(served.size() == 8);
 }
 
 }  // namespace

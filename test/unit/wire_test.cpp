@@ -110,7 +110,7 @@ TEST_CASE("each message has the documented layout, and none is read from fewer b
        "0100000000000000"
        "010061"
        "0200000000000000"},
-      {Bye{}, "18", ""},
+      {Bye{1}, "18", "01"},
       {Refuse{"a"}, "19", "010061"},
       {Note{1, 0, 2, 3, 4, 5, kControl}, "1a",
        "01"

@@ -37,7 +37,7 @@ std::uint64_t Dispatcher::sequence_at(std::uint64_t ordinal) const {
 std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
   const std::uint64_t head = shelf_.head();
   if (interest.resume_sequence == kNoSequence) {
-    return head - std::min<std::uint64_t>({head, interest.history, shelf_.history()});
+    return head - std::min<std::uint64_t>(head - shelf_.history_from(), interest.history);
   }
   // A lossless subscriber's old transport still holds all that it has not received.
   std::uint64_t first = shelf_.unbroken_from(0);

@@ -3,7 +3,12 @@
 namespace framecast::mcast {
 
 Shelf::Shelf(std::uint32_t slots, std::uint32_t history)
-    : entries_(slots), listed_(slots), by_ordinal_(std::bit_ceil(slots)), free_(slots), history_(history) {
+    : entries_(slots),
+      listed_(slots),
+      by_ordinal_(std::bit_ceil(slots)),
+      free_(slots),
+      history_(history),
+      spare_(slots - 1) {
   for (SlotId slot = slots; slot > 0; --slot) listed_.push(slot - 1);
 }
 
@@ -18,7 +23,7 @@ void Shelf::add(const OutFrame& frame, Time now) {
 }
 
 void Shelf::trim() {
-  const std::uint32_t kept = std::max(history_, lossy_readers_ ? lossy_share() : 0);
+  const std::uint32_t kept = std::max(history(), lossy_readers_ ? lossy_share() : 0);
   while (head_ - kept_from_ > kept) release(by_ordinal_[kept_from_++ & (by_ordinal_.size() - 1)]);
 }
 
@@ -27,11 +32,17 @@ void Shelf::release(SlotId slot) {
   assert(entry.holds > 0);
   if (--entry.holds > 0) return;
   ++free_;
+  starved_ = false;
   if (!std::exchange(entry.listed, true)) listed_.push(slot);
 }
 
 void Shelf::set_lossy_readers(bool any) {
   lossy_readers_ = any;
+  trim();
+}
+
+void Shelf::set_stranded(std::uint32_t slots) {
+  spare_ = size() - 1 - std::min(slots, size() - 1);
   trim();
 }
 
@@ -56,7 +67,7 @@ std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now)
 }
 
 bool Shelf::contested(const OutFrame& frame) const {
-  return free_ == 0 && frame.ordinal < kept_from_ && entries_[frame.slot].holds <= lossy_lanes_;
+  return (free_ == 0 || starved_) && frame.ordinal < kept_from_ && entries_[frame.slot].holds <= lossy_lanes_;
 }
 
 Tap::Tap(Shelf& shelf, Kind kind, std::uint64_t first) : shelf_(shelf), kind_(kind), cursor_(first) {
@@ -73,10 +84,15 @@ Tap::~Tap() {
   while (const OutFrame* frame = take({})) shelf_.release(frame->slot);
 }
 
-const OutFrame* Tap::take(Time now, Duration deadline) {
+const OutFrame* Tap::peek(Time now, Duration deadline) {
   if (kind_ != Kind::firm) cursor_ = shelf_.fresh_from(cursor_, deadline, now);
-  if (cursor_ == shelf_.head()) return nullptr;
-  const OutFrame* frame = shelf_.find(cursor_++);
+  return shelf_.find(cursor_);
+}
+
+const OutFrame* Tap::take(Time now, Duration deadline) {
+  const OutFrame* frame = peek(now, deadline);
+  if (frame == nullptr) return nullptr;
+  ++cursor_;
   if (kind_ != Kind::firm) shelf_.hold(frame->slot);
   return frame;
 }

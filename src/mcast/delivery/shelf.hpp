@@ -40,8 +40,10 @@ class Shelf : Immovable {
       if (entry.holds > 0) continue;
       entry.frame.ordinal = kNoSequence;
       hold(slot);
+      starved_ = false;
       return slot;
     }
+    starved_ = true;
     return std::nullopt;
   }
 
@@ -51,6 +53,9 @@ class Shelf : Immovable {
   void release(SlotId slot);
   /// While there are any, a quarter of the window is kept for them.
   void set_lossy_readers(bool any);
+  /// How many slots subscribers that are gone still hold. The shelf keeps fewer frames, to leave one slot
+  /// free.
+  void set_stranded(std::uint32_t slots);
 
   /// Null once the frame's slot has been acquired again.
   [[nodiscard]] const OutFrame* find(std::uint64_t ordinal) const;
@@ -62,9 +67,13 @@ class Shelf : Immovable {
   [[nodiscard]] std::uint64_t head() const { return head_; }
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
   [[nodiscard]] std::uint32_t free() const { return free_; }
-  [[nodiscard]] std::uint32_t history() const { return history_; }
+  [[nodiscard]] std::uint32_t history() const { return std::min(history_, spare_); }
+  /// The ordinal of the oldest frame of the history.
+  [[nodiscard]] std::uint64_t history_from() const {
+    return head_ - std::min<std::uint64_t>(head_ - kept_from_, history());
+  }
   /// How many of the newest frames are kept for lossy readers.
-  [[nodiscard]] std::uint32_t lossy_share() const { return std::min(std::max(size() / 4, 1U), size() - 1); }
+  [[nodiscard]] std::uint32_t lossy_share() const { return std::min(std::max(size() / 4, 1U), spare_); }
   /// Whether the publisher lacks a slot, and only lanes with no lossless subscriber hold this frame's.
   [[nodiscard]] bool contested(const OutFrame& frame) const;
 
@@ -84,11 +93,13 @@ class Shelf : Immovable {
   std::vector<SlotId> by_ordinal_;
   std::uint32_t free_;
   std::uint32_t history_;
+  std::uint32_t spare_;
   std::uint64_t head_ = 0;
   std::uint64_t kept_from_ = 0;
   std::uint32_t firm_taps_ = 0;
   std::uint32_t lossy_lanes_ = 0;
   bool lossy_readers_ = false;
+  bool starved_ = false;  // Free slots may all be pinned.
 };
 
 /// One reader's way through a shelf's frames, in order.
@@ -104,7 +115,9 @@ class Tap : Immovable {
   Tap(Shelf& shelf, Kind kind, std::uint64_t first);
   ~Tap();
 
-  /// The caller gets a hold on the frame's slot. A lossy tap passes over frames older than `deadline`.
+  /// The next frame, or null. A lossy tap passes over frames older than `deadline`.
+  const OutFrame* peek(Time now, Duration deadline);
+  /// The same, but the tap moves on, and the caller gets a hold on the frame's slot.
   const OutFrame* take(Time now, Duration deadline = {});
 
   [[nodiscard]] Kind kind() const { return kind_; }

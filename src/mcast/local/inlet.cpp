@@ -77,6 +77,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
       fail(ErrorCode::exhausted, "the publisher's descriptors did not arrive; check `ulimit -n`");
     }
     shared_ = std::make_unique<Shared>(setup_, slots, connection_.files());
+    if (lossy()) shared_->view->prepare_copies();
     session_.on_packet(true, Clock::now());
     return true;
   }
@@ -95,7 +96,12 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
   Time run(Time now) override {
     if (closed()) return kNever;
-    for (int read = 0; read < kReadsPerTurn && read_message(now);) ++read;
+    const bool withdrawn = shared_->mailbox.head().withdrawn != 0;
+    int read = 0;
+    while (read < kReadsPerTurn && read_message(now)) ++read;
+    if (withdrawn && read < kReadsPerTurn) {  // The socket had no room for the reason.
+      session_.close(Session::Cause::failed, "the publisher dropped this subscriber");
+    }
     if (const std::uint64_t beats = shared_->board.head().beats; std::exchange(beats_, beats) != beats) {
       session_.on_packet(true, now);
     }
@@ -195,7 +201,8 @@ class LocalInlet final : public Inlet, ReceiverPort {
     }
     if (!read_card(offer.slot, offer.detail))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
-    const bool copied = !view.in_place();
+    const std::uint32_t stranded = shared_->board.head().stranded;
+    const bool copied = !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
     const std::byte* payload =
         copied ? view.copy(offer.slot, free_.back(), handle.info.bytes) : view.payload(offer.slot);
     if (copied && config_.interest.delivery != Delivery::worker) end_loan(handle, false);

@@ -169,6 +169,8 @@ Time LocalOutlet::exchange(Time now) {
   const Time deadline = roster_.exchange(now);
   std::uint32_t stranded = 0;  // Held by subscribers that no longer hold the publisher back.
   for (const auto& [id, seat] : seats_) stranded += seat.reader == nullptr ? seat.loans->outstanding() : 0;
+  dispatcher_.shelf().set_stranded(stranded);
+  board_.head().stranded = stranded;
   board_.head().pin_budget = pin_cells_ - std::min(pin_cells_, stranded);
   ++board_.head().beats;
   return seats_.empty() ? deadline : std::min(deadline, now + kIdleHeartbeat);

@@ -35,6 +35,7 @@ class Board {
     std::atomic<std::uint64_t> next_sequence;
     alignas(kLine) std::atomic<std::uint64_t> beats;  ///< Changes while the publisher runs.
     std::atomic<std::uint32_t> pin_budget;
+    std::atomic<std::uint32_t> stranded;  ///< Slots held by subscribers that have left or were dropped.
   };
 
   /// Followed by the control block.

@@ -48,6 +48,7 @@ engine::Device& View::gpu_of(const std::string& home, int hint) const {
 }
 
 void View::prepare_copies() {
+  if (queue_) return;
   if (setup_.slots.data == nullptr) {
     setup_.slots.stride = SlotArray::stride_for(setup_.frame_bytes);
     const std::size_t bytes = setup_.slots.stride * setup_.slots.count;
@@ -59,7 +60,7 @@ void View::prepare_copies() {
 }
 
 const std::byte* View::copy(SlotId slot, SlotId id, std::size_t bytes) {
-  if (!queue_) prepare_copies();
+  prepare_copies();
   const engine::Move move{setup_.slots.at(id), payload(slot), bytes};
   if (bytes == 0) return move.to;
   queue_->submit({&move, 1});

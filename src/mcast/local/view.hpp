@@ -26,12 +26,13 @@ class View : Immovable {
   /// Whether the subscriber can use `payload`.
   [[nodiscard]] bool in_place() const { return in_place_; }
   [[nodiscard]] const std::byte* payload(SlotId slot) const { return window_.at(slot); }
+  /// Allocates what `copy` needs, which otherwise its first call does.
+  void prepare_copies();
   /// Copies a frame to the subscriber's slot `id`, and returns where that is. Blocks.
   const std::byte* copy(SlotId slot, SlotId id, std::size_t bytes);
 
  private:
   engine::Device& gpu_of(const std::string& home, int hint) const;
-  void prepare_copies();
 
   InletSetup setup_;
   engine::Device* copier_;

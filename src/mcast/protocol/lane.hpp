@@ -20,9 +20,10 @@ class Lane {
 
   [[nodiscard]] bool has_room() const { return !frames_.full(); }
   void push(const OutFrame& frame) { frames_.push({frame, 0}); }
-  /// For a turn from the floor on.
+  /// For a turn from `oldest` on.
   [[nodiscard]] const OutFrame& frame(std::uint64_t turn) const { return frames_[turn - released_].frame; }
 
+  [[nodiscard]] std::uint64_t oldest() const { return released_; }
   /// One past the newest turn.
   [[nodiscard]] std::uint64_t head() const { return released_ + frames_.size(); }
   /// The next fragment to go out for the first time.

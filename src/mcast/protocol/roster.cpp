@@ -46,8 +46,9 @@ void Roster::on_message(PeerId id, const std::optional<Message>& message) {
     peer.asked_floor = true;
   } else if (const auto* verdict = std::get_if<Verdict>(&message->body)) {
     if (peer.verdicts.size() < peer.interest.slots) peer.verdicts.push_back(*verdict);
-  } else if (std::holds_alternative<Bye>(message->body)) {
-    peer.parting = peer.end_told ? Dispatcher::Parting::satisfied : Dispatcher::Parting::left;
+  } else if (const auto* bye = std::get_if<Bye>(&message->body)) {
+    peer.parting =
+        peer.end_told && bye->has_all != 0 ? Dispatcher::Parting::satisfied : Dispatcher::Parting::left;
     close(id, peer);
   }
 }
@@ -155,8 +156,9 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
     standing.lag = reader.member->jobs.empty() ? 0 : reader.group->unfinished();
   }
   reader.lag = standing.lag;
-  const bool awaited = !complete && !reader.required && (standing.awaited || peer.end_told || !told);
-  const std::uint64_t progress = standing.progress + reader.notes.next;
+  const bool awaited =
+      !complete && !reader.required && (standing.awaited || (peer.end_told && standing.lag == 0) || !told);
+  const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.notes.next);
   if (std::exchange(peer.progress, progress) != progress || !awaited) peer.waiting_since = kNever;
   if (awaited) peer.waiting_since = std::min(peer.waiting_since, now);
   return std::min(retry, watch_progress(id, peer, dispatcher_.stall_limit(), now));

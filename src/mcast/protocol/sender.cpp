@@ -14,7 +14,8 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
       roster_(config, dispatcher, port, *this),
       // Twice the window, as frames of the history may enter again before their first turns are released.
       shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
-              config.first_packet) {}
+              config.first_packet),
+      afforded_at_(config.welcome.slots) {}
 
 void Sender::on_message(PeerId id, ConstBytes bytes) {
   const std::optional<Message> message = decode_message(bytes);

@@ -65,6 +65,7 @@ class Sender final : Carrier, Immovable {
   };
 
   struct Seat {
+    PeerId id;
     std::unique_ptr<Lane> own;
     Lane* lane;
     Interest interest;
@@ -86,7 +87,9 @@ class Sender final : Carrier, Immovable {
   void unseat(PeerId id) override;
   void forget(PeerId id) override;
   [[nodiscard]] std::uint64_t lossy_depth(const Interest& interest) const;
-  void tend_own(Seat& seat, Time now) const;
+  bool afford(SlotId slot);
+  void feed_own(Seat& seat, Time now);
+  void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);
   void choose_tap(Tap::Kind kind, Time now);
 
@@ -110,6 +113,10 @@ class Sender final : Carrier, Immovable {
   std::unique_ptr<Tap> shared_tap_;  // While the shared lane has a subscriber.
   std::map<PeerId, Seat> seats_;
   std::vector<std::unique_ptr<Lane>> draining_;  // Of subscribers that have gone.
+  std::vector<std::uint64_t> afforded_at_;       // By slot: the round in which a lossy lane last had it.
+  std::uint64_t round_ = 0;
+  std::uint32_t afforded_ = 0;
+  PeerId last_fed_ = kEveryone;
   PeerId last_served_ = kEveryone;
   Time probe_due_{};
   SenderCounters counters_;

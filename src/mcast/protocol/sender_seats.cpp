@@ -37,7 +37,7 @@ void Sender::greet(PeerId id, const Hello& hello) {
                 packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
   }
   Lane* lane = own ? own.get() : &shared_;
-  seats_.emplace(id, Seat{std::move(own), lane, hello.interest, ring_entries, reads});
+  seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads});
   probe_due_ = {};
 }
 
@@ -61,8 +61,7 @@ void Sender::choose_tap(Tap::Kind kind, Time now) {
   Shelf& shelf = dispatcher_.shelf();
   const bool fresh = !shared_tap_;
   if (fresh || shared_tap_->kind() != kind) {
-    const std::uint64_t from =
-        fresh ? shelf.head() - std::min<std::uint64_t>(shelf.head(), shelf.history()) : shared_tap_->cursor();
+    const std::uint64_t from = fresh ? shelf.history_from() : shared_tap_->cursor();
     shared_tap_ = std::make_unique<Tap>(shelf, kind, shelf.unbroken_from(from));
   }
   if (kind != Tap::Kind::firm) return;
@@ -93,18 +92,51 @@ void Sender::forget(PeerId id) {
   lane.raise_floor(lane.head());
 }
 
-void Sender::tend_own(Seat& seat, Time now) const {
+// Lossy subscribers' own lanes share one budget of slots. A frame that one of them has costs the others
+// nothing.
+bool Sender::afford(SlotId slot) {
+  if (afforded_at_[slot] == round_) return true;
+  if (afforded_ >= std::max(dispatcher_.shelf().lossy_share(), 1U)) return false;
+  afforded_at_[slot] = round_;
+  ++afforded_;
+  return true;
+}
+
+void Sender::feed_own(Seat& seat, Time now) {
   Lane& lane = *seat.own;
+  Reader& reader = *seat.reader;
   const Status& status = seat.status;
-  lane.raise_floor(config_.reliable ? lane.next().turn : std::min(lane.next().turn, status.received_below));
-  if (seat.reader == nullptr) return;
   const std::uint64_t limit =
       seat.lossy() ? std::min(status.turn_limit, status.received_below + lossy_depth(seat.interest))
                    : kNoSequence;
   while (lane.head() < limit && lane.has_room()) {
-    const OutFrame* frame = Dispatcher::take(*seat.reader, now);
+    const OutFrame* frame = seat.lossy() ? reader.tap->peek(now, reader.deadline()) : nullptr;
+    if (frame != nullptr && !afford(frame->slot)) return;
+    frame = Dispatcher::take(reader, now);
     if (frame == nullptr) return;
     lane.push(*frame);
+    last_fed_ = seat.lossy() ? seat.id : last_fed_;
+  }
+}
+
+void Sender::tend_own(std::uint64_t finished_batches, Time now) {
+  ++round_;
+  afforded_ = 0;
+  for (auto& [id, seat] : seats_) {
+    if (!seat.own) continue;
+    Lane& lane = *seat.own;
+    lane.raise_floor(config_.reliable ? lane.next().turn
+                                      : std::min(lane.next().turn, seat.status.received_below));
+    lane.release(dispatcher_.shelf(), finished_batches);
+    for (std::uint64_t turn = lane.oldest(); seat.lossy() && turn < lane.head(); ++turn) {
+      afforded_ += std::exchange(afforded_at_[lane.frame(turn).slot], round_) != round_ ? 1U : 0U;
+    }
+  }
+  // They take turns to go first, so that each gets its part of the budget.
+  auto entry = seats_.upper_bound(last_fed_);
+  for (std::size_t count = seats_.size(); count > 0; --count, ++entry) {
+    if (entry == seats_.end()) entry = seats_.begin();
+    if (entry->second.own && entry->second.reader != nullptr) feed_own(entry->second, now);
   }
 }
 
@@ -154,24 +186,14 @@ void Sender::tend_shared(Time now) {
 
 Time Sender::exchange(std::uint64_t finished_batches, Time now) {
   Shelf& shelf = dispatcher_.shelf();
-  if (shared_tap_) tend_shared(now);
+  tend_shared(now);
   shared_.release(shelf, finished_batches);
-  for (auto& [id, seat] : seats_) {
-    if (!seat.own) continue;
-    tend_own(seat, now);
-    const bool full = !seat.own->has_room();
-    seat.own->release(shelf, finished_batches);
-    if (full) tend_own(seat, now);
-  }
+  tend_own(finished_batches, now);
   std::erase_if(draining_, [&](const std::unique_ptr<Lane>& lane) {
     lane->release(shelf, finished_batches);
     return lane->empty();
   });
   const Time deadline = roster_.exchange(now);
-  if (!shared_tap_ && !shared_.empty()) {
-    tend_shared(now);
-    shared_.release(shelf, finished_batches);
-  }
   return deadline;
 }
 

@@ -141,7 +141,8 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   if (state_ != State::closed && now >= deadline) time_out();
   const Time check = check_hearing(now);
   while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
-  if (!said_all() && verdicts_.empty()) bye_due_ = !tell(Bye{});
+  if (!said_all() && verdicts_.empty())
+    bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
   const Time retry = verdicts_.empty() && said_all() ? kNever : now + kTellRetry;
   return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }

@@ -10,6 +10,7 @@ using engine::fail;
 using Kind = Label::Kind;
 
 constexpr int kMessagesPerTurn = 64;
+constexpr Duration kHeartbeat = std::chrono::milliseconds(500);
 
 // Even an empty message takes room.
 constexpr std::uint64_t cost_of(std::size_t bytes) {
@@ -22,6 +23,7 @@ ChannelCore::ChannelCore(std::shared_ptr<Runtime> runtime, const std::string& na
                          const ChannelOptions& options)
     : runtime_(std::move(runtime)),
       peer_(peer),
+      silence_limit_(options.silence_limit),
       device_(runtime_->device(options.memory)),
       meeting_(std::make_unique<Meeting>(*runtime_, name, peer, options)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -144,7 +146,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     changed_.notify_all();
   }
   meeting_.reset();
-  for (;;) {
+  for (Time heard_at = Clock::now();;) {
     bell_.silence();
     if (stop.stop_requested()) return;
     int count = 0;
@@ -153,6 +155,10 @@ void ChannelCore::converse(const std::stop_token& stop) {
       if (!message) break;
       on_message(*message);
     }
+    if (count > 0) heard_at = Clock::now();
+    const Time limit = deadline_after(heard_at, silence_limit_);
+    if (Clock::now() >= limit)
+      fail(ErrorCode::unreachable, "it has been silent for {:g} s", to_seconds(silence_limit_));
     if (offer_ && incoming_ && pipe_->fetch(*incoming_, *offer_)) finish_parcel(*incoming_);
     transmit();
     std::unique_lock lock(mutex_);
@@ -164,7 +170,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     }
     lock.unlock();
     std::array watched{pollfd{bell_.fd(), POLLIN, 0}, pollfd{pipe_->fd(), POLLIN, 0}};
-    engine::poll_until(watched, kNever);
+    engine::poll_until(watched, std::min(limit, Clock::now() + kHeartbeat));
   }
 }
 
@@ -215,9 +221,11 @@ void ChannelCore::finish_parcel(Parcel& parcel) {
 
 void ChannelCore::transmit() {
   std::unique_lock lock(mutex_);
-  if (ours_ != told_ &&
+  const Time now = Clock::now();
+  if ((ours_ != told_ || now >= heartbeat_due_) &&
       pipe_->send({.kind = Kind::status, .first = ours_.messages, .second = ours_.taken_cost})) {
     told_ = ours_;
+    heartbeat_due_ = now + kHeartbeat;
   }
   while (outgoing_ || !outbox_.empty()) {
     if (!outgoing_) {

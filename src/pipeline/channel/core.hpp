@@ -52,6 +52,7 @@ class ChannelCore : Immovable {
 
   std::shared_ptr<Runtime> runtime_;
   std::string peer_;
+  Duration silence_limit_;
   engine::Device& device_;
   engine::Bell bell_;
   std::once_flag closing_;
@@ -83,6 +84,7 @@ class ChannelCore : Immovable {
   std::size_t received_bytes_ = 0;
   std::uint64_t received_cost_ = 0;
   Progress told_;
+  Time heartbeat_due_{};
   std::unique_ptr<Meeting> meeting_;
   std::unique_ptr<Pipe> pipe_;
   std::jthread thread_;

@@ -14,15 +14,24 @@ constexpr Duration kLongestPause = std::chrono::milliseconds(400);
 // A listener that does not answer may have died. If the registry lists it for longer than this, it has not.
 constexpr Duration kPatience = control::kLease + 2 * kCallLimit;
 
-// Whether the next message greets this end with the ticket.
-bool greeted(Pipe& pipe, std::uint64_t ticket) {
+// A caller greets, is answered, and confirms: without the last, it may have given up meanwhile.
+enum Step : std::uint8_t { kGreeting, kAnswer, kConfirmation };
+
+Label hello(std::uint64_t ticket, Step step) {
+  return {.kind = Label::Kind::hello, .first = ticket, .second = step};
+}
+
+// Reads until a hello of this step shows the ticket, and answers greetings on the way.
+bool hear(Pipe& pipe, std::uint64_t ticket, Step step) {
   while (const std::optional<ConstBytes> message = pipe.receive()) {
     const std::optional<Label> label = label_of(*message);
     if (!label || label->kind != Label::Kind::hello || label->first != ticket) continue;
-    if (label->version == Label::kVersion) return true;
-    pipe.send({.kind = Label::Kind::hello, .first = ticket});
-    fail(ErrorCode::conflict, "the peer speaks channel version {} and this end version {}", label->version,
-         Label::kVersion);
+    if (label->second == kGreeting) pipe.send(hello(ticket, kAnswer));
+    if (label->version != Label::kVersion) {
+      fail(ErrorCode::conflict, "the peer speaks channel version {} and this end version {}", label->version,
+           Label::kVersion);
+    }
+    if (label->second == step) return true;
   }
   return false;
 }
@@ -43,6 +52,7 @@ Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& p
   if (transport_ == Transport::udp || transport_ == Transport::local) {
     fail(ErrorCode::invalid_argument, "a channel goes by rdma or tcp, not {}", to_string(transport_));
   }
+  check_positive("silence_limit", options.silence_limit);
   mcast::check_transport(transport_);
   for (const Transport transport : {Transport::rdma, Transport::tcp}) {
     std::unique_ptr<Pipe> pipe = listens_ ? open(transport, std::nullopt) : nullptr;
@@ -75,8 +85,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
-      if (greeted(*pipe, ticket_) && pipe->send({.kind = Label::Kind::hello, .first = ticket_}))
-        return std::move(pipe);
+      if (hear(*pipe, ticket_, kConfirmation)) return std::move(pipe);
       watched.push_back({pipe->fd(), POLLIN, 0});
     }
     engine::poll_until(watched, kNever);
@@ -98,8 +107,8 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, std::uint64
     tried = true;
     bool sent = false;
     for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
-      if (greeted(*pipe, ticket)) return pipe;
-      sent = sent || pipe->send({.kind = Label::Kind::hello, .first = ticket});
+      if (hear(*pipe, ticket, kAnswer) && pipe->send(hello(ticket, kConfirmation))) return pipe;
+      sent = sent || pipe->send(hello(ticket, kGreeting));
       if (!pipe->fault().empty()) break;
       std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe->fd(), POLLIN, 0}};
       engine::poll_until(watched, limit);

@@ -36,6 +36,8 @@ class SubscriberCore : Immovable {
   [[nodiscard]] Memory memory() const { return plan_.options.memory; }
 
  private:
+  enum class Try : std::uint8_t { decided, unanswered, gone };
+
   struct Errand {
     std::jthread thread;
     bool done = false;
@@ -48,7 +50,7 @@ class SubscriberCore : Immovable {
   void search();
   bool consider(const control::Stream& stream);
   void court(JoinPlan plan);
-  bool try_to_join(JoinPlan& plan, bool last_try);
+  Try try_to_join(JoinPlan& plan, bool last_try);
   void change_transport(JoinPlan plan);
   void pause(Duration time);
 
@@ -83,8 +85,9 @@ class SubscriberCore : Immovable {
   std::string failure_;           // The first that the user has been given.
   std::set<control::MemberId> listed_;
   std::set<control::MemberId> courted_;  // Being joined, or moved to another transport.
-  std::size_t unsettled_ = 0;            // Publishers at their first try, which hold up the end.
-  bool opening_ = false;                 // A publisher is listed, and not yet ready.
+  std::size_t first_tries_ = 0;
+  std::size_t unsettled_ = 0;  // Publishers that may yet be joined, and so hold up the end.
+  bool opening_ = false;       // A publisher is listed, and not yet ready.
   bool looked_ = false;
   bool complete_ = false;  // It takes no more publishers.
   bool closed_ = false;

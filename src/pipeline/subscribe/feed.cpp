@@ -6,6 +6,8 @@ namespace framecast::pipeline {
 
 using Cause = mcast::Session::Cause;
 
+constexpr Duration kLockRetry = std::chrono::microseconds(200);
+
 Feed::Feed(Parts parts)
     : parts_(std::move(parts)),
       inbox_(*parts_.inbox),
@@ -91,7 +93,7 @@ void Feed::break_down(const std::exception& error) {
 }
 
 void Feed::watch(std::vector<pollfd>& descriptors) const {
-  descriptors.push_back({parts_.inlet->fd(), POLLIN, 0});
+  descriptors.push_back({locked_out_ ? -1 : parts_.inlet->fd(), POLLIN, 0});
 }
 
 Time Feed::run(Time now) noexcept {
@@ -107,7 +109,9 @@ Time Feed::run(Time now) noexcept {
 Time Feed::turn(Time now) {
   Time deadline = kNever;
   {
-    const auto lock = inbox_.lock();
+    const auto lock = inbox_.try_lock();
+    locked_out_ = !lock;
+    if (locked_out_) return now + kLockRetry;
     if (!fault_.empty()) {
       inlet().session().close(Cause::failed, fault_);
       inlet().abandon();
@@ -119,10 +123,13 @@ Time Feed::turn(Time now) {
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
     if (inlet().exchange(now)) inbox_.notify();
     // A worker's verdicts go before its goodbye, if its kernels finish in time.
-    if (leave_by_ != kNever && (fenced_.empty() || now >= leave_by_)) inlet().session().close(Cause::left);
+    if (leave_by_ != kNever && (fenced_.empty() || now >= leave_by_)) {
+      inlet().session().close(at_end() ? Cause::finished : Cause::left);
+    }
   }
   deadline = std::min(deadline, inlet().run(now));
-  const auto lock = inbox_.lock();
+  const auto lock = inbox_.try_lock();
+  if (!lock) return now;
   gather_news(now);
   return deadline;
 }

@@ -102,6 +102,7 @@ class Feed final : public engine::Task {
   std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
   std::unique_ptr<engine::Fences> fences_;  // By id. Destroyed first, as that waits for the user's kernels.
   engine::Backoff fence_wait_;
+  bool locked_out_ = false;
 
   // Under the inbox's lock.
   News news_;

@@ -10,6 +10,14 @@ namespace framecast::pipeline {
 class Inbox : Immovable {
  public:
   [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  /// For the loop's thread, whose other streams must not wait while a user's thread copies a frame.
+  [[nodiscard]] std::unique_lock<std::mutex> try_lock() {
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    for (const Time limit = lock ? Time() : Clock::now() + kSpin; !lock && Clock::now() < limit;) {
+      if (!lock.try_lock()) std::this_thread::yield();
+    }
+    return lock;
+  }
   [[nodiscard]] int fd() const { return bell_.fd(); }
 
   // The rest need the lock.

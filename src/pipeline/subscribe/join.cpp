@@ -88,7 +88,7 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
     window = Window::allocate(device, plan.description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   std::unique_ptr<mcast::Inlet> inlet = open_inlet(plan, endpoint, device, window);
-  if (!inlet && same_network) return {nullptr, "on its local socket"};
+  if (!inlet && same_network) return {nullptr, "on its local socket", true};
   if (!inlet)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 

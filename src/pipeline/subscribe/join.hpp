@@ -28,6 +28,7 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 struct Joined {
   std::shared_ptr<Feed> feed;
   std::string silence{};
+  bool gone = false;  ///< It was on this host, and is no longer.
 };
 
 /// Tries each transport that both ends allow, best first. Blocks. Throws if none can ever work.

@@ -50,7 +50,7 @@ void SubscriberCore::open() {
   auto lock = inbox_.lock();
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
   inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
-  inbox_.wait_aside(lock, kForever, [&] { return unsettled_ == 0; });
+  inbox_.wait_aside(lock, kForever, [&] { return first_tries_ == 0; });
   if (refusal_ && !description_) throw Error(*refusal_);
 }
 
@@ -121,6 +121,7 @@ bool SubscriberCore::consider(const control::Stream& stream) {
     opening_ = opening_ || publisher.endpoints.empty();
     if (publisher.endpoints.empty() || !stream.description || source_of(publisher.id) != nullptr) continue;
     if (!courted_.insert(publisher.id).second) continue;
+    ++first_tries_;
     ++unsettled_;
     JoinPlan plan = plan_;
     plan.publisher = publisher;
@@ -145,13 +146,21 @@ void SubscriberCore::run_errand(std::function<void()> work) {
 // Tries to join one publisher, for as long as the registry lists it.
 void SubscriberCore::court(JoinPlan plan) {
   const Time last_try = Clock::now() + kPatience;
+  bool unsettled = true;
   for (bool first = true;; first = false) {
-    const bool decided = try_to_join(plan, Clock::now() > last_try);
+    const Try outcome = try_to_join(plan, Clock::now() > last_try);
+    const bool decided = outcome == Try::decided;
     auto lock = inbox_.lock();
-    unsettled_ -= first ? 1 : 0;
+    const auto settle = [&] {
+      unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U;
+      inbox_.notify_all();
+    };
+    first_tries_ -= first ? 1 : 0;
+    if (outcome != Try::unanswered) settle();
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
+      settle();
       courted_.erase(plan.publisher.id);
       const bool over = complete() && !closed_;
       lock.unlock();
@@ -169,14 +178,15 @@ void SubscriberCore::add_source(const control::Member& publisher, Start start) {
   ++sources_ever_;
 }
 
-// Returns whether the publisher is now a source, joined or failed.
-bool SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
+// Once it is decided, the publisher is a source, joined or failed.
+SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
+  bool granted = false;
   try {
-    plan.grant = enrol().grants.at(plan.publisher.id);
-  } catch (const std::exception&) {
-    return false;  // The registry, or the publisher's place in it, may come back.
-  }
-  try {
+    const control::Admission admission = enrol();
+    if (!admission.grants.contains(plan.publisher.id))
+      fail(ErrorCode::unreachable, "its publisher has left the registry");
+    plan.grant = admission.grants.at(plan.publisher.id);
+    granted = true;
     plan.interest = interest_of(plan.options, plan.subscriber.id, plan.description.frame_bytes);
     JoinPlan first = plan;
     first.on_complaint = [this, plan](Transport transport, const char* why) {
@@ -187,7 +197,7 @@ bool SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
       run_errand([this, next] { change_transport(next); });
     };
     Joined joined = join(std::move(first), stop_.get_token());
-    if (!joined.feed && !last_try) return false;
+    if (!joined.feed && (joined.gone || !last_try)) return joined.gone ? Try::gone : Try::unanswered;
     if (!joined.feed) {
       fail(ErrorCode::unreachable, "its publisher {} cannot be reached {}; check the firewall",
            engine::quote(plan.publisher.name), joined.silence);
@@ -207,6 +217,7 @@ bool SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     }
     add_source(plan.publisher, std::move(joined.feed));
   } catch (const std::exception& error) {
+    if (!granted && !last_try) return Try::unanswered;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
     const Error refusal(known != nullptr ? known->code() : ErrorCode::system,
                         fmt::format("cannot join {}: {}", stream_, error.what()));
@@ -216,7 +227,7 @@ bool SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     if (!refusal_) refusal_ = refusal;
     add_source(plan.publisher, std::string(refusal.what()));
   }
-  return true;
+  return Try::decided;
 }
 
 // The old feed stays until the new one has started, so the publisher keeps every frame that it lacks.
