@@ -51,7 +51,8 @@ TEST_CASE("a subscriber sees the publisher's very slot, unless that cannot be sh
   worker->write(original, 0, 1000);
   publisher.publish(std::move(slot));
   const Frame frame = *subscriber.next(kPatience, worker->stream());
-  worker->write(original, 61, 1000);  // Against the rules, to see whether it shows through.
+  CHECK(publisher.stats().published == 1);  // Its lock shows ThreadSanitizer an order that two mappings hide.
+  worker->write(original, 61, 1000);        // Against the rules, to see whether it shows through.
   worker->check(frame.data(), adopted ? 0 : 61, 1000);
   CHECK(worker->failures() == 0);
   CHECK(publisher.paths().at(0).copies == (adopted ? 1 : 0));
