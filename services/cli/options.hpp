@@ -21,10 +21,11 @@ bool parse_whole(std::string_view text, Number& number) {
 
 /// An option whose value `parse` turns into `target`, or refuses as not being `expected`.
 template <class Target, class Parse>
-CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected, Text help, Parse parse) {
+CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected, Text help,
+                        const Parse& parse) {
   return app.add_option_function<std::string>(
       name,
-      [=, &target](Text text) {
+      [name, expected, parse = std::decay_t<Parse>(parse), &target](Text text) {
         const auto value = parse(text);
         if (!value) throw CLI::ValidationError(name, fmt::format("'{}' is not {}", text, expected));
         target = *value;  // NOLINT(bugprone-optional-value-conversion): only some targets are optional.
@@ -76,7 +77,7 @@ void add_memory(CLI::App& app, Target& target, Text help) {
 
 /// One of `choices`, by the name that `to_string` gives it.
 template <class Choice>
-void add_choice(CLI::App& app, Text name, Choice& target, std::vector<Choice> choices, Text help) {
+void add_choice(CLI::App& app, Text name, Choice& target, const std::vector<Choice>& choices, Text help) {
   std::vector<std::string_view> names;
   names.reserve(choices.size());
   for (const Choice choice : choices) names.push_back(to_string(choice));

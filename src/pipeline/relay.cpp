@@ -88,7 +88,7 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_
   paths_ = next->publisher().paths();
   if (branch) {
     next->open_run = branch->open_run;
-    if (next->open_run) next->publisher().mark(next->open_run->marker, next->open_run->source);
+    if (const std::optional<Event>& run = next->open_run) next->publisher().mark(run->marker, run->source);
     std::ignore = branch->publisher().finish("", {});
     finishing_.push_back(std::move(branch));
   }

@@ -56,9 +56,10 @@ inline std::vector<Route> stream_routes() {
 
 inline std::vector<Route> host_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "host"}};
-  std::vector<Route> routes;
-  for (const Transport transport : pipeline::kByPreference) routes.push_back({transport, "host"});
-  return routes;
+  return {{Transport::local, "host"},
+          {Transport::rdma, "host"},
+          {Transport::udp, "host"},
+          {Transport::tcp, "host"}};
 }
 
 inline std::vector<Route> all_routes() {

@@ -10,11 +10,12 @@ namespace framecast::pipeline {
 
 /// What starts every message between a channel's ends. See docs/wire.md.
 struct Label {
-  enum class Kind : std::uint16_t { hello = 1, begin, more, offer, status, end };
-  static constexpr std::uint16_t kVersion = 1;
+  enum class Kind : std::uint8_t { hello = 1, begin, more, offer, status, end };
+  static constexpr std::uint8_t kVersion = 1;
 
   Kind kind{};
-  std::uint16_t version = kVersion;
+  std::uint8_t version = kVersion;
+  std::uint16_t reserved = 0;
   std::uint32_t key = 0;
   std::uint64_t first = 0;
   std::uint64_t second = 0;

@@ -68,7 +68,7 @@ class Feed final : public engine::Task {
   void discard(mcast::SlotId id) { give_back({id, false, false}); }
   void leave();
   News& news() { return news_; }
-  mcast::Inlet& inlet() { return *parts_.inlet; }
+  [[nodiscard]] mcast::Inlet& inlet() const { return *parts_.inlet; }
   /// Whether every frame up to the publisher's end has been taken, or passed over.
   [[nodiscard]] bool at_end() const { return news_.end && parts_.inlet->turn() >= news_.end->turn; }
   /// Whether `take` will never give another frame.
