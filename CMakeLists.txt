@@ -3,6 +3,7 @@ project(framecast VERSION 0.1.0 LANGUAGES CXX)
 
 option(FRAMECAST_CUDA "Build the GPU paths, if nvcc is found" ON)
 option(FRAMECAST_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
+option(FRAMECAST_FUZZ "Build the fuzz targets, and nothing else" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -22,6 +23,11 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
 add_link_options(LINKER:--as-needed)
+
+if(FRAMECAST_FUZZ)
+  add_subdirectory(test/fuzz)
+  return()
+endif()
 
 include(cmake/cuda.cmake)
 

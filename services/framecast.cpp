@@ -34,6 +34,9 @@ void add_output_options(CLI::App& app, OutputArguments& arguments) {
   add_count(app, "--history", arguments.history, "Keep this many frames for subscribers that join late");
   add_seconds(app, "--stall-limit", arguments.stall_limit,
               "Drop a subscriber that stalls this long (default: 10)");
+  add_parsed(app, "--repair-budget", arguments.repair_budget, "a share above zero",
+             "Packets that a subscriber may be sent again, for each sent once (default: 0.5)", parse_positive)
+      ->type_name("SHARE");
   add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
 }
 
@@ -44,6 +47,8 @@ void add_input_options(CLI::App& app, InputArguments& arguments) {
              "Which frames to get (default: lossless)");
   add_seconds(app, "--deadline", arguments.deadline, "How long best-effort waits for a frame (default: 0.2)");
   add_count(app, "--publishers", arguments.publishers, "Do not end until this many have come and gone");
+  add_limit(app, "--silence-limit", arguments.silence_limit, "Give up a publisher that is stopped or cut off for this long (default: 60)");
+  add_limit(app, "--restart-limit", arguments.restart_limit, "Wait this long for a crashed publisher to start again (default: 10)");
   add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
 }
 

@@ -1,8 +1,8 @@
 # One library a layer. Each links only those below it.
 
 add_library(framecast_engine STATIC
-  engine/device.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp engine/poller.cpp
-  engine/shared_memory.cpp
+  engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp
+  engine/poller.cpp engine/shared_memory.cpp
   engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp
   engine/verbs/reach.cpp)
@@ -25,8 +25,9 @@ endif()
 add_library(framecast_mcast STATIC
   mcast/network_inlet.cpp mcast/network_outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/shelf.cpp mcast/delivery/worker_group.cpp
-  mcast/protocol/lane.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp mcast/protocol/roster.cpp
-  mcast/protocol/sender.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
+  mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/reassembly.cpp
+  mcast/protocol/receiver.cpp mcast/protocol/receiver_repair.cpp mcast/protocol/roster.cpp
+  mcast/protocol/sender.cpp mcast/protocol/sender_repair.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
   mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
   mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
@@ -60,7 +61,8 @@ add_library(framecast_pipeline STATIC
   pipeline/window.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
-  pipeline/subscribe/join.cpp pipeline/subscribe/search.cpp pipeline/subscribe/source.cpp
+  pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
+  pipeline/subscribe/source.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp
   pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)

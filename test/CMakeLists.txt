@@ -24,7 +24,8 @@ target_link_libraries(framecast_contract PUBLIC framecast_test_support Catch2::C
 # The stand-in's functions take the place of libibverbs' and librdmacm's.
 add_executable(framecast-tests
   standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
-  sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp
+  sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
+  sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp sdk/pipeline_test.cpp
   sdk/rdma_test.cpp
   unit/file_sink_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)

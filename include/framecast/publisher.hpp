@@ -53,6 +53,9 @@ struct PublisherOptions {
   /// stalling, and if one is missing at the end, `finish` fails.
   std::vector<std::string> required{};
   bool busy_poll = false;  ///< `acquire` spins for its whole timeout, and never sleeps.
+  /// The packets that one subscriber may be sent again, for each that is sent once. The default makes good a
+  /// loss of a third. A lossless subscriber that needs more throughout the stall limit is dropped for good.
+  double repair_budget = 0.5;
 };
 
 struct FrameOptions {
@@ -74,6 +77,7 @@ struct PublisherStats {
   std::uint64_t sent_bytes = 0;        ///< Framecast's headers, payloads and repairs.
   std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
   std::uint64_t joined = 0;            ///< Subscribers ever admitted.
+  std::uint64_t shared_repair_fragments = 0;  ///< Of the repairs, those that were multicast.
 };
 
 /// The loan of one slot of the window. Dropped unpublished, it goes back after the work on the stream that
@@ -147,7 +151,7 @@ class Publisher {
   Result<> finish(Timeout timeout = kForever);
   /// Like `finish`, but after the last frame subscribers are told that the source failed, and why.
   Result<> fail(const std::string& reason, Timeout timeout = kForever);
-  /// Leaves the network now. Subscribers that lack frames are told that the publisher went away.
+  /// Leaves the network now. To subscribers that lack the end, this is the same as a crash.
   void close();
 
   [[nodiscard]] const Description& description() const;

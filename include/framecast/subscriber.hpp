@@ -29,8 +29,8 @@ struct SubscriberOptions {
   /// If given, a stream of another shape or element type is refused.
   std::optional<std::vector<std::size_t>> shape{};
   std::optional<DType> dtype{};
-  /// A publisher that is not heard for this long has failed. An idle one sends four heartbeats a second.
-  Timeout silence_limit = std::chrono::seconds(10);
+  /// A publisher that is stopped or cut off for this long has crashed. Until then it is joined again.
+  Timeout silence_limit = std::chrono::seconds(60);
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
   /// For `best_effort`: how long a frame may wait for repair, or to be taken while there is a newer one.
   Timeout deadline = std::chrono::milliseconds(200);
@@ -39,6 +39,8 @@ struct SubscriberOptions {
   std::size_t history = SIZE_MAX;  ///< The most frames to take from a publisher's history.
   std::size_t publishers = 1;      ///< The stream does not end until this many have come and gone.
   bool busy_poll = false;          ///< Waits spin for their whole timeout, and never sleep.
+  /// After a publisher's crash, how long the stream stays open for a new one with the same source id.
+  Timeout restart_limit = std::chrono::seconds(10);
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
@@ -75,6 +77,8 @@ struct Event {
   Marker marker{};
   Missed missed{};
   std::string message{};  ///< The name of a publisher that has joined, or why it failed.
+  /// For `failed`, if it broke off: nothing is known of frames from this sequence number on.
+  std::optional<std::uint64_t> unknown_from{};
 };
 
 /// The loan of one whole frame, which does not change while it is held. It may outlive its subscriber.
@@ -142,7 +146,7 @@ class Subscriber {
 
   /// Waits for the next frame, and passes over events. Any CUDA stream may read it at once; its slot is
   /// reused only after the work that is on `stream` when it is dropped. Once the last publisher has gone and
-  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did.
+  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did, except by a crash after which it started again.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
   /// The same, but appends all that have come, up to `most`.
   Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);

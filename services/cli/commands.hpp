@@ -26,6 +26,7 @@ struct OutputArguments {
   std::size_t history = 0;
   std::vector<std::string> required;
   Timeout stall_limit = PublisherOptions().stall_limit;
+  double repair_budget = PublisherOptions().repair_budget;
 };
 
 struct PubArguments : StreamArguments, OutputArguments {
@@ -42,17 +43,19 @@ struct InputArguments : StreamArguments {
   Delivery delivery = Delivery::lossless;
   Timeout deadline = SubscriberOptions().deadline;
   std::size_t publishers = 1;
+  Timeout silence_limit = SubscriberOptions().silence_limit;
+  Timeout restart_limit = SubscriberOptions().restart_limit;
 
   [[nodiscard]] SubscriberOptions options() const {
     return {.memory = memory,
             .delivery = delivery,
             .slots = slots,
             .transport = transport,
-            .name = name,
+            .name = name, .silence_limit = silence_limit,
             .require_gpu_direct = require_gpu_direct,
             .deadline = deadline,
             .publishers = publishers,
-            .busy_poll = busy_poll};
+            .busy_poll = busy_poll, .restart_limit = restart_limit};
   }
 };
 

@@ -51,12 +51,22 @@ inline void add_rate(CLI::App& app, double& target, Text help) {
   add_parsed(app, "--rate", target, "a rate above zero", help, parse_positive)->type_name("HZ");
 }
 
+inline std::optional<Timeout> parse_seconds(Text text) {
+  const std::optional<double> seconds = parse_positive(text);
+  if (!seconds) return std::nullopt;
+  return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*seconds));
+}
+
 inline void add_seconds(CLI::App& app, Text name, Timeout& target, Text help) {
-  add_parsed(app, name, target, "a time above zero", help, [](Text text) -> std::optional<Timeout> {
-    const std::optional<double> seconds = parse_positive(text);
-    if (!seconds) return std::nullopt;
-    return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*seconds));
-  })->type_name("SECONDS");
+  add_parsed(app, name, target, "a time above zero", help, parse_seconds)->type_name("SECONDS");
+}
+
+/// Also takes 0, and `inf` for no limit.
+inline void add_limit(CLI::App& app, Text name, Timeout& target, Text help) {
+  add_parsed(app, name, target, "a time, 0 or inf", help, [](Text text) -> std::optional<Timeout> {
+    if (text == "0" || text == "inf") return text == "0" ? Timeout() : kForever;
+    return parse_seconds(text);
+  })->type_name("SECONDS|inf");
 }
 
 inline std::optional<Memory> parse_memory(Text text) {

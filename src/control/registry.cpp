@@ -18,9 +18,15 @@ using engine::quote;
 constexpr std::uint32_t kFirstGroup = 0xEFC00000;
 constexpr std::uint32_t kGroupPairs = 1U << 17U;
 constexpr std::uint16_t kUdpGroupPort = 7462;
-constexpr std::size_t kMostStreams = kGroupPairs / 2;
+static_assert(limits::kStreams <= kGroupPairs / 2, "a random group must usually be free");
+constexpr std::size_t kMostEndpoints = 64;
 // A subscriber that has not reported for this long may be dead, and no publisher waits for it.
 constexpr Duration kLively = 2 * kReportInterval;
+
+void check_counters(const Counters& counters) {
+  check_text("a member's name", counters.held_back_by, limits::kNameBytes);
+  check_limit("the number of transports", counters.transports.size(), kMostEndpoints);
+}
 
 }  // namespace
 
@@ -30,6 +36,8 @@ void Registry::check(const Enrolment& enrolment) const {
   for (const std::string* text : {&member.name, &member.host, &member.network}) {
     check_text("a member's name", *text, limits::kNameBytes);
   }
+  check_limit("the number of endpoints", member.endpoints.size(), kMostEndpoints);
+  check_counters(member.counters);
   if (enrolment.description) check_description(*enrolment.description);
 
   const auto stream = streams_.find(enrolment.stream);
@@ -39,12 +47,15 @@ void Registry::check(const Enrolment& enrolment) const {
   if (member.id == 0 || (!known && leases_.contains(member.id))) {
     fail(ErrorCode::invalid_argument, "the member id {} is zero or taken", member.id);
   }
-  if (enrolment.description && !known && groups_.size() >= kMostStreams) {
-    fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers", kMostStreams);
+  if (!known && leases_.size() >= limits::kMembers) {
+    fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers and subscribers", limits::kMembers);
+  }
+  if (enrolment.description && !known && groups_.size() >= limits::kStreams) {
+    fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers", limits::kStreams);
   }
   if (stream == streams_.end()) {
-    if (streams_.size() < kMostStreams) return;
-    fail(ErrorCode::exhausted, "the daemon has its limit of {} streams", kMostStreams);
+    if (streams_.size() < limits::kStreams) return;
+    fail(ErrorCode::exhausted, "the daemon has its limit of {} streams", limits::kStreams);
   }
   const Record& record = stream->second;
   if (!enrolment.description || !record.description) return;
@@ -113,6 +124,7 @@ std::vector<MemberId> Registry::report(const Reports& reports, Time now) {
       unknown.push_back(id);
       continue;
     }
+    check_counters(counters);
     lease->second.expiry = now + kLease;
     Record& record = streams_.at(lease->second.stream);
     (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters = counters;

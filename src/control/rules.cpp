@@ -1,12 +1,12 @@
 #include "control/rules.hpp"
 
 #include <fmt/format.h>
-#include <iconv.h>
 
 #include <algorithm>
 #include <array>
 
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 #include "framecast/core/limits.hpp"
 
 namespace framecast {
@@ -35,18 +35,6 @@ std::size_t multiply_add(std::size_t a, std::size_t b, std::size_t c) {
   std::size_t result = 0;
   return __builtin_mul_overflow(a, b, &result) || __builtin_add_overflow(result, c, &result) ? SIZE_MAX
                                                                                              : result;
-}
-
-bool is_utf8(std::string_view text) {
-  std::string copy(text.size() * 4, '\0');
-  char* in = const_cast<char*>(text.data());
-  char* out = copy.data();
-  std::size_t in_left = text.size();
-  std::size_t out_left = copy.size();
-  iconv_t converter = iconv_open("WCHAR_T", "UTF-8");
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  return in_left == 0;
 }
 
 }  // namespace
@@ -112,7 +100,7 @@ void check_text(std::string_view what, std::string_view text, std::size_t most_b
     fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(),
          most_bytes);
   }
-  if (!is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
+  if (!engine::is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
 }
 
 bool same_frames(Description one, Description other) {

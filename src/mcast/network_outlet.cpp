@@ -33,7 +33,7 @@ class NetworkOutlet final : public Outlet {
     const bool moved = queue.refill(sender_, now);
     const Time link = link_->flush(sender_, now);
     const Time staging = staging_.next(now, queue.staging(), moved);
-    return moved ? now : std::min({link, staging, queue.has_room() ? sender_.heartbeat_due() : kNever});
+    return moved ? now : std::min({link, staging, queue.has_room() ? sender_.fill_due() : kNever});
   }
 
  private:

@@ -16,9 +16,9 @@ constexpr std::uint16_t kMagic = 0x4346;  // "FC"
 template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
-class Writer {
+class Encoder {
  public:
-  explicit Writer(Bytes out, std::size_t most_text = 0) : out_(out), most_text_(most_text) {}
+  explicit Encoder(Bytes out, std::size_t most_text = 0) : out_(out), most_text_(most_text) {}
 
   template <class... Fields>
   void operator()(const Fields&... fields) {
@@ -43,9 +43,9 @@ class Writer {
   std::size_t used_ = 0;
 };
 
-class Reader {
+class Decoder {
  public:
-  explicit Reader(ConstBytes in) : in_(in) {}
+  explicit Decoder(ConstBytes in) : in_(in) {}
 
   template <class... Fields>
   void operator()(Fields&... fields) {
@@ -99,21 +99,22 @@ void fields(Codec& codec, Value& v) {
   } else if constexpr (std::is_same_v<T, Start>) {
     codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below);
   } else if constexpr (std::is_same_v<T, Status>) {
-    codec(v.received_below, v.turn_limit, v.packet_limit);
+    codec(v.received_below, v.turn_limit, v.packet_limit, v.spacing_ns);
   } else if constexpr (std::is_same_v<T, Gaps>) {
     codec(v.stamp, v.count);
     for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);
+codec(v.round_trip_us, v.window, v.next_packet);
   } else if constexpr (std::is_same_v<T, Grant>) {
     codec(v.stamp);
     fields(codec, v.range);
     codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control,
           v.frame.attempt, v.frame.notes, v.frame.sequence, v.frame.source);
   } else if constexpr (std::is_same_v<T, End>) {
-    codec(v.turn, v.failure, v.sequence);
+    codec(v.turn, v.failure, v.sequence, v.crashed);
   } else if constexpr (std::is_same_v<T, Bye>) {
     codec(v.has_all);
   } else if constexpr (std::is_same_v<T, Refuse>) {
-    codec(v.reason);
+    codec(v.reason, v.may_return);
   } else if constexpr (std::is_same_v<T, Note>) {
     codec(v.kind, v.continues, v.turn, v.sequence, v.count, v.source, v.metadata);
   } else if constexpr (std::is_same_v<T, Verdict>) {
@@ -127,7 +128,7 @@ void fields(Codec& codec, Value& v) {
   }
 }
 
-bool read_prefix(Reader& reader, Prefix& prefix) {
+bool read_prefix(Decoder& reader, Prefix& prefix) {
   std::uint16_t magic = 0;
   reader(magic);
   fields(reader, prefix);
@@ -135,7 +136,7 @@ bool read_prefix(Reader& reader, Prefix& prefix) {
 }
 
 template <std::size_t Index = 1>
-void read_body(Reader& reader, Type type, Body& body) {
+void read_body(Decoder& reader, Type type, Body& body) {
   if constexpr (Index < std::variant_size_v<Body>) {
     if (type == std::variant_alternative_t<Index, Body>::kType) {
       fields(reader, body.emplace<Index>());
@@ -146,6 +147,17 @@ void read_body(Reader& reader, Type type, Body& body) {
 }
 
 }  // namespace
+
+void check_dialect(std::string_view format, std::string_view peer, Dialect theirs, Dialect ours) {
+  const std::string_view self = peer == "publisher" ? "subscriber" : "publisher";
+  if (theirs.version != ours.version) {
+    engine::fail(ErrorCode::conflict, "the {} has {} version {} and the {} version {}; upgrade the older one", self,
+                 format, ours.version, peer, theirs.version);
+  }
+  if (const std::uint64_t lacking = theirs.features & feature::kNeeded & ~ours.features; lacking != 0) {
+    engine::fail(ErrorCode::conflict, "the {} needs the {} features {:#x}; upgrade the {}", peer, format, lacking, self);
+  }
+}
 
 Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size_t packet_bytes) {
   Layout layout{static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
@@ -162,7 +174,7 @@ Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size
 
 void encode(const Header& header, Bytes out) {
   const FrameInfo& frame = header.frame;
-  Writer writer(out);
+  Encoder writer(out);
   writer(kMagic);
   fields(writer, header.prefix);
   writer(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
@@ -176,7 +188,7 @@ std::optional<Header> decode_header(ConstBytes in) {
   if (in.size() < kFixedHeaderBytes) return std::nullopt;
   Header header;
   FrameInfo& frame = header.frame;
-  Reader reader(in.first(kFixedHeaderBytes));
+  Decoder reader(in.first(kFixedHeaderBytes));
   if (!read_prefix(reader, header.prefix) || header.prefix.version != kWireVersion) return std::nullopt;
   std::uint16_t control_bytes = 0;
   reader(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
@@ -187,7 +199,7 @@ std::optional<Header> decode_header(ConstBytes in) {
 }
 
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out) {
-  Writer writer(out, std::holds_alternative<Hello>(body) ? limits::kNameBytes : kMostTextBytes);
+  Encoder writer(out, std::holds_alternative<Hello>(body) ? limits::kNameBytes : kMostTextBytes);
   std::visit(
       [&]<class T>(const T& value) {
         if constexpr (!std::is_same_v<T, std::monostate>) {
@@ -203,7 +215,7 @@ ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, Messa
 
 std::optional<Message> decode_message(ConstBytes in) {
   std::optional<Message> message(std::in_place);
-  Reader reader(in);
+  Decoder reader(in);
   if (!read_prefix(reader, message->prefix)) return std::nullopt;
   // A refusal reads the same in every version, so that peers can tell each other that they differ.
   if (message->prefix.version == kWireVersion || message->prefix.type == Type::refuse) {
@@ -228,7 +240,7 @@ std::vector<std::byte> encode(const Attributes& metadata) {
 }
 
 std::optional<Attributes> decode_metadata(ConstBytes in) {
-  Reader reader(in);
+  Decoder reader(in);
   const auto text = [&] {
     std::uint32_t size = 0;
     reader(size);

@@ -25,12 +25,33 @@ inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
 /// With nothing to wait for, heartbeats only show that the publisher lives.
 inline constexpr Duration kIdleHeartbeat = std::chrono::milliseconds(250);
 
+/// The slowest pace that a subscriber can ask for.
+inline constexpr Duration kLongestSpacing = std::chrono::milliseconds(4);
+
+/// Peers use the features that both know. One in the upper half cannot be done without.
+namespace feature {
+inline constexpr std::uint64_t kSharedRepair = 1;
+inline constexpr std::uint64_t kKnown = kSharedRepair;
+inline constexpr std::uint64_t kNeeded = ~std::uint64_t{UINT32_MAX};
+}  // namespace feature
+
+/// What a peer says of itself, in a message or in shared memory.
+struct Dialect {
+  std::uint32_t version;
+  std::uint64_t features;
+};
+
+/// Throws, naming both versions or the features, unless this end can work with its peer. `format` is "wire",
+/// say, and `peer` is "publisher" or "subscriber".
+void check_dialect(std::string_view format, std::string_view peer, Dialect theirs, Dialect ours);
+
 using SlotId = std::uint32_t;
 
 enum class Type : std::uint8_t {
   data = 1,
   repair = 2,
   heartbeat = 3,
+  shared_repair = 4,
   hello = 16,
   welcome = 17,
   ready = 18,
@@ -46,6 +67,7 @@ enum class Type : std::uint8_t {
   sync = 28,
   floor = 29,
   gone = 30,
+  nudge = 31,
 };
 
 /// Whose packet this is: the stream's random key, and one run of one publisher.
@@ -133,7 +155,7 @@ struct Interest {
   std::int64_t deadline_ns = 0;
   std::uint32_t history = 0;
   std::uint16_t attempts = 0;
-  /// For a subscriber that changes transport: the frame and the note that it needs next.
+  /// For a subscriber that joins again: the frame and the note that it needs next.
   std::uint64_t resume_sequence = kNoSequence;
   std::uint32_t resume_notes = 0;
 };
@@ -172,12 +194,13 @@ struct Start {
   std::uint64_t begun_below = 0;  ///< Turns from `turn` up to here are history, to be asked for as gaps.
 };
 
-/// Acknowledgement and credit. Every field only grows, so any one Status replaces all before it.
+/// Acknowledgement and credit. These only grow, so any one Status replaces all before it.
 struct Status {
   static constexpr Type kType = Type::status;
   std::uint64_t received_below = 0;
   std::uint64_t turn_limit = 0;
   std::uint32_t packet_limit = 0;
+  std::uint32_t spacing_ns = 0;  ///< Between packets, on average. Zero means no limit.
 };
 
 struct Gap {
@@ -192,6 +215,9 @@ struct Gaps {
   std::uint32_t stamp = 0;  ///< Comes back with the repairs, to measure the round trip.
   std::uint32_t count = 0;
   std::array<Gap, 64> gaps{};
+  std::uint32_t round_trip_us = 0;
+  std::uint32_t window = 0;  ///< The most repairs to send in a round trip.
+  std::uint32_t next_packet = 0;  ///< It has had, or missed, all before this.
 };
 
 /// Leave to READ a range. The frame's slot stays as it is until the subscriber has acknowledged the frame.
@@ -209,6 +235,7 @@ struct End {
   std::uint64_t turn = 0;      ///< One past the last, as is `sequence`.
   std::string_view failure{};  ///< Empty if the source finished as it meant to.
   std::uint64_t sequence = 0;
+  std::uint8_t crashed = 0;  ///< The source was a relay's input, which broke off and may start again.
 };
 
 struct Bye {
@@ -219,6 +246,7 @@ struct Bye {
 struct Refuse {
   static constexpr Type kType = Type::refuse;
   std::string_view reason{};
+  std::uint8_t may_return = 0;
 };
 
 /// A marker, or a declaration of dropped frames. Metadata that is too long for one goes on in the next.
@@ -257,9 +285,14 @@ struct Gone {
   std::uint64_t turn = 0;
 };
 
+/// Says nothing. Sending it shows whether the connection is still there.
+struct Nudge {
+  static constexpr Type kType = Type::nudge;
+};
+
 /// The first alternative stands for a type or version that this build does not know.
 using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse,
-                          Note, Verdict, Sync, Floor, Gone>;
+                          Note, Verdict, Sync, Floor, Gone, Nudge>;
 
 struct Message {
   Prefix prefix{};

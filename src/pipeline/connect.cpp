@@ -6,6 +6,7 @@
 namespace framecast {
 
 Client Client::connect(const ClientOptions& options) {
+  engine::refuse_if_inherited();
   const auto setting = [](const std::string& given, const char* variable) {
     return given.empty() ? engine::environment(variable, "") : given;
   };

@@ -9,8 +9,12 @@ Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
-  control::Admission admission = control_.enrol(enrolment);
   const control::MemberId id = enrolment.member.id;
+  {
+const std::lock_guard lock(mutex_);
+known_.insert(id);
+}
+  control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   held_[id] = {std::move(enrolment), std::move(meter)};
@@ -18,7 +22,11 @@ control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
 }
 
 void Leases::drop(control::MemberId member) noexcept {
-  if (const std::lock_guard lock(mutex_); held_.erase(member) == 0) return;
+  {
+const std::lock_guard lock(mutex_);
+held_.erase(member);
+if (known_.erase(member) == 0) return;
+}
   try {
     control_.leave(member);
   } catch (const Error& error) {

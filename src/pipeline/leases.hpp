@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "control/control.hpp"
@@ -18,7 +19,7 @@ class Leases : Immovable {
 
   /// Enrols a member, or updates it. `meter` is called until `drop` returns. Blocks; throws.
   control::Admission hold(control::Enrolment enrolment, Meter meter);
-  /// Blocks briefly. Does nothing for a member that is not held.
+  /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   void report_now();
 
@@ -36,6 +37,7 @@ class Leases : Immovable {
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::map<control::MemberId, Held> held_;
+  std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
   bool report_now_ = false;
   std::jthread thread_;
 };

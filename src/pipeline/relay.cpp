@@ -89,7 +89,7 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_
   if (branch) {
     next->open_run = branch->open_run;
     if (const std::optional<Event>& run = next->open_run) next->publisher().mark(run->marker, run->source);
-    std::ignore = branch->publisher().finish("", {});
+    std::ignore = branch->publisher().finish({}, {});
     finishing_.push_back(std::move(branch));
   }
   branch = std::move(next);
@@ -128,7 +128,7 @@ void Relay::pass_on(const Event& event) {
   } else if (event.kind == Event::Kind::missed) {
     if (event.missed.lost()) branch.publisher().declare_dropped(event.missed.count);
   } else {
-    std::ignore = branch.publisher().finish(event.message, {});
+    std::ignore = branch.publisher().finish({event.message, event.unknown_from.has_value()}, {});
     finishing_.push_back(std::move(branches_.extract(found).mapped()));
   }
 }
@@ -137,7 +137,7 @@ Result<> Relay::finish(const std::string& failure, Timeout timeout) {
   input_.close();
   for (auto& [epoch, branch] : std::exchange(branches_, {})) {
     if (!branch) continue;
-    std::ignore = branch->publisher().finish(failure, {});
+    std::ignore = branch->publisher().finish({failure}, {});
     finishing_.push_back(std::move(branch));
   }
   for (; !finishing_.empty(); finishing_.pop_back()) {
@@ -147,7 +147,7 @@ Result<> Relay::finish(const std::string& failure, Timeout timeout) {
 }
 
 bool Relay::finished(Branch& branch, Timeout timeout) {
-  const Result<> result = branch.publisher().finish("", timeout);
+  const Result<> result = branch.publisher().finish({}, timeout);
   if (result.outcome() == Outcome::failed && failure_.empty()) failure_ = result.message();
   return result.outcome() != Outcome::timed_out;
 }

@@ -11,7 +11,9 @@ namespace framecast::pipeline {
 
 Client Runtime::make_client(std::shared_ptr<control::Control> control,
                             std::optional<engine::Interface> interface, DeviceOpener opener) {
-  return Client(std::make_shared<Runtime>(std::move(control), std::move(interface), std::move(opener)));
+  return Client({new Runtime(std::move(control), std::move(interface), std::move(opener)), [](Runtime* runtime) {
+ if (!engine::inherited) delete runtime;
+}});
 }
 
 const std::shared_ptr<Runtime>& Runtime::of(const Client& client) {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "engine/device.hpp"
+#include "engine/fork.hpp"
 #include "engine/loop.hpp"
 #include "engine/net/interface.hpp"
 #include "framecast/client.hpp"
@@ -37,6 +38,7 @@ class Runtime : Immovable {
   [[nodiscard]] static control::Member new_member(const std::string& name);
 
  private:
+  engine::ForkWatch fork_watch_;
   std::shared_ptr<control::Control> control_;
   std::optional<engine::Interface> interface_;
   DeviceOpener opener_;
@@ -47,6 +49,10 @@ class Runtime : Immovable {
 };
 
 inline constexpr std::array kByPreference{Transport::local, Transport::rdma, Transport::udp, Transport::tcp};
+
+constexpr bool permits(Transport choice, Transport transport) {
+  return choice == Transport::automatic || choice == transport;
+}
 
 /// Such as "udp on eth0".
 std::string describe_way(const Path& path);
@@ -81,9 +87,10 @@ bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, 
   return changed.wait_until(lock, deadline_after(Clock::now(), timeout), ready);
 }
 
-/// The object behind a handle. Throws if the handle is empty; `what` names it.
-template <class Core>
-Core& live(const std::shared_ptr<Core>& core, const char* what) {
+/// The object behind a handle. Throws if the handle is empty, which `what` names, or a parent process's.
+template <class Owner>
+auto& live(const Owner& core, const char* what) {
+  engine::refuse_if_inherited();
   if (!core) throw Error(ErrorCode::invalid_argument, std::string("this ") + what);
   return *core;
 }

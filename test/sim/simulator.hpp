@@ -11,22 +11,43 @@
 
 namespace framecast::test {
 
+struct Outage {
+  enum class Kind : std::uint8_t {
+    pause,      ///< The process is stopped.
+    partition,  ///< A subscriber's link is down.
+    crash,      ///< The process dies, and a new one starts afterwards.
+  };
+
+  Kind kind;
+  Duration at;
+  Duration lasts;
+};
+
+/// What lies on the way to one subscriber.
+struct SimLink {
+  std::optional<double> loss{};  ///< In place of the scenario's.
+  Duration packet_time{};        ///< For a full packet, at its slowest part.
+  std::uint32_t queue = 0;       ///< Packets that may wait there. It drops any more.
+};
+
 struct SimSubscriber {
   Duration joins_at{};
   std::uint32_t slots = 4;
   std::uint32_t ring_entries = 64;
-  bool reads = false;                       ///< Repair by granted READ, as on rdma, rather than by resending.
+  bool reads = false;  ///< As on rdma: repair is by granted READ, and a long partition breaks the connection.
   Duration longest_hold{};                  ///< Each frame is held for a random time up to this.
   std::uint64_t leaves_after = UINT64_MAX;  ///< Frames.
-  std::uint64_t stalls_after = UINT64_MAX;  ///< Frames. It then releases no more.
+  std::uint64_t stalls_after = UINT64_MAX;  ///< Frames. It then releases no more, and never joins again.
   Delivery delivery = Delivery::lossless;   ///< Workers are all of one group.
   double rejections = 0;                    ///< The share of its frames that a worker rejects.
+  SimLink link{};
+  std::vector<Outage> outages{};  ///< In order, and apart.
 };
 
 struct Scenario {
   std::uint64_t seed = 1;
   mcast::Layout layout{.frame_bytes = 2000, .control_bytes = 8, .fragment_bytes = 128};
-  std::uint64_t frames = 50;
+  std::uint64_t frames = 50;  ///< In each run of the publisher.
   bool varying_sizes = true;
   std::uint32_t slots = 4;
   Duration frame_interval{};
@@ -41,38 +62,54 @@ struct Scenario {
   /// Drops the first multicast of the fragment at this position.
   std::optional<mcast::Position> drop_once{};
   std::uint32_t history = 0;
+  double shared_loss = 0;  ///< Before the switch, so that everyone misses the packet.
+  Duration latency = std::chrono::microseconds(20);
+  Duration stall_limit = std::chrono::seconds(20);
+  std::uint64_t first_sequence = 0;
+  Duration clock = std::chrono::seconds(1);  ///< At time zero.
+  std::vector<Outage> outages{};             ///< The publisher's.
+  bool markers = true;  ///< Before every eighth frame.
 
   /// Everything above, drawn from the seed.
   static Scenario random(std::uint64_t seed);
+  /// When the last outage is over, if there is any. The last frame waits until everyone is back after that.
+  [[nodiscard]] std::optional<Duration> healed_at() const;
 };
 
 struct SimResult {
+  /// Of its last life, with the publisher's last run. Frames are counted from the scenario's first.
   struct Subscriber {
     std::uint64_t first = 0;
     std::uint64_t delivered = 0;
-    std::uint64_t end = 0;  ///< One past the highest sequence number that it had.
+    std::uint64_t missed = 0;
+    std::uint64_t end = 0;  ///< One past the highest that it had.
     mcast::Session::Cause cause = mcast::Session::Cause::failed;
     std::string why;
     mcast::ReceiverCounters counters;
     std::uint64_t ring_overruns = 0;
     Duration longest_latency{};
+    std::uint64_t rejoins = 0;
+    bool dropped = false;  ///< By any run of the publisher.
   };
 
   std::vector<Subscriber> subscribers;
+  // The rest is of the publisher's last run.
   mcast::SenderCounters sender;
   std::vector<mcast::Departure> departures;
   std::vector<GroupAccount> groups;
   std::uint64_t done = 0;  ///< Distinct frames that workers marked done.
-  Duration last_published{};
+  Duration last_published{};  ///< After the first.
   std::uint64_t payload_bytes = 0;
+  std::uint64_t wire_bytes = 0;  ///< Packets, messages and READs, as the wires count them.
   Duration elapsed{};
+
+  [[nodiscard]] double overhead() const { return static_cast<double>(wire_bytes) / static_cast<double>(payload_bytes); }
 };
 
 inline constexpr std::uint16_t kSimAttempts = 3;
-inline constexpr Duration kSimStallLimit = std::chrono::seconds(20);
 
-/// Throws, naming the seed, if a frame is wrong, torn, out of order or changes while held, or if the run
-/// does not end.
+/// Throws, naming the seed, if a frame is wrong, torn, out of order, changes while held or goes missing
+/// unannounced; if an account is wrong; if a slot or a seat is never given back; or if the run does not end.
 SimResult simulate(const Scenario& scenario);
 
 }  // namespace framecast::test

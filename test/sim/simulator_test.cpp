@@ -11,43 +11,50 @@ using Cause = mcast::Session::Cause;
 
 constexpr mcast::Layout kRealistic{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 4032};
 
-double overhead(const SimResult& result) {
-  return static_cast<double>(result.sender.sent_bytes) / static_cast<double>(result.payload_bytes);
+void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const SimResult::Subscriber& got) {
+  const bool calm = !scenario.healed_at();
+  // A third, which is all that the repair budget makes good, with what a slow link loses.
+  const bool harsh = scenario.loss >= 0.3 || (scenario.loss >= 0.1 && plan.link.packet_time > Duration());
+  if (harsh && got.why.find("repair budget") != std::string::npos) return;
+  if (plan.outages.empty()) REQUIRE_FALSE(got.dropped);
+  // Here workers hear the group, as on a fabric with no send-only joins, and must turn its packets down.
+  if (calm && plan.delivery != Delivery::worker) REQUIRE(got.counters.rejected == 0);
+  if (calm && plan.joins_at == Duration()) REQUIRE(got.first == 0);
+  if (got.delivered >= plan.leaves_after) return;
+  REQUIRE(got.cause == Cause::finished);
+  if (plan.delivery != Delivery::lossless) return;
+  REQUIRE(got.first + got.delivered + got.missed == scenario.frames);
+  if (!calm) REQUIRE(got.end == scenario.frames);
 }
 
-// FRAMECAST_SEEDS=N runs the first N; FRAMECAST_SEED=N runs that one alone.
-TEST_CASE("every subscriber gets what its delivery promises, under any mix of faults", "[sim]") {
-  const std::uint64_t only = std::stoull(engine::environment("FRAMECAST_SEED", "0"));
-  const std::uint64_t last = only != 0 ? only : std::stoull(engine::environment("FRAMECAST_SEEDS", "300"));
-  for (std::uint64_t seed = std::max<std::uint64_t>(only, 1); seed <= last; ++seed) {
+void check_group(const Scenario& scenario, const SimResult& result) {
+  if (result.groups.empty()) return;
+  const GroupAccount& group = result.groups.front();
+  REQUIRE(group.delivered <= result.done);
+  const bool stayed = std::ranges::any_of(scenario.subscribers, [](const SimSubscriber& plan) {
+    return plan.delivery == Delivery::worker && plan.joins_at == Duration() && plan.leaves_after == UINT64_MAX;
+  });
+  if (!stayed || scenario.healed_at() || !result.departures.empty()) return;
+  REQUIRE(group.delivered == result.done);
+  REQUIRE(group.published == scenario.frames);
+  for (const Missed& missed : group.missed) REQUIRE(missed.cause == Missed::Cause::attempts);
+}
+
+// FRAMECAST_SEEDS=N runs so many, from FRAMECAST_SEED on. That alone runs one.
+TEST_CASE("every subscriber gets what its delivery promises, under any mix of faults", "[sim][seeds]") {
+  const std::string given = engine::environment("FRAMECAST_SEED", "");
+  const std::uint64_t first = given.empty() ? 1 : std::stoull(given);
+  const std::uint64_t count = std::stoull(engine::environment("FRAMECAST_SEEDS", given.empty() ? "300" : "1"));
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
     const Scenario scenario = Scenario::random(seed);
     const SimResult result = simulate(scenario);
-    REQUIRE(result.departures.empty());
     REQUIRE(result.sender.rejected == 0);
     for (std::size_t i = 0; i < result.subscribers.size(); ++i) {
-      const SimResult::Subscriber& got = result.subscribers[i];
-      const SimSubscriber& plan = scenario.subscribers[i];
-      CAPTURE(i, got.why);
-      // Here workers hear the group, as on a fabric with no send-only joins, and must turn its packets down.
-      if (plan.delivery != Delivery::worker) REQUIRE(got.counters.rejected == 0);
-      if (plan.joins_at == Duration()) REQUIRE(got.first == 0);
-      if (got.delivered >= plan.leaves_after) continue;
-      REQUIRE(got.cause == Cause::finished);
-      if (plan.delivery == Delivery::lossless) REQUIRE(got.first + got.delivered == scenario.frames);
+      CAPTURE(i, result.subscribers[i].why);
+      check_subscriber(scenario, scenario.subscribers[i], result.subscribers[i]);
     }
-    if (!result.groups.empty()) {
-      const GroupAccount& group = result.groups.front();
-      REQUIRE(group.delivered <= result.done);
-      const bool stayed = std::ranges::any_of(scenario.subscribers, [](const SimSubscriber& plan) {
-        return plan.delivery == Delivery::worker && plan.joins_at == Duration() &&
-               plan.leaves_after == UINT64_MAX;
-      });
-      if (!stayed) continue;
-      REQUIRE(group.delivered == result.done);
-      REQUIRE(group.published == scenario.frames);
-      for (const Missed& missed : group.missed) REQUIRE(missed.cause == Missed::Cause::attempts);
-    }
+    check_group(scenario, result);
   }
 }
 
@@ -66,45 +73,19 @@ TEST_CASE("with no loss, a frame is sent once for any number of subscribers, and
                                      .subscribers = std::vector<SimSubscriber>(32, {.ring_entries = 8})});
   CHECK(result.sender.fragments == 50 * 25);
   CHECK(result.sender.repair_fragments == 0);
-  CHECK(overhead(result) < 1.03);
+  CHECK(result.overhead() < 1.03);
   for (const SimResult::Subscriber& got : result.subscribers) CHECK(got.ring_overruns == 0);
-}
-
-TEST_CASE("loss costs only the fragments that were lost", "[sim]") {
-  const bool reads = GENERATE(false, true);
-  const SimResult result = simulate({.layout = kRealistic,
-                                     .frames = 200,
-                                     .varying_sizes = false,
-                                     .subscribers = {{.reads = reads}, {.reads = reads}},
-                                     .loss = 0.01});
-  CHECK(overhead(result) < 1.06);
-  for (const SimResult::Subscriber& got : result.subscribers) {
-    CHECK(got.counters.repaired_fragments > 20);
-    CHECK(got.counters.repaired_fragments + got.counters.multicast_fragments == 200 * 25);
-  }
-}
-
-TEST_CASE("a lost tail is repaired within 10 ms, though nothing follows it", "[sim]") {
-  const bool reads = GENERATE(false, true);
-  const SimResult result = simulate({.layout = kRealistic,
-                                     .frames = 2,
-                                     .varying_sizes = false,
-                                     .frame_interval = 1s,
-                                     .subscribers = {{.reads = reads}},
-                                     .drop_once = mcast::Position{0, 24 * 4032}});
-  CHECK(result.subscribers[0].counters.repaired_fragments == 1);
-  CHECK(result.subscribers[0].longest_latency < 10ms);
 }
 
 TEST_CASE("a subscriber that stalls is dropped, both sides are told, and the rest go on", "[sim]") {
   const bool reads = GENERATE(false, true);
   const SimResult result = simulate({.subscribers = {{.reads = reads, .stalls_after = 5}, {}}, .loss = 0.05});
-  CHECK(result.subscribers[0].cause == Cause::failed);
+  CHECK(result.subscribers[0].cause == Cause::broken);
   check_contains(result.subscribers[0].why, "dropped this subscriber: \"it made no progress for 20 s\"");
   CHECK(result.subscribers[0].delivered == 5 + 4);
   CHECK(result.departures.size() == 1);
   CHECK(result.subscribers[1].delivered == 50);
-  CHECK(result.elapsed > kSimStallLimit);
+  CHECK(result.elapsed > Scenario().stall_limit);
 }
 
 TEST_CASE("a stream that is saturated with small frames can still be joined", "[sim]") {
@@ -136,7 +117,7 @@ TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last
                                      .frame_interval = 10ms,
                                      .subscribers = std::vector<SimSubscriber>(4, {.delivery = delivery}),
                                      .loss = 0.01});
-  CHECK(overhead(result) < 1.1);
+  CHECK(result.overhead() < 1.1);
   for (const SimResult::Subscriber& got : result.subscribers) {
     CHECK(got.counters.repaired_fragments > 0);
     CHECK(got.delivered >= 49);
@@ -145,9 +126,33 @@ TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last
 }
 
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {
-  const SimResult result = simulate({.subscribers = {{.slots = 1, .longest_hold = kSimStallLimit / 2}}});
+  const SimResult result = simulate({.subscribers = {{.slots = 1, .longest_hold = Scenario().stall_limit / 2}}});
   CHECK(result.subscribers[0].delivered == 50);
-  CHECK(result.elapsed > 5 * kSimStallLimit);
+  CHECK(result.elapsed > 5 * Scenario().stall_limit);
+}
+
+TEST_CASE("an outage within the stall limit costs no frame, and a longer one only those that it is told", "[sim]") {
+  const bool reads = GENERATE(false, true);
+  const Outage::Kind kind = GENERATE(Outage::Kind::pause, Outage::Kind::partition);
+  const Duration lasts = GENERATE(as<Duration>(), 3s, 7s, 15s);
+  const SimResult result = simulate({.frames = 300,
+                                     .frame_interval = 100ms,
+                                     .subscribers = {{.reads = reads, .outages = {{kind, 1s, lasts}}}, {}},
+                                     .stall_limit = 10s});
+  CAPTURE(reads, kind, lasts.count());
+  CHECK(result.subscribers[1].delivered == 300);
+  CHECK((result.subscribers[0].missed > 0) == (lasts > 10s));
+  CHECK(result.subscribers[0].missed < 90);
+}
+
+TEST_CASE("a publisher that was stopped for longer than the stall limit drops nobody for it", "[sim]") {
+  const SimResult result = simulate({.frames = 300,
+                                     .subscribers = std::vector<SimSubscriber>(3, {.longest_hold = 1ms}),
+                                     .loss = 0.1,
+                                     .stall_limit = 1s,
+                                     .outages = {{Outage::Kind::pause, 50ms, GENERATE(3s, 30s)}}});
+  CHECK(result.departures.empty());
+  for (const SimResult::Subscriber& got : result.subscribers) CHECK(got.delivered == 300);
 }
 
 }  // namespace

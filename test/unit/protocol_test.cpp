@@ -143,10 +143,10 @@ struct OpenSender : SenderPort {
   void send_one_frame() {
     sender.on_message(
         1, message(Hello{
-               .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}));
-    sender.on_message(1, message(Ready{}));
+               .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}), kNow);
+    sender.on_message(1, message(Ready{}), kNow);
     turn(kNow);
-    sender.on_message(1, message(Status{0, 2, 8}));
+    sender.on_message(1, message(Status{0, 2, 8}), kNow);
     dispatcher.dispatch(
         {{100}, payload.data(), dispatcher.shelf().acquire([](SlotId) { return true; }).value_or(9)}, kNow);
     turn(kNow);
@@ -181,7 +181,7 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
       {std::vector<std::byte>(30), "malformed"}};
   for (const auto& [bytes, reason] : cases) {
     OpenSender end;
-    end.sender.on_message(1, bytes);
+    end.sender.on_message(1, bytes, kNow);
     check_contains(end.refused, reason);
     CHECK(end.closed);
   }
@@ -190,9 +190,9 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
 TEST_CASE("feedback about what was never sent frees no slot and grants nothing", "[protocol]") {
   OpenSender end;
   end.send_one_frame();
-  end.sender.on_datagram(message(Status{2, 4, 8}));
-  end.sender.on_datagram(message(Status{1, 4, 8}, {9, 2}));
-  end.sender.on_datagram(message(Gaps{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}));
+  end.sender.on_datagram(message(Status{2, 4, 8}), kNow);
+  end.sender.on_datagram(message(Status{1, 4, 8}, {9, 2}), kNow);
+  end.sender.on_datagram(message(Gaps{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}), kNow);
   end.turn(kNow);
   CHECK(end.sender.counters().rejected == 5);
   CHECK(end.dispatcher.shelf().free() == 1);
@@ -202,7 +202,7 @@ TEST_CASE("feedback about what was never sent frees no slot and grants nothing",
 TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair is gone", "[protocol]") {
   OpenSender end;
   end.send_one_frame();
-  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}));
+  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
   end.turn(kNow);
   CHECK(end.grants == 1);
   end.turn(kNow + 5s);
@@ -227,10 +227,10 @@ TEST_CASE("lossy subscribers' own lanes share one budget of slots, and each gets
   for (PeerId peer = 1; peer <= 8; ++peer) {
     sender.on_connect(peer, kNow);
     sender.on_message(
-        peer, message(Hello{.ticket = 5, .layout = kLayout, .interest = {peer, Delivery::latest, 4}}));
-    sender.on_message(peer, message(Ready{}));
+        peer, message(Hello{.ticket = 5, .layout = kLayout, .interest = {peer, Delivery::latest, 4}}), kNow);
+    sender.on_message(peer, message(Ready{}), kNow);
     sender.exchange(0, kNow);
-    sender.on_message(peer, message(Status{0, 4, 8}));
+    sender.on_message(peer, message(Status{0, 4, 8}), kNow);
     const std::optional<SlotId> slot = dispatcher.shelf().acquire([](SlotId) { return true; });
     REQUIRE(slot);
     dispatcher.dispatch({{.bytes = 100, .sequence = peer}, payload.data(), slot.value_or(0)}, kNow);

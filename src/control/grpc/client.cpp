@@ -7,8 +7,8 @@
 
 #include "control/grpc/convert.hpp"
 #include "control/grpc/dialler.hpp"
+#include "control/grpc/presence.hpp"
 #include "engine/fail.hpp"
-#include "framecast/v1/control.grpc.pb.h"
 
 namespace framecast::control {
 namespace {
@@ -44,6 +44,9 @@ class GrpcControl final : public Control {
   void leave(MemberId member) override {
     v1::LeaveRequest request;
     request.set_member(member);
+    std::unique_lock lock(mutex_);
+    const auto presence = presences_.extract(member);
+    lock.unlock();
     call(&Stub::Leave, request, false);
   }
 
@@ -96,6 +99,13 @@ class GrpcControl final : public Control {
     return stub_;
   }
 
+  // Before the member is enrolled, so that there is no moment at which its death would leave it listed.
+  void attend(const std::shared_ptr<Stub>& used, MemberId member) {
+    const std::lock_guard lock(mutex_);
+    std::unique_ptr<Presence>& presence = presences_[member];
+    if (!presence || !presence->lasts(used)) presence = std::make_unique<Presence>(used, member);
+  }
+
   // A patient call waits for a daemon that is still starting. Every call may be repeated without harm.
   template <class Request, class Response>
   Response call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
@@ -104,6 +114,7 @@ class GrpcControl final : public Control {
                           std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
     constexpr bool kLeaving = std::is_same_v<Request, v1::LeaveRequest>;
     for (std::shared_ptr<Stub> used = stub();; used = stub(used)) {
+      if constexpr (requires { request.member().id(); }) attend(used, request.member().id());
       grpc::ClientContext context;
       context.set_wait_for_ready(patient);
       context.set_deadline(deadline);
@@ -136,6 +147,7 @@ class GrpcControl final : public Control {
   Duration timeout_;
   std::mutex mutex_;
   std::shared_ptr<Stub> stub_;
+  std::map<MemberId, std::unique_ptr<Presence>> presences_;
 };
 
 }  // namespace

@@ -39,6 +39,30 @@ struct Shared {
   std::mutex mutex;
   Registry registry;
   std::multimap<std::string, Watcher*> watchers;
+  std::multiset<MemberId> attending;
+  std::atomic<bool> stopping = false;  ///< Calls end because the server does, and members have not gone.
+};
+
+/// One Attend call. It deletes itself when the call is done.
+class Attendance final : public grpc::ServerUnaryReactor {
+ public:
+  Attendance(Shared& shared, MemberId member) : shared_(shared), member_(member) {
+    const std::lock_guard lock(shared_.mutex);
+    shared_.attending.insert(member_);
+  }
+
+  void OnCancel() override { Finish(grpc::Status::CANCELLED); }
+
+  void OnDone() override {
+    const std::unique_ptr<Attendance> self(this);
+    const std::lock_guard lock(shared_.mutex);
+    shared_.attending.erase(shared_.attending.find(member_));
+    if (!shared_.attending.contains(member_) && !shared_.stopping) shared_.registry.leave(member_);
+  }
+
+ private:
+  Shared& shared_;
+  MemberId member_;
 };
 
 /// One Watch call. It holds no thread and at most one message, and deletes itself when the call is done.
@@ -127,6 +151,7 @@ class Server::Service final : public v1::Control::CallbackService {
   ~Service() override {
     keeper_ = {};
     listener_.reset();
+    shared_.stopping = true;
     server_->Shutdown(std::chrono::system_clock::now());
   }
 
@@ -153,6 +178,11 @@ class Server::Service final : public v1::Control::CallbackService {
   grpc::ServerUnaryReactor* Leave(Context* context, const v1::LeaveRequest* request,
                                   v1::LeaveResponse* /*response*/) override {
     return answer(context, [&](Registry& registry) { registry.leave(request->member()); });
+  }
+
+  grpc::ServerUnaryReactor* Attend(Context* /*context*/, const v1::AttendRequest* request,
+                                   v1::AttendResponse* /*response*/) override {
+    return new Attendance(shared_, request->member());
   }
 
   grpc::ServerUnaryReactor* Report(Context* context, const v1::ReportRequest* request,

@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "engine/fd.hpp"
+#include "engine/fork.hpp"
 
 namespace framecast::engine {
 
@@ -25,7 +26,7 @@ class Acceptor {
       spare_ = Fd(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
       shutdown(spare_.get(), SHUT_RDWR);
     }
-    return Fd(accepted);
+    return Fd(close_in_children(accepted));
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/basics.hpp"
+#include "engine/fail.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/address.hpp"
 #include "engine/poller.hpp"
@@ -37,6 +38,8 @@ class TcpConnection : Immovable {
   [[nodiscard]] Address remote() const { return remote_; }
   /// Why the connection ended. Empty while it has not.
   [[nodiscard]] const std::string& fault() const { return fault_; }
+  /// Whether that is because nobody listens.
+  [[nodiscard]] bool refused() const { return fault_ == error_text(ECONNREFUSED); }
 
   /// Adds a message of two parts, which must stay as they are until `flush`.
   void add(ConstBytes head, ConstBytes body);

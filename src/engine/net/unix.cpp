@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "engine/fail.hpp"
+#include "engine/fork.hpp"
 
 namespace framecast::engine {
 namespace {
@@ -18,6 +19,7 @@ struct alignas(cmsghdr) Ancillary {
 Fd open_at(const std::string& name, int type, int (*call)(int, const sockaddr*, socklen_t),
            std::initializer_list<int> expected) {
   Fd opened(check(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a Unix socket"));
+  close_in_children(opened.get());
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
   const int result = call(opened.get(), reinterpret_cast<sockaddr*>(&address),

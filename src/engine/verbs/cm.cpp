@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <poll.h>
 
+#include "engine/fork.hpp"
+
 namespace framecast::engine::verbs {
 
 std::string CmEvent::text() const {
@@ -22,7 +24,7 @@ CmChannel::CmChannel() {
     fail(ErrorCode::unavailable, "this host has no usable RDMA device ({}); use the udp transport",
          error_text());
   }
-  set_nonblocking(fd());
+  set_nonblocking(close_in_children(fd()));
 }
 
 CmId CmChannel::make_id(rdma_port_space space) {

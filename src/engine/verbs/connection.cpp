@@ -105,7 +105,9 @@ void Connection::on_event(const CmEvent& event) {
       break;
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
-    default: end(event.text());
+    default:
+      refused_ = refused_ || event.type == RDMA_CM_EVENT_REJECTED;
+      end(event.text());
   }
 }
 
@@ -163,6 +165,7 @@ std::optional<Connection::Arrival> Connection::next() {
     const ibv_wc& completion = polled_.front();
     polled_ = polled_.subspan(1);
     if (completion.status != IBV_WC_SUCCESS) {
+      cut_off_ = cut_off_ || fault_.empty();
       end(ibv_wc_status_str(completion.status));
     } else if (completion.opcode == IBV_WC_RECV) {
       lent_ = completion.wr_id;

@@ -34,6 +34,9 @@ class Connection : Immovable {
   [[nodiscard]] bool established() const { return established_; }
   /// Why the connection ended. Empty while it has not. Messages that came before still arrive.
   [[nodiscard]] const std::string& fault() const { return fault_; }
+  /// Whether that was a failed request, where the peer's closing or death would have brought an event.
+  [[nodiscard]] bool cut_off() const { return cut_off_; }
+  [[nodiscard]] bool refused() const { return refused_; }
   /// Whether the peer has acknowledged every message.
   [[nodiscard]] bool flushed() const { return sends_done_ == sends_posted_; }
 
@@ -69,6 +72,8 @@ class Connection : Immovable {
   std::uint64_t sends_done_ = 0;
   std::size_t reads_ = 0;
   bool established_ = false;
+  bool cut_off_ = false;
+  bool refused_ = false;
   std::string fault_;
 };
 

@@ -5,6 +5,7 @@ namespace {
 
 // A join that the subnet manager answers with another Q_Key raises no event at all.
 constexpr std::chrono::milliseconds kJoinLimit{3000};
+constexpr const char* kFailed = "its multicast queue pair failed";
 
 }  // namespace
 
@@ -54,30 +55,27 @@ std::optional<CmEvent> Group::join(std::uint32_t flags) {
 void Group::check_membership() {
   while (const std::optional<CmEvent> event = channel_.next()) {
     if (event->type == RDMA_CM_EVENT_MULTICAST_ERROR || event->type == RDMA_CM_EVENT_DEVICE_REMOVAL) {
-      fail(ErrorCode::system, "the fabric ended the membership of group {}: {}", group_.host(),
-           event->text());
+      fault_ = "the fabric revoked its multicast join";
     }
   }
 }
 
 void Group::post(ibv_send_wr& first) {
   ibv_send_wr* refused = nullptr;
-  succeed(ibv_post_send(id_->qp, &first, &refused), "post UD sends");
+  if (fault_ == nullptr && ibv_post_send(id_->qp, &first, &refused) != 0) fault_ = kFailed;
 }
 
 void Group::post(ibv_recv_wr& first) {
   ibv_recv_wr* refused = nullptr;
-  succeed(ibv_post_recv(id_->qp, &first, &refused), "post UD receives");
+  if (fault_ == nullptr && ibv_post_recv(id_->qp, &first, &refused) != 0) fault_ = kFailed;
 }
 
 std::span<const ibv_wc> Group::poll() {
+  if (fault_ != nullptr) return {};
   const std::span<const ibv_wc> batch = completions_.poll();
-  for (const ibv_wc& completion : batch) {
-    if (completion.status != IBV_WC_SUCCESS) {
-      fail(ErrorCode::system, "the multicast queue pair failed: {}", ibv_wc_status_str(completion.status));
-    }
-  }
-  return batch;
+  const auto failed = std::ranges::find_if(batch, [](const ibv_wc& one) { return one.status != IBV_WC_SUCCESS; });
+  if (failed != batch.end()) fault_ = kFailed;
+  return {batch.begin(), failed};
 }
 
 }  // namespace framecast::engine::verbs

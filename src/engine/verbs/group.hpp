@@ -22,8 +22,9 @@ class Group : Immovable {
 
   /// Readable when `check_membership` has news.
   [[nodiscard]] int fd() const { return channel_.fd(); }
-  /// Throws if the fabric has revoked the join.
   void check_membership();
+  /// Null until the join is revoked or a request fails. From then on the group does nothing: make another.
+  [[nodiscard]] const char* fault() const { return fault_; }
 
   [[nodiscard]] std::uint32_t queue_pair_number() const { return id_->qp->qp_num; }
   [[nodiscard]] const Destination& everyone() const { return everyone_; }
@@ -32,7 +33,7 @@ class Group : Immovable {
   /// Each takes a whole chain of requests, for one doorbell.
   void post(ibv_send_wr& first);
   void post(ibv_recv_wr& first);
-  /// Throws if a request failed.
+  /// Those that succeeded.
   std::span<const ibv_wc> poll();
 
  private:
@@ -46,6 +47,7 @@ class Group : Immovable {
   Destination everyone_;
   std::uint32_t queue_key_ = 0;
   QueuePair queue_pair_;
+  const char* fault_ = nullptr;
 };
 
 }  // namespace framecast::engine::verbs

@@ -39,7 +39,8 @@ std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
   if (interest.resume_sequence == kNoSequence) {
     return head - std::min<std::uint64_t>(head - shelf_.history_from(), interest.history);
   }
-  // A lossless subscriber's old transport still holds all that it has not received.
+  if (interest.delivery == Delivery::worker) return head;  // Others may have done the frames that it missed.
+  // Unless it was dropped, a lossless subscriber's old transport still holds all that it has not received.
   std::uint64_t first = shelf_.unbroken_from(0);
   while (first < head && sequence_at(first) < interest.resume_sequence) ++first;
   return first;
@@ -66,11 +67,8 @@ WorkerGroup& Dispatcher::group_for(const std::string& name, const Interest& inte
 }
 
 Reader& Dispatcher::admit(const std::string& name, const Interest& interest, const std::string& group,
-                          bool own_tap) {
+                          bool own_tap, std::uint64_t oldest) {
   const bool resumes = interest.resume_sequence != kNoSequence;
-  if (resumes && (!own_tap || interest.delivery == Delivery::worker || !notes_.has(interest.resume_notes))) {
-    engine::fail(ErrorCode::conflict, "it cannot resume where it was");
-  }
   Reader reader{.name = name, .interest = interest, .required = config_.required.contains(name)};
   if (reader.required && is_lossy(interest.delivery)) {
     engine::fail(ErrorCode::conflict, "a subscriber of this name is required, so it cannot be {}",
@@ -81,14 +79,19 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
     reader.member = &reader.group->add(interest.slots);
     reader.first_ordinal = reader.group->cursor();
   } else {
-    reader.first_ordinal = first_ordinal(interest);
+    reader.first_ordinal = std::clamp(oldest, first_ordinal(interest), shelf_.head());
     const Tap::Kind kind = is_lossy(interest.delivery) ? Tap::Kind::lossy : Tap::Kind::firm;
     if (own_tap) reader.tap = std::make_unique<Tap>(shelf_, kind, reader.first_ordinal);
   }
   reader.first_sequence = sequence_at(reader.first_ordinal);
   const OutFrame* first = shelf_.find(reader.first_ordinal);
-  reader.notes = resumes ? NoteLog::Cursor{interest.resume_notes}
-                         : notes_.join_at(first != nullptr ? first->info.notes : notes_.end());
+  if (!resumes) {
+    reader.notes = notes_.join_at(first != nullptr ? first->info.notes : notes_.end());
+  } else {
+    const bool kept = notes_.has(interest.resume_notes);
+    reader.notes = kept ? NoteLog::Cursor{interest.resume_notes} : notes_.join_at(interest.resume_notes);
+    for (Reader& other : readers_) other.superseded |= other.interest.subscriber == interest.subscriber;
+  }
   admitted_ += resumes ? 0 : 1;
   readers_.push_back(std::move(reader));
   recount();

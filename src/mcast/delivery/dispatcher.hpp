@@ -16,6 +16,7 @@ struct Reader {
   std::uint64_t first_sequence = 0;
   NoteLog::Cursor notes{};
   bool required = false;
+  bool superseded = false;  ///< Its subscriber has joined again.
   std::uint64_t lag = 0;  ///< Frames that it has yet to receive, as its transport last said.
 
   std::unique_ptr<Tap> tap{};
@@ -26,6 +27,12 @@ struct Reader {
   [[nodiscard]] Duration deadline() const {
     return interest.delivery == Delivery::best_effort ? Duration(interest.deadline_ns) : Duration();
   }
+};
+
+/// Why no more frames will come.
+struct Ending {
+  std::string failure{};  ///< Empty if the source finished as it meant to.
+  bool crashed = false;   ///< The source broke off, and may start again.
 };
 
 /// Decides which of a publisher's frames and notes go to which subscriber, whatever carries them. It does no
@@ -50,13 +57,12 @@ class Dispatcher : Immovable {
   /// Frames and notes come in the order of their sequence numbers.
   void dispatch(OutFrame frame, Time now);
   void post(const NoteLog::Shared& note);
-  /// No more will come. `failure` is empty if the source finished as it meant to.
-  void finish(std::string failure) { ending_ = std::move(failure); }
-  [[nodiscard]] const std::optional<std::string>& ending() const { return ending_; }
+  void finish(Ending ending) { ending_ = std::move(ending); }
+  [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
   [[nodiscard]] std::uint64_t next_sequence() const { return next_sequence_; }
 
-  /// `own_tap` is false if its transport finds the frames another way. Throws if it cannot be served.
-  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_tap);
+  /// `own_tap` is false if its transport finds the frames another way. It starts no earlier than the ordinal `oldest`. Throws if it cannot be served.
+  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_tap, std::uint64_t oldest);
   void remove(Reader& reader, Parting parting, Time now);
   /// The next frame for a reader with its own tap, or a worker. The caller gets a hold on its slot.
   static const OutFrame* take(Reader& reader, Time now);
@@ -100,7 +106,7 @@ class Dispatcher : Immovable {
   const std::string* absent_ = config_.required.empty() ? nullptr : &*config_.required.begin();
   std::uint64_t next_sequence_ = 0;
   std::uint64_t admitted_ = 0;
-  std::optional<std::string> ending_;
+  std::optional<Ending> ending_;
 };
 
 }  // namespace framecast::mcast

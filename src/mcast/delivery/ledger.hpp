@@ -28,6 +28,13 @@ class Ledger {
     ranges_.push(missed);
   }
 
+  /// Gives up the room for more ranges. No `miss` may follow.
+  void seal() {
+    engine::Fifo<Missed> kept(ranges_.size());
+    while (!ranges_.empty()) kept.push(ranges_.pop());
+    ranges_ = std::move(kept);
+  }
+
   /// Without the ranges.
   [[nodiscard]] const Tally& counts() const { return counts_; }
 

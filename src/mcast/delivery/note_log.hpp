@@ -10,7 +10,7 @@ namespace framecast::mcast {
 /// A publisher's markers and declared drops, until every subscriber has been told them.
 class NoteLog {
  public:
-  /// This many stay for subscribers that start in the history, or change transport.
+  /// This many stay for subscribers that start in the history, or join again.
   static constexpr std::size_t kKept = 1024;
 
   struct Content {

@@ -12,6 +12,13 @@ using engine::fail;
 
 constexpr int kReadsPerTurn = 256;
 
+// Before anything is believed about the other parts, or their sizes.
+void check_version(const engine::Fd& board_file) {
+  const engine::Buffer start = engine::map_shared_host(board_file, offsetof(Board::Head, stride), Access::read);
+  const auto& head = *reinterpret_cast<const Board::Head*>(start.data());
+  check_dialect("shared memory", "publisher", {head.version, head.features}, {kSharedVersion, kSharedFeatures});
+}
+
 /// What the publisher shares, mapped.
 struct Shared {
   Shared(const InletSetup& setup, std::uint32_t window_slots, std::vector<engine::Fd>& files)
@@ -25,11 +32,6 @@ struct Shared {
     board.place(board_memory.data());
     mailbox.place(mailbox_memory.data());
     pins.place(pin_memory.data());
-    if (board.head().version != kSharedVersion) {
-      fail(ErrorCode::conflict,
-           "the publisher's shared memory has version {} and the subscriber's version {}",
-           board.head().version, kSharedVersion);
-    }
     pin_owner = mailbox.head().pin_owner;
     view = std::make_unique<View>(setup, board.head(), slots, files[kWindowFile]);
   }
@@ -58,7 +60,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
     for (auto id = static_cast<SlotId>(handles_.size()); id > 0; --id) free_.push_back(id - 1);
   }
 
-  /// Returns false if the publisher has hung up.
+  /// Returns false if the publisher has hung up, or does not answer.
   bool await_welcome() {
     session_.on_connect();
     while (session_.state() == Session::State::greeting) {
@@ -69,9 +71,10 @@ class LocalInlet final : public Inlet, ReceiverPort {
       read_message(Clock::now());
     }
     if (session_.state() == Session::State::closed) {
-      if (session_.cause() == Session::Cause::unanswered && !connection_.fault().empty()) return false;
+      if (session_.cause() == Session::Cause::unanswered) return false;
       throw Error(ErrorCode::unreachable, session_.why());
     }
+    if (connection_.files().size() > kBoardFile) check_version(connection_.files()[kBoardFile]);
     const std::uint32_t slots = session_.welcome().slots;
     if (connection_.files().size() < kFiles || slots == 0 || slots > limits::kSlots) {
       fail(ErrorCode::exhausted, "the publisher's descriptors did not arrive; check `ulimit -n`");
@@ -100,14 +103,14 @@ class LocalInlet final : public Inlet, ReceiverPort {
     int read = 0;
     while (read < kReadsPerTurn && read_message(now)) ++read;
     if (withdrawn && read < kReadsPerTurn) {  // The socket had no room for the reason.
-      session_.close(Session::Cause::failed, "the publisher dropped this subscriber");
+      session_.close(Session::Cause::broken, "the publisher dropped this subscriber");
     }
     if (const std::uint64_t beats = shared_->board.head().beats; std::exchange(beats_, beats) != beats) {
       session_.on_packet(true, now);
     }
     const Time deadline = session_.advance(now, 0);
     return std::min(deadline,
-                    deadline_after(now, std::max<Duration>(config_.silence_limit / 8, kIdleHeartbeat)));
+                    deadline_after(now, std::clamp<Duration>(config_.silence_limit / 8, kIdleHeartbeat, 4 * kIdleHeartbeat)));
   }
 
   bool exchange(Time /*now*/) override {
@@ -276,15 +279,14 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
 }  // namespace
 
-std::unique_ptr<Inlet> open_inlet(const InletSetup& setup, ReceiverConfig config) {
+Opening open_inlet(const InletSetup& setup, ReceiverConfig config) {
   engine::Fd socket = engine::connect_unix(socket_name(config.identity.epoch), SOCK_SEQPACKET);
-  if (!socket) return nullptr;
-  config.layout = {static_cast<std::uint32_t>(setup.frame_bytes),
-                   static_cast<std::uint32_t>(setup.control_bytes)};
+  if (!socket) return {};
+  config.layout = whole_frames(setup.frame_bytes, setup.control_bytes);
   config.outlasts = true;
-  config.can_move = false;
+  config.can_move = config.remote = false;
   auto inlet = std::make_unique<LocalInlet>(setup, std::move(config), std::move(socket));
-  return inlet->await_welcome() ? std::move(inlet) : nullptr;
+  return {inlet->await_welcome() ? std::move(inlet) : nullptr, true};
 }
 
 }  // namespace framecast::mcast::local

@@ -5,8 +5,12 @@
 
 namespace framecast::mcast::local {
 
-/// Greets the publisher and maps its window, which blocks. Gives null if no such publisher listens in this
-/// network namespace, and throws if the window cannot be had.
-std::unique_ptr<Inlet> open_inlet(const InletSetup& setup, ReceiverConfig config);
+struct Opening {
+  std::unique_ptr<Inlet> inlet;  ///< Null if the publisher did not answer.
+  bool listening = false;        ///< Whether it has a socket in this network namespace.
+};
+
+/// Greets the publisher and maps its window, which blocks. Throws if the window cannot be had.
+Opening open_inlet(const InletSetup& setup, ReceiverConfig config);
 
 }  // namespace framecast::mcast::local

@@ -15,15 +15,13 @@ class Loans : Immovable {
         memory_(engine::allocate_shared_host(mailbox_.bytes(), engine::Access::write)),
         bell_(std::move(bell)),
         offers_(mailbox_.entries()),
-        lent_(slots, kNoSequence),
-        pin_owner_(pin_owner) {
+        lent_(slots, kNoSequence) {
     mailbox_.place(memory_.buffer.data());
     mailbox_.head().pin_owner = pin_owner;
   }
 
   /// The mailbox's descriptor, which is needed once.
   engine::Fd take_file() { return std::move(memory_.file); }
-  [[nodiscard]] std::uint32_t pin_owner() const { return pin_owner_; }
   [[nodiscard]] std::uint64_t offered() const { return offered_; }
   [[nodiscard]] std::uint64_t taken() const { return std::min(mailbox_.head().taken.load(), offered_); }
   [[nodiscard]] std::uint64_t returned() const { return returned_; }
@@ -92,7 +90,6 @@ class Loans : Immovable {
   engine::Bell bell_;
   std::vector<SlotId> offers_;
   std::vector<std::uint64_t> lent_;  // The frame's sequence number, by slot.
-  std::uint32_t pin_owner_;
   std::uint64_t offered_ = 0;
   std::uint64_t returned_ = 0;
   std::uint32_t outstanding_ = 0;

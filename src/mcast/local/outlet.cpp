@@ -7,8 +7,7 @@ constexpr std::uint64_t kBellTag = std::uint64_t{1} << 32U;
 constexpr int kReadsPerTurn = 32;
 
 RosterConfig with_layout(RosterConfig config, const LocalOutlet::Setup& setup) {
-  config.layout = {static_cast<std::uint32_t>(setup.frame_bytes),
-                   static_cast<std::uint32_t>(setup.control_bytes)};
+  config.layout = whole_frames(setup.frame_bytes, setup.control_bytes);
   return config;
 }
 
@@ -39,6 +38,7 @@ LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& di
   const bool mirrored = setup.window_file < 0;
   Board::Head& head = board_.head();
   head.version = kSharedVersion;
+  head.features = kSharedFeatures;
   head.gpu = setup.gpu;
   head.stride = mirrored ? SlotArray::stride_for(setup.frame_bytes) : setup.stride;
   head.mirrored = mirrored ? 1 : 0;
@@ -178,7 +178,9 @@ Time LocalOutlet::exchange(Time now) {
 
 bool LocalOutlet::prepare(const OutFrame& frame) {
   if (setup_.window_file >= 0) return true;
-  copying_ = (copying_ || !seats_.empty() || dispatcher_.shelf().history() > 0) && !mirror_->copy(frame);
+  const bool wanted = copying_ || !seats_.empty() || dispatcher_.shelf().history() > 0;
+  if (!wanted) mirrored_from_ = dispatcher_.shelf().head() + 1;
+  copying_ = wanted && !mirror_->copy(frame);
   return !copying_;
 }
 

@@ -63,6 +63,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   void close(PeerId peer) override;
   void greet(PeerId id, const Hello& hello) override;
   [[nodiscard]] bool own_tap(Delivery delivery) const override { return !is_lossy(delivery); }
+  [[nodiscard]] std::uint64_t oldest() const override { return mirrored_from_; }
   void seat(PeerId id, Reader& reader, Start& start, Time now) override;
   [[nodiscard]] Standing standing(PeerId id) const override;
   void unseat(PeerId id) override;
@@ -95,6 +96,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   // Under the dispatcher's lock.
   std::map<PeerId, Seat> seats_;
   std::uint64_t posted_ = 0;
+  std::uint64_t mirrored_from_ = 0;
   bool copying_ = false;
   bool dozing_ = false;
 };

@@ -13,6 +13,8 @@
 namespace framecast::mcast::local {
 
 inline constexpr std::uint32_t kSharedVersion = 1;
+/// As on the wire, a feature in the upper half cannot be done without. None is defined.
+inline constexpr std::uint64_t kSharedFeatures = 0;
 inline constexpr std::size_t kLine = 64;
 
 /// The descriptors that come with a Welcome, in order. A Hello brings the subscriber's bell.
@@ -22,15 +24,21 @@ inline std::string socket_name(std::uint64_t epoch) {
   return fmt::format("framecast/window/{:016x}", epoch);
 }
 
+/// Frames are not cut into packets here.
+inline Layout whole_frames(std::size_t frame_bytes, std::size_t control_bytes) {
+  return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
+}
+
 /// Which frame is in each slot of the window.
 class Board {
  public:
   struct Head {
-    std::uint32_t version;
+    std::uint32_t version;  ///< It and the features are here in every version.
     std::int32_t gpu;  ///< As the publisher numbers it.
+    std::uint64_t features;
     std::uint64_t stride;
     std::uint8_t mirrored;  ///< The window is a copy of the user's.
-    std::array<char, 47> home;
+    std::array<char, 39> home;
     alignas(kLine) std::atomic<std::uint64_t> ordinals;
     std::atomic<std::uint64_t> next_sequence;
     alignas(kLine) std::atomic<std::uint64_t> beats;  ///< Changes while the publisher runs.

@@ -59,11 +59,15 @@ std::size_t Lane::add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp,
   return layout_.header_bytes() + add(batch, to, Type::repair, stamp, position);
 }
 
+std::size_t Lane::add_shared_repair(PacketBatch& batch, Position position) {
+  return layout_.header_bytes() + add(batch, to_, Type::shared_repair, next_packet_++, position);
+}
+
 std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
   if (batch.full()) return 0;
   batch.add({{kWireVersion, Type::heartbeat, next_packet_, identity_}, next_}, {to_, padding, nullptr, true});
   last_sent_ = now;
-  if (padding == 0) heartbeat_interval_ = std::min(2 * heartbeat_interval_, kSlowestHeartbeat);
+  if (padding == 0) heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
   return layout_.header_bytes() + padding;
 }
 

@@ -41,6 +41,8 @@ class Lane {
   /// Each returns the bytes of header and payload that it has added.
   std::size_t add_fragments(PacketBatch& batch, Credit credit, Time now);
   std::size_t add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position);
+  /// It has a packet number, and so needs credit.
+  std::size_t add_shared_repair(PacketBatch& batch, Position position);
   std::size_t add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
 
   /// Heartbeats come sooner while the publisher is `waiting` for a subscriber.

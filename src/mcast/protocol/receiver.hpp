@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mcast/protocol/congestion.hpp"
 #include "mcast/protocol/reassembly.hpp"
 #include "mcast/protocol/round_trip.hpp"
 #include "mcast/protocol/session.hpp"
@@ -64,22 +65,29 @@ class Receiver : Immovable {
   void on_heartbeat(const Header& header, Time now);
   Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
-  void note_sent(Position position, std::uint32_t next_packet);
-  void note_repair(Reassembly::Frame& frame, std::uint32_t stamp, Time now);
+  [[nodiscard]] bool in_reach(const Header& header) const;
+  void note_sent(Position position, const Prefix& prefix, Time now);
   std::optional<Landing> on_fragment(const Header& header, std::size_t payload_bytes, Time now);
+  void send_status(Time now, std::uint32_t free_entries);
+
+  // In receiver_repair.cpp.
+  void note_repair(Reassembly::Frame& frame, Time now);
   void on_grant(const Grant& grant, Time now);
   bool report_holes(Position from, Position until, Time now);
   void report_new_gaps(Time now);
   void report_old_gaps(Time now);
   void send_gaps(Time now);
-  void send_status(Time now, std::uint32_t free_entries);
 
   ReceiverConfig config_;
   ReceiverPort& port_;
   Session session_;
   Reassembly frames_;
   RoundTrip round_trip_;
+  Congestion congestion_;
   Position sent_;      // All before this is known to have been sent.
+  Position ripe_;  // All before this would have come by now.
+  Position ripening_;
+  Time ripe_at_ = kNever;
   Position reported_;  // All that is missing before this has been asked for at least once.
   std::uint32_t next_packet_ = 0;
   Time retry_at_ = kNever;

@@ -1,12 +1,15 @@
 #include "mcast/protocol/roster.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::mcast {
 namespace {
 
 constexpr Duration kHandshakeLimit = std::chrono::seconds(10);
-constexpr Duration kTellRetry = std::chrono::milliseconds(5);
+constexpr Duration kNudgeInterval = std::chrono::seconds(5);
+// Heartbeats give a roster with subscribers a turn more often than this, unless its process is stopped.
+constexpr Duration kStopped = 4 * kIdleHeartbeat;
 
 bool is_sound(const Interest& interest) {
   return interest.delivery <= Delivery::worker && interest.slots > 0 && interest.slots <= limits::kSlots &&
@@ -23,18 +26,21 @@ void Roster::on_connect(PeerId id, Time now) {
   }
 }
 
-void Roster::on_close(PeerId id, std::string_view why) {
+void Roster::on_close(PeerId id, std::string_view why, Hangup hangup) {
   const auto found = peers_.find(id);
   if (found == peers_.end()) return;
   Peer& peer = found->second;
-  if (peer.state == Peer::State::active) departures_.push_back({peer.name, std::string(why)});
-  peer.state = Peer::State::closing;
+  const bool active = peer.state == Peer::State::active;
+  const bool awaited = active && hangup == Hangup::cut_off && peer.interest.delivery == Delivery::lossless;
+  if (active && !awaited) departures_.push_back({peer.name, std::string(why)});
+  peer.state = awaited ? Peer::State::away : Peer::State::closing;
+  peer.outage = why;
   peer.gone = true;
 }
 
 void Roster::on_message(PeerId id, const std::optional<Message>& message) {
   const auto found = peers_.find(id);
-  if (found == peers_.end() || found->second.state == Peer::State::closing) return;
+  if (found == peers_.end() || found->second.state >= Peer::State::away) return;
   Peer& peer = found->second;
   if (!message) {
     refuse(id, peer, "it sent a malformed message");
@@ -65,23 +71,29 @@ bool Roster::probed(PeerId id) const {
 
 void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
   using engine::fail;
-  if (message.prefix.version != kWireVersion) {
-    fail(ErrorCode::conflict, "the publisher speaks wire version {} and the subscriber version {}",
-         kWireVersion, message.prefix.version);
-  }
+  const auto* greeting = std::get_if<Hello>(&message.body);
+  check_dialect("wire", "subscriber", {message.prefix.version, greeting != nullptr ? greeting->features : 0},
+                {kWireVersion, feature::kKnown});
   if (!has_ticket(message)) fail(ErrorCode::conflict, "the subscriber has no ticket for this publisher");
   const auto& hello = std::get<Hello>(message.body);
   if (hello.layout != config_.layout) {
     fail(ErrorCode::conflict, "the subscriber expects another frame or packet size");
   }
   if (!is_sound(hello.interest)) fail(ErrorCode::conflict, "the subscriber asks for an unknown delivery");
+  for (const std::string_view name : {hello.name, hello.group}) {
+    if (name.size() > limits::kNameBytes || !engine::is_utf8(name)) {
+      fail(ErrorCode::conflict, "its name or its group's is not UTF-8 of up to {} B", limits::kNameBytes);
+    }
+  }
   carrier_.greet(id, hello);
   peer.state = Peer::State::probed;
-  peer.name = hello.name.substr(0, limits::kNameBytes);
-  peer.group = hello.group.substr(0, limits::kNameBytes);
+  peer.name = hello.name;
+  peer.group = hello.group;
   peer.interest = hello.interest;
   if (peer.interest.delivery == Delivery::worker) peer.verdicts.reserve(peer.interest.slots);
-  tell(id, config_.welcome);
+  Welcome welcome = config_.welcome;
+  welcome.features = hello.features & feature::kKnown;
+  tell(id, welcome);
 } catch (const Error& error) {
   refuse(id, peer, error.what());
 }
@@ -89,7 +101,7 @@ void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
 void Roster::admit(PeerId id, Peer& peer, Time now) {
   try {
     peer.reader =
-        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery));
+        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery), carrier_.oldest());
   } catch (const Error& error) {
     refuse(id, peer, error.what());
     return;
@@ -106,6 +118,7 @@ Time Roster::exchange(Time now) {
   if (dispatcher_.ending()) lossy_cutoff_ = std::min(lossy_cutoff_, now + kLinger);
   Time deadline = kNever;
   done_ = true;
+  const bool was_stopped = now - std::exchange(ran_at_, now) > kStopped;
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     auto& [id, peer] = *entry;
     Reader* reader = peer.reader;
@@ -114,15 +127,22 @@ Time Roster::exchange(Time now) {
       deadline = now;
     }
     peer.verdicts.clear();
+    if (was_stopped && peer.state == Peer::State::active) peer.waiting_since = kNever;
     if (peer.state == Peer::State::ready) admit(id, peer, now);
-    if (peer.state != Peer::State::closing) deadline = std::min(deadline, serve(id, peer, now));
+    if (peer.state != Peer::State::closing && peer.reader != nullptr && peer.reader->superseded) {
+      peer.parting = Dispatcher::Parting::left;
+      close(id, peer);
+    }
+    if (peer.state == Peer::State::away) deadline = std::min(deadline, hold_place(peer, now));
+    if (peer.state < Peer::State::away) deadline = std::min(deadline, serve(id, peer, now));
     if (peer.state == Peer::State::closing && peer.reader != nullptr) {
       carrier_.unseat(id);
       dispatcher_.remove(*std::exchange(peer.reader, nullptr), peer.parting, now);
     }
-    if (peer.gone) carrier_.forget(id);
-    if (peer.gone || peer.reader != reader) deadline = now;  // Frames may now move, on any transport.
-    entry = peer.gone ? peers_.erase(entry) : std::next(entry);
+    const bool over = peer.gone && peer.state == Peer::State::closing;
+    if (over) carrier_.forget(id);
+    if (over || peer.reader != reader) deadline = now;  // Frames may now move, on any transport.
+    entry = over ? peers_.erase(entry) : std::next(entry);
   }
   return deadline;
 }
@@ -150,6 +170,11 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
     return now;
   }
 
+  if (!reader.required && standing.over_budget >= dispatcher_.stall_limit()) {
+    refuse(id, peer, fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
+                                 to_seconds(dispatcher_.stall_limit()), 100 * config_.repair_budget));
+    return now;
+  }
   if (reader.group != nullptr) {
     standing.awaited = standing.awaited || !reader.member->jobs.empty();
     standing.progress += reader.member->verdicts;
@@ -173,28 +198,47 @@ bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bo
     note.turn = standing.turn;
     return tell(id, note);
   });
-  const std::optional<std::string>& ending = dispatcher_.ending();
+  const std::optional<Ending>& ending = dispatcher_.ending();
   const bool more = reached < head || (reader.group != nullptr && reader.group->unfinished() > 0);
   if (!told || !ending || more || peer.end_told) return told;
-  peer.end_told = tell(id, End{standing.turn, *ending, dispatcher_.next_sequence()});
+  peer.end_told = tell(id, End{standing.turn, ending->failure, dispatcher_.next_sequence(), static_cast<std::uint8_t>(ending->crashed)});
   return peer.end_told;
+}
+
+void Roster::nudge(Time now) {
+  nudged_at_ = std::min(nudged_at_, now);
+  if (now - nudged_at_ < kNudgeInterval) return;
+  nudged_at_ = now;
+  for (const auto& [id, peer] : peers_) {
+    if (peer.state == Peer::State::active) tell(id, Nudge{});
+  }
+}
+
+Time Roster::hold_place(Peer& peer, Time now) {
+  done_ = false;
+  peer.waiting_since = std::min(peer.waiting_since, now);
+  const Time expiry = deadline_after(peer.waiting_since, dispatcher_.stall_limit());
+  if (now < expiry) return expiry;
+  departures_.push_back({peer.name, peer.outage + ", and it did not come back"});
+  peer.state = Peer::State::closing;
+  return now;
 }
 
 Time Roster::watch_progress(PeerId id, Peer& peer, Duration limit, Time now) {
   const Time expiry = deadline_after(peer.waiting_since, limit);
-  if (now >= expiry) refuse(id, peer, fmt::format("it made no progress for {:g} s", to_seconds(limit)));
+  if (now >= expiry) refuse(id, peer, fmt::format("it made no progress for {:g} s", to_seconds(limit)), true);
   return expiry;
 }
 
-void Roster::refuse(PeerId id, Peer& peer, const std::string& reason) {
+void Roster::refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return) {
   if (peer.state == Peer::State::active) departures_.push_back({peer.name, reason});
-  tell(id, Refuse{reason});
+  tell(id, Refuse{reason, static_cast<std::uint8_t>(may_return)});
   close(id, peer);
 }
 
 void Roster::close(PeerId id, Peer& peer) {
   peer.state = Peer::State::closing;
-  port_.close(id);
+  if (!peer.gone) port_.close(id);
 }
 
 bool Roster::tell(PeerId id, const Body& body) {

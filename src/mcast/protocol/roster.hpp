@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mcast/delivery/dispatcher.hpp"
+#include "mcast/protocol/hangup.hpp"
 #include "mcast/protocol/packet_batch.hpp"
 
 namespace framecast::mcast {
@@ -29,6 +30,7 @@ class Carrier {
     std::uint64_t lag = 0;
     bool awaited = false;
     bool self_sufficient = false;  ///< It can get all its frames though the publisher goes.
+    Duration over_budget{};  ///< For so long it has needed more repair than it may have.
   };
 
   virtual ~Carrier() = default;
@@ -36,6 +38,8 @@ class Carrier {
   virtual void greet(PeerId id, const Hello& hello) = 0;
   /// Whether frames for this delivery come from a tap of the subscriber's own.
   [[nodiscard]] virtual bool own_tap(Delivery delivery) const = 0;
+  /// It cannot carry frames from before this ordinal.
+  [[nodiscard]] virtual std::uint64_t oldest() const { return 0; }
   /// Fills in the turns and the packet number.
   virtual void seat(PeerId id, Reader& reader, Start& start, Time now) = 0;
   [[nodiscard]] virtual Standing standing(PeerId id) const = 0;
@@ -50,6 +54,7 @@ struct RosterConfig {
   std::uint64_t ticket = 0;
   Layout layout{};
   Welcome welcome{};
+  double repair_budget = 0.5;
 };
 
 /// A subscriber that stopped receiving without saying goodbye.
@@ -66,7 +71,8 @@ class Roster : Immovable {
       : config_(config), dispatcher_(dispatcher), port_(port), carrier_(carrier) {}
 
   void on_connect(PeerId id, Time now);
-  void on_close(PeerId id, std::string_view why);
+  /// A lossless subscriber that is cut off keeps its place, up to the stall limit.
+void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   /// Nothing stands for a malformed message.
   void on_message(PeerId id, const std::optional<Message>& message);
 
@@ -74,6 +80,8 @@ class Roster : Immovable {
   Time exchange(Time now);
 
   bool tell(PeerId id, const Body& body);
+  /// Across a network, a subscriber can vanish with no word. Call it with each `exchange`.
+  void nudge(Time now);
   [[nodiscard]] bool has_ticket(const Message& message) const;
   /// Whether it has been welcomed, and has yet to show that packets reach it.
   [[nodiscard]] bool probed(PeerId id) const;
@@ -83,11 +91,12 @@ class Roster : Immovable {
 
  private:
   struct Peer {
-    enum class State : std::uint8_t { connected, probed, ready, active, closing };
+    enum class State : std::uint8_t { connected, probed, ready, active, away, closing };
 
     State state = State::connected;
     std::string name;
     std::string group;
+    std::string outage;  ///< Why it is away.
     Interest interest;
     Reader* reader = nullptr;
     std::vector<Verdict> verdicts;
@@ -103,8 +112,9 @@ class Roster : Immovable {
   void admit(PeerId id, Peer& peer, Time now);
   Time serve(PeerId id, Peer& peer, Time now);
   bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry);
+  Time hold_place(Peer& peer, Time now);
   Time watch_progress(PeerId id, Peer& peer, Duration limit, Time now);
-  void refuse(PeerId id, Peer& peer, const std::string& reason);
+  void refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return = false);
   void close(PeerId id, Peer& peer);
 
   RosterConfig config_;
@@ -114,6 +124,8 @@ class Roster : Immovable {
   std::map<PeerId, Peer> peers_;
   std::vector<Departure> departures_;
   Time lossy_cutoff_ = kNever;
+  Time ran_at_{};
+  Time nudged_at_ = kNever;
   bool done_ = false;
 };
 

@@ -4,6 +4,7 @@ namespace framecast::mcast {
 namespace {
 
 constexpr Duration kProbeInterval = std::chrono::milliseconds(100);
+constexpr std::int32_t kPacedBurst = 8;
 
 }  // namespace
 
@@ -15,19 +16,19 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
       // Twice the window, as frames of the history may enter again before their first turns are released.
       shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
               config.first_packet),
-      afforded_at_(config.welcome.slots) {}
+      afforded_at_(config.welcome.slots), log_(config.layout, config.reliable ? 1 : kLoggedFragments) {}
 
-void Sender::on_message(PeerId id, ConstBytes bytes) {
+void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
-  if (!message || !on_feedback(id, *message)) roster_.on_message(id, message);
+  if (!message || !on_feedback(id, *message, now)) roster_.on_message(id, message);
 }
 
-void Sender::on_datagram(ConstBytes bytes) {
+void Sender::on_datagram(ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
   if (!message || message->prefix.identity != config_.identity) {
     ++counters_.rejected;
   } else {
-    on_feedback(message->prefix.number, *message);
+    on_feedback(message->prefix.number, *message, now);
   }
 }
 
@@ -39,7 +40,7 @@ std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
   return message->prefix.number;
 }
 
-bool Sender::on_feedback(PeerId id, const Message& message) {
+bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
   const auto found = seats_.find(id);
   if (found == seats_.end() || found->second.reader == nullptr) return false;
   Seat& seat = found->second;
@@ -49,7 +50,7 @@ bool Sender::on_feedback(PeerId id, const Message& message) {
     return true;
   }
   const auto* gaps = std::get_if<Gaps>(&message.body);
-  if (gaps != nullptr) queue_repairs(id, seat, *gaps);
+  if (gaps != nullptr) queue_repairs(seat, *gaps, now);
   return gaps != nullptr;
 }
 
@@ -66,69 +67,8 @@ bool Sender::on_status(Seat& seat, const Status& status) {
   known.received_below = std::max(known.received_below, status.received_below);
   known.turn_limit = std::max(known.turn_limit, status.turn_limit);
   if (more_packets) known.packet_limit = status.packet_limit;
+  seat.pace.set(std::min<Duration>(std::chrono::nanoseconds(status.spacing_ns), kLongestSpacing), kPacedBurst);
   return true;
-}
-
-// Whatever is left out here, the subscriber asks for again.
-void Sender::queue_repairs(PeerId id, Seat& seat, const Gaps& gaps) {
-  const Layout& layout = config_.layout;
-  const Lane& lane = *seat.lane;
-  // Resent packets bypass credit, so one report draws no more of them than the subscriber's ring holds.
-  std::uint64_t budget = seat.reads ? UINT32_MAX : seat.ring_entries;
-  bool told_gone = false;
-  for (Gap gap : std::span(gaps.gaps).first(gaps.count)) {
-    if (gap.turn < seat.status.received_below) continue;
-    if (config_.reliable || Position{gap.turn, gap.begin} >= lane.next() ||
-        gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
-      ++counters_.rejected;
-      continue;
-    }
-    if (gap.turn < lane.floor()) {
-      if (!std::exchange(told_gone, true)) roster_.tell(id, Gone{lane.floor()});
-      continue;
-    }
-    if (budget == 0 || seat.repairs.full()) return;
-    const std::uint32_t sent =
-        gap.turn == lane.next().turn ? lane.next().offset : lane.frame(gap.turn).info.bytes;
-    if (gap.begin != 0 && gap.begin >= sent) continue;
-    gap.end = static_cast<std::uint32_t>(std::min<std::uint64_t>(
-        {round_up(gap.end, layout.fragment_bytes), sent, gap.begin + budget * layout.fragment_bytes}));
-    budget -= layout.fragments(gap.end - gap.begin);
-    seat.repairs.push({gap, gaps.stamp});
-  }
-}
-
-// A frame may have lost its slot since the subscriber asked.
-Sender::Repair* Sender::next_repair(Seat& seat) {
-  for (; !seat.repairs.empty(); seat.repairs.pop()) {
-    Repair& repair = seat.repairs.front();
-    if (repair.range.turn >= std::max(seat.status.received_below, seat.lane->floor())) return &repair;
-  }
-  return nullptr;
-}
-
-void Sender::grant(PeerId id, Seat& seat) {
-  while (const Repair* repair = next_repair(seat)) {
-    const OutFrame& source = seat.lane->frame(repair->range.turn);
-    const Grant grant{repair->stamp, repair->range, reinterpret_cast<std::uintptr_t>(source.payload),
-                      port_.read_key(source.payload), source.info};
-    if (!roster_.tell(id, grant)) return;
-    counters_.repair_fragments += config_.layout.fragments(grant.range.end - grant.range.begin);
-    counters_.sent_bytes += grant.range.end - grant.range.begin;
-    seat.repairs.pop();
-  }
-}
-
-void Sender::add_repairs(PacketBatch& batch, PeerId id, Seat& seat) {
-  while (!batch.full()) {
-    Repair* repair = next_repair(seat);
-    if (repair == nullptr) return;
-    Gap& range = repair->range;
-    counters_.sent_bytes += seat.lane->add_repair(batch, id, repair->stamp, {range.turn, range.begin});
-    ++counters_.repair_fragments;
-    range.begin += config_.layout.fragment_bytes;
-    if (range.begin >= range.end) seat.repairs.pop();
-  }
 }
 
 // Hearing a heartbeat padded to a full packet proves the path and its MTU; a plain one beside it tells which
@@ -149,44 +89,72 @@ Lane::Credit Sender::credit_of(const Seat& seat) {
           whole_frames ? INT32_MAX : distance(seat.lane->next_packet(), seat.status.packet_limit)};
 }
 
-void Sender::add_new(PacketBatch& batch, Lane& lane, Lane::Credit credit, bool waiting, Time now) {
-  const std::size_t before = batch.packets().size();
-  counters_.sent_bytes += lane.add_fragments(batch, credit, now);
-  counters_.fragments += batch.packets().size() - before;
-  if (now >= lane.heartbeat_due(waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
+bool Sender::reached(Time time, Time now) {
+  if (now < time) held_until_ = std::min(held_until_, time);
+  return now >= time;
 }
 
-void Sender::add_shared(PacketBatch& batch, Time now) {
+Sender::Flow Sender::flow_of(const Seat& seat, Time now) {
+  Lane::Credit credit = credit_of(seat);
+  const Lane& lane = *seat.lane;
+  if (lane.next().turn < lane.head()) allows(seat.pace, now);
+  credit.packets = std::min(credit.packets, seat.pace.allowance(now));
+  return {credit, 1, awaits(seat)};
+}
+
+// The slowest lossless subscriber decides or, with none, the fastest lossy one.
+Sender::Flow Sender::group_flow(Time now) {
   std::optional<Lane::Credit> slowest_lossless;
-  std::optional<Lane::Credit> fastest_lossy;
-  bool waiting = false;
+  Flow group;
   for (const auto& [id, seat] : seats_) {
     if (seat.own || seat.reader == nullptr) continue;
-    const Lane::Credit credit = credit_of(seat);
-    waiting = waiting || awaits(seat);
+    const auto [credit, members, waiting] = flow_of(seat, now);
+    group.members += members;
+    group.waiting = group.waiting || waiting;
     if (seat.lossy()) {
-      const Lane::Credit most = fastest_lossy.value_or(credit);
-      fastest_lossy = {std::max(most.turn_limit, credit.turn_limit), std::max(most.packets, credit.packets)};
+      group.credit = {std::max(group.credit.turn_limit, credit.turn_limit),
+                      std::max(group.credit.packets, credit.packets)};
     } else {
       const Lane::Credit least = slowest_lossless.value_or(credit);
       slowest_lossless = {std::min(least.turn_limit, credit.turn_limit),
                           std::min(least.packets, credit.packets)};
     }
   }
-  if (const auto credit = slowest_lossless ? slowest_lossless : fastest_lossy) {
-    add_new(batch, shared_, *credit, waiting, now);
+  group.credit = slowest_lossless.value_or(group.credit);
+  return group;
+}
+
+// Returns the number of fragments.
+std::size_t Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now) {
+  const std::size_t before = batch.packets().size();
+  counters_.sent_bytes += lane.add_fragments(batch, flow.credit, now);
+  const std::size_t added = batch.packets().size() - before;
+  counters_.fragments += added;
+  if (now >= lane.heartbeat_due(flow.waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
+  return added;
+}
+
+void Sender::add_shared(PacketBatch& batch, Time now) {
+  const Flow group = group_flow(now);
+  const std::size_t added = group.members > 0 ? add_new(batch, shared_, group, now) : 0;
+  if (added == 0) return;
+  for (auto& [id, seat] : seats_) {
+    if (!seat.own) seat.note_sent(added, now);
   }
 }
 
 void Sender::fill(PacketBatch& batch, Time now) {
+  held_until_ = kNever;
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
-  for (auto& [id, seat] : seats_) {
-    if (seat.reads) {
-      grant(id, seat);
-    } else {
-      add_repairs(batch, id, seat);
+  const auto repair = [&](bool over_budget) {
+    std::optional<Flow> group;
+    for (auto& [id, seat] : seats_) {
+      if (seat.repairs.empty() || seat.budget.spent() != over_budget) continue;
+      if (!group) group = group_flow(now);
+      add_repairs(batch, seat, *group, now);
     }
-  }
+  };
+  repair(false);
   // Lanes take turns to go first, so that one with much to send starves no other.
   auto entry = seats_.upper_bound(last_served_);
   for (std::size_t lanes = seats_.size() + 1; lanes > 0 && !batch.full(); --lanes) {
@@ -197,9 +165,10 @@ void Sender::fill(PacketBatch& batch, Time now) {
       continue;
     }
     auto& [id, seat] = *entry++;
-    if (seat.own && seat.reader != nullptr) add_new(batch, *seat.own, credit_of(seat), awaits(seat), now);
+    if (seat.own && seat.reader != nullptr) seat.note_sent(add_new(batch, *seat.own, flow_of(seat, now), now), now);
     last_served_ = id;
   }
+  repair(true);
 }
 
 bool Sender::awaits(const Seat& seat) {
@@ -211,8 +180,8 @@ bool Sender::awaits(const Seat& seat) {
   return credit.turn_limit <= next || credit.packets <= 0;
 }
 
-Time Sender::heartbeat_due() const {
-  Time due = kNever;
+Time Sender::fill_due() const {
+  Time due = held_until_;
   for (const auto& [id, seat] : seats_) {
     if (seat.reader != nullptr) {
       due = std::min(due, seat.lane->heartbeat_due(awaits(seat)));

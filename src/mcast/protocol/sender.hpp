@@ -1,7 +1,11 @@
 #pragma once
 
 #include "mcast/protocol/lane.hpp"
+#include "mcast/protocol/pace.hpp"
+#include "mcast/protocol/repair_budget.hpp"
+#include "mcast/protocol/repair_log.hpp"
 #include "mcast/protocol/roster.hpp"
+#include "mcast/protocol/round_trip.hpp"
 
 namespace framecast::mcast {
 
@@ -25,6 +29,7 @@ struct SenderCounters {
   std::uint64_t repair_fragments = 0;  ///< Resent or granted.
   std::uint64_t sent_bytes = 0;        ///< Headers and payloads of all packets, and granted bytes.
   std::uint64_t rejected = 0;          ///< Malformed or stray feedback.
+  std::uint64_t shared_repair_fragments = 0;
 };
 
 /// The publisher's side of the protocol, for one transport: it cuts frames into packets within the
@@ -37,11 +42,11 @@ class Sender final : Carrier, Immovable {
   Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port);
 
   void on_connect(PeerId id, Time now) { roster_.on_connect(id, now); }
-  void on_close(PeerId id, std::string_view why) { roster_.on_close(id, why); }
+  void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed) { roster_.on_close(id, why, hangup); }
   /// From a subscriber's reliable connection.
-  void on_message(PeerId id, ConstBytes bytes);
+  void on_message(PeerId id, ConstBytes bytes, Time now);
   /// Feedback that may have come from anywhere.
-  void on_datagram(ConstBytes bytes);
+  void on_datagram(ConstBytes bytes, Time now);
   /// Whose second connection this first message opens, if it shows the ticket.
   std::optional<PeerId> on_attach(ConstBytes bytes);
 
@@ -49,8 +54,8 @@ class Sender final : Carrier, Immovable {
   Time exchange(std::uint64_t finished_batches, Time now);
   /// Grants READs, and adds the packets that are due: probes, repairs, new fragments, and then heartbeats.
   void fill(PacketBatch& batch, Time now);
-  /// When `fill` has a heartbeat to add, even if nothing else happens.
-  [[nodiscard]] Time heartbeat_due() const;
+  /// When the last `fill` will have more to add, even if nothing else happens.
+  [[nodiscard]] Time fill_due() const;
 
   /// Whether the stream has ended, and no subscriber or batch needs anything more.
   [[nodiscard]] bool done() const;
@@ -59,9 +64,13 @@ class Sender final : Carrier, Immovable {
   Roster& roster() { return roster_; }
 
  private:
+  static constexpr std::size_t kLoggedFragments = 8192;
+
   struct Repair {
     Gap range;
     std::uint32_t stamp;
+    std::uint32_t next_packet;
+    Time came;
   };
 
   struct Seat {
@@ -71,12 +80,28 @@ class Sender final : Carrier, Immovable {
     Interest interest;
     std::uint32_t ring_entries;
     bool reads;
+    std::uint64_t features;
     Reader* reader = nullptr;                      ///< While it is receiving.
     Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
     std::uint64_t progress = 0;
     engine::Fifo<Repair> repairs{1024};
+    Duration round_trip{};
+    Pace pace{};         ///< For all that it is sent.
+    Pace repair_pace{};  ///< Its own repairs take no credit, so this keeps them to its window.
+    RepairBudget budget{};
 
     [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
+    void note_sent(std::size_t fragments, Time now) {
+      pace.spend(fragments, now);
+      budget.earn(fragments);
+    }
+  };
+
+  /// What a lane's subscribers, taken together, allow just now.
+  struct Flow {
+    Lane::Credit credit{};
+    std::size_t members = 0;
+    bool waiting = false;
   };
 
   // In sender_seats.cpp: which frames enter and leave each lane.
@@ -91,16 +116,24 @@ class Sender final : Carrier, Immovable {
   void feed_own(Seat& seat, Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);
-  void choose_tap(Tap::Kind kind, Time now);
+  void choose_tap(Tap::Kind kind, std::uint64_t first, Time now);
 
-  bool on_feedback(PeerId id, const Message& message);
+  // In sender_repair.cpp.
+  static RepairLog::Request request_of(const Seat& seat, const Repair& repair, std::uint32_t offset);
+  void queue_repairs(Seat& seat, const Gaps& gaps, Time now);
+  void add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now);
+  std::uint32_t mend(PacketBatch& batch, Seat& seat, const Repair& repair, Flow& group, Time now);
+  std::uint32_t grant(Seat& seat, const Repair& repair, std::uint32_t stamp, Time now);
+
+  bool on_feedback(PeerId id, const Message& message, Time now);
   static bool on_status(Seat& seat, const Status& status);
-  void queue_repairs(PeerId id, Seat& seat, const Gaps& gaps);
-  static Repair* next_repair(Seat& seat);
-  void grant(PeerId id, Seat& seat);
+  /// If these give false, they see to another `fill` for when they would not.
+  bool reached(Time time, Time now);
+  bool allows(const Pace& pace, Time now) { return pace.allowance(now) > 0 || reached(pace.due(), now); }
+  Flow flow_of(const Seat& seat, Time now);
+  Flow group_flow(Time now);
   void add_probes(PacketBatch& batch, Time now);
-  void add_repairs(PacketBatch& batch, PeerId id, Seat& seat);
-  void add_new(PacketBatch& batch, Lane& lane, Lane::Credit credit, bool waiting, Time now);
+  std::size_t add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now);
   void add_shared(PacketBatch& batch, Time now);
   [[nodiscard]] static Lane::Credit credit_of(const Seat& seat);
   [[nodiscard]] static bool awaits(const Seat& seat);
@@ -119,6 +152,8 @@ class Sender final : Carrier, Immovable {
   PeerId last_fed_ = kEveryone;
   PeerId last_served_ = kEveryone;
   Time probe_due_{};
+  Time held_until_ = kNever;
+  RepairLog log_;
   SenderCounters counters_;
 };
 

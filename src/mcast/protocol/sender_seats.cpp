@@ -37,7 +37,7 @@ void Sender::greet(PeerId id, const Hello& hello) {
                 packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
   }
   Lane* lane = own ? own.get() : &shared_;
-  seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads});
+  seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads, hello.features});
   probe_due_ = {};
 }
 
@@ -47,21 +47,31 @@ void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   if (!seat.own) {
     const bool firm = !seat.lossy() || shelf.history() > 0;
-    if (firm || !shared_tap_) choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, now);
+    if (firm || !shared_tap_) choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, reader.first_ordinal, now);
     start.turn =
         shared_.head() - std::min(shelf.head() - reader.first_ordinal, shared_.head() - shared_.floor());
     start.begun_below = shared_.next().turn + 1;
+    if (!seat.lossy()) {  // The lane may no longer have all that the shelf has.
+      start.sequence = start.turn < shared_.head() ? std::max(start.sequence, shared_.frame(start.turn).info.sequence)
+                                                   : dispatcher_.next_sequence();
+    }
   }
+  std::uint64_t owed = 0;
+  for (std::uint64_t turn = start.turn; turn < std::min(start.begun_below, seat.lane->head()); ++turn) {
+    owed += config_.layout.fragments(seat.lane->frame(turn).info.bytes);
+  }
+  seat.budget = {config_.repair_budget, owed};
   start.packet = seat.lane->next_packet();
   seat.reader = &reader;
   seat.status = {start.turn, start.turn, start.packet};
 }
 
-void Sender::choose_tap(Tap::Kind kind, Time now) {
+// A fresh tap starts no later than the ordinal `first`.
+void Sender::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
   Shelf& shelf = dispatcher_.shelf();
   const bool fresh = !shared_tap_;
   if (fresh || shared_tap_->kind() != kind) {
-    const std::uint64_t from = fresh ? shelf.history_from() : shared_tap_->cursor();
+    const std::uint64_t from = fresh ? std::min(first, shelf.history_from()) : shared_tap_->cursor();
     shared_tap_ = std::make_unique<Tap>(shelf, kind, shelf.unbroken_from(from));
   }
   if (kind != Tap::Kind::firm) return;
@@ -76,7 +86,7 @@ Carrier::Standing Sender::standing(PeerId id) const {
           .ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor(),
           .progress = seat.progress,
           .lag = head - seat.status.received_below,
-          .awaited = awaits(seat)};
+          .awaited = awaits(seat), .over_budget = seat.budget.overdrawn()};
 }
 
 void Sender::unseat(PeerId id) {
@@ -169,7 +179,7 @@ void Sender::tend_shared(Time now) {
 
   const std::uint64_t share = std::max(shelf.lossy_share(), 1U);
   const auto newest = [&](std::uint64_t count) { return shared_.head() - std::min(shared_.head(), count); };
-  choose_tap(lossless || shelf.history() > 0 ? Tap::Kind::firm : Tap::Kind::lossy_lane, now);
+  choose_tap(lossless || shelf.history() > 0 ? Tap::Kind::firm : Tap::Kind::lossy_lane, shelf.head(), now);
   while (shared_.head() < fastest_lossy + share && shared_.has_room()) {
     const OutFrame* frame = shared_tap_->take(now, deadline);
     if (frame == nullptr) break;
@@ -193,8 +203,8 @@ Time Sender::exchange(std::uint64_t finished_batches, Time now) {
     lane->release(shelf, finished_batches);
     return lane->empty();
   });
-  const Time deadline = roster_.exchange(now);
-  return deadline;
+  roster_.nudge(now);
+  return roster_.exchange(now);
 }
 
 bool Sender::done() const {

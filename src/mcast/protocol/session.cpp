@@ -8,13 +8,14 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr Duration kStepLimit = std::chrono::seconds(3);
-constexpr Duration kTellRetry = milliseconds(5);
 
 // Silence may mean a paused publisher. If it answers this often and still no packet comes, it is the network.
 constexpr int kMostUnheardAnswers = 10;
 constexpr Duration kProbingCheck = milliseconds(100);
 constexpr Duration kRunningCheck = milliseconds(30);
 constexpr Duration kQuiet = 2 * kIdleHeartbeat;
+// By then TCP's retries are seconds apart, and a new connection finds a healed network sooner.
+constexpr Duration kLongSilence = std::chrono::seconds(5);
 
 // Every name and value has a length of four bytes, and at most one name is empty.
 constexpr std::size_t kMostMetadataBytes = 9 * limits::kAttributeBytes + 8;
@@ -28,7 +29,7 @@ Session::Session(const ReceiverConfig& config, ReceiverPort& port, Time now)
       verdicts_(config.interest.delivery == Delivery::worker ? config.interest.slots : 1) {}
 
 Hello Session::hello() const {
-  return {.ticket = config_.ticket,
+  return {.ticket = config_.ticket, .features = feature::kKnown,
           .layout = config_.layout,
           .ring_entries = config_.ring_entries,
           .repair_port = config_.repair_port,
@@ -51,11 +52,16 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
   }
   const Message& message = *decoded;
   if (const auto* refusal = std::get_if<Refuse>(&message.body)) {
-    close(Cause::failed, fmt::format("the publisher {} this subscriber: {}", start_ ? "dropped" : "refused",
-                                     engine::quote(refusal->reason)));
+    on_refusal(*refusal);
     return;
   }
   const auto* welcome = std::get_if<Welcome>(&message.body);
+  try {
+    check_dialect("wire", "publisher", {message.prefix.version, welcome != nullptr ? welcome->features : 0},
+                  {kWireVersion, feature::kKnown});
+  } catch (const Error& error) {
+    close(Cause::failed, error.what());
+  }
   const auto* start = std::get_if<Start>(&message.body);
   const auto* end = std::get_if<End>(&message.body);
   if (welcome != nullptr && state_ == State::greeting) {
@@ -65,12 +71,15 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
     welcome_ = *welcome;
     next_check_ = now + kProbingCheck;
     if (config_.attaches) feed_back(hello());
+  } else if (start != nullptr && std::max(start->turn, start->sequence) > INT64_MAX) {
+    close(Cause::failed, "the publisher sent a malformed start");
   } else if (start != nullptr && state_ == State::starting) {
     state_ = State::running;
     heard_at_ = now;
     start_ = *start;
   } else if (end != nullptr && start_) {
-    end_ = End{std::max(end->turn, start_->turn), {}, std::max(end->sequence, start_->sequence)};
+    end_ = End{std::max(end->turn, start_->turn), {}, std::max(end->sequence, start_->sequence), end->crashed};
+ended_at_ = now;
     if (!end->failure.empty())
       source_failure_ = "the publisher's source failed: " + engine::quote(end->failure);
   } else if (const auto* note = std::get_if<Note>(&message.body); note != nullptr && start_) {
@@ -78,6 +87,13 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
   } else if (const auto* floor = std::get_if<Floor>(&message.body)) {
     on_floor(*floor, now);
   }
+}
+
+void Session::on_refusal(const Refuse& refusal) {
+  const Cause passing = start_ ? Cause::broken : Cause::unanswered;
+  close(refusal.may_return != 0 ? passing : Cause::failed,
+        fmt::format("the publisher {} this subscriber: {}", start_ ? "dropped" : "refused",
+                    engine::quote(refusal.reason)));
 }
 
 void Session::on_note(const Note& note) {
@@ -99,14 +115,14 @@ void Session::on_floor(const Floor& floor, Time now) {
   next_check_ = now + (state_ == State::probing ? kProbingCheck : kRunningCheck);
   if (++unheard_answers_ < kMostUnheardAnswers) return;
   unheard_answers_ = 0;
-  if (state_ == State::probing && !heard_full_size_) time_out();
+  if (state_ == State::probing && !heard_full_size_ && config_.can_move) time_out(now);
   if (state_ == State::running) complain("its multicast stopped arriving");
 }
 
 Time Session::check_hearing(Time now) {
   const bool probing = state_ == State::probing;
   Time due = kNever;
-  if (config_.can_move && !sync_sent_ && (probing || (state_ == State::running && !config_.own_lane))) {
+  if (!sync_sent_ && (probing || (state_ == State::running && config_.can_move && !config_.own_lane))) {
     due = probing ? next_check_ : std::max(next_check_, heard_at_ + kQuiet);
   }
   sync_due_ = (sync_due_ || now >= due) && state_ != State::closed;
@@ -114,6 +130,15 @@ Time Session::check_hearing(Time now) {
   sync_sent_ = tell(Sync{});
   sync_due_ = !sync_sent_;
   return sync_sent_ ? kNever : now + kTellRetry;
+}
+
+Time Session::check_silence(Time now) {
+  if (state_ != State::running || !config_.remote) return kNever;
+  const Time due = std::max(next_complaint_, deafness_ != nullptr ? now : heard_at_ + kLongSilence);
+  if (now < due) return due;
+  complaint_ = {false, deafness_ != nullptr ? deafness_ : "its publisher fell silent"};
+  next_complaint_ = now + kIdleHeartbeat;
+  return next_complaint_;
 }
 
 void Session::close(Cause cause, std::string why) {
@@ -132,14 +157,15 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   }
   if (end_ && (received_below >= end_->turn || (hung_up_ && config_.outlasts))) close(Cause::finished);
   if (hung_up_ && start_) {
-    close(Cause::failed, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
+    if (state_ != State::closed) heard_at_ = now;
+    close(Cause::broken, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
   } else if (hung_up_) {
-    close(Cause::unanswered, *hung_up_);
+    close(hangup_ == Hangup::refused ? Cause::absent : Cause::unanswered, *hung_up_);
   }
   const Time deadline =
       state_ == State::running ? deadline_after(heard_at_, config_.silence_limit) : step_deadline_;
-  if (state_ != State::closed && now >= deadline) time_out();
-  const Time check = check_hearing(now);
+  if (state_ != State::closed && now >= deadline) time_out(now);
+  const Time check = std::min(check_hearing(now), check_silence(now));
   while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
   if (!said_all() && verdicts_.empty())
     bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
@@ -147,11 +173,11 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }
 
-void Session::time_out() {
+void Session::time_out(Time now) {
   if (state_ == State::running) {
-    close(Cause::failed, fmt::format("nothing from the publisher for {:g} s: it is stopped or cut off",
+    close(Cause::silent, fmt::format("nothing from the publisher for {:g} s: it is stopped or cut off",
                                      to_seconds(config_.silence_limit)));
-  } else if (state_ != State::probing) {
+  } else if (state_ != State::probing || (sync_sent_ && now > next_check_ + kStepLimit / 2)) {
     close(Cause::unanswered, "no answer");
   } else if (config_.own_lane) {
     close(Cause::failed,

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "engine/fifo.hpp"
+#include "mcast/protocol/hangup.hpp"
 #include "mcast/wire.hpp"
 
 namespace framecast::mcast {
@@ -42,8 +43,9 @@ struct ReceiverConfig {
   std::uint32_t repair_port = 0;
   bool can_read = false;
   bool own_lane = false;  ///< Its packets are sent to it alone.
-  bool attaches = false;  ///< They come on a second connection, which it opens with another Hello.
+  bool attaches = false;  ///< They come on a second connection, which it opens with another Hello, and none is lost.
   bool can_move = false;  ///< There is another transport to try.
+  bool remote = true;  ///< A network lies between, which may leave a connection dead with no word.
   bool outlasts = false;  ///< Once it knows the end, it needs nothing more of the publisher.
 };
 
@@ -51,6 +53,12 @@ struct ReceiverConfig {
 struct Notice {
   Note note;  ///< Without its metadata.
   Attributes metadata;
+};
+
+/// Why a running subscriber would do better to join again.
+struct Complaint {
+  bool needs_tcp;  ///< Otherwise a new connection of the same kind will do.
+  const char* why;
 };
 
 /// A subscriber's standing with one publisher: the handshake, the end, and every way to fail.
@@ -62,6 +70,9 @@ class Session {
     finished,    ///< Every frame has arrived.
     left,        ///< The subscriber chose to.
     unanswered,  ///< The publisher may be gone, or the request lost: worth another try.
+    absent,  ///< Nobody listens where the publisher did.
+    broken,  ///< It was running. If the publisher lives, it can join again.
+    silent,  ///< For the whole silence limit.
     failed,
   };
 
@@ -69,7 +80,9 @@ class Session {
 
   void on_connect();
   /// Takes effect in `advance`, which first sees whether everything has arrived after all.
-  void on_close(std::string_view why) { hung_up_ = why; }
+  void on_close(std::string_view why, Hangup hangup = Hangup::closed) { hung_up_ = why; hangup_ = hangup; }
+  /// Its link can take no more packets. `why` outlives the session.
+  void on_deafness(const char* why) { deafness_ = why; }
   /// Nothing stands for a malformed message.
   void on_message(const std::optional<Message>& decoded, Time now);
   /// Notes a sign of life from the way that frames come.
@@ -96,13 +109,16 @@ class Session {
   [[nodiscard]] std::uint64_t floor() const { return floor_; }
 
   /// Says that another transport would do better, if there is one.
-  void complain(const char* why) { complaint_ = config_.can_move && !config_.own_lane ? why : nullptr; }
-  const char* take_complaint() { return std::exchange(complaint_, nullptr); }
+  void complain(const char* why) { if (config_.can_move && !config_.own_lane) complaint_ = {true, why}; }
+  std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
   std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] Cause cause() const { return cause_; }
   [[nodiscard]] const std::string& why() const { return why_; }
+  [[nodiscard]] Time heard_at() const { return heard_at_; }
+  /// When it was told the end or hung up on or, failing that, last heard its publisher.
+  [[nodiscard]] Time alive_until() const { return std::min(heard_at_, ended_at_); }
   [[nodiscard]] const Welcome& welcome() const { return welcome_; }
   /// Present once the subscriber has been admitted.
   [[nodiscard]] const std::optional<Start>& start() const { return start_; }
@@ -120,8 +136,10 @@ class Session {
   [[nodiscard]] Hello hello() const;
   void on_note(const Note& note);
   void on_floor(const Floor& floor, Time now);
+  void on_refusal(const Refuse& refusal);
   Time check_hearing(Time now);
-  void time_out();
+  Time check_silence(Time now);
+  void time_out(Time now);
 
   const ReceiverConfig& config_;
   ReceiverPort& port_;
@@ -129,9 +147,11 @@ class Session {
   Cause cause_ = Cause::failed;
   std::string why_;
   std::optional<std::string> hung_up_;
+  Hangup hangup_ = Hangup::closed;
   bool bye_due_ = false;
   Time step_deadline_;
   Time heard_at_{};
+  Time ended_at_ = kNever;
   bool heard_any_ = false;
   bool heard_full_size_ = false;
   std::uint32_t id_ = 0;
@@ -147,7 +167,9 @@ class Session {
   std::uint64_t floor_ = 0;
   Time next_check_{};
   int unheard_answers_ = 0;
-  const char* complaint_ = nullptr;
+  const char* deafness_ = nullptr;
+  Time next_complaint_{};
+  std::optional<Complaint> complaint_;
 };
 
 }  // namespace framecast::mcast

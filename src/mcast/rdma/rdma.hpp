@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/verbs/port.hpp"
+#include "engine/verbs/connection.hpp"
 #include "mcast/link.hpp"
 
 /// UD multicast, with an RC queue pair a subscriber for everything else. Repairs are granted READs; where
@@ -9,6 +9,14 @@ namespace framecast::mcast::rdma {
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
+
+/// For each link's poller.
+enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
+
+inline Hangup hangup_of(const engine::verbs::Connection& connection) {
+  if (connection.refused()) return Hangup::refused;
+  return connection.cut_off() ? Hangup::cut_off : Hangup::closed;
+}
 
 inline Path describe(const LinkSetup& setup, const Layout& layout, const engine::verbs::Port& port,
                      const engine::verbs::Registration* registration, unsigned copies) {

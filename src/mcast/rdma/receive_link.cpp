@@ -19,8 +19,6 @@ constexpr std::uint32_t kSoftwareCredit = 512;
 constexpr std::uint32_t kHostBatch = 256;
 constexpr Ring::Entry kNotLent = UINT32_MAX;
 
-enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
-
 Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs::Port& port) {
   if (publisher.packet_bytes > port.mtu()) {
     engine::fail(ErrorCode::conflict,
@@ -101,7 +99,8 @@ class RdmaReceiveLink final : public ReceiveLink {
     ring_.replenish(*group_);
 
     // What a publisher sent before it went away is still worth having.
-    if (packets == 0 && !connection_->fault().empty()) receiver.session().on_close(connection_->fault());
+    if (packets == 0 && !connection_->fault().empty()) receiver.session().on_close(connection_->fault(), hangup_of(*connection_));
+receiver.session().on_deafness(group_->fault());
     return packets > 0;
   }
 
@@ -121,7 +120,8 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   void close() override {
     for (const int channel : {port_.fd(), channel_.fd(), group_->fd()}) poller_.remove(channel);
-    connection_.reset();
+    // A failed queue pair writes nothing more. To disconnect it would tell the publisher that this end has died.
+    if (!connection_->cut_off()) connection_.reset();
     group_.reset();
     ring_.deregister();
     slots_.reset();

@@ -2,6 +2,7 @@
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
 #include "engine/verbs/reach.hpp"
+#include "engine/verbs/send_group.hpp"
 #include "mcast/rdma/rdma.hpp"
 
 namespace framecast::mcast::rdma {
@@ -12,8 +13,6 @@ namespace verbs = engine::verbs;
 // A batch is one chain, one doorbell and one completion.
 constexpr std::uint32_t kBatchPackets = 256;
 constexpr std::uint32_t kBatches = 8;
-
-enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
 
 // Gives none unless the card reaches every region. One of them stands for all in the test with real bytes.
 std::vector<verbs::Registration> register_window(verbs::Port& port, const LinkSetup& setup) {
@@ -37,13 +36,12 @@ class RdmaSendLink final : public SendLink {
         window_(register_window(port_, setup)),
         queue_(*setup.device, layout_, {kBatchPackets, kBatches, window_.empty()}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
-        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, false),
+        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, poller_, kGroupTag),
         listener_(verbs::listen(port_, channel_)),
         requests_(kBatchPackets),
         parts_(kBatchPackets) {
     poller_.add(port_.fd(), kCompletionTag);
     poller_.add(channel_.fd(), kConnectionTag);
-    poller_.add(group_.fd(), kGroupTag);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -80,23 +78,30 @@ class RdmaSendLink final : public SendLink {
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kCompletionTag) port_.take_notifications();
       if (tag == kConnectionTag) take_events(sender, now);
-      if (tag == kGroupTag) group_.check_membership();
+      if (tag == kGroupTag) group_.get()->check_membership();
     }
-    const std::size_t batches_sent = group_.poll().size();
+    const std::size_t batches_sent = group_.get() != nullptr ? group_.get()->poll().size() : 0;
+    posted_ -= batches_sent;
     for (std::size_t i = 0; i < batches_sent; ++i) queue_.finish();
     for (auto& [peer, subscriber] : subscribers_) {
       while (const auto arrival = subscriber.connection->next()) {
-        if (arrival->message) sender.on_message(peer, *arrival->message);
+        if (arrival->message) sender.on_message(peer, *arrival->message, now);
       }
     }
     return forget_closed(sender, now) || batches_sent > 0;
   }
 
   Time flush(Sender& sender, Time now) override {
-    while (PacketBatch* batch = queue_.take()) post(*batch);
+    for (PacketBatch* batch = nullptr; (batch = queue_.take()) != nullptr; ++posted_) {
+      if (group_.get() != nullptr) post(*batch, *group_.get());
+    }
+    Time deadline = group_.mend(now);
+    for (; group_.get() == nullptr && posted_ > 0; --posted_) {  // To the protocol, they are lost on the wire.
+      queue_.finish();
+      deadline = now;
+    }
     std::erase_if(routes_, [&](const auto& entry) { return entry.second.needed_until <= queue_.finished(); });
     if (forget_closed(sender, now)) return now;
-    Time deadline = kNever;
     for (const auto& [peer, subscriber] : subscribers_)
       deadline = std::min(deadline, subscriber.linger_until);
     return deadline;
@@ -152,8 +157,9 @@ class RdmaSendLink final : public SendLink {
       }
       const PeerId peer = id;
       const std::string why = subscriber.connection->fault();
+      const Hangup hangup = hangup_of(*subscriber.connection);
       entry = subscribers_.erase(entry);  // The queue pair goes first: only then may the sender free slots.
-      sender.on_close(peer, why);
+      sender.on_close(peer, why, hangup);
       if (const auto route = routes_.find(peer); route != routes_.end()) {
         route->second.needed_until = queue_.filled();
       }
@@ -162,11 +168,11 @@ class RdmaSendLink final : public SendLink {
   }
 
   // Nothing is sent inline, because that would have the CPU read a GPU's memory.
-  void post(PacketBatch& batch) {
+  void post(PacketBatch& batch, verbs::Group& group) {
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const verbs::Destination& to =
-          packet.to == kEveryone ? group_.everyone() : routes_.at(packet.to).destination;
+          packet.to == kEveryone ? group.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
       parts_[index] = {
           verbs::gather(header.data(), header.size(), queue_region_->lkey),
@@ -179,13 +185,13 @@ class RdmaSendLink final : public SendLink {
       request.num_sge = packet.bytes == 0 ? 1 : 2;  // To mlx5, an entry of length 0 means 2 GiB.
       request.opcode = IBV_WR_SEND;
       request.send_flags = 0;
-      request.wr.ud = {to.handle.get(), to.queue_pair, group_.queue_key()};
+      request.wr.ud = {to.handle.get(), to.queue_pair, group.queue_key()};
       ++index;
     }
     // mlx5 frees the unsignalled requests only when this one's completion is polled.
     requests_[index - 1].next = nullptr;
     requests_[index - 1].send_flags = IBV_SEND_SIGNALED;
-    group_.post(requests_.front());
+    group.post(requests_.front());
   }
 
   // Queue pairs come last, so that they are gone before the memory and the address handles they use.
@@ -196,12 +202,13 @@ class RdmaSendLink final : public SendLink {
   SendQueue queue_;
   verbs::Region queue_region_;
   std::map<PeerId, Route> routes_;
-  verbs::Group group_;
+  engine::Poller poller_;
+  verbs::SendGroup group_;
   verbs::CmChannel channel_;
   verbs::CmId listener_;
   std::map<PeerId, Subscriber> subscribers_;
 
-  engine::Poller poller_;
+  std::size_t posted_ = 0;  // Batches.
   std::vector<ibv_send_wr> requests_;
   std::vector<std::array<ibv_sge, 2>> parts_;
   PeerId last_peer_ = kEveryone;

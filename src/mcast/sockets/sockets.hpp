@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/net/tcp.hpp"
 #include "mcast/link.hpp"
 
 /// What `udp` and `tcp` have in common.
@@ -14,6 +15,10 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
           .staged = staged,
           .copies = host_copies + (staged ? 1 : 0),
           .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory"};
+}
+
+inline void report_hangup(const engine::TcpConnection& connection, Receiver& receiver) {
+  receiver.session().on_close(connection.fault(), connection.refused() ? Hangup::refused : Hangup::closed);
 }
 
 inline constexpr std::size_t kMostBatchPackets = 512;

@@ -67,7 +67,7 @@ class TcpReceiveLink final : public ReceiveLink {
     // What a publisher sent before it went away is still worth having.
     const bool hung_up = !messages_->fault().empty();
     messages_->pause(hung_up);
-    if (hung_up && (!packets_ || !packets_->fault().empty())) receiver.session().on_close(messages_->fault());
+    if (hung_up && (!packets_ || !packets_->fault().empty())) sockets::report_hangup(*messages_, receiver);
     return false;
   }
 

@@ -46,7 +46,7 @@ class TcpSendLink final : public SendLink {
       } else if (tag == kListenerTag) {
         accept();
       } else {
-        serve(tag, sender);
+        serve(tag, sender, now);
       }
     }
     return false;  // Whatever is left keeps the poller readable.
@@ -87,7 +87,7 @@ class TcpSendLink final : public SendLink {
                        std::move(socket));
   }
 
-  void serve(std::uint64_t tag, Sender& sender) {
+  void serve(std::uint64_t tag, Sender& sender, Time now) {
     const auto found = lines_.find(tag);
     if (found == lines_.end()) return;
     Line& line = found->second;
@@ -95,7 +95,7 @@ class TcpSendLink final : public SendLink {
     bool stranger = false;
     while (const std::optional<ConstBytes> message = line.connection.receive()) {
       if (line.peer != kEveryone) {
-        sender.on_datagram(*message);
+        sender.on_datagram(*message, now);
       } else if (!attach(tag, line, sender.on_attach(*message))) {
         stranger = true;
         break;

@@ -73,7 +73,7 @@ class UdpReceiveLink final : public ReceiveLink {
     }
     // What a publisher sent before it went away is still worth having.
     if (!more && watching_ && !connection_->fault().empty())
-      receiver.session().on_close(connection_->fault());
+      sockets::report_hangup(*connection_, receiver);
     return more;
   }
 

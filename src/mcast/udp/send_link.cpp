@@ -49,7 +49,7 @@ class UdpSendLink final : public SendLink {
   bool poll(Sender& sender, Time now) override {
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kSocketTag) {
-        read_feedback(sender);
+        read_feedback(sender, now);
       } else {
         door_.on_ready(tag, sender, now);
       }
@@ -65,9 +65,9 @@ class UdpSendLink final : public SendLink {
  private:
   static constexpr int kReadsPerTurn = 32;
 
-  void read_feedback(Sender& sender) {
+  void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
-      for (const ConstBytes datagram : reader_.read(feedback_)) sender.on_datagram(datagram);
+      for (const ConstBytes datagram : reader_.read(feedback_)) sender.on_datagram(datagram, now);
       if (reader_.drained()) return;
     }
   }

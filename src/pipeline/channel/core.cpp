@@ -12,11 +12,6 @@ using Kind = Label::Kind;
 constexpr int kMessagesPerTurn = 64;
 constexpr Duration kHeartbeat = std::chrono::milliseconds(500);
 
-// Even an empty message takes room.
-constexpr std::uint64_t cost_of(std::size_t bytes) {
-  return std::max<std::size_t>(bytes, 4096);
-}
-
 }  // namespace
 
 ChannelCore::ChannelCore(std::shared_ptr<Runtime> runtime, const std::string& name, const std::string& peer,
@@ -142,7 +137,9 @@ void ChannelCore::converse(const std::stop_token& stop) {
     const std::lock_guard lock(mutex_);
     path_ = pipe_->path();
     path_->why += meeting_->passed_over();
-    if (pipe_->direct() && device_.has_streams()) most_sent_bytes_ = pipe_->most_sent_bytes();
+    const bool on_device = pipe_->direct() && device_.has_streams();
+    if (on_device) most_sent_bytes_ = pipe_->most_sent_bytes();
+    intake_ = {pipe_->most_sent_bytes(), on_device ? &device_ : nullptr};
     changed_.notify_all();
   }
   meeting_.reset();
@@ -159,7 +156,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     const Time limit = deadline_after(heard_at, silence_limit_);
     if (Clock::now() >= limit)
       fail(ErrorCode::unreachable, "it has been silent for {:g} s", to_seconds(silence_limit_));
-    if (offer_ && incoming_ && pipe_->fetch(*incoming_, *offer_)) finish_parcel(*incoming_);
+    deliver(intake_.fetch(*pipe_));
     transmit();
     std::unique_lock lock(mutex_);
     if (end_sent_ && theirs_.messages == sent_) return;
@@ -177,44 +174,22 @@ void ChannelCore::converse(const std::stop_token& stop) {
 void ChannelCore::on_message(ConstBytes message) {
   const std::optional<Label> label = label_of(message);
   if (!label) fail(ErrorCode::system, "it sent a malformed message");
-  const ConstBytes chunk = message.subspan(sizeof(Label));
-  if (label->kind == Kind::begin || label->kind == Kind::offer)
-    begin_parcel(label->first, label->kind == Kind::offer);
-  if (label->kind == Kind::offer) {
-    offer_ = label;
-  } else if (label->kind == Kind::begin || label->kind == Kind::more) {
-    if (!incoming_ || offer_ || chunk.size() > incoming_->host.size() - received_bytes_) {
-      fail(ErrorCode::system, "it sent more than it announced");
-    }
-    copy_bytes(chunk,
-               incoming_->host.data() + std::exchange(received_bytes_, received_bytes_ + chunk.size()));
-    if (received_bytes_ == incoming_->host.size()) finish_parcel(*incoming_);
-  } else if (label->kind == Kind::status || label->kind == Kind::end) {
-    const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (label->kind == Kind::status || label->kind == Kind::end) {
     theirs_ = {std::min(label->first, sent_), std::min(label->second, queued_cost_)};
     if (label->kind == Kind::end && !std::exchange(peer_ended_, true)) ++ours_.messages;
     changed_.notify_all();
+    return;
   }
-}
-
-void ChannelCore::begin_parcel(std::uint64_t bytes, bool fetched) {
-  std::unique_lock lock(mutex_);
-  received_cost_ += cost_of(std::min<std::uint64_t>(bytes, limits::kMessageBytes + 1));
-  if (incoming_ || received_cost_ - ours_.taken_cost > limits::kMessageBytes ||
-      fetched != (bytes > pipe_->most_sent_bytes())) {
-    fail(ErrorCode::system, "it sent a message that it may not");
-  }
-  const bool on_device = bytes > most_sent_bytes_;
+  const std::uint64_t taken_cost = ours_.taken_cost;
   lock.unlock();
-  incoming_ = Parcel::make(bytes, on_device ? &device_ : nullptr);
-  received_bytes_ = 0;
+  deliver(intake_.accept(*label, message.subspan(sizeof(Label)), taken_cost));
 }
 
-void ChannelCore::finish_parcel(Parcel& parcel) {
+void ChannelCore::deliver(std::optional<Parcel> parcel) {
+  if (!parcel) return;
   const std::lock_guard lock(mutex_);
-  inbox_.push_back(std::move(parcel));
-  incoming_.reset();
-  offer_.reset();
+  inbox_.push_back(std::move(*parcel));
   ++ours_.messages;
   changed_.notify_all();
 }

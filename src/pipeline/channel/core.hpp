@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "pipeline/channel/intake.hpp"
 #include "pipeline/channel/meeting.hpp"
 
 namespace framecast::pipeline {
@@ -40,8 +41,7 @@ class ChannelCore : Immovable {
   void run(const std::stop_token& stop);
   void converse(const std::stop_token& stop);
   void on_message(ConstBytes message);
-  void begin_parcel(std::uint64_t bytes, bool fetched);
-  void finish_parcel(Parcel& parcel);
+  void deliver(std::optional<Parcel> parcel);
   void transmit();
   bool transmit_parcel(Parcel& parcel);
 
@@ -79,10 +79,7 @@ class ChannelCore : Immovable {
   bool begun_ = false;
   std::uint64_t sent_ = 0;  // Messages, the end included.
   bool end_sent_ = false;
-  std::optional<Parcel> incoming_;
-  std::optional<Label> offer_;
-  std::size_t received_bytes_ = 0;
-  std::uint64_t received_cost_ = 0;
+  Intake intake_{SIZE_MAX, nullptr};
   Progress told_;
   Time heartbeat_due_{};
   std::unique_ptr<Meeting> meeting_;

@@ -5,12 +5,7 @@ namespace framecast {
 namespace {
 
 constexpr Timeout kLastWait = std::chrono::seconds(10);
-
-template <class T>
-T& live(const std::unique_ptr<T>& owned) {
-  if (!owned) engine::fail(ErrorCode::invalid_argument, "this channel or message was moved from");
-  return *owned;
-}
+constexpr const char* kMovedEnd = "channel or message was moved from";
 
 }  // namespace
 
@@ -25,6 +20,7 @@ Channel::Message& Channel::Message::operator=(Message&& other) noexcept {
 }
 
 Channel::Message::~Message() {
+engine::abandon_if_inherited(received_);
   try {
     if (received_) received_->device->fences(1)->record(0, received_->stream);  // A fence waits as it goes.
   } catch (const std::exception& error) {
@@ -33,11 +29,11 @@ Channel::Message::~Message() {
 }
 
 const void* Channel::Message::data() const {
-  return live(received_).parcel.bytes().data();
+  return pipeline::live(received_, kMovedEnd).parcel.bytes().data();
 }
 
 std::size_t Channel::Message::size() const {
-  return live(received_).parcel.bytes().size();
+  return pipeline::live(received_, kMovedEnd).parcel.bytes().size();
 }
 
 void Channel::Message::read(std::span<std::byte> bytes) const {
@@ -63,28 +59,29 @@ Channel& Channel::operator=(Channel&& other) noexcept {
 }
 
 Channel::~Channel() {
+engine::abandon_if_inherited(core_);
   if (core_) std::ignore = core_->finish(kLastWait);
 }
 
 Result<> Channel::send(const void* data, std::size_t bytes, Timeout timeout, CudaStream stream) {
-  return live(core_).send({static_cast<const std::byte*>(data), bytes}, timeout, stream);
+  return pipeline::live(core_, kMovedEnd).send({static_cast<const std::byte*>(data), bytes}, timeout, stream);
 }
 
 Result<Channel::Message> Channel::receive(Timeout timeout, CudaStream stream) {
-  Result<std::unique_ptr<pipeline::Received>> got = live(core_).receive(timeout, stream);
+  Result<std::unique_ptr<pipeline::Received>> got = pipeline::live(core_, kMovedEnd).receive(timeout, stream);
   return got ? Result(Message(std::move(*got))) : Result<Message>(got.outcome(), got.message());
 }
 
 Result<Path> Channel::path(Timeout timeout) {
-  return live(core_).path(timeout);
+  return pipeline::live(core_, kMovedEnd).path(timeout);
 }
 
 Result<> Channel::finish(Timeout timeout) {
-  return live(core_).finish(timeout);
+  return pipeline::live(core_, kMovedEnd).finish(timeout);
 }
 
 void Channel::close() {
-  live(core_).close();
+  pipeline::live(core_, kMovedEnd).close();
 }
 
 }  // namespace framecast

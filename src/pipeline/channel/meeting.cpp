@@ -72,7 +72,7 @@ control::Admission Meeting::enrol() {
 
 // Gives null if this end does not allow the transport, or can do without it.
 std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote) try {
-  if (transport_ != Transport::automatic && transport_ != transport) return nullptr;
+  if (!permits(transport_, transport)) return nullptr;
   const engine::Interface interface = runtime_.interface_for(remote.value_or(runtime_.control().address()));
   return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(interface, device_, remote);
 } catch (const Error& error) {

@@ -185,9 +185,9 @@ Result<> PublisherCore::wait_for(const std::vector<std::string>& names, Timeout 
   return Result<>(Outcome::timed_out, fmt::format("the subscriber {} is missing", engine::quote(*missing)));
 }
 
-Result<> PublisherCore::finish(const std::string& failure, Timeout timeout) {
+Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
   std::unique_lock lock(mutex_);
-  if (!ending_) ending_ = failure;
+  if (!ending_) ending_ = ending;
   changed_.notify_all();
   runtime_->loop().wake(*this);
   const bool woken = wait(changed_, lock, timeout, [&] { return done_ || stopped(); });

@@ -35,8 +35,8 @@ class PublisherCore final : public engine::Task {
   void declare_dropped(std::uint64_t count);
   Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
-  /// `failure` is empty if the source finished as it meant to. Only the first call's counts.
-  Result<> finish(const std::string& failure, Timeout timeout);
+  /// Only the first call's ending counts.
+  Result<> finish(const mcast::Ending& ending, Timeout timeout);
   void close();
 
   [[nodiscard]] engine::Device& device() const { return device_; }
@@ -117,7 +117,7 @@ class PublisherCore final : public engine::Task {
   bool remote_ = false;  // Some transport needs the loop for each frame.
   bool spins_ = true;
   int sleepers_ = 0;
-  std::optional<std::string> ending_;
+  std::optional<mcast::Ending> ending_;
   Time absent_since_ = kNever;
   std::string failure_;
   std::string unmet_;  // Why a finished publisher has failed all the same.

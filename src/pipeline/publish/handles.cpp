@@ -25,11 +25,12 @@ Slot& Slot::operator=(Slot&& other) noexcept {
 }
 
 Slot::~Slot() {
+engine::abandon_if_inherited(core_);
   if (core_) core_->give_back(id_, stream_);
 }
 
 void* Slot::data() const {
-  return core_ ? core_->payload(id_) : nullptr;
+  return core_ ? live(core_, kSpentSlot).payload(id_) : nullptr;
 }
 
 std::size_t Slot::capacity() const {
@@ -59,8 +60,9 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 }
 
 Publisher::~Publisher() {
+engine::abandon_if_inherited(core_);
   if (!core_) return;
-  std::ignore = core_->finish(core_->unwinding() ? "an exception ended the publisher" : "", kForever);
+  std::ignore = core_->finish({core_->unwinding() ? "an exception ended the publisher" : ""}, kForever);
   core_->close();
 }
 
@@ -122,11 +124,11 @@ void Publisher::declare_dropped(std::uint64_t count) {
 }
 
 Result<> Publisher::finish(Timeout timeout) {
-  return live(core_, kMoved).finish("", timeout);
+  return live(core_, kMoved).finish({}, timeout);
 }
 
 Result<> Publisher::fail(const std::string& reason, Timeout timeout) {
-  return live(core_, kMoved).finish(reason.empty() ? "no reason given" : reason, timeout);
+  return live(core_, kMoved).finish({reason.empty() ? "no reason given" : reason}, timeout);
 }
 
 void Publisher::close() {

@@ -25,15 +25,13 @@ Description describe(const PublisherOptions& options) {
   return description;
 }
 
-bool offers(const PublisherOptions& options, Transport transport) {
-  return options.transport == Transport::automatic || options.transport == transport;
-}
-
 Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options) {
   check_positive("stall_limit", options.stall_limit);
+  if (!(options.repair_budget > 0)) engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
+  control::check_limit("the number of required subscribers", options.required.size(), limits::kSubscribers);
   mcast::check_transport(options.transport);
   if (options.window.data == nullptr && options.window.bytes == 0 && options.window.buffers.empty()) {
-    return Window::allocate(device, frame_bytes, options.slots, offers(options, Transport::local));
+    return Window::allocate(device, frame_bytes, options.slots, permits(options.transport, Transport::local));
   }
   return Window::adopt(device, frame_bytes, options.slots, options.window);
 }
@@ -95,7 +93,7 @@ std::unique_ptr<mcast::Outlet> PublisherCore::open_outlet(Transport transport,
                                                           const control::Grant& grant) {
   const mcast::RosterConfig config{.identity = {grant.key, epoch()},
                                    .ticket = grant.ticket,
-                                   .welcome = {.source = source_, .slots = slots()}};
+                                   .welcome = {.source = source_, .slots = slots()}, .repair_budget = options.repair_budget};
   if (transport == Transport::local) {
     return std::make_unique<mcast::local::LocalOutlet>(
         mcast::local::LocalOutlet::Setup{&device_, memory_.device, window_.file, window_.slots.stride,
@@ -117,7 +115,7 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
   std::vector<Path> paths;
   std::string passed_over;
   for (const Transport transport : kByPreference) {
-    if (!offers(options, transport)) continue;
+    if (!permits(options.transport, transport)) continue;
     try {
       const mcast::Outlet& outlet = *outlets_.emplace_back(open_outlet(transport, options, grant));
       const mcast::Endpoint endpoint = outlet.endpoint();

@@ -89,7 +89,7 @@ Time PublisherCore::announce_end(Time now) {
   unmet_ = fmt::format("the last frames of {} were not sent, as its required subscriber {} is missing",
                        stream_, engine::quote(*absent));
   pending_notes_.clear();
-  dispatcher_.finish(unmet_);
+  dispatcher_.finish({unmet_});
   return now;
 }
 
@@ -113,6 +113,7 @@ void PublisherCore::settle() {
     const mcast::SenderCounters counters = outlet->counters();
     sum.fragments += counters.fragments;
     sum.repair_fragments += counters.repair_fragments;
+    sum.shared_repair_fragments += counters.shared_repair_fragments;
     sum.sent_bytes += counters.sent_bytes;
     sum.rejected_packets += counters.rejected;
   }

@@ -20,24 +20,44 @@ void SubscriberCore::forget_old_sources() {
   sources_.erase(oldest);
 }
 
-// Publishers take turns, so that a fast one starves no other.
+std::optional<Delivered> SubscriberCore::next_of(Source& source) {
+  std::optional<Delivered> item = source.next();
+  if (!item && source.stranded()) start_rejoin(source.epoch(), std::nullopt);
+  if (!item || !item->event || !source.over()) return item;
+  std::erase(active_, &source);
+  plans_.erase(source.epoch());
+  if (const std::optional<Crash> crash = source.crash()) {
+    note_crash(*crash);
+  } else if (failure_.empty()) {
+    failure_ = item->event->message;
+  }
+  return item;
+}
+
+// Publishers take turns, so that a fast one starves no other. But all that is left of one that may have died
+// comes before its successor's first word.
 std::optional<Delivered> SubscriberCore::next_of_any() {
+  bool inquest = false;
+  for (Source* source : active_) {
+    if (!source->cut_off()) continue;
+    if (std::optional<Delivered> item = next_of(*source)) return item;
+    inquest = inquest || source->awaits_first_rejoin();
+  }
   for (std::size_t tries = active_.size(); tries > 0; --tries) {
     turn_ = (turn_ + 1) % active_.size();
-    Source& source = *active_[turn_];
-    std::optional<Delivered> item = source.next();
-    if (!item) continue;
-    if (source.over()) std::erase(active_, &source);
-    if (item->event && item->event->kind == Event::Kind::failed && failure_.empty())
-      failure_ = item->event->message;
-    return item;
+    if (inquest && !active_[turn_]->announced()) continue;
+    if (std::optional<Delivered> item = next_of(*active_[turn_])) return item;
   }
   return std::nullopt;
 }
 
 Result<> SubscriberCore::no_value(bool timed_out) const {
-  if (!timed_out)
-    return closed_ || failure_.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure_);
+  const std::string& failure = failure_.empty() && !vacancies_.empty() ? vacancies_.front().message : failure_;
+  if (!timed_out) return closed_ || failure.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure);
+  if (active_.empty() && !vacancies_.empty()) return Result<>(Outcome::timed_out, vacancies_.back().message);
+  if (const auto lost = std::ranges::find_if(active_, &Source::stranded); lost != active_.end()) {
+    return Result<>(Outcome::timed_out, (*lost)->trouble());
+  }
   if (!description_) {
     return Result<>(Outcome::timed_out, "no publisher has come to " + plan_.runtime->control().name());
   }

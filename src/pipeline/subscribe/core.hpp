@@ -9,7 +9,7 @@
 namespace framecast::pipeline {
 
 /// A subscriber's publishers. search.cpp finds and joins them: one thread sleeps on the registry, and each
-/// join has a thread until it is over. calls.cpp has what the user's threads do.
+/// join has a thread until it is over. recover.cpp joins them again, and calls.cpp has what the user's threads do.
 class SubscriberCore : Immovable {
  public:
   /// If `shareable`, each feed lands its frames in a window that a publisher can borrow.
@@ -51,11 +51,15 @@ class SubscriberCore : Immovable {
   bool consider(const control::Stream& stream);
   void court(JoinPlan plan);
   Try try_to_join(JoinPlan& plan, bool last_try);
-  void change_transport(JoinPlan plan);
+  void rejoin(const JoinPlan& plan, bool outage, const std::string& why);
   void pause(Duration time);
 
   // These need the inbox's lock.
+  std::optional<Delivered> next_of(Source& source);
   std::optional<Delivered> next_of_any();
+  void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
+  void note_crash(const Crash& crash);
+  void fill_vacancy(Source& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   [[nodiscard]] SubscriberStats sum() const;
   [[nodiscard]] const Source* first_joined() const;
@@ -77,6 +81,8 @@ class SubscriberCore : Immovable {
   std::vector<std::shared_ptr<Feed>> retired_;
   std::list<Source> sources_;
   std::vector<Source*> active_;  // Those whose last event has not been given.
+  std::map<control::MemberId, JoinPlan> plans_;  // Theirs.
+  std::deque<Crash> vacancies_;  // Those that no later publisher has made good.
   std::size_t turn_ = 0;
   std::size_t sources_ever_ = 0;
   SubscriberStats forgotten_;
@@ -84,9 +90,9 @@ class SubscriberCore : Immovable {
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   std::string failure_;           // The first that the user has been given.
   std::set<control::MemberId> listed_;
-  std::set<control::MemberId> courted_;  // Being joined, or moved to another transport.
+  std::set<control::MemberId> courted_;  // Being joined, for the first time or again.
   std::size_t first_tries_ = 0;
-  std::size_t unsettled_ = 0;  // Publishers that may yet be joined, and so hold up the end.
+  std::size_t unsettled_ = 0;  // Publishers that may yet be joined or start again, and so hold up the end.
   bool opening_ = false;       // A publisher is listed, and not yet ready.
   bool looked_ = false;
   bool complete_ = false;  // It takes no more publishers.
@@ -94,7 +100,6 @@ class SubscriberCore : Immovable {
   bool spins_ = true;
   std::list<Errand> errands_;
 
-  Time retried_at_{};  // The searcher's.
   std::jthread searcher_;
 };
 

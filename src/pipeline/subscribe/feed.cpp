@@ -167,12 +167,12 @@ void Feed::gather_news(Time now) {
     changed = true;
   }
   if (inlet().closed() && !news_.ending) {
-    news_.ending = fault_.empty() ? Ending{session.cause(), session.why()} : Ending{Cause::failed, fault_};
+    news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.alive_until()} : Ending{Cause::failed, fault_};
     news_.known_below = inlet().known_below();
     changed = true;
   }
-  if (const char* complaint = session.take_complaint(); complaint != nullptr && leave_by_ == kNever) {
-    parts_.on_complaint(complaint);
+  if (const std::optional<mcast::Complaint> complaint = session.take_complaint(); complaint && leave_by_ == kNever) {
+    parts_.on_complaint(*complaint);
   }
   if (changed) inbox_.notify_all();
 }

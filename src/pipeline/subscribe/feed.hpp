@@ -22,14 +22,15 @@ class Feed final : public engine::Task {
     Window window;  ///< Empty if frames lie in the publisher's.
     std::unique_ptr<mcast::Inlet> inlet;
     std::string passed_over;  ///< Why it is not a better transport.
-    /// Called under the inbox's lock, until `leave`, if another transport would do better.
-    std::function<void(const char*)> on_complaint;
+    /// Called under the inbox's lock, until `leave`, if it would do better to join again.
+    std::function<void(mcast::Complaint)> on_complaint;
   };
 
   /// Why a feed has stopped.
   struct Ending {
     mcast::Session::Cause cause;
     std::string why;
+    Time alive_until{};  ///< The publisher's last sign of life.
   };
 
   /// What the loop's thread has learnt.

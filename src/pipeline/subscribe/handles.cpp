@@ -24,6 +24,7 @@ Frame& Frame::operator=(Frame&& other) noexcept {
 }
 
 Frame::~Frame() {
+engine::abandon_if_inherited(feed_);
   if (feed_) feed_->release(1, [this](std::size_t) { return id_; }, stream_, false);
 }
 
@@ -108,6 +109,7 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 }
 
 Subscriber::~Subscriber() {
+engine::abandon_if_inherited(core_);
   if (core_) core_->close();
 }
 

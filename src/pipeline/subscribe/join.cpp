@@ -27,48 +27,44 @@ void check_suits(const SubscriberOptions& options, const Description& descriptio
   }
 }
 
-bool allows(const JoinPlan& plan, Transport transport) {
-  return plan.options.transport == Transport::automatic || plan.options.transport == transport;
+mcast::ReceiverConfig config_for(const JoinPlan& plan, Transport transport) {
+  return {.identity = {plan.grant.key, plan.publisher.id},
+          .ticket = plan.grant.ticket,
+          .name = plan.subscriber.name,
+          .interest = plan.interest,
+          .group = plan.options.group,
+          .silence_limit = plan.options.silence_limit,
+          .own_lane = plan.interest.delivery == Delivery::worker,
+          .can_move = permits(plan.options.transport, Transport::tcp) && transport != Transport::tcp &&
+                      plan.publisher.endpoints.back().transport == Transport::tcp,
+          .outlasts = is_lossy(plan.interest.delivery)};
 }
 
-// Gives null if the publisher is not on this host, or no longer.
-std::unique_ptr<mcast::Inlet> open_inlet(const JoinPlan& plan, const control::Endpoint& endpoint,
-                                         engine::Device& device, const Window& window) {
-  const Description& description = plan.description;
-  const Delivery delivery = plan.interest.delivery;
-  const bool own_lane = delivery == Delivery::worker;
-  const mcast::ReceiverConfig config{.identity = {plan.grant.key, plan.publisher.id},
-                                     .ticket = plan.grant.ticket,
-                                     .name = plan.subscriber.name,
-                                     .interest = plan.interest,
-                                     .group = plan.options.group,
-                                     .silence_limit = plan.options.silence_limit,
-                                     .own_lane = own_lane,
-                                     .can_move = allows(plan, Transport::tcp) &&
-                                                 endpoint.transport != Transport::tcp &&
-                                                 plan.publisher.endpoints.back().transport == Transport::tcp,
-                                     .outlasts = is_lossy(delivery)};
-  if (endpoint.transport == Transport::local) {
-    return mcast::local::open_inlet(
-        {.device = &device,
-         .open_device = [runtime = plan.runtime.get()](Memory memory) -> engine::Device& {
-           return runtime->device(memory);
-         },
-         .bell = plan.inbox->fd(),
-         .frame_bytes = description.frame_bytes,
-         .control_bytes = description.control_bytes,
-         .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
-        config);
-  }
+mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
+  return mcast::local::open_inlet(
+      {.device = &device,
+       .open_device = [runtime = plan.runtime.get()](Memory memory) -> engine::Device& {
+         return runtime->device(memory);
+       },
+       .bell = plan.inbox->fd(),
+       .frame_bytes = plan.description.frame_bytes,
+       .control_bytes = plan.description.control_bytes,
+       .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
+      config_for(plan, Transport::local));
+}
+
+std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
+                                          engine::Device& device, const Window& window) {
+  const mcast::ReceiverConfig config = config_for(plan, endpoint.transport);
   const mcast::LinkSetup setup{.transport = endpoint.transport,
                                .interface = plan.runtime->interface_for(endpoint.address),
                                .group = plan.grant.group(endpoint.transport),
                                .device = &device,
                                .slots = window.slots,
-                               .frame_bytes = description.frame_bytes,
-                               .control_bytes = description.control_bytes,
+                               .frame_bytes = plan.description.frame_bytes,
+                               .control_bytes = plan.description.control_bytes,
                                .require_gpu_direct = plan.options.require_gpu_direct,
-                               .own_lane = own_lane,
+                               .own_lane = config.own_lane,
                                .in_slots = plan.shareable};
   return mcast::make_inlet(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
                            window.slots, config);
@@ -87,22 +83,21 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   if (!local || plan.shareable) {
     window = Window::allocate(device, plan.description.frame_bytes, plan.interest.slots, plan.shareable);
   }
-  std::unique_ptr<mcast::Inlet> inlet = open_inlet(plan, endpoint, device, window);
-  if (!inlet && same_network) return {nullptr, "on its local socket", true};
+  auto [inlet, listening] = local ? open_local(plan, device, window)
+                                  : mcast::local::Opening{open_remote(plan, endpoint, device, window)};
+  if (!inlet && (same_network || listening)) return {nullptr, "on its local socket", !listening};
   if (!inlet)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
-  const auto complain = [transport = endpoint.transport, tell = plan.on_complaint](const char* why) {
-    tell(transport, why);
-  };
   auto feed = std::make_shared<Feed>(Feed::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id,
                                                  plan.interest.slots, std::move(window), std::move(inlet),
-                                                 plan.passed_over, complain});
+                                                 plan.passed_over, plan.on_complaint});
   const std::optional<Feed::Ending> ending = feed->await_start(stop);
   if (!ending) return {std::move(feed)};
   if (ending->cause == mcast::Session::Cause::failed) throw Error(ErrorCode::unreachable, ending->why);
   return {nullptr,
-          local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why)};
+          local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
+          ending->cause == mcast::Session::Cause::absent};
 }
 
 }  // namespace
@@ -122,17 +117,18 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 Joined join(JoinPlan plan, const std::stop_token& stop) {
   check_suits(plan.options, plan.description);
   std::optional<Error> error;
-  std::string silence;
+  Joined unanswered{nullptr, "", true};
   std::vector<std::string_view> offered;
   for (const control::Endpoint& endpoint : plan.publisher.endpoints) {
     offered.push_back(to_string(endpoint.transport));
-    if (!allows(plan, endpoint.transport)) continue;
+    if (!permits(plan.options.transport, endpoint.transport)) continue;
     std::string why;
     try {
       Joined joined = join_by(plan, endpoint, stop);
-      if (joined.feed || endpoint.transport == Transport::local || stop.stop_requested()) return joined;
-      silence = joined.silence;
-      why = "the publisher cannot be reached " + silence;
+      const bool last = endpoint.transport == Transport::local || plan.interest.resume_sequence != mcast::kNoSequence;
+      if (joined.feed || last || stop.stop_requested()) return joined;
+      unanswered = {nullptr, joined.silence, unanswered.gone && joined.gone};
+      why = "the publisher cannot be reached " + joined.silence;
     } catch (const Error& failure) {
       why = failure.what();
       const bool repeated = plan.passed_over.find(why) != std::string::npos;
@@ -141,7 +137,7 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
     }
     plan.passed_over += fmt::format("; not {}: {}", to_string(endpoint.transport), why);
   }
-  if (!silence.empty()) return {nullptr, silence};
+  if (!unanswered.silence.empty()) return unanswered;
   if (error) throw Error(*error);
   fail(ErrorCode::unavailable, "its publisher offers {}, not {}", fmt::join(offered, ", "),
        to_string(plan.options.transport));

@@ -17,7 +17,7 @@ struct JoinPlan {
   control::Grant grant{};
   mcast::Interest interest{};
   std::string passed_over{};
-  std::function<void(Transport, const char*)> on_complaint{};
+  std::function<void(mcast::Complaint)> on_complaint{};
 };
 
 /// The interest that the options describe, for frames of this size.
@@ -28,10 +28,11 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 struct Joined {
   std::shared_ptr<Feed> feed;
   std::string silence{};
-  bool gone = false;  ///< It was on this host, and is no longer.
+  bool gone = false;  ///< Nobody listens where it did.
 };
 
 /// Tries each transport that both ends allow, best first. Blocks. Throws if none can ever work.
+/// One that resumes stops at the first that is silent, so that an outage does not leave it on a worse one.
 Joined join(JoinPlan plan, const std::stop_token& stop);
 
 }  // namespace framecast::pipeline

@@ -16,6 +16,7 @@ constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
 SubscriberOptions checked(SubscriberOptions options) {
   check_positive("silence_limit", options.silence_limit);
   check_positive("the deadline", options.deadline);
+  if (options.restart_limit < Timeout::zero()) fail(ErrorCode::invalid_argument, "restart_limit cannot be negative");
   slot_count(options.slots, 0);
   mcast::check_transport(options.transport);
   control::check_text("a group's name", options.group, limits::kNameBytes);
@@ -84,6 +85,7 @@ void SubscriberCore::pause(Duration time) {
 
 void SubscriberCore::search() {
   bool over = false;
+  Time retried_at{};
   for (bool again = false; !over && !stop_.stop_requested(); again = true) {
     try {
       if (again) enrol();  // The registry may be a new one.
@@ -98,7 +100,7 @@ void SubscriberCore::search() {
         inbox_.notify_all();
       }
       // The first time, another process may be taking over, and a new publisher may be about to count us.
-      if (Clock::now() < std::exchange(retried_at_, Clock::now()) + 2 * kRetryPause) pause(kRetryPause);
+      if (Clock::now() < std::exchange(retried_at, Clock::now()) + 2 * kRetryPause) pause(kRetryPause);
     }
   }
   if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
@@ -151,10 +153,7 @@ void SubscriberCore::court(JoinPlan plan) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
     auto lock = inbox_.lock();
-    const auto settle = [&] {
-      unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U;
-      inbox_.notify_all();
-    };
+    const auto settle = [&] { unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U; };
     first_tries_ -= first ? 1 : 0;
     if (outcome != Try::unanswered) settle();
     inbox_.notify_all();
@@ -162,6 +161,7 @@ void SubscriberCore::court(JoinPlan plan) {
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
       settle();
       courted_.erase(plan.publisher.id);
+      inbox_.notify_all();
       const bool over = complete() && !closed_;
       lock.unlock();
       if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
@@ -188,16 +188,11 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.grant = admission.grants.at(plan.publisher.id);
     granted = true;
     plan.interest = interest_of(plan.options, plan.subscriber.id, plan.description.frame_bytes);
-    JoinPlan first = plan;
-    first.on_complaint = [this, plan](Transport transport, const char* why) {
-      if (closed_ || source_of(plan.publisher.id) == nullptr || !courted_.insert(plan.publisher.id).second)
-        return;
-      JoinPlan next = plan;
-      next.passed_over = fmt::format("; not {}: {}", to_string(transport), why);
-      run_errand([this, next] { change_transport(next); });
+    plan.on_complaint = [this, epoch = plan.publisher.id](mcast::Complaint complaint) {
+      start_rejoin(epoch, complaint);
     };
-    Joined joined = join(std::move(first), stop_.get_token());
-    if (!joined.feed && (joined.gone || !last_try)) return joined.gone ? Try::gone : Try::unanswered;
+    Joined joined = join(plan, stop_.get_token());
+    if (!joined.feed && !last_try) return joined.gone ? Try::gone : Try::unanswered;
     if (!joined.feed) {
       fail(ErrorCode::unreachable, "its publisher {} cannot be reached {}; check the firewall",
            engine::quote(plan.publisher.name), joined.silence);
@@ -216,6 +211,8 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
            to_string(plan.description), to_string(*description_));
     }
     add_source(plan.publisher, std::move(joined.feed));
+    plans_.emplace(plan.publisher.id, plan);
+    fill_vacancy(sources_.back());
   } catch (const std::exception& error) {
     if (!granted && !last_try) return Try::unanswered;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
@@ -228,27 +225,6 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     add_source(plan.publisher, std::string(refusal.what()));
   }
   return Try::decided;
-}
-
-// The old feed stays until the new one has started, so the publisher keeps every frame that it lacks.
-void SubscriberCore::change_transport(JoinPlan plan) {
-  const std::uint64_t epoch = plan.publisher.id;
-  plan.options.transport = Transport::tcp;
-  if (const auto lock = inbox_.lock(); const Source* source = source_of(epoch))
-    source->resume_in(plan.interest);
-  std::shared_ptr<Feed> feed;
-  try {
-    feed = join(plan, stop_.get_token()).feed;
-  } catch (const std::exception& error) {
-    engine::log_info(fmt::format("cannot move {} to tcp: {}", stream_, error.what()));
-  }
-  if (feed)
-    engine::log_warning(
-        fmt::format("now receiving {} by {}: {}", stream_, describe_way(feed->path()), feed->path().why));
-  const auto lock = inbox_.lock();
-  if (Source* source = source_of(epoch); source != nullptr && feed) source->move_to(std::move(feed));
-  courted_.erase(epoch);
-  inbox_.notify_all();
 }
 
 }  // namespace framecast::pipeline

@@ -1,9 +1,12 @@
 #include "pipeline/subscribe/source.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
 
 namespace framecast::pipeline {
 namespace {
+
+using Ended = mcast::Session::Cause;
 
 // The rest wait in the feed, which has a limit.
 constexpr std::size_t kMostNotes = 64;
@@ -45,14 +48,18 @@ Event Source::event(Event::Kind kind, std::string message) const {
   return made;
 }
 
-// While it changes transport, both feeds bring the same notes.
+// While it changes feeds, both feeds bring the same notes.
 void Source::absorb(Feed& feed, std::uint32_t& number, std::size_t most) {
   std::deque<mcast::Notice>& notices = feed.news().notices;
   for (; !notices.empty() && notes_.size() < most; notices.pop_front(), ++number) {
     const std::int32_t ahead =
         mcast::distance(next_note_ + static_cast<std::uint32_t>(notes_.size()), number);
-    if (ahead > 0) return;
-    if (ahead == 0) notes_.push_back({std::move(notices.front()), &feed});
+    if (ahead > 0 && (&feed != feed_.get() || !notes_.empty())) return;
+    if (ahead > 0) {
+      engine::log_warning(fmt::format("{}: {} markers were lost in an outage", identity_.stream, ahead));
+      next_note_ = number;
+    }
+    if (ahead >= 0) notes_.push_back({std::move(notices.front()), &feed});
   }
 }
 
@@ -84,7 +91,7 @@ bool Source::due(const Noted& noted, bool exhausted) const {
 
 bool Source::broke_off() const {
   const std::optional<Feed::Ending>& ending = feed_->news().ending;
-  return !feed_->at_end() && ending && ending->cause != mcast::Session::Cause::finished;
+  return !feed_->at_end() && ending && ending->cause != Ended::finished;
 }
 
 std::optional<Delivered> Source::next() {
@@ -97,24 +104,40 @@ std::optional<Delivered> Source::next() {
     fetch();
     absorb(*feed_, feed_note_, kMostNotes);
     if (successor_) absorb(*successor_, successor_note_, kMostNotes);
-    const bool exhausted = !pending_ && !successor_ && feed_->exhausted();
+    const bool exhausted = !pending_ && !successor_ && !cut_off() && feed_->exhausted();
     if (!notes_.empty() && due(notes_.front(), exhausted)) {
       const std::uint64_t place = notes_.front().notice.note.sequence;
       if (place > next_sequence_) return take_gap(place, exhausted && broke_off());
       if (std::optional<Delivered> note = take_note()) return note;
     } else if (pending_) {
       const mcast::FrameInfo& info = *feed_->held(*pending_).info;
-      const bool notes_may_come = successor_ || !feed_->news().ending;
-      if (mcast::distance(next_note_, info.notes) > 0 && notes_may_come) return std::nullopt;
+      const bool notes_may_come = successor_ || cut_off() || !feed_->news().ending;
+      if (mcast::distance(next_note_, info.notes) > 0 && notes_may_come) return wait_for_more();
       return info.sequence > next_sequence_ ? take_gap(info.sequence, false) : take_frame(*pending_);
     } else if (exhausted) {
       const Feed::News& news = feed_->news();
       const std::uint64_t known = news.end ? news.end->sequence : news.known_below;
       return known > next_sequence_ ? take_gap(known, broke_off()) : take_end();
     } else {
-      return std::nullopt;
+      return wait_for_more();
     }
   }
+}
+
+std::nullopt_t Source::wait_for_more() {
+  if (cut_off() && !stranded() && (pending_ || feed_->exhausted())) stranded_at_ = Clock::now();
+  return std::nullopt;
+}
+
+bool Source::cut_off() const {
+  if (!can_rejoin()) return false;
+  const std::optional<Feed::Ending>& ending = feed_->news().ending;
+  return ending && ending->cause == Ended::broken && !feed_->at_end();
+}
+
+std::string Source::trouble() const {
+  const std::optional<Feed::Ending>& ending = feed_->news().ending;
+  return ending && !ending->why.empty() ? ending->why : "the publisher went away while it was out of reach";
 }
 
 // Gives nothing for a kind of note that this version does not know.
@@ -151,6 +174,10 @@ Delivered Source::take_gap(std::uint64_t until, bool broken) {
   Missed missed{next_sequence_, until - next_sequence_, Missed::Cause::broken};
   if (identity_.delivery == Delivery::worker) {
     missed.cause = Missed::Cause::other_worker;
+  } else if (next_sequence_ < outage_below_) {
+    missed.count = std::min(until, outage_below_) - next_sequence_;
+    engine::log_warning(fmt::format("{}: frames {} to {} were lost in an outage", identity_.stream, missed.first,
+                                    missed.first + missed.count - 1));
   } else if (!broken && is_lossy(identity_.delivery)) {
     missed.cause =
         identity_.delivery == Delivery::latest ? Missed::Cause::superseded : Missed::Cause::overrun;
@@ -177,15 +204,21 @@ Delivered Source::take_end() {
     const Feed::News& news = feed_->news();
     std::string why = news.source_failure;
     if (broke_off() && news.ending) {
-      why = fmt::format("{}; {} frames arrived, {} more were lost, and any later ones are unknown",
-                        news.ending->why, ledger_.counts().delivered, ledger_.counts().lost);
+      why = fmt::format("{}; {} frames arrived, {} more were lost", trouble(), ledger_.counts().delivered,
+                        ledger_.counts().lost);
+      if (!news.end && next_sequence_ > 0) why += fmt::format(", and the rest is unknown after {}", next_sequence_ - 1);
     }
-    if (news.end) state_ = why.empty() ? Account::State::finished : Account::State::failed;
+    const bool crashed = news.end ? news.end->crashed != 0 : news.ending && news.ending->cause != Ended::failed;
+    if (crashed) crashed_at_ = news.ending ? news.ending->alive_until : Clock::now();
+    if (news.end && !crashed) state_ = why.empty() ? Account::State::finished : Account::State::failed;
     if (!why.empty()) failure_ = fmt::format("{}: {}", identity_.stream, why);
   }
   close();
   const Event::Kind kind = state_ == Account::State::finished ? Event::Kind::finished : Event::Kind::failed;
-  return {nullptr, 0, event(kind, failure_)};
+  Event last = event(kind, failure_);
+  if (joined_ && state_ == Account::State::unknown) last.unknown_from = next_sequence_;
+  ledger_.seal();
+  return {nullptr, 0, std::move(last)};
 }
 
 void Source::doze() {
@@ -213,8 +246,8 @@ void Source::resume_in(mcast::Interest& interest) const {
   interest.resume_notes = feed_note_ + static_cast<std::uint32_t>(unabsorbed);
 }
 
-void Source::move_to(std::shared_ptr<Feed> feed) {
-  if (!feed_ || successor_) {
+void Source::move_to(std::shared_ptr<Feed> feed, bool outage) {
+  if (!can_rejoin()) {
     retire(std::move(feed));
     return;
   }
@@ -222,12 +255,34 @@ void Source::move_to(std::shared_ptr<Feed> feed) {
   successor_ = std::move(feed);
   successor_note_ = start_of(*successor_).notes;
   path_ = successor_->path();
+  if (outage) outage_below_ = start_of(*successor_).sequence;
+  stranded_at_ = kNever;
+  retried_ = false;
+}
+
+void Source::rejoin_failed(bool gone, Duration limit) {
+  retried_ = stranded();
+  if (!can_rejoin() || (!gone && Clock::now() < deadline_after(stranded_at_, limit))) return;
+  given_up_ = true;
+  stranded_at_ = kNever;
+  feed_->leave();
+}
+
+std::optional<Crash> Source::crash() const {
+  if (crashed_at_ == kNever) return std::nullopt;
+  return Crash{source_, identity_.epoch, crashed_at_, failure_};
+}
+
+bool Source::succeeds(const Crash& crash) {
+  if (!joined_ || in_office_ || source_ != crash.source || joined_at_ <= crash.time) return false;
+  engine::log_warning(crash.message + "; a new publisher has taken its place");
+  return in_office_ = true;
 }
 
 bool Source::concluded() const {
   if (!feed_) return true;
   const Feed::News& news = (successor_ ? successor_ : feed_)->news();
-  return news.end || news.ending;
+  return news.end ? news.end->crashed == 0 : news.ending && news.ending->cause == Ended::failed;
 }
 
 bool Source::clogged(std::size_t slots) const {

@@ -12,6 +12,13 @@ struct Delivered {
   std::optional<Event> event{};
 };
 
+struct Crash {
+  std::uint64_t source;
+  std::uint64_t epoch;
+  Time time;
+  std::string message;
+};
+
 /// One publisher, as one subscriber sees it: puts its frames, markers, gaps and end in order, and keeps the
 /// account. Every member needs the inbox's lock.
 class Source : Immovable {
@@ -33,13 +40,29 @@ class Source : Immovable {
   /// Lets go of its feeds.
   void close();
 
-  /// Where a feed on another transport should take over.
+  [[nodiscard]] bool can_rejoin() const { return feed_ && !successor_ && !given_up_; }
+  /// Whether its feed has broken, and whether it has moreover given all that it can without a new one.
+  [[nodiscard]] bool cut_off() const;
+  [[nodiscard]] bool stranded() const { return stranded_at_ != kNever; }
+  [[nodiscard]] bool awaits_first_rejoin() const { return stranded() && !retried_; }
+  /// Why its feed has ended.
+  [[nodiscard]] std::string trouble() const;
+  /// Where a new feed should take over.
   void resume_in(mcast::Interest& interest) const;
-  /// Goes on with a feed that has started there, once the present one's whole frames have been taken.
-  void move_to(std::shared_ptr<Feed> feed);
+  /// Goes on with a feed that has started there, once the present one's whole frames have been taken. After
+  /// an `outage`, frames from before its start are lost rather than skipped.
+  void move_to(std::shared_ptr<Feed> feed, bool outage);
+  /// Gives the publisher up if it is `gone`, or has been tried for `limit`.
+  void rejoin_failed(bool gone, Duration limit);
 
+  /// Present if it is over, and its publisher may start again.
+  [[nodiscard]] std::optional<Crash> crash() const;
+  /// Takes the place of one that has crashed, if it is of that source, came after it, and has taken no other's.
+  bool succeeds(const Crash& crash);
+
+  [[nodiscard]] bool announced() const { return announced_; }
   [[nodiscard]] std::uint64_t epoch() const { return identity_.epoch; }
-  /// Whether it is known that the publisher will send nothing more. Frames may still wait.
+  /// Whether it is known that the publisher will send nothing more, and will not start again. Frames may still wait.
   [[nodiscard]] bool concluded() const;
   /// Whether its last event has been given.
   [[nodiscard]] bool over() const { return state_ != Account::State::open; }
@@ -62,6 +85,7 @@ class Source : Immovable {
   void retire(std::shared_ptr<Feed> feed);
   [[nodiscard]] bool due(const Noted& noted, bool exhausted) const;
   [[nodiscard]] bool broke_off() const;
+  std::nullopt_t wait_for_more();
   std::optional<Delivered> take_note();
   Delivered take_frame(mcast::SlotId id);
   Delivered take_gap(std::uint64_t until, bool broken);
@@ -79,6 +103,13 @@ class Source : Immovable {
   bool announced_ = false;
   Account::State state_ = Account::State::open;
   std::string failure_;
+  Time joined_at_ = Clock::now();
+  Time stranded_at_ = kNever;
+  Time crashed_at_ = kNever;
+  bool retried_ = false;
+  bool given_up_ = false;
+  bool in_office_ = false;
+  std::uint64_t outage_below_ = 0;
 
   std::optional<mcast::SlotId> pending_;  // Taken from the feed, and waiting for the events before it.
   std::uint64_t next_sequence_ = 0;

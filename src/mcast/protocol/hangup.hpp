@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace framecast::mcast {
+
+/// How a reliable connection ended.
+enum class Hangup : std::uint8_t {
+  closed,   ///< By the peer, or by its death.
+  cut_off,  ///< By the network or the card. The peer may well be alive.
+  refused,  ///< Nobody listens there.
+};
+
+/// How soon to try again to send a message that found no room.
+inline constexpr std::chrono::milliseconds kTellRetry{5};
+
+}  // namespace framecast::mcast

@@ -1,0 +1,86 @@
+// What a subscriber does when a publisher's feed breaks, or the publisher dies.
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+constexpr Duration kRejoinPause = std::chrono::milliseconds(100);
+
+}  // namespace
+
+// With no complaint, the feed has broken and has nothing more to give.
+void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
+  const Source* source = closed_ ? nullptr : source_of(epoch);
+  if (source == nullptr || !source->can_rejoin() || !courted_.insert(epoch).second) return;
+  JoinPlan plan = plans_.at(epoch);
+  source->resume_in(plan.interest);
+  const Transport used = source->path().transport;
+  if (complaint && complaint->needs_tcp) {
+    plan.options.transport = Transport::tcp;
+    plan.passed_over = fmt::format("; not {}: {}", to_string(used), complaint->why);
+  } else {
+    std::vector<control::Endpoint>& endpoints = plan.publisher.endpoints;
+    endpoints.erase(endpoints.begin(), std::ranges::find(endpoints, used, &control::Endpoint::transport));
+  }
+  const bool outage = !complaint || !complaint->needs_tcp;
+  run_errand([this, plan, outage, why = complaint ? complaint->why : source->trouble()] {
+    rejoin(plan, outage, why);
+  });
+}
+
+// One try, which needs no registry. An old feed that still runs stays until the new one has started, so the
+// publisher keeps every frame that it lacks.
+void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string& why) {
+  Joined joined;
+  try {
+    joined = join(plan, stop_.get_token());
+  } catch (const std::exception& error) {
+    engine::log_info(fmt::format("cannot join {} again: {}", stream_, error.what()));
+  }
+  if (joined.feed) {
+    const Path& path = joined.feed->path();
+    engine::log_warning(outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
+                               : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
+  }
+  auto lock = inbox_.lock();
+  Source* source = source_of(plan.publisher.id);
+  if (source != nullptr && joined.feed) {
+    source->move_to(std::move(joined.feed), outage);
+  } else if (source != nullptr && outage) {
+    source->rejoin_failed(joined.gone, plan.options.silence_limit);
+    inbox_.notify_all();
+    inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
+  }
+  courted_.erase(plan.publisher.id);
+  inbox_.notify_all();
+}
+
+// A crash is made good by a later publisher of the same source, which may have come already.
+void SubscriberCore::note_crash(const Crash& crash) {
+  for (Source& other : sources_) {
+    if (other.succeeds(crash)) return;
+  }
+  if (vacancies_.size() == limits::kPublishers) {
+    if (failure_.empty()) failure_ = vacancies_.front().message;
+    vacancies_.pop_front();
+  }
+  vacancies_.push_back(crash);
+  engine::log_info(crash.message);
+  ++unsettled_;
+  run_errand([this, epoch = crash.epoch] {
+    auto lock = inbox_.lock();
+    inbox_.wait_aside(lock, plan_.options.restart_limit,
+                      [&] { return closed_ || std::ranges::count(vacancies_, epoch, &Crash::epoch) == 0; });
+    --unsettled_;
+    inbox_.notify_all();
+  });
+}
+
+void SubscriberCore::fill_vacancy(Source& newcomer) {
+  const auto vacancy = std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });
+  if (vacancy != vacancies_.end()) vacancies_.erase(vacancy);
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,97 @@
+// A subscriber's side of the protocol: no payload lands outside a slot, or in a frame that has been handed over.
+#include "mcast/protocol/receiver.hpp"
+
+#include <set>
+
+#include "fuzz/peer.hpp"
+
+namespace framecast::test {
+namespace {
+
+using namespace mcast;
+
+constexpr std::uint32_t kSlots = 3;
+
+class Subject final : ReceiverPort {
+ public:
+  explicit Subject(Input& input)
+      : input_(input),
+        receiver_({.identity = kIdentity,
+                   .layout = kLayout,
+                   .interest = {1, static_cast<Delivery>(input.below(4)), kSlots, 1'000'000},
+                   .silence_limit = std::chrono::minutes(1),
+                   .ring_entries = 128,
+                   .can_read = input.below(2) == 0,
+                   .can_move = true},
+                  *this, now_) {
+    receiver_.session().on_connect();
+    receiver_.on_message(message(Welcome{.slots = input.number<std::uint32_t>()}), now_);
+    offer({{kWireVersion, Type::heartbeat, 0, kIdentity}}, kLayout.fragment_bytes);
+    receiver_.advance(now_, 8);
+    receiver_.on_message(message(Start{input.number<std::uint64_t>(), input.number<std::uint32_t>(), 0, 0,
+                                       input.number<std::uint64_t>()}),
+                         now_);
+  }
+
+  void step() {
+    const Gap gap = any_gap(input_);
+    const FrameInfo frame{.bytes = input_.number<std::uint32_t>(), .sequence = gap.turn};
+    switch (input_.below(8)) {
+      case 0: receiver_.on_message(any_message(input_), now_); break;
+      case 1: receiver_.on_message(message(Grant{0, gap, 0, 0, frame}), now_); break;
+      case 2: now_ += any_wait(input_); break;
+      case 3:
+        for (const Fetch& fetch : std::exchange(reads_, {})) receiver_.on_read(fetch.turn);
+        break;
+      case 4:
+        for (const SlotId slot : std::exchange(held_, {})) receiver_.release(slot);
+        break;
+      default:
+        offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity}, {gap.turn, gap.begin}, frame},
+              input_.below(18));
+    }
+    while (const std::optional<Reassembly::Settled> settled = receiver_.pop()) {
+      promise(settled->slot < kSlots && held_.insert(settled->slot).second);
+      promise(std::ranges::count(reads_, settled->slot, &Fetch::slot) == 0);
+      promise(receiver_.record(settled->slot).info.bytes <= kLayout.frame_bytes);
+    }
+    receiver_.advance(now_, 8);
+    receiver_.session().take_notices();
+  }
+
+ private:
+  bool tell(ConstBytes /*message*/) override { return true; }
+  bool feed_back(std::uint32_t /*port*/, ConstBytes /*message*/) override { return true; }
+  bool read(const Fetch& fetch) override {
+    check_write(fetch.slot, fetch.offset, fetch.bytes);
+    reads_.push_back(fetch);
+    return true;
+  }
+
+  void check_write(SlotId slot, std::uint64_t offset, std::uint64_t bytes) const {
+    promise(slot < kSlots && !held_.contains(slot) && offset + bytes <= kLayout.frame_bytes);
+  }
+
+  void offer(const Header& header, std::size_t payload_bytes) {
+    std::vector<std::byte> bytes(kLayout.header_bytes());
+    encode(header, bytes);
+    if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
+      check_write(landing->slot, landing->offset, payload_bytes);
+    }
+  }
+
+  Input& input_;
+  Time now_{std::chrono::seconds(1)};
+  std::set<SlotId> held_;
+  std::vector<Fetch> reads_;
+  Receiver receiver_;
+};
+
+}  // namespace
+
+void fuzz(Input& input) {
+  Subject subject(input);
+  while (!input.empty()) subject.step();
+}
+
+}  // namespace framecast::test
