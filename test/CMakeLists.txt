@@ -27,9 +27,10 @@ add_executable(framecast-tests
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp sdk/pipeline_test.cpp
-  sdk/rdma_test.cpp
-  unit/file_sink_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
+  sdk/rdma_test.cpp sdk/recovery_test.cpp
+  unit/file_sink_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract)
+target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)
   target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp)
 endif()
@@ -41,8 +42,8 @@ add_library(framecast_real_card OBJECT support/real_card.cpp)
 target_link_libraries(framecast_real_card PUBLIC framecast_test_support)
 target_link_options(framecast_real_card INTERFACE LINKER:--wrap=ibv_reg_mr_iova2)
 
-add_executable(framecast-test-peer peer/peer.cpp)
-target_link_libraries(framecast-test-peer PRIVATE framecast_real_card framecast_grpc)
+add_executable(framecast-test-peer peer/endless.cpp peer/peer.cpp)
+target_link_libraries(framecast-test-peer PRIVATE framecast_real_card framecast_sdk framecast_grpc)
 
 add_executable(framecast-contract-tests)
 target_link_libraries(framecast-contract-tests PRIVATE framecast_contract framecast_real_card)
@@ -61,5 +62,5 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
   framecast_test(sdk-large "[large]")
   framecast_test(sdk-gpu "[sdk]~[data],[cuda]" FRAMECAST_TEST_MEMORY=gpu)
 elseif(NOT CMAKE_CXX_FLAGS_DEBUG MATCHES sanitize=thread)  # The simulator has one thread.
-  framecast_test(simulator "[sim]" FRAMECAST_SEEDS=100)
+  framecast_test(simulator "[seeds]" FRAMECAST_SEEDS=100)
 endif()

@@ -7,15 +7,12 @@
 // or COUNT:SIZE[,SIZE...] for random frames. It exits 0 only if every frame was right, and prints JSON.
 // `hoard` is a worker of the group "pool" that takes one frame and keeps it. `ask` sends the workload as
 // messages, and `echo` sends them back. `idle` publishes and subscribes to streams that have no frames.
+// endless.cpp has more roles.
 #include <sstream>
 
-#include "control/grpc/client.hpp"
-#include "engine/fail.hpp"
-#include "engine/host.hpp"
+#include "peer/peer.hpp"
 #include "pipeline/files/npy.hpp"
-#include "pipeline/runtime.hpp"
 #include "support/guarded.hpp"
-#include "support/workload.hpp"
 
 namespace framecast::test {
 namespace {
@@ -28,26 +25,6 @@ Workload parse_workload(const std::string& text) {
   in >> count;
   for (char separator = 0; in >> separator;) in >> sizes.emplace_back();
   return Workload::random(sizes, count);
-}
-
-Client connect() {
-  const std::string daemon = engine::environment("FRAMECAST_CONTROL", "");
-  return pipeline::Runtime::make_client(daemon.empty()
-                                            ? control::connect_embedded(kPatience)
-                                            : control::connect(engine::Address::resolve(daemon), kPatience),
-                                        {}, open_test_device);
-}
-
-Transport parse_transport(const std::string& text) {
-  const auto* found =
-      std::ranges::find(pipeline::kByPreference, text, [](Transport one) { return to_string(one); });
-  return found == pipeline::kByPreference.end() ? Transport::automatic : *found;
-}
-
-void wait_to_be_killed() {
-  fmt::print("ready\n");
-  std::ignore = std::fflush(stdout);
-  std::this_thread::sleep_for(kPatience);
 }
 
 void idle(std::size_t streams) {
@@ -152,6 +129,7 @@ void run(const std::vector<std::string>& arguments) {
   const std::string& role = arguments.at(1);
   if (role == "idle") return idle(std::stoul(arguments.at(2)));
   card_refuses_guarded = arguments.at(3) == "guarded-staged";
+  if (play_endless(arguments)) return;
   Peer peer(arguments);
   if (role == "pub") return peer.publish(std::stoul(arguments.at(6)));
   if (role == "sub") return peer.subscribe();

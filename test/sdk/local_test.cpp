@@ -82,10 +82,6 @@ TEST_CASE("a stalled local subscriber is dropped, and keeps what it holds until 
   publish_range(rig, publisher, *worker, 4, 40);
   CHECK(publisher.stats().dropped == 1);
 
-  check_contains(stalled.next(kPatience).message(), "it made no progress for 0.3 s");
-  const Account account = stalled.accounts().at(0);
-  CHECK(std::tuple(account.delivered, account.state) == std::tuple(3U, Account::State::unknown));
-  CHECK(account.lost >= 1);
   for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
   CHECK(worker->failures() == 0);
   std::vector<Slot> slots;

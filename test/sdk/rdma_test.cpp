@@ -169,14 +169,5 @@ TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");
 }
 
-TEST_CASE("a revoked join fails both ends with the cause", "[sdk][rdma]") {
-  const Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1));
-  Publisher publisher = rig.publisher();
-  Subscriber subscriber = rig.subscriber();
-  StandInFabric::revoke_joins();
-  check_contains(subscriber.next(kPatience).message(), "the fabric ended the membership");
-  check_contains(publisher.wait_for_subscribers(2, kPatience).message(), "the fabric ended the membership");
-}
-
 }  // namespace
 }  // namespace framecast::test

@@ -105,7 +105,7 @@ class Rig : Immovable {
             .delivery = delivery,
             .slots = slots,
             .silence_limit = kPatience,
-            .deadline = kPatience};
+            .deadline = kPatience, .restart_limit = 0s};
   }
 
   /// Receives and checks the whole workload on another thread.

@@ -277,9 +277,20 @@ void StandInFabric::inject(ConstBytes packet) {
 void StandInFabric::revoke_joins() {
   const std::lock_guard lock(card->mutex);
   for (standin::Id* id : card->ids) {
-    if (id->ps == RDMA_PS_UDP && id->qp != nullptr)
-      standin::post_event(*id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
+    if (id->ps != RDMA_PS_UDP || id->qp == nullptr) continue;
+    static_cast<standin::Qp*>(id->qp)->group = 0;
+    standin::post_event(*id, RDMA_CM_EVENT_MULTICAST_ERROR, -ENETRESET);
   }
+}
+
+// Only a subscriber's datagram queue pair receives, and its connected one is made before its peer.
+void StandInFabric::break_queue_pairs(bool datagram, bool of_publishers) {
+  const std::lock_guard lock(card->mutex);
+  for (const auto& [number, qp] : card->queue_pairs) {
+    const bool publishers = datagram ? qp->capacity.max_recv_wr == 0 : number > qp->peer;
+    if ((qp->qp_type == IBV_QPT_UD) == datagram && publishers == of_publishers) standin::break_queue_pair(*qp);
+  }
+  card->work.notify_all();
 }
 
 FabricCounters StandInFabric::counters() {

@@ -47,6 +47,8 @@ class StandInFabric : Immovable {
   static void inject(ConstBytes packet);
   /// Tells every member of a group that its join is gone.
   static void revoke_joins();
+  /// Puts the publishers' queue pairs of one kind, or else the subscribers', in the error state.
+  static void break_queue_pairs(bool datagram, bool of_publishers);
 
   static FabricCounters counters();
   /// The rules that were broken, and the handles that are still open.

@@ -37,6 +37,13 @@ class CudaWorker final : public Worker {
   ~CudaWorker() override { cudaStreamDestroy(stream_); }
 
   [[nodiscard]] CudaStream stream() override { return stream_; }
+  std::size_t gpu_bytes_in_use() override {
+    std::size_t unused = 0;
+    std::size_t total = 0;
+    succeed(cudaMemGetInfo(&unused, &total));
+    return total - unused;
+  }
+
   engine::Buffer allocate(std::size_t bytes) override { return allocate_with_runtime(bytes, pinned_); }
 
   void write(void* to, std::size_t offset, std::size_t bytes) override {

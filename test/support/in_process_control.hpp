@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "control/registry.hpp"
+#include "engine/host.hpp"
 
 namespace framecast::test {
 
@@ -16,7 +17,11 @@ class InProcessControl final : public control::Control {
 
   control::Admission enrol(const control::Enrolment& enrolment) override {
     const std::lock_guard lock(mutex_);
-    return registry_.enrol(enrolment, Clock::now());
+    control::Enrolment given = enrolment;
+    if (one_group_ && given.description && !given.grant) {
+      given.grant = {engine::random_id(), engine::random_id(), {0xEFC00000, 0}, {0xEFC00001, 7462}};
+    }
+    return registry_.enrol(given, Clock::now());
   }
 
   void leave(control::MemberId member) override {
@@ -56,6 +61,12 @@ class InProcessControl final : public control::Control {
     hides_local_ = true;
   }
 
+  /// From now on every publisher gets the same groups, as two daemons might give out.
+  void use_one_group() {
+    const std::lock_guard lock(mutex_);
+    one_group_ = true;
+  }
+
   /// As a restart of the daemon does.
   void forget_everything() {
     const std::lock_guard lock(mutex_);
@@ -66,6 +77,7 @@ class InProcessControl final : public control::Control {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool hides_local_ = false;
+  bool one_group_ = false;
   std::uint64_t changes_ = 1;
   control::Registry registry_{[this](const std::string&) {
     ++changes_;

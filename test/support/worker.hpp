@@ -20,6 +20,8 @@ class Worker : Immovable {
   virtual void dawdle(std::chrono::milliseconds time) = 0;
   /// Waits for the stream. Returns how many checks have failed so far.
   virtual std::uint64_t failures() = 0;
+  /// On the whole GPU. Zero for other memory.
+  virtual std::size_t gpu_bytes_in_use() { return 0; }
   /// Memory as a user would allocate it, to be adopted.
   virtual engine::Buffer allocate(std::size_t bytes) = 0;
 };

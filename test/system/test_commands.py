@@ -110,20 +110,31 @@ def test_count_and_ctrl_c_end_cleanly(host, inputs, tmp_path):
     assert len(np.load(outs[1])) == to_the_end.succeed().json()["delivered"]
 
 
-def test_a_killed_publisher_fails_its_subscribers_and_a_new_one_finds_the_next(host, inputs, tmp_path):
+def test_a_killed_publisher_that_stays_away_fails_its_subscribers(host, inputs, tmp_path):
     out = tmp_path / "out.npy"
-    subscriber = start_waiting_subscriber(host, "--out", out)
+    subscriber = start_waiting_subscriber(host, "--out", out, "--restart-limit", 0.5)
     publisher = host.start("framecast", "pub", "s", inputs("1KiB"), "--rate", 50)
     wait_until(lambda: out.stat().st_size > 5000, "frames")
     publisher.process.kill()
-    subscriber.fail_with("the publisher went away", "unknown")
+    subscriber.fail_with("the publisher went away")
     got = np.load(out)
+    assert f"unknown after {len(got) - 1}" in subscriber.err
     assert np.array_equal(got, np.load(inputs("1KiB"))[: len(got)])
 
-    patient = host.start("framecast", "sub", "s", "--json")
-    wait_until(lambda: not any(stream["publishers"] for stream in host.streams()), "the lease to run out")
-    host.start("framecast", "pub", "s", inputs("0B"), "--wait-for", 1).succeed()
-    assert patient.succeed().json()["delivered"] == 50
+
+def test_sub_goes_on_with_a_restarted_publisher_and_says_so(bare_host, inputs, tmp_path):
+    out = tmp_path / "out"
+    publisher = bare_host.start("framecast", "pub", "s", inputs("1KiB"), "--rate", 50, "--wait-for", 1)
+    wait_until(bare_host.streams, "the publisher, which hosts the registry")
+    subscriber = bare_host.start("framecast", "sub", "s", "--out", out, "--json")
+    wait_until(lambda: out.exists() and out.stat().st_size > 5000, "frames")
+    publisher.process.kill()
+    bare_host.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1).succeed()
+    old, new = subscriber.succeed().json()["accounts"]
+    assert (old["state"], new["state"], new["delivered"]) == ("unknown", "finished", 300)
+    frames = np.load(inputs("1KiB"))
+    assert out.read_bytes() == frames[: old["delivered"]].tobytes() + frames.tobytes()
+    assert "a new publisher has taken its place" in subscriber.err
 
 
 def test_frames_flow_through_a_daemon_restart_and_newcomers_join_after_it(host, inputs, tmp_path):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from actors import PEER
 from numbered import numbered, numbers_in
 from testbed import BIN, wait_until
 
-PEER = "framecast-test-peer"
 AS_NOBODY = ["setpriv", "--reuid", "65534", "--regid", "65534", "--clear-groups", "--pdeathsig", "KILL"]
 IN_A_CONTAINER = ["unshare", "--mount", "--pid", "--ipc", "--fork", "--kill-child", "--mount-proc"]
 

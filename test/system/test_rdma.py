@@ -3,6 +3,7 @@
 import broadcast
 import numpy as np
 import pytest
+from actors import PEER, film, watch
 from numbered import NUMBERED_FRAMES, numbers_in
 from testbed import BIN
 
@@ -129,15 +130,61 @@ def test_the_contract_suite_passes_on_the_real_verbs(guests):
     assert "All tests passed" in job.out
 
 
-def test_a_subscriber_hears_of_its_publishers_death(guests, inputs):
-    first, second, _ = guests.hosts
-    out = guests.switch.folder / "doomed.raw"
-    subscriber = second.start("framecast", "sub", "doomed", "--out", out)
-    first.script(
-        f"{BIN}/framecast pub doomed {inputs('1KiB')} --loop 0 --rate 100 --wait-for 1 & "
-        f"for i in $(seq 200); do [ -s {out} ] || sleep 0.5; done; kill -9 $!"
-    ).succeed()
-    subscriber.fail_with("the publisher went away", timeout=60)
+def test_readers_outlive_a_killed_publisher_and_it_outlives_them(guests):
+    first, second, third = guests.hosts
+    common = {"stream": "doomed", "transport": "rdma", "memory": "guarded"}
+    camera = film(first, 50, **common)
+    steady, doomed = (watch(host, **common) for host in (second, third))
+    doomed.await_frames().kill()
+    steady.await_frames(50)
+    late = watch(third, **common).await_frames()
+    camera.kill()
+    camera = film(first, 50, **common)
+    for reader in (steady, late):
+        reader.await_lines("first of", 2).await_frames()
+    camera.finish()
+    for reader in (steady, late):
+        reader.job.succeed()
+        assert ["unknown after" in line for line in reader.lines("crashed")] == [True]
+
+
+def test_nothing_is_lost_when_a_link_flaps_at_either_end(guests):
+    first, second, third = guests.hosts
+    gids = first.script("cat /sys/class/infiniband/rxe0/ports/1/gids/[01]").succeed().out.split()
+    assert gids[0].startswith("fe80:")  # The first is link-local, and the address's own comes after it.
+    common = {"stream": "flap", "transport": "rdma"}
+    camera = film(first, 50, **common)
+    readers = [watch(host, **common) for host in (second, third)]
+    for host in (second, first):
+        for reader in readers:
+            reader.await_frames()
+        host.script(
+            "ip link set eth0 down; sleep 2; ip link set eth0 up; ip route add 224.0.0.0/4 dev eth0"
+        ).succeed()
+        for reader in readers:
+            reader.await_frames(50)
+    camera.finish()
+    assert [reader.job.succeed().json()["lost"] for reader in readers] == [0, 0]
+    assert "joined flap again by rdma" in readers[0].job.err
+
+
+def test_udp_needs_no_privilege_and_no_tuning(guests, inputs):
+    assert guests.hosts[1].script("cat /proc/sys/net/core/rmem_max").succeed().out == "212992\n"
+    plain = ["setpriv", "--bounding-set", "-all", BIN / "framecast"]
+    guests.lose(1)
+    outcome = broadcast.run(
+        guests,
+        "udp",
+        lambda host, stream, count: host.run(*plain, "pub", stream, inputs("8MiB"), "--wait-for", count, "--json", "--transport", "udp"),
+        lambda host, stream: host.run(*plain, "sub", stream, "--json"),
+    )
+    guests.lose(0)
+    assert outcome.overhead < 1.2
+
+
+def test_strict_mode_fails_at_once_where_the_card_refuses_the_memory(guests):
+    job = guests.hosts[0].start(PEER, "strict", "strict", "guarded-staged", "rdma", 1000)
+    job.fail_with("GPUDirect is required", "neither by dma-buf nor by nvidia-peermem", timeout=60)
 
 
 def test_a_memlock_limit_is_named_with_its_fix(guests, inputs):

@@ -40,8 +40,9 @@ def test_a_relay_forwards_to_another_subnet_and_passes_a_death_on(make_network, 
 
     def chain(stream, *arguments):
         out = tmp_path / f"{stream}.npy"
-        subscriber = far.start("framecast", "sub", stream, "--out", out, "--json")
-        relay = second.start("framecast", "relay", stream, "--to-control", far.control, "--wait-for", 1)
+        impatient = ["--restart-limit", 0]
+        subscriber = far.start("framecast", "sub", stream, "--out", out, "--json", *impatient)
+        relay = second.start("framecast", "relay", stream, "--to-control", far.control, "--wait-for", 1, *impatient)
         return (
             first.start("framecast", "pub", stream, inputs("1KiB"), "--wait-for", 1, *arguments),
             relay,

@@ -8,16 +8,11 @@ import pytest
 from testbed import wait_until
 
 
-def split_offloaded_sends(network):
-    """So that each datagram crosses the bridge, is counted and can be lost on its own."""
-    network.hosts[0].shell("ip link set eth0 gso_max_segs 1")
-
-
 @pytest.mark.parametrize("mtu", [1500, 9000])
 @pytest.mark.parametrize("name", ["tooth", "8MiB"])
 def test_three_subscribers_cost_one_send(make_network, inputs, name, mtu):
     network = make_network(4, mtu)
-    split_offloaded_sends(network)
+    network.split_offloaded_sends()
     outcome = broadcast.with_commands(network, "udp", inputs(name))
     assert 1 < outcome.overhead <= 1.15
     assert outcome.multicast_share >= 0.99
@@ -28,7 +23,7 @@ def test_three_subscribers_cost_one_send(make_network, inputs, name, mtu):
 def test_loss_is_repaired(make_network, inputs, name, bursts):
     network = make_network(4)
     if not bursts:
-        split_offloaded_sends(network)
+        network.split_offloaded_sends()
     network.lose(2)
     outcome = broadcast.with_commands(network, "udp", inputs(name))
     if name == "8MiB":
@@ -111,7 +106,7 @@ def test_a_publisher_on_loopback_sends_nothing_out_and_says_why(make_network, in
 def test_a_stopped_subscriber_is_dropped_and_the_rest_finish(make_network, inputs, tmp_path):
     first, second, third = make_network(3).hosts
     out = tmp_path / "stopped.raw"
-    stopped = second.start("framecast", "sub", "s", "--name", "viewer", "--slots", 4, "--out", out)
+    stopped = second.start("framecast", "sub", "s", "--name", "viewer", "--slots", 4, "--out", out, "--restart-limit", 0)
     healthy = third.start("framecast", "sub", "s", "--json")
     publisher = first.start(
         "framecast", "pub", "s", inputs("1KiB"), "--wait-for", 2, "--rate", 100, "--stall-limit", 1, "--json"

@@ -30,6 +30,7 @@ class Job:
     def __init__(self, folder):
         self.stem = folder / f"job{next(self.numbers)}"
         self.process = None
+        self.guest = None
 
     def file(self, suffix):
         return self.stem.with_suffix(suffix)
@@ -48,6 +49,15 @@ class Job:
         status = self.file(".status")
         wait_until(lambda: status.exists() and status.read_text(), self.file(".sh").read_text(), timeout)
         return int(status.read_text())
+
+    def ended(self):
+        return self.process.poll() is not None if self.process else self.file(".status").exists()
+
+    def signal(self, number):
+        if self.process:
+            self.process.send_signal(number)
+        else:
+            self.guest.script(f"kill -{int(number)} $(cat {self.file('.pid')})").succeed()
 
     def succeed(self):
         assert self.wait() == 0, self.err
@@ -71,6 +81,7 @@ class Host:
     def __init__(self, folder):
         self.folder = folder
         self.control = CONTROL
+        self.environment = {}
         self.processes = []
         # It ends when its input closes, so it cannot outlive the tests.
         self.holder = subprocess.Popen(
@@ -93,10 +104,14 @@ class Host:
                 stdin=stdin,
                 stdout=out,
                 stderr=err,
-                env={**os.environ, "FRAMECAST_CONTROL": self.control},
+                env={**os.environ, **self.environment, "FRAMECAST_CONTROL": self.control},
             )
         self.processes.append(job.process)
         return job
+
+    def ip_counter(self, name):
+        names, values = Path(f"/proc/{self.holder.pid}/net/snmp").read_text().splitlines()[:2]
+        return int(values.split()[names.split().index(name)])
 
     def streams(self):
         return self.start("framecast", "ls", "--json").succeed().json()["streams"]
@@ -135,8 +150,8 @@ class Guest:
         wait_until(lambda: up.exists() or self.machine.process.poll() is not None, f"{self.name} to boot")
         assert up.exists(), self.machine.out + self.machine.err
 
-    def script(self, text):
-        job = Job(self.folder)
+    def script(self, text, job=None):
+        job = job or Job(self.folder)
         job.file(".sh").write_text(
             f"export PATH=/usr/sbin:/usr/bin FRAMECAST_CONTROL={CONTROL}\n"
             f"(set -e; {text}) >{job.file('.out')} 2>{job.file('.err')}\n"
@@ -147,7 +162,13 @@ class Guest:
         return job
 
     def start(self, program, *arguments):
-        return self.script(shlex.join(map(str, [BIN / program, *arguments])))
+        return self.run(BIN / program, *arguments)
+
+    def run(self, *command):
+        job = Job(self.folder)
+        job.guest = self
+        note_pid = f'echo $$ >{job.file(".pid")}; exec "$@"'
+        return self.script(shlex.join(map(str, ["sh", "-c", note_pid, "sh", *command])), job)
 
 
 class Network:
@@ -186,10 +207,17 @@ class Network:
     def start_daemon(self):
         self.daemon = start_daemon(self.hosts[0], CONTROL, "--insecure")
 
-    def drop(self, match):
-        """Drops what an nftables expression matches, on its way in to each host. Replaces earlier rules."""
-        rule = f"{match} drop;" if match else ""
-        chain = f"chain to_hosts {{ type filter hook forward priority 0; {rule} }}"
+    def split_offloaded_sends(self):
+        """So that each datagram of the first host crosses the bridge, is counted and can be lost on its own."""
+        self.hosts[0].shell("ip link set eth0 gso_max_segs 1")
+
+    def cut_off(self, number):
+        self.drop(f"iifname port{number}", f"oifname port{number}")
+
+    def drop(self, *matches, hook="forward"):
+        """Drops what nftables expressions match, on its way in to each host. Replaces earlier rules."""
+        rules = " ".join(f"{match} drop;" for match in matches if match)
+        chain = f"chain to_hosts {{ type filter hook {hook} priority 0; {rules} }}"
         self.switch.shell(f"nft flush ruleset; echo 'table bridge faults {{ {chain}; }}' | nft -f -")
 
     def lose(self, percent):

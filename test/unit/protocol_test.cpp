@@ -20,7 +20,7 @@ std::vector<std::byte> message(const Body& body, Identity identity = kIdentity) 
 }
 
 struct JoinedReceiver : ReceiverPort {
-  JoinedReceiver() {
+  explicit JoinedReceiver(Delivery given = Delivery::lossless) : delivery(given) {
     receiver.session().on_connect();
     receiver.on_message(message(Welcome{.slots = 2}), kNow);
     offer({{kWireVersion, Type::heartbeat, 0, kIdentity}}, 32);
@@ -45,10 +45,11 @@ struct JoinedReceiver : ReceiverPort {
     return offer({{kWireVersion, Type::data, 0, kIdentity}, position, {frame_bytes}}, payload_bytes);
   }
 
+  Delivery delivery;
   std::vector<Fetch> fetches;
   Receiver receiver{{.identity = kIdentity,
                      .layout = kLayout,
-                     .interest = {.slots = 2},
+                     .interest = {.delivery = delivery, .slots = 2},
                      .silence_limit = 5s,
                      .ring_entries = 8,
                      .can_read = true},
@@ -111,6 +112,29 @@ TEST_CASE("a grant fetches only what is missing, and the frame waits for the REA
   CHECK(end.receiver.pop());
 }
 
+TEST_CASE("a lossy subscriber takes no grant, and no leap that no stream could make", "[protocol]") {
+  JoinedReceiver end(Delivery::best_effort);
+  end.receiver.on_message(message(Grant{0, {10, 0, 100}, 1000, 7, {100}}), kNow);
+  CHECK(end.fetches.empty());
+  CHECK_FALSE(end.fragment({UINT64_MAX, 0}, 8, 8));
+  end.receiver.on_message(message(Gone{UINT64_MAX}), kNow);
+  CHECK(end.fragment({10, 0}, 8, 8));
+}
+
+TEST_CASE("a publisher of another version, or with a feature that is needed, is named", "[protocol]") {
+  std::vector<std::byte> future = message(Welcome{});
+  future[2] = std::byte{9};
+  JoinedReceiver newer;
+  newer.receiver.on_message(future, kNow);
+  check_contains(newer.receiver.session().why(), "the subscriber has wire version 1 and the publisher version 9");
+
+  JoinedReceiver end;
+  end.receiver.on_message(message(Welcome{.features = 1U << 31U}), kNow);
+  CHECK(end.receiver.session().state() == Session::State::running);
+  end.receiver.on_message(message(Welcome{.features = 1ULL << 32U}), kNow);
+  check_contains(end.receiver.session().why(), "the publisher needs the wire features 0x100000000");
+}
+
 TEST_CASE("a hang-up that comes with the last frame and the end is no failure", "[protocol]") {
   JoinedReceiver end;
   end.fragment({10, 0}, 8, 8);
@@ -135,6 +159,7 @@ struct OpenSender : SenderPort {
     const Body body = decode_message(bytes).value_or(Message()).body;
     if (const auto* refusal = std::get_if<Refuse>(&body)) refused = refusal->reason;
     if (std::holds_alternative<Grant>(body)) ++grants;
+    if (const auto* welcome = std::get_if<Welcome>(&body)) agreed = welcome->features;
     return true;
   }
   void route(PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes_in_flight*/) override {}
@@ -162,6 +187,7 @@ struct OpenSender : SenderPort {
   std::array<std::byte, 100> payload{};
   std::string refused;
   int grants = 0;
+  std::uint64_t agreed = 0;
   bool closed = false;
   Dispatcher dispatcher{{.slots = 2, .stall_limit = 5s}};
   Sender sender{{{kIdentity, 5, kLayout, {.slots = 2}}, true}, dispatcher, *this};
@@ -177,7 +203,9 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
       {message(Hello{.ticket = 5}), "another frame or packet size"},
       {message(Hello{.ticket = 5, .layout = kLayout, .interest = {.delivery = Delivery{9}, .slots = 1}}),
        "unknown delivery"},
-      {future, "wire version 1 and the subscriber version 9"},
+      {future, "the publisher has wire version 1 and the subscriber version 9"},
+      {message(Hello{.ticket = 5, .features = 1ULL << 40U, .layout = kLayout}), "needs the wire features 0x10000000000"},
+      {message(Hello{.ticket = 5, .layout = kLayout, .name = "\xff", .interest = {.slots = 1}}), "not UTF-8"},
       {std::vector<std::byte>(30), "malformed"}};
   for (const auto& [bytes, reason] : cases) {
     OpenSender end;
@@ -185,6 +213,14 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
     check_contains(end.refused, reason);
     CHECK(end.closed);
   }
+}
+
+TEST_CASE("peers agree on the features that both know", "[protocol]") {
+  const std::uint64_t offered = GENERATE(0U, 0xFFFFFFFEU, 0xFFFFFFFFU);
+  OpenSender end;
+  end.sender.on_message(1, message(Hello{.ticket = 5, .features = offered, .layout = kLayout, .interest = {.slots = 1}}), kNow);
+  CHECK_FALSE(end.closed);
+  CHECK(end.agreed == (offered & feature::kSharedRepair));
 }
 
 TEST_CASE("feedback about what was never sent frees no slot and grants nothing", "[protocol]") {
@@ -205,7 +241,7 @@ TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair
   end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
   end.turn(kNow);
   CHECK(end.grants == 1);
-  end.turn(kNow + 5s);
+  for (Time now = kNow; now <= kNow + 5s; now += kIdleHeartbeat) end.turn(now);
   CHECK(end.closed);
   CHECK(end.dispatcher.shelf().free() == 1);
   end.sender.on_close(1, "");

@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "control/control.hpp"
 #include "control/grpc/server.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
@@ -36,6 +37,11 @@ class DaemonDialler final : public Dialler {
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+    // After a partition, TCP's own retries are far apart. The first of these limits a try to connect, and the
+    // others make gRPC end a connection whose data has gone unacknowledged for a lease.
+    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, static_cast<int>(kLease / std::chrono::milliseconds(1)));
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     return grpc::CreateCustomChannel("ipv4:" + daemon_.text(), grpc::InsecureChannelCredentials(), arguments);
   }

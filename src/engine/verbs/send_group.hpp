@@ -23,7 +23,7 @@ class SendGroup : Immovable {
   /// Null while there is none. Sends that were posted to the last have then all ended.
   [[nodiscard]] Group* get() const { return group_.get(); }
 
-  /// Returns when to call again.
+  /// Returns when to call again. The call that finds a fault leaves no group.
   Time mend(Time now) {
     if (group_ && group_->fault() == nullptr) return kNever;
     if (group_) {
@@ -33,6 +33,7 @@ class SendGroup : Immovable {
       group_.reset();
       if (!again) pause_ = {};
       back_off(now);
+      return next_try_;
     }
     if (now < next_try_) return next_try_;
     if (!joining_.valid()) joining_ = std::async(std::launch::async, join_);

@@ -96,7 +96,7 @@ void Receiver::on_grant(const Grant& grant, Time now) {
   const Layout& layout = config_.layout;
   const Gap& range = grant.range;
   if (range.turn < frames_.next()) return;
-  const bool sound = config_.can_read && range.turn < frames_.limit() &&
+  const bool sound = config_.can_read && !lossy() && range.turn < frames_.limit() &&
                      plausible({range.turn, range.begin}, grant.frame) && range.begin <= range.end &&
                      range.end <= grant.frame.bytes &&
                      (range.end == grant.frame.bytes || range.end % layout.fragment_bytes == 0);

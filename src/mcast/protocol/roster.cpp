@@ -118,7 +118,7 @@ Time Roster::exchange(Time now) {
   if (dispatcher_.ending()) lossy_cutoff_ = std::min(lossy_cutoff_, now + kLinger);
   Time deadline = kNever;
   done_ = true;
-  const bool was_stopped = now - std::exchange(ran_at_, now) > kStopped;
+  const Duration absence = now - std::exchange(ran_at_, now);
   for (auto entry = peers_.begin(); entry != peers_.end();) {
     auto& [id, peer] = *entry;
     Reader* reader = peer.reader;
@@ -127,7 +127,7 @@ Time Roster::exchange(Time now) {
       deadline = now;
     }
     peer.verdicts.clear();
-    if (was_stopped && peer.state == Peer::State::active) peer.waiting_since = kNever;
+    if (absence > kStopped && peer.reader != nullptr) peer.waiting_since = deadline_after(peer.waiting_since, absence);
     if (peer.state == Peer::State::ready) admit(id, peer, now);
     if (peer.state != Peer::State::closing && peer.reader != nullptr && peer.reader->superseded) {
       peer.parting = Dispatcher::Parting::left;

@@ -68,6 +68,7 @@ class PublisherCore final : public engine::Task {
                                              const control::Grant& grant);
   void open_outlets(const PublisherOptions& options, const control::Grant& grant);
   control::Admission enrol();
+  control::Grant claim_name();
   control::Counters counters();
 
   Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,

@@ -11,6 +11,7 @@ namespace {
 // Long enough for a subscriber to find that neither kind of multicast reaches it, and come by tcp.
 constexpr Timeout kWelcomeLimit = std::chrono::seconds(5);
 constexpr Timeout kRecount = std::chrono::milliseconds(200);
+constexpr Timeout kHandover = std::chrono::milliseconds(500);
 
 Description describe(const PublisherOptions& options) {
   Description description{options.shape,       options.dtype,         options.strides,   options.format,
@@ -74,9 +75,20 @@ control::Admission PublisherCore::enrol() {
   return runtime_->leases().hold({stream_, member_, description_, grant_}, [this] { return counters(); });
 }
 
+// A conflict may be with a predecessor whose death the registry is just learning of.
+control::Grant PublisherCore::claim_name() {
+  for (const Time limit = Clock::now() + kHandover;; std::this_thread::sleep_for(kHandover / 20)) {
+    try {
+      return enrol().grants.at(epoch());
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::conflict || Clock::now() >= limit) throw;
+    }
+  }
+}
+
 void PublisherCore::open(const PublisherOptions& options) {
   // The transports need the groups, and subscribers need the transports' ports: so, twice.
-  const control::Grant grant = enrol().grants.at(epoch());
+  const control::Grant grant = claim_name();
   grant_ = grant;
   open_outlets(options, grant);
   runtime_->loop().add(*this);

@@ -122,7 +122,7 @@ void PublisherCore::settle() {
     unmet_ = fmt::format("{} ended without its required subscriber {}", stream_, engine::quote(*absent));
   }
   const bool news =
-      sum.joined != stats_.joined || (done && !done_) || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+      sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
   done_ = done_ || done;
   stats_ = sum;
   if (news) changed_.notify_all();

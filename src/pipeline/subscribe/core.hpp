@@ -36,7 +36,7 @@ class SubscriberCore : Immovable {
   [[nodiscard]] Memory memory() const { return plan_.options.memory; }
 
  private:
-  enum class Try : std::uint8_t { decided, unanswered, gone };
+  enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };
 
   struct Errand {
     std::jthread thread;

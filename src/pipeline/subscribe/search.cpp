@@ -147,15 +147,17 @@ void SubscriberCore::run_errand(std::function<void()> work) {
 
 // Tries to join one publisher, for as long as the registry lists it.
 void SubscriberCore::court(JoinPlan plan) {
-  const Time last_try = Clock::now() + kPatience;
+  const Time awaited_until = Clock::now() + kPatience;
+  Time last_try = awaited_until;
   bool unsettled = true;
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
+    if (outcome == Try::no_grant) last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
     auto lock = inbox_.lock();
     const auto settle = [&] { unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U; };
     first_tries_ -= first ? 1 : 0;
-    if (outcome != Try::unanswered) settle();
+    if (decided || outcome == Try::gone || Clock::now() > awaited_until + kPatience) settle();
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
@@ -214,7 +216,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plans_.emplace(plan.publisher.id, plan);
     fill_vacancy(sources_.back());
   } catch (const std::exception& error) {
-    if (!granted && !last_try) return Try::unanswered;  // The registry may come back, and know it again.
+    if (!granted) return Try::no_grant;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
     const Error refusal(known != nullptr ? known->code() : ErrorCode::system,
                         fmt::format("cannot join {}: {}", stream_, error.what()));

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "control/grpc/client.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "pipeline/runtime.hpp"
+#include "support/workload.hpp"
+
+namespace framecast::test {
+
+inline Client connect() {
+  const std::string daemon = engine::environment("FRAMECAST_CONTROL", "");
+  return pipeline::Runtime::make_client(daemon.empty()
+                                            ? control::connect_embedded(kPatience)
+                                            : control::connect(engine::Address::resolve(daemon), kPatience),
+                                        {}, open_test_device);
+}
+
+inline Transport parse_transport(const std::string& text) {
+  const auto* found =
+      std::ranges::find(pipeline::kByPreference, text, [](Transport one) { return to_string(one); });
+  return found == pipeline::kByPreference.end() ? Transport::automatic : *found;
+}
+
+inline void say(std::string_view line) {
+  fmt::print("{}\n", line);
+  std::ignore = std::fflush(stdout);
+}
+
+inline void wait_to_be_killed() {
+  say("ready");
+  std::this_thread::sleep_for(kPatience);
+}
+
+/// Plays one of the roles of endless.cpp. Returns false if the arguments name none.
+bool play_endless(const std::vector<std::string>& arguments);
+
+}  // namespace framecast::test

@@ -1,0 +1,126 @@
+"""Streams over a lossy network for minutes, while processes are killed and stopped and hosts are cut off.
+
+It fails if a frame is wrong, a process ends by itself, a reader stops getting frames, or a process that is
+never killed grows. Run it as `./dev soak [MINUTES [SEED]]`.
+"""
+
+import collections
+import contextlib
+import random
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from actors import Actor, film, watch
+from testbed import CONTROL, Network, start_daemon
+
+# How far the last quarter's median may be above the second's.
+ALLOWED_GROWTH = {"KiB": 2048, "descriptors": 4, "threads": 2}
+
+
+def measure(pid):
+    status = dict(line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return {
+        "KiB": int(status["VmRSS"].split()[0]),
+        "descriptors": len(list(Path(f"/proc/{pid}/fd").iterdir())),
+        "threads": int(status["Threads"]),
+    }
+
+
+class Relay(Actor):
+    def __init__(self, host):
+        self.job = host.start("framecast", "relay", "doomed", "relayed", "--restart-limit", "inf")
+
+
+class Soak:
+    def __init__(self, network, seed):
+        self.network = network
+        self.chance = random.Random(seed)
+        self.faults = collections.Counter()
+        self.frames = 0
+        first, second, third, fourth = network.hosts
+        first.environment["STALL_LIMIT"] = "3"
+        self.recipes = {
+            "publisher": lambda: film(first, stream="doomed"),
+            "relay": lambda: Relay(third),
+            "local reader": lambda: watch(first, stream="steady"),
+            "udp reader": lambda: watch(third, stream="steady", transport="udp"),
+            "tcp reader": lambda: watch(fourth, stream="steady", transport="tcp"),
+            "latest reader": lambda: watch(fourth, "latest", stream="steady"),
+            "best-effort reader": lambda: watch(third, "best-effort", stream="doomed"),
+            "worker": lambda: watch(fourth, "worker", stream="steady"),
+        }
+        self.lasting = {
+            "steady publisher": film(first, stream="steady"),
+            "its udp reader": watch(second, stream="steady", transport="udp"),
+            "its worker": watch(second, "worker", stream="steady"),
+            "the doomed publisher's udp reader": watch(second, stream="doomed", transport="udp"),
+            "the doomed publisher's local reader": watch(first, stream="doomed"),
+            "the relay's reader": watch(fourth, stream="relayed"),
+        }
+        self.mortal = {name: start() for name, start in self.recipes.items()}
+
+    def readers(self):
+        return [actor for name, actor in {**self.lasting, **self.mortal}.items() if name.endswith(("reader", "worker"))]
+
+    def harm(self, spare_daemon):
+        kind = self.chance.choices(["kill", "stop", "partition", "daemon"], [12, 3, 1, 0 if spare_daemon else 2])[0]
+        name = self.chance.choice(list(self.mortal))
+        self.faults[kind] += 1
+        if kind == "kill":
+            self.mortal[name].kill()
+            self.frames += self.mortal[name].frames()
+            self.mortal[name] = self.recipes[name]()
+        elif kind == "stop":
+            self.mortal[name].signal(signal.SIGSTOP)
+            time.sleep(self.chance.uniform(0.1, 7))
+            self.mortal[name].signal(signal.SIGCONT)
+        elif kind == "partition":
+            self.network.cut_off(self.chance.randint(2, 4))
+            time.sleep(self.chance.uniform(0.1, 8))
+            self.network.lose(2)
+        else:
+            self.network.daemon.signal(signal.SIGKILL)
+            self.network.daemon.wait()
+            self.network.daemon = start_daemon(self.network.hosts[0], CONTROL, "--insecure")
+
+    def run(self, seconds):
+        samples = collections.defaultdict(list)
+        began = time.monotonic()
+        while (elapsed := time.monotonic() - began) < seconds:
+            for _ in range(self.chance.randint(1, 3)):
+                self.harm(spare_daemon=elapsed > seconds / 5)
+                time.sleep(self.chance.uniform(0, 0.5))
+            for reader in self.readers():
+                reader.await_frames(1)
+            jobs = {"daemon": self.network.daemon, **{name: actor.job for name, actor in self.lasting.items()}}
+            for name, job in jobs.items():
+                samples[name, int(4 * elapsed / seconds)].append(measure(job.process.pid))
+
+        self.frames += sum(reader.frames() for reader in self.readers())
+        print(f"{self.frames} frames were checked, through {dict(self.faults)}")
+        flat = True
+        for name in jobs:
+            for what, allowed in ALLOWED_GROWTH.items():
+                early, late = (statistics.median(one[what] for one in samples[name, part]) for part in (1, 3))
+                flat = flat and late <= early + allowed
+                print(f"{name}: {what} {early:g} -> {late:g}{' GROWS' if late > early + allowed else ''}")
+        return flat
+
+
+def main(minutes="20", seed="1"):
+    folder = Path(tempfile.mkdtemp(prefix="framecast-soak-"))
+    print(f"Each process's output is in {folder}")
+    with contextlib.closing(Network(folder, 1500)) as network:
+        network.add_namespaces(4)
+        network.split_offloaded_sends()
+        network.start_daemon()
+        network.lose(2)
+        return 0 if Soak(network, int(seed)).run(60 * float(minutes)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,153 @@
+// Each format against the bytes that are saved in test/fixtures.
+#include <fmt/format.h>
+
+#include <fstream>
+#include <future>
+
+#include "engine/host_device.hpp"
+#include "engine/net/acceptor.hpp"
+#include "engine/net/unix.hpp"
+#include "mcast/local/inlet.hpp"
+#include "mcast/local/loans.hpp"
+#include "pipeline/channel/pipe.hpp"
+#include "support/catch.hpp"
+
+namespace framecast::test {
+namespace {
+
+using namespace mcast;
+
+constexpr Identity kSavedIdentity{0x1111111111111111, 0x2222222222222222};
+constexpr std::array kSavedControl{std::byte{0xAB}, std::byte{0xCD}};
+
+std::string hex(ConstBytes bytes) {
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+std::vector<std::byte> fixture(const std::string& file, const std::string& name) {
+  std::ifstream in(FRAMECAST_FIXTURES "/" + file);
+  std::vector<std::byte> bytes;
+  for (std::string line; std::getline(in, line);) {
+    for (std::size_t at = name.size() + 1; line.starts_with(name + " ") && at < line.size(); at += 2) {
+      bytes.push_back(static_cast<std::byte>(std::stoi(line.substr(at, 2), nullptr, 16)));
+    }
+  }
+  REQUIRE_FALSE(bytes.empty());
+  return bytes;
+}
+
+TEST_CASE("a packet's header has the saved layout", "[format]") {
+  const std::vector<std::byte> saved = fixture("wire-1.txt", "header");
+  std::vector<std::byte> out(96, std::byte{0xFF});
+  encode({{kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}}, out);
+  CHECK(hex(out) == hex(saved));
+  encode(decode_header(saved).value_or(Header()), out);
+  CHECK(hex(out) == hex(saved));
+}
+
+TEST_CASE("each message has the saved layout, and none is read from fewer bytes", "[format]") {
+  const std::map<std::string, Body> cases{
+      {"hello", Hello{1, 2, {3, 4, 5}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c"}},
+      {"welcome", Welcome{1, 2, 3, 4}},
+      {"ready", Ready{}},
+      {"start", Start{1, 2, 3, 4, 5}},
+      {"status", Status{1, 2, 3, 4}},
+      {"gaps", Gaps{9, 1, {{{1, 2, 3}}}, 4, 5, 6}},
+      {"grant", Grant{9, {1, 2, 3}, 4, 5, {6, 7, 8, kSavedControl, 9, 10, 11, 12}}},
+      {"end", End{1, "a", 2, 1}},
+      {"bye", Bye{1}},
+      {"refuse", Refuse{"a", 1}},
+      {"note", Note{1, 0, 2, 3, 4, 5, kSavedControl}},
+      {"verdict", Verdict{1, 1}},
+      {"sync", Sync{}},
+      {"floor", Floor{1}},
+      {"gone", Gone{1}},
+      {"nudge", Nudge{}}};
+  CHECK(cases.size() + 1 == std::variant_size_v<Body>);
+  for (const auto& [name, body] : cases) {
+    std::vector<std::byte> saved = fixture("wire-1.txt", name);
+    const std::string expected = hex(saved);
+    MessageBuffer buffer{};
+    CHECK(hex(encode(kSavedIdentity, 7, body, buffer)) == expected);
+    for (std::size_t size = 0; size < saved.size(); ++size) CHECK_FALSE(decode_message(ConstBytes(saved).first(size)));
+
+    saved.resize(saved.size() + 5);  // Trailing bytes are a later release's fields.
+    const Message read = decode_message(saved).value_or(Message());
+    CHECK(hex(encode(read.prefix.identity, read.prefix.number, read.body, buffer)) == expected);
+  }
+}
+
+TEST_CASE("a marker's metadata has the saved layout, and is not read from fewer bytes", "[format]") {
+  const Attributes metadata{{"a", "bc"}};
+  const std::vector<std::byte> saved = fixture("wire-1.txt", "metadata");
+  CHECK(hex(encode(metadata)) == hex(saved));
+  CHECK(decode_metadata(saved) == metadata);
+  for (std::size_t size = 1; size < saved.size(); ++size) CHECK_FALSE(decode_metadata(ConstBytes(saved).first(size)));
+}
+
+TEST_CASE("a channel's label has the saved layout", "[format]") {
+  const pipeline::Label label{.kind = pipeline::Label::Kind::offer, .key = 7, .first = 8, .second = 9};
+  CHECK(hex(label.bytes()) == hex(fixture("channel-1.txt", "offer")));
+}
+
+engine::SharedBuffer saved_memory(const std::string& name, std::size_t bytes) {
+  const std::vector<std::byte> saved = fixture("shared-1.txt", name);
+  REQUIRE(saved.size() == bytes);
+  engine::SharedBuffer memory = engine::allocate_shared_host(bytes, engine::Access::write);
+  copy_bytes(saved, memory.buffer.data());
+  return memory;
+}
+
+TEST_CASE("shared memory has the saved layout", "[format]") {
+  using Values = std::vector<std::uint64_t>;
+  local::Board board(2, 2);
+  const engine::SharedBuffer board_memory = saved_memory("board", board.bytes());
+  board.place(board_memory.buffer.data());
+  const local::Board::Head& head = board.head();
+  CHECK(Values{head.version, head.features, head.stride, head.mirrored, head.ordinals, head.next_sequence, head.beats,
+               head.pin_budget, head.stranded} == Values{local::kSharedVersion, 3, 256, 1, 4, 5, 6, 7, 8});
+  CHECK(std::pair(head.gpu, std::string(head.home.data())) == std::pair(2, std::string("gpu")));
+  const local::Board::Card& card = board.card(1);
+  CHECK(Values{card.stamp, card.sequence, card.source, card.index, card.bytes, card.notes, card.control_bytes,
+               board.slot_of(3)} == Values{9, 11, 12, 13, 15, 16, 2, 1});
+  CHECK(std::vector{card.published_ns, card.capture_ns} == std::vector<std::int64_t>{10, -14});
+  CHECK(hex({board.control(1), 2}) == "abcd");
+
+  local::Mailbox mailbox(2);
+  const engine::SharedBuffer mailbox_memory = saved_memory("mailbox", mailbox.bytes());
+  mailbox.place(mailbox_memory.buffer.data());
+  const local::Mailbox::Head& mail = mailbox.head();
+  CHECK(Values{mail.offered, mail.taken, mail.returned, mail.subscriber_dozes, mail.publisher_dozes, mail.withdrawn,
+               mail.pin_owner, mailbox.offer(1).slot, mailbox.offer(1).detail, mailbox.return_at(2).slot} ==
+        Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 9});
+
+  local::Pins pins;
+  const engine::SharedBuffer pin_memory = saved_memory("pins", local::Pins::kBytes);
+  pins.place(pin_memory.buffer.data());
+  CHECK(pins.pinned(1, 1));
+  pins.unpin(0, 5);
+  CHECK(pins.used() == 0);
+}
+
+TEST_CASE("shared memory of another version is refused with both versions, whatever its size", "[format]") {
+  const auto [dialect, reason] =
+      GENERATE(std::pair(Dialect{9, 0}, "the subscriber has shared memory version 1 and the publisher version 9"),
+               std::pair(Dialect{1, 1ULL << 63U}, "needs the shared memory features 0x8000000000000000"));
+  const engine::SharedBuffer board = engine::allocate_shared_host(sizeof(Dialect), engine::Access::read);
+  std::memcpy(board.buffer.data(), &dialect.version, sizeof dialect.version);
+  std::memcpy(board.buffer.data() + 8, &dialect.features, sizeof dialect.features);
+  engine::Acceptor listener(engine::listen_unix(local::socket_name(kSavedIdentity.epoch), SOCK_SEQPACKET));
+  const auto publisher = std::async(std::launch::async, [&] {
+    pollfd caller{listener.fd(), POLLIN, 0};
+    engine::poll_until({&caller, 1}, Clock::now() + std::chrono::seconds(10));
+    engine::UnixConnection connection(listener.accept(), kMostMessageBytes);
+    MessageBuffer buffer;
+    connection.send(encode(kSavedIdentity, 1, Welcome{.slots = 2}, buffer), std::array{board.file.get(), board.file.get()});
+    return connection;
+  });
+  const engine::Bell bell;
+  check_contains(error_of([&] { local::open_inlet({.bell = bell.fd()}, {.identity = kSavedIdentity, .interest = {.slots = 1}}); }), reason);
+}
+
+}  // namespace
+}  // namespace framecast::test
