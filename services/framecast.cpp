@@ -47,8 +47,10 @@ void add_input_options(CLI::App& app, InputArguments& arguments) {
              "Which frames to get (default: lossless)");
   add_seconds(app, "--deadline", arguments.deadline, "How long best-effort waits for a frame (default: 0.2)");
   add_count(app, "--publishers", arguments.publishers, "Do not end until this many have come and gone");
-  add_limit(app, "--silence-limit", arguments.silence_limit, "Give up a publisher that is stopped or cut off for this long (default: 60)");
-  add_limit(app, "--restart-limit", arguments.restart_limit, "Wait this long for a crashed publisher to start again (default: 10)");
+  add_limit(app, "--silence-limit", arguments.silence_limit,
+            "Give up a publisher that is stopped or cut off for this long (default: 60)");
+  add_limit(app, "--restart-limit", arguments.restart_limit,
+            "Wait this long for a crashed publisher to start again (default: 10)");
   add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
 }
 

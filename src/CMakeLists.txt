@@ -49,7 +49,8 @@ add_custom_command(
           --plugin=protoc-gen-grpc=${FRAMECAST_GRPC_PLUGIN} ${proto}
   DEPENDS ${proto}
   VERBATIM)
-set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w)
+set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(control/grpc/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/convert.cpp
   control/grpc/dialler.cpp control/grpc/server.cpp)
 target_include_directories(framecast_grpc SYSTEM PRIVATE ${generated})

@@ -16,6 +16,8 @@ if(FRAMECAST_HAS_CUDA)
 endif()
 
 # The contract suite is linked twice: with the stand-in card, and with the real verbs.
+set_source_files_properties(support/main.cpp sdk/allocation_test.cpp standin/rdmacm.cpp unit/registry_test.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(framecast_contract OBJECT
   support/main.cpp contract/channel_test.cpp contract/every_delivery_test.cpp contract/lossy_test.cpp
   contract/worker_test.cpp)

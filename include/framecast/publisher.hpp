@@ -70,13 +70,13 @@ struct FrameOptions {
 struct PublisherStats {
   std::uint64_t published = 0;  ///< With those that the source declared dropped.
   std::uint64_t bytes = 0;
-  std::uint64_t subscribers = 0;       ///< Receiving now.
-  std::uint64_t dropped = 0;           ///< Subscribers that stalled, failed or died.
-  std::uint64_t fragments = 0;         ///< Sent for the first time.
-  std::uint64_t repair_fragments = 0;  ///< Sent again, or granted to a READ.
-  std::uint64_t sent_bytes = 0;        ///< Framecast's headers, payloads and repairs.
-  std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
-  std::uint64_t joined = 0;            ///< Subscribers ever admitted.
+  std::uint64_t subscribers = 0;              ///< Receiving now.
+  std::uint64_t dropped = 0;                  ///< Subscribers that stalled, failed or died.
+  std::uint64_t fragments = 0;                ///< Sent for the first time.
+  std::uint64_t repair_fragments = 0;         ///< Sent again, or granted to a READ.
+  std::uint64_t sent_bytes = 0;               ///< Framecast's headers, payloads and repairs.
+  std::uint64_t rejected_packets = 0;         ///< Malformed or stray.
+  std::uint64_t joined = 0;                   ///< Subscribers ever admitted.
   std::uint64_t shared_repair_fragments = 0;  ///< Of the repairs, those that were multicast.
 };
 

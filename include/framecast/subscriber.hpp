@@ -146,7 +146,8 @@ class Subscriber {
 
   /// Waits for the next frame, and passes over events. Any CUDA stream may read it at once; its slot is
   /// reused only after the work that is on `stream` when it is dropped. Once the last publisher has gone and
-  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did, except by a crash after which it started again.
+  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did, except by a
+  /// crash after which it started again.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
   /// The same, but appends all that have come, up to `most`.
   Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);

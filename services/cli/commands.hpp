@@ -51,11 +51,13 @@ struct InputArguments : StreamArguments {
             .delivery = delivery,
             .slots = slots,
             .transport = transport,
-            .name = name, .silence_limit = silence_limit,
+            .name = name,
+            .silence_limit = silence_limit,
             .require_gpu_direct = require_gpu_direct,
             .deadline = deadline,
             .publishers = publishers,
-            .busy_poll = busy_poll, .restart_limit = restart_limit};
+            .busy_poll = busy_poll,
+            .restart_limit = restart_limit};
   }
 };
 

@@ -24,7 +24,8 @@ Publisher open_publisher(const PubArguments& arguments, const Description& descr
                                     .require_gpu_direct = arguments.require_gpu_direct,
                                     .history = arguments.history,
                                     .required = arguments.required,
-                                    .busy_poll = arguments.busy_poll, .repair_budget = arguments.repair_budget});
+                                    .busy_poll = arguments.busy_poll,
+                                    .repair_budget = arguments.repair_budget});
 }
 
 void await_subscribers(Publisher& publisher, const PubArguments& arguments) {

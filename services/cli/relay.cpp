@@ -17,7 +17,8 @@ pipeline::Relay::Plan plan_of(const RelayArguments& arguments) {
                      .mtu = arguments.mtu,
                      .require_gpu_direct = arguments.require_gpu_direct,
                      .history = arguments.history,
-                     .required = arguments.required, .repair_budget = arguments.repair_budget},
+                     .required = arguments.required,
+                     .repair_budget = arguments.repair_budget},
           .wait_for = arguments.wait_for};
 }
 

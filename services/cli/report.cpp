@@ -142,7 +142,7 @@ void report_pub(const std::string& stream, const Publisher& publisher, double se
                  {"dropped", stats.dropped},
                  {"fragments", stats.fragments},
                  {"repair_fragments", stats.repair_fragments},
-{"shared_repair_fragments", stats.shared_repair_fragments},
+                 {"shared_repair_fragments", stats.shared_repair_fragments},
                  {"sent_bytes", stats.sent_bytes},
                  {"rejected_packets", stats.rejected_packets},
                  {"paths", list_of(publisher.paths())},

@@ -30,14 +30,14 @@ class Reception {
     if (!carries_on(description, "a publisher")) return;
     if (sink_) sink_->begin(*description);
     const bool worker = arguments_.delivery == Delivery::worker || !arguments_.group.empty();
-    for (std::uint64_t received = 0; received != arguments_.count && stop_signal() == 0; ++received) {
+    for (std::uint64_t taken = 0; taken != arguments_.count && stop_signal() == 0; ++taken) {
       Result<Frame> frame = wait_interruptibly(arguments_.timeout, [&](Timeout slice) {
         flush_if_stale();
         return subscriber_.next(slice);
       });
       if (!carries_on(frame, "a frame")) return;
       last_ = Clock::now();
-      if (received == 0) first_ = last_;
+      if (taken == 0) first_ = last_;
       if (sink_) sink_->write(view_.read(*frame));
       if (sink_ && worker) sink_->flush();  // Done means that this process's death loses nothing.
       frame->done();

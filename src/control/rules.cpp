@@ -100,7 +100,8 @@ void check_text(std::string_view what, std::string_view text, std::size_t most_b
     fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(),
          most_bytes);
   }
-  if (!engine::is_utf8(text)) fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
+  if (!engine::is_utf8(text))
+    fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
 }
 
 bool same_frames(Description one, Description other) {

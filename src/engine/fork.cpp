@@ -12,7 +12,8 @@
 namespace framecast::engine {
 namespace {
 
-// Some descriptors pass to gRPC, which closes them unseen. The file tells them from later ones of that number.
+// Some descriptors pass to gRPC, which closes them unseen. The file tells them from later ones of that
+// number.
 using FileId = std::pair<dev_t, ino_t>;
 
 FileId file_of(int fd) {
@@ -61,7 +62,8 @@ ForkWatch::~ForkWatch() {
 
 void fail_inherited() {
   fail(ErrorCode::invalid_argument,
-       "this process was forked from one with a Framecast client, so it can use neither that nor a new one; fork "
+       "this process was forked from one with a Framecast client, so it can use neither that nor a new one; "
+       "fork "
        "before connecting, or exec in the child");
 }
 

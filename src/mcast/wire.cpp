@@ -103,14 +103,14 @@ void fields(Codec& codec, Value& v) {
   } else if constexpr (std::is_same_v<T, Gaps>) {
     codec(v.stamp, v.count);
     for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);
-codec(v.round_trip_us, v.window, v.next_packet);
+    codec(v.round_trip_us, v.window, v.next_packet);
   } else if constexpr (std::is_same_v<T, Grant>) {
     codec(v.stamp);
     fields(codec, v.range);
     codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control,
           v.frame.attempt, v.frame.notes, v.frame.sequence, v.frame.source);
   } else if constexpr (std::is_same_v<T, End>) {
-    codec(v.turn, v.failure, v.sequence, v.crashed);
+    codec(v.turn, v.failure, v.sequence, v.crashed_ms_ago);
   } else if constexpr (std::is_same_v<T, Bye>) {
     codec(v.has_all);
   } else if constexpr (std::is_same_v<T, Refuse>) {
@@ -151,11 +151,12 @@ void read_body(Decoder& reader, Type type, Body& body) {
 void check_dialect(std::string_view format, std::string_view peer, Dialect theirs, Dialect ours) {
   const std::string_view self = peer == "publisher" ? "subscriber" : "publisher";
   if (theirs.version != ours.version) {
-    engine::fail(ErrorCode::conflict, "the {} has {} version {} and the {} version {}; upgrade the older one", self,
-                 format, ours.version, peer, theirs.version);
+    engine::fail(ErrorCode::conflict, "the {} has {} version {} and the {} version {}; upgrade the older one",
+                 self, format, ours.version, peer, theirs.version);
   }
   if (const std::uint64_t lacking = theirs.features & feature::kNeeded & ~ours.features; lacking != 0) {
-    engine::fail(ErrorCode::conflict, "the {} needs the {} features {:#x}; upgrade the {}", peer, format, lacking, self);
+    engine::fail(ErrorCode::conflict, "the {} needs the {} features {:#x}; upgrade the {}", peer, format,
+                 lacking, self);
   }
 }
 

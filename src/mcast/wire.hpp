@@ -216,7 +216,7 @@ struct Gaps {
   std::uint32_t count = 0;
   std::array<Gap, 64> gaps{};
   std::uint32_t round_trip_us = 0;
-  std::uint32_t window = 0;  ///< The most repairs to send in a round trip.
+  std::uint32_t window = 0;       ///< The most repairs to send in a round trip.
   std::uint32_t next_packet = 0;  ///< It has had, or missed, all before this.
 };
 
@@ -235,7 +235,10 @@ struct End {
   std::uint64_t turn = 0;      ///< One past the last, as is `sequence`.
   std::string_view failure{};  ///< Empty if the source finished as it meant to.
   std::uint64_t sequence = 0;
-  std::uint8_t crashed = 0;  ///< The source was a relay's input, which broke off and may start again.
+  /// Negative unless the source was a relay's input, which broke off and may start again.
+  std::int64_t crashed_ms_ago = -1;
+
+  [[nodiscard]] bool crashed() const { return crashed_ms_ago >= 0; }
 };
 
 struct Bye {

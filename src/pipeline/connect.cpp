@@ -7,6 +7,7 @@ namespace framecast {
 
 Client Client::connect(const ClientOptions& options) {
   engine::refuse_if_inherited();
+  const engine::ForkWatch fork_watch;  // Sockets are opened before there is a client.
   const auto setting = [](const std::string& given, const char* variable) {
     return given.empty() ? engine::environment(variable, "") : given;
   };

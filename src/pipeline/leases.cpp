@@ -11,22 +11,23 @@ Leases::Leases(control::Control& control)
 control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
   const control::MemberId id = enrolment.member.id;
   {
-const std::lock_guard lock(mutex_);
-known_.insert(id);
-}
+    const std::lock_guard lock(mutex_);
+    known_.insert(id);
+  }
   control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
+  known_.insert(id);  // Again, as a `drop` may have come between.
   held_[id] = {std::move(enrolment), std::move(meter)};
   return admission;
 }
 
 void Leases::drop(control::MemberId member) noexcept {
   {
-const std::lock_guard lock(mutex_);
-held_.erase(member);
-if (known_.erase(member) == 0) return;
-}
+    const std::lock_guard lock(mutex_);
+    held_.erase(member);
+    if (known_.erase(member) == 0) return;
+  }
   try {
     control_.leave(member);
   } catch (const Error& error) {

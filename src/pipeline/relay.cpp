@@ -69,7 +69,7 @@ Relay::~Relay() {
   input_.close();
 }
 
-// A feed that has changed transport has new slots, and so needs a new publisher.
+// A feed that has joined again has new slots, and so needs a new publisher.
 Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source) {
   std::unique_ptr<Branch>& branch = branches_[feed->epoch()];
   if (branch && branch->feed() == feed.get()) return *branch;
@@ -84,19 +84,21 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_
   options.attributes = description.attributes;
   options.memory = plan_.input.memory;
   options.source = source;
+  // Told as a crash, this has subscribers wait for the new publisher, and read the old one's frames first.
+  if (branch)
+    std::ignore = branch->publisher().finish({"its relay had to join the input again", Clock::now()}, {});
   auto next = std::make_unique<Branch>(downstream_, plan_.to, options, feed);
   paths_ = next->publisher().paths();
   if (branch) {
     next->open_run = branch->open_run;
     if (const std::optional<Event>& run = next->open_run) next->publisher().mark(run->marker, run->source);
-    std::ignore = branch->publisher().finish({}, {});
     finishing_.push_back(std::move(branch));
   }
   branch = std::move(next);
   return *branch;
 }
 
-Result<> Relay::step(Timeout timeout) {
+Result<> Relay::step(Timeout timeout) try {
   std::erase_if(finishing_, [&](const std::unique_ptr<Branch>& branch) { return finished(*branch, {}); });
   if (!pending_) {
     Result<> got = input_.receive(1, true, timeout, [&](Delivered&& item) { pending_ = std::move(item); });
@@ -111,15 +113,18 @@ Result<> Relay::step(Timeout timeout) {
     if (!ready) return ready;
     if (!item.event) branch.publish(item.id);
   } else if (item.event) {
-    pass_on(*item.event);
+    pass_on(*item.event, item.crashed_at);
   }
   pending_.reset();
   return Result<>(std::monostate());
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::unreachable) throw;
+  return Result<>(Outcome::timed_out, error.what());  // The output's registry may come back.
 }
 
-void Relay::pass_on(const Event& event) {
+void Relay::pass_on(const Event& event, std::optional<Time> crashed_at) {
   const auto found = branches_.find(event.epoch);
-  if (found == branches_.end()) return;  // It could not be joined.
+  if (found == branches_.end() || !found->second) return;  // It could not be joined.
   Branch& branch = *found->second;
   if (event.kind == Event::Kind::marker) {
     branch.publisher().mark(event.marker, event.source);
@@ -128,7 +133,7 @@ void Relay::pass_on(const Event& event) {
   } else if (event.kind == Event::Kind::missed) {
     if (event.missed.lost()) branch.publisher().declare_dropped(event.missed.count);
   } else {
-    std::ignore = branch.publisher().finish({event.message, event.unknown_from.has_value()}, {});
+    std::ignore = branch.publisher().finish({event.message, crashed_at}, {});
     finishing_.push_back(std::move(branches_.extract(found).mapped()));
   }
 }

@@ -33,7 +33,7 @@ class Relay : Immovable {
   class Branch;
 
   Branch& branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source);
-  void pass_on(const Event& event);
+  void pass_on(const Event& event, std::optional<Time> crashed_at);
   bool finished(Branch& branch, Timeout timeout);
 
   std::shared_ptr<Runtime> downstream_;

@@ -11,9 +11,10 @@ namespace framecast::pipeline {
 
 Client Runtime::make_client(std::shared_ptr<control::Control> control,
                             std::optional<engine::Interface> interface, DeviceOpener opener) {
-  return Client({new Runtime(std::move(control), std::move(interface), std::move(opener)), [](Runtime* runtime) {
- if (!engine::inherited) delete runtime;
-}});
+  return Client(
+      {new Runtime(std::move(control), std::move(interface), std::move(opener)), [](Runtime* runtime) {
+         if (!engine::inherited) delete runtime;
+       }});
 }
 
 const std::shared_ptr<Runtime>& Runtime::of(const Client& client) {

@@ -22,7 +22,8 @@ void framecast::test::fuzz(Input& input) try {
       // Sizes up to the limit are allowed, and only slow.
       if (!label || (label->first > 100'000 && label->first <= limits::kMessageBytes)) continue;
       received += message->size();
-      const std::optional<pipeline::Parcel> parcel = intake.accept(*label, message->subspan(sizeof *label), 0);
+      const std::optional<pipeline::Parcel> parcel =
+          intake.accept(*label, message->subspan(sizeof *label), 0);
       promise(!parcel || parcel->host.size() <= received);
     }
   }

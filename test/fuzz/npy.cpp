@@ -7,8 +7,9 @@ namespace framecast::test {
 namespace {
 
 pipeline::NpyHeader read_from(Input& input) {
-  return pipeline::read_npy_header(
-      [&](Bytes into) { return static_cast<std::size_t>(copy_bytes(input.bytes(into.size()), into.data()) - into.data()); });
+  return pipeline::read_npy_header([&](Bytes into) {
+    return static_cast<std::size_t>(copy_bytes(input.bytes(into.size()), into.data()) - into.data());
+  });
 }
 
 }  // namespace
@@ -21,8 +22,8 @@ void fuzz(Input& input) {
     return;
   }
   if (header.shape.empty()) return;
-  const std::string written =
-      pipeline::write_npy_header(header.shape[0], {header.shape.begin() + 1, header.shape.end()}, header.dtype);
+  const std::string written = pipeline::write_npy_header(
+      header.shape[0], {header.shape.begin() + 1, header.shape.end()}, header.dtype);
   Input again(std::as_bytes(std::span(written)));
   const pipeline::NpyHeader read = read_from(again);
   promise(read.shape == header.shape && read.dtype == header.dtype && read.data_offset == written.size());

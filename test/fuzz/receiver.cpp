@@ -1,4 +1,5 @@
-// A subscriber's side of the protocol: no payload lands outside a slot, or in a frame that has been handed over.
+// A subscriber's side of the protocol: no payload lands outside a slot, or in a frame that has been handed
+// over.
 #include "mcast/protocol/receiver.hpp"
 
 #include <set>
@@ -47,7 +48,9 @@ class Subject final : ReceiverPort {
         for (const SlotId slot : std::exchange(held_, {})) receiver_.release(slot);
         break;
       default:
-        offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity}, {gap.turn, gap.begin}, frame},
+        offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity},
+               {gap.turn, gap.begin},
+               frame},
               input_.below(18));
     }
     while (const std::optional<Reassembly::Settled> settled = receiver_.pop()) {

@@ -16,7 +16,8 @@ class Subject final : SenderPort {
   explicit Subject(Input& input)
       : input_(input),
         dispatcher_({kSlots, input.below(2), std::chrono::seconds(1)}),
-        sender_({{kIdentity, 0, kLayout, {.slots = kSlots}}, true, input.below(4) == 0}, dispatcher_, *this) {}
+        sender_({{kIdentity, 0, kLayout, {.slots = kSlots}}, true, input.below(4) == 0}, dispatcher_, *this) {
+  }
 
   void step() {
     const PeerId peer = last_peer_ - std::min(last_peer_, input_.below(kPeers));
@@ -28,10 +29,14 @@ class Subject final : SenderPort {
       case 4: publish(); break;
       case 5: sender_.on_message(peer, message(Verdict{input_.number<std::uint64_t>(), 1}), now_); break;
       case 6:
-        sender_.on_datagram(message(Status{number<std::uint64_t>(), number<std::uint64_t>(), number(), number()}, peer), now_);
+        sender_.on_datagram(
+            message(Status{number<std::uint64_t>(), number<std::uint64_t>(), number(), number()}, peer),
+            now_);
         break;
       default:
-        sender_.on_datagram(message(Gaps{0, 2, {any_gap(input_), any_gap(input_)}, number(), number(), number()}, peer), now_);
+        sender_.on_datagram(
+            message(Gaps{0, 2, {any_gap(input_), any_gap(input_)}, number(), number(), number()}, peer),
+            now_);
     }
     turn();
   }
@@ -65,17 +70,26 @@ class Subject final : SenderPort {
   }
 
   void join() {
-    const Interest interest{input_.below(3), static_cast<Delivery>(input_.below(4)), number(), number<std::int64_t>(),
-                            number(), number<std::uint16_t>(), number<std::uint64_t>(), number()};
+    const Interest interest{input_.below(3),
+                            static_cast<Delivery>(input_.below(4)),
+                            number(),
+                            number<std::int64_t>(),
+                            number(),
+                            number<std::uint16_t>(),
+                            number<std::uint64_t>(),
+                            number()};
     sender_.on_connect(++last_peer_, now_);
-    sender_.on_message(last_peer_, message(Hello{0, input_.below(2), kLayout, number(), 0, number<std::uint8_t>(), "", interest}), now_);
+    sender_.on_message(
+        last_peer_,
+        message(Hello{0, input_.below(2), kLayout, number(), 0, number<std::uint8_t>(), "", interest}), now_);
     sender_.on_message(last_peer_, message(Ready{}), now_);
   }
 
   void publish() {
     const std::optional<SlotId> slot = dispatcher_.shelf().acquire([](SlotId) { return true; });
     if (!slot) return;
-    const FrameInfo info{.bytes = input_.below(kLayout.frame_bytes + 1), .sequence = dispatcher_.next_sequence()};
+    const FrameInfo info{.bytes = input_.below(kLayout.frame_bytes + 1),
+                         .sequence = dispatcher_.next_sequence()};
     dispatcher_.dispatch({info, &window_[std::size_t{*slot} * kLayout.frame_bytes], *slot}, now_);
   }
 
@@ -85,7 +99,8 @@ class Subject final : SenderPort {
     PacketBatch batch(headers_, kLayout.header_bytes());
     sender_.fill(batch, now_);
     for (const PacketBatch::Packet& packet : batch.packets()) {
-      if (packet.payload != nullptr) check_inside(reinterpret_cast<std::uintptr_t>(packet.payload), packet.bytes);
+      if (packet.payload != nullptr)
+        check_inside(reinterpret_cast<std::uintptr_t>(packet.payload), packet.bytes);
     }
   }
 

@@ -29,9 +29,10 @@ void fuzz_publisher(Input& input) {
   Dispatcher dispatcher({.slots = kSlots});
   Shelf& shelf = dispatcher.shelf();
   const Interest interest{1, input.below(2) == 0 ? Delivery::lossless : Delivery::worker, kSlots, 0, 0, 2};
-  Reader* reader = &dispatcher.admit("", interest, "", true, 0);
+  Reader* reader = &dispatcher.admit("", interest, "", true);
   Loans loans(kSlots, engine::Bell(), 0);
-  const engine::Buffer mailbox = engine::map_shared_host(loans.take_file(), Mailbox(kSlots).bytes(), Access::write);
+  const engine::Buffer mailbox =
+      engine::map_shared_host(loans.take_file(), Mailbox(kSlots).bytes(), Access::write);
   while (!input.empty()) {
     scribble(input, mailbox.bytes());
     loans.reap(shelf, reader);
@@ -59,7 +60,8 @@ struct Scribbler {
     engine::poll_until({&caller, 1}, Clock::now() + std::chrono::seconds(10));
     engine::UnixConnection connection(listener.accept(), kMostMessageBytes);
     connection.send(message(Welcome{.slots = kSlots}),
-                    std::array{window.file.get(), board_memory.file.get(), mailbox.file.get(), pins.file.get(), bell.fd()});
+                    std::array{window.file.get(), board_memory.file.get(), mailbox.file.get(),
+                               pins.file.get(), bell.fd()});
     return connection;
   }
 
@@ -78,8 +80,12 @@ void fuzz_subscriber(Input& input) try {
   Scribbler publisher;
   if (input.below(4) == 0) scribble(input, publisher.board_memory.buffer.bytes());
   auto welcomed = std::async(std::launch::async, [&] { return publisher.welcome(); });
-  const InletSetup setup{&device, [](Memory) -> engine::Device& { throw Error(ErrorCode::unavailable, "no GPU"); },
-                         publisher.bell.fd(), kLayout.frame_bytes, kLayout.control_bytes, {nullptr, 0, kSlots}};
+  const InletSetup setup{&device,
+                         [](Memory) -> engine::Device& { throw Error(ErrorCode::unavailable, "no GPU"); },
+                         publisher.bell.fd(),
+                         kLayout.frame_bytes,
+                         kLayout.control_bytes,
+                         {nullptr, 0, kSlots}};
   const std::unique_ptr<Inlet> inlet =
       open_inlet(setup, {.identity = {1, publisher.epoch},
                          .interest = {1, static_cast<Delivery>(input.below(4)), kSlots, 1},

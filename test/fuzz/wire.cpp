@@ -17,7 +17,8 @@ void framecast::test::fuzz(Input& input) {
     MessageBuffer twice;
     const ConstBytes written = encode(message->prefix.identity, message->prefix.number, message->body, once);
     const std::optional<Message> read = decode_message(written);
-    promise(read && std::ranges::equal(written, encode(read->prefix.identity, read->prefix.number, read->body, twice)));
+    promise(read && std::ranges::equal(
+                        written, encode(read->prefix.identity, read->prefix.number, read->body, twice)));
   }
   if (const std::optional<Attributes> metadata = decode_metadata(bytes)) {
     promise(decode_metadata(encode(*metadata)) == metadata);

@@ -1,4 +1,5 @@
-// Roles of framecast-test-peer for tests of death and recovery. Any frame can be checked from its index alone.
+// Roles of framecast-test-peer for tests of death and recovery. Any frame can be checked from its index
+// alone.
 //
 //   framecast-test-peer ROLE NAME MEMORY TRANSPORT BYTES [ARGUMENT]
 //
@@ -50,7 +51,8 @@ class Actor {
   }
 
   void watch() {
-    const auto* const delivery = std::ranges::find(kDeliveries, argument_, [](Delivery one) { return to_string(one); });
+    const auto* const delivery =
+        std::ranges::find(kDeliveries, argument_, [](Delivery one) { return to_string(one); });
     expect(delivery != kDeliveries.end(), "there is no such delivery");
     Subscriber subscriber = join(*delivery);
     std::uint64_t reported = 0;
@@ -73,7 +75,8 @@ class Actor {
     Publisher publisher = open(kLentSlots);
     for (std::uint64_t deaths = 0;; ++deaths) {
       std::vector<Slot> slots;
-      while (slots.size() < kLentSlots) std::ignore = *publisher.acquire(slots, kLentSlots, kPatience, worker_->stream());
+      while (slots.size() < kLentSlots)
+        std::ignore = *publisher.acquire(slots, kLentSlots, kPatience, worker_->stream());
       slots.clear();
       say(fmt::format("whole after {}", deaths));
       std::ignore = *publisher.wait_for_subscribers(1, kPatience);
@@ -112,10 +115,11 @@ class Actor {
     for (const bool lingers : {false, true}) {
       const pid_t child = engine::check(fork(), "fork");
       if (child == 0) {
-        const bool refused = all_refuse({[&] { std::ignore = publisher->acquire(0s); }, [&] { std::ignore = slot->data(); },
-                                         [&] { std::ignore = subscriber->next(0s); }, [&] { subscriber->close(); },
-                                         [&] { std::ignore = held_.front().data(); }, [&] { std::ignore = channel->path(0s); },
-                                         [&] { std::ignore = client_->streams(); }, [] { Client::connect(); }});
+        const bool refused =
+            all_refuse({[&] { std::ignore = publisher->acquire(0s); }, [&] { std::ignore = slot->data(); },
+                        [&] { std::ignore = subscriber->next(0s); }, [&] { subscriber->close(); },
+                        [&] { std::ignore = held_.front().data(); }, [&] { std::ignore = channel->path(0s); },
+                        [&] { std::ignore = client_->streams(); }, [] { Client::connect(); }});
         held_.clear();
         slot.reset();
         channel.reset();
@@ -126,7 +130,8 @@ class Actor {
         _exit(refused ? 0 : 1);
       }
       int status = 0;
-      expect(lingers || (waitpid(child, &status, 0) == child && status == 0), "the child crashed, or got no error");
+      expect(lingers || (waitpid(child, &status, 0) == child && status == 0),
+             "the child crashed, or got no error");
       for (int count = 0; count < 50; ++count) {
         shoot(*publisher, kPatience);
         check(*subscriber->next(kPatience, worker_->stream()));
@@ -138,12 +143,15 @@ class Actor {
   }
 
   void strict() {
-    std::ignore = client_->publisher(
-        name_, {.frame_bytes = bytes_, .memory = memory_of(kind_), .transport = transport_, .require_gpu_direct = true});
+    std::ignore = client_->publisher(name_, {.frame_bytes = bytes_,
+                                             .memory = memory_of(kind_),
+                                             .transport = transport_,
+                                             .require_gpu_direct = true});
   }
 
  private:
-  static constexpr std::array kDeliveries{Delivery::lossless, Delivery::best_effort, Delivery::latest, Delivery::worker};
+  static constexpr std::array kDeliveries{Delivery::lossless, Delivery::best_effort, Delivery::latest,
+                                          Delivery::worker};
 
   struct Epoch {
     std::optional<std::uint64_t> next;
@@ -162,13 +170,21 @@ class Actor {
   }
 
   Publisher open(std::size_t slots) {
-    return client_->publisher(name_, {.frame_bytes = bytes_, .memory = memory_of(kind_), .slots = slots, .transport = transport_,
-                                     .stall_limit = std::chrono::seconds(std::stol(engine::environment("STALL_LIMIT", "10")))});
+    return client_->publisher(
+        name_, {.frame_bytes = bytes_,
+                .memory = memory_of(kind_),
+                .slots = slots,
+                .transport = transport_,
+                .stall_limit = std::chrono::seconds(std::stol(engine::environment("STALL_LIMIT", "10")))});
   }
 
   Subscriber join(Delivery delivery) {
-    return client_->subscriber(name_, {.memory = memory_of(kind_), .delivery = delivery, .slots = 8, .transport = transport_,
-                                      .silence_limit = kForever, .restart_limit = kForever});
+    return client_->subscriber(name_, {.memory = memory_of(kind_),
+                                       .delivery = delivery,
+                                       .slots = 8,
+                                       .transport = transport_,
+                                       .silence_limit = kForever,
+                                       .restart_limit = kForever});
   }
 
   void shoot(Publisher& publisher, Timeout timeout) {
@@ -210,9 +226,11 @@ class Actor {
       const Missed& missed = event.missed;
       expect(epoch.next.value_or(missed.first) == missed.first, "an account has a hole");
       epoch.next = missed.first + missed.count;
-      if (missed.lost()) say(fmt::format("lost {} from {}: {}", missed.count, missed.first, to_string(missed.cause)));
+      if (missed.lost())
+        say(fmt::format("lost {} from {}: {}", missed.count, missed.first, to_string(missed.cause)));
     } else if (event.kind == Event::Kind::failed || event.kind == Event::Kind::finished) {
-      expect(!event.unknown_from || !epoch.next || event.unknown_from == epoch.next, "an account ends in the wrong place");
+      expect(!event.unknown_from || !epoch.next || event.unknown_from == epoch.next,
+             "an account ends in the wrong place");
       say(event.unknown_from ? "crashed: " + event.message : "ended: " + event.message);
       epochs_.erase(event.epoch);
     }
@@ -235,8 +253,9 @@ class Actor {
 
 bool play_endless(const std::vector<std::string>& arguments) {
   static const std::map<std::string, void (Actor::*)()> roles{
-      {"film", &Actor::film},   {"watch", &Actor::watch},         {"lend", &Actor::lend},    {"hold", &Actor::hold},
-      {"churn", &Actor::churn}, {"fork", &Actor::fork_and_go_on}, {"strict", &Actor::strict}};
+      {"film", &Actor::film},    {"watch", &Actor::watch}, {"lend", &Actor::lend},
+      {"hold", &Actor::hold},    {"churn", &Actor::churn}, {"fork", &Actor::fork_and_go_on},
+      {"strict", &Actor::strict}};
   const auto role = roles.find(arguments.at(1));
   if (role != roles.end()) (Actor(arguments).*role->second)();
   return role != roles.end();

@@ -158,9 +158,10 @@ TEST_CASE("bad options are refused, with the cause", "[sdk]") {
   };
   check_contains(joining({.delivery = Delivery::latest, .group = "g"}), "cannot be latest");
   check_contains(opening({.shape = {4}, .repair_budget = 0}), "repair_budget must be above zero");
-check_contains(opening({.shape = {4}, .required = std::vector<std::string>(1025, "a")}), "over the limit of 1024");
-check_contains(joining({.restart_limit = -1s}), "cannot be negative");
-check_contains(joining({.deadline = 0s}), "deadline must be above zero");
+  check_contains(opening({.shape = {4}, .required = std::vector<std::string>(1025, "a")}),
+                 "over the limit of 1024");
+  check_contains(joining({.restart_limit = -1s}), "cannot be negative");
+  check_contains(joining({.deadline = 0s}), "deadline must be above zero");
   check_contains(joining({.attempts = 0}), "attempts must be above zero");
   check_contains(joining({.attempts = 256}), "over the limit of 255");
   check_contains(error_of([&] { std::ignore = client.subscriber("a b"); }), "not a valid stream name");

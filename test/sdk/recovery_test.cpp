@@ -1,14 +1,13 @@
 // What goes on by itself after a fault.
 #include "contract/reading.hpp"
-#include "engine/host_device.hpp"
-#include "mcast/local/inlet.hpp"
 
 namespace framecast::test {
 namespace {
 
 TEST_CASE("a failed queue pair or a revoked join costs a lossless subscriber no frame and no marker",
           "[sdk][rdma][recovery]") {
-  const Route route = GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false});
+  const Route route =
+      GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false});
   const int fault = GENERATE(0, 1, 2, 3, 4);
   CAPTURE(route, fault);
   const Rig rig(route, Workload::random({60'000, 100}, 40), {.loss = 0.01});
@@ -64,7 +63,8 @@ TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[
   publisher.close();
 }
 
-TEST_CASE("a dropped subscriber joins again when it reads on, and is told which frames it lost", "[sdk][recovery]") {
+TEST_CASE("a dropped subscriber joins again when it reads on, and is told which frames it lost",
+          "[sdk][recovery]") {
   const Rig rig(GENERATE(from_range(all_routes())), Workload::random({10'000}, 30));
   CAPTURE(rig.route);
   const auto worker = rig.worker();
@@ -74,7 +74,8 @@ TEST_CASE("a dropped subscriber joins again when it reads on, and is told which 
   Subscriber subscriber = rig.subscriber(2);
   for (std::size_t number = 0; number < 28; ++number) rig.work.publish(publisher, *worker, number);
   REQUIRE(publisher.stats().dropped == 1);
-  auto reading = std::async(std::launch::async, [&, user = rig.worker()] { return read_to_end(subscriber, rig.work, *user); });
+  auto reading = std::async(std::launch::async,
+                            [&, user = rig.worker()] { return read_to_end(subscriber, rig.work, *user); });
   REQUIRE(publisher.wait_for_subscribers(1, kPatience));
   for (std::size_t number = 28; number < 30; ++number) rig.work.publish(publisher, *worker, number);
   CHECK(publisher.finish(kPatience));
@@ -88,31 +89,64 @@ TEST_CASE("a dropped subscriber joins again when it reads on, and is told which 
   CHECK(account.state == Account::State::finished);
 }
 
-TEST_CASE("a subscriber that joins again is not lent a frame that was never copied for it", "[sdk][recovery]") {
-  const Rig rig({Transport::automatic, "host"}, Workload::random({1000}, 3));
-  std::vector<std::byte> window(4000);
-  PublisherOptions options = rig.options();
-  options.window = {window.data(), window.size()};
-  Publisher publisher = rig.client().publisher(Rig::kStream, options);
-  const Subscriber holder = rig.client().subscriber(Rig::kStream, {.slots = 1, .transport = Transport::tcp});
-  for (std::size_t number = 0; number < 3; ++number) rig.work.publish(publisher, *rig.worker(), number);
-  REQUIRE(eventually([&] { return publisher.stats().fragments > 0; }));
-
-  const control::Grant grant = rig.control->enrol({Rig::kStream, {.id = 1}}).grants.at(publisher.epoch());
-  engine::HostDevice device;
-  const engine::Bell bell;
-  const auto inlet = mcast::local::open_inlet({&device, {}, bell.fd(), 1000, options.control_bytes, {nullptr, 0, 4}},
-                                              {.identity = {grant.key, publisher.epoch()},
-                                               .ticket = grant.ticket,
-                                               .interest = {.subscriber = 1, .slots = 4, .resume_sequence = 0},
-                                               .silence_limit = kPatience})
-                         .inlet;
-  REQUIRE(eventually([&] { return inlet->run(Clock::now()), inlet->session().start().has_value(); }));
-  CHECK(inlet->session().start().value_or(mcast::Start()).sequence == 3);
+TEST_CASE("a local worker gets the right bytes of adopted frames that were published before it came",
+          "[sdk][recovery]") {
+  const Rig rig({Transport::automatic, GENERATE_COPY(cpu_memory(), gpu_memory())},
+                Workload::random({1000}, 3));
+  const auto worker = rig.worker();
+  const engine::Buffer window = worker->allocate(4000);
+  Publisher publisher =
+      publisher_with(rig, [&](PublisherOptions& options) { options.window = {window.data(), 4000}; });
+  const Subscriber busy =
+      rig.client().subscriber(Rig::kStream, {.slots = 1, .transport = Transport::tcp, .group = "g"});
+  publish_range(rig, publisher, *worker, 0, 3);
+  CHECK(worker->failures() == 0);
+  Subscriber near =
+      rig.client().subscriber(Rig::kStream, {.memory = memory_of(rig.route.memory), .group = "g"});
+  for (std::size_t number = 1; number < 3; ++number) {
+    Frame frame = *near.next(kPatience, worker->stream());
+    rig.work.check(frame, *worker, number);
+    frame.done();
+  }
+  CHECK(worker->failures() == 0);
   publisher.close();
 }
 
-TEST_CASE("a crash ends its epoch with what is known, and the source's next run takes over", "[sdk][recovery]") {
+TEST_CASE("an outage's gap and markers are given at once, though the publisher is idle", "[sdk][recovery]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({1000}, 20));
+  const Delivery delivery = GENERATE(Delivery::lossless, Delivery::worker);
+  const int markers = GENERATE(1, 2000);  // More than a publisher keeps.
+  const auto worker = rig.worker();
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = 200ms; });
+  Subscriber subscriber = rig.subscriber(delivery, 1);
+  publish_range(rig, publisher, *worker, 0, 20);
+  for (int count = markers; count > 0; --count)
+    publisher.mark({count > 1 ? Marker::Kind::remark : Marker::Kind::run_end});
+  std::vector<Slot> overwritten;
+  while (overwritten.size() < 4) REQUIRE(publisher.acquire(overwritten, 4, kPatience));
+  for (bool last = false; !last;) {
+    const Item item = *subscriber.receive(kPatience);
+    last = std::holds_alternative<Event>(item) && std::get<Event>(item).marker.kind == Marker::Kind::run_end;
+  }
+  const SubscriberStats stats = subscriber.stats();
+  CHECK(std::vector{stats.delivered, stats.skipped, stats.lost} == std::vector<std::uint64_t>{1, 0, 19});
+}
+
+TEST_CASE("a late joiner keeps its multicast while a slow subscriber holds the lane back",
+          "[sdk][recovery]") {
+  const Rig rig({Transport::automatic, "host"}, Workload::random({1000}, 4));
+  rig.control->hide_local();
+  Publisher publisher = rig.publisher();
+  const Subscriber slow = rig.subscriber(1);
+  publish_range(rig, publisher, *rig.worker(), 0, 4);
+  Subscriber late = rig.subscriber();
+  CHECK(late.next(1500ms).outcome() == Outcome::timed_out);
+  CHECK(late.path().value_or(Path()).transport == Transport::rdma);
+  publisher.close();
+}
+
+TEST_CASE("a crash ends its epoch with what is known, and the source's next run takes over",
+          "[sdk][recovery]") {
   const Rig rig(GENERATE(from_range(host_routes())), Workload::random({10'000}, 3));
   const bool same_source = GENERATE(true, false);
   CAPTURE(rig.route, same_source);

@@ -105,7 +105,8 @@ class Rig : Immovable {
             .delivery = delivery,
             .slots = slots,
             .silence_limit = kPatience,
-            .deadline = kPatience, .restart_limit = 0s};
+            .deadline = kPatience,
+            .restart_limit = 0s};
   }
 
   /// Receives and checks the whole workload on another thread.

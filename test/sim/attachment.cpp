@@ -55,7 +55,8 @@ bool Attachment::read(const Fetch& fetch) {
   up_.send([this, fetch] {
     if (!publisher.connected(id) || !open_) return;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes, &slots_[fetch.slot][fetch.offset]);
+    std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes,
+                &slots_[fetch.slot][fetch.offset]);
     publisher.result.wire_bytes += fetch.bytes;
     post([this, fetch] { receiver.on_read(fetch.turn); });
   });
@@ -90,7 +91,8 @@ void Attachment::land_packets() {
   const std::size_t header_bytes = world.scenario.layout.header_bytes();
   for (; !ring_.empty(); ring_.pop_front()) {
     const ConstBytes packet = *ring_.front();
-    const auto landing = receiver.on_packet(packet.first(header_bytes), packet.size() - header_bytes, world.now);
+    const auto landing =
+        receiver.on_packet(packet.first(header_bytes), packet.size() - header_bytes, world.now);
     if (landing) copy_bytes(packet.subspan(header_bytes), slots_[landing->slot].data() + landing->offset);
   }
 }

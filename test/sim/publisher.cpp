@@ -43,7 +43,8 @@ void Run::hang_up(PeerId peer, Hangup hangup) {
 void Run::crash() {
   dead = true;
   for (Packet& slot : slots_) std::ranges::fill(slot, std::byte{0xCC});
-  for (const auto& [peer, caller] : peers_) caller->down.send([to = caller] { to->on_close(Hangup::closed); });
+  for (const auto& [peer, caller] : peers_)
+    caller->down.send([to = caller] { to->on_close(Hangup::closed); });
 }
 
 bool Run::tell(PeerId peer, ConstBytes message) {
@@ -72,7 +73,8 @@ Time Run::publish() {
   for (; published < scenario.frames && !free_.empty(); ++published, free_.pop_back()) {
     if (world.now < next_frame_) return next_frame_;
     if (published == 0 && epoch == 1 && awaits(true)) return world.now + 10ms;
-    if (const std::optional<Duration> healed = scenario.healed_at(); healed && published + 1 == scenario.frames) {
+    if (const std::optional<Duration> healed = scenario.healed_at();
+        healed && published + 1 == scenario.frames) {
       if (!last_) return kNever;
       if (world.now < world.zero + *healed || awaits(false)) return world.now + 100ms;
     }
@@ -80,7 +82,8 @@ Time Run::publish() {
     first_frame_ = std::min(first_frame_, world.now);
     result.last_published = world.now - first_frame_;
     const std::uint64_t sequence = scenario.first_sequence + published;
-    if (scenario.markers && published % 8 == 7) post_note({.kind = static_cast<std::uint8_t>(Marker::Kind::remark), .sequence = sequence});
+    if (scenario.markers && published % 8 == 7)
+      post_note({.kind = static_cast<std::uint8_t>(Marker::Kind::remark), .sequence = sequence});
     Packet& slot = slots_[free_.back()];
     const ConstBytes payload = world.payload(epoch, published);
     copy_bytes(payload, slot.data());
@@ -102,20 +105,25 @@ void Run::transmit(PacketBatch& batch) {
     const auto packet = std::make_shared<Packet>(header.begin(), header.end());
     packet->resize(header.size() + sent.bytes);
     result.wire_bytes += packet->size();
-    const double share = static_cast<double>(packet->size()) / static_cast<double>(world.scenario.layout.packet_bytes());
+    const double share =
+        static_cast<double>(packet->size()) / static_cast<double>(world.scenario.layout.packet_bytes());
     if (sent.payload != nullptr) std::copy_n(sent.payload, sent.bytes, packet->data() + header.size());
     if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {
       drop_.reset();
     } else if (world.happens(world.scenario.shared_loss)) {
       continue;
-    } else if (sent.to == kEveryone) {  // Every run has the same group, so an old one's packets reach the new.
+    } else if (sent.to ==
+               kEveryone) {  // Every run has the same group, so an old one's packets reach the new.
       for (Reader& reader : readers_) {
-        reader.down.send([&reader, packet] {
-          for (Attachment& attachment : reader.attachments) attachment.on_packet(packet);
-        }, share);
+        reader.down.send(
+            [&reader, packet] {
+              for (Attachment& attachment : reader.attachments) attachment.on_packet(packet);
+            },
+            share);
       }
     } else if (const auto to = peers_.find(sent.to); to != peers_.end()) {
-      to->second->reader.down.send([attachment = to->second, packet] { attachment->on_packet(packet); }, share);
+      to->second->reader.down.send([attachment = to->second, packet] { attachment->on_packet(packet); },
+                                   share);
     }
   }
   wire_free_ = world.now + static_cast<int>(index) * 1us + static_cast<int>(peers_.size()) * 100ns;

@@ -45,7 +45,8 @@ void Reader::join() {
     interest.resume_sequence = ledger_->counts().first + ledger_->counts().published;
     interest.resume_notes = next_note_;
   }
-  trying_ = &attachments.emplace_back(*this, current_ != nullptr ? current_->publisher : runs_.back(), interest);
+  trying_ =
+      &attachments.emplace_back(*this, current_ != nullptr ? current_->publisher : runs_.back(), interest);
 }
 
 void Reader::on_start(Attachment& attachment) {
@@ -111,21 +112,24 @@ void Reader::on_end(Attachment& attachment) {
     result.why = session.why();
     result.counters = attachment.receiver.counters();
     world.require(attachment.receiver.known_below() <= published, "an account has frames that never were");
-    over_ = (session.cause() != Cause::broken && session.cause() != Cause::silent) || result.delivered > plan.stalls_after;
+    over_ = (session.cause() != Cause::broken && session.cause() != Cause::silent) ||
+            result.delivered > plan.stalls_after;
   }
   if (session.cause() == Cause::finished && current_ == &attachment) {
     const std::uint64_t missed = result.missed;
     miss_until(session.end().value_or(End()).sequence);
-    world.require(plan.delivery != Delivery::lossless || result.missed == missed, "the last frames went missing");
+    world.require(plan.delivery != Delivery::lossless || result.missed == missed,
+                  "the last frames went missing");
     world.require(ledger_ && ledger_->counts().first + ledger_->counts().published == published,
                   "an account does not add up");
     world.require(next_note_ == run.notes, "the last markers went missing");
   }
   if (session.cause() == Cause::absent && current_ != nullptr) std::exchange(current_, nullptr)->hang_up();
   const bool needed = current_ == nullptr || current_->session().state() == Session::State::closed;
-  if (needed) world.at(world.now + 100ms, [this, was = current_] {
-    if (current_ == was) join();
-  });
+  if (needed)
+    world.at(world.now + 100ms, [this, was = current_] {
+      if (current_ == was) join();
+    });
 }
 
 }  // namespace framecast::test::sim

@@ -13,7 +13,11 @@ constexpr mcast::Layout kEthernet{.frame_bytes = 100'000, .control_bytes = 0, .f
 using namespace std::chrono_literals;
 
 Scenario steady(mcast::Layout layout, std::uint64_t frames, std::vector<SimSubscriber> subscribers) {
-  return {.layout = layout, .frames = frames, .varying_sizes = false, .slots = 16, .subscribers = std::move(subscribers)};
+  return {.layout = layout,
+          .frames = frames,
+          .varying_sizes = false,
+          .slots = 16,
+          .subscribers = std::move(subscribers)};
 }
 
 TEST_CASE("1,024 subscribers cost little more than one", "[sim][scale]") {
@@ -45,7 +49,8 @@ TEST_CASE("a loss that all share is sent again once, by multicast", "[sim]") {
 
 TEST_CASE("a private loss costs only its fragments, and nobody else hears them", "[sim]") {
   const bool reads = GENERATE(false, true);
-  const SimResult result = simulate(steady(kJumbo, 200, {{.reads = reads, .link = {0.05}}, {.reads = reads}}));
+  const SimResult result =
+      simulate(steady(kJumbo, 200, {{.reads = reads, .link = {0.05}}, {.reads = reads}}));
   CHECK(result.overhead() < 1.1);
   CHECK(result.sender.shared_repair_fragments == 0);
   CHECK(result.subscribers[0].counters.repaired_fragments > 200);
@@ -77,8 +82,10 @@ TEST_CASE("reordering is soon told from loss", "[sim]") {
   CHECK(simulate(scenario).overhead() < 1.06);
 }
 
-TEST_CASE("one reader of eight that loses 30% stays within its budget, and the rest keep their rate", "[sim]") {
-  Scenario scenario = steady(kEthernet, 200, std::vector<SimSubscriber>(8, {.slots = 16, .ring_entries = 256}));
+TEST_CASE("one reader of eight that loses 30% stays within its budget, and the rest keep their rate",
+          "[sim]") {
+  Scenario scenario =
+      steady(kEthernet, 200, std::vector<SimSubscriber>(8, {.slots = 16, .ring_entries = 256}));
   scenario.subscribers[0].link.loss = 0.3;
   scenario.subscribers[0].delivery = GENERATE(Delivery::lossless, Delivery::best_effort);
   scenario.frame_interval = 10ms;
@@ -109,8 +116,8 @@ TEST_CASE("beyond its budget, a lossy reader goes without and a lossless one is 
 TEST_CASE("a slow link is kept busy, and not flooded, however short its queue", "[sim]") {
   const Duration packet_time = GENERATE(as<Duration>(), 12us, 120us, 1200us);  // 1 Gb/s to 10 Mb/s.
   const auto [queue, bound] = GENERATE(std::pair(200U, 1.2), std::pair(30U, 1.25), std::pair(4U, 1.5));
-  const SimResult result =
-      simulate(steady(kEthernet, 200, {{.slots = 16, .ring_entries = 2048, .link = {{}, packet_time, queue}}}));
+  const SimResult result = simulate(
+      steady(kEthernet, 200, {{.slots = 16, .ring_entries = 2048, .link = {{}, packet_time, queue}}}));
   const double busy = to_seconds(result.sender.fragments * packet_time) / to_seconds(result.elapsed);
   CAPTURE(packet_time.count(), queue, busy, result.overhead());
   CHECK(result.subscribers[0].delivered == 200);

@@ -68,7 +68,7 @@ struct Scenario {
   std::uint64_t first_sequence = 0;
   Duration clock = std::chrono::seconds(1);  ///< At time zero.
   std::vector<Outage> outages{};             ///< The publisher's.
-  bool markers = true;  ///< Before every eighth frame.
+  bool markers = true;                       ///< Before every eighth frame.
 
   /// Everything above, drawn from the seed.
   static Scenario random(std::uint64_t seed);
@@ -97,13 +97,15 @@ struct SimResult {
   mcast::SenderCounters sender;
   std::vector<mcast::Departure> departures;
   std::vector<GroupAccount> groups;
-  std::uint64_t done = 0;  ///< Distinct frames that workers marked done.
+  std::uint64_t done = 0;     ///< Distinct frames that workers marked done.
   Duration last_published{};  ///< After the first.
   std::uint64_t payload_bytes = 0;
   std::uint64_t wire_bytes = 0;  ///< Packets, messages and READs, as the wires count them.
   Duration elapsed{};
 
-  [[nodiscard]] double overhead() const { return static_cast<double>(wire_bytes) / static_cast<double>(payload_bytes); }
+  [[nodiscard]] double overhead() const {
+    return static_cast<double>(wire_bytes) / static_cast<double>(payload_bytes);
+  }
 };
 
 inline constexpr std::uint16_t kSimAttempts = 3;

@@ -32,7 +32,8 @@ void check_group(const Scenario& scenario, const SimResult& result) {
   const GroupAccount& group = result.groups.front();
   REQUIRE(group.delivered <= result.done);
   const bool stayed = std::ranges::any_of(scenario.subscribers, [](const SimSubscriber& plan) {
-    return plan.delivery == Delivery::worker && plan.joins_at == Duration() && plan.leaves_after == UINT64_MAX;
+    return plan.delivery == Delivery::worker && plan.joins_at == Duration() &&
+           plan.leaves_after == UINT64_MAX;
   });
   if (!stayed || scenario.healed_at() || !result.departures.empty()) return;
   REQUIRE(group.delivered == result.done);
@@ -44,7 +45,8 @@ void check_group(const Scenario& scenario, const SimResult& result) {
 TEST_CASE("every subscriber gets what its delivery promises, under any mix of faults", "[sim][seeds]") {
   const std::string given = engine::environment("FRAMECAST_SEED", "");
   const std::uint64_t first = given.empty() ? 1 : std::stoull(given);
-  const std::uint64_t count = std::stoull(engine::environment("FRAMECAST_SEEDS", given.empty() ? "300" : "1"));
+  const std::uint64_t count =
+      std::stoull(engine::environment("FRAMECAST_SEEDS", given.empty() ? "300" : "1"));
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);
     const Scenario scenario = Scenario::random(seed);
@@ -126,12 +128,14 @@ TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last
 }
 
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {
-  const SimResult result = simulate({.subscribers = {{.slots = 1, .longest_hold = Scenario().stall_limit / 2}}});
+  const SimResult result =
+      simulate({.subscribers = {{.slots = 1, .longest_hold = Scenario().stall_limit / 2}}});
   CHECK(result.subscribers[0].delivered == 50);
   CHECK(result.elapsed > 5 * Scenario().stall_limit);
 }
 
-TEST_CASE("an outage within the stall limit costs no frame, and a longer one only those that it is told", "[sim]") {
+TEST_CASE("an outage within the stall limit costs no frame, and a longer one only those that it is told",
+          "[sim]") {
   const bool reads = GENERATE(false, true);
   const Outage::Kind kind = GENERATE(Outage::Kind::pause, Outage::Kind::partition);
   const Duration lasts = GENERATE(as<Duration>(), 3s, 7s, 15s);

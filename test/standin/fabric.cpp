@@ -288,7 +288,8 @@ void StandInFabric::break_queue_pairs(bool datagram, bool of_publishers) {
   const std::lock_guard lock(card->mutex);
   for (const auto& [number, qp] : card->queue_pairs) {
     const bool publishers = datagram ? qp->capacity.max_recv_wr == 0 : number > qp->peer;
-    if ((qp->qp_type == IBV_QPT_UD) == datagram && publishers == of_publishers) standin::break_queue_pair(*qp);
+    if ((qp->qp_type == IBV_QPT_UD) == datagram && publishers == of_publishers)
+      standin::break_queue_pair(*qp);
   }
   card->work.notify_all();
 }

@@ -64,10 +64,16 @@ class Soak:
         self.mortal = {name: start() for name, start in self.recipes.items()}
 
     def readers(self):
-        return [actor for name, actor in {**self.lasting, **self.mortal}.items() if name.endswith(("reader", "worker"))]
+        return [
+            actor
+            for name, actor in {**self.lasting, **self.mortal}.items()
+            if name.endswith(("reader", "worker"))
+        ]
 
     def harm(self, spare_daemon):
-        kind = self.chance.choices(["kill", "stop", "partition", "daemon"], [12, 3, 1, 0 if spare_daemon else 2])[0]
+        kind = self.chance.choices(
+            ["kill", "stop", "partition", "daemon"], [12, 3, 1, 0 if spare_daemon else 2]
+        )[0]
         name = self.chance.choice(list(self.mortal))
         self.faults[kind] += 1
         if kind == "kill":
@@ -96,7 +102,10 @@ class Soak:
                 time.sleep(self.chance.uniform(0, 0.5))
             for reader in self.readers():
                 reader.await_frames(1)
-            jobs = {"daemon": self.network.daemon, **{name: actor.job for name, actor in self.lasting.items()}}
+            jobs = {
+                "daemon": self.network.daemon,
+                **{name: actor.job for name, actor in self.lasting.items()},
+            }
             for name, job in jobs.items():
                 samples[name, int(4 * elapsed / seconds)].append(measure(job.process.pid))
 

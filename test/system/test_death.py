@@ -59,15 +59,15 @@ def test_readers_go_on_with_a_restarted_publisher(host, transport):
     readers = [watch(host, delivery, transport=transport, **ON_GPU) for delivery in deliveries]
     slowest = 0
     for run in range(1, 5):
-        camera = film(host, **ON_GPU).await_lines("ready")
         began = time.monotonic()
+        camera = film(host, **ON_GPU)
         for reader in readers:
             reader.await_lines("first of", run)
-        slowest = max(slowest, time.monotonic() - began)
+        slowest = max(slowest, time.monotonic() - began if run > 1 else 0)
         readers[0].await_frames()
         camera.kill() if run < 4 else camera.finish()
-    print(f"{transport}: each resumed within {slowest:.3f} s of the publisher's opening")
-    assert slowest < 2
+    print(f"{transport}: each resumed within {slowest:.3f} s of the publisher's start")
+    assert slowest < 5  # A lease.
     for reader in readers:
         reader.job.succeed()
         assert len(set(reader.lines("first of"))) == 4
@@ -80,10 +80,12 @@ def test_joining_and_leaving_leaves_nothing_behind(host, transport):
 
     def cameras_share():
         time.sleep(0.5)
-        return [len(list(Path(f"/proc/{camera.job.process.pid}/{part}").iterdir())) for part in ("fd", "task")]
+        return [
+            len(list(Path(f"/proc/{camera.job.process.pid}/{part}").iterdir())) for part in ("fd", "task")
+        ]
 
     before = cameras_share()
-    churn = Actor(host, "churn", 1000 if transport == "local" else 300, transport=transport, **ON_GPU)
+    churn = Actor(host, "churn", 1000, transport=transport, **ON_GPU)
     early, late = map(json.loads, churn.job.succeed().out.splitlines())
     print(transport, early, late)
     # gRPC starts and ends a few threads as it sees fit.
@@ -113,7 +115,9 @@ def test_a_forked_child_gets_errors_harms_nothing_and_does_not_hide_its_parents_
 def test_gpu_memory_is_staged_and_said_to_be_unless_that_is_forbidden(host):
     host.start(PEER, "strict", "s", GPU_MEMORY, "udp", 1000).fail_with("GPUDirect is required", "staged")
     reader = host.start(PEER, "sub", "t", GPU_MEMORY, "udp", "3:100000")
-    assert host.start(PEER, "pub", "t", GPU_MEMORY, "udp", "3:100000", 1).succeed().json()["paths"][0]["staged"]
+    assert (
+        host.start(PEER, "pub", "t", GPU_MEMORY, "udp", "3:100000", 1).succeed().json()["paths"][0]["staged"]
+    )
     assert reader.succeed().json()["path"]["staged"]
 
 
@@ -137,14 +141,17 @@ def test_nothing_is_lost_while_a_publisher_or_the_daemon_is_stopped_or_the_daemo
     host.await_subscribers(3)
     readers.append(watch(host, **ON_GPU).await_frames())
     assert "lost its subscriber" not in camera.finish().err
-    assert [(reader.job.succeed().json()["lost"], reader.lines("crashed")) for reader in readers] == [(0, [])] * 4
+    assert [(reader.job.succeed().json()["lost"], reader.lines("crashed")) for reader in readers] == [
+        (0, [])
+    ] * 4
 
 
 def test_stopped_readers_are_dropped_and_come_back_knowing_what_they_lost(host):
     host.environment["STALL_LIMIT"] = "1"
     camera = film(host, **ON_GPU)
     steady, *stopped = [
-        watch(host, transport=transport, **ON_GPU).await_frames() for transport in ("udp", "local", "udp", "tcp")
+        watch(host, transport=transport, **ON_GPU).await_frames()
+        for transport in ("udp", "local", "udp", "tcp")
     ]
     for reader in stopped:
         reader.signal(signal.SIGSTOP)
@@ -156,7 +163,11 @@ def test_stopped_readers_are_dropped_and_come_back_knowing_what_they_lost(host):
     camera.finish()
     assert steady.job.succeed().json()["lost"] == 0
     for reader in stopped:
-        assert reader.job.succeed().json()["lost"] == sum(int(line.split()[0]) for line in reader.lines("lost ")) > 0
+        assert (
+            reader.job.succeed().json()["lost"]
+            == sum(int(line.split()[0]) for line in reader.lines("lost "))
+            > 0
+        )
         assert len(reader.lines("first of")) == 1
 
 

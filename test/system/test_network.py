@@ -77,7 +77,9 @@ def test_no_packet_is_fragmented_where_mtus_differ(make_network, inputs):
     results = [job.succeed().json() for job in subscribers]
     assert [(result["transport"], result["delivered"]) for result in results] == [("udp", 6), ("tcp", 6)]
     assert "need an MTU of 8988, and eth0 has 1500" in subscribers[1].err
-    assert [host.ip_counter("FragCreates") + host.ip_counter("ReasmReqds") for host in network.hosts] == [0] * 3
+    assert [host.ip_counter("FragCreates") + host.ip_counter("ReasmReqds") for host in network.hosts] == [
+        0
+    ] * 3
 
 
 def test_the_route_chooses_the_interface_and_a_wrong_name_lists_the_right_ones(make_network, inputs):
@@ -89,7 +91,10 @@ def test_the_route_chooses_the_interface_and_a_wrong_name_lists_the_right_ones(m
         )
         host.environment["FRAMECAST_LOG"] = "info"
     subscriber = second.start("framecast", "sub", "s")
-    assert "by udp on eth0" in first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1).succeed().err
+    assert (
+        "by udp on eth0"
+        in first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1).succeed().err
+    )
     assert "by udp on eth0" in subscriber.succeed().err
     second.start(BIN / "framecast", "sub", "s", "--interface", "ib0").fail_with(
         '"ib0"', "eth0 (10.77.0.2)", "docker0 (172.17.0.1)"

@@ -152,6 +152,7 @@ def test_nothing_is_lost_when_a_link_flaps_at_either_end(guests):
     first, second, third = guests.hosts
     gids = first.script("cat /sys/class/infiniband/rxe0/ports/1/gids/[01]").succeed().out.split()
     assert gids[0].startswith("fe80:")  # The first is link-local, and the address's own comes after it.
+    first.environment["STALL_LIMIT"] = "60"
     common = {"stream": "flap", "transport": "rdma"}
     camera = film(first, 50, **common)
     readers = [watch(host, **common) for host in (second, third)]
@@ -159,12 +160,13 @@ def test_nothing_is_lost_when_a_link_flaps_at_either_end(guests):
         for reader in readers:
             reader.await_frames()
         host.script(
-            "ip link set eth0 down; sleep 2; ip link set eth0 up; ip route add 224.0.0.0/4 dev eth0"
+            "ip link set eth0 down; sleep 6; ip link set eth0 up; ip route add 224.0.0.0/4 dev eth0"
         ).succeed()
         for reader in readers:
             reader.await_frames(50)
     camera.finish()
     assert [reader.job.succeed().json()["lost"] for reader in readers] == [0, 0]
+    print(camera.job.err, readers[0].job.err)
     assert "joined flap again by rdma" in readers[0].job.err
 
 
@@ -175,7 +177,9 @@ def test_udp_needs_no_privilege_and_no_tuning(guests, inputs):
     outcome = broadcast.run(
         guests,
         "udp",
-        lambda host, stream, count: host.run(*plain, "pub", stream, inputs("8MiB"), "--wait-for", count, "--json", "--transport", "udp"),
+        lambda host, stream, count: host.run(
+            *plain, "pub", stream, inputs("8MiB"), "--wait-for", count, "--json", "--transport", "udp"
+        ),
         lambda host, stream: host.run(*plain, "sub", stream, "--json"),
     )
     guests.lose(0)

@@ -1,6 +1,9 @@
 """`framecast relay` between hosts and subnets."""
 
+import signal
+
 import numpy as np
+from actors import film, watch
 from testbed import Host, start_daemon, wait_until
 
 
@@ -42,7 +45,9 @@ def test_a_relay_forwards_to_another_subnet_and_passes_a_death_on(make_network, 
         out = tmp_path / f"{stream}.npy"
         impatient = ["--restart-limit", 0]
         subscriber = far.start("framecast", "sub", stream, "--out", out, "--json", *impatient)
-        relay = second.start("framecast", "relay", stream, "--to-control", far.control, "--wait-for", 1, *impatient)
+        relay = second.start(
+            "framecast", "relay", stream, "--to-control", far.control, "--wait-for", 1, *impatient
+        )
         return (
             first.start("framecast", "pub", stream, inputs("1KiB"), "--wait-for", 1, *arguments),
             relay,
@@ -59,3 +64,21 @@ def test_a_relay_forwards_to_another_subnet_and_passes_a_death_on(make_network, 
     publisher.process.kill()
     relay.fail_with("the publisher went away")
     subscriber.fail_with("the publisher's source failed", "the publisher went away")
+
+
+def test_readers_go_on_when_their_relay_was_dropped_and_the_daemon_is_down(host):
+    host.environment["STALL_LIMIT"] = "1"
+    reader = watch(host, stream="near")
+    relay = host.start("framecast", "relay", "s", "near", "--transport", "udp", "--slots", 8)
+    camera = film(host)
+    reader.await_frames()
+    relay.signal(signal.SIGSTOP)
+    host.daemon.signal(signal.SIGKILL)
+    wait_until(lambda: "made no progress" in camera.job.err, "the drop")
+    relay.signal(signal.SIGCONT)
+    reader.await_lines("crashed")
+    start_daemon(host, host.control)
+    reader.await_lines("first of", 2).await_frames()
+    camera.finish()
+    relay.succeed()
+    assert reader.job.succeed().json()["lost"] > 0

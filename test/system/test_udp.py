@@ -106,7 +106,9 @@ def test_a_publisher_on_loopback_sends_nothing_out_and_says_why(make_network, in
 def test_a_stopped_subscriber_is_dropped_and_the_rest_finish(make_network, inputs, tmp_path):
     first, second, third = make_network(3).hosts
     out = tmp_path / "stopped.raw"
-    stopped = second.start("framecast", "sub", "s", "--name", "viewer", "--slots", 4, "--out", out, "--restart-limit", 0)
+    stopped = second.start(
+        "framecast", "sub", "s", "--name", "viewer", "--slots", 4, "--out", out, "--restart-limit", 0
+    )
     healthy = third.start("framecast", "sub", "s", "--json")
     publisher = first.start(
         "framecast", "pub", "s", inputs("1KiB"), "--wait-for", 2, "--rate", 100, "--stall-limit", 1, "--json"

@@ -134,6 +134,7 @@ class Guest:
     def __init__(self, switch, number):
         self.folder = switch.folder
         self.name = f"guest{number}"
+        self.environment = {}
         share = "local,security_model=none,multidevs=remap"
         command = f"""
             qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nodefaults -display none -no-reboot -serial stdio
@@ -168,7 +169,8 @@ class Guest:
         job = Job(self.folder)
         job.guest = self
         note_pid = f'echo $$ >{job.file(".pid")}; exec "$@"'
-        return self.script(shlex.join(map(str, ["sh", "-c", note_pid, "sh", *command])), job)
+        settings = [f"{name}={value}" for name, value in self.environment.items()]
+        return self.script(shlex.join(map(str, ["env", *settings, "sh", "-c", note_pid, "sh", *command])), job)
 
 
 class Network:

@@ -39,7 +39,8 @@ std::vector<std::byte> fixture(const std::string& file, const std::string& name)
 TEST_CASE("a packet's header has the saved layout", "[format]") {
   const std::vector<std::byte> saved = fixture("wire-1.txt", "header");
   std::vector<std::byte> out(96, std::byte{0xFF});
-  encode({{kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}}, out);
+  encode({{kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}},
+         out);
   CHECK(hex(out) == hex(saved));
   encode(decode_header(saved).value_or(Header()), out);
   CHECK(hex(out) == hex(saved));
@@ -69,7 +70,8 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
     const std::string expected = hex(saved);
     MessageBuffer buffer{};
     CHECK(hex(encode(kSavedIdentity, 7, body, buffer)) == expected);
-    for (std::size_t size = 0; size < saved.size(); ++size) CHECK_FALSE(decode_message(ConstBytes(saved).first(size)));
+    for (std::size_t size = 0; size < saved.size(); ++size)
+      CHECK_FALSE(decode_message(ConstBytes(saved).first(size)));
 
     saved.resize(saved.size() + 5);  // Trailing bytes are a later release's fields.
     const Message read = decode_message(saved).value_or(Message());
@@ -82,7 +84,8 @@ TEST_CASE("a marker's metadata has the saved layout, and is not read from fewer 
   const std::vector<std::byte> saved = fixture("wire-1.txt", "metadata");
   CHECK(hex(encode(metadata)) == hex(saved));
   CHECK(decode_metadata(saved) == metadata);
-  for (std::size_t size = 1; size < saved.size(); ++size) CHECK_FALSE(decode_metadata(ConstBytes(saved).first(size)));
+  for (std::size_t size = 1; size < saved.size(); ++size)
+    CHECK_FALSE(decode_metadata(ConstBytes(saved).first(size)));
 }
 
 TEST_CASE("a channel's label has the saved layout", "[format]") {
@@ -104,8 +107,9 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
   const engine::SharedBuffer board_memory = saved_memory("board", board.bytes());
   board.place(board_memory.buffer.data());
   const local::Board::Head& head = board.head();
-  CHECK(Values{head.version, head.features, head.stride, head.mirrored, head.ordinals, head.next_sequence, head.beats,
-               head.pin_budget, head.stranded} == Values{local::kSharedVersion, 3, 256, 1, 4, 5, 6, 7, 8});
+  CHECK(Values{head.version, head.features, head.stride, head.mirrored, head.ordinals, head.next_sequence,
+               head.beats, head.pin_budget,
+               head.stranded} == Values{local::kSharedVersion, 3, 256, 1, 4, 5, 6, 7, 8});
   CHECK(std::pair(head.gpu, std::string(head.home.data())) == std::pair(2, std::string("gpu")));
   const local::Board::Card& card = board.card(1);
   CHECK(Values{card.stamp, card.sequence, card.source, card.index, card.bytes, card.notes, card.control_bytes,
@@ -117,9 +121,9 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
   const engine::SharedBuffer mailbox_memory = saved_memory("mailbox", mailbox.bytes());
   mailbox.place(mailbox_memory.buffer.data());
   const local::Mailbox::Head& mail = mailbox.head();
-  CHECK(Values{mail.offered, mail.taken, mail.returned, mail.subscriber_dozes, mail.publisher_dozes, mail.withdrawn,
-               mail.pin_owner, mailbox.offer(1).slot, mailbox.offer(1).detail, mailbox.return_at(2).slot} ==
-        Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 9});
+  CHECK(Values{mail.offered, mail.taken, mail.returned, mail.subscriber_dozes, mail.publisher_dozes,
+               mail.withdrawn, mail.pin_owner, mailbox.offer(1).slot, mailbox.offer(1).detail,
+               mailbox.return_at(2).slot} == Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 9});
 
   local::Pins pins;
   const engine::SharedBuffer pin_memory = saved_memory("pins", local::Pins::kBytes);
@@ -130,9 +134,9 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
 }
 
 TEST_CASE("shared memory of another version is refused with both versions, whatever its size", "[format]") {
-  const auto [dialect, reason] =
-      GENERATE(std::pair(Dialect{9, 0}, "the subscriber has shared memory version 1 and the publisher version 9"),
-               std::pair(Dialect{1, 1ULL << 63U}, "needs the shared memory features 0x8000000000000000"));
+  const auto [dialect, reason] = GENERATE(
+      std::pair(Dialect{9, 0}, "the subscriber has shared memory version 1 and the publisher version 9"),
+      std::pair(Dialect{1, 1ULL << 63U}, "needs the shared memory features 0x8000000000000000"));
   const engine::SharedBuffer board = engine::allocate_shared_host(sizeof(Dialect), engine::Access::read);
   std::memcpy(board.buffer.data(), &dialect.version, sizeof dialect.version);
   std::memcpy(board.buffer.data() + 8, &dialect.features, sizeof dialect.features);
@@ -142,11 +146,16 @@ TEST_CASE("shared memory of another version is refused with both versions, whate
     engine::poll_until({&caller, 1}, Clock::now() + std::chrono::seconds(10));
     engine::UnixConnection connection(listener.accept(), kMostMessageBytes);
     MessageBuffer buffer;
-    connection.send(encode(kSavedIdentity, 1, Welcome{.slots = 2}, buffer), std::array{board.file.get(), board.file.get()});
+    connection.send(encode(kSavedIdentity, 1, Welcome{.slots = 2}, buffer),
+                    std::array{board.file.get(), board.file.get()});
     return connection;
   });
   const engine::Bell bell;
-  check_contains(error_of([&] { local::open_inlet({.bell = bell.fd()}, {.identity = kSavedIdentity, .interest = {.slots = 1}}); }), reason);
+  check_contains(error_of([&] {
+                   local::open_inlet({.bell = bell.fd()},
+                                     {.identity = kSavedIdentity, .interest = {.slots = 1}});
+                 }),
+                 reason);
 }
 
 }  // namespace

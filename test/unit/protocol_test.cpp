@@ -126,7 +126,8 @@ TEST_CASE("a publisher of another version, or with a feature that is needed, is 
   future[2] = std::byte{9};
   JoinedReceiver newer;
   newer.receiver.on_message(future, kNow);
-  check_contains(newer.receiver.session().why(), "the subscriber has wire version 1 and the publisher version 9");
+  check_contains(newer.receiver.session().why(),
+                 "the subscriber has wire version 1 and the publisher version 9");
 
   JoinedReceiver end;
   end.receiver.on_message(message(Welcome{.features = 1U << 31U}), kNow);
@@ -167,8 +168,10 @@ struct OpenSender : SenderPort {
 
   void send_one_frame() {
     sender.on_message(
-        1, message(Hello{
-               .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}), kNow);
+        1,
+        message(Hello{
+            .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}),
+        kNow);
     sender.on_message(1, message(Ready{}), kNow);
     turn(kNow);
     sender.on_message(1, message(Status{0, 2, 8}), kNow);
@@ -204,7 +207,8 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
       {message(Hello{.ticket = 5, .layout = kLayout, .interest = {.delivery = Delivery{9}, .slots = 1}}),
        "unknown delivery"},
       {future, "the publisher has wire version 1 and the subscriber version 9"},
-      {message(Hello{.ticket = 5, .features = 1ULL << 40U, .layout = kLayout}), "needs the wire features 0x10000000000"},
+      {message(Hello{.ticket = 5, .features = 1ULL << 40U, .layout = kLayout}),
+       "needs the wire features 0x10000000000"},
       {message(Hello{.ticket = 5, .layout = kLayout, .name = "\xff", .interest = {.slots = 1}}), "not UTF-8"},
       {std::vector<std::byte>(30), "malformed"}};
   for (const auto& [bytes, reason] : cases) {
@@ -218,7 +222,8 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
 TEST_CASE("peers agree on the features that both know", "[protocol]") {
   const std::uint64_t offered = GENERATE(0U, 0xFFFFFFFEU, 0xFFFFFFFFU);
   OpenSender end;
-  end.sender.on_message(1, message(Hello{.ticket = 5, .features = offered, .layout = kLayout, .interest = {.slots = 1}}), kNow);
+  end.sender.on_message(
+      1, message(Hello{.ticket = 5, .features = offered, .layout = kLayout, .interest = {.slots = 1}}), kNow);
   CHECK_FALSE(end.closed);
   CHECK(end.agreed == (offered & feature::kSharedRepair));
 }
@@ -248,6 +253,35 @@ TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair
   CHECK(end.sender.exchange(0, kNow + 5s) == kNow + 5s);  // It asks for another turn at once.
   end.turn(kNow + 5s);
   CHECK(end.dispatcher.shelf().free() == 2);
+}
+
+TEST_CASE("a subscriber that is cut off keeps its place, and is sent nothing", "[protocol]") {
+  OpenSender end;
+  end.send_one_frame();
+  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
+  end.sender.on_close(1, "", Hangup::cut_off);
+  Time now = kNow;
+  for (; now < kNow + 5s; now += kIdleHeartbeat) end.turn(now);
+  CHECK(end.sender.counters().repair_fragments == 0);
+  CHECK(end.dispatcher.shelf().free() == 1);
+  for (int turn = 0; turn < 2; ++turn) end.turn(now);
+  CHECK(end.dispatcher.shelf().free() == 2);
+}
+
+TEST_CASE("past the limit a new subscriber is refused, but not one that joins again", "[protocol]") {
+  OpenSender end;
+  const auto join = [&](PeerId peer, Interest interest) {
+    end.sender.on_connect(peer, kNow);
+    end.sender.on_message(peer, message(Hello{.ticket = 5, .layout = kLayout, .interest = interest}), kNow);
+    end.sender.on_message(peer, message(Ready{}), kNow);
+  };
+  for (PeerId peer = 1; peer <= limits::kSubscribers; ++peer) join(peer, {.subscriber = peer, .slots = 1});
+  join(2000, {.subscriber = 7, .slots = 1, .resume_sequence = 0});
+  end.turn(kNow);
+  CHECK(end.refused.empty());
+  join(2001, {.subscriber = 2001, .slots = 1});
+  end.turn(kNow);
+  check_contains(end.refused, "its limit of 1024 subscribers");
 }
 
 TEST_CASE("lossy subscribers' own lanes share one budget of slots, and each gets its turn", "[protocol]") {

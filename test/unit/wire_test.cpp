@@ -8,7 +8,7 @@ namespace {
 
 using namespace mcast;
 
-constexpr Identity kIdentity{0x1111111111111111, 0x2222222222222222};
+constexpr Identity kSomeIdentity{0x1111111111111111, 0x2222222222222222};
 
 TEST_CASE("the largest messages fit their buffer", "[wire]") {
   MessageBuffer buffer{};
@@ -18,7 +18,7 @@ TEST_CASE("the largest messages fit their buffer", "[wire]") {
        {Body(Hello{.name = text, .group = text}),
         Body(Note{.metadata = std::as_bytes(std::span(text)).first(kMostTextBytes)}), Body(End{0, text}),
         Body(Gaps{0, 64}), Body(Grant{.frame = {.control = control}})}) {
-    const ConstBytes bytes = encode(kIdentity, 0, body, buffer);
+    const ConstBytes bytes = encode(kSomeIdentity, 0, body, buffer);
     CHECK(bytes.size() <= kMostMessageBytes);
     CHECK(decode_message(bytes));
   }
@@ -26,7 +26,7 @@ TEST_CASE("the largest messages fit their buffer", "[wire]") {
 
 TEST_CASE("an unknown type is a message with no body, and too many gaps are malformed", "[wire]") {
   MessageBuffer buffer{};
-  encode(kIdentity, 0, Gaps{0, 65}, buffer);
+  encode(kSomeIdentity, 0, Gaps{0, 65}, buffer);
   CHECK_FALSE(decode_message(buffer));
   buffer[3] = std::byte{200};
   CHECK(decode_message(buffer).value_or(Message{{}, Bye{}}).body.index() == 0);

@@ -13,7 +13,8 @@ namespace framecast::engine {
 
 /// An IPv4 socket that never blocks.
 inline Fd open_socket(int type) {
-  return Fd(close_in_children(check(socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket")));
+  return Fd(
+      close_in_children(check(socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a socket")));
 }
 
 template <class Value>

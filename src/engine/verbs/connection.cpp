@@ -105,9 +105,7 @@ void Connection::on_event(const CmEvent& event) {
       break;
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
-    default:
-      refused_ = refused_ || event.type == RDMA_CM_EVENT_REJECTED;
-      end(event.text());
+    default: refused_ = refused_ || event.type == RDMA_CM_EVENT_REJECTED; end(event.text());
   }
 }
 

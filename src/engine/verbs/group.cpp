@@ -73,7 +73,8 @@ void Group::post(ibv_recv_wr& first) {
 std::span<const ibv_wc> Group::poll() {
   if (fault_ != nullptr) return {};
   const std::span<const ibv_wc> batch = completions_.poll();
-  const auto failed = std::ranges::find_if(batch, [](const ibv_wc& one) { return one.status != IBV_WC_SUCCESS; });
+  const auto failed =
+      std::ranges::find_if(batch, [](const ibv_wc& one) { return one.status != IBV_WC_SUCCESS; });
   if (failed != batch.end()) fault_ = kFailed;
   return {batch.begin(), failed};
 }

@@ -28,7 +28,8 @@ class SendGroup : Immovable {
     if (group_ && group_->fault() == nullptr) return kNever;
     if (group_) {
       const bool again = now - std::exchange(failed_at_, now) < kLongestPause * 2;
-      (again ? log_info : log_warning)(fmt::format("joining {} again, as {}", address_.host(), group_->fault()));
+      (again ? log_info
+             : log_warning)(fmt::format("joining {} again, as {}", address_.host(), group_->fault()));
       poller_.remove(group_->fd());
       group_.reset();
       if (!again) pause_ = {};

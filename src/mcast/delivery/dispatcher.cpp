@@ -67,7 +67,7 @@ WorkerGroup& Dispatcher::group_for(const std::string& name, const Interest& inte
 }
 
 Reader& Dispatcher::admit(const std::string& name, const Interest& interest, const std::string& group,
-                          bool own_tap, std::uint64_t oldest) {
+                          bool own_tap) {
   const bool resumes = interest.resume_sequence != kNoSequence;
   Reader reader{.name = name, .interest = interest, .required = config_.required.contains(name)};
   if (reader.required && is_lossy(interest.delivery)) {
@@ -79,7 +79,7 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
     reader.member = &reader.group->add(interest.slots);
     reader.first_ordinal = reader.group->cursor();
   } else {
-    reader.first_ordinal = std::clamp(oldest, first_ordinal(interest), shelf_.head());
+    reader.first_ordinal = first_ordinal(interest);
     const Tap::Kind kind = is_lossy(interest.delivery) ? Tap::Kind::lossy : Tap::Kind::firm;
     if (own_tap) reader.tap = std::make_unique<Tap>(shelf_, kind, reader.first_ordinal);
   }
@@ -90,7 +90,12 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
   } else {
     const bool kept = notes_.has(interest.resume_notes);
     reader.notes = kept ? NoteLog::Cursor{interest.resume_notes} : notes_.join_at(interest.resume_notes);
-    for (Reader& other : readers_) other.superseded |= other.interest.subscriber == interest.subscriber;
+    // A worker has lost only the frames that passed while there was no group.
+    if (reader.group != nullptr) reader.first_sequence = reader.group->ledger().counts().first;
+  }
+  for (Reader& other : readers_) {
+    other.superseded = other.superseded || (resumes && other.interest.subscriber == interest.subscriber) ||
+                       (other.away && other.required && other.name == name);
   }
   admitted_ += resumes ? 0 : 1;
   readers_.push_back(std::move(reader));

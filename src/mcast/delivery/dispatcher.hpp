@@ -16,8 +16,9 @@ struct Reader {
   std::uint64_t first_sequence = 0;
   NoteLog::Cursor notes{};
   bool required = false;
-  bool superseded = false;  ///< Its subscriber has joined again.
-  std::uint64_t lag = 0;  ///< Frames that it has yet to receive, as its transport last said.
+  bool away = false;        ///< It was cut off, and its place is being kept.
+  bool superseded = false;  ///< Its subscriber has joined again, or a required one's replacement has come.
+  std::uint64_t lag = 0;    ///< Frames that it has yet to receive, as its transport last said.
 
   std::unique_ptr<Tap> tap{};
   WorkerGroup* group = nullptr;
@@ -31,8 +32,8 @@ struct Reader {
 
 /// Why no more frames will come.
 struct Ending {
-  std::string failure{};  ///< Empty if the source finished as it meant to.
-  bool crashed = false;   ///< The source broke off, and may start again.
+  std::string failure{};             ///< Empty if the source finished as it meant to.
+  std::optional<Time> crashed_at{};  ///< If the source broke off, and may start again.
 };
 
 /// Decides which of a publisher's frames and notes go to which subscriber, whatever carries them. It does no
@@ -61,8 +62,8 @@ class Dispatcher : Immovable {
   [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
   [[nodiscard]] std::uint64_t next_sequence() const { return next_sequence_; }
 
-  /// `own_tap` is false if its transport finds the frames another way. It starts no earlier than the ordinal `oldest`. Throws if it cannot be served.
-  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_tap, std::uint64_t oldest);
+  /// `own_tap` is false if its transport finds the frames another way. Throws if it cannot be served.
+  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_tap);
   void remove(Reader& reader, Parting parting, Time now);
   /// The next frame for a reader with its own tap, or a worker. The caller gets a hold on its slot.
   static const OutFrame* take(Reader& reader, Time now);

@@ -59,6 +59,8 @@ class Shelf : Immovable {
 
   /// Null once the frame's slot has been acquired again.
   [[nodiscard]] const OutFrame* find(std::uint64_t ordinal) const;
+  /// Its ordinal is kNoSequence if the slot has no frame.
+  [[nodiscard]] const OutFrame& frame_in(SlotId slot) const { return entries_[slot].frame; }
   /// The first ordinal, from `from` on, after which every frame can be found.
   [[nodiscard]] std::uint64_t unbroken_from(std::uint64_t from) const;
   /// The first ordinal, from `from` on, that is no older than `deadline` or is the newest. Else the head.

@@ -14,9 +14,11 @@ constexpr int kReadsPerTurn = 256;
 
 // Before anything is believed about the other parts, or their sizes.
 void check_version(const engine::Fd& board_file) {
-  const engine::Buffer start = engine::map_shared_host(board_file, offsetof(Board::Head, stride), Access::read);
+  const engine::Buffer start =
+      engine::map_shared_host(board_file, offsetof(Board::Head, stride), Access::read);
   const auto& head = *reinterpret_cast<const Board::Head*>(start.data());
-  check_dialect("shared memory", "publisher", {head.version, head.features}, {kSharedVersion, kSharedFeatures});
+  check_dialect("shared memory", "publisher", {head.version, head.features},
+                {kSharedVersion, kSharedFeatures});
 }
 
 /// What the publisher shares, mapped.
@@ -109,8 +111,8 @@ class LocalInlet final : public Inlet, ReceiverPort {
       session_.on_packet(true, now);
     }
     const Time deadline = session_.advance(now, 0);
-    return std::min(deadline,
-                    deadline_after(now, std::clamp<Duration>(config_.silence_limit / 8, kIdleHeartbeat, 4 * kIdleHeartbeat)));
+    return std::min(deadline, deadline_after(now, std::clamp<Duration>(config_.silence_limit / 8,
+                                                                       kIdleHeartbeat, 4 * kIdleHeartbeat)));
   }
 
   bool exchange(Time /*now*/) override {

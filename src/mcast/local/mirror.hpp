@@ -1,5 +1,7 @@
 #pragma once
 
+#include <thread>
+
 #include "engine/fail.hpp"
 #include "engine/host_device.hpp"
 #include "mcast/delivery/shelf.hpp"
@@ -23,17 +25,25 @@ class Mirror {
 
   /// Starts the frame's copy. Call it again, with the same frame, until it returns true.
   bool copy(const OutFrame& frame) {
-    if (frame.info.bytes == 0) return true;
-    if (!busy_) {
-      const engine::Move move{slots_.at(frame.slot), frame.payload, frame.info.bytes};
-      queue_->submit({&move, 1});
-      ++submitted_;
-    }
+    if (!busy_) submit(frame);
     busy_ = queue_->finished() < submitted_;
     return !busy_;
   }
 
+  /// Blocks.
+  void copy_now(const OutFrame& frame) {
+    submit(frame);
+    while (queue_->finished() < submitted_) std::this_thread::yield();
+  }
+
  private:
+  void submit(const OutFrame& frame) {
+    if (frame.info.bytes == 0) return;
+    const engine::Move move{slots_.at(frame.slot), frame.payload, frame.info.bytes};
+    queue_->submit({&move, 1});
+    ++submitted_;
+  }
+
   SlotArray slots_;
   engine::SharedBuffer memory_;
   std::unique_ptr<engine::CopyQueue> queue_;

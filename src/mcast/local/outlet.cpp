@@ -4,7 +4,7 @@ namespace framecast::mcast::local {
 namespace {
 
 constexpr std::uint64_t kBellTag = std::uint64_t{1} << 32U;
-constexpr int kReadsPerTurn = 32;
+constexpr int kReadsPerCaller = 32;
 
 RosterConfig with_layout(RosterConfig config, const LocalOutlet::Setup& setup) {
   config.layout = whole_frames(setup.frame_bytes, setup.control_bytes);
@@ -85,7 +85,7 @@ void LocalOutlet::accept(Time now) {
 
 void LocalOutlet::listen_to(PeerId peer) {
   engine::UnixConnection& connection = callers_.at(peer).connection;
-  for (int read = 0; read < kReadsPerTurn; ++read) {
+  for (int read = 0; read < kReadsPerCaller; ++read) {
     const std::optional<ConstBytes> message = connection.receive();
     if (!message) break;
     roster_.on_message(peer, decode_message(*message));
@@ -130,6 +130,12 @@ void LocalOutlet::greet(PeerId id, const Hello& hello) {
 void LocalOutlet::seat(PeerId id, Reader& reader, Start& start, Time /*now*/) {
   Caller& caller = callers_.at(id);
   caller.seated = true;
+  // A worker, or a subscriber that joins again, may be given frames from before it came.
+  const Shelf& shelf = dispatcher_.shelf();
+  for (SlotId slot = 0; mirrored_from_ > 0 && slot < shelf.size(); ++slot) {
+    if (shelf.frame_in(slot).ordinal < mirrored_from_) mirror_->copy_now(shelf.frame_in(slot));
+  }
+  mirrored_from_ = 0;
   seats_.emplace(id, Seat{caller.loans, &reader});
   start.turn = is_lossy(reader.interest.delivery) ? reader.first_ordinal : 0;
 }

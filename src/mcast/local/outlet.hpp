@@ -63,7 +63,6 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   void close(PeerId peer) override;
   void greet(PeerId id, const Hello& hello) override;
   [[nodiscard]] bool own_tap(Delivery delivery) const override { return !is_lossy(delivery); }
-  [[nodiscard]] std::uint64_t oldest() const override { return mirrored_from_; }
   void seat(PeerId id, Reader& reader, Start& start, Time now) override;
   [[nodiscard]] Standing standing(PeerId id) const override;
   void unseat(PeerId id) override;
@@ -96,7 +95,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   // Under the dispatcher's lock.
   std::map<PeerId, Seat> seats_;
   std::uint64_t posted_ = 0;
-  std::uint64_t mirrored_from_ = 0;
+  std::uint64_t mirrored_from_ = 0;  // Earlier frames may have passed while nobody needed a copy.
   bool copying_ = false;
   bool dozing_ = false;
 };

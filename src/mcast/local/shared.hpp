@@ -34,7 +34,7 @@ class Board {
  public:
   struct Head {
     std::uint32_t version;  ///< It and the features are here in every version.
-    std::int32_t gpu;  ///< As the publisher numbers it.
+    std::int32_t gpu;       ///< As the publisher numbers it.
     std::uint64_t features;
     std::uint64_t stride;
     std::uint8_t mirrored;  ///< The window is a copy of the user's.

@@ -15,7 +15,8 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
     : config_(std::move(config)),
       port_(port),
       session_(config_, port, now),
-      frames_(config_.layout, config_.interest.slots), congestion_(config_.ring_entries, config_.layout.packet_bytes()) {}
+      frames_(config_.layout, config_.interest.slots),
+      congestion_(config_.ring_entries, config_.layout.packet_bytes()) {}
 
 std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes, std::size_t payload_bytes, Time now) {
   // A lane's first probe may overtake the Welcome that names the lane.
@@ -32,8 +33,10 @@ std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes, std::size_t 
     ++counters_.rejected;
     return std::nullopt;
   }
-  // A packet from behind does not show that this subscriber and its publisher are still in step.
-  if ((type == Type::data || type == Type::heartbeat) && (!running || header->position.turn >= frames_.next())) {
+  // A packet from behind does not show that this subscriber and its publisher are still in step, unless
+  // the lane has yet to reach its first frame.
+  const bool in_step = !running || header->position.turn >= frames_.next() || frames_.next() == first_turn_;
+  if ((type == Type::data || type == Type::heartbeat) && in_step) {
     session_.on_packet(payload_bytes == config_.layout.fragment_bytes, now);
   }
   if (!running) return std::nullopt;
@@ -123,8 +126,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
     congestion_.on_repair();
   } else {
     const bool last = header.frame.bytes - offset <= fragment_bytes;
-    note_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes},
-              header.prefix, now);
+    note_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes}, header.prefix, now);
   }
   if (frame == nullptr || !frames_.claim(*frame, offset / fragment_bytes)) {
     ++counters_.duplicates;
@@ -144,13 +146,14 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
     on_grant(*grant, now);
     return;
   }
-  if (const auto* gone = std::get_if<Gone>(body); gone != nullptr && running && lossy() && gone->turn < frames_.next() + kLongestLeap) {
+  if (const auto* gone = std::get_if<Gone>(body);
+      gone != nullptr && running && lossy() && gone->turn < frames_.next() + kLongestLeap) {
     skip_to(gone->turn, now);
   }
   session_.on_message(message, now);
   if (const std::optional<Start>& start = session_.start();
       start && !running && session_.state() == Session::State::running) {
-    frames_.start_at(start->turn);
+    frames_.start_at(first_turn_ = start->turn);
     sent_ = ripe_ = reported_ = {start->turn, 0};
     next_packet_ = told_.packet_limit = start->packet;
     known_below_ = start->sequence;

@@ -84,7 +84,7 @@ class Receiver : Immovable {
   Reassembly frames_;
   RoundTrip round_trip_;
   Congestion congestion_;
-  Position sent_;      // All before this is known to have been sent.
+  Position sent_;  // All before this is known to have been sent.
   Position ripe_;  // All before this would have come by now.
   Position ripening_;
   Time ripe_at_ = kNever;
@@ -95,6 +95,7 @@ class Receiver : Immovable {
   Status told_;
   Time status_due_ = kNever;
   std::uint64_t known_below_ = 0;
+  std::uint64_t first_turn_ = 0;
   std::uint64_t begun_below_ = 0;
   Trial trial_;
   ReceiverCounters counters_;

@@ -66,7 +66,8 @@ void Receiver::report_old_gaps(Time now) {
   for (Position from{frames_.next(), 0}; from < reported_; ++from.turn) {
     Reassembly::Frame& frame = frames_.at(from.turn);
     if (now >= frame.retry_at) {
-      frame.attempts = std::min<std::uint32_t>(frame.attempts + 1, now - session_.heard_at() < kIdleHeartbeat ? kHeardAttempts : UINT16_MAX);
+      frame.attempts = std::min<std::uint32_t>(
+          frame.attempts + 1, now - session_.heard_at() < kIdleHeartbeat ? kHeardAttempts : UINT16_MAX);
       if (!report_holes(from, reported_, now)) frame.retry_at = kNever;
     }
     retry_at_ = std::min(retry_at_, frame.retry_at);
@@ -106,7 +107,7 @@ void Receiver::on_grant(const Grant& grant, Time now) {
     return;
   }
   round_trip_.sample(grant.stamp, now);
-note_repair(*frame, now);
+  note_repair(*frame, now);
 
   const std::uint32_t end = layout.fragments(range.end);
   const std::uint32_t longest = kMostReadBytes / layout.fragment_bytes;

@@ -19,7 +19,7 @@ class RepairLog {
     PeerId lane;  ///< kEveryone for the group's.
     PeerId from;
     Position position;
-    Time since;  ///< Repairs from then on had yet to reach the subscriber when it asked.
+    Time since;                 ///< Repairs from then on had yet to reach the subscriber when it asked.
     std::uint32_t next_packet;  ///< So had those that were sent after this packet.
   };
 

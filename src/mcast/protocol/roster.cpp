@@ -21,8 +21,8 @@ bool is_sound(const Interest& interest) {
 void Roster::on_connect(PeerId id, Time now) {
   Peer& peer = peers_[id];
   peer.waiting_since = now;
-  if (peers_.size() > limits::kSubscribers) {
-    refuse(id, peer, fmt::format("the publisher has its limit of {} subscribers", limits::kSubscribers));
+  if (peers_.size() > 2 * limits::kSubscribers) {  // Each may be joining again.
+    refuse(id, peer, "the publisher has too many connections", true);
   }
 }
 
@@ -98,10 +98,21 @@ void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
   refuse(id, peer, error.what());
 }
 
+void Roster::check_room(const Interest& interest) const {
+  const auto others = std::ranges::count_if(peers_, [&](const auto& entry) {
+    const Reader* reader = entry.second.reader;
+    return reader != nullptr && !reader->superseded && reader->interest.subscriber != interest.subscriber;
+  });
+  if (std::cmp_greater_equal(others, limits::kSubscribers)) {
+    engine::fail(ErrorCode::exhausted, "the publisher has its limit of {} subscribers", limits::kSubscribers);
+  }
+}
+
 void Roster::admit(PeerId id, Peer& peer, Time now) {
   try {
+    check_room(peer.interest);
     peer.reader =
-        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery), carrier_.oldest());
+        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery));
   } catch (const Error& error) {
     refuse(id, peer, error.what());
     return;
@@ -127,7 +138,8 @@ Time Roster::exchange(Time now) {
       deadline = now;
     }
     peer.verdicts.clear();
-    if (absence > kStopped && peer.reader != nullptr) peer.waiting_since = deadline_after(peer.waiting_since, absence);
+    if (absence > kStopped && peer.reader != nullptr)
+      peer.waiting_since = deadline_after(peer.waiting_since, absence);
     if (peer.state == Peer::State::ready) admit(id, peer, now);
     if (peer.state != Peer::State::closing && peer.reader != nullptr && peer.reader->superseded) {
       peer.parting = Dispatcher::Parting::left;
@@ -156,7 +168,7 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
   Reader& reader = *peer.reader;
   Carrier::Standing standing = carrier_.standing(id);
   const bool lossy = is_lossy(peer.interest.delivery);
-  const bool told = inform(id, peer, standing, lossy && now >= lossy_cutoff_);
+  const bool told = inform(id, peer, standing, lossy && now >= lossy_cutoff_, now);
   const Time retry = told && !peer.asked_floor ? kNever : now + kTellRetry;
   const bool complete = peer.end_told && standing.self_sufficient;
   done_ = done_ && complete;
@@ -171,8 +183,9 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
   }
 
   if (!reader.required && standing.over_budget >= dispatcher_.stall_limit()) {
-    refuse(id, peer, fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
-                                 to_seconds(dispatcher_.stall_limit()), 100 * config_.repair_budget));
+    refuse(id, peer,
+           fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
+                       to_seconds(dispatcher_.stall_limit()), 100 * config_.repair_budget));
     return now;
   }
   if (reader.group != nullptr) {
@@ -190,7 +203,7 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
 }
 
 // Tells the notes that its frames have reached, and then the end. Returns false if there was no room.
-bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry) {
+bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry, Time now) {
   Reader& reader = *peer.reader;
   const std::uint64_t head = dispatcher_.shelf().head();
   const std::uint64_t reached = hurry ? head : standing.ordinal;
@@ -201,7 +214,12 @@ bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bo
   const std::optional<Ending>& ending = dispatcher_.ending();
   const bool more = reached < head || (reader.group != nullptr && reader.group->unfinished() > 0);
   if (!told || !ending || more || peer.end_told) return told;
-  peer.end_told = tell(id, End{standing.turn, ending->failure, dispatcher_.next_sequence(), static_cast<std::uint8_t>(ending->crashed)});
+  End end{standing.turn, ending->failure, dispatcher_.next_sequence()};
+  if (ending->crashed_at)
+    end.crashed_ms_ago =
+        std::chrono::floor<std::chrono::milliseconds>(std::max(now - *ending->crashed_at, Duration()))
+            .count();
+  peer.end_told = tell(id, end);
   return peer.end_told;
 }
 
@@ -216,6 +234,8 @@ void Roster::nudge(Time now) {
 
 Time Roster::hold_place(Peer& peer, Time now) {
   done_ = false;
+  peer.reader->away = true;
+  if (peer.reader->required && !dispatcher_.ending()) return kNever;
   peer.waiting_since = std::min(peer.waiting_since, now);
   const Time expiry = deadline_after(peer.waiting_since, dispatcher_.stall_limit());
   if (now < expiry) return expiry;

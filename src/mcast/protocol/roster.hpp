@@ -30,7 +30,7 @@ class Carrier {
     std::uint64_t lag = 0;
     bool awaited = false;
     bool self_sufficient = false;  ///< It can get all its frames though the publisher goes.
-    Duration over_budget{};  ///< For so long it has needed more repair than it may have.
+    Duration over_budget{};        ///< For so long it has needed more repair than it may have.
   };
 
   virtual ~Carrier() = default;
@@ -38,8 +38,6 @@ class Carrier {
   virtual void greet(PeerId id, const Hello& hello) = 0;
   /// Whether frames for this delivery come from a tap of the subscriber's own.
   [[nodiscard]] virtual bool own_tap(Delivery delivery) const = 0;
-  /// It cannot carry frames from before this ordinal.
-  [[nodiscard]] virtual std::uint64_t oldest() const { return 0; }
   /// Fills in the turns and the packet number.
   virtual void seat(PeerId id, Reader& reader, Start& start, Time now) = 0;
   [[nodiscard]] virtual Standing standing(PeerId id) const = 0;
@@ -71,8 +69,8 @@ class Roster : Immovable {
       : config_(config), dispatcher_(dispatcher), port_(port), carrier_(carrier) {}
 
   void on_connect(PeerId id, Time now);
-  /// A lossless subscriber that is cut off keeps its place, up to the stall limit.
-void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
+  /// A lossless subscriber that is cut off keeps its place, up to the stall limit unless it is required.
+  void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   /// Nothing stands for a malformed message.
   void on_message(PeerId id, const std::optional<Message>& message);
 
@@ -109,9 +107,10 @@ void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   };
 
   void greet(PeerId id, Peer& peer, const Message& message);
+  void check_room(const Interest& interest) const;
   void admit(PeerId id, Peer& peer, Time now);
   Time serve(PeerId id, Peer& peer, Time now);
-  bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry);
+  bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry, Time now);
   Time hold_place(Peer& peer, Time now);
   Time watch_progress(PeerId id, Peer& peer, Duration limit, Time now);
   void refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return = false);

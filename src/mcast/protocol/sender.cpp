@@ -16,7 +16,17 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
       // Twice the window, as frames of the history may enter again before their first turns are released.
       shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
               config.first_packet),
-      afforded_at_(config.welcome.slots), log_(config.layout, config.reliable ? 1 : kLoggedFragments) {}
+      afforded_at_(config.welcome.slots),
+      log_(config.layout, config.reliable ? 1 : kLoggedFragments) {}
+
+// Its seat may be kept for it, but there is no way to it any more.
+void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
+  if (const auto found = seats_.find(id); found != seats_.end()) {
+    found->second.connected = false;
+    found->second.repairs.clear();
+  }
+  roster_.on_close(id, why, hangup);
+}
 
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
@@ -42,7 +52,7 @@ std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
 
 bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
   const auto found = seats_.find(id);
-  if (found == seats_.end() || found->second.reader == nullptr) return false;
+  if (found == seats_.end() || found->second.reader == nullptr || !found->second.connected) return false;
   Seat& seat = found->second;
   if (std::holds_alternative<Sync>(message.body)) seat.lane->hasten_heartbeat();
   if (const auto* status = std::get_if<Status>(&message.body)) {
@@ -67,7 +77,8 @@ bool Sender::on_status(Seat& seat, const Status& status) {
   known.received_below = std::max(known.received_below, status.received_below);
   known.turn_limit = std::max(known.turn_limit, status.turn_limit);
   if (more_packets) known.packet_limit = status.packet_limit;
-  seat.pace.set(std::min<Duration>(std::chrono::nanoseconds(status.spacing_ns), kLongestSpacing), kPacedBurst);
+  seat.pace.set(std::min<Duration>(std::chrono::nanoseconds(status.spacing_ns), kLongestSpacing),
+                kPacedBurst);
   return true;
 }
 
@@ -165,7 +176,8 @@ void Sender::fill(PacketBatch& batch, Time now) {
       continue;
     }
     auto& [id, seat] = *entry++;
-    if (seat.own && seat.reader != nullptr) seat.note_sent(add_new(batch, *seat.own, flow_of(seat, now), now), now);
+    if (seat.own && seat.reader != nullptr)
+      seat.note_sent(add_new(batch, *seat.own, flow_of(seat, now), now), now);
     last_served_ = id;
   }
   repair(true);

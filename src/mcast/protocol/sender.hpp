@@ -42,7 +42,7 @@ class Sender final : Carrier, Immovable {
   Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port);
 
   void on_connect(PeerId id, Time now) { roster_.on_connect(id, now); }
-  void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed) { roster_.on_close(id, why, hangup); }
+  void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   /// From a subscriber's reliable connection.
   void on_message(PeerId id, ConstBytes bytes, Time now);
   /// Feedback that may have come from anywhere.
@@ -83,6 +83,7 @@ class Sender final : Carrier, Immovable {
     std::uint64_t features;
     Reader* reader = nullptr;                      ///< While it is receiving.
     Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
+    bool connected = true;
     std::uint64_t progress = 0;
     engine::Fifo<Repair> repairs{1024};
     Duration round_trip{};

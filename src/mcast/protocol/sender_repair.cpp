@@ -13,7 +13,11 @@ constexpr Duration kCreditWait = std::chrono::milliseconds(20);
 
 RepairLog::Request Sender::request_of(const Seat& seat, const Repair& repair, std::uint32_t offset) {
   const bool shares = !seat.own && (seat.features & feature::kSharedRepair) != 0;
-  return {shares ? kEveryone : seat.id, seat.id, {repair.range.turn, offset}, repair.came - seat.round_trip / 2, repair.next_packet};
+  return {shares ? kEveryone : seat.id,
+          seat.id,
+          {repair.range.turn, offset},
+          repair.came - seat.round_trip / 2,
+          repair.next_packet};
 }
 
 // Whatever is left out here, the subscriber asks for again.
@@ -108,10 +112,12 @@ std::uint32_t Sender::grant(Seat& seat, const Repair& repair, std::uint32_t stam
 
   const OutFrame& source = seat.lane->frame(range.turn);
   const auto address = reinterpret_cast<std::uintptr_t>(source.payload);
-  if (!roster_.tell(seat.id, Grant{stamp, range, address, port_.read_key(source.payload), source.info})) return 0;
+  if (!roster_.tell(seat.id, Grant{stamp, range, address, port_.read_key(source.payload), source.info}))
+    return 0;
   const std::uint32_t fragments = config_.layout.fragments(range.end - range.begin);
   for (std::uint32_t i = 0; i < fragments; ++i) {
-    log_.answer(request_of(seat, repair, range.begin + i * fragment_bytes), seat.id, seat.lane->next_packet(), now);
+    log_.answer(request_of(seat, repair, range.begin + i * fragment_bytes), seat.id, seat.lane->next_packet(),
+                now);
   }
   counters_.repair_fragments += fragments;
   counters_.sent_bytes += range.end - range.begin;

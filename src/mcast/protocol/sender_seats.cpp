@@ -47,13 +47,15 @@ void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   if (!seat.own) {
     const bool firm = !seat.lossy() || shelf.history() > 0;
-    if (firm || !shared_tap_) choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, reader.first_ordinal, now);
+    if (firm || !shared_tap_)
+      choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, reader.first_ordinal, now);
     start.turn =
         shared_.head() - std::min(shelf.head() - reader.first_ordinal, shared_.head() - shared_.floor());
     start.begun_below = shared_.next().turn + 1;
     if (!seat.lossy()) {  // The lane may no longer have all that the shelf has.
-      start.sequence = start.turn < shared_.head() ? std::max(start.sequence, shared_.frame(start.turn).info.sequence)
-                                                   : dispatcher_.next_sequence();
+      start.sequence = start.turn < shared_.head()
+                           ? std::max(start.sequence, shared_.frame(start.turn).info.sequence)
+                           : dispatcher_.next_sequence();
     }
   }
   std::uint64_t owed = 0;
@@ -86,7 +88,8 @@ Carrier::Standing Sender::standing(PeerId id) const {
           .ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor(),
           .progress = seat.progress,
           .lag = head - seat.status.received_below,
-          .awaited = awaits(seat), .over_budget = seat.budget.overdrawn()};
+          .awaited = awaits(seat),
+          .over_budget = seat.budget.overdrawn()};
 }
 
 void Sender::unseat(PeerId id) {

@@ -29,7 +29,8 @@ Session::Session(const ReceiverConfig& config, ReceiverPort& port, Time now)
       verdicts_(config.interest.delivery == Delivery::worker ? config.interest.slots : 1) {}
 
 Hello Session::hello() const {
-  return {.ticket = config_.ticket, .features = feature::kKnown,
+  return {.ticket = config_.ticket,
+          .features = feature::kKnown,
           .layout = config_.layout,
           .ring_entries = config_.ring_entries,
           .repair_port = config_.repair_port,
@@ -78,8 +79,11 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
     heard_at_ = now;
     start_ = *start;
   } else if (end != nullptr && start_) {
-    end_ = End{std::max(end->turn, start_->turn), {}, std::max(end->sequence, start_->sequence), end->crashed};
-ended_at_ = now;
+    end_ = End{std::max(end->turn, start_->turn),
+               {},
+               std::max(end->sequence, start_->sequence),
+               end->crashed_ms_ago};
+    ended_at_ = now - milliseconds(std::clamp<std::int64_t>(end->crashed_ms_ago, 0, INT32_MAX));
     if (!end->failure.empty())
       source_failure_ = "the publisher's source failed: " + engine::quote(end->failure);
   } else if (const auto* note = std::get_if<Note>(&message.body); note != nullptr && start_) {
@@ -157,7 +161,6 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   }
   if (end_ && (received_below >= end_->turn || (hung_up_ && config_.outlasts))) close(Cause::finished);
   if (hung_up_ && start_) {
-    if (state_ != State::closed) heard_at_ = now;
     close(Cause::broken, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
   } else if (hung_up_) {
     close(hangup_ == Hangup::refused ? Cause::absent : Cause::unanswered, *hung_up_);

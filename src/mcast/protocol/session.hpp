@@ -43,9 +43,10 @@ struct ReceiverConfig {
   std::uint32_t repair_port = 0;
   bool can_read = false;
   bool own_lane = false;  ///< Its packets are sent to it alone.
-  bool attaches = false;  ///< They come on a second connection, which it opens with another Hello, and none is lost.
+  bool attaches =
+      false;  ///< They come on a second connection, which it opens with another Hello, and none is lost.
   bool can_move = false;  ///< There is another transport to try.
-  bool remote = true;  ///< A network lies between, which may leave a connection dead with no word.
+  bool remote = true;     ///< A network lies between, which may leave a connection dead with no word.
   bool outlasts = false;  ///< Once it knows the end, it needs nothing more of the publisher.
 };
 
@@ -70,9 +71,9 @@ class Session {
     finished,    ///< Every frame has arrived.
     left,        ///< The subscriber chose to.
     unanswered,  ///< The publisher may be gone, or the request lost: worth another try.
-    absent,  ///< Nobody listens where the publisher did.
-    broken,  ///< It was running. If the publisher lives, it can join again.
-    silent,  ///< For the whole silence limit.
+    absent,      ///< Nobody listens where the publisher did.
+    broken,      ///< It was running. If the publisher lives, it can join again.
+    silent,      ///< For the whole silence limit.
     failed,
   };
 
@@ -80,7 +81,10 @@ class Session {
 
   void on_connect();
   /// Takes effect in `advance`, which first sees whether everything has arrived after all.
-  void on_close(std::string_view why, Hangup hangup = Hangup::closed) { hung_up_ = why; hangup_ = hangup; }
+  void on_close(std::string_view why, Hangup hangup = Hangup::closed) {
+    hung_up_ = why;
+    hangup_ = hangup;
+  }
   /// Its link can take no more packets. `why` outlives the session.
   void on_deafness(const char* why) { deafness_ = why; }
   /// Nothing stands for a malformed message.
@@ -109,7 +113,9 @@ class Session {
   [[nodiscard]] std::uint64_t floor() const { return floor_; }
 
   /// Says that another transport would do better, if there is one.
-  void complain(const char* why) { if (config_.can_move && !config_.own_lane) complaint_ = {true, why}; }
+  void complain(const char* why) {
+    if (config_.can_move && !config_.own_lane) complaint_ = {true, why};
+  }
   std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
   std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
 
@@ -117,7 +123,7 @@ class Session {
   [[nodiscard]] Cause cause() const { return cause_; }
   [[nodiscard]] const std::string& why() const { return why_; }
   [[nodiscard]] Time heard_at() const { return heard_at_; }
-  /// When it was told the end or hung up on or, failing that, last heard its publisher.
+  /// The last sign of life from the source of its frames.
   [[nodiscard]] Time alive_until() const { return std::min(heard_at_, ended_at_); }
   [[nodiscard]] const Welcome& welcome() const { return welcome_; }
   /// Present once the subscriber has been admitted.

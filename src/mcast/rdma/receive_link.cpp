@@ -99,8 +99,9 @@ class RdmaReceiveLink final : public ReceiveLink {
     ring_.replenish(*group_);
 
     // What a publisher sent before it went away is still worth having.
-    if (packets == 0 && !connection_->fault().empty()) receiver.session().on_close(connection_->fault(), hangup_of(*connection_));
-receiver.session().on_deafness(group_->fault());
+    if (packets == 0 && !connection_->fault().empty())
+      receiver.session().on_close(connection_->fault(), hangup_of(*connection_));
+    receiver.session().on_deafness(group_->fault());
     return packets > 0;
   }
 
@@ -120,7 +121,8 @@ receiver.session().on_deafness(group_->fault());
 
   void close() override {
     for (const int channel : {port_.fd(), channel_.fd(), group_->fd()}) poller_.remove(channel);
-    // A failed queue pair writes nothing more. To disconnect it would tell the publisher that this end has died.
+    // A failed queue pair writes nothing more. To disconnect it would tell the publisher that this end has
+    // died.
     if (!connection_->cut_off()) connection_.reset();
     group_.reset();
     ring_.deregister();

@@ -92,11 +92,12 @@ class RdmaSendLink final : public SendLink {
   }
 
   Time flush(Sender& sender, Time now) override {
+    Time deadline = group_.mend(now);
     for (PacketBatch* batch = nullptr; (batch = queue_.take()) != nullptr; ++posted_) {
       if (group_.get() != nullptr) post(*batch, *group_.get());
     }
-    Time deadline = group_.mend(now);
-    for (; group_.get() == nullptr && posted_ > 0; --posted_) {  // To the protocol, they are lost on the wire.
+    for (; group_.get() == nullptr && posted_ > 0;
+         --posted_) {  // To the protocol, they are lost on the wire.
       queue_.finish();
       deadline = now;
     }

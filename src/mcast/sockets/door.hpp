@@ -31,7 +31,8 @@ class Door : Immovable {
     const auto peer = static_cast<PeerId>(tag);
     engine::TcpConnection& connection = connections_.at(peer);
     connection.flush();
-    while (const std::optional<ConstBytes> message = connection.receive()) sender.on_message(peer, *message, now);
+    while (const std::optional<ConstBytes> message = connection.receive())
+      sender.on_message(peer, *message, now);
     if (!connection.fault().empty()) close(peer, connection.fault());
   }
 

@@ -72,8 +72,7 @@ class UdpReceiveLink final : public ReceiveLink {
       }
     }
     // What a publisher sent before it went away is still worth having.
-    if (!more && watching_ && !connection_->fault().empty())
-      sockets::report_hangup(*connection_, receiver);
+    if (!more && watching_ && !connection_->fault().empty()) sockets::report_hangup(*connection_, receiver);
     return more;
   }
 

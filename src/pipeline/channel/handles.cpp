@@ -20,7 +20,7 @@ Channel::Message& Channel::Message::operator=(Message&& other) noexcept {
 }
 
 Channel::Message::~Message() {
-engine::abandon_if_inherited(received_);
+  engine::abandon_if_inherited(received_);
   try {
     if (received_) received_->device->fences(1)->record(0, received_->stream);  // A fence waits as it goes.
   } catch (const std::exception& error) {
@@ -59,7 +59,7 @@ Channel& Channel::operator=(Channel&& other) noexcept {
 }
 
 Channel::~Channel() {
-engine::abandon_if_inherited(core_);
+  engine::abandon_if_inherited(core_);
   if (core_) std::ignore = core_->finish(kLastWait);
 }
 

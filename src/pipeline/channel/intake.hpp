@@ -15,7 +15,8 @@ constexpr std::uint64_t cost_of(std::size_t bytes) {
 class Intake {
  public:
   /// Messages over `most_sent_bytes` are offered rather than sent. They go to `device`, or else the host.
-  Intake(std::size_t most_sent_bytes, engine::Device* device) : most_sent_bytes_(most_sent_bytes), device_(device) {}
+  Intake(std::size_t most_sent_bytes, engine::Device* device)
+      : most_sent_bytes_(most_sent_bytes), device_(device) {}
 
   /// `taken_cost` is that of the messages that the user has taken. Gives a message that is now whole. Throws
   /// if the peer has broken the rules.
@@ -41,7 +42,8 @@ class Intake {
   void begin(const Label& label, std::uint64_t taken_cost) {
     const bool offered = label.kind == Label::Kind::offer;
     cost_ += cost_of(std::min<std::uint64_t>(label.first, limits::kMessageBytes + 1));
-    if (incoming_ || cost_ - taken_cost > limits::kMessageBytes || offered != (label.first > most_sent_bytes_)) {
+    if (incoming_ || cost_ - taken_cost > limits::kMessageBytes ||
+        offered != (label.first > most_sent_bytes_)) {
       engine::fail(ErrorCode::system, "it sent a message that it may not");
     }
     incoming_ = Parcel::make(label.first, offered ? device_ : nullptr);

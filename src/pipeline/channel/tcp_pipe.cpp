@@ -7,7 +7,7 @@ namespace {
 
 using engine::TcpConnection;
 
-constexpr std::size_t kChunkBytes = 256U << 10U;
+constexpr std::size_t kTcpChunkBytes = 256U << 10U;
 
 class TcpPipe final : public Pipe {
  public:
@@ -27,12 +27,12 @@ class TcpPipe final : public Pipe {
     return engine::local_address(listener_->socket());
   }
   [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
-  [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
+  [[nodiscard]] std::size_t chunk_bytes() const override { return kTcpChunkBytes; }
 
   [[nodiscard]] Path path() const override {
     return {Transport::tcp,
             interface_.name,
-            kChunkBytes,
+            kTcpChunkBytes,
             staged_,
             staged_ ? 2U : 1U,
             staged_ ? "staged through host memory, as sockets cannot reach a GPU" : "host memory"};
@@ -63,7 +63,7 @@ class TcpPipe final : public Pipe {
   }
 
  private:
-  TcpConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kChunkBytes}; }
+  TcpConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes}; }
 
   engine::Interface interface_;
   bool staged_;

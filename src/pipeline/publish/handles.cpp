@@ -25,7 +25,7 @@ Slot& Slot::operator=(Slot&& other) noexcept {
 }
 
 Slot::~Slot() {
-engine::abandon_if_inherited(core_);
+  engine::abandon_if_inherited(core_);
   if (core_) core_->give_back(id_, stream_);
 }
 
@@ -60,7 +60,7 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 }
 
 Publisher::~Publisher() {
-engine::abandon_if_inherited(core_);
+  engine::abandon_if_inherited(core_);
   if (!core_) return;
   std::ignore = core_->finish({core_->unwinding() ? "an exception ended the publisher" : ""}, kForever);
   core_->close();

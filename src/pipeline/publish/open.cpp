@@ -28,7 +28,8 @@ Description describe(const PublisherOptions& options) {
 
 Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options) {
   check_positive("stall_limit", options.stall_limit);
-  if (!(options.repair_budget > 0)) engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
+  if (!(options.repair_budget > 0))
+    engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
   control::check_limit("the number of required subscribers", options.required.size(), limits::kSubscribers);
   mcast::check_transport(options.transport);
   if (options.window.data == nullptr && options.window.bytes == 0 && options.window.buffers.empty()) {
@@ -105,7 +106,8 @@ std::unique_ptr<mcast::Outlet> PublisherCore::open_outlet(Transport transport,
                                                           const control::Grant& grant) {
   const mcast::RosterConfig config{.identity = {grant.key, epoch()},
                                    .ticket = grant.ticket,
-                                   .welcome = {.source = source_, .slots = slots()}, .repair_budget = options.repair_budget};
+                                   .welcome = {.source = source_, .slots = slots()},
+                                   .repair_budget = options.repair_budget};
   if (transport == Transport::local) {
     return std::make_unique<mcast::local::LocalOutlet>(
         mcast::local::LocalOutlet::Setup{&device_, memory_.device, window_.file, window_.slots.stride,

@@ -121,8 +121,8 @@ void PublisherCore::settle() {
       done && absent != nullptr && sum.published > 0 && unmet_.empty()) {
     unmet_ = fmt::format("{} ended without its required subscriber {}", stream_, engine::quote(*absent));
   }
-  const bool news =
-      sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+  const bool news = sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) ||
+                    (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
   done_ = done_ || done;
   stats_ = sum;
   if (news) changed_.notify_all();

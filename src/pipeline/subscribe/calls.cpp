@@ -39,9 +39,9 @@ std::optional<Delivered> SubscriberCore::next_of(Source& source) {
 std::optional<Delivered> SubscriberCore::next_of_any() {
   bool inquest = false;
   for (Source* source : active_) {
-    if (!source->cut_off()) continue;
+    if (!source->in_doubt()) continue;
     if (std::optional<Delivered> item = next_of(*source)) return item;
-    inquest = inquest || source->awaits_first_rejoin();
+    inquest = inquest || !source->retried();
   }
   for (std::size_t tries = active_.size(); tries > 0; --tries) {
     turn_ = (turn_ + 1) % active_.size();
@@ -52,8 +52,10 @@ std::optional<Delivered> SubscriberCore::next_of_any() {
 }
 
 Result<> SubscriberCore::no_value(bool timed_out) const {
-  const std::string& failure = failure_.empty() && !vacancies_.empty() ? vacancies_.front().message : failure_;
-  if (!timed_out) return closed_ || failure.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure);
+  const std::string& failure =
+      failure_.empty() && !vacancies_.empty() ? vacancies_.front().message : failure_;
+  if (!timed_out)
+    return closed_ || failure.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure);
   if (active_.empty() && !vacancies_.empty()) return Result<>(Outcome::timed_out, vacancies_.back().message);
   if (const auto lost = std::ranges::find_if(active_, &Source::stranded); lost != active_.end()) {
     return Result<>(Outcome::timed_out, (*lost)->trouble());

@@ -9,7 +9,8 @@
 namespace framecast::pipeline {
 
 /// A subscriber's publishers. search.cpp finds and joins them: one thread sleeps on the registry, and each
-/// join has a thread until it is over. recover.cpp joins them again, and calls.cpp has what the user's threads do.
+/// join has a thread until it is over. recover.cpp joins them again, and calls.cpp has what the user's
+/// threads do.
 class SubscriberCore : Immovable {
  public:
   /// If `shareable`, each feed lands its frames in a window that a publisher can borrow.
@@ -80,11 +81,11 @@ class SubscriberCore : Immovable {
   // Under the inbox's lock.
   std::vector<std::shared_ptr<Feed>> retired_;
   std::list<Source> sources_;
-  std::vector<Source*> active_;  // Those whose last event has not been given.
+  std::vector<Source*> active_;                  // Those whose last event has not been given.
   std::map<control::MemberId, JoinPlan> plans_;  // Theirs.
-  std::deque<Crash> vacancies_;  // Those that no later publisher has made good.
+  std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
   std::size_t turn_ = 0;
-  std::size_t sources_ever_ = 0;
+  std::size_t sources_ever_ = 0;  // A restart does not count.
   SubscriberStats forgotten_;
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.

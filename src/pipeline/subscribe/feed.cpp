@@ -147,6 +147,7 @@ void Feed::gather_news(Time now) {
   mcast::Session& session = inlet().session();
   if (inlet().exchange(now)) inbox_.notify();
   news_.counters = inlet().counters();
+  news_.alive_until = session.alive_until();
   bool changed = false;
   if (session.start() && !news_.start) {
     news_.start = session.start();
@@ -167,11 +168,12 @@ void Feed::gather_news(Time now) {
     changed = true;
   }
   if (inlet().closed() && !news_.ending) {
-    news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.alive_until()} : Ending{Cause::failed, fault_};
+    news_.ending = fault_.empty() ? Ending{session.cause(), session.why()} : Ending{Cause::failed, fault_};
     news_.known_below = inlet().known_below();
     changed = true;
   }
-  if (const std::optional<mcast::Complaint> complaint = session.take_complaint(); complaint && leave_by_ == kNever) {
+  if (const std::optional<mcast::Complaint> complaint = session.take_complaint();
+      complaint && leave_by_ == kNever) {
     parts_.on_complaint(*complaint);
   }
   if (changed) inbox_.notify_all();

@@ -30,7 +30,6 @@ class Feed final : public engine::Task {
   struct Ending {
     mcast::Session::Cause cause;
     std::string why;
-    Time alive_until{};  ///< The publisher's last sign of life.
   };
 
   /// What the loop's thread has learnt.
@@ -42,6 +41,7 @@ class Feed final : public engine::Task {
     std::string source_failure;
     std::optional<Ending> ending;
     std::uint64_t known_below = 0;  ///< Once it has stopped.
+    Time alive_until{};             ///< The source's last sign of life.
     mcast::ReceiverCounters counters;
   };
 

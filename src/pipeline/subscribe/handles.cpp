@@ -7,7 +7,7 @@ namespace {
 using pipeline::Delivered;
 using pipeline::live;
 
-constexpr const char* kMoved = "subscriber was moved from";
+constexpr const char* kMovedSubscriber = "subscriber was moved from";
 constexpr const char* kSpent = "frame was already released or moved from";
 
 }  // namespace
@@ -24,7 +24,7 @@ Frame& Frame::operator=(Frame&& other) noexcept {
 }
 
 Frame::~Frame() {
-engine::abandon_if_inherited(feed_);
+  engine::abandon_if_inherited(feed_);
   if (feed_) feed_->release(1, [this](std::size_t) { return id_; }, stream_, false);
 }
 
@@ -109,12 +109,12 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 }
 
 Subscriber::~Subscriber() {
-engine::abandon_if_inherited(core_);
+  engine::abandon_if_inherited(core_);
   if (core_) core_->close();
 }
 
 Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
-  live(core_, kMoved).device().check_stream(stream);
+  live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, false, timeout, [&](Delivered&& item) { got = std::move(item); });
   return result ? Result(Frame(std::move(got.feed), got.id, stream))
@@ -123,7 +123,7 @@ Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
 
 Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream) {
   if (most == 0) engine::fail(ErrorCode::invalid_argument, "a batch needs room for at least one frame");
-  live(core_, kMoved).device().check_stream(stream);
+  live(core_, kMovedSubscriber).device().check_stream(stream);
   most = std::min(most, limits::kSlots);
   frames.reserve(frames.size() + most);
   return core_->receive(most, false, timeout, [&](Delivered&& item) {
@@ -132,7 +132,7 @@ Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout 
 }
 
 Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
-  live(core_, kMoved).device().check_stream(stream);
+  live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
   if (!result) return Result<Item>(result.outcome(), result.message());
@@ -141,31 +141,31 @@ Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
 }
 
 int Subscriber::fd() const {
-  return live(core_, kMoved).fd();
+  return live(core_, kMovedSubscriber).fd();
 }
 
 Result<Description> Subscriber::description(Timeout timeout) {
-  return live(core_, kMoved).description(timeout);
+  return live(core_, kMovedSubscriber).description(timeout);
 }
 
 std::optional<Path> Subscriber::path() const {
-  return live(core_, kMoved).path();
+  return live(core_, kMovedSubscriber).path();
 }
 
 SubscriberStats Subscriber::stats() const {
-  return live(core_, kMoved).stats();
+  return live(core_, kMovedSubscriber).stats();
 }
 
 std::vector<Account> Subscriber::accounts() const {
-  return live(core_, kMoved).accounts();
+  return live(core_, kMovedSubscriber).accounts();
 }
 
 Memory Subscriber::memory() const {
-  return live(core_, kMoved).memory();
+  return live(core_, kMovedSubscriber).memory();
 }
 
 void Subscriber::close() {
-  live(core_, kMoved).close();
+  live(core_, kMovedSubscriber).close();
 }
 
 }  // namespace framecast

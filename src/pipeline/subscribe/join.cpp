@@ -125,7 +125,8 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
     std::string why;
     try {
       Joined joined = join_by(plan, endpoint, stop);
-      const bool last = endpoint.transport == Transport::local || plan.interest.resume_sequence != mcast::kNoSequence;
+      const bool last =
+          endpoint.transport == Transport::local || plan.interest.resume_sequence != mcast::kNoSequence;
       if (joined.feed || last || stop.stop_requested()) return joined;
       unanswered = {nullptr, joined.silence, unanswered.gone && joined.gone};
       why = "the publisher cannot be reached " + joined.silence;

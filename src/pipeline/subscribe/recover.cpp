@@ -41,8 +41,9 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   }
   if (joined.feed) {
     const Path& path = joined.feed->path();
-    engine::log_warning(outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
-                               : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
+    engine::log_warning(
+        outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
+               : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
   }
   auto lock = inbox_.lock();
   Source* source = source_of(plan.publisher.id);
@@ -60,7 +61,9 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
 // A crash is made good by a later publisher of the same source, which may have come already.
 void SubscriberCore::note_crash(const Crash& crash) {
   for (Source& other : sources_) {
-    if (other.succeeds(crash)) return;
+    if (!other.succeeds(crash)) continue;
+    --sources_ever_;
+    return;
   }
   if (vacancies_.size() == limits::kPublishers) {
     if (failure_.empty()) failure_ = vacancies_.front().message;
@@ -79,8 +82,11 @@ void SubscriberCore::note_crash(const Crash& crash) {
 }
 
 void SubscriberCore::fill_vacancy(Source& newcomer) {
-  const auto vacancy = std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });
-  if (vacancy != vacancies_.end()) vacancies_.erase(vacancy);
+  const auto vacancy =
+      std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });
+  if (vacancy == vacancies_.end()) return;
+  vacancies_.erase(vacancy);
+  --sources_ever_;
 }
 
 }  // namespace framecast::pipeline

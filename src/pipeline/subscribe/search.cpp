@@ -16,7 +16,8 @@ constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
 SubscriberOptions checked(SubscriberOptions options) {
   check_positive("silence_limit", options.silence_limit);
   check_positive("the deadline", options.deadline);
-  if (options.restart_limit < Timeout::zero()) fail(ErrorCode::invalid_argument, "restart_limit cannot be negative");
+  if (options.restart_limit < Timeout::zero())
+    fail(ErrorCode::invalid_argument, "restart_limit cannot be negative");
   slot_count(options.slots, 0);
   mcast::check_transport(options.transport);
   control::check_text("a group's name", options.group, limits::kNameBytes);
@@ -153,7 +154,8 @@ void SubscriberCore::court(JoinPlan plan) {
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
-    if (outcome == Try::no_grant) last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
+    if (outcome == Try::no_grant)
+      last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
     auto lock = inbox_.lock();
     const auto settle = [&] { unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U; };
     first_tries_ -= first ? 1 : 0;

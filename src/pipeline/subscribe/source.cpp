@@ -54,7 +54,9 @@ void Source::absorb(Feed& feed, std::uint32_t& number, std::size_t most) {
   for (; !notices.empty() && notes_.size() < most; notices.pop_front(), ++number) {
     const std::int32_t ahead =
         mcast::distance(next_note_ + static_cast<std::uint32_t>(notes_.size()), number);
-    if (ahead > 0 && (&feed != feed_.get() || !notes_.empty())) return;
+    if (ahead > 0 && (!notes_.empty() ||
+                      (&feed != feed_.get() && (!feed_->news().ending || !feed_->news().notices.empty()))))
+      return;
     if (ahead > 0) {
       engine::log_warning(fmt::format("{}: {} markers were lost in an outage", identity_.stream, ahead));
       next_note_ = number;
@@ -118,6 +120,8 @@ std::optional<Delivered> Source::next() {
       const Feed::News& news = feed_->news();
       const std::uint64_t known = news.end ? news.end->sequence : news.known_below;
       return known > next_sequence_ ? take_gap(known, broke_off()) : take_end();
+    } else if (!successor_ && next_sequence_ < outage_below_) {
+      return take_gap(notes_.empty() ? outage_below_ : notes_.front().notice.note.sequence, true);
     } else {
       return wait_for_more();
     }
@@ -133,6 +137,12 @@ bool Source::cut_off() const {
   if (!can_rejoin()) return false;
   const std::optional<Feed::Ending>& ending = feed_->news().ending;
   return ending && ending->cause == Ended::broken && !feed_->at_end();
+}
+
+bool Source::in_doubt() const {
+  if (!feed_) return false;
+  const std::optional<mcast::End>& end = feed_->news().end;
+  return given_up_ || cut_off() || (end && end->crashed());
 }
 
 std::string Source::trouble() const {
@@ -172,12 +182,12 @@ Delivered Source::take_frame(mcast::SlotId id) {
 // The first run of frames before `until` that have one cause.
 Delivered Source::take_gap(std::uint64_t until, bool broken) {
   Missed missed{next_sequence_, until - next_sequence_, Missed::Cause::broken};
-  if (identity_.delivery == Delivery::worker) {
-    missed.cause = Missed::Cause::other_worker;
-  } else if (next_sequence_ < outage_below_) {
+  if (next_sequence_ < outage_below_) {
     missed.count = std::min(until, outage_below_) - next_sequence_;
-    engine::log_warning(fmt::format("{}: frames {} to {} were lost in an outage", identity_.stream, missed.first,
-                                    missed.first + missed.count - 1));
+    engine::log_warning(fmt::format("{}: frames {} to {} were lost in an outage", identity_.stream,
+                                    missed.first, missed.first + missed.count - 1));
+  } else if (identity_.delivery == Delivery::worker) {
+    missed.cause = Missed::Cause::other_worker;
   } else if (!broken && is_lossy(identity_.delivery)) {
     missed.cause =
         identity_.delivery == Delivery::latest ? Missed::Cause::superseded : Missed::Cause::overrun;
@@ -206,10 +216,11 @@ Delivered Source::take_end() {
     if (broke_off() && news.ending) {
       why = fmt::format("{}; {} frames arrived, {} more were lost", trouble(), ledger_.counts().delivered,
                         ledger_.counts().lost);
-      if (!news.end && next_sequence_ > 0) why += fmt::format(", and the rest is unknown after {}", next_sequence_ - 1);
+      if (!news.end && next_sequence_ > 0)
+        why += fmt::format(", and the rest is unknown after {}", next_sequence_ - 1);
     }
-    const bool crashed = news.end ? news.end->crashed != 0 : news.ending && news.ending->cause != Ended::failed;
-    if (crashed) crashed_at_ = news.ending ? news.ending->alive_until : Clock::now();
+    const bool crashed = news.end ? news.end->crashed() : news.ending && news.ending->cause != Ended::failed;
+    if (crashed) crashed_at_ = news.alive_until;
     if (news.end && !crashed) state_ = why.empty() ? Account::State::finished : Account::State::failed;
     if (!why.empty()) failure_ = fmt::format("{}: {}", identity_.stream, why);
   }
@@ -218,7 +229,7 @@ Delivered Source::take_end() {
   Event last = event(kind, failure_);
   if (joined_ && state_ == Account::State::unknown) last.unknown_from = next_sequence_;
   ledger_.seal();
-  return {nullptr, 0, std::move(last)};
+  return {nullptr, 0, std::move(last), crashed_at_ == kNever ? std::nullopt : std::optional(crashed_at_)};
 }
 
 void Source::doze() {
@@ -261,7 +272,7 @@ void Source::move_to(std::shared_ptr<Feed> feed, bool outage) {
 }
 
 void Source::rejoin_failed(bool gone, Duration limit) {
-  retried_ = stranded();
+  retried_ = stranded() && !gone;
   if (!can_rejoin() || (!gone && Clock::now() < deadline_after(stranded_at_, limit))) return;
   given_up_ = true;
   stranded_at_ = kNever;
@@ -274,7 +285,9 @@ std::optional<Crash> Source::crash() const {
 }
 
 bool Source::succeeds(const Crash& crash) {
-  if (!joined_ || in_office_ || source_ != crash.source || joined_at_ <= crash.time) return false;
+  if (!joined_ || in_office_ || identity_.epoch == crash.epoch || source_ != crash.source ||
+      joined_at_ <= crash.time)
+    return false;
   engine::log_warning(crash.message + "; a new publisher has taken its place");
   return in_office_ = true;
 }
@@ -282,7 +295,7 @@ bool Source::succeeds(const Crash& crash) {
 bool Source::concluded() const {
   if (!feed_) return true;
   const Feed::News& news = (successor_ ? successor_ : feed_)->news();
-  return news.end ? news.end->crashed == 0 : news.ending && news.ending->cause == Ended::failed;
+  return news.end ? !news.end->crashed() : news.ending && news.ending->cause == Ended::failed;
 }
 
 bool Source::clogged(std::size_t slots) const {

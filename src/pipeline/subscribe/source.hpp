@@ -10,6 +10,7 @@ struct Delivered {
   std::shared_ptr<Feed> feed;  ///< Also for a `joined` event.
   mcast::SlotId id = 0;
   std::optional<Event> event{};
+  std::optional<Time> crashed_at{};  ///< For a `failed` event, if the publisher may start again.
 };
 
 struct Crash {
@@ -44,7 +45,10 @@ class Source : Immovable {
   /// Whether its feed has broken, and whether it has moreover given all that it can without a new one.
   [[nodiscard]] bool cut_off() const;
   [[nodiscard]] bool stranded() const { return stranded_at_ != kNever; }
-  [[nodiscard]] bool awaits_first_rejoin() const { return stranded() && !retried_; }
+  /// Whether a try to join it again has found it neither there nor gone.
+  [[nodiscard]] bool retried() const { return retried_; }
+  /// Whether its publisher has crashed, or may have.
+  [[nodiscard]] bool in_doubt() const;
   /// Why its feed has ended.
   [[nodiscard]] std::string trouble() const;
   /// Where a new feed should take over.
@@ -57,12 +61,14 @@ class Source : Immovable {
 
   /// Present if it is over, and its publisher may start again.
   [[nodiscard]] std::optional<Crash> crash() const;
-  /// Takes the place of one that has crashed, if it is of that source, came after it, and has taken no other's.
+  /// Takes the place of one that has crashed, if it is of that source, came after it, and has taken no
+  /// other's.
   bool succeeds(const Crash& crash);
 
   [[nodiscard]] bool announced() const { return announced_; }
   [[nodiscard]] std::uint64_t epoch() const { return identity_.epoch; }
-  /// Whether it is known that the publisher will send nothing more, and will not start again. Frames may still wait.
+  /// Whether it is known that the publisher will send nothing more, and will not start again. Frames may
+  /// still wait.
   [[nodiscard]] bool concluded() const;
   /// Whether its last event has been given.
   [[nodiscard]] bool over() const { return state_ != Account::State::open; }
