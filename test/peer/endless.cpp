@@ -67,8 +67,10 @@ class Actor {
       say(fmt::format("frames {}", frames_));
     }
     while (!held_.empty()) let_go();
-    say(fmt::format(R"({{"frames":{},"lost":{},"transport":"{}"}})", frames_, subscriber.stats().lost,
-                    to_string(subscriber.path().value_or(Path()).transport)));
+    const SubscriberStats stats = subscriber.stats();
+    say(fmt::format(R"({{"frames":{},"lost":{},"repaired_fragments":{},"mean_latency_ms":{}}})", frames_,
+                    stats.lost, stats.repaired_fragments,
+                    1e3 * to_seconds(latency_) / static_cast<double>(std::max<std::uint64_t>(frames_, 1))));
   }
 
   void lend() {
@@ -208,6 +210,7 @@ class Actor {
   }
 
   void see(Frame& frame, Delivery delivery) {
+    latency_ += std::chrono::system_clock::now().time_since_epoch() - frame.capture_time();
     Epoch& epoch = epochs_.at(frame.epoch());
     if (!epoch.lead) say(fmt::format("first of {:x}", frame.epoch()));
     const std::uint64_t lead = frame.index() - frame.sequence();
@@ -247,6 +250,7 @@ class Actor {
   std::deque<Frame> held_;
   std::map<std::uint64_t, Epoch> epochs_;
   std::uint64_t frames_ = 0;
+  Duration latency_{};
 };
 
 }  // namespace

@@ -172,7 +172,7 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   const auto listener = std::ranges::find_if(
       card->ids, [&](const Id* other) { return other->listening && other->port == caller.remote_port; });
   if (listener == card->ids.end()) {
-    post_event(caller, RDMA_CM_EVENT_REJECTED);
+    post_event(caller, RDMA_CM_EVENT_REJECTED, 8);  // Invalid service id.
   } else {
     caller.peer = add_id((*listener)->channel, RDMA_PS_TCP);
     caller.peer->peer = &caller;

@@ -5,9 +5,8 @@ import time
 import broadcast
 import numpy as np
 import pytest
-from actors import film, watch
-from numbered import Camera, numbers_in
-from testbed import BIN, wait_until
+from actors import FRAME_BYTES, film, watch
+from testbed import BIN
 
 TO_THE_GROUP = "ip daddr 239.0.0.0/8"
 
@@ -44,14 +43,15 @@ def test_a_lost_last_packet_is_repaired_though_nothing_follows(make_network):
     network = make_network(2)
     first, second = network.hosts
     network.split_offloaded_sends()
-    network.drop(f"{TO_THE_GROUP} ip length {20_000 % 1392 + 80 + 28}")
-    subscriber = second.start("framecast", "sub", "s", "--json", "--out", network.file("out"))
-    camera = Camera(first, "s", "--wait-for", 1)
-    for number in range(5):
-        camera.send([number])
-        wait_until(lambda number=number: number in numbers_in(network.file("out")), "the frame", 5)
+    network.drop(f"{TO_THE_GROUP} ip length {FRAME_BYTES % 1392 + 80 + 28}")
+    reader = watch(second)
+    camera = film(first, 4)
+    reader.await_frames(8)
     camera.finish()
-    assert subscriber.succeed().json()["repaired_fragments"] == 5
+    result = reader.job.succeed().json()
+    print(f"a frame took {result['mean_latency_ms']:.1f} ms on average")
+    assert result["repaired_fragments"] == result["frames"]
+    assert result["mean_latency_ms"] < 125  # Half the time until the next frame would expose the loss.
 
 
 @pytest.mark.parametrize(("link", "bound"), [("queue", 1.3), ("policer", 1.8)])

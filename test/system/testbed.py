@@ -170,7 +170,9 @@ class Guest:
         job.guest = self
         note_pid = f'echo $$ >{job.file(".pid")}; exec "$@"'
         settings = [f"{name}={value}" for name, value in self.environment.items()]
-        return self.script(shlex.join(map(str, ["env", *settings, "sh", "-c", note_pid, "sh", *command])), job)
+        return self.script(
+            shlex.join(map(str, ["env", *settings, "sh", "-c", note_pid, "sh", *command])), job
+        )
 
 
 class Network:

@@ -17,7 +17,8 @@ struct Missed {
     other_worker,  ///< Skipped: they went to the group's other members.
     source,        ///< Lost: the source declared that it dropped them.
     network,       ///< Lost: they could not be repaired by the deadline.
-    broken,        ///< Lost: the publisher died or dropped this subscriber, or the group had no member left.
+    broken,        ///< Lost: the publisher died, this subscriber was dropped or cut off, or the group had no
+                   ///< member.
     attempts,      ///< Lost: no worker marked them done within the attempt limit.
   };
 

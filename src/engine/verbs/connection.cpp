@@ -18,6 +18,9 @@ constexpr std::uint8_t kAckTimeout = 15;     // 134 ms an attempt; librdmacm's o
 constexpr std::uint8_t kNotReadyDelay = 12;  // 0.64 ms; librdmacm's own choice is 655 ms.
 constexpr std::uint8_t kMostRetries = 7;     // For a receiver that is not ready, this means no limit.
 
+// "Invalid service id". A live peer rejects for other reasons, as while its link is coming up.
+constexpr int kNoListener = 8;
+
 void shorten_ack_timeout(rdma_cm_id* id) {
   std::uint8_t timeout = kAckTimeout;
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
@@ -79,7 +82,9 @@ rdma_conn_param Connection::parameters() const {
   rdma_conn_param parameters{};
   parameters.responder_resources = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_rd_atom));
   parameters.initiator_depth = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_init_rd_atom));
-  parameters.retry_count = kMostRetries;
+  // Soft-RoCE takes the largest count to mean no limit here too. Then a subscriber would never learn that its
+  // peer's queue pair has gone. A channel has heartbeats of its own.
+  parameters.retry_count = readers_ == Readers::caller ? kMostRetries - 1 : kMostRetries;
   parameters.rnr_retry_count = kMostRetries;
   return parameters;
 }
@@ -105,7 +110,9 @@ void Connection::on_event(const CmEvent& event) {
       break;
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
-    default: refused_ = refused_ || event.type == RDMA_CM_EVENT_REJECTED; end(event.text());
+    default:
+      refused_ = refused_ || (event.type == RDMA_CM_EVENT_REJECTED && event.status == kNoListener);
+      end(event.text());
   }
 }
 

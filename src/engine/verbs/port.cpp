@@ -43,6 +43,11 @@ Port::Port(const Interface& interface)
   set_nonblocking(fd());
 }
 
+bool Port::active() const {
+  ibv_port_attr port{};
+  return ibv_query_port(context(), anchor_->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
+}
+
 bool Port::is_software() const {
   return limits_.vendor_id == kSoftwareVendor;
 }

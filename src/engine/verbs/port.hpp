@@ -30,6 +30,7 @@ class Port : Immovable {
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   /// Soft-RoCE, whose packets pass through the ordinary network stack.
   [[nodiscard]] bool is_software() const;
+  [[nodiscard]] bool active() const;
   [[nodiscard]] ibv_context* context() const { return anchor_->verbs; }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] ibv_comp_channel* completion_channel() const { return completion_channel_.get(); }

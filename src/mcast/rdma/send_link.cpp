@@ -103,6 +103,9 @@ class RdmaSendLink final : public SendLink {
     }
     std::erase_if(routes_, [&](const auto& entry) { return entry.second.needed_until <= queue_.finished(); });
     if (forget_closed(sender, now)) return now;
+    // A disconnection that is sent while the port is down is lost, and stops Soft-RoCE's management for good.
+    if (!failed_.empty() && port_.active()) failed_.clear();
+    if (!failed_.empty()) deadline = std::min(deadline, now + kIdleHeartbeat);
     for (const auto& [peer, subscriber] : subscribers_)
       deadline = std::min(deadline, subscriber.linger_until);
     return deadline;
@@ -159,6 +162,7 @@ class RdmaSendLink final : public SendLink {
       const PeerId peer = id;
       const std::string why = subscriber.connection->fault();
       const Hangup hangup = hangup_of(*subscriber.connection);
+      if (hangup == Hangup::cut_off) failed_.push_back(std::move(subscriber.connection));
       entry = subscribers_.erase(entry);  // The queue pair goes first: only then may the sender free slots.
       sender.on_close(peer, why, hangup);
       if (const auto route = routes_.find(peer); route != routes_.end()) {
@@ -208,6 +212,7 @@ class RdmaSendLink final : public SendLink {
   verbs::CmChannel channel_;
   verbs::CmId listener_;
   std::map<PeerId, Subscriber> subscribers_;
+  std::vector<std::unique_ptr<verbs::Connection>> failed_;  // In the error state, they answer no READ.
 
   std::size_t posted_ = 0;  // Batches.
   std::vector<ibv_send_wr> requests_;

@@ -36,6 +36,8 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   Joined joined;
   try {
     joined = join(plan, stop_.get_token());
+    if (!joined.feed)
+      engine::log_info(fmt::format("no answer from the publisher of {} {}", stream_, joined.silence));
   } catch (const std::exception& error) {
     engine::log_info(fmt::format("cannot join {} again: {}", stream_, error.what()));
   }
