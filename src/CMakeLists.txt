@@ -63,7 +63,7 @@ add_library(framecast_pipeline STATIC
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
-  pipeline/subscribe/source.cpp
+  pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp
   pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)

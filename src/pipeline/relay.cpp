@@ -70,7 +70,7 @@ Relay::~Relay() {
 }
 
 // A feed that has joined again has new slots, and so needs a new publisher.
-Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source) {
+Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed) {
   std::unique_ptr<Branch>& branch = branches_[feed->epoch()];
   if (branch && branch->feed() == feed.get()) return *branch;
   const Description description = *input_.description({});
@@ -83,7 +83,7 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed, std::uint64_
   options.control_bytes = description.control_bytes;
   options.attributes = description.attributes;
   options.memory = plan_.input.memory;
-  options.source = source;
+  options.source = feed->source();
   // Told as a crash, this has subscribers wait for the new publisher, and read the old one's frames first.
   if (branch)
     std::ignore = branch->publisher().finish({"its relay had to join the input again", Clock::now()}, {});
@@ -106,8 +106,7 @@ Result<> Relay::step(Timeout timeout) try {
   }
   const Delivered item = *pending_;
   if (item.feed) {
-    Branch& branch =
-        branch_for(item.feed, item.event ? item.event->source : item.feed->held(item.id).info->source);
+    Branch& branch = branch_for(item.feed);
     Result<> ready =
         item.event ? branch.publisher().wait_for_subscribers(plan_.wait_for, timeout) : branch.start(timeout);
     if (!ready) return ready;

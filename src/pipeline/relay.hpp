@@ -32,7 +32,7 @@ class Relay : Immovable {
  private:
   class Branch;
 
-  Branch& branch_for(const std::shared_ptr<Feed>& feed, std::uint64_t source);
+  Branch& branch_for(const std::shared_ptr<Feed>& feed);
   void pass_on(const Event& event, std::optional<Time> crashed_at);
   bool finished(Branch& branch, Timeout timeout);
 

@@ -151,7 +151,7 @@ void Feed::gather_news(Time now) {
   bool changed = false;
   if (session.start() && !news_.start) {
     news_.start = session.start();
-    news_.source = session.welcome().source;
+    source_ = session.welcome().source;
     changed = true;
   }
   for (mcast::Notice& notice : session.take_notices()) {

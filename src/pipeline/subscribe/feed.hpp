@@ -35,7 +35,6 @@ class Feed final : public engine::Task {
   /// What the loop's thread has learnt.
   struct News {
     std::optional<mcast::Start> start;
-    std::uint64_t source = 0;
     std::deque<mcast::Notice> notices;
     std::optional<mcast::End> end;
     std::string source_failure;
@@ -58,6 +57,8 @@ class Feed final : public engine::Task {
   /// For a frame that the user holds.
   [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
+  /// The publisher's id for itself, once the feed has started.
+  [[nodiscard]] std::uint64_t source() const { return source_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] engine::Device& device() const { return *parts_.device; }
   [[nodiscard]] const Window& window() const { return parts_.window; }
@@ -69,6 +70,7 @@ class Feed final : public engine::Task {
   void discard(mcast::SlotId id) { give_back({id, false, false}); }
   void leave();
   News& news() { return news_; }
+  [[nodiscard]] mcast::Start start() const { return news_.start.value_or(mcast::Start()); }
   [[nodiscard]] mcast::Inlet& inlet() const { return *parts_.inlet; }
   /// Whether every frame up to the publisher's end has been taken, or passed over.
   [[nodiscard]] bool at_end() const { return news_.end && parts_.inlet->turn() >= news_.end->turn; }
@@ -103,6 +105,7 @@ class Feed final : public engine::Task {
   std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
   std::unique_ptr<engine::Fences> fences_;  // By id. Destroyed first, as that waits for the user's kernels.
   engine::Backoff fence_wait_;
+  std::uint64_t source_ = 0;
   bool locked_out_ = false;
 
   // Under the inbox's lock.

@@ -18,10 +18,6 @@ void add_packets(SubscriberStats& stats, const mcast::ReceiverCounters& counters
   stats.rejected_packets += counters.rejected;
 }
 
-mcast::Start start_of(Feed& feed) {
-  return feed.news().start.value_or(mcast::Start());
-}
-
 }  // namespace
 
 Source::Source(Identity identity, std::shared_ptr<Feed> feed, std::vector<std::shared_ptr<Feed>>& retired)
@@ -29,10 +25,10 @@ Source::Source(Identity identity, std::shared_ptr<Feed> feed, std::vector<std::s
       retired_(retired),
       feed_(std::move(feed)),
       path_(feed_->path()),
-      source_(feed_->news().source),
+      source_(feed_->source()),
       joined_(true),
-      next_sequence_(start_of(*feed_).sequence),
-      next_note_(start_of(*feed_).notes),
+      next_sequence_(feed_->start().sequence),
+      next_note_(feed_->start().notes),
       feed_note_(next_note_),
       ledger_(next_sequence_) {}
 
@@ -54,9 +50,8 @@ void Source::absorb(Feed& feed, std::uint32_t& number, std::size_t most) {
   for (; !notices.empty() && notes_.size() < most; notices.pop_front(), ++number) {
     const std::int32_t ahead =
         mcast::distance(next_note_ + static_cast<std::uint32_t>(notes_.size()), number);
-    if (ahead > 0 && (!notes_.empty() ||
-                      (&feed != feed_.get() && (!feed_->news().ending || !feed_->news().notices.empty()))))
-      return;
+    const bool alone = &feed == feed_.get() || (feed_->news().ending && feed_->news().notices.empty());
+    if (ahead > 0 && (!notes_.empty() || !alone)) return;
     if (ahead > 0) {
       engine::log_warning(fmt::format("{}: {} markers were lost in an outage", identity_.stream, ahead));
       next_note_ = number;
@@ -126,28 +121,6 @@ std::optional<Delivered> Source::next() {
       return wait_for_more();
     }
   }
-}
-
-std::nullopt_t Source::wait_for_more() {
-  if (cut_off() && !stranded() && (pending_ || feed_->exhausted())) stranded_at_ = Clock::now();
-  return std::nullopt;
-}
-
-bool Source::cut_off() const {
-  if (!can_rejoin()) return false;
-  const std::optional<Feed::Ending>& ending = feed_->news().ending;
-  return ending && ending->cause == Ended::broken && !feed_->at_end();
-}
-
-bool Source::in_doubt() const {
-  if (!feed_) return false;
-  const std::optional<mcast::End>& end = feed_->news().end;
-  return given_up_ || cut_off() || (end && end->crashed());
-}
-
-std::string Source::trouble() const {
-  const std::optional<Feed::Ending>& ending = feed_->news().ending;
-  return ending && !ending->why.empty() ? ending->why : "the publisher went away while it was out of reach";
 }
 
 // Gives nothing for a kind of note that this version does not know.
@@ -248,48 +221,6 @@ void Source::close() {
     feed_->discard(*unseen);
   retire(std::move(feed_));
   retire(std::move(successor_));
-}
-
-void Source::resume_in(mcast::Interest& interest) const {
-  interest.resume_sequence = next_sequence_;
-  // The old feed keeps those that it already has.
-  const std::size_t unabsorbed = feed_ ? feed_->news().notices.size() : 0;
-  interest.resume_notes = feed_note_ + static_cast<std::uint32_t>(unabsorbed);
-}
-
-void Source::move_to(std::shared_ptr<Feed> feed, bool outage) {
-  if (!can_rejoin()) {
-    retire(std::move(feed));
-    return;
-  }
-  feed_->leave();
-  successor_ = std::move(feed);
-  successor_note_ = start_of(*successor_).notes;
-  path_ = successor_->path();
-  if (outage) outage_below_ = start_of(*successor_).sequence;
-  stranded_at_ = kNever;
-  retried_ = false;
-}
-
-void Source::rejoin_failed(bool gone, Duration limit) {
-  retried_ = stranded() && !gone;
-  if (!can_rejoin() || (!gone && Clock::now() < deadline_after(stranded_at_, limit))) return;
-  given_up_ = true;
-  stranded_at_ = kNever;
-  feed_->leave();
-}
-
-std::optional<Crash> Source::crash() const {
-  if (crashed_at_ == kNever) return std::nullopt;
-  return Crash{source_, identity_.epoch, crashed_at_, failure_};
-}
-
-bool Source::succeeds(const Crash& crash) {
-  if (!joined_ || in_office_ || identity_.epoch == crash.epoch || source_ != crash.source ||
-      joined_at_ <= crash.time)
-    return false;
-  engine::log_warning(crash.message + "; a new publisher has taken its place");
-  return in_office_ = true;
 }
 
 bool Source::concluded() const {

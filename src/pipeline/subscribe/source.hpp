@@ -41,6 +41,8 @@ class Source : Immovable {
   /// Lets go of its feeds.
   void close();
 
+  // source_outage.cpp has these, down to `succeeds`.
+
   [[nodiscard]] bool can_rejoin() const { return feed_ && !successor_ && !given_up_; }
   /// Whether its feed has broken, and whether it has moreover given all that it can without a new one.
   [[nodiscard]] bool cut_off() const;
