@@ -36,7 +36,8 @@ void check_group(const Scenario& scenario, const SimResult& result) {
            plan.leaves_after == UINT64_MAX;
   });
   if (!stayed || scenario.healed_at() || !result.departures.empty()) return;
-  REQUIRE(group.delivered == result.done);
+  // Workers that come after the group has finished form another, which starts with the history.
+  if (result.groups.size() == 1) REQUIRE(group.delivered == result.done);
   REQUIRE(group.published == scenario.frames);
   for (const Missed& missed : group.missed) REQUIRE(missed.cause == Missed::Cause::attempts);
 }

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from actors import Actor, film, watch
-from testbed import CONTROL, Network, start_daemon
+from testbed import CONTROL, Network, start_daemon, wait_until
 
 # How far the last quarter's median may be above the second's.
 ALLOWED_GROWTH = {"KiB": 2048, "descriptors": 4, "threads": 2}
@@ -31,8 +31,13 @@ def measure(pid):
 
 
 class Relay(Actor):
-    def __init__(self, host):
-        self.job = host.start("framecast", "relay", "doomed", "relayed", "--restart-limit", "inf")
+    def __init__(self, host, daemons_host):
+        name = f"relay {time.monotonic_ns()}"
+        self.job = host.start(
+            "framecast", "relay", "doomed", "relayed", "--restart-limit", "inf", "--name", name
+        )
+        # A command that starts while its host is cut off gives up, as it should.
+        wait_until(lambda: name in str(daemons_host.streams()), "the relay to register")
 
 
 class Soak:
@@ -45,7 +50,7 @@ class Soak:
         first.environment["STALL_LIMIT"] = "3"
         self.recipes = {
             "publisher": lambda: film(first, stream="doomed"),
-            "relay": lambda: Relay(third),
+            "relay": lambda: Relay(third, first),
             "local reader": lambda: watch(first, stream="steady"),
             "udp reader": lambda: watch(third, stream="steady", transport="udp"),
             "tcp reader": lambda: watch(fourth, stream="steady", transport="tcp"),
