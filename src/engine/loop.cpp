@@ -46,6 +46,7 @@ void Loop::wake() {
 void Loop::run() {
   pthread_setname_np(pthread_self(), "framecast-io");
   prctl(PR_SET_TIMERSLACK, 1000UL);  // The default, 50 us, is longer than most waits for the GPU.
+  for (auto* list : {&watched_, &polled_}) list->reserve(64);  // Or one may grow after a stream has started.
   for (;;) {
     woken_ = false;
     if (stopping_) return;

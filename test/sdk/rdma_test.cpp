@@ -157,6 +157,15 @@ TEST_CASE("a subscriber behind a smaller RDMA MTU is told both numbers", "[sdk][
                  "RDMA MTU of 4096, and stand-in has 1024");
 }
 
+TEST_CASE("a join whose probes are all lost is tried once more", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1), {.loss = 1});
+  const Publisher publisher = rig.publisher();
+  auto joining = std::async(std::launch::async, [&] { return rig.subscriber().path(); });
+  std::this_thread::sleep_for(3500ms);
+  StandInFabric::change({});
+  CHECK(joining.get());
+}
+
 TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]") {
   const Rig rig({Transport::automatic, "host"}, Workload::random({10'000}, 1), {.loss = 1});
   const Publisher publisher = rig.publisher();

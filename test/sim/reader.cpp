@@ -113,7 +113,7 @@ void Reader::on_end(Attachment& attachment) {
     result.counters = attachment.receiver.counters();
     world.require(attachment.receiver.known_below() <= published, "an account has frames that never were");
     over_ = (session.cause() != Cause::broken && session.cause() != Cause::silent) ||
-            result.delivered > plan.stalls_after;
+            result.delivered > plan.stalls_after || result.delivered >= plan.leaves_after;
   }
   if (session.cause() == Cause::finished && current_ == &attachment) {
     const std::uint64_t missed = result.missed;

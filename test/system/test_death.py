@@ -1,4 +1,4 @@
-"""Processes that are killed, stopped or forked with frames held. A GPU machine runs these in its own memory."""
+"""Processes that are killed, stopped or forked with frames held. A GPU machine runs these too."""
 
 import json
 import os

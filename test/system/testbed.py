@@ -212,7 +212,7 @@ class Network:
         self.daemon = start_daemon(self.hosts[0], CONTROL, "--insecure")
 
     def split_offloaded_sends(self):
-        """So that each datagram of the first host crosses the bridge, is counted and can be lost on its own."""
+        """So that each datagram of the first host is counted, and can be lost, on its own."""
         self.hosts[0].shell("ip link set eth0 gso_max_segs 1")
 
     def cut_off(self, number):

@@ -183,16 +183,16 @@ void Session::time_out(Time now) {
   } else if (state_ != State::probing || (sync_sent_ && now > next_check_ + kStepLimit / 2)) {
     close(Cause::unanswered, "no answer");
   } else if (config_.own_lane) {
-    close(Cause::failed,
+    close(Cause::silent,
           fmt::format("the publisher answers, but its packets of {} B do not arrive; check the "
                       "firewall and the MTU",
                       config_.layout.packet_bytes()));
   } else if (heard_any_) {
-    close(Cause::failed, fmt::format("small multicast packets arrive, but those of {} B do not; lower the "
+    close(Cause::silent, fmt::format("small multicast packets arrive, but those of {} B do not; lower the "
                                      "publisher's MTU, or raise the network's",
                                      config_.layout.packet_bytes()));
   } else {
-    close(Cause::failed,
+    close(Cause::silent,
           "the publisher answers, but its multicast does not arrive; check that both use the "
           "same subnet, and the firewall, the MTU and the switch's IGMP snooping");
   }

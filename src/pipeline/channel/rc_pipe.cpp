@@ -1,3 +1,4 @@
+#include "engine/log.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
 #include "engine/verbs/reach.hpp"
@@ -102,7 +103,11 @@ class RcPipe final : public Pipe {
       if (!listener_) return;
       heard_ = false;
       connection_.reset();
-      connection_ = Connection::accept(port_, std::move(caller), Connection::Readers::both);
+      try {
+        connection_ = Connection::accept(port_, std::move(caller), Connection::Readers::both);
+      } catch (const Error& error) {  // It may have given up meanwhile, and will call again.
+        engine::log_warning(fmt::format("turned a channel's caller away: {}", error.what()));
+      }
     } else if (connection_ && connection_->id() == event.id) {
       connection_->on_event(event);
     }

@@ -70,7 +70,8 @@ std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::E
                            window.slots, config);
 }
 
-Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
+Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop,
+               bool again = false) {
   const bool local = endpoint.transport == Transport::local;
   const bool same_network = plan.publisher.network == plan.subscriber.network;
   if (!local && endpoint.address.is_loopback() && !same_network) {
@@ -94,7 +95,14 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
                                                  plan.passed_over, plan.on_complaint});
   const std::optional<Feed::Ending> ending = feed->await_start(stop);
   if (!ending) return {std::move(feed)};
-  if (ending->cause == mcast::Session::Cause::failed) throw Error(ErrorCode::unreachable, ending->why);
+  // Probes can also be missed by bad luck, which must not be final where there is no other way.
+  const bool unheard = ending->cause == mcast::Session::Cause::silent;
+  if (unheard && !again && !config_for(plan, endpoint.transport).can_move) {
+    feed.reset();
+    return join_by(plan, endpoint, stop, true);
+  }
+  if (unheard || ending->cause == mcast::Session::Cause::failed)
+    throw Error(ErrorCode::unreachable, ending->why);
   return {nullptr,
           local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
           ending->cause == mcast::Session::Cause::absent};
