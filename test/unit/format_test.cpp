@@ -156,6 +156,7 @@ TEST_CASE("shared memory of another version is refused with both versions, whate
                                      {.identity = kSavedIdentity, .interest = {.slots = 1}});
                  }),
                  reason);
+  publisher.wait();
 }
 
 }  // namespace
