@@ -1,2 +1,13 @@
 add_executable(framecast-hello hello.cpp)
 target_link_libraries(framecast-hello PRIVATE framecast::framecast)
+
+if(FRAMECAST_HAS_CUDA)
+  cmake_path(GET FRAMECAST_CUDART PARENT_PATH cuda_libraries)
+  find_library(FRAMECAST_CUFFT NAMES cufft libcufft.so.12 HINTS ${cuda_libraries})
+endif()
+if(FRAMECAST_CUFFT)
+  framecast_nvcc(${CMAKE_CURRENT_BINARY_DIR}/kernels.o spectrometer/kernels.cu -c -Xcompiler=-fPIC)
+  add_executable(framecast-spectrometer spectrometer/main.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.o)
+  target_include_directories(framecast-spectrometer SYSTEM PRIVATE ${FRAMECAST_CUDA_INCLUDE})
+  target_link_libraries(framecast-spectrometer PRIVATE framecast::framecast ${FRAMECAST_CUFFT} ${FRAMECAST_CUDART})
+endif()

@@ -6,6 +6,6 @@ target_link_libraries(framecast_cli INTERFACE CLI11::CLI11 framecast_grpc)
 add_executable(framecastd framecastd.cpp)
 target_link_libraries(framecastd PRIVATE framecast_cli)
 
-add_executable(framecast framecast.cpp cli/demo.cpp cli/pub.cpp cli/relay.cpp cli/report.cpp
-  cli/signals.cpp cli/sub.cpp)
-target_link_libraries(framecast PRIVATE framecast_cli framecast_sdk framecast_pipeline nlohmann_json::nlohmann_json)
+add_executable(framecast framecast.cpp cli/demo.cpp cli/progress.cpp cli/pub.cpp cli/publishing.cpp
+  cli/record.cpp cli/relay.cpp cli/replay.cpp cli/report.cpp cli/signals.cpp cli/sub.cpp)
+target_link_libraries(framecast PRIVATE framecast_cli framecast_sdk framecast_files)

@@ -12,8 +12,12 @@ void add_control(CLI::App& app, ClientOptions& client) {
       ->type_name("HOST:PORT");
 }
 
+template <class Names>
+void add_stream(CLI::App& app, Names& names) {
+  app.add_option("STREAM", names, "A stream's name, such as camera/front")->required();
+}
+
 void add_stream_options(CLI::App& app, StreamArguments& arguments) {
-  app.add_option("STREAM", arguments.stream, "The stream's name, such as camera/front")->required();
   add_memory(app, arguments.memory, "Where frames live (default: host)");
   add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
   app.add_option("--interface", arguments.client.interface,
@@ -54,22 +58,39 @@ void add_input_options(CLI::App& app, InputArguments& arguments) {
   add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
 }
 
-CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
-  CLI::App& app = *parent.add_subcommand("pub", "Publish the frames of a file or a pipe");
-  add_stream_options(app, arguments);
-  app.add_option("FILE", arguments.file, "A .npy array, raw records, or - for standard input")->required();
-  add_count(app, "--frame-bytes", arguments.frame_bytes, "The size of a raw record");
-  add_rate(app, arguments.rate_hz, "Frames a second (default: as fast as subscribers take them)");
+void add_send_options(CLI::App& app, SendArguments& arguments) {
   add_count(app, "--loop", arguments.passes, "Send the file this many times; 0 means until interrupted");
-  add_count(app, "--source", arguments.source, "A number that tells this source from the stream's others");
+  add_stream_options(app, arguments);
   add_output_options(app, arguments);
   add_names(app, "--wait-for-name", arguments.awaited, "Wait for the subscriber of this name first");
   add_seconds(app, "--timeout", arguments.timeout, "Fail if they have not joined by then");
+}
+
+CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("pub", "Publish the frames of a file, a pipe or a UDP sensor");
+  add_stream(app, arguments.stream);
+  app.add_option(
+         "FILE", arguments.file,
+         "A .npy array, a pcap capture or raw records; - for standard input; or udp://HOST:PORT to listen on")
+      ->required();
+  add_count(app, "--frame-bytes", arguments.reading.frame_bytes,
+            "The size of a raw record, or of the largest datagram");
+  add_port(app, arguments.reading.port, "Take a capture's datagrams to this UDP port");
+  app.add_option("--sensor-interface", arguments.reading.interface,
+                 "Where to join a sensor's multicast group")
+      ->type_name("NAME");
+  add_rate(app, arguments.rate_hz, "Frames a second (default: as fast as subscribers take them)");
+  add_speed(app, arguments.speed, "Times a capture's own pace");
+  app.get_option("--speed")->excludes("--rate");
+  add_count(app, "--count", arguments.count, "Stop after this many frames");
+  add_count(app, "--source", arguments.source, "A number that tells this source from the stream's others");
+  add_send_options(app, arguments);
   return &app;
 }
 
 CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("sub", "Receive a stream's frames");
+  add_stream(app, arguments.stream);
   add_input_options(app, arguments);
   app.add_option("--out", arguments.out, "Write x.npy as an array, any other name or - as raw bytes")
       ->type_name("FILE");
@@ -81,8 +102,32 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   return &app;
 }
 
+CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("record", "Save streams in an MCAP file");
+  add_stream(app, arguments.streams);
+  app.add_option("--out", arguments.out, "The recording, or - for standard output")
+      ->type_name("FILE.mcap")
+      ->required();
+  app.add_flag("--force", arguments.force, "Replace the file if it exists");
+  add_count(app, "--count", arguments.count, "Stop each stream after this many frames");
+  add_seconds(app, "--duration", arguments.duration, "Stop this long after the first frame");
+  add_input_options(app, arguments);
+  return &app;
+}
+
+CLI::App* add_replay(CLI::App& parent, ReplayArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("replay", "Publish the streams of an MCAP file");
+  app.add_option("FILE", arguments.file, "A recording, or - for standard input")->required();
+  add_speed(app, arguments.speed, "Times the recorded pace, or as fast as subscribers take it (default: 1)");
+  add_names(app, "--stream", arguments.streams, "Replay this stream (default: all)");
+  app.add_option("--prefix", arguments.prefix, "Put this before each stream's name, such as replay/");
+  add_send_options(app, arguments);
+  return &app;
+}
+
 CLI::App* add_relay(CLI::App& parent, RelayArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("relay", "Receive a stream once, and publish it again with no copy");
+  add_stream(app, arguments.stream);
   add_input_options(app, arguments);
   app.add_option("TO", arguments.to, "The new stream's name (default, with --to-control: the same)");
   app.add_option("--to-control", arguments.to_control, "Its daemon, or 'embedded' (default: the same)")
@@ -111,12 +156,16 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
   PubArguments pub_arguments;
   SubArguments sub_arguments;
+  RecordArguments record_arguments;
+  ReplayArguments replay_arguments;
   RelayArguments relay_arguments;
   DemoArguments demo_arguments;
   ClientOptions ls_client;
   bool ls_json = false;
   const CLI::App* pub_command = add_pub(app, pub_arguments);
   const CLI::App* sub_command = add_sub(app, sub_arguments);
+  const CLI::App* record_command = add_record(app, record_arguments);
+  const CLI::App* replay_command = add_replay(app, replay_arguments);
   const CLI::App* relay_command = add_relay(app, relay_arguments);
   CLI::App* ls_command = app.add_subcommand("ls", "List streams, publishers and subscribers");
   add_control(*ls_command, ls_client);
@@ -124,9 +173,12 @@ int run_command(int argc, char** argv) {
   add_demo(app, demo_arguments);
 
   return run(app, argc, argv, [&] {
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (pub, sub, relay, ls or demo)");
+    if (app.get_subcommands().empty())
+      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
+    if (record_command->parsed()) return record(record_arguments);
+    if (replay_command->parsed()) return replay(replay_arguments);
     if (relay_command->parsed()) return relay(relay_arguments);
     if (!ls_command->parsed()) return demo(demo_arguments);
     report_streams(Client::connect(ls_client).streams(), ls_json);

@@ -65,9 +65,17 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
-  pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp
-  pipeline/files/file_sink.cpp pipeline/files/file_source.cpp pipeline/files/npy.cpp)
+  pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp)
 target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
+
+# Files, captures and recordings, which programs that only use the SDK do without.
+add_library(framecast_files STATIC
+  pipeline/files/array_source.cpp pipeline/files/capture_source.cpp pipeline/files/file_sink.cpp
+  pipeline/files/fortran_reader.cpp pipeline/files/frame_source.cpp pipeline/files/input_file.cpp
+  pipeline/files/npy.cpp pipeline/files/output_file.cpp pipeline/files/packets.cpp pipeline/files/sensor_source.cpp
+  pipeline/recording/mcap_reader.cpp pipeline/recording/mcap_writer.cpp pipeline/recording/recording_reader.cpp
+  pipeline/recording/recording_writer.cpp)
+target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json PRIVATE PkgConfig::files)
 
 add_library(framecast_sdk STATIC pipeline/connect.cpp)
 add_library(framecast::framecast ALIAS framecast_sdk)

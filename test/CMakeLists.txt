@@ -6,7 +6,7 @@ endif()
 
 add_library(framecast_test_support STATIC support/guarded.cpp support/worker.cpp support/workload.cpp)
 target_include_directories(framecast_test_support PUBLIC .)
-target_link_libraries(framecast_test_support PUBLIC framecast_pipeline)
+target_link_libraries(framecast_test_support PUBLIC framecast_files)
 if(FRAMECAST_HAS_CUDA)
   framecast_nvcc(${CMAKE_CURRENT_BINARY_DIR}/kernels.o support/kernels.cu -c -Xcompiler=-fPIC
                  -I${PROJECT_SOURCE_DIR}/include)
@@ -30,7 +30,7 @@ add_executable(framecast-tests
   sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp sdk/pipeline_test.cpp
   sdk/rdma_test.cpp sdk/recovery_test.cpp
-  unit/file_sink_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
+  unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)

@@ -16,5 +16,8 @@
 
 __device__ unsigned atomicAdd(unsigned* address, unsigned value);
 __device__ void __nanosleep(unsigned nanoseconds);
+__device__ float cospif(float turns);
+__device__ float sinpif(float turns);
+__device__ int __syncthreads_or(int predicate);
 int cudaConfigureCall(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);
 int __cudaPushCallConfiguration(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);

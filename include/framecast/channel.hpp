@@ -45,6 +45,8 @@ class Channel {
     [[nodiscard]] std::size_t size() const;
     /// Copies it to the start of host memory that can hold it. Blocks until done.
     void read(std::span<std::byte> bytes) const;
+    /// Frees it, and for that blocks for the work on `stream`.
+    void release(CudaStream stream);
 
    private:
     friend class Channel;

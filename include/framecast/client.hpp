@@ -39,6 +39,10 @@ class Client {
   [[nodiscard]] Channel channel(const std::string& name, const std::string& peer,
                                 const ChannelOptions& options = {}) const;
 
+  /// For a frame, slot or message that several CUDA streams use: a stream to release or publish it on. Of
+  /// more than one, that is a stream of the client's, which now waits for the work on each. Never blocks.
+  [[nodiscard]] CudaStream join_streams(Memory memory, std::span<const CudaStream> streams) const;
+
   /// Every stream that the registry knows, by name. Counters are up to a second old.
   [[nodiscard]] std::vector<StreamInfo> streams() const;
 

@@ -100,6 +100,10 @@ class Slot {
 
   /// Copies host memory to the start of the slot, whatever its kind. Blocks until done.
   void write(std::span<const std::byte> bytes);
+  /// The same from any kind of memory, after the work on `stream`, which is one of that memory's.
+  void write(std::span<const std::byte> bytes, Memory from, CudaStream stream);
+  /// Gives it back unpublished, once the work now on `stream` has finished. Never blocks.
+  void release(CudaStream stream);
 
  private:
   friend class Publisher;

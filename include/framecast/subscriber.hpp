@@ -122,6 +122,9 @@ class Frame {
   void done();
   /// The same for a batch, on `stream`, at the cost of one CUDA event for each run of one publisher's frames.
   static void done(std::span<Frame> frames, CudaStream stream = nullptr);
+  /// A worker marks it done, or rejects it, once the work now on `stream` has finished, and yet keeps it.
+  /// Only the first verdict on a frame counts. Never blocks.
+  void judge(bool done, CudaStream stream = nullptr);
 
  private:
   friend class Subscriber;

@@ -3,6 +3,7 @@
 // The subcommands of `framecast`. Each returns its exit status, or throws Error.
 
 #include "framecast/framecast.hpp"
+#include "pipeline/files/frame_source.hpp"
 
 namespace framecast::cli {
 
@@ -19,7 +20,7 @@ struct StreamArguments {
   bool busy_poll = false;
 };
 
-/// What `pub` and `relay` share.
+/// What `pub`, `replay` and `relay` share.
 struct OutputArguments {
   std::size_t wait_for = 0;
   std::size_t mtu = 0;
@@ -29,16 +30,27 @@ struct OutputArguments {
   double repair_budget = PublisherOptions().repair_budget;
 };
 
-struct PubArguments : StreamArguments, OutputArguments {
+/// What `pub` and `replay` share.
+struct SendArguments : StreamArguments, OutputArguments {
   std::string file;
-  std::optional<std::size_t> frame_bytes;
-  double rate_hz = 0;
   std::uint64_t passes = 1;
   std::uint64_t source = 0;
   std::vector<std::string> awaited;
+  std::optional<double> speed;  ///< Times the recorded pace. Infinite means as fast as possible.
 };
 
-/// What `sub` and `relay` share.
+struct PubArguments : SendArguments {
+  pipeline::SourceOptions reading;
+  double rate_hz = 0;
+  std::optional<std::uint64_t> count;
+};
+
+struct ReplayArguments : SendArguments {
+  std::vector<std::string> streams;
+  std::string prefix;
+};
+
+/// What `sub`, `record` and `relay` share.
 struct InputArguments : StreamArguments {
   Delivery delivery = Delivery::lossless;
   Timeout deadline = SubscriberOptions().deadline;
@@ -68,6 +80,14 @@ struct SubArguments : InputArguments {
   std::size_t attempts = SubscriberOptions().attempts;
 };
 
+struct RecordArguments : InputArguments {
+  std::vector<std::string> streams;
+  std::string out;
+  bool force = false;
+  std::optional<std::uint64_t> count;
+  Timeout duration = kForever;
+};
+
 struct RelayArguments : InputArguments, OutputArguments {
   std::string to;
   std::optional<std::string> to_control;
@@ -85,6 +105,8 @@ struct DemoArguments {
 
 int pub(const PubArguments& arguments);
 int sub(const SubArguments& arguments);
+int record(const RecordArguments& arguments);
+int replay(const ReplayArguments& arguments);
 int relay(const RelayArguments& arguments);
 int demo(const DemoArguments& arguments);
 

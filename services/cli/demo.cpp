@@ -8,7 +8,7 @@
 #include "cli/report.hpp"
 #include "control/control.hpp"
 #include "engine/net/interface.hpp"
-#include "pipeline/files/file_source.hpp"
+#include "pipeline/files/array_source.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -116,13 +116,13 @@ int broadcast(Source source, const DemoArguments& arguments) {
   std::ignore = std::fflush(stdout);
 
   HostView view(memory);
-  for (Pacer pacer(arguments.rate_hz);;) {
+  for (Pacer pacer;;) {
     Slot slot = *publisher->acquire(kPatience);
     const Bytes frame = view.open(slot);
     if (!source.read(frame)) break;
     const Checksum sum = checksum(frame);
-    view.commit(slot);
-    pacer.wait();
+    view.commit(slot, frame.size());
+    pacer.wait_for_rate(arguments.rate_hz);
     publisher->publish(std::move(slot), {.control = std::as_bytes(std::span(&sum, 1))});
   }
   const bool finished = static_cast<bool>(publisher->finish());
@@ -138,7 +138,9 @@ int broadcast(Source source, const DemoArguments& arguments) {
 
 int demo(const DemoArguments& arguments) {
   if (arguments.file.empty()) return broadcast(SyntheticCamera(), arguments);
-  return broadcast(pipeline::FileSource(arguments.file, arguments.frame_bytes), arguments);
+  return broadcast(pipeline::ArraySource(pipeline::InputFile(arguments.file), arguments.frame_bytes,
+                                         pipeline::has_npy_suffix(arguments.file)),
+                   arguments);
 }
 
 }  // namespace framecast::cli

@@ -19,8 +19,8 @@ class HostView {
     return copy_;
   }
 
-  void commit(Slot& slot) const {
-    if (on_gpu_) slot.write(copy_);
+  void commit(Slot& slot, std::size_t bytes) const {
+    if (on_gpu_) slot.write(ConstBytes(copy_).first(bytes));
   }
 
   /// Valid until the next call, and while the frame is held.

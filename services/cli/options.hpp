@@ -51,6 +51,19 @@ inline void add_rate(CLI::App& app, double& target, Text help) {
   add_parsed(app, "--rate", target, "a rate above zero", help, parse_positive)->type_name("HZ");
 }
 
+inline void add_speed(CLI::App& app, std::optional<double>& target, Text help) {
+  add_parsed(app, "--speed", target, "a factor above zero, or max", help, [](Text text) {
+    return text == "max" ? std::numeric_limits<double>::infinity() : parse_positive(text);
+  })->type_name("FACTOR|max");
+}
+
+inline void add_port(CLI::App& app, std::optional<std::uint16_t>& target, Text help) {
+  add_parsed(app, "--port", target, "a port, up to 65535", help, [](Text text) {
+    std::uint16_t port = 0;
+    return parse_whole(text, port) ? std::optional(port) : std::nullopt;
+  })->type_name("N");
+}
+
 inline std::optional<Timeout> parse_seconds(Text text) {
   const std::optional<double> seconds = parse_positive(text);
   if (!seconds) return std::nullopt;

@@ -1,65 +1,53 @@
-#include "cli/commands.hpp"
 #include "cli/host_view.hpp"
 #include "cli/pacer.hpp"
+#include "cli/progress.hpp"
+#include "cli/publishing.hpp"
 #include "cli/report.hpp"
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
-#include "pipeline/files/file_source.hpp"
 
 namespace framecast::cli {
 namespace {
 
-Publisher open_publisher(const PubArguments& arguments, const Description& description) {
-  return Client::connect(arguments.client)
-      .publisher(arguments.stream, {.shape = description.shape,
-                                    .dtype = description.dtype,
-                                    .frame_bytes = description.frame_bytes,
-                                    .memory = arguments.memory,
-                                    .slots = arguments.slots,
-                                    .transport = arguments.transport,
-                                    .source = arguments.source,
-                                    .name = arguments.name,
-                                    .stall_limit = arguments.stall_limit,
-                                    .mtu = arguments.mtu,
-                                    .require_gpu_direct = arguments.require_gpu_direct,
-                                    .history = arguments.history,
-                                    .required = arguments.required,
-                                    .busy_poll = arguments.busy_poll,
-                                    .repair_budget = arguments.repair_budget});
-}
-
-void await_subscribers(Publisher& publisher, const PubArguments& arguments) {
-  std::vector<std::string> names = arguments.awaited;
-  names.insert(names.end(), arguments.required.begin(), arguments.required.end());
-  const Result<> joined = wait_interruptibly(arguments.timeout, [&](Timeout slice) {
-    const bool enough = publisher.stats().subscribers >= arguments.wait_for;
-    Result<> result =
-        enough ? publisher.wait_for(names, slice) : publisher.wait_for_subscribers(arguments.wait_for, slice);
-    return result && !enough ? publisher.wait_for(names, {}) : result;
-  });
-  if (joined.outcome() == Outcome::failed) throw Error(ErrorCode::system, joined.message());
-  if (!joined && stop_signal() == 0) {
-    engine::fail(ErrorCode::unreachable, "timed out after {:g} s{}", to_seconds(arguments.timeout),
-                 joined.message().empty() ? fmt::format(" with {} of {} subscribers",
-                                                        publisher.stats().subscribers, arguments.wait_for)
-                                          : ": " + joined.message());
+std::unique_ptr<pipeline::FrameSource> open_checked(const PubArguments& arguments) {
+  const Progress progress("checking " + engine::quote(arguments.file));
+  std::unique_ptr<pipeline::FrameSource> source = pipeline::open_source(arguments.file, arguments.reading);
+  if (arguments.passes != 1 && !source->length()) {
+    engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe or a sensor");
   }
+  if (arguments.speed && !source->timed()) {
+    engine::fail(ErrorCode::invalid_argument, "--speed needs a capture, whose frames have times; use --rate");
+  }
+  return source;
 }
 
-void send(pipeline::FileSource& source, Publisher& publisher, const PubArguments& arguments) {
+void send(pipeline::FrameSource& source, Publisher& publisher, const PubArguments& arguments,
+          Progress& progress) {
   HostView view(arguments.memory);
-  Pacer pacer(arguments.rate_hz);
-  std::uint64_t passes = 0;
-  while (stop_signal() == 0) {
-    Result<Slot> slot = publisher.acquire(kSignalCheck);
-    if (slot.outcome() == Outcome::timed_out) continue;
-    while (!source.read(view.open(*slot))) {
-      if (++passes == arguments.passes || publisher.stats().published == 0) return;
+  Pacer pacer;
+  const std::uint64_t in_file = source.length().value_or(0) * arguments.passes;
+  const std::uint64_t all =
+      std::min(in_file > 0 ? in_file : UINT64_MAX, arguments.count.value_or(UINT64_MAX));
+  for (std::uint64_t sent = 0, passes = 0; sent != arguments.count;) {
+    std::optional<Slot> slot = await_slot(publisher);
+    if (!slot) return;
+    const std::optional<pipeline::FrameSource::Sample> sample = source.read(view.open(*slot));
+    if (!sample) {
+      if (++passes == arguments.passes || sent == 0) return;
       source.rewind();
+      pacer.restart();
+      continue;
     }
-    view.commit(*slot);
-    pacer.wait();
-    publisher.publish(std::move(*slot));
+    publisher.declare_dropped(sample->dropped);
+    if (!sample->bytes) continue;
+    view.commit(*slot, *sample->bytes);
+    pacer.wait_for_rate(arguments.rate_hz);
+    if (arguments.speed && sample->capture_time)
+      pacer.wait_for_recorded(*sample->capture_time, *arguments.speed);
+    publisher.publish(std::move(*slot), {.bytes = sample->bytes, .capture_time = sample->capture_time});
+    ++sent;
+    progress.add(*sample->bytes);
+    if (all != UINT64_MAX) progress.set_share(sent, all);
   }
 }
 
@@ -67,30 +55,22 @@ void send(pipeline::FileSource& source, Publisher& publisher, const PubArguments
 
 int pub(const PubArguments& arguments) {
   control::check_stream_name(arguments.stream);
-  pipeline::FileSource source(arguments.file, arguments.frame_bytes);
-  if (arguments.passes != 1 && !source.can_rewind()) {
-    engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe");
-  }
-  Publisher publisher = open_publisher(arguments, source.description());
+  const std::unique_ptr<pipeline::FrameSource> source = open_checked(arguments);
+  std::map<std::string, Publisher> publishers;
+  Publisher& publisher =
+      publishers
+          .emplace(arguments.stream, open_publisher(Client::connect(arguments.client), arguments.stream,
+                                                    source->description(), arguments))
+          .first->second;
   catch_signals();
   Time started = Clock::now();
-  try {
+  send_and_finish(publishers, [&] {
+    Progress progress(arguments.stream);
     await_subscribers(publisher, arguments);
     started = Clock::now();
-    send(source, publisher, arguments);
-  } catch (const Error& error) {
-    if (stop_signal() == 0) {
-      std::ignore =
-          wait_interruptibly(kForever, [&](Timeout slice) { return publisher.fail(error.what(), slice); });
-      publisher.close();
-      throw;
-    }
-  }
-  const Result<> finished = finish_interruptibly([&](Timeout slice) { return publisher.finish(slice); });
-  const double seconds = to_seconds(Clock::now() - started);
-  publisher.close();
-  if (finished.outcome() == Outcome::failed) throw Error(ErrorCode::system, finished.message());
-  report_pub(arguments.stream, publisher, seconds, arguments.json);
+    send(*source, publisher, arguments, progress);
+  });
+  report_pub(arguments.stream, publisher, to_seconds(Clock::now() - started), arguments.json);
   return exit_status();
 }
 

@@ -1,6 +1,7 @@
 #include "pipeline/relay.hpp"
 
 #include "cli/commands.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
 
@@ -34,6 +35,10 @@ int relay(const RelayArguments& arguments) {
   std::optional<Time> started;
   std::string failure;
   try {
+    const Progress progress(arguments.stream, [&] {
+      const SubscriberStats stats = relay.input().stats();
+      return Progress::Count{stats.delivered, stats.bytes};
+    });
     while (stop_signal() == 0) {
       const Result<> stepped =
           wait_interruptibly(arguments.timeout, [&](Timeout slice) { return relay.step(slice); });

@@ -2,17 +2,16 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include "engine/fail.hpp"
+#include "pipeline/recording/recording_format.hpp"
 
 namespace framecast::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using pipeline::Json;
 
 void print(std::FILE* to, const Json& value) {
-  fmt::print(to, "{}\n", value.dump(-1, ' ', true, Json::error_handler_t::replace));
+  fmt::print(to, "{}\n", pipeline::to_text(value));
 }
 
 std::string join(const std::vector<Transport>& transports) {
@@ -29,13 +28,6 @@ Json json_of(const Path& path) {
           {"staged", path.staged},
           {"copies", path.copies},
           {"why", path.why}};
-}
-
-Json json_of(const Description& description) {
-  return {{"dtype", to_string(description.dtype)},  {"shape", description.shape},
-          {"strides", description.strides},         {"format", description.format},
-          {"frame_bytes", description.frame_bytes}, {"control_bytes", description.control_bytes},
-          {"attributes", description.attributes}};
 }
 
 Json json_of(const MemberInfo& member) {
@@ -88,6 +80,58 @@ Json list_of(const std::vector<T>& items) {
   return list;
 }
 
+Json json_of(const std::string& stream, const Publisher& publisher, double seconds) {
+  const PublisherStats stats = publisher.stats();
+  std::vector<Transport> transports;
+  for (const Path& path : publisher.paths()) transports.push_back(path.transport);
+  return {{"stream", stream},
+          {"transport", join(transports)},
+          {"published", stats.published},
+          {"bytes", stats.bytes},
+          {"seconds", seconds},
+          {"dropped", stats.dropped},
+          {"fragments", stats.fragments},
+          {"repair_fragments", stats.repair_fragments},
+          {"shared_repair_fragments", stats.shared_repair_fragments},
+          {"sent_bytes", stats.sent_bytes},
+          {"rejected_packets", stats.rejected_packets},
+          {"paths", list_of(publisher.paths())},
+          {"groups", list_of(publisher.groups())}};
+}
+
+Json json_of(const std::string& stream, const Reading& reading, double seconds) {
+  const SubscriberStats& stats = reading.stats;
+  const std::optional<Path>& path = reading.path;
+  Json result{{"stream", stream},
+              {"transport", path ? Json(to_string(path->transport)) : Json()},
+              {"published", stats.published},
+              {"delivered", stats.delivered},
+              {"skipped", stats.skipped},
+              {"lost", stats.lost},
+              {"bytes", stats.bytes},
+              {"seconds", seconds},
+              {"multicast_fragments", stats.multicast_fragments},
+              {"repaired_fragments", stats.repaired_fragments},
+              {"duplicate_packets", stats.duplicate_packets},
+              {"rejected_packets", stats.rejected_packets},
+              {"redelivered", stats.redelivered},
+              {"copied", stats.copied},
+              {"path", path ? json_of(*path) : Json()},
+              {"accounts", list_of(reading.accounts)}};
+  if (!reading.onward.empty()) result["paths"] = list_of(reading.onward);
+  return result;
+}
+
+Json with_sums(const Json& streams, std::initializer_list<const char*> counters, Json result) {
+  for (const char* counter : counters) {
+    std::uint64_t sum = 0;
+    for (const Json& stream : streams) sum += stream.at(counter).get<std::uint64_t>();
+    result[counter] = sum;
+  }
+  result["streams"] = streams;
+  return result;
+}
+
 void print_publisher(const MemberInfo& member) {
   fmt::print("  publisher {} on {}: {}, {} frames, backlog {}", engine::quote(member.name),
              engine::quote(member.host), member.transports.empty() ? "opening" : join(member.transports),
@@ -122,62 +166,49 @@ std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seco
 }
 
 void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json) {
-  const PublisherStats stats = publisher.stats();
-  std::vector<Transport> transports;
-  for (const Path& path : publisher.paths()) transports.push_back(path.transport);
-  if (!json) {
-    fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
-               stats.published > 0 && stats.joined == 0 ? ", to nobody; see --wait-for" : "");
-    for (const GroupAccount& group : publisher.groups()) {
-      fmt::print("  workers {}: {} done, {} lost, {} redelivered\n", engine::quote(group.group),
-                 group.delivered, group.lost, group.redelivered);
-    }
+  if (json) {
+    print(stdout, json_of(stream, publisher, seconds));
     return;
   }
-  print(stdout, {{"stream", stream},
-                 {"transport", join(transports)},
-                 {"published", stats.published},
-                 {"bytes", stats.bytes},
-                 {"seconds", seconds},
-                 {"dropped", stats.dropped},
-                 {"fragments", stats.fragments},
-                 {"repair_fragments", stats.repair_fragments},
-                 {"shared_repair_fragments", stats.shared_repair_fragments},
-                 {"sent_bytes", stats.sent_bytes},
-                 {"rejected_packets", stats.rejected_packets},
-                 {"paths", list_of(publisher.paths())},
-                 {"groups", list_of(publisher.groups())}});
+  const PublisherStats stats = publisher.stats();
+  fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
+             stats.published > 0 && stats.joined == 0 ? ", to nobody; see --wait-for" : "");
+  for (const GroupAccount& group : publisher.groups()) {
+    fmt::print("  workers {}: {} done, {} lost, {} redelivered\n", engine::quote(group.group),
+               group.delivered, group.lost, group.redelivered);
+  }
 }
 
 void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json) {
   const SubscriberStats& stats = reading.stats;
-  const std::optional<Path>& path = reading.path;
-  if (!json) {
-    if (!path) return;
+  if (json) {
+    print(to, json_of(stream, reading, seconds));
+  } else if (const std::optional<Path>& path = reading.path) {
     fmt::print(to, "{}: received {} by {}{}{}; {} skipped, {} lost, {} fragments repaired\n", stream,
                describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport),
                path->interface.empty() ? "" : " on ", path->interface, stats.skipped, stats.lost,
                stats.repaired_fragments);
-    return;
   }
-  Json result{{"stream", stream},
-              {"transport", path ? Json(to_string(path->transport)) : Json()},
-              {"published", stats.published},
-              {"delivered", stats.delivered},
-              {"skipped", stats.skipped},
-              {"lost", stats.lost},
-              {"bytes", stats.bytes},
-              {"seconds", seconds},
-              {"multicast_fragments", stats.multicast_fragments},
-              {"repaired_fragments", stats.repaired_fragments},
-              {"duplicate_packets", stats.duplicate_packets},
-              {"rejected_packets", stats.rejected_packets},
-              {"redelivered", stats.redelivered},
-              {"copied", stats.copied},
-              {"path", path ? json_of(*path) : Json()},
-              {"accounts", list_of(reading.accounts)}};
-  if (!reading.onward.empty()) result["paths"] = list_of(reading.onward);
-  print(to, result);
+}
+
+void report_replay(const std::map<std::string, Publisher>& publishers, bool cut, double seconds, bool json) {
+  Json streams = Json::array();
+  for (const auto& [name, publisher] : publishers) {
+    streams.push_back(json_of(name, publisher, seconds));
+    if (!json) report_pub(name, publisher, seconds, false);
+  }
+  if (json) print(stdout, with_sums(streams, {"published", "bytes"}, {{"cut", cut}, {"seconds", seconds}}));
+}
+
+void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json) {
+  Json streams = Json::array();
+  for (const auto& [name, reading] : readings) {
+    streams.push_back(json_of(name, reading, seconds));
+    if (!json) report_sub(to, name, reading, seconds, false);
+  }
+  if (json)
+    print(to,
+          with_sums(streams, {"published", "delivered", "skipped", "lost", "bytes"}, {{"seconds", seconds}}));
 }
 
 void report_streams(const std::vector<StreamInfo>& streams, bool json) {
@@ -185,7 +216,7 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     Json list = Json::array();
     for (const StreamInfo& stream : streams) {
       list.push_back({{"name", stream.name},
-                      {"description", stream.description ? json_of(*stream.description) : Json()},
+                      {"description", stream.description ? pipeline::json_of(*stream.description) : Json()},
                       {"publishers", list_of(stream.publishers)},
                       {"subscribers", list_of(stream.subscribers)}});
     }

@@ -18,6 +18,8 @@ struct Reading {
 
 void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json);
 void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json);
+void report_replay(const std::map<std::string, Publisher>& publishers, bool cut, double seconds, bool json);
+void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".

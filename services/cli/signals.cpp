@@ -19,6 +19,7 @@ void catch_signals() {
   action = {};
   action.sa_handler = SIG_IGN;
   sigaction(SIGPIPE, &action, nullptr);
+  sigaction(SIGXFSZ, &action, nullptr);
 }
 
 int stop_signal() {

@@ -7,7 +7,7 @@
 namespace framecast::cli {
 
 /// From now on the first SIGINT or SIGTERM only sets `stop_signal`, and interrupts a blocked read. A second
-/// one ends the process. A closed pipe becomes a write error.
+/// one ends the process. A closed pipe, or a file at its size limit, becomes a write error.
 void catch_signals();
 
 /// The signal that asked the program to stop, or zero.

@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 #include "cli/host_view.hpp"
+#include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
 #include "control/rules.hpp"
@@ -25,6 +26,7 @@ class Reception {
         view_(arguments.memory) {}
 
   void receive() {
+    Progress progress(arguments_.stream);
     const Result<Description> description =
         wait_interruptibly(arguments_.timeout, [&](Timeout slice) { return subscriber_.description(slice); });
     if (!carries_on(description, "a publisher")) return;
@@ -40,6 +42,8 @@ class Reception {
       if (taken == 0) first_ = last_;
       if (sink_) sink_->write(view_.read(*frame));
       if (sink_ && worker) sink_->flush();  // Done means that this process's death loses nothing.
+      progress.add(frame->size());
+      if (arguments_.count) progress.set_share(taken + 1, *arguments_.count);
       frame->done();
     }
   }

@@ -17,12 +17,12 @@ struct ElementType {
   std::size_t bytes;
 };
 
-constexpr std::array<ElementType, 19> kElementTypes{{
-    {"u8", 1},   {"u16", 2},  {"u32", 4},  {"u64", 8},   {"i8", 1},   {"i16", 2}, {"i32", 4},
-    {"i64", 8},  {"f16", 2},  {"bf16", 2}, {"f32", 4},   {"f64", 8},  {"ci8", 2}, {"ci16", 4},
-    {"ci32", 8}, {"cf16", 4}, {"cf32", 8}, {"cf64", 16}, {"bool", 1},
+constexpr std::array<ElementType, 21> kElementTypes{{
+    {"u8", 1},   {"u16", 2},  {"u32", 4},  {"u64", 8},   {"i8", 1},   {"i16", 2},   {"i32", 4},
+    {"i64", 8},  {"f16", 2},  {"bf16", 2}, {"f32", 4},   {"f64", 8},  {"ci8", 2},   {"ci16", 4},
+    {"ci32", 8}, {"cf16", 4}, {"cf32", 8}, {"cf64", 16}, {"bool", 1}, {"f128", 16}, {"cf128", 32},
 }};
-static_assert(kElementTypes.size() == static_cast<std::size_t>(DType::boolean) + 1);
+static_assert(kElementTypes.size() == static_cast<std::size_t>(DType::cf128) + 1);
 
 const ElementType& element_type(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);
@@ -61,15 +61,22 @@ namespace control {
 
 using engine::fail;
 
+DType dtype_named(std::string_view name) {
+  const auto* type = std::ranges::find(kElementTypes, name, &ElementType::name);
+  if (type == kElementTypes.end())
+    fail(ErrorCode::invalid_argument, "unknown element type {}", engine::quote(name));
+  return static_cast<DType>(type - kElementTypes.begin());
+}
+
 void check_stream_name(std::string_view name, std::string_view what) {
-  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/";
   if (name.size() > limits::kNameBytes) {
     fail(ErrorCode::invalid_argument, "a {} name of {} bytes is over the limit of {}", what, name.size(),
          limits::kNameBytes);
   }
   const std::string parts = fmt::format("/{}/", name);
   const auto has = [&](std::string_view piece) { return parts.find(piece) != std::string::npos; };
-  if (name.find_first_not_of(kAllowed) != std::string_view::npos || has("//") || has("/./") || has("/../")) {
+  if (name.find_first_not_of(kNameLetters) != std::string_view::npos || has("//") || has("/./") ||
+      has("/../")) {
     fail(ErrorCode::invalid_argument,
          "{} is not a valid {} name: use letters, digits, '.', '_' and '-', in parts joined by '/', such "
          "as camera/front",

@@ -8,6 +8,12 @@
 
 namespace framecast::control {
 
+inline constexpr std::string_view kNameLetters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/";
+
+/// The inverse of `to_string`. Throws.
+DType dtype_named(std::string_view name);
+
 /// `what` is "stream", or the name of something else that follows the same rule.
 void check_stream_name(std::string_view name, std::string_view what = "stream");
 

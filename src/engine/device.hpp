@@ -88,6 +88,9 @@ class Device : Immovable {
   /// Copies between this device and any host memory, after the work on `stream`. Blocks.
   virtual void copy(const Move& move, CudaStream stream) = 0;
 
+  /// A stream of the device's own, which now waits for the work on each of these.
+  virtual CudaStream join(std::span<const CudaStream> /*streams*/) { return nullptr; }
+
   /// Throws unless this device can order work on `stream`.
   virtual void check_stream(CudaStream /*stream*/) const {}
   /// Throws unless the user's `range` is memory of this kind.

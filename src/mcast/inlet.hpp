@@ -42,6 +42,8 @@ class Inlet : Immovable {
   virtual std::optional<Arrival> take() = 0;
   /// `done` is a worker's verdict. Returns whether the inlet must now run.
   virtual bool release(SlotId id, bool done) = 0;
+  /// A worker's verdict, at most once, on a frame that stays held. Its release then gives none.
+  virtual bool judge(SlotId id, bool done) = 0;
   /// Until the next frame comes, the subscriber may sleep on its bell.
   virtual void doze() {}
   /// Every frame with a lower turn has been taken, or never will be.

@@ -29,7 +29,8 @@ class NetworkInlet final : public Inlet {
         receiver_(configured(std::move(config), *link_), *link_, Clock::now()),
         landing_(slots.count),
         ready_(slots.count),
-        returned_(slots.count) {}
+        returned_(2 * slots.count),
+        judged_(slots.count) {}
 
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return on_network_ ? link_->fd() : -1; }
@@ -99,6 +100,11 @@ class NetworkInlet final : public Inlet {
     return true;
   }
 
+  bool judge(SlotId id, bool done) override {
+    returned_.push({id, done, true});
+    return true;
+  }
+
   [[nodiscard]] std::uint64_t turn() const override {
     return ready_.empty() ? settled_turn_ : ready_[0].turn;
   }
@@ -123,6 +129,7 @@ class NetworkInlet final : public Inlet {
   struct Returned {
     SlotId slot;
     bool done;
+    bool kept = false;
   };
 
   [[nodiscard]] bool lossy() const { return is_lossy(interest_.delivery); }
@@ -200,10 +207,12 @@ class NetworkInlet final : public Inlet {
 
   void give_back() {
     while (!returned_.empty()) {
-      const auto [slot, done] = returned_.pop();
-      if (interest_.delivery == Delivery::worker && on_network_) {
+      const auto [slot, done, kept] = returned_.pop();
+      if (interest_.delivery == Delivery::worker && on_network_ && !judged_[slot]) {
         receiver_.session().report({receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(done)});
       }
+      judged_[slot] = kept;
+      if (kept) continue;
       link_->release(slot);
       receiver_.release(slot);
     }
@@ -224,6 +233,7 @@ class NetworkInlet final : public Inlet {
   // Under the subscriber's lock.
   engine::Fifo<Ready> ready_;
   engine::Fifo<Returned> returned_;
+  std::vector<bool> judged_;  // By slot.
   engine::Fifo<Missed> losses_{kRememberedLosses};
   std::size_t held_ = 0;
   std::uint64_t settled_turn_ = 0;

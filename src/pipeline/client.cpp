@@ -37,6 +37,13 @@ Subscriber Client::subscriber(const std::string& stream, const SubscriberOptions
   return Subscriber(std::move(core));
 }
 
+CudaStream Client::join_streams(Memory memory, std::span<const CudaStream> streams) const {
+  engine::Device& device = pipeline::Runtime::of(*this)->device(memory);
+  for (CudaStream stream : streams) device.check_stream(stream);
+  if (streams.size() > 1) return device.join(streams);
+  return streams.empty() ? nullptr : streams.front();
+}
+
 std::vector<StreamInfo> Client::streams() const {
   std::vector<StreamInfo> infos;
   for (const control::Stream& stream : Runtime::of(*this)->control().list("")) {

@@ -70,6 +70,36 @@ TEST_CASE("a rejected frame goes to another worker, flagged, until the attempt l
   CHECK(user->failures() == 0);
 }
 
+TEST_CASE("a worker may keep a frame that it has judged", "[sdk][contract]") {
+  const Route route = GENERATE(from_range(all_routes()));
+  CAPTURE(route);
+  const Rig rig(route, Workload::random({12'000}, 20));
+  const auto user = rig.worker();
+  Publisher publisher = publisher_with(rig, 8);
+  Subscriber only = worker_of(rig, "pool", 3);
+  rig.work.publish(publisher, *user, 0);
+  Frame rejected = *only.next(kPatience, user->stream());
+  rejected.judge(false, user->stream());
+  rejected.judge(true, user->stream());
+  Frame kept = *only.next(kPatience, user->stream());
+  CHECK(std::pair(kept.sequence(), kept.attempt()) == std::pair(0UL, 2U));
+  rejected.release(user->stream());
+  kept.judge(true, user->stream());
+
+  std::optional<Frame> last;
+  for (std::uint64_t number = 1; number < 20; ++number) {
+    rig.work.publish(publisher, *user, number);
+    last = *only.next(kPatience, user->stream());
+    rig.work.check(*last, *user, number);
+    last->judge(true, user->stream());
+  }
+  CHECK(publisher.finish(kPatience));
+  const GroupAccount group = publisher.groups().at(0);
+  CHECK(std::tuple(group.delivered, group.lost, group.redelivered) == std::tuple(20U, 0U, 1U));
+  rig.work.check(kept, *user, 0);
+  CHECK(user->failures() == 0);
+}
+
 TEST_CASE("what a worker leaves or stalls on goes to another", "[sdk][contract]") {
   const Route route = GENERATE(from_range(host_routes()));
   const bool stalls = GENERATE(false, true);

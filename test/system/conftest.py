@@ -9,6 +9,7 @@ from numbered import NUMBERED_FRAMES, numbered
 from testbed import GUEST_IMAGE, ROOT, Host, Network, start_daemon
 
 DATA = Path(os.environ.get("FRAMECAST_DATA", ROOT.parent / "shared/data"))
+REAL = {"tooth": "tooth_projections.npy", "lidar": "lidar_os1_128.pcap"}
 
 
 def cannot_run(reason):
@@ -62,15 +63,15 @@ def guests(namespaces, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def inputs(tmp_path_factory):
-    """Gives the path of a .npy file by name."""
+    """Gives the path of an input file by name."""
     folder = tmp_path_factory.mktemp("inputs")
     shapes = {"8MiB": (6, 8 << 20), "1KiB": (300, 1024), "0B": (50, 0)}
 
     def path_of(name):
-        if name == "tooth":
+        if name in REAL:
             if not DATA.exists():
                 pytest.skip(f"there is no real data in {DATA}")
-            return DATA / "tooth_projections.npy"
+            return DATA / REAL[name]
         path = folder / f"{name}.npy"
         if name == "numbered":
             np.save(path, numbered(range(NUMBERED_FRAMES)))

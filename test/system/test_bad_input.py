@@ -1,5 +1,6 @@
 """Each mistake gets one line that names its cause."""
 
+import gzip
 import io
 
 import numpy as np
@@ -23,6 +24,8 @@ BAD_FILES = {
     "two_arrays": (GOOD + GOOD, "more than one array"),
     "text": (b"1,2,3\n4,5,6\n", "not a NumPy .npy file"),
     "npz": (saved(np.zeros(3), np.savez), ".npz archive"),
+    "gzip": (gzip.compress(GOOD), "pipe it through zcat"),
+    "recording": (b"\x89MCAP0\r\n", "use framecast replay"),
     "objects": (saved(np.array([{}, []], object)), "an object array"),
     "strings": (saved(np.array(["ab"])), '"<U2"'),
     "structured": (saved(np.zeros(2, [("shape", "i4"), ("y", "f4")])), "a structured array"),
@@ -43,7 +46,7 @@ def test_a_bad_file_is_refused_before_anything_else(bare_host, tmp_path, name):
 
 
 BAD_COMMANDS = [
-    ("", "pub, sub, relay, ls or demo"),
+    ("", "pub, sub, record, replay, relay, ls or demo"),
     ("frobnicate", "frobnicate"),
     ("pub s", "FILE is required"),
     ("pub s {tmp}/absent.npy", "No such file"),
@@ -67,6 +70,21 @@ BAD_COMMANDS = [
     ("sub s --group g --attempts 0", "above zero"),
     ("pub s {npy} --slots 4 --history 4", "needs more slots"),
     ("pub s {npy} --require recorder --timeout 0.2", '"recorder" is missing'),
+    ("pub s {npy} --port 7", "takes no --port"),
+    ("pub s {npy} --port 70000", "a port, up to 65535"),
+    ("pub s {npy} --speed 2", "--speed needs a capture"),
+    ("pub s udp://7502", "not HOST:PORT"),
+    ("pub s udp://10.9.9.9:7502", "cannot bind to 10.9.9.9:7502"),
+    ("pub s udp://239.1.1.1:7502", "--sensor-interface"),
+    ("pub s udp://127.0.0.1:7502 --loop 2", "--loop needs a file"),
+    ("record s", "--out is required"),
+    ("record s a//b --out {tmp}/x.mcap", "not a valid stream name"),
+    ("record s --out {tmp}/absent/x.mcap", "cannot write"),
+    ("record s --out {tmp}/x.mcap --delivery worker", "cannot be a worker"),
+    ("replay {tmp}/absent.mcap", "No such file"),
+    ("replay {npy}", "not an MCAP recording"),
+    ("replay -", "it is empty"),
+    ("replay {npy} --speed 0", "a factor above zero, or max"),
     ("relay s", "relayed into itself"),
     ("relay s a//b", "not a valid stream name"),
     ("relay s t --timeout 0.2", "timed out"),

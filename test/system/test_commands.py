@@ -46,12 +46,14 @@ def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_pat
 ARRAYS = {
     **{
         code: np.arange(60).reshape(5, 3, 4).astype(code)
-        for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]
+        for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "g", "G"]
     },
     "complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype("c8"),
     "big_endian": np.arange(60).reshape(5, 12).astype(">i4"),
     "big_endian_complex": (np.arange(12) * (1 + 2j)).reshape(3, 4).astype(">c16"),
     "fortran": np.asfortranarray(np.arange(120).reshape(5, 2, 3, 4).astype(">u2")),
+    "big_endian_long_double": np.arange(6).reshape(3, 2).astype(">G"),
+    "fortran_no_frames": np.zeros((0, 3, 2), "f4", order="F"),
     "scalars": np.arange(7.0),
     "no_frames": np.zeros((0, 3), "f4"),
 }

@@ -123,7 +123,7 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
   const local::Mailbox::Head& mail = mailbox.head();
   CHECK(Values{mail.offered, mail.taken, mail.returned, mail.subscriber_dozes, mail.publisher_dozes,
                mail.withdrawn, mail.pin_owner, mailbox.offer(1).slot, mailbox.offer(1).detail,
-               mailbox.return_at(2).slot} == Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 9});
+               mailbox.return_at(8).slot} == Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 9});
 
   local::Pins pins;
   const engine::SharedBuffer pin_memory = saved_memory("pins", local::Pins::kBytes);

@@ -10,9 +10,11 @@
 namespace framecast {
 
 /// Element types, little-endian. A complex type is named by the width of each part: `ci8` is two `i8`.
+/// `f128` is the `long double` of the publisher's CPU, in 16 bytes.
 // clang-format off
 enum class DType : std::uint8_t {
   u8, u16, u32, u64, i8, i16, i32, i64, f16, bf16, f32, f64, ci8, ci16, ci32, cf16, cf32, cf64, boolean,
+  f128, cf128,
 };
 // clang-format on
 

@@ -5,7 +5,7 @@
 namespace framecast::control {
 namespace {
 
-static_assert(static_cast<int>(DType::boolean) == v1::ELEMENT_TYPE_BOOLEAN);
+static_assert(static_cast<int>(DType::cf128) == v1::ELEMENT_TYPE_CF128);
 static_assert(static_cast<int>(Transport::rdma) == v1::TRANSPORT_RDMA);
 static_assert(static_cast<int>(Transport::local) == v1::TRANSPORT_LOCAL);
 static_assert(static_cast<int>(Delivery::worker) == v1::DELIVERY_WORKER);

@@ -30,6 +30,7 @@ class PinnedDevice final : public HostDevice {
     return {Buffer(range, [owners](std::byte*) mutable { owners.reset(); }), std::move(shared.file)};
   }
 
+  CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
 
@@ -45,6 +46,7 @@ class PinnedDevice final : public HostDevice {
 
  private:
   Context context_;
+  Confluence confluence_{context_};
 };
 
 class GpuDevice final : public Device {
@@ -60,6 +62,7 @@ class GpuDevice final : public Device {
   }
   std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
   Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
+  CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
 
@@ -105,6 +108,7 @@ class GpuDevice final : public Device {
   }
 
   Context context_;
+  Confluence confluence_{context_};
   Placer placer_;
   bool flushes_;
 };

@@ -20,7 +20,8 @@ namespace framecast::engine::cuda {
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
-  X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)
+  X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
+  X(cuStreamWaitEvent)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.

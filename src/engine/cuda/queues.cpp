@@ -10,6 +10,17 @@ namespace {
 constexpr std::size_t kMostEngineCopies = 16;
 constexpr std::size_t kTablePieces = 4096;
 
+CUstream create_stream(const Context& context) {
+  const Context::Scope scope(context);
+  int lowest = 0;
+  int highest = 0;
+  CUstream stream = nullptr;
+  check(driver().cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA stream priorities");
+  check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest),
+        "create a CUDA stream");
+  return stream;
+}
+
 }  // namespace
 
 EventFences::EventFences(const Context& context, std::size_t count) : context_(context) {
@@ -43,19 +54,36 @@ bool EventFences::passed(std::size_t fence) {
   return true;
 }
 
+void EventFences::hold_back(CudaStream stream, std::size_t fence) {
+  const Context::Scope scope(context_);
+  check(driver().cuStreamWaitEvent(stream, events_[fence].get(), 0), "order one CUDA stream after another");
+}
+
+Confluence::Confluence(const Context& context)
+    : context_(context), fence_(context, 1), stream_(create_stream(context)) {}
+
+Confluence::~Confluence() {
+  const Context::Scope scope(context_);
+  driver().cuStreamDestroy(stream_);
+}
+
+// A wait is for the event as it was last recorded, so one event serves all.
+CudaStream Confluence::join(std::span<const CudaStream> streams) {
+  const std::lock_guard lock(mutex_);
+  for (CudaStream stream : streams) {
+    fence_.record(0, stream);
+    fence_.hold_back(stream_, 0);
+  }
+  return stream_;
+}
+
 StreamCopyQueue::StreamCopyQueue(const Context& context, const Placer& placer, Device::Route route)
     : context_(context),
       placer_(placer),
       route_(route),
       tables_(allocate_pinned(context, kDepth * kTablePieces * sizeof(Piece))),
-      batch_ends_(context, kDepth) {
-  const Context::Scope scope(context_);
-  int lowest = 0;
-  int highest = 0;
-  check(driver().cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA stream priorities");
-  check(driver().cuStreamCreateWithPriority(&stream_, CU_STREAM_NON_BLOCKING, highest),
-        "create a CUDA stream");
-}
+      batch_ends_(context, kDepth),
+      stream_(create_stream(context)) {}
 
 StreamCopyQueue::~StreamCopyQueue() {
   const Context::Scope scope(context_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "engine/cuda/placer.hpp"
@@ -14,12 +15,29 @@ class EventFences final : public Fences {
 
   void record(std::size_t fence, CudaStream stream) override;
   bool passed(std::size_t fence) override;
+  /// Holds later work on `stream` back until the fence has passed.
+  void hold_back(CudaStream stream, std::size_t fence);
 
  private:
   using Event = std::unique_ptr<CUevent_st, void (*)(CUevent)>;
 
   const Context& context_;
   std::vector<Event> events_;
+};
+
+/// A stream that does nothing but wait for others. Thread-safe.
+class Confluence : Immovable {
+ public:
+  explicit Confluence(const Context& context);
+  ~Confluence();
+
+  CudaStream join(std::span<const CudaStream> streams);
+
+ private:
+  const Context& context_;
+  std::mutex mutex_;
+  EventFences fence_;
+  CUstream stream_;
 };
 
 /// Copies on a stream of its own, which never waits for the user's work.

@@ -40,6 +40,12 @@ Fd open_unicast_socket(const Interface& interface) {
   return socket;
 }
 
+Fd open_port_socket(Address address) {
+  Fd socket = open_udp_socket();
+  bind_to(socket, address);
+  return socket;
+}
+
 Fd open_group_socket(const Interface& interface, Address group) {
   Fd socket = open_udp_socket();
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");

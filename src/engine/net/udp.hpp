@@ -16,6 +16,9 @@ inline constexpr std::size_t kUdpOverheadBytes = 28;  ///< The IPv4 and UDP head
 /// A socket on a free port of `interface`. It multicasts through that interface and never IP-fragments.
 Fd open_unicast_socket(const Interface& interface);
 
+/// A socket that hears what is sent to `address`, which is one of this host's.
+Fd open_port_socket(Address address);
+
 /// A socket that hears `group` on `interface`, and no other group.
 Fd open_group_socket(const Interface& interface, Address group);
 

@@ -134,6 +134,13 @@ class LocalInlet final : public Inlet, ReceiverPort {
     return false;
   }
 
+  bool judge(SlotId id, bool done) override {
+    Handle& handle = handles_[id];
+    handle.judged = handle.borrowed.has_value();
+    if (handle.borrowed) post_return(*handle.borrowed, Mailbox::kKept, done);
+    return false;
+  }
+
   void doze() override { shared_->mailbox.head().subscriber_dozes = 1; }
   [[nodiscard]] std::uint64_t turn() const override { return turn_; }
   [[nodiscard]] bool empty() const override { return backlog() == 0; }
@@ -149,6 +156,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
     FrameInfo info;
     std::optional<SlotId> borrowed;
     std::optional<std::uint32_t> pin;
+    bool judged = false;
   };
 
   bool tell(ConstBytes message) override {
@@ -193,7 +201,10 @@ class LocalInlet final : public Inlet, ReceiverPort {
   std::optional<Arrival> take_offer() {
     View& view = *shared_->view;
     // Even if this subscriber is dropped with all that it holds, the publisher keeps a slot.
-    if (borrowed_ >= std::max(shared_->slots - 1, 1U)) return std::nullopt;
+    // From a window of two, a reader that keeps one frame while it waits for the next gets that as a copy.
+    const bool full = borrowed_ >= std::max(shared_->slots - 1, 1U);
+    const bool worker = config_.interest.delivery == Delivery::worker;
+    if (full && (worker || handles_.size() - free_.size() > 1)) return std::nullopt;
     Mailbox::Head& head = shared_->mailbox.head();
     const Mailbox::Entry offer = shared_->mailbox.offer(turn_);
     head.taken = turn_ + 1;
@@ -207,10 +218,10 @@ class LocalInlet final : public Inlet, ReceiverPort {
     if (!read_card(offer.slot, offer.detail))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
     const std::uint32_t stranded = shared_->board.head().stranded;
-    const bool copied = !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
+    const bool copied = full || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
     const std::byte* payload =
         copied ? view.copy(offer.slot, free_.back(), handle.info.bytes) : view.payload(offer.slot);
-    if (copied && config_.interest.delivery != Delivery::worker) end_loan(handle, false);
+    if (copied && !worker) end_loan(handle, false);
     ++turn_;
     return hand_out(payload, copied);
   }
@@ -245,18 +256,24 @@ class LocalInlet final : public Inlet, ReceiverPort {
   }
 
   void end_loan(Handle& handle, bool done) {
-    Mailbox::Head& head = shared_->mailbox.head();
     if (const std::optional<std::uint32_t> pin = std::exchange(handle.pin, std::nullopt)) {
       shared_->pins.unpin(*pin, shared_->pin_owner);
+      wake_publisher();
     } else if (const std::optional<SlotId> slot = std::exchange(handle.borrowed, std::nullopt)) {
-      shared_->mailbox.return_at(returned_) = {static_cast<std::uint16_t>(*slot),
-                                               static_cast<std::uint16_t>(done)};
-      head.returned = ++returned_;
+      post_return(*slot, std::exchange(handle.judged, false) ? Mailbox::kJudged : 0, done);
       --borrowed_;
-    } else {
-      return;
     }
-    if (head.publisher_dozes != 0) shared_->bell.ring();
+  }
+
+  void post_return(SlotId slot, unsigned flags, bool done) {
+    shared_->mailbox.return_at(returned_) = {
+        static_cast<std::uint16_t>(slot), static_cast<std::uint16_t>(flags | (done ? Mailbox::kDone : 0U))};
+    shared_->mailbox.head().returned = ++returned_;
+    wake_publisher();
+  }
+
+  void wake_publisher() {
+    if (shared_->mailbox.head().publisher_dozes != 0) shared_->bell.ring();
   }
 
   InletSetup setup_;

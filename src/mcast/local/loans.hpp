@@ -15,7 +15,7 @@ class Loans : Immovable {
         memory_(engine::allocate_shared_host(mailbox_.bytes(), engine::Access::write)),
         bell_(std::move(bell)),
         offers_(mailbox_.entries()),
-        lent_(slots, kNoSequence) {
+        lent_(slots) {
     mailbox_.place(memory_.buffer.data());
     mailbox_.head().pin_owner = pin_owner;
   }
@@ -42,8 +42,8 @@ class Loans : Immovable {
     while (const OutFrame* frame = Dispatcher::take(reader, now)) {
       mailbox_.offer(offered_) = {static_cast<std::uint16_t>(frame->slot), frame->info.attempt};
       offers_[offered_++ & (offers_.size() - 1)] = frame->slot;
-      lent_[frame->slot] = frame->info.sequence;
-      ++outstanding_;
+      lent_[frame->slot].sequence = frame->info.sequence;
+      if (lent_[frame->slot].holds++ == 0) ++outstanding_;
     }
     if (offered_ == before) return;
     mailbox_.head().offered = offered_;
@@ -53,14 +53,14 @@ class Loans : Immovable {
   /// `reader` is null once the subscriber has left or been dropped.
   void reap(Shelf& shelf, Reader* reader) {
     const std::uint64_t claimed = mailbox_.head().returned;
-    for (std::size_t most = mailbox_.entries(); returned_ < claimed && most > 0; --most) {
+    for (std::size_t most = mailbox_.returns(); returned_ < claimed && most > 0; --most) {
       const Mailbox::Entry entry = mailbox_.return_at(returned_++);
-      if (entry.slot >= lent_.size() || lent_[entry.slot] == kNoSequence) continue;
-      if (reader != nullptr && reader->group != nullptr) {
-        reader->group->judge(*reader->member,
-                             {lent_[entry.slot], static_cast<std::uint8_t>(entry.detail != 0)});
+      if (entry.slot >= lent_.size() || lent_[entry.slot].holds == 0) continue;
+      if (reader != nullptr && reader->group != nullptr && (entry.detail & Mailbox::kJudged) == 0) {
+        reader->group->judge(*reader->member, {lent_[entry.slot].sequence,
+                                               static_cast<std::uint8_t>(entry.detail & Mailbox::kDone)});
       }
-      end_loan(shelf, entry.slot);
+      if ((entry.detail & Mailbox::kKept) == 0) end_loan(shelf, entry.slot);
     }
   }
 
@@ -75,21 +75,28 @@ class Loans : Immovable {
 
   /// For a subscriber that can read nothing any more.
   void end_all(Shelf& shelf) {
-    for (SlotId slot = 0; outstanding_ > 0; ++slot) end_loan(shelf, slot);
+    for (SlotId slot = 0; outstanding_ > 0; ++slot) {
+      while (lent_[slot].holds > 0) end_loan(shelf, slot);
+    }
   }
 
  private:
+  struct Lent {
+    std::uint64_t sequence = 0;
+    std::uint32_t holds = 0;
+  };
+
   void end_loan(Shelf& shelf, SlotId slot) {
-    if (std::exchange(lent_[slot], kNoSequence) == kNoSequence) return;
+    if (lent_[slot].holds == 0) return;
     shelf.release(slot);
-    --outstanding_;
+    if (--lent_[slot].holds == 0) --outstanding_;
   }
 
   Mailbox mailbox_;
   engine::SharedBuffer memory_;
   engine::Bell bell_;
   std::vector<SlotId> offers_;
-  std::vector<std::uint64_t> lent_;  // The frame's sequence number, by slot.
+  std::vector<Lent> lent_;  // By slot.
   std::uint64_t offered_ = 0;
   std::uint64_t returned_ = 0;
   std::uint32_t outstanding_ = 0;

@@ -102,20 +102,25 @@ class Mailbox {
 
   struct Entry {
     std::uint16_t slot;
-    std::uint16_t detail;  ///< An offer's attempt, or whether a returned frame is done.
+    std::uint16_t detail;  ///< An offer's attempt, or a return's flags.
   };
+  static constexpr std::uint16_t kDone = 1;
+  static constexpr std::uint16_t kKept = 2;    ///< A verdict alone.
+  static constexpr std::uint16_t kJudged = 4;  ///< A return alone.
   static_assert(limits::kSlots - 1 <= UINT16_MAX);
 
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}
 
-  [[nodiscard]] std::size_t bytes() const { return sizeof(Head) + 2 * entries_ * sizeof(Entry); }
+  [[nodiscard]] std::size_t bytes() const { return sizeof(Head) + (entries_ + returns()) * sizeof(Entry); }
   [[nodiscard]] std::size_t entries() const { return entries_; }
+  /// For each slot, a verdict and two returns may wait: a rejected frame that is kept can come again.
+  [[nodiscard]] std::size_t returns() const { return 4 * entries_; }
   void place(std::byte* memory) { head_ = reinterpret_cast<Head*>(memory); }
 
   [[nodiscard]] Head& head() const { return *head_; }
   [[nodiscard]] Entry& offer(std::uint64_t turn) const { return rings()[turn & (entries_ - 1)]; }
   [[nodiscard]] Entry& return_at(std::uint64_t count) const {
-    return rings()[entries_ + (count & (entries_ - 1))];
+    return rings()[entries_ + (count & (returns() - 1))];
   }
 
  private:

@@ -43,6 +43,12 @@ void Channel::Message::read(std::span<std::byte> bytes) const {
   received_->device->copy({bytes.data(), as<std::byte>(), size()}, received_->stream);
 }
 
+void Channel::Message::release(CudaStream stream) {
+  pipeline::live(received_, kMovedEnd).device->check_stream(stream);
+  received_->stream = stream;
+  const Message released(std::move(*this));
+}
+
 Channel Client::channel(const std::string& name, const std::string& peer,
                         const ChannelOptions& options) const {
   return Channel(std::make_unique<pipeline::ChannelCore>(pipeline::Runtime::of(*this), name, peer, options));

@@ -1,7 +1,6 @@
 #include "pipeline/files/file_sink.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "control/rules.hpp"
@@ -10,28 +9,15 @@
 namespace framecast::pipeline {
 
 FileSink::FileSink(const std::string& path)
-    : path_(path), npy_(has_npy_suffix(path)), file_(nullptr, std::fclose) {
-  const bool is_new = path != "-" && access(path.c_str(), F_OK) != 0;
-  const int fd = path == "-" ? dup(STDOUT_FILENO) : open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (fd >= 0) file_.reset(fdopen(fd, "w"));
-  if (!file_ || (npy_ && lseek(fd, 0, SEEK_CUR) < 0)) failed();
-  remove_unbegun_ = is_new;
-}
-
-FileSink::~FileSink() {
-  if (remove_unbegun_ && !begun_) unlink(path_.c_str());
-}
-
-void FileSink::failed() const {
-  engine::fail(ErrorCode::system, "cannot write {}: {}", engine::quote(path_), engine::error_text());
+    : output_(path, true),
+      npy_(has_npy_suffix(path)),
+      file_(fdopen(fcntl(output_.fd(), F_DUPFD_CLOEXEC, 0), "w"), std::fclose) {
+  if (!file_ || (npy_ && lseek(output_.fd(), 0, SEEK_CUR) < 0)) output_.failed();
 }
 
 void FileSink::begin(const Description& description) {
-  struct stat status = {};
-  const int fd = fileno(file_.get());
-  if (fstat(fd, &status) != 0 || (path_ != "-" && S_ISREG(status.st_mode) && ftruncate(fd, 0) != 0)) failed();
+  output_.begin();
   description_ = description;
-  begun_ = true;
 }
 
 // Frames that are not simply their shape's elements are kept as rows of bytes.
@@ -45,20 +31,20 @@ void FileSink::choose_shape(std::size_t frame_bytes) {
   }
   frame_bytes_ = frame_bytes;
   // An empty file's header may have had another shape, and another length.
-  if (std::fflush(file_.get()) != 0) failed();
+  if (std::fflush(file_.get()) != 0) output_.failed();
   std::ignore = ftruncate(fileno(file_.get()), 0);
   put_header();
 }
 
 void FileSink::put(ConstBytes bytes) {
-  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1) failed();
+  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1) output_.failed();
 }
 
 void FileSink::put_header() {
   const std::string header = write_npy_header(frames_, description_.shape, description_.dtype);
-  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) failed();
+  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) output_.failed();
   put(std::as_bytes(std::span(header)));
-  if (std::fseek(file_.get(), 0, SEEK_END) != 0) failed();
+  if (std::fseek(file_.get(), 0, SEEK_END) != 0) output_.failed();
 }
 
 void FileSink::write(ConstBytes frame) {
@@ -68,15 +54,15 @@ void FileSink::write(ConstBytes frame) {
         ErrorCode::conflict,
         "cannot write {}: frame {} has {} B and the earlier ones {} B, but a .npy array needs one size; "
         "choose another suffix for raw bytes",
-        engine::quote(path_), frames_, frame.size(), *frame_bytes_);
+        engine::quote(output_.path()), frames_, frame.size(), *frame_bytes_);
   }
   put(frame);
   ++frames_;
 }
 
 void FileSink::flush() {
-  if (npy_ && begun_) put_header();
-  if (std::fflush(file_.get()) != 0) failed();
+  if (npy_ && output_.begun()) put_header();
+  if (std::fflush(file_.get()) != 0) output_.failed();
 }
 
 }  // namespace framecast::pipeline

@@ -24,12 +24,13 @@ struct NumpyType {
 };
 
 // Reading takes the first entry with a code.
-constexpr std::array<NumpyType, 19> kTypes{{
+constexpr std::array<NumpyType, 21> kTypes{{
     {DType::u8, "u1"},         {DType::u16, "u2"},        {DType::u32, "u4"},        {DType::u64, "u8"},
     {DType::i8, "i1"},         {DType::i16, "i2"},        {DType::i32, "i4"},        {DType::i64, "i8"},
     {DType::f16, "f2"},        {DType::f32, "f4"},        {DType::f64, "f8"},        {DType::cf32, "c8"},
     {DType::cf64, "c16"},      {DType::boolean, "b1"},    {DType::bf16, "V2"},       {DType::ci8, "i1", true},
-    {DType::ci16, "i2", true}, {DType::ci32, "i4", true}, {DType::cf16, "f2", true},
+    {DType::ci16, "i2", true}, {DType::ci32, "i4", true}, {DType::cf16, "f2", true}, {DType::f128, "f16"},
+    {DType::cf128, "c32"},
 }};
 
 [[noreturn]] void damaged(std::string_view what) {
@@ -39,7 +40,8 @@ constexpr std::array<NumpyType, 19> kTypes{{
 std::string read_exactly(const std::function<std::size_t(Bytes)>& read, std::size_t bytes) {
   std::string text(bytes, '\0');
   if (read(std::as_writable_bytes(std::span(text))) < bytes) {
-    fail(ErrorCode::invalid_argument, "it is truncated: it ends inside its .npy header");
+    fail(ErrorCode::invalid_argument,
+         "it is truncated: it ends inside its .npy header; copy or save it again");
   }
   return text;
 }

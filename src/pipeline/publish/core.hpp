@@ -39,6 +39,7 @@ class PublisherCore final : public engine::Task {
   Result<> finish(const mcast::Ending& ending, Timeout timeout);
   void close();
 
+  [[nodiscard]] Runtime& runtime() const { return *runtime_; }
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return memory_; }
   [[nodiscard]] std::uint32_t slots() const { return window_.slots.count; }

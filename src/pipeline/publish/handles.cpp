@@ -43,12 +43,30 @@ std::size_t Slot::index() const {
 }
 
 void Slot::write(std::span<const std::byte> bytes) {
+  write(bytes, live(core_, kSpentSlot).memory(), stream_);
+}
+
+void Slot::write(std::span<const std::byte> bytes, Memory from, CudaStream stream) {
   const pipeline::PublisherCore& core = live(core_, kSpentSlot);
   if (bytes.size() > capacity()) {
     engine::fail(ErrorCode::invalid_argument, "a frame of {} B is too large for a slot of {} B", bytes.size(),
                  capacity());
   }
-  core.device().copy({core.payload(id_), bytes.data(), bytes.size()}, stream_);
+  engine::Device& source = core.runtime().device(from);
+  source.check_stream(stream);
+  const engine::Move move{core.payload(id_), bytes.data(), bytes.size()};
+  if (source.cpu_accessible() && &source != &core.device()) {
+    source.copy({}, stream);
+    core.device().copy(move, stream_);
+  } else {
+    source.copy(move, stream);
+  }
+}
+
+void Slot::release(CudaStream stream) {
+  live(core_, kSpentSlot).device().check_stream(stream);
+  stream_ = stream;
+  const Slot released(std::move(*this));
 }
 
 Publisher::Publisher(std::shared_ptr<pipeline::PublisherCore> core) : core_(std::move(core)) {}

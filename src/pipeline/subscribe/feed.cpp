@@ -14,7 +14,8 @@ Feed::Feed(Parts parts)
       path_(parts_.inlet->path()),
       arrivals_(parts_.slots),
       fences_(parts_.device->fences(parts_.slots)),
-      fenced_(parts_.slots) {
+      fenced_(2 * parts_.slots),
+      judged_(parts_.slots) {
   path_.why += parts_.passed_over;
   parts_.runtime->loop().add(*this);
 }
@@ -47,6 +48,7 @@ std::optional<mcast::SlotId> Feed::take() try {
   const std::optional<mcast::Inlet::Arrival> arrival = fault_.empty() ? inlet().take() : std::nullopt;
   if (!arrival) return std::nullopt;
   arrivals_[arrival->id] = *arrival;
+  judged_[arrival->id] = false;
   ++lent_;
   return arrival->id;
 } catch (const Error& error) {
@@ -63,14 +65,7 @@ void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::siz
   try {
     fences_->record(id_at(0), stream);
     const auto lock = inbox_.lock();
-    for (std::size_t place = 0; place < count; ++place) {
-      const Released released{id_at(place), done, place == 0};
-      if (device().has_streams()) {
-        fenced_.push(released);
-      } else {
-        give_back(released);
-      }
-    }
+    for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, place == 0});
     if (device().has_streams()) parts_.runtime->loop().wake(*this);
   } catch (const Error& error) {
     const auto lock = inbox_.lock();
@@ -78,9 +73,28 @@ void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::siz
   }
 }
 
+void Feed::judge(mcast::SlotId id, CudaStream stream, bool done) {
+  fences_->record(id, stream);
+  const auto lock = inbox_.lock();
+  if (judged_[id]) return;
+  judged_[id] = true;
+  queue({id, done, true, true});
+  parts_.runtime->loop().wake(*this);
+}
+
+void Feed::queue(const Released& released) {
+  if (device().has_streams()) {
+    fenced_.push(released);
+    fenced_verdicts_ += released.kept ? 1U : 0U;
+  } else {
+    give_back(released);
+  }
+}
+
 void Feed::give_back(const Released& released) {
-  --lent_;
-  if (inlet().release(released.id, released.done)) {
+  if (!released.kept) --lent_;
+  if (released.kept ? inlet().judge(released.id, released.done)
+                    : inlet().release(released.id, released.done)) {
     parts_.runtime->loop().wake(*this);
   } else if (!inlet().empty()) {
     inbox_.notify();  // The next frame may have been waiting for this one's place.
@@ -116,12 +130,13 @@ Time Feed::turn(Time now) {
       inlet().session().close(Cause::failed, fault_);
       inlet().abandon();
       fenced_.clear();
+      fenced_verdicts_ = 0;
       gather_news(now);
       return kNever;
     }
     const bool passed = reclaim();
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
-    if (inlet().exchange(now)) inbox_.notify();
+    exchange(now);
     // A worker's verdicts go before its goodbye, if its kernels finish in time.
     if (leave_by_ != kNever && (fenced_.empty() || now >= leave_by_)) {
       inlet().session().close(at_end() ? Cause::finished : Cause::left);
@@ -138,15 +153,21 @@ Time Feed::turn(Time now) {
 bool Feed::reclaim() {
   const std::size_t before = fenced_.size();
   while (!fenced_.empty() && (!fenced_.front().fenced || fences_->passed(fenced_.front().id))) {
+    fenced_verdicts_ -= fenced_.front().kept ? 1U : 0U;
     give_back(fenced_.pop());
   }
   return fenced_.size() != before;
 }
 
-void Feed::gather_news(Time now) {
-  mcast::Session& session = inlet().session();
+// The counters go with the frames, so that whoever takes the last one sees them whole.
+void Feed::exchange(Time now) {
   if (inlet().exchange(now)) inbox_.notify();
   news_.counters = inlet().counters();
+}
+
+void Feed::gather_news(Time now) {
+  mcast::Session& session = inlet().session();
+  exchange(now);
   news_.alive_until = session.alive_until();
   bool changed = false;
   if (session.start() && !news_.start) {

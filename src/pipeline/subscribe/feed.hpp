@@ -54,6 +54,9 @@ class Feed final : public engine::Task {
   void release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at, CudaStream stream,
                bool done) noexcept;
 
+  /// Gives a verdict in the same way, and leaves the frame with the user.
+  void judge(mcast::SlotId id, CudaStream stream, bool done);
+
   /// For a frame that the user holds.
   [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
@@ -79,14 +82,15 @@ class Feed final : public engine::Task {
   /// Whether destroying it would not block.
   [[nodiscard]] bool idle() const { return news_.ending && fenced_.empty(); }
   /// Frames that the user has and has not released.
-  [[nodiscard]] std::size_t lent() const { return lent_ - fenced_.size(); }
+  [[nodiscard]] std::size_t lent() const { return lent_ - (fenced_.size() - fenced_verdicts_); }
   [[nodiscard]] std::uint64_t backlog() const { return lent_ + parts_.inlet->backlog(); }
 
  private:
   struct Released {
     mcast::SlotId id;
     bool done;
-    bool fenced;  ///< The rest of a batch follows its first frame's fence.
+    bool fenced;        ///< The rest of a batch follows its first frame's fence.
+    bool kept = false;  ///< It is only a verdict.
   };
 
   Time run(Time now) noexcept override;
@@ -94,8 +98,10 @@ class Feed final : public engine::Task {
   Time turn(Time now);
 
   // These need the inbox's lock.
+  void queue(const Released& released);
   void give_back(const Released& released);
   bool reclaim();
+  void exchange(Time now);
   void gather_news(Time now);
   void break_down(const std::exception& error);
 
@@ -111,6 +117,8 @@ class Feed final : public engine::Task {
   // Under the inbox's lock.
   News news_;
   engine::Fifo<Released> fenced_;
+  std::size_t fenced_verdicts_ = 0;
+  std::vector<bool> judged_;  // By id.
   std::size_t lent_ = 0;
   std::string fault_;
   Time leave_by_ = kNever;

@@ -81,6 +81,11 @@ void Frame::release(CudaStream stream) {
   const Frame released(std::move(*this));
 }
 
+void Frame::judge(bool done, CudaStream stream) {
+  live(feed_, kSpent).device().check_stream(stream);
+  feed_->judge(id_, stream, done);
+}
+
 void Frame::done() {
   done({this, 1}, stream_);
 }

@@ -1,0 +1,19 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(framecast_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framecast
+  binding/channel.cpp binding/loan.cpp binding/module.cpp binding/publisher.cpp binding/subscriber.cpp
+  binding/values.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
+set_target_properties(framecast_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON)
+target_compile_definitions(framecast_python PRIVATE FRAMECAST_VERSION="${PROJECT_VERSION}")
+target_link_libraries(framecast_python PRIVATE framecast::framecast)
+# Other modules bring their own gRPC, protobuf and fmt.
+target_link_options(framecast_python PRIVATE LINKER:--exclude-libs,ALL)
+
+install(TARGETS framecast_python DESTINATION framecast COMPONENT python)
+if(SKBUILD_SCRIPTS_DIR)
+  install(TARGETS framecast framecastd DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()

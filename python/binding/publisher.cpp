@@ -1,0 +1,151 @@
+#include "loan.hpp"
+#include "values.hpp"
+
+namespace framecast::python {
+namespace {
+
+struct PublisherEnd {
+  Lender lender;
+  Publisher publisher;
+};
+
+PublisherOptions publisher_options(const Options& given) {
+  PublisherOptions options;
+  given.read("shape", options.shape, "whole numbers, from 0");
+  given.choice("dtype", options.dtype, DType::cf128);
+  given.read("strides", options.strides, "whole numbers of bytes, from 0");
+  given.text("format", options.format);
+  given.count("frame_bytes", options.frame_bytes);
+  given.count("control_bytes", options.control_bytes);
+  given.read("attributes", options.attributes, "a dict of strings to strings");
+  given.memory(options.memory);
+  given.count("slots", options.slots);
+  given.choice("transport", options.transport, Transport::local);
+  given.count("source", options.source);
+  given.text("name", options.name);
+  given.seconds("stall_limit", options.stall_limit);
+  given.count("mtu", options.mtu);
+  given.flag("require_gpu_direct", options.require_gpu_direct);
+  given.count("history", options.history);
+  given.read("required", options.required, "a list of names");
+  given.flag("busy_poll", options.busy_poll);
+  given.read("repair_budget", options.repair_budget, "a number");
+
+  std::uintptr_t address = 0;
+  given.count("window_address", address);
+  options.window.data = pointer_of<void*>(address);
+  given.count("window_bytes", options.window.bytes);
+  given.count("window_stride", options.window.stride);
+  std::vector<std::uintptr_t> buffers;
+  given.read("window_buffers", buffers, "addresses");
+  for (const std::uintptr_t buffer : buffers) options.window.buffers.push_back(pointer_of<void*>(buffer));
+  return options;
+}
+
+// The control block stays in the dictionary.
+FrameOptions frame_options(const Options& given) {
+  FrameOptions options;
+  given.count("nbytes", options.bytes);
+  given.count("index", options.index);
+  given.count("source", options.source);
+  if (std::int64_t time = 0; given.read("capture_time_ns", time, "a whole number of nanoseconds"))
+    options.capture_time = std::chrono::nanoseconds(time);
+  if (nb::bytes control; given.read("control", control, "bytes"))
+    options.control = {static_cast<const std::byte*>(control.data()), control.size()};
+  return options;
+}
+
+nb::object acquire_slots(nb::handle self, std::size_t most, double seconds) {
+  auto& end = nb::cast<PublisherEnd&>(self);
+  std::vector<Slot> slots;
+  return wait_for(
+      seconds, [&](Timeout timeout) { return end.publisher.acquire(slots, most, timeout); },
+      [&](std::monostate) {
+        nb::list lent;
+        for (Slot& slot : slots) {
+          const std::size_t index = slot.index();
+          const void* data = slot.data();
+          const nb::object loan = Loan::make(end.lender, std::move(slot), data);
+          nb::cast<Loan&>(loan).keep(nb::borrow(self));
+          lent.append(nb::make_tuple(loan, index));
+        }
+        return lent;
+      });
+}
+
+std::uint64_t publish_slots(PublisherEnd& end, const std::vector<Loan*>& loans,
+                            const std::vector<nb::dict>& given) {
+  std::vector<FrameOptions> options;
+  options.reserve(given.size());
+  for (const nb::dict& each : given) options.push_back(frame_options(Options(each)));
+  CudaStream stream = Loan::last_stream(loans);
+  std::vector<Slot> slots;
+  slots.reserve(loans.size());
+  for (Loan* loan : loans) slots.push_back(std::move(std::get<Slot>(loan->held())));
+  try {
+    const std::uint64_t sequence = end.publisher.publish(slots, stream, options);
+    for (Loan* loan : loans) loan->spend();
+    return sequence;
+  } catch (const Error&) {
+    for (std::size_t place = loans.size(); place-- > 0;)
+      std::get<Slot>(loans[place]->held()) = std::move(slots[place]);
+    throw;
+  }
+}
+
+}  // namespace
+
+void bind_publisher(nb::module_& module) {
+  nb::class_<PublisherEnd>(module, "Publisher")
+      .def("__init__",
+           [](PublisherEnd* self, const Client& client, const std::string& stream, nb::dict given,
+              nb::object window) {
+             const PublisherOptions options = publisher_options(Options(std::move(given)));
+             Publisher publisher = unlocked([&] { return client.publisher(stream, options); });
+             new (self) PublisherEnd{{client, options.memory, std::move(window)}, std::move(publisher)};
+           })
+      .def("acquire", acquire_slots)
+      .def("publish", publish_slots)
+      .def("mark",
+           [](PublisherEnd& end, std::uint8_t kind, nb::dict fields) {
+             const Options given(std::move(fields));
+             Marker marker{static_cast<Marker::Kind>(kind)};
+             std::optional<std::uint64_t> source;
+             given.read("metadata", marker.metadata, "a dict of strings to strings");
+             given.count("source", source);
+             end.publisher.mark(marker, source);
+           })
+      .def("declare_dropped",
+           [](PublisherEnd& end, nb::dict fields) {
+             std::uint64_t count = 0;
+             Options(std::move(fields)).count("count", count);
+             end.publisher.declare_dropped(count);
+           })
+      .def("wait_for_subscribers",
+           [](PublisherEnd& end, std::size_t count, double seconds) {
+             return wait_for(seconds, [&](Timeout timeout) {
+               return end.publisher.wait_for_subscribers(count, timeout);
+             });
+           })
+      .def("wait_for",
+           [](PublisherEnd& end, const std::vector<std::string>& names, double seconds) {
+             return wait_for(seconds,
+                             [&](Timeout timeout) { return end.publisher.wait_for(names, timeout); });
+           })
+      .def("finish",
+           [](PublisherEnd& end, double seconds) {
+             return wait_for(seconds, [&](Timeout timeout) { return end.publisher.finish(timeout); });
+           })
+      .def("fail",
+           [](PublisherEnd& end, const std::string& reason, double seconds) {
+             return wait_for(seconds, [&](Timeout timeout) { return end.publisher.fail(reason, timeout); });
+           })
+      .def("close", [](PublisherEnd& end) { unlocked([&] { end.publisher.close(); }); })
+      .def("description", [](const PublisherEnd& end) { return value_of(end.publisher.description()); })
+      .def("epoch", [](const PublisherEnd& end) { return end.publisher.epoch(); })
+      .def("paths", [](const PublisherEnd& end) { return values_of(end.publisher.paths()); })
+      .def("stats", [](const PublisherEnd& end) { return value_of(end.publisher.stats()); })
+      .def("groups", [](const PublisherEnd& end) { return values_of(end.publisher.groups()); });
+}
+
+}  // namespace framecast::python

@@ -1,0 +1,121 @@
+#include "loan.hpp"
+#include "values.hpp"
+
+namespace framecast::python {
+namespace {
+
+struct SubscriberEnd {
+  Lender lender;
+  Subscriber subscriber;
+};
+
+SubscriberOptions subscriber_options(const Options& given) {
+  SubscriberOptions options;
+  given.memory(options.memory);
+  given.choice("delivery", options.delivery, Delivery::worker);
+  given.count("slots", options.slots);
+  given.choice("transport", options.transport, Transport::local);
+  given.text("name", options.name);
+  given.read("shape", options.shape, "whole numbers, from 0");
+  if (DType dtype{}; given.choice("dtype", dtype, DType::cf128)) options.dtype = dtype;
+  given.seconds("silence_limit", options.silence_limit);
+  given.flag("require_gpu_direct", options.require_gpu_direct);
+  given.seconds("deadline", options.deadline);
+  given.text("group", options.group);
+  given.count("attempts", options.attempts);
+  given.count("history", options.history);
+  given.count("publishers", options.publishers);
+  given.flag("busy_poll", options.busy_poll);
+  given.seconds("restart_limit", options.restart_limit);
+  return options;
+}
+
+// Its fields are copied, so that they can be read after its release.
+nb::object lend(const Lender& lender, Frame frame) {
+  const std::span<const std::byte> control = frame.control();
+  const nb::tuple fields =
+      nb::make_tuple(frame.size(), frame.source(), frame.epoch(), frame.sequence(), frame.index(),
+                     frame.capture_time().count(), nb::bytes(control.data(), control.size()), frame.attempt(),
+                     frame.copied());
+  const void* data = frame.data();
+  return nb::make_tuple(Loan::make(lender, std::move(frame), data), fields);
+}
+
+// Those that only the list refers to go together. Tensors keep the rest.
+void finish_frames(const nb::list& loans) {
+  std::vector<Loan*> together;
+  for (std::size_t place = 0; place < loans.size(); ++place) {
+    PyObject* item = PyList_GET_ITEM(loans.ptr(), static_cast<Py_ssize_t>(place));
+    Loan& loan = nb::cast<Loan&>(nb::handle(item));
+    if (Py_REFCNT(item) == 1 && (together.empty() || together.front()->memory() == loan.memory())) {
+      together.push_back(&loan);
+    } else {
+      std::get<Frame>(loan.held()).judge(true, loan.last_stream());
+    }
+  }
+  CudaStream stream = Loan::last_stream(together);
+  std::vector<Frame> frames;
+  for (Loan* loan : together) {
+    frames.push_back(std::move(std::get<Frame>(loan->held())));
+    loan->spend();
+  }
+  Frame::done(frames, stream);
+}
+
+}  // namespace
+
+void bind_subscriber(nb::module_& module) {
+  module.def("finish_frames", finish_frames);
+
+  nb::class_<SubscriberEnd>(module, "Subscriber")
+      .def("__init__",
+           [](SubscriberEnd* self, const Client& client, const std::string& stream, nb::dict given) {
+             const SubscriberOptions options = subscriber_options(Options(std::move(given)));
+             Subscriber subscriber = unlocked([&] { return client.subscriber(stream, options); });
+             new (self) SubscriberEnd{{client, options.memory}, std::move(subscriber)};
+           })
+      .def("next",
+           [](SubscriberEnd& end, double seconds) {
+             return wait_for(
+                 seconds, [&](Timeout timeout) { return end.subscriber.next(timeout); },
+                 [&](Frame frame) { return lend(end.lender, std::move(frame)); });
+           })
+      .def("next_batch",
+           [](SubscriberEnd& end, std::size_t most, double seconds) {
+             std::vector<Frame> frames;
+             return wait_for(
+                 seconds, [&](Timeout timeout) { return end.subscriber.next(frames, most, timeout); },
+                 [&](std::monostate) {
+                   nb::list lent;
+                   for (Frame& frame : frames) lent.append(lend(end.lender, std::move(frame)));
+                   return lent;
+                 });
+           })
+      .def("receive",
+           [](SubscriberEnd& end, double seconds) {
+             return wait_for(
+                 seconds, [&](Timeout timeout) { return end.subscriber.receive(timeout); },
+                 [&](Item item) {
+                   auto* frame = std::get_if<Frame>(&item);
+                   return frame != nullptr ? lend(end.lender, std::move(*frame))
+                                           : value_of(std::get<Event>(item));
+                 });
+           })
+      .def("description",
+           [](SubscriberEnd& end, double seconds) {
+             return wait_for(
+                 seconds, [&](Timeout timeout) { return end.subscriber.description(timeout); },
+                 [](const Description& description) { return value_of(description); });
+           })
+      .def("fd", [](const SubscriberEnd& end) { return end.subscriber.fd(); })
+      .def("path",
+           [](const SubscriberEnd& end) {
+             const std::optional<Path> path = end.subscriber.path();
+             return path ? value_of(*path) : nb::none();
+           })
+      .def("stats", [](const SubscriberEnd& end) { return value_of(end.subscriber.stats()); })
+      .def("accounts", [](const SubscriberEnd& end) { return values_of(end.subscriber.accounts()); })
+      .def("close", [](SubscriberEnd& end) { unlocked([&] { end.subscriber.close(); }); });
+}
+
+}  // namespace framecast::python

@@ -1,0 +1,99 @@
+"""Broadcasts sensor frames from one GPU to many.
+
+    client = framecast.Client.connect()
+    with client.publisher("camera/front", shape=(2160, 3840), dtype="uint16") as camera:
+        camera.publish(image)
+
+    for frame in client.subscriber("camera/front"):  # In any process.
+        image = numpy.asarray(frame)  # Or torch.from_dlpack(frame). Neither copies.
+
+Times are in seconds, and a timeout of None means no limit. Waits let other threads run, and answer Ctrl-C.
+"""
+
+from . import _core
+from .channel import Channel, Message
+from .client import Client
+from .errors import (
+    Conflict,
+    Ended,
+    Error,
+    Exhausted,
+    Failed,
+    InvalidArgument,
+    SystemFailure,
+    TimedOut,
+    Unavailable,
+    Unreachable,
+)
+from .frame import Frame, done
+from .payload import Payload
+from .publisher import Publisher
+from .slot import FrameOptions, Slot
+from .stage import Job, Stage
+from .subscriber import Subscriber
+from .values import (
+    Account,
+    Description,
+    Event,
+    GroupAccount,
+    Limits,
+    Marker,
+    MemberInfo,
+    Missed,
+    Path,
+    PublisherStats,
+    StreamInfo,
+    SubscriberStats,
+    Tally,
+)
+
+__version__ = _core.version
+limits = Limits(**_core.limits)
+connect = Client.connect
+
+
+def cuda_device_count() -> int:
+    """How many GPUs Framecast can use: zero without a driver, or in a build without CUDA."""
+    return _core.cuda_device_count()
+
+
+__all__ = [
+    "Account",
+    "Channel",
+    "Client",
+    "Conflict",
+    "Description",
+    "Ended",
+    "Error",
+    "Event",
+    "Exhausted",
+    "Failed",
+    "Frame",
+    "FrameOptions",
+    "GroupAccount",
+    "InvalidArgument",
+    "Job",
+    "Limits",
+    "Marker",
+    "MemberInfo",
+    "Message",
+    "Missed",
+    "Path",
+    "Payload",
+    "Publisher",
+    "PublisherStats",
+    "Slot",
+    "Stage",
+    "StreamInfo",
+    "Subscriber",
+    "SubscriberStats",
+    "SystemFailure",
+    "Tally",
+    "TimedOut",
+    "Unavailable",
+    "Unreachable",
+    "connect",
+    "cuda_device_count",
+    "done",
+    "limits",
+]

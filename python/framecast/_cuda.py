@@ -1,0 +1,65 @@
+"""Kinds of memory, and the CUDA streams of the libraries that the program has loaded."""
+
+import re
+import sys
+from typing import Any, NamedTuple
+
+from . import _core
+from .errors import InvalidArgument
+
+HOST, PINNED, CUDA = range(3)
+_KINDS = {"host": HOST, "cpu": HOST, "pinned": PINNED, "cuda": CUDA}
+
+Stream = Any
+"""A CUDA stream: PyTorch's, CuPy's, anything with `__cuda_stream__`, or a handle as an integer."""
+
+
+class Place(NamedTuple):
+    kind: int
+    device: int = 0
+
+    def __str__(self) -> str:
+        return "host" if self.kind == HOST else f"{'cuda' if self.kind == CUDA else 'pinned'}:{self.device}"
+
+
+def parse_memory(memory: object) -> Place:
+    match = re.fullmatch(r"host|cpu|(pinned|cuda)(?::([0-9]{1,4}))?", str(memory))
+    if match is None:
+        raise InvalidArgument(f"memory must be host, pinned[:N] or cuda[:N], not {memory!r}")
+    return Place(_KINDS[match[1] or "host"], int(match[2] or 0))
+
+
+def handle_of(stream: Stream) -> int:
+    """Zero is the legacy default stream. It stands for a thread's default one too, as it waits for those."""
+    if isinstance(stream, int):
+        handle = stream
+    elif hasattr(stream, "cuda_stream"):
+        handle = stream.cuda_stream
+    elif hasattr(stream, "ptr"):
+        handle = stream.ptr
+    elif hasattr(stream, "__cuda_stream__"):
+        handle = stream.__cuda_stream__()[1]
+    else:
+        raise InvalidArgument(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
+    return 0 if handle <= 2 else int(handle)
+
+
+def note_streams(loan: _core.Loan, place: Place, stream: Stream = None) -> None:
+    """Has the loan wait for `stream` or, with none given, for the current ones of PyTorch and CuPy."""
+    if place.kind == HOST:
+        return
+    if stream is not None:
+        loan.use_on(handle_of(stream), stream)
+        return
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        loan.use_on(handle_of(torch.cuda.current_stream(place.device)), None)  # PyTorch destroys none.
+    if cupy := sys.modules.get("cupy"):
+        current = cupy.cuda.get_current_stream(place.device)
+        loan.use_on(handle_of(current.ptr), current)
+
+
+def note_dlpack_stream(loan: _core.Loan, place: Place, number: int | None) -> None:
+    """DLPack gives only a number. If that is CuPy's stream, it would be destroyed with its object."""
+    handle = handle_of(number or 0)
+    cupy = sys.modules.get("cupy") if handle else None
+    loan.use_on(handle, cupy.cuda.get_current_stream(place.device) if cupy else None)

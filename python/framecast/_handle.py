@@ -1,0 +1,97 @@
+"""How publishers, subscribers and channels end: with their block, their last reference, or the interpreter."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Iterable
+from types import TracebackType
+from typing import ClassVar, Self
+
+from .errors import Error
+
+GRACE = 1.0
+"""How long peers get to fetch what is left when the program has been told to stop."""
+
+
+def is_stop(cause: BaseException | None) -> bool:
+    """Whether the exception is a request to stop, and no fault."""
+    return isinstance(cause, KeyboardInterrupt | asyncio.CancelledError)
+
+
+class Handle:
+    """One end of a stream or a channel."""
+
+    _turn: ClassVar[int]  # Of several, the lowest ends first.
+
+    def __init__(self) -> None:
+        self._open_in = os.getpid()
+        _open.add(self)
+
+    def _end(self, cause: BaseException | None) -> None:
+        """Ends in good order, as far as `cause` allows. It must leave the network whatever happens."""
+        raise NotImplementedError
+
+    async def _drain(self, cause: BaseException | None) -> None:
+        """Does the waiting of `_end`."""
+
+    def _close(self, cause: BaseException | None) -> None:
+        if vars(self).pop("_open_in", None) != os.getpid():
+            return
+        with contextlib.suppress(*([] if cause is None else [Error])):
+            self._end(cause)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._close(cause)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        try:
+            with contextlib.suppress(Error):  # Closing raises it again.
+                await self._drain(cause)
+        except asyncio.CancelledError as stop:
+            cause = stop
+            raise
+        finally:
+            self._close(cause)
+
+    def __del__(self) -> None:
+        if "_open_in" in vars(self):
+            with contextlib.suppress(Error):
+                self._close(None)
+
+
+def close_all(handles: Iterable[Handle], cause: BaseException | None) -> None:
+    """Subscribers go first, so that no publisher waits for one that will not be read."""
+    with contextlib.ExitStack() as stack:
+        for handle in sorted(handles, key=lambda handle: -handle._turn):
+            stack.push(lambda _, later, __, handle=handle: handle._close(later if is_stop(later) else cause))
+
+
+_open: weakref.WeakSet[Handle] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_at_exit() -> None:
+    report = threading.excepthook
+
+    def report_others(raised: threading.ExceptHookArgs) -> None:
+        if not isinstance(raised.exc_value, Error):
+            report(raised)
+
+    threading.excepthook = report_others  # Daemon threads are about to find their streams closed.
+    interactive = hasattr(sys, "ps1")
+    with contextlib.suppress(Error, KeyboardInterrupt):
+        close_all(list(_open), None if interactive else getattr(sys, "last_value", None))

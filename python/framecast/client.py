@@ -1,0 +1,236 @@
+"""The way in."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from . import _core, _dtypes, _window
+from ._cuda import HOST, Place, parse_memory
+from ._handle import Handle, close_all
+from ._waits import interruptibly
+from .channel import Channel
+from .errors import InvalidArgument
+from .publisher import Publisher
+from .subscriber import Subscriber
+from .values import Delivery, StreamInfo, Transport
+
+H = TypeVar("H", bound=Handle)
+
+
+def _options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A method's own arguments, as the SDK takes them. It checks the rest, and has the defaults."""
+    options = dict(arguments)
+    del options["self"]
+    for name in ("stream", "name", "peer"):
+        if not isinstance(options.get(name, ""), str | None):
+            raise InvalidArgument(f"{name} must be a string")
+    if options["memory"] is not None:
+        options["memory"] = parse_memory(options["memory"])
+    if options.get("dtype") is not None:
+        options["dtype"] = _dtypes.parse(options["dtype"]).wire
+    if hasattr(options.get("shape"), "__index__") and not isinstance(options["shape"], Iterable):
+        options["shape"] = [options["shape"]]
+    if isinstance(options.get("attributes"), Mapping):
+        options["attributes"] = dict(options["attributes"])
+    if isinstance(options.get("required"), str):
+        options["required"] = [options["required"]]
+    return options
+
+
+class Client:
+    """A connection to the registry, and one thread that moves all of its streams' frames.
+
+    Threads may share it.
+
+    What it opens keeps it alive. At the end of a `with` block, it closes all that is still open. A process
+    that is forked while it has a client cannot use Framecast: start workers by "spawn" or "forkserver".
+
+    Args:
+        control: The daemon's HOST:PORT. By default $FRAMECAST_CONTROL, or else a registry that this user's
+            processes on this host share with no daemon.
+        interface: The network interface for frames. By default $FRAMECAST_INTERFACE, or else as the route
+            goes.
+        timeout: For each call to the registry. By default 4 s.
+    """
+
+    def __init__(
+        self, control: str | None = None, *, interface: str | None = None, timeout: float | None = None
+    ) -> None:
+        options = {"control": control, "interface": interface, "timeout": timeout}
+        self._core: _core.Client | None = interruptibly(lambda: _core.Client(options))
+        self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+
+    @classmethod
+    def connect(
+        cls, control: str | None = None, *, interface: str | None = None, timeout: float | None = None
+    ) -> Self:
+        """The same as `Client(...)`."""
+        return cls(control, interface=interface, timeout=timeout)
+
+    def _connected(self) -> _core.Client:
+        if self._core is None:
+            raise InvalidArgument("this client was closed")
+        return self._core
+
+    def _open(self, make: Callable[[_core.Client], H]) -> H:
+        core = self._connected()
+        handle = interruptibly(lambda: make(core))
+        self._handles.add(handle)
+        return handle
+
+    def publisher(
+        self,
+        stream: str,
+        *,
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = None,
+        strides: Sequence[int] | None = None,
+        format: str | None = None,
+        frame_bytes: int | None = None,
+        control_bytes: int | None = None,
+        attributes: Mapping[str, str] | None = None,
+        memory: object = None,
+        slots: int | None = None,
+        window: Any = None,
+        transport: Transport = "auto",
+        source: int | None = None,
+        name: str | None = None,
+        stall_limit: float | None = None,
+        mtu: int | None = None,
+        require_gpu_direct: bool = False,
+        history: int | None = None,
+        required: Sequence[str] | None = None,
+        busy_poll: bool = False,
+        repair_budget: float | None = None,
+    ) -> Publisher:
+        """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes` or `window`.
+
+        Subscribers that are waiting get up to 5 s to join before this returns.
+
+        Args:
+            stream: Its name, such as "camera/front".
+            shape: Of a frame. An empty one is a scalar.
+            dtype: A NumPy or PyTorch type or its name, "bfloat16", "complex_int8", "complex_int16",
+                "complex_int32" or "complex_float16". By default uint8.
+            strides: In bytes. By default packed.
+            format: Such as "nv12" or "bslz4", where frames are not plain elements.
+            frame_bytes: The largest frame. By default what the shape needs.
+            control_bytes: The largest control block. Every packet carries this much.
+            attributes: Text for subscribers.
+            memory: "host" (the default), "pinned[:N]", "cuda[:N]" or a `torch.device`.
+            slots: Frames in the window. By default about 64 MiB of them, from 4 to 1,024.
+            window: Your own memory to publish from: an array with a frame for each slot along its first axis,
+                or a list of arrays. It gives the shape, type and memory. Fill `window[slot.index]` after
+                `acquire`.
+            transport: By default all that this host has are offered.
+            source: Yours to choose, and to keep across restarts. Subscribers see it.
+            name: For `framecast ls` and messages.
+            stall_limit: A subscriber that holds the stream back for this long is dropped. By default 10 s.
+            mtu: Makes packets smaller than the interface allows.
+            require_gpu_direct: Fail rather than stage GPU memory through the host.
+            history: The newest frames to keep for late joiners.
+            required: Subscribers, by name, without which no slot is lent. They are never dropped for
+                stalling.
+            busy_poll: Waits spin, and never sleep.
+            repair_budget: Packets that a subscriber may be sent again, for each sent once. By default 0.5.
+        """
+        options = _options(locals())
+        arrays = [] if window is None else _window.adopt(window, options)
+        if options["shape"] is not None and len(options["shape"]) == 0 and not options["frame_bytes"]:
+            options["frame_bytes"] = _dtypes.BY_WIRE[options["dtype"] or "u8"].numpy.itemsize
+        if options["shape"] is None and options["frame_bytes"] is None:
+            raise InvalidArgument("a publisher needs a shape, frame_bytes or a window")
+        place = options["memory"] or Place(HOST)
+        return self._open(
+            lambda core: Publisher(_core.Publisher(core, stream, options, arrays), stream, place)
+        )
+
+    def subscriber(
+        self,
+        stream: str,
+        *,
+        memory: object = None,
+        delivery: Delivery = "lossless",
+        slots: int | None = None,
+        transport: Transport = "auto",
+        name: str | None = None,
+        shape: int | Sequence[int] | None = None,
+        dtype: Any = None,
+        silence_limit: float | None = None,
+        require_gpu_direct: bool = False,
+        deadline: float | None = None,
+        group: str | None = None,
+        attempts: int | None = None,
+        history: int | None = None,
+        publishers: int | None = None,
+        busy_poll: bool = False,
+        restart_limit: float | None = None,
+    ) -> Subscriber:
+        """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
+
+        Args:
+            stream: Its name.
+            memory: Where frames land: "host" (the default), "pinned[:N]", "cuda[:N]" or a `torch.device`.
+            delivery: "lossless" gets every frame, and holds the publisher back. "best-effort" gets them in
+                order up to a deadline, and "latest" the newest.
+            slots: Frames of each publisher that can be arriving, waiting or held at once. By default about 64
+                MiB of them, or 2 for a worker.
+            transport: By default the first of local, rdma, udp and tcp that works.
+            name: For `framecast ls` and messages.
+            shape: If given, a stream of another shape is refused.
+            dtype: Likewise.
+            silence_limit: A publisher that is stopped or cut off for this long has crashed. By default 60 s.
+            require_gpu_direct: Fail rather than stage GPU memory through the host.
+            deadline: How long best-effort waits for a frame. By default 0.2 s.
+            group: Makes it a worker. Each frame goes to one of the group, and on to another unless it is
+                marked done.
+            attempts: The rejections and deaths after which a worker's frame is given up. By default 3.
+            history: The most frames to take from a publisher's history. By default all.
+            publishers: The stream does not end until this many have come and gone.
+            busy_poll: Waits spin, and never sleep.
+            restart_limit: How long to wait for a crashed publisher to start again. By default 10 s.
+        """
+        options = _options(locals())
+        place = options["memory"] or Place(HOST)
+        worker = delivery == "worker" or bool(group)
+        return self._open(
+            lambda core: Subscriber(_core.Subscriber(core, stream, options), stream, place, worker)
+        )
+
+    def channel(
+        self,
+        name: str,
+        peer: str,
+        *,
+        memory: object = None,
+        transport: Transport = "auto",
+        silence_limit: float | None = None,
+    ) -> Channel:
+        """One end, called `name`, of a channel to the end called `peer`. They connect in the background.
+
+        Args:
+            memory: Where received messages lie.
+            transport: "rdma" or "tcp". By default rdma, where both ends have it.
+            silence_limit: It fails if the peer is not heard for this long. By default 10 s.
+        """
+        options = _options(locals())
+        place = options["memory"] or Place(HOST)
+        return self._open(lambda core: Channel(_core.Channel(core, name, peer, options), place))
+
+    def streams(self) -> list[StreamInfo]:
+        """Every stream that the registry knows, by name. Counters are up to a second old."""
+        return [StreamInfo._of(stream) for stream in interruptibly(self._connected().streams)]
+
+    def close(self) -> None:
+        """Closes all that it has opened."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._core = None
+        close_all(list(self._handles), cause)

@@ -1,0 +1,93 @@
+"""A received frame."""
+
+from collections.abc import Iterable
+from types import TracebackType
+
+from . import _core
+from ._cuda import Place, Stream, note_streams
+from ._layout import Frames
+from .payload import Payload
+
+
+class Frame(Payload):
+    """The loan of one whole frame, which does not change while it or a view of it is held. It is read-only.
+
+    Dropping it releases it. A `with` block ends in `done`, or in `release` if it raises. Its fields can still
+    be read after that.
+
+    Attributes:
+        source: The publisher's id for itself, which it keeps across restarts.
+        epoch: Different for every publisher that ever opens.
+        sequence: Counts the epoch's frames from zero.
+        index: The publisher's own number for it, such as a trigger's.
+        capture_time_ns: By default, since 1970.
+        control: The publisher's control block.
+        attempt: Above 1 if a worker has had it before.
+        copied: Whether it came from this host, and yet is a copy.
+    """
+
+    __slots__ = (
+        "_stream",
+        "_worker",
+        "attempt",
+        "capture_time_ns",
+        "control",
+        "copied",
+        "epoch",
+        "index",
+        "sequence",
+        "source",
+    )
+
+    def __init__(
+        self, lent: "_core.Lent", place: Place, frames: Frames, worker: bool, stream: Stream
+    ) -> None:
+        loan, fields = lent
+        (
+            nbytes,
+            self.source,
+            self.epoch,
+            self.sequence,
+            self.index,
+            self.capture_time_ns,
+            self.control,
+            self.attempt,
+            self.copied,
+        ) = fields
+        super().__init__(loan, place, nbytes, frames.layout(nbytes))
+        self._worker = worker
+        self._stream = stream
+        if stream is not None:
+            note_streams(loan, place, stream)
+
+    def _let_go(self) -> _core.Loan | None:
+        loan, self._loan = self._loan, None
+        if loan is not None and self._stream is None:
+            note_streams(loan, self._place)
+        return loan
+
+    def release(self) -> None:
+        """Gives it back, once no view is left and the GPU has read it. A worker rejects the frame by this."""
+        if (loan := self._let_go()) and self._worker:
+            loan.judge(False)
+
+    def done(self) -> None:
+        """Releases it and, for a worker, marks it done once the GPU work queued so far has finished."""
+        if (loan := self._let_go()) and self._worker:
+            loan.judge(True)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if cause is None:
+            self.done()
+        else:
+            self.release()
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.sequence}: {self._summary()}>"
+
+
+def done(frames: Iterable[Frame]) -> None:
+    """`Frame.done` for a batch. Those of which no view is left cost one CUDA event together."""
+    _core.finish_frames(list(filter(None, map(Frame._let_go, frames))))

@@ -1,0 +1,178 @@
+"""Framecast's memory, as an array for any library."""
+
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._cuda import CUDA, Place, Stream, note_dlpack_stream, note_streams
+from ._layout import Layout
+from .errors import InvalidArgument
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+
+
+class Payload(_core.Buffer):
+    """The bytes of a frame, a slot or a message.
+
+    `torch.from_dlpack`, `cupy.asarray`, `jax.dlpack.from_dlpack`, `numpy.asarray` and `memoryview` all view
+    them with no copy. Such a view keeps the memory on loan, even after `release`. It goes back once the last
+    one has gone, and after the GPU work on each stream on which a view was made.
+    """
+
+    __slots__ = ("__weakref__", "_layout", "_lent", "_loan", "_nbytes", "_place")
+    _writable = False
+
+    def __init__(self, loan: _core.Loan, place: Place, nbytes: int, layout: Layout) -> None:
+        self._loan: _core.Loan | None = loan
+        self._place = place
+        self._nbytes = nbytes
+        self._layout = layout
+
+    def _held(self) -> _core.Loan:
+        if self._loan is None:
+            raise InvalidArgument(f"this {type(self).__name__.lower()} was already released or published")
+        return self._loan
+
+    def _as(self, layout: Layout) -> "Payload":
+        return (_WritablePayload if self._writable else Payload)(
+            self._held(), self._place, self._nbytes, layout
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The stream's or, of a shorter frame, its whole rows.
+
+        What has no shape is one run of elements or bytes.
+        """
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> str:
+        """Such as "uint16". A complex type that NumPy lacks is seen as its parts, along a last axis of 2."""
+        return self._layout.dtype.name
+
+    @property
+    def nbytes(self) -> int:
+        """Its size."""
+        return self._nbytes
+
+    @property
+    def memory(self) -> str:
+        """Where it lies: "host", "pinned:N" or "cuda:N"."""
+        return str(self._place)
+
+    @property
+    def address(self) -> int:
+        """For kernels of your own. Tell `record_stream` where they run."""
+        return self._held().address
+
+    @property
+    def raw(self) -> "Payload":
+        """The same memory, as one run of bytes."""
+        return self._as(Layout.of_bytes(self._nbytes))
+
+    def record_stream(self, stream: Stream) -> None:
+        """Says that work on this CUDA stream uses it too, as when a tensor is passed from one to another."""
+        note_streams(self._held(), self._place, stream)
+
+    def release(self) -> None:
+        """Ends this object's part in the loan, after the current streams of PyTorch and CuPy.
+
+        Harmless if repeated.
+        """
+        loan, self._loan = self._loan, None
+        if loan is not None:
+            note_streams(loan, self._place)
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A copy in host memory, which is yours. It blocks until that is made."""
+        if self._place.kind != CUDA:
+            return self._on_host().copy()
+        if self._writable:
+            raise InvalidArgument("a slot on a GPU can only be read there")
+        copy = np.empty(self._nbytes, np.uint8)
+        self._held().read(copy.ctypes.data, copy.nbytes)
+        return self._shaped(copy)
+
+    def _shaped(self, buffer: Any) -> NDArray[Any]:
+        layout = self._layout
+        return np.ndarray(layout.shape, layout.dtype.numpy, buffer, strides=layout.strides)
+
+    def _on_host(self) -> NDArray[Any]:
+        loan = self._held()
+        if self._place.kind == CUDA:
+            raise BufferError(f"it is in {self._place} memory; use DLPack, or to_numpy() for a copy")
+        note_streams(loan, self._place)
+        return self._shaped(loan.view((self._nbytes,), (1,), (1, 8)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._on_host(), dtype) if copy else np.asarray(self._on_host(), dtype)
+
+    def __buffer__(self, flags: int, /) -> memoryview:
+        if self._layout.dtype.numpy.kind == "V":
+            raise BufferError(f"the buffer protocol has no {self.dtype}; use DLPack, or its raw bytes")
+        return self._on_host().data
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DLPACK_CUDA, self._place.device) if self._place.kind == CUDA else (_DLPACK_CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        loan = self._held()
+        if self._place.kind == CUDA:
+            note_dlpack_stream(loan, self._place, stream)
+        else:
+            note_streams(loan, self._place)
+        return loan.view(*self._layout.dlpack).__dlpack__(
+            max_version=max_version, dl_device=dl_device, copy=copy
+        )
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._place.kind != CUDA:
+            raise AttributeError("it is not on a GPU")
+        # Its consumer names no stream, and holds only this object.
+        self._lent = self._held()
+        note_streams(self._lent, self._place)
+        layout = self._layout
+        return {
+            "version": 3,
+            "data": (self._lent.address if layout.extent else 0, not self._writable),
+            "shape": layout.shape,
+            "strides": None if layout.packed else layout.strides,
+            "typestr": layout.dtype.numpy.str,
+            "stream": None,
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.release()
+
+    def __reduce__(self) -> str:
+        raise TypeError(
+            "a loan cannot be pickled or copied; use to_numpy(), or subscribe in the other process"
+        )
+
+    def _summary(self) -> str:
+        return f"{self._layout} in {self._place}{', released' if self._loan is None else ''}"
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._summary()}>"
+
+
+class _WritablePayload(Payload):
+    __slots__ = ()
+    _writable = True

@@ -1,0 +1,109 @@
+"""A publisher's slot, and the ways into it."""
+
+import contextlib
+from types import ModuleType
+from typing import Any, TypedDict
+
+import numpy as np
+
+from . import _core, _dtypes
+from ._arrays import gpu_library, is_raw, locate, locate_packed
+from ._cuda import CUDA, HOST, Place, Stream, note_streams
+from ._layout import Frames, Layout
+from .errors import InvalidArgument
+from .payload import Payload
+
+
+class FrameOptions(TypedDict, total=False):
+    """The keywords of `Publisher.publish` that describe a frame."""
+
+    nbytes: int | None
+    index: int | None
+    capture_time_ns: int | None
+    control: bytes | bytearray | memoryview | None
+    source: int | None
+
+
+class Slot(Payload):
+    """The loan of one slot of the window, to fill in place and publish.
+
+    Views of it must not be written once it is published. Dropped unpublished, it goes back.
+
+    Attributes:
+        index: Its place in the window. Acquiring it is the word that an adopted buffer is free.
+    """
+
+    __slots__ = ("_frames", "_stream", "_written", "index")
+    _writable = True
+
+    def __init__(self, loan: _core.Loan, index: int, place: Place, frames: Frames, stream: Stream) -> None:
+        super().__init__(loan, place, frames.most_bytes, frames.layout(frames.most_bytes))
+        self.index = index
+        self._frames = frames
+        self._written: int | None = None
+        self._stream = stream
+        if stream is not None:
+            note_streams(loan, place, stream)
+
+    def write(self, array: Any, *, stream: Stream = None) -> None:
+        """Copies an array or bytes to its start, and makes that the frame's size.
+
+        The array is then yours again.
+
+        From a PyTorch or CuPy array on a GPU to a slot on one, the copy is only queued, on `stream` or else
+        on that library's current stream. Any other copy blocks.
+        """
+        stream = self._stream if stream is None else stream
+        library = gpu_library(array) if self._place.kind == CUDA else None
+        if library is not None and (stream is None or type(stream).__module__.startswith(library.__name__)):
+            self._written = self._queue_copy(library, array, stream)
+        else:
+            self._written = self._copy(array, stream)
+
+    def _queue_copy(self, library: ModuleType, array: Any, stream: Stream) -> int:
+        layout = self._frames.fit(Layout.of(tuple(array.shape), _dtypes.parse(array.dtype)), raw=False)
+        if library.__name__ == "torch":
+            with contextlib.nullcontext() if stream is None else library.cuda.stream(stream):
+                library.from_dlpack(self._as(layout)).copy_(array.detach())
+        else:
+            with (
+                library.cuda.Device(self._place.device),
+                contextlib.nullcontext() if stream is None else stream,
+            ):
+                library.copyto(library.from_dlpack(self._as(layout)), array)
+        return layout.extent
+
+    def _copy(self, array: Any, stream: Stream) -> int:
+        if isinstance(array, Payload) and array._place.kind != CUDA:
+            array = array._on_host()
+        found = locate(array, stream)
+        layout = self._frames.fit(found.layout, is_raw(array))
+        if found.place.kind == HOST and self._place.kind != CUDA:
+            np.copyto(self._as(layout)._on_host(), found.on_host(), casting="equiv")
+            return layout.extent
+        if layout.packed:
+            found = locate_packed(array, stream)
+        elif found.place.kind == HOST:
+            spaced = np.zeros(layout.extent, np.uint8)
+            np.copyto(self._as(layout)._shaped(spaced), found.on_host(), casting="equiv")
+            found = locate(spaced)
+        elif found.layout.strides != layout.strides:
+            raise InvalidArgument(f"this GPU array must have the stream's strides, {layout.strides}")
+        self._held().write(found.address, layout.extent, found.place, found.stream)
+        return layout.extent
+
+    def _for_publishing(self, stream: Stream, options: FrameOptions) -> tuple[_core.Loan, dict[str, Any]]:
+        loan = self._held()
+        if stream is not None or self._stream is None:
+            note_streams(loan, self._place, stream)
+        fields: dict[str, Any] = dict(options)
+        if not fields.keys() <= FrameOptions.__optional_keys__:
+            raise TypeError(f"a frame has no option {min(fields.keys() - FrameOptions.__optional_keys__)!r}")
+        if fields.get("nbytes") is None:
+            fields["nbytes"] = self._written
+        if fields.get("control") is not None:
+            fields["control"] = memoryview(fields["control"]).tobytes()
+        return loan, fields
+
+    def __repr__(self) -> str:
+        return f"<Slot {self.index}: {self._summary()}>"

@@ -1,0 +1,137 @@
+"""The receiving end of a stream."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from functools import cached_property, partial
+
+from . import _core
+from ._cuda import Place, Stream
+from ._handle import Handle
+from ._layout import Frames
+from ._waits import at_least, wait, wait_async
+from .errors import Ended
+from .frame import Frame
+from .values import Account, Description, Event, Path, SubscriberStats
+
+
+class Subscriber(Handle):
+    """Receives the frames of all of one stream's publishers, each one's in order. Threads may share it.
+
+    `Client.subscriber` makes it. `for` and `async for` give its frames until the stream ends, and raise
+    `Failed` if a publisher did. It closes when its `with` block ends, when it is dropped, or at exit.
+
+    Attributes:
+        stream: The stream's name.
+        memory: Where its frames lie.
+    """
+
+    _turn = 0
+
+    def __init__(self, core: _core.Subscriber, stream: str, place: Place, worker: bool) -> None:
+        self._core = core
+        self._place = place
+        self._worker = worker
+        self.stream = stream
+        self.memory = str(place)
+        super().__init__()
+
+    @cached_property
+    def _frames(self) -> Frames:
+        return Frames(self.description(0))
+
+    def _frame(self, lent: "_core.Lent", stream: Stream) -> Frame:
+        return Frame(lent, self._place, self._frames, self._worker, stream)
+
+    def _item(self, got: "_core.Lent | _core.Fields", stream: Stream) -> Frame | Event:
+        return Event._of(got) if isinstance(got, dict) else self._frame(got, stream)
+
+    def next(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
+        """Waits for the next frame, and passes over events. Any CUDA stream may read it at once.
+
+        Its slot is reused only after the work on `stream`, and on each stream on which a view of it is made.
+        Raises `TimedOut`, or `Ended` or `Failed` once every whole frame has been taken.
+        """
+        return Frame(wait(self._core.next, timeout), self._place, self._frames, self._worker, stream)
+
+    async def next_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
+        """`next`, for asyncio. Cancelling it loses no frame."""
+        return self._frame(await wait_async(self._core.next, timeout, self.fileno()), stream)
+
+    def next_batch(self, most: int, timeout: float | None = None, *, stream: Stream = None) -> list[Frame]:
+        """Like `next`, but gives all that have come, up to `most`."""
+        batch = wait(partial(self._core.next_batch, at_least(1, "most", most)), timeout)
+        return [self._frame(lent, stream) for lent in batch]
+
+    async def next_batch_async(
+        self, most: int, timeout: float | None = None, *, stream: Stream = None
+    ) -> list[Frame]:
+        """`next_batch`, for asyncio."""
+        batch = await wait_async(
+            partial(self._core.next_batch, at_least(1, "most", most)), timeout, self.fileno()
+        )
+        return [self._frame(lent, stream) for lent in batch]
+
+    def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Frame | Event:
+        """Like `next`, but gives markers and other events too, in their places."""
+        return self._item(wait(self._core.receive, timeout), stream)
+
+    async def receive_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame | Event:
+        """`receive`, for asyncio."""
+        return self._item(await wait_async(self._core.receive, timeout, self.fileno()), stream)
+
+    def __iter__(self) -> Iterator[Frame]:
+        with contextlib.suppress(Ended):
+            while True:
+                yield self.next()
+
+    async def __aiter__(self) -> AsyncIterator[Frame]:
+        with contextlib.suppress(Ended):
+            while True:
+                yield await self.next_async()
+
+    def items(self) -> Iterator[Frame | Event]:
+        """Frames and events, until the stream ends."""
+        with contextlib.suppress(Ended):
+            while True:
+                yield self.receive()
+
+    async def items_async(self) -> AsyncIterator[Frame | Event]:
+        """`items`, for asyncio."""
+        with contextlib.suppress(Ended):
+            while True:
+                yield await self.receive_async()
+
+    def fileno(self) -> int:
+        """For `select`. It is readable until a wait has timed out, and again when there may be more."""
+        return self._core.fd()
+
+    def description(self, timeout: float | None = None) -> Description:
+        """Waits until it has joined a publisher."""
+        return Description._of(wait(self._core.description, timeout))
+
+    async def description_async(self, timeout: float | None = None) -> Description:
+        """`description`, for asyncio."""
+        return Description._of(await wait_async(self._core.description, timeout))
+
+    def path(self) -> Path | None:
+        """From the first publisher that it joined."""
+        path = self._core.path()
+        return None if path is None else Path(**path)
+
+    def stats(self) -> SubscriberStats:
+        """Its counters."""
+        return SubscriberStats(**self._core.stats())
+
+    def accounts(self) -> list[Account]:
+        """One for each publisher, present or recent."""
+        return [Account._of(account) for account in self._core.accounts()]
+
+    def close(self) -> None:
+        """Leaves the stream, and ends other threads' waits. Frames that are held stay valid."""
+        self._close(None)
+
+    def _end(self, cause: BaseException | None) -> None:
+        self._core.close()
+
+    def __repr__(self) -> str:
+        return f"<Subscriber to {self.stream} in {self.memory}>"

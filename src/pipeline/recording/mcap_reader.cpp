@@ -1,0 +1,167 @@
+#include "pipeline/recording/mcap_reader.hpp"
+
+#include <lz4frame.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include <array>
+#include <memory>
+
+namespace framecast::pipeline::mcap {
+namespace {
+
+constexpr std::size_t kLoadStep = 4U << 20U;
+constexpr std::size_t kFooterBytes = kRecordHeadBytes + 20 + kMagic.size();
+
+bool unpack_lz4(ConstBytes from, Bytes to) {
+  LZ4F_dctx* made = nullptr;
+  if (LZ4F_isError(LZ4F_createDecompressionContext(&made, LZ4F_VERSION)) != 0) throw std::bad_alloc();
+  const std::unique_ptr<LZ4F_dctx, LZ4F_errorCode_t (*)(LZ4F_dctx*)> context(made,
+                                                                             LZ4F_freeDecompressionContext);
+  std::size_t read = from.size();
+  std::size_t written = to.size();
+  return LZ4F_decompress(made, to.data(), &written, from.data(), &read, nullptr) == 0 && written == to.size();
+}
+
+void unpack(const std::string& compression, ConstBytes from, Bytes to) {
+  if (compression != "zstd" && compression != "lz4") {
+    engine::fail(ErrorCode::invalid_argument, "it is compressed with {}; rewrite it with zstd, lz4 or none",
+                 engine::quote(compression));
+  }
+  const bool whole = compression == "lz4"
+                         ? unpack_lz4(from, to)
+                         : ZSTD_decompress(to.data(), to.size(), from.data(), from.size()) == to.size();
+  if (!whole) damaged("a chunk does not decompress");
+}
+
+bool ends_with_footer(ConstBytes bytes) {
+  return bytes.size() >= kFooterBytes &&
+         bytes.last(kFooterBytes).front() == static_cast<std::byte>(Opcode::footer) &&
+         std::ranges::equal(bytes.last(kMagic.size()), std::as_bytes(std::span(kMagic)));
+}
+
+}  // namespace
+
+Reader::Reader(Fill fill, std::size_t most_record_bytes)
+    : fill_(std::move(fill)), most_record_bytes_(most_record_bytes) {
+  const ConstBytes start = load(kMagic.size(), true);
+  if (start.empty()) engine::fail(ErrorCode::invalid_argument, "it is empty");
+  if (!std::ranges::equal(start, std::as_bytes(std::span(kMagic)).first(start.size()))) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "it is not an MCAP recording; for arrays and captures, use framecast pub");
+  }
+}
+
+std::optional<Message> Reader::next() {
+  while (!chunk_.rest().empty() || !over_) {
+    if (const std::optional<Message> message = chunk_.rest().empty() ? next_in_file() : next_in_chunk())
+      return message;
+  }
+  return std::nullopt;
+}
+
+// Memory grows with what the file holds, and not with what it claims to.
+ConstBytes Reader::load(std::uint64_t bytes, bool keep) {
+  std::size_t held = 0;
+  for (std::uint64_t left = bytes; left > 0 && !cut_;) {
+    if (!keep) held = std::min(held, kLoadStep);
+    const std::size_t step = std::min<std::uint64_t>(left, std::min(kLoadStep, most_record_bytes_));
+    record_.resize(std::max(record_.size(), held + step));
+    const std::size_t filled = fill_(Bytes(record_).subspan(held, step));
+    held += filled;
+    left -= filled;
+    if (filled < step) over_ = cut_ = true;
+  }
+  return ConstBytes(record_).first(held);
+}
+
+void Reader::check_size(std::uint64_t bytes) const {
+  if (bytes > most_record_bytes_)
+    damaged(fmt::format("a record claims {} B, over the limit of {}", bytes, most_record_bytes_));
+}
+
+std::optional<Message> Reader::next_in_file() {
+  Cursor head(load(kRecordHeadBytes, true));
+  if (cut_) return std::nullopt;
+  const auto opcode = head.take<Opcode>();
+  const auto length = head.take<std::uint64_t>();
+  if (opcode == Opcode::data_end || opcode == Opcode::footer) {
+    if (length > kFooterBytes) damaged("its data ends in the middle");
+    over_ = true;
+    return std::nullopt;
+  }
+  if (opcode == Opcode{}) {  // A power cut can leave zeros in place of a file's end.
+    while (!cut_) {
+      if (std::ranges::any_of(load(kLoadStep, true), std::to_integer<bool>)) damaged("it has a gap of zeros");
+    }
+    return std::nullopt;
+  }
+  const bool wanted = opcode >= Opcode::schema && opcode <= Opcode::chunk;
+  if (wanted) check_size(length);
+  const ConstBytes record = load(length, wanted);
+  if (cut_ && ends_with_footer(record)) damaged("a record runs past the end of the file");
+  if (opcode == Opcode::chunk) open_chunk(record);
+  return cut_ ? std::nullopt : interpret(opcode, Cursor(record));
+}
+
+// Of a chunk that is cut short, the whole records are good if it is not compressed.
+void Reader::open_chunk(ConstBytes record) {
+  constexpr std::size_t kPlainHeadBytes = 40;
+  if (cut_ && record.size() < kPlainHeadBytes) return;
+  Cursor fields(record);
+  fields.bytes(2 * sizeof(std::uint64_t));  // Its first and last times.
+  const auto size = fields.take<std::uint64_t>();
+  const auto crc = fields.take<std::uint32_t>();
+  const std::string compression = fields.text();
+  if (cut_) {
+    if (compression.empty()) chunk_ = Cursor(record.subspan(kPlainHeadBytes));
+    return;
+  }
+  ConstBytes records = fields.bytes(fields.take<std::uint64_t>());
+  if (!compression.empty()) {
+    check_size(size);
+    unpacked_.resize(size);
+    unpack(compression, records, unpacked_);
+    records = unpacked_;
+  }
+  if (records.size() != size) damaged("a chunk has another size than it claims");
+  if (crc != 0 && crc != crc32_z(0, reinterpret_cast<const Bytef*>(records.data()), records.size()))
+    damaged("a chunk fails its checksum");
+  chunk_ = Cursor(records);
+}
+
+std::optional<Message> Reader::next_in_chunk() {
+  Cursor rest = std::exchange(chunk_, Cursor());
+  if (cut_ && rest.rest().size() < kRecordHeadBytes) return std::nullopt;
+  const auto opcode = rest.take<Opcode>();
+  const auto length = rest.take<std::uint64_t>();
+  if (cut_ && rest.rest().size() < length) return std::nullopt;
+  if (opcode == Opcode{}) damaged("it has a gap of zeros");
+  const Cursor fields(rest.bytes(length));
+  chunk_ = rest;
+  return interpret(opcode, fields);
+}
+
+std::optional<Message> Reader::interpret(Opcode opcode, Cursor fields) {
+  if (opcode == Opcode::schema) {
+    const auto id = fields.take<std::uint16_t>();
+    schemas_[id] = fields.text();
+  } else if (opcode == Opcode::channel) {
+    const auto id = fields.take<std::uint16_t>();
+    const auto schema = fields.take<std::uint16_t>();
+    Channel channel{fields.text(), fields.text(), {}, schemas_[schema]};
+    for (Cursor pairs(fields.bytes(fields.take<std::uint32_t>())); !pairs.rest().empty();) {
+      std::string name = pairs.text();
+      channel.metadata[std::move(name)] = pairs.text();
+    }
+    channels_.try_emplace(id, std::move(channel));
+  } else if (opcode == Opcode::message) {
+    const Message message{fields.take<std::uint16_t>(), fields.take<std::uint32_t>(),
+                          fields.take<std::uint64_t>(), fields.take<std::uint64_t>(), fields.rest()};
+    if (!channels_.contains(message.channel)) damaged("a message comes before its channel");
+    return message;
+  }
+  return std::nullopt;
+}
+
+}  // namespace framecast::pipeline::mcap

@@ -1,0 +1,46 @@
+#pragma once
+
+// How streams lie in MCAP: docs/recording.md.
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "framecast/core/description.hpp"
+
+namespace framecast::pipeline {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr const char* kRecordingVersion = "1";
+inline constexpr const char* kVersionKey = "framecast.version";
+inline constexpr const char* kDescriptionKey = "framecast.description";
+inline constexpr const char* kFrameEncoding = "framecast.frame";
+inline constexpr std::string_view kEventsSuffix = "#events";
+inline constexpr std::array kMarkerNames{"run_start", "run_end", "remark"};
+
+/// Starts each frame's message. The control block lies just before the payload, so this can grow.
+struct RecordedHead {
+  std::uint32_t payload_offset;
+  std::uint32_t control_bytes;
+  std::uint64_t source;
+  std::uint64_t epoch;
+  std::uint64_t sequence;
+  std::uint64_t index;
+  std::int64_t capture_ns;
+};
+static_assert(sizeof(RecordedHead) == 48);
+
+/// As in recordings, and in the commands' output.
+inline Json json_of(const Description& description) {
+  return {{"dtype", to_string(description.dtype)},  {"shape", description.shape},
+          {"strides", description.strides},         {"format", description.format},
+          {"frame_bytes", description.frame_bytes}, {"control_bytes", description.control_bytes},
+          {"attributes", description.attributes}};
+}
+
+/// One line of ASCII.
+inline std::string to_text(const Json& value) {
+  return value.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+}  // namespace framecast::pipeline

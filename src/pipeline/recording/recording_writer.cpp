@@ -1,0 +1,70 @@
+#include "pipeline/recording/recording_writer.hpp"
+
+#include "pipeline/recording/recording_format.hpp"
+
+namespace framecast::pipeline {
+
+RecordingWriter::Track RecordingWriter::add_stream(const std::string& name, const Description& description) {
+  const Attributes metadata{{kVersionKey, kRecordingVersion},
+                            {kDescriptionKey, to_text(json_of(description))}};
+  return {mcap_.add_channel({name, kFrameEncoding, metadata}),
+          mcap_.add_channel({name + std::string(kEventsSuffix), "json", metadata})};
+}
+
+std::uint64_t RecordingWriter::stamp() {
+  const Time now = Clock::now();
+  unflushed_since_ = std::min(unflushed_since_, now);
+  return static_cast<std::uint64_t>((now.time_since_epoch() + clock_offset_).count());
+}
+
+void RecordingWriter::write(Track track, const Frame& frame, ConstBytes payload) {
+  const ConstBytes control = frame.control();
+  const RecordedHead head{static_cast<std::uint32_t>(sizeof head + control.size()),
+                          static_cast<std::uint32_t>(control.size()),
+                          frame.source(),
+                          frame.epoch(),
+                          frame.sequence(),
+                          frame.index(),
+                          frame.capture_time().count()};
+  head_.clear();
+  head_.put(ConstBytes(std::as_bytes(std::span(&head, 1))), control);
+  mcap_.add({track.frames, static_cast<std::uint32_t>(head.sequence), stamp(),
+             static_cast<std::uint64_t>(std::max<std::int64_t>(head.capture_ns, 0)), head_.bytes()},
+            payload);
+}
+
+void RecordingWriter::write(Track track, const Event& event) {
+  constexpr std::array kKinds{"joined", "marker", "missed", "finished", "failed"};
+  Json json{{"event", kKinds.at(static_cast<std::size_t>(event.kind))},
+            {"source", event.source},
+            {"epoch", fmt::format("{:016x}", event.epoch)}};
+  if (event.kind == Event::Kind::marker) {
+    json["marker"] = kMarkerNames.at(static_cast<std::size_t>(event.marker.kind));
+    json["metadata"] = event.marker.metadata;
+  } else if (event.kind == Event::Kind::missed) {
+    json.update({{"first", event.missed.first},
+                 {"count", event.missed.count},
+                 {"cause", to_string(event.missed.cause)},
+                 {"lost", event.missed.lost()}});
+  }
+  if (!event.message.empty()) json["message"] = event.message;
+  if (event.unknown_from) json["unknown_from"] = *event.unknown_from;
+  write_event(track, to_text(json));
+}
+
+void RecordingWriter::end(Track track, const std::string& failure) {
+  write_event(track, to_text({{"event", "ended"}, {"message", failure}}));
+}
+
+void RecordingWriter::write_event(Track track, const std::string& json) {
+  const std::uint64_t now = stamp();
+  mcap_.add({track.events, 0, now, now, std::as_bytes(std::span(json))});
+}
+
+void RecordingWriter::flush_older_than(Duration age) {
+  if (unflushed_since_ == kNever || Clock::now() - unflushed_since_ < age) return;
+  mcap_.flush();
+  unflushed_since_ = kNever;
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,173 @@
+"""The GIL, Ctrl-C, exit, forks and other libraries."""
+
+import signal
+import socket
+import threading
+import time
+
+import framecast
+import pytest
+
+PRELUDE = """
+import asyncio, os, sys, threading, time
+import numpy as np
+import framecast
+client = framecast.connect()
+publisher = client.publisher("s", shape=4, slots=4)
+subscriber = client.subscriber("s")
+def fill():
+    publisher.kept = publisher.acquire_batch(4)
+"""
+
+WAITS = {
+    "next": "subscriber.next()",
+    "iteration": "list(subscriber)",
+    "busy_poll": "client.subscriber('s', busy_poll=True).next()",
+    "description": "client.subscriber('t').description()",
+    "acquire": "fill(); publisher.acquire()",
+    "publish": "fill(); publisher.publish(b'abcd')",
+    "wait_for": "publisher.wait_for(2)",
+    "finish": "worker = client.subscriber('s', group='g'); publisher.publish(b'abcd'); publisher.finish()",
+    "channel_send": "client.channel('a', 'b').send(b'x')",
+    "channel_receive": "client.channel('a', 'b').receive()",
+    "asyncio": "asyncio.run(subscriber.next_async())",
+    "set_up": "framecast.connect('127.0.0.1:7999', timeout=200).publisher('t', shape=1)",
+}
+
+
+@pytest.mark.parametrize("name", WAITS)
+def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(python, name):
+    ticker = """
+    def tick():
+        for _ in range(300):
+            time.sleep(0.001)
+        print("ticked")
+    threading.Thread(target=tick, daemon=True).start()
+    """
+    with socket.create_server(("127.0.0.1", 7999)):  # A daemon that never answers.
+        process = python(
+            PRELUDE,
+            ticker,
+            f"try:\n    {WAITS[name]}\nexcept KeyboardInterrupt:\n    print('interrupted')\n    raise",
+        )
+        assert process.stdout.readline() == "ticked\n"
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=8)
+    assert (out, process.returncode) == ("interrupted\n", -signal.SIGINT), err
+    assert err.endswith("KeyboardInterrupt\n")
+
+
+def test_a_wait_never_holds_the_gil(pair):
+    """Were it held for each slice of 50 ms, this thread would get only twenty turns a second."""
+    publisher, subscriber = pair(shape=4)
+    reading = threading.Thread(target=subscriber.next)
+    reading.start()
+    started = time.monotonic()
+    for _ in range(400):
+        time.sleep(0.0001)
+    elapsed = time.monotonic() - started
+    publisher.publish(b"abcd")
+    reading.join()
+    assert elapsed < 10
+
+
+LEFT = {
+    "open": "",
+    "unread": "publisher.publish(b'abcd')",
+    "views": "publisher.publish(b'abcd'); a = np.asarray(subscriber.next()); b = np.from_dlpack(publisher.acquire())",
+    "capsule": "publisher.publish(b'abcd'); capsule = subscriber.next().__dlpack__()",
+    "cycle": "publisher.publish(b'abcd'); loop = [subscriber.next(), publisher, client]; loop.append(loop); del loop",
+    "leaked": "import ctypes; publisher.publish(b'abcd'); ctypes.pythonapi.Py_IncRef(ctypes.py_object([subscriber.next(), publisher]))",
+    "worker": "worker = client.subscriber('s', group='g'); publisher.publish(b'abcd'); frame = worker.next()",
+    "channel": "ends = client.channel('a', 'b'), client.channel('b', 'a'); ends[0].send(b'x'); got = ends[1].receive()",
+    "lone_channel": "end = client.channel('a', 'b')",
+    "generator": "publisher.publish(b'abcd'); frames = iter(subscriber); next(frames)",
+    "late_handler": "import atexit; atexit.register(subscriber.stats); atexit.register(publisher.close)",
+    "busy_threads": """
+        def write():
+            while True:
+                publisher.publish(b"abcd")
+        def read():
+            for frame in subscriber:
+                np.asarray(frame).sum()
+        def rejoin():
+            while True:
+                framecast.connect().subscriber("s", delivery="latest").next()
+        for work in (write, read, read, rejoin):
+            threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.3)
+    """,
+}
+
+
+@pytest.mark.parametrize("name", LEFT)
+def test_exit_is_clean_whatever_is_left(python, name):
+    for _ in range(5 if name == "busy_threads" else 1):
+        process = python(PRELUDE, LEFT[name])
+        assert (process.communicate(timeout=8), process.returncode) == (("", ""), 0)
+
+
+@pytest.mark.parametrize("ending", ["", "sys.exit()", "1 / 0"])
+def test_exit_delivers_what_was_published_and_tells_how_it_ended(client, python, ending):
+    subscriber = client.subscriber("s", transport="tcp")
+    python(PRELUDE, "publisher.wait_for(2); publisher.publish(b'abcd')", ending)
+    assert bytes(subscriber.next(60)) == b"abcd"
+    with pytest.raises(framecast.Failed if "/" in ending else framecast.Ended, match="ZeroDivision|ended"):
+        subscriber.next(60)
+
+
+def test_a_forked_child_gets_an_error_and_harms_nothing(python, output):
+    script = """
+    publisher.publish(b"abcd")
+    frame = subscriber.next()
+    if os.fork() == 0:
+        try:
+            publisher.acquire()
+        except framecast.Error as error:
+            print(error)
+        sys.exit()
+    assert os.wait()[1] == 0
+    publisher.publish(b"efgh")
+    print(bytes(frame), bytes(subscriber.next(10)))
+    """
+    child, parent = output(python(PRELUDE, script)).splitlines()
+    assert "forked" in child
+    assert parent == "b'abcd' b'efgh'"
+
+
+USES = {
+    "framecast": """
+        import framecast
+        client = framecast.connect()
+        publisher, subscriber = client.publisher("s", shape=4), client.subscriber("s")
+    """,
+    "torch": "import torch; assert torch.ones(3).sum() == 3",
+    "grpc": """
+        import grpc
+        from concurrent.futures import ThreadPoolExecutor
+        server = grpc.server(ThreadPoolExecutor())
+        echo = grpc.unary_unary_rpc_method_handler(lambda request, _: request)
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("t", {"echo": echo})])
+        call = grpc.insecure_channel(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}").unary_unary("/t/echo")
+        server.start()
+    """,
+    "protobuf": "from google.protobuf.wrappers_pb2 import BytesValue",
+}
+# Every library comes in every place, and before and after every other.
+ORDERS = [
+    "framecast torch grpc protobuf",
+    "protobuf grpc torch framecast",
+    "torch framecast protobuf grpc",
+    "grpc protobuf framecast torch",
+]
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_it_works_beside_torch_grpcio_and_protobuf(python, output, order):
+    together = """
+    publisher.publish(torch.arange(4, dtype=torch.uint8))
+    sent = BytesValue(value=bytes(subscriber.next(10))).SerializeToString()
+    print(list(BytesValue.FromString(call(sent, timeout=30)).value), client.streams()[0].name)
+    server.stop(0).wait()
+    """
+    assert output(python(*(USES[name] for name in order.split()), together)) == "[0, 1, 2, 3] s\n"

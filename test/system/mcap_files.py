@@ -1,0 +1,74 @@
+"""Recordings as docs/recording.md has them, through the format's own package."""
+
+import collections
+import json
+import struct
+
+from mcap.reader import make_reader
+from mcap.writer import Writer
+
+HEAD = struct.Struct("<IIQQQQq")
+Frame = collections.namedtuple("Frame", "source epoch sequence index capture_ns control payload")
+
+
+def messages_in(path):
+    with path.open("rb") as file:
+        return [
+            (channel, message)
+            for _, channel, message in make_reader(file, validate_crcs=True).iter_messages()
+        ]
+
+
+def parse_frame(data):
+    offset, control_bytes, *fields = HEAD.unpack_from(data)
+    return Frame(*fields, data[offset - control_bytes : offset], data[offset:])
+
+
+def frames_in(path):
+    frames = collections.defaultdict(list)
+    for channel, message in messages_in(path):
+        if channel.message_encoding == "framecast.frame":
+            frames[channel.topic].append(parse_frame(message.data))
+    return frames
+
+
+def story_in(path):
+    """For each stream, its description and then what a replay must repeat, in order."""
+    story = {}
+    for channel, message in messages_in(path):
+        told = story.setdefault(
+            channel.topic.removesuffix("#events"), [json.loads(channel.metadata["framecast.description"])]
+        )
+        if channel.message_encoding == "framecast.frame":
+            told.append(parse_frame(message.data)._replace(epoch=0, sequence=0))
+        elif (event := json.loads(message.data))["event"] == "marker":
+            told.append({name: event[name] for name in ("event", "source", "marker", "metadata")})
+        elif event["event"] == "missed":
+            told.append({name: event[name] for name in ("event", "count", "lost")})
+    return story
+
+
+def write_story(path, story, gap_ns=1000, version="1", **options):
+    with path.open("wb") as file:
+        writer = Writer(file, **options)
+        writer.start()
+        writer.add_attachment(0, 0, "notes", "text/plain", b"passed over")
+        timed = []
+        for name, (description, *items) in story.items():
+            metadata = {"framecast.version": version, "framecast.description": json.dumps(description)}
+            frames = writer.register_channel(name, "framecast.frame", 0, metadata)
+            events = writer.register_channel(name + "#events", "json", 0, metadata)
+            for number, item in enumerate(items):
+                if isinstance(item, Frame):
+                    head = HEAD.pack(HEAD.size + len(item.control), len(item.control), *item[:5])
+                    timed.append((number * gap_ns, frames, head + item.control + item.payload))
+                else:
+                    timed.append((number * gap_ns, events, json.dumps(item).encode()))
+        for time, channel, data in sorted(timed):
+            writer.add_message(channel, time, data, time)
+        writer.finish()
+    return path
+
+
+def record(host, path, *arguments):
+    return host.start("framecast", "record", *arguments, "--out", path, "--json")
