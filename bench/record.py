@@ -74,9 +74,8 @@ def main() -> None:
             floors, times, peaks = zip(*runs, strict=True)
             ratios = [floor / seconds for floor, seconds, _ in runs]
             ours, theirs = (TOTAL / 1e6 / statistics.median(each) for each in (times, floors))
-            print(
-                f"{frame_bytes:9} {ours:14.0f} {theirs:10.0f} {statistics.median(ratios):13.0%} {min(ratios):7.0%} {max(ratios):8.0%} {max(peaks):17.0f}"
-            )
+            shares = f"{statistics.median(ratios):13.0%} {min(ratios):7.0%} {max(ratios):8.0%}"
+            print(f"{frame_bytes:9} {ours:14.0f} {theirs:10.0f} {shares} {max(peaks):17.0f}")
 
 
 if __name__ == "__main__":

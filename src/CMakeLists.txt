@@ -2,7 +2,7 @@
 
 add_library(framecast_engine STATIC
   engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp
-  engine/poller.cpp engine/shared_memory.cpp
+  engine/poller.cpp engine/shared_memory.cpp engine/text.cpp
   engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp
   engine/verbs/reach.cpp)

@@ -61,11 +61,11 @@ def gpu_library(array: object) -> ModuleType | None:
     return cupy if cupy and isinstance(array, cupy.ndarray) else None
 
 
-def locate(array: Any, stream: Stream = None) -> Located:
-    """Copies nothing, unless it is a list or the like."""
+def locate(array: Any, stream: Stream = None, gpu: int = 0) -> Located:
+    """Copies nothing, unless it is a list or the like. `gpu` is for an array that does not name its own."""
     if isinstance(array, np.ndarray | np.generic) or not hasattr(array, "__dlpack__"):
         if interface := getattr(array, "__cuda_array_interface__", None):
-            return _by_cuda_interface(array, interface, stream)
+            return _by_cuda_interface(array, interface, stream, gpu)
         if isinstance(array, np.ma.MaskedArray):
             raise InvalidArgument("a masked array's mask would be lost; give its filled()")
         host = np.asarray(memoryview(array) if isinstance(array, bytes) else array)
@@ -76,12 +76,12 @@ def locate(array: Any, stream: Stream = None) -> Located:
     return _by_dlpack(array, stream)
 
 
-def _by_cuda_interface(array: object, interface: dict[str, Any], stream: Stream) -> Located:
+def _by_cuda_interface(array: object, interface: dict[str, Any], stream: Stream, gpu: int) -> Located:
     layout = Layout.of(
         tuple(interface["shape"]), _dtypes.parse(interface["typestr"]), tuple(interface.get("strides") or ())
     )
     ready = handle_of(interface.get("stream") or (0 if stream is None else stream))
-    return Located(interface["data"][0], layout, Place(CUDA), array, ready)
+    return Located(interface["data"][0], layout, Place(CUDA, gpu), array, ready)
 
 
 def _by_dlpack(array: Any, stream: Stream) -> Located:
@@ -99,9 +99,9 @@ def _by_dlpack(array: Any, stream: Stream) -> Located:
     return Located(address, layout, Place(CUDA, device) if on_gpu else Place(HOST), borrowed, ready)
 
 
-def locate_packed(array: Any, stream: Stream = None) -> Located:
+def locate_packed(array: Any, stream: Stream, gpu: int) -> Located:
     """Like `locate`, but of a contiguous, little-endian copy where the array is not that."""
-    found = locate(array, stream)
+    found = locate(array, stream, gpu)
     if found.place.kind == HOST:
         return locate(np.asarray(found.on_host(), found.layout.dtype.numpy, order="C"))
     if found.layout.packed:

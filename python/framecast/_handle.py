@@ -1,4 +1,4 @@
-"""How publishers, subscribers and channels end: with their block, their last reference, or the interpreter."""
+"""How an end closes: with its block, its last reference, or the interpreter."""
 
 import asyncio
 import atexit
@@ -7,11 +7,12 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import ClassVar, Self
 
-from .errors import Error
+from ._waits import Attempt, wait, wait_async
+from .errors import Ended, Error
 
 GRACE = 1.0
 """How long peers get to fetch what is left when the program has been told to stop."""
@@ -31,18 +32,35 @@ class Handle:
         self._open_in = os.getpid()
         _open.add(self)
 
-    def _end(self, cause: BaseException | None) -> None:
-        """Ends in good order, as far as `cause` allows. It must leave the network whatever happens."""
+    def _ending(self, cause: BaseException | None) -> tuple[Attempt[None], float | None]:
+        """The wait that ends it in good order, as far as `cause` allows, and its timeout."""
+        return lambda _: None, None
+
+    def _leave(self) -> None:
+        """Leaves the network at once."""
         raise NotImplementedError
 
-    async def _drain(self, cause: BaseException | None) -> None:
-        """Does the waiting of `_end`."""
+    def _claim(self) -> bool:
+        """True for the first caller alone, and never in a forked child."""
+        return bool(vars(self).pop("_open_in", None) == os.getpid())
+
+    @contextlib.contextmanager
+    def _leaving(self, cause: BaseException | None) -> Iterator[None]:
+        try:
+            with contextlib.suppress(Ended if cause is None else Error):
+                yield
+        finally:
+            self._leave()
 
     def _close(self, cause: BaseException | None) -> None:
-        if vars(self).pop("_open_in", None) != os.getpid():
-            return
-        with contextlib.suppress(*([] if cause is None else [Error])):
-            self._end(cause)
+        if self._claim():
+            with self._leaving(cause):
+                wait(*self._ending(cause))
+
+    async def _close_async(self, cause: BaseException | None) -> None:
+        if self._claim():
+            with self._leaving(cause):
+                await wait_async(*self._ending(cause))
 
     def __enter__(self) -> Self:
         return self
@@ -58,14 +76,7 @@ class Handle:
     async def __aexit__(
         self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
     ) -> None:
-        try:
-            with contextlib.suppress(Error):  # Closing raises it again.
-                await self._drain(cause)
-        except asyncio.CancelledError as stop:
-            cause = stop
-            raise
-        finally:
-            self._close(cause)
+        await self._close_async(cause)
 
     def __del__(self) -> None:
         if "_open_in" in vars(self):
@@ -78,6 +89,12 @@ def close_all(handles: Iterable[Handle], cause: BaseException | None) -> None:
     with contextlib.ExitStack() as stack:
         for handle in sorted(handles, key=lambda handle: -handle._turn):
             stack.push(lambda _, later, __, handle=handle: handle._close(later if is_stop(later) else cause))
+
+
+async def close_all_async(handles: Iterable[Handle], cause: BaseException | None) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        for handle in sorted(handles, key=lambda handle: -handle._turn):
+            stack.push_async_callback(handle._close_async, cause)
 
 
 _open: weakref.WeakSet[Handle] = weakref.WeakSet()

@@ -3,6 +3,10 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from . import _dtypes
 from ._dtypes import DType
@@ -82,19 +86,29 @@ class Frames:
             return Layout.of((nbytes // item,), self._dtype)
         return Layout.of_bytes(nbytes)
 
+    def from_numbers(self, numbers: Any) -> NDArray[Any]:
+        """Python's numbers have no width, so they take the stream's type if it can hold them."""
+        given = np.asarray(numbers)
+        wanted = self._full.dtype.numpy
+        if given.dtype.kind not in "biufc" or wanted.kind == "V":
+            return given
+        if wanted.kind in "fc" and np.can_cast(given.dtype, wanted, "same_kind"):
+            return given.astype(wanted)
+        exact = given.dtype.kind in "biu" and np.array_equal(given, given.astype(wanted))
+        return given.astype(wanted) if exact else given
+
     def fit(self, given: Layout, raw: bool) -> Layout:
         """Where in a slot such an array goes. It is never converted, broadcast or reshaped."""
         full = self._full
         same_type = given.dtype is full.dtype
+        rows = same_type and self._has_rows and given.shape and given.shape[1:] == full.shape[1:]
         if same_type and self._shaped and given.shape == full.shape:
             fitted = full
-        elif raw or self._encoded or (not self._shaped and (same_type or full.dtype is _dtypes.BYTE)) or (same_type and self._has_rows and given.shape and given.shape[1:] == full.shape[1:]):
+        elif raw or self._encoded or rows or (not self._shaped and (same_type or full.dtype is _dtypes.BYTE)):
             fitted = Layout.of(given.shape, given.dtype)
         else:
             wanted = full if self._shaped else full.dtype.name
-            raise InvalidArgument(
-                f"the stream's frames are {wanted}, and this is {given}; convert or reshape it"
-            )
+            raise InvalidArgument(f"the stream's frames are {wanted}, and this is {given}; convert it first")
         if fitted.extent > self.most_bytes:
             raise InvalidArgument(
                 f"{given} is {fitted.extent} B, and the stream's frame_bytes is {self.most_bytes}"

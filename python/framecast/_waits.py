@@ -40,7 +40,7 @@ class _Deadline:
         if waited > _HOARDING_PATIENCE and not self._warned and miss.message.startswith(_HOARDING):
             self._warned = True
             warnings.warn(
-                f"{miss.message}, and the tensors that view it, or give it more slots",
+                f"{miss.message}, and the tensors that view it, or give both ends more slots",
                 RuntimeWarning,
                 stacklevel=4,
             )

@@ -22,8 +22,9 @@ def _check(found: Located, frame: Layout) -> None:
 
 def adopt(window: Any, options: dict[str, Any]) -> list[Located]:
     """Fills in the options that the window implies. Returns what must outlive the publisher."""
+    gpu = options["memory"].device if options["memory"] else 0
     if isinstance(window, list | tuple):
-        arrays = [locate(array) for array in window]
+        arrays = [locate(array, gpu=gpu) for array in window]
         if len({(found.layout, found.place) for found in arrays}) != 1:
             raise InvalidArgument(
                 "a window needs at least one array, and all alike in type, shape and memory"
@@ -31,7 +32,7 @@ def adopt(window: Any, options: dict[str, Any]) -> list[Located]:
         frame = arrays[0].layout
         options["window_buffers"] = [found.address for found in arrays]
     else:
-        arrays = [locate(window)]
+        arrays = [locate(window, gpu=gpu)]
         whole = arrays[0].layout
         if not whole.shape or whole.shape[0] == 0:
             raise InvalidArgument("a window needs a first axis, with one frame for each slot")

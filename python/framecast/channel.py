@@ -44,7 +44,7 @@ class Channel(Handle):
     def _sending(self, data: Any, stream: Stream) -> Attempt[None]:
         if isinstance(data, str):
             raise InvalidArgument("a channel carries bytes; encode the string")
-        found = locate_packed(data, stream)
+        found = locate_packed(data, stream, self._place.device)
         if found.place.kind == CUDA and self._place.kind != CUDA:
             raise InvalidArgument(f"to send a GPU array, open the channel with memory='{found.place}'")
         return lambda seconds: self._core.send(found.address, found.layout.extent, found.stream, seconds)
@@ -101,15 +101,11 @@ class Channel(Handle):
 
     def abort(self) -> None:
         """Hangs up now, and ends other threads' waits."""
-        vars(self).pop("_open_in", None)
+        self._claim()
+        self._leave()
+
+    def _ending(self, cause: BaseException | None) -> tuple[Attempt[None], float | None]:
+        return self._core.finish, _LAST_WAIT if cause is None else GRACE
+
+    def _leave(self) -> None:
         self._core.close()
-
-    def _end(self, cause: BaseException | None) -> None:
-        try:
-            with contextlib.suppress(Ended):
-                self.finish(_LAST_WAIT if cause is None else GRACE)
-        finally:
-            self._core.close()
-
-    async def _drain(self, cause: BaseException | None) -> None:
-        await self.finish_async(_LAST_WAIT if cause is None else GRACE)

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from . import _core, _dtypes, _window
 from ._cuda import HOST, Place, parse_memory
-from ._handle import Handle, close_all
+from ._handle import Handle, close_all, close_all_async
 from ._waits import interruptibly
 from .channel import Channel
 from .errors import InvalidArgument
@@ -234,3 +234,12 @@ class Client:
     ) -> None:
         self._core = None
         close_all(list(self._handles), cause)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, cause: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._core = None
+        await close_all_async(list(self._handles), cause)

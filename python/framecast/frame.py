@@ -12,6 +12,8 @@ from .payload import Payload
 class Frame(Payload):
     """The loan of one whole frame, which does not change while it or a view of it is held. It is read-only.
 
+    PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first.
+
     Dropping it releases it. A `with` block ends in `done`, or in `release` if it raises. Its fields can still
     be read after that.
 

@@ -17,9 +17,10 @@ _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 class Payload(_core.Buffer):
     """The bytes of a frame, a slot or a message.
 
-    `torch.from_dlpack`, `cupy.asarray`, `jax.dlpack.from_dlpack`, `numpy.asarray` and `memoryview` all view
-    them with no copy. Such a view keeps the memory on loan, even after `release`. It goes back once the last
-    one has gone, and after the GPU work on each stream on which a view was made.
+    The `from_dlpack` of PyTorch, CuPy and JAX, `numpy.asarray` and `memoryview` all view them with no copy.
+    Such a view keeps the memory on loan, even after `release`. It goes back once the last one has gone, and
+    after the GPU work on each stream on which a view was made. `cupy.asarray` and other users of
+    `__cuda_array_interface__` keep it for as long as this object lives.
     """
 
     __slots__ = ("__weakref__", "_layout", "_lent", "_loan", "_nbytes", "_place")
@@ -127,6 +128,9 @@ class Payload(_core.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
+        to_host = self._place.kind != CUDA or dl_device == (_DLPACK_CPU, 0)
+        if to_host and (copy or (copy is None and self._place.kind == CUDA)):
+            return self.to_numpy().__dlpack__()
         loan = self._held()
         if self._place.kind == CUDA:
             note_dlpack_stream(loan, self._place, stream)

@@ -18,8 +18,8 @@ from .values import Description, GroupAccount, Marker, MarkerKind, Path, Publish
 class Publisher(Handle):
     """Sends one stream's frames. `Client.publisher` makes it. Threads may share it.
 
-    It closes when its `with` block ends, when it is dropped, or at exit. If an exception ends the block or
-    the program, subscribers are told that the source failed, and why.
+    It closes when its `with` block ends, when it is dropped, or at exit. If an exception leaves that block,
+    subscribers are told that the source failed, and why. A publisher that is just dropped has finished.
 
     Attributes:
         stream: The stream's name.
@@ -126,6 +126,8 @@ class Publisher(Handle):
 
         `options` has one entry for each. Returns the first's sequence number.
         """
+        if not all(isinstance(slot, Slot) for slot in slots):
+            raise InvalidArgument("a batch is of slots; acquire them, and write each array into one")
         if options is not None and len(options) != len(slots):
             raise InvalidArgument(f"there are options for {len(options)} of {len(slots)} slots")
         ready = [
@@ -192,8 +194,8 @@ class Publisher(Handle):
 
     def abort(self) -> None:
         """Leaves the network now. To subscribers that lack the end, this is the same as a crash."""
-        vars(self).pop("_open_in", None)
-        self._core.close()
+        self._claim()
+        self._leave()
 
     def stats(self) -> PublisherStats:
         """Its counters."""
@@ -215,14 +217,8 @@ class Publisher(Handle):
         reason = "".join(traceback.format_exception_only(cause)).strip()
         return partial(self._core.fail, reason.encode(errors="backslashreplace").decode()), None
 
-    def _end(self, cause: BaseException | None) -> None:
-        try:
-            wait(*self._ending(cause))
-        finally:
-            self._core.close()
-
-    async def _drain(self, cause: BaseException | None) -> None:
-        await wait_async(*self._ending(cause))
+    def _leave(self) -> None:
+        self._core.close()
 
     def __repr__(self) -> str:
         return f"<Publisher of {self.stream} in {self.memory}>"

@@ -1,6 +1,5 @@
 """A publisher's slot, and the ways into it."""
 
-import contextlib
 from types import ModuleType
 from typing import Any, TypedDict
 
@@ -62,27 +61,38 @@ class Slot(Payload):
 
     def _queue_copy(self, library: ModuleType, array: Any, stream: Stream) -> int:
         layout = self._frames.fit(Layout.of(tuple(array.shape), _dtypes.parse(array.dtype)), raw=False)
+        # The current stream may have made the array, and may reuse its memory, so each waits for the other.
         if library.__name__ == "torch":
-            with contextlib.nullcontext() if stream is None else library.cuda.stream(stream):
+            current = library.cuda.current_stream(array.device)
+            if stream is None or stream == current:
                 library.from_dlpack(self._as(layout)).copy_(array.detach())
-        else:
-            with (
-                library.cuda.Device(self._place.device),
-                contextlib.nullcontext() if stream is None else stream,
-            ):
+            else:
+                stream.wait_stream(current)
+                with library.cuda.stream(stream):
+                    library.from_dlpack(self._as(layout)).copy_(array.detach())
+                current.wait_stream(stream)
+            return layout.extent
+        with library.cuda.Device(self._place.device):
+            current = library.cuda.get_current_stream()
+            stream = current if stream is None else stream
+            stream.wait_event(current.record())
+            with stream:
                 library.copyto(library.from_dlpack(self._as(layout)), array)
+            current.wait_event(stream.record())
         return layout.extent
 
     def _copy(self, array: Any, stream: Stream) -> int:
         if isinstance(array, Payload) and array._place.kind != CUDA:
             array = array._on_host()
-        found = locate(array, stream)
+        elif type(array) in (list, tuple, int, float, complex, bool):
+            array = self._frames.from_numbers(array)
+        found = locate(array, stream, self._place.device)
         layout = self._frames.fit(found.layout, is_raw(array))
         if found.place.kind == HOST and self._place.kind != CUDA:
             np.copyto(self._as(layout)._on_host(), found.on_host(), casting="equiv")
             return layout.extent
         if layout.packed:
-            found = locate_packed(array, stream)
+            found = locate_packed(array, stream, self._place.device)
         elif found.place.kind == HOST:
             spaced = np.zeros(layout.extent, np.uint8)
             np.copyto(self._as(layout)._shaped(spaced), found.on_host(), casting="equiv")

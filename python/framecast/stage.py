@@ -89,7 +89,10 @@ class Stage:
             job.options["control"] = frame.control
         current: Any = stream if hasattr(stream, "__enter__") else contextlib.nullcontext()
         with current, frame:
-            result = self._work(job)
+            try:
+                result = self._work(job)
+            except Ended as other:
+                raise Failed("something that the stage's work reads has ended") from other
             if job.publish:
                 if result is not None:
                     slot.write(result)
@@ -97,7 +100,7 @@ class Stage:
 
     def run(self) -> None:
         """Steps until the input is over, and then ends the output in the same way. Closes both."""
-        with contextlib.suppress(Ended), self.output, self.input:
+        with self.output, self.input:
             try:
                 while True:
                     self.step()

@@ -79,10 +79,14 @@ class Subscriber(Handle):
         """`receive`, for asyncio."""
         return self._item(await wait_async(self._core.receive, timeout, self.fileno()), stream)
 
+    def __next__(self) -> Frame:
+        try:
+            return self.next()
+        except Ended:
+            raise StopIteration from None
+
     def __iter__(self) -> Iterator[Frame]:
-        with contextlib.suppress(Ended):
-            while True:
-                yield self.next()
+        return self
 
     async def __aiter__(self) -> AsyncIterator[Frame]:
         with contextlib.suppress(Ended):
@@ -130,7 +134,7 @@ class Subscriber(Handle):
         """Leaves the stream, and ends other threads' waits. Frames that are held stay valid."""
         self._close(None)
 
-    def _end(self, cause: BaseException | None) -> None:
+    def _leave(self) -> None:
         self._core.close()
 
     def __repr__(self) -> str:

@@ -4,6 +4,8 @@
 
 #include "cli/signals.hpp"
 #include "engine/basics.hpp"
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
 
 namespace framecast::cli {
 
@@ -18,17 +20,30 @@ class Pacer {
 
   /// For a frame that was recorded at `time`. One that is older than an earlier one is due at once.
   void wait_for_recorded(std::chrono::nanoseconds time, double speed) {
-    const auto now = static_cast<std::uint64_t>(std::max(time, {}).count());
-    if (!std::exchange(begun_, true)) newest_ = now;
-    if (now >= newest_) wait(Seconds(1e-9 * static_cast<double>(now - std::exchange(newest_, now)) / speed));
+    time = std::max(time, {});
+    const Seconds gap = newest_                       ? Seconds(time - *newest_)
+                        : std::exchange(begun_, true) ? last_gap_
+                                                      : Seconds();
+    newest_ = std::max(time, newest_.value_or(time));
+    if (gap > Seconds()) last_gap_ = gap;
+    if (gap / speed > kSuspectPause && !std::exchange(warned_, true)) {
+      engine::log_warning(
+          fmt::format("the next frame was recorded {:.0f} s later; --speed max does not wait", gap.count()));
+    } else if (gap / speed < -kSuspectStepBack && !std::exchange(warned_, true)) {
+      engine::log_warning(
+          "the file is not in order of time, so its older frames go at once; sort it to keep their pace");
+    }
+    wait(std::max(gap, Seconds()) / speed);
   }
 
-  /// For a recording that starts again.
-  void restart() { begun_ = false; }
+  /// For a recording that starts again. The gap before that is the same as its last.
+  void restart() { newest_.reset(); }
 
  private:
   using Seconds = std::chrono::duration<double>;
   static constexpr Seconds kMostCatchUp{0.25};
+  static constexpr Seconds kSuspectPause{60};
+  static constexpr Seconds kSuspectStepBack{1};
 
   void wait(Seconds gap) {
     due_ += gap;
@@ -39,7 +54,9 @@ class Pacer {
   }
 
   std::chrono::time_point<Clock, Seconds> due_{-2 * kMostCatchUp};
-  std::uint64_t newest_ = 0;
+  std::optional<std::chrono::nanoseconds> newest_;
+  Seconds last_gap_{1};
+  bool warned_ = false;
   bool begun_ = false;
 };
 

@@ -52,14 +52,17 @@ class Recorder {
     }
   }
 
-  void conclude() {
+  void finish() {
+    for (Input& input : inputs_) input.subscriber.close();
+    writer_.finish();
+  }
+
+  void conclude() const {
     std::map<std::string, Reading> readings;
-    for (Input& input : inputs_) {
-      Subscriber& subscriber = input.subscriber;
-      subscriber.close();
+    for (const Input& input : inputs_) {
+      const Subscriber& subscriber = input.subscriber;
       readings[input.name] = {subscriber.stats(), subscriber.path(), subscriber.accounts()};
     }
-    writer_.finish();
     report_record(arguments_.out == "-" ? stderr : stdout, readings, first_ ? to_seconds(last_ - *first_) : 0,
                   arguments_.json);
     if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
@@ -132,6 +135,7 @@ int record(const RecordArguments& arguments) {
   Recorder recorder(arguments);
   try {
     recorder.run();
+    recorder.finish();
   } catch (const Error& error) {
     engine::fail(error.code(), "{}; what was written can be replayed, up to its last whole frame",
                  error.what());

@@ -123,6 +123,12 @@ class Replay {
     const std::string& name = entry.stream->name;
     seen_.insert(name);
     if (!arguments_.streams.empty() && std::ranges::count(arguments_.streams, name) == 0) return;
+    if (ended_.contains(name)) {
+      engine::fail(
+          ErrorCode::invalid_argument,
+          "{} goes on with {} after that has ended, as merged recordings do; replay them one at a time",
+          pass.file().name(), name);
+    }
     Publisher& publisher = publisher_of(*entry.stream, pass);
     const auto* frame = std::get_if<RecordingReader::Payload>(&entry.content);
     const auto* mark = std::get_if<RecordingReader::Mark>(&entry.content);
@@ -142,6 +148,7 @@ class Replay {
       publisher.declare_dropped(loss->count);
     } else if (const auto* end = std::get_if<RecordingReader::Ending>(&entry.content);
                end != nullptr && arguments_.passes == 1) {
+      ended_.insert(name);
       std::ignore =
           end->failure.empty() ? publisher.finish({}) : publisher.fail("as recorded: " + end->failure, {});
     }
@@ -151,6 +158,7 @@ class Replay {
   std::map<std::string, Publisher>& publishers_;
   std::optional<Client> client_;
   std::set<std::string> seen_;
+  std::set<std::string> ended_;
   std::map<std::string, std::size_t> largest_;
   Pacer pacer_;
   std::optional<Time> started_;

@@ -13,7 +13,9 @@ inline int run(CLI::App& app, int argc, char** argv, const std::function<int()>&
   try {
     app.set_version_flag("--version", FRAMECAST_VERSION);
     app.parse(argc, argv);
-    return work();
+    const int status = work();
+    engine::check(std::fflush(stdout), "write the report");
+    return status;
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::Error& error) {

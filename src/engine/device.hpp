@@ -71,6 +71,8 @@ class Device : Immovable {
   [[nodiscard]] virtual bool cpu_accessible() const = 0;
   /// If false, every fence has passed as soon as it is recorded.
   [[nodiscard]] virtual bool has_streams() const { return true; }
+  /// True only if all the work on `stream` has finished, so that it needs no fence. Never blocks.
+  [[nodiscard]] virtual bool idle(CudaStream /*stream*/) const { return !has_streams(); }
   /// Names the physical memory alike in every process. Empty for the host's.
   [[nodiscard]] virtual std::string home() const = 0;
   /// Page-aligned.

@@ -28,8 +28,6 @@ Result check(Result result, std::string_view action) {
 }
 
 /// Quotes and escapes text from a user or a peer, so that it stays text in a log or a terminal.
-inline std::string quote(std::string_view text) {
-  return fmt::format("{:?}", text);
-}
+std::string quote(std::string_view text);
 
 }  // namespace framecast::engine

@@ -63,8 +63,7 @@ ForkWatch::~ForkWatch() {
 void fail_inherited() {
   fail(ErrorCode::invalid_argument,
        "this process was forked from one with a Framecast client, so it can use neither that nor a new one; "
-       "fork "
-       "before connecting, or exec in the child");
+       "fork before connecting, or exec in the child (in Python, start it by \"spawn\")");
 }
 
 int close_in_children(int fd) {

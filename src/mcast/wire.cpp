@@ -36,7 +36,13 @@ class Encoder {
     copy_bytes(block, out_.data() + used_);
     used_ += block.size();
   }
-  void put(std::string_view text) { put(std::as_bytes(std::span(text.substr(0, most_text_)))); }
+  // Long text is cut between characters.
+  void put(std::string_view text) {
+    std::size_t size = std::min(text.size(), most_text_);
+    while (size > 0 && size < text.size() && (static_cast<unsigned char>(text[size]) & 0xc0U) == 0x80U)
+      --size;
+    put(std::as_bytes(std::span(text.substr(0, size))));
+  }
 
   Bytes out_;
   std::size_t most_text_;

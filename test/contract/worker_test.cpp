@@ -82,7 +82,7 @@ TEST_CASE("a worker may keep a frame that it has judged", "[sdk][contract]") {
   rejected.judge(false, user->stream());
   rejected.judge(true, user->stream());
   Frame kept = *only.next(kPatience, user->stream());
-  CHECK(std::pair(kept.sequence(), kept.attempt()) == std::pair(0UL, 2U));
+  CHECK(std::tuple(kept.sequence(), kept.attempt()) == std::tuple(0U, 2U));
   rejected.release(user->stream());
   kept.judge(true, user->stream());
 

@@ -148,6 +148,7 @@ def test_views_are_no_copies_and_frames_are_read_only(pair):
     assert torch.from_dlpack(frame).data_ptr() == frame.address
     assert (frame.copied, subscriber.path().copies) == (False, 0)
     assert np.array(frame).flags.writeable
+    assert torch.from_dlpack(frame, copy=True).add_(1)[0, 0] == 1
     assert not hasattr(frame, "__cuda_array_interface__")
     with pytest.raises(TypeError, match="to_numpy"):
         pickle.dumps(frame)

@@ -72,8 +72,8 @@ class Bench:
         self.source = torch.zeros_like(self.seen)
         # The first launch of a kernel waits for the GPU.
         torch.cuda._sleep(1)
-        self.seen.copy_(self.source.fill_(0))
-        cupy.asarray(self.seen).fill(0)
+        self.seen.copy_(self.source.fill_(1))
+        cupy.asarray(self.seen).fill(1)
         cupy.copyto(cupy.asarray(self.seen), cupy.asarray(self.source))
         torch.cuda.synchronize()
 
@@ -82,7 +82,7 @@ class Bench:
             torch.cuda._sleep(STALL)
 
     def in_cupy(self):
-        return cupy.cuda.ExternalStream(self.busy.cuda_stream)
+        return cupy.cuda.Stream.from_external(self.busy)
 
     def publish(self, value):
         with torch.cuda.stream(self.idle):
@@ -142,6 +142,12 @@ def publish_a_tensor_of_another_stream(bench):
     bench.publisher.publish(bench.source, stream=bench.busy)
 
 
+def publish_on_another_stream_than_the_tensors(bench):
+    with torch.cuda.stream(bench.busy):
+        bench.publisher.publish(bench.source.fill_(7), stream=bench.idle)
+        bench.source.fill_(8)
+
+
 def publish_a_cupy_array(bench):
     source = cupy.asarray(bench.source)
     with bench.in_cupy():
@@ -164,6 +170,7 @@ WRITES = [
     write_on_a_named_stream,
     publish_a_tensor,
     publish_a_tensor_of_another_stream,
+    publish_on_another_stream_than_the_tensors,
     publish_a_cupy_array,
     publish_a_batch,
 ]
@@ -260,6 +267,27 @@ def read_ahead_of_a_kernel(pair, read):
 @pytest.mark.parametrize("read", READS)
 def test_a_frame_is_released_ahead_of_a_kernel_with_no_host_wait(pair, read):
     assert read_ahead_of_a_kernel(pair, read) == [7]
+
+
+def test_a_frame_is_released_ahead_of_jaxs_work(pair, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    @jax.jit
+    def read_late(frame, ballast):
+        for _ in range(40):
+            ballast = jax.numpy.tanh(ballast @ ballast)
+        return frame + ballast.sum().astype("int32")
+
+    bench, ballast = Bench(pair), jax.numpy.zeros((8192, 8192))
+    for value in (5, 6, 7):
+        bench.publish(value)
+        seen = read_late(jax.dlpack.from_dlpack(bench.subscriber.next(30), copy=False), ballast)
+        waited = seen.is_ready()
+        bench.publish(8)
+        assert bench.received() == [8]
+        assert np.unique(seen).tolist() == [value]
+    assert not waited
 
 
 def test_a_write_on_a_stream_that_framecast_cannot_know_is_seen_to_be_stale(pair):

@@ -72,17 +72,16 @@ def test_a_wait_never_holds_the_gil(pair):
 
 
 LEFT = {
-    "open": "",
-    "unread": "publisher.publish(b'abcd')",
-    "views": "publisher.publish(b'abcd'); a = np.asarray(subscriber.next()); b = np.from_dlpack(publisher.acquire())",
-    "capsule": "publisher.publish(b'abcd'); capsule = subscriber.next().__dlpack__()",
-    "cycle": "publisher.publish(b'abcd'); loop = [subscriber.next(), publisher, client]; loop.append(loop); del loop",
-    "leaked": "import ctypes; publisher.publish(b'abcd'); ctypes.pythonapi.Py_IncRef(ctypes.py_object([subscriber.next(), publisher]))",
-    "worker": "worker = client.subscriber('s', group='g'); publisher.publish(b'abcd'); frame = worker.next()",
-    "channel": "ends = client.channel('a', 'b'), client.channel('b', 'a'); ends[0].send(b'x'); got = ends[1].receive()",
+    "unread": "",
+    "views": "views = np.asarray(subscriber.next()), np.from_dlpack(publisher.acquire())",
+    "capsule": "capsule = subscriber.next().__dlpack__()",
+    "cycle": "loop = [subscriber.next(), publisher, client]; loop.append(loop); del loop",
+    "leaked": "import ctypes; ctypes.pythonapi.Py_IncRef(ctypes.py_object([subscriber.next(), publisher]))",
+    "worker": "worker = client.subscriber('s', group='g'); publisher.publish(b'x'); frame = worker.next()",
+    "channel": "a, b = map(client.channel, 'ab', 'ba'); a.send(b'x'); got = b.receive()",
     "lone_channel": "end = client.channel('a', 'b')",
-    "generator": "publisher.publish(b'abcd'); frames = iter(subscriber); next(frames)",
-    "late_handler": "import atexit; atexit.register(subscriber.stats); atexit.register(publisher.close)",
+    "generator": "frames = iter(subscriber); next(frames)",
+    "handlers": "import atexit; atexit.register(subscriber.stats); atexit.register(publisher.close)",
     "busy_threads": """
         def write():
             while True:
@@ -103,7 +102,7 @@ LEFT = {
 @pytest.mark.parametrize("name", LEFT)
 def test_exit_is_clean_whatever_is_left(python, name):
     for _ in range(5 if name == "busy_threads" else 1):
-        process = python(PRELUDE, LEFT[name])
+        process = python(PRELUDE, "publisher.publish(b'abcd')", LEFT[name])
         assert (process.communicate(timeout=8), process.returncode) == (("", ""), 0)
 
 
@@ -112,7 +111,7 @@ def test_exit_delivers_what_was_published_and_tells_how_it_ended(client, python,
     subscriber = client.subscriber("s", transport="tcp")
     python(PRELUDE, "publisher.wait_for(2); publisher.publish(b'abcd')", ending)
     assert bytes(subscriber.next(60)) == b"abcd"
-    with pytest.raises(framecast.Failed if "/" in ending else framecast.Ended, match="ZeroDivision|ended"):
+    with pytest.raises(framecast.Failed if "/" in ending else framecast.Ended, match=r"ZeroDivision|ended"):
         subscriber.next(60)
 
 
@@ -148,7 +147,8 @@ USES = {
         server = grpc.server(ThreadPoolExecutor())
         echo = grpc.unary_unary_rpc_method_handler(lambda request, _: request)
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("t", {"echo": echo})])
-        call = grpc.insecure_channel(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}").unary_unary("/t/echo")
+        port = server.add_insecure_port("127.0.0.1:0")
+        call = grpc.insecure_channel(f"127.0.0.1:{port}").unary_unary("/t/echo")
         server.start()
     """,
     "protobuf": "from google.protobuf.wrappers_pb2 import BytesValue",

@@ -178,6 +178,17 @@ def test_a_stage_passes_on_all_but_the_payload(client, pair, in_place):
     assert "no beam" in failed.message
 
 
+def test_the_end_of_something_else_is_not_the_end_of_a_stage(client, pair):
+    publisher, subscriber = pair(shape=4)
+    output, reader, other = client.publisher("t", shape=4), client.subscriber("t"), client.subscriber("u")
+    publisher.publish(b"abcd")
+    other.close()
+    with pytest.raises(framecast.Failed, match="work reads has ended"):
+        framecast.Stage(subscriber, output, lambda _: other.next()).run()
+    with pytest.raises(framecast.Failed):
+        next(reader)
+
+
 def test_a_channel_carries_bytes_and_arrays_both_ways(client):
     table = np.arange(12, dtype=">i4").reshape(3, 4).T
     with client.channel("console", "detector") as console:
@@ -204,7 +215,8 @@ def test_asyncio_runs_both_ends_in_one_thread(client, pair):
         return [bytes(frame)[0] async for frame in subscriber]
 
     async def converse():
-        async with client.channel("a", "b") as one, client.channel("b", "a") as other:
+        async with framecast.connect() as own, client.channel("b", "a") as other:
+            one = own.channel("a", "b")
             reply = asyncio.ensure_future(other.receive_async())
             await one.send_async(b"hello")
             return bytes(await reply)

@@ -63,6 +63,7 @@ BAD_COMMANDS = [
     ("pub s {npy} --wait-for 5000", "over the limit"),
     ("pub a//b {npy}", "not a valid stream name"),
     ("sub \x1b[2J", r'"\x1b[2J" is not a valid stream name'),
+    ("sub caf\udce9", r'"caf\xe9" is not a valid stream name'),
     ("sub s --timeout 0.2", "timed out after 0.2 s"),
     ("sub s --out {tmp}/absent/x.npy", "cannot write"),
     ("sub s --delivery newest", "lossless, best-effort, latest, worker"),

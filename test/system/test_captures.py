@@ -71,7 +71,7 @@ def test_a_port_is_chosen_and_keeps_its_times_and_pace(host, tmp_path):
     assert [(frame.payload[0], frame.capture_ns) for frame in frames()] == [
         (n, 10**12 + n * 10**8) for n in range(1, 10, 2)
     ] * 2
-    assert publisher.json()["seconds"] >= 0.8
+    assert publisher.json()["seconds"] >= 0.9
 
 
 def test_a_capture_comes_through_a_pipe(host, tmp_path):
@@ -86,6 +86,21 @@ def test_a_datagram_that_lacks_a_fragment_is_left_out_and_reported(host, tmp_pat
     publisher, frames = publish(host, tmp_path, write(tmp_path, pcap(packets)))
     assert [frame.payload for frame in frames()] == PAYLOADS[1:]
     assert "lacks IP fragments of 1 datagrams" in publisher.err
+
+
+def test_a_capture_may_start_inside_a_datagram(host, tmp_path):
+    _, frames = publish(host, tmp_path, write(tmp_path, pcap(traffic(fragment_bytes=1480)[3:])))
+    assert [frame.payload for frame in frames()] == PAYLOADS[1:]
+
+
+@pytest.mark.parametrize("lost", [3, 4, 5])
+def test_datagrams_with_one_identification_are_not_mixed(host, tmp_path, lost):
+    payloads = [bytes([number] * 3000) for number in range(4)]
+    packets = [packet for payload in payloads for packet in ip_packets(7502, payload, fragment_bytes=1480)]
+    del packets[lost]
+    publisher, frames = publish(host, tmp_path, write(tmp_path, pcap(packets)))
+    assert [frame.payload for frame in frames()] == [payloads[0], *payloads[2:]]
+    assert "lacks IP fragments" in publisher.err
 
 
 TWO_PORTS = pcap([*traffic(), *ip_packets(53, bytes(12))])

@@ -82,6 +82,12 @@ def test_raw_records_loop_and_keep_their_rate(host, tmp_path):
     assert (tmp_path / "out").read_bytes() == 3 * bytes(range(200))
 
 
+def test_one_frame_in_a_loop_keeps_its_rate(host, tmp_path):
+    np.save(tmp_path / "one.npy", np.zeros((1, 4)))
+    job = host.start("framecast", "pub", "s", tmp_path / "one.npy", "--loop", 5, "--rate", 10, "--json")
+    assert job.succeed().json()["seconds"] >= 0.4
+
+
 def test_pipes_work_at_both_ends(host, inputs):
     subscriber = start_waiting_subscriber(host, "--out", "-")
     pipe_to_pub(host, inputs("1KiB").read_bytes()).succeed()

@@ -161,15 +161,15 @@ def test_another_programs_topics_are_replayed_as_bytes(host, tmp_path):
         writer = Writer(file)
         writer.start("ros2")
         channel = writer.register_channel(
-            "/front camera/raw", "cdr", writer.register_schema("Image", "ros2msg", b"...")
+            "/front camera//é/", "cdr", writer.register_schema("Image", "ros2msg", b"...")
         )
         for number, size in enumerate([5, 900, 0]):
             writer.add_message(channel, number, b"x" * size, 100 + number, number)
         writer.finish()
     again, _ = record_again(
-        host, tmp_path, tmp_path / "ros.mcap", ["old/front_camera/raw"], "--prefix", "old/"
+        host, tmp_path, tmp_path / "ros.mcap", ["old/front_camera/c3a9"], "--prefix", "old/"
     )
-    described, *frames = story_in(again)["old/front_camera/raw"]
+    described, *frames = story_in(again)["old/front_camera/c3a9"]
     assert described == description(format="cdr", frame_bytes=900, attributes={"mcap.schema": "Image"})
     assert [(len(got.payload), got.capture_ns) for got in frames] == [(5, 100), (900, 101), (0, 102)]
 
@@ -226,7 +226,9 @@ def test_a_recording_that_is_cut_anywhere_replays_every_whole_frame(host, inputs
     content, frames = (tmp_path / "whole.mcap").read_bytes(), np.load(inputs("1KiB"))[:20]
     first, last = (content.index(frames[number].tobytes()) + 1024 for number in (0, -1))
     for length in [first - 1, first, last - 1, last, *random.Random(1).sample(range(first, last), 12)]:
-        (tmp_path / "cut.mcap").write_bytes(content[:length])
+        # A power cut can leave zeros, also in place of the end of a frame.
+        zeros = 0 if length in (first, last) else [0, 1500, 100_000][length % 3]
+        (tmp_path / "cut.mcap").write_bytes(content[:length] + bytes(zeros))
         assert replay_cut(host, tmp_path, tmp_path / "cut.mcap") == whole_frames(content[:length], frames), (
             length
         )
@@ -249,7 +251,11 @@ def test_a_killed_recorder_leaves_what_it_had(host, inputs, tmp_path):
 
 def test_a_full_disk_fails_the_recorder_and_loses_no_frame_that_fitted(host, inputs, tmp_path):
     (tmp_path / "disk").mkdir()
-    script = 'mount -t tmpfs -o size=100k disk "$1"; "$2" record s --out "$1/full.mcap"; s=$?; cp "$1/full.mcap" "$3"; exit $s'
+    script = """
+    mount -t tmpfs -o size=100k disk "$1"
+    trap 'cp "$1/full.mcap" "$3"' EXIT
+    "$2" record s --out "$1/full.mcap"
+    """
     recorder = host.start(
         "unshare", "--mount", "sh", "-c", script, "sh", tmp_path / "disk", BIN / "framecast", tmp_path
     )

@@ -31,6 +31,7 @@ class PinnedDevice final : public HostDevice {
   }
 
   CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
+  [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
 
@@ -63,6 +64,7 @@ class GpuDevice final : public Device {
   std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
   Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
   CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
+  [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
 

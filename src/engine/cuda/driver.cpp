@@ -84,6 +84,11 @@ int Context::attribute(CUdevice_attribute which) const {
   return driver().cuDeviceGetAttribute(&value, which, device_) == CUDA_SUCCESS ? value : 0;
 }
 
+bool Context::idle(CUstream stream) const {
+  const Scope scope(*this);
+  return driver().cuStreamQuery(stream) == CUDA_SUCCESS;
+}
+
 void Context::check_stream(CUstream stream) const {
   if (stream == nullptr) return;
   const Scope scope(*this);

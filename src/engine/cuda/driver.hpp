@@ -21,7 +21,7 @@ namespace framecast::engine::cuda {
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
   X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
-  X(cuStreamWaitEvent)
+  X(cuStreamQuery) X(cuStreamWaitEvent)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -55,6 +55,9 @@ class Context : Immovable {
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
   /// Throws if `stream` belongs to another context.
   void check_stream(CUstream stream) const;
+
+  /// False too if the GPU has faulted, which an event then reports.
+  [[nodiscard]] bool idle(CUstream stream) const;
 
   /// Makes the context current on this thread, and afterwards restores the caller's. Meanwhile calls are
   /// exempt from graph captures elsewhere in the process, which would otherwise fail them and be ruined.

@@ -40,6 +40,11 @@ class CapturePass : Immovable {
     pcap_pkthdr* header = nullptr;
     const u_char* data = nullptr;
     for (int status = 0; (status = pcap_next_ex(pcap_.get(), &header, &data)) != PCAP_ERROR_BREAK;) {
+      if (status < 0 && std::string_view(pcap_geterr(pcap_.get())).starts_with("an interface has")) {
+        fail(ErrorCode::invalid_argument,
+             "its interfaces are of several kinds ({}); export one of them as pcap",
+             pcap_geterr(pcap_.get()));
+      }
       if (status < 0) {
         fail(ErrorCode::invalid_argument,
              "it is truncated or damaged after {} packets ({}); tcpdump -r FILE -w NEW keeps those", packets_,
@@ -105,7 +110,10 @@ std::string list_ports(const std::map<std::uint16_t, Flow>& flows) {
 class CaptureSource final : public FrameSource {
  public:
   CaptureSource(InputFile file, const SourceOptions& options)
-      : file_(std::move(file)), description_(describe_datagrams(options)), port_(options.port.value_or(0)) {
+      : file_(std::move(file)),
+        description_(describe_datagrams(options)),
+        chosen_(options.port),
+        port_(options.port.value_or(0)) {
     try {
       if (file_.size()) {
         survey(options);
@@ -129,7 +137,7 @@ class CaptureSource final : public FrameSource {
       copy_bytes(datagram->payload, frame.data());
       return Sample{datagram->payload.size(), pass_->time()};
     }
-    if (const std::uint64_t count = pass_->decoder().incomplete(port_);
+    if (const std::uint64_t count = pass_->decoder().incomplete(chosen_);
         count > 0 && !std::exchange(warned_, true)) {
       engine::log_warning(
           fmt::format("{} lacks IP fragments of {} datagrams, which were left out", file_.name(), count));
@@ -155,13 +163,11 @@ class CaptureSource final : public FrameSource {
               flow.cut || datagram->cut};
     }
     file_.seek(0);
-    if (!flows.contains(port_) && pass.decoder().incomplete(port_) > 0) {
+    if (flows.empty()) {
       fail(ErrorCode::invalid_argument,
-           "its datagrams lack IP fragments; a capture filter on the port keeps only the first of each, so "
+           "it holds no whole UDP datagram; if a filter on the port kept only the first IP fragment of each, "
            "filter on the host");
     }
-    if (flows.empty())
-      fail(ErrorCode::invalid_argument, "it holds no whole UDP datagram; check the capture's filter");
     if (!options.port && flows.size() == 1) port_ = flows.begin()->first;
     if ((!options.port && flows.size() > 1) || !flows.contains(port_)) {
       fail(ErrorCode::invalid_argument, "it holds datagrams to {}; choose one with --port: {}",
@@ -190,6 +196,7 @@ class CaptureSource final : public FrameSource {
 
   InputFile file_;
   Description description_;
+  std::optional<std::uint16_t> chosen_;
   std::uint16_t port_;
   std::optional<std::uint64_t> length_;
   std::unique_ptr<CapturePass> pass_;

@@ -9,6 +9,7 @@ namespace {
 constexpr std::size_t kUdpHeaderBytes = 8;
 // The identification is soon used again, so a datagram waits only until so many later ones have begun.
 constexpr std::uint64_t kMostOvertaking = 256;
+constexpr std::size_t kRememberedKeys = 16;
 
 ConstBytes from(ConstBytes bytes, std::size_t offset) {
   return bytes.subspan(std::min(offset, bytes.size()));
@@ -100,6 +101,17 @@ std::optional<PacketDecoder::Datagram> PacketDecoder::join(const Piece& piece) {
   for (; !partials_.empty() && partials_.front().number + kMostOvertaking < begun_; partials_.pop_front())
     ++abandoned_[partials_.front().port];
   auto partial = std::ranges::find(partials_, piece.key, &Partial::key);
+  // Some sensors give every datagram the same identification. Their fragments must come in order.
+  if (std::ranges::count(lately_joined_, piece.key) > 0) {
+    const std::size_t next = partial == partials_.end() ? 0 : partial->bytes.size();
+    if (partial != partials_.end() && (piece.offset == 0 || piece.offset > next)) {
+      ++abandoned_[partial->port];
+      partials_.erase(std::exchange(partial, partials_.end()));
+    } else if (piece.offset != next) {
+      abandoned_[std::nullopt] += next == 0 && !piece.more ? 1U : 0U;
+    }
+    if (piece.offset != 0 && piece.offset != next) return std::nullopt;
+  }
   if (partial == partials_.end()) partial = partials_.insert(partial, {piece.key, begun_++});
 
   partial->bytes.resize(std::max(partial->bytes.size(), end));
@@ -115,13 +127,15 @@ std::optional<PacketDecoder::Datagram> PacketDecoder::join(const Piece& piece) {
   joined_ = std::move(partial->bytes);
   const bool cut = partial->cut;
   partials_.erase(partial);
+  lately_joined_.push_back(piece.key);
+  if (lately_joined_.size() > kRememberedKeys) lately_joined_.pop_front();
   return udp(joined_, joined_.size(), cut);
 }
 
-std::uint64_t PacketDecoder::incomplete(std::uint16_t port) const {
-  std::uint64_t count = 0;
-  for (const auto& [to, abandoned] : abandoned_) count += to.value_or(port) == port ? abandoned : 0;
-  for (const Partial& partial : partials_) count += partial.port.value_or(port) == port ? 1U : 0U;
+std::uint64_t PacketDecoder::incomplete(std::optional<std::uint16_t> port) const {
+  const auto counts = [&](std::optional<std::uint16_t> to) { return !port || !to || to == port; };
+  auto count = static_cast<std::uint64_t>(std::ranges::count_if(partials_, counts, &Partial::port));
+  for (const auto& [to, abandoned] : abandoned_) count += counts(to) ? abandoned : 0;
   return count;
 }
 

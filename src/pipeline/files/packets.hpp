@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <map>
 #include <optional>
@@ -27,8 +28,8 @@ class PacketDecoder {
 
   /// Passes over whatever is not UDP, or is malformed.
   std::optional<Datagram> decode(ConstBytes packet);
-  /// How many datagrams so far lack a fragment, and were to this port or to one that is not known.
-  [[nodiscard]] std::uint64_t incomplete(std::uint16_t port) const;
+  /// How many datagrams so far lack a fragment, and may have been to this port.
+  [[nodiscard]] std::uint64_t incomplete(std::optional<std::uint16_t> port) const;
 
  private:
   static constexpr std::size_t kMostBytes = 65535;
@@ -60,6 +61,7 @@ class PacketDecoder {
 
   Link link_;
   std::list<Partial> partials_;
+  std::deque<std::array<std::byte, 36>> lately_joined_;
   std::uint64_t begun_ = 0;
   std::map<std::optional<std::uint16_t>, std::uint64_t> abandoned_;
   std::vector<std::byte> joined_;

@@ -75,13 +75,19 @@ void PublisherCore::check_open() const {
   if (ending_ || closed_) fail(ErrorCode::invalid_argument, "cannot publish: {} has ended", stream_);
 }
 
+bool PublisherCore::fence(mcast::SlotId slot, CudaStream stream) {
+  if (device_.idle(stream)) return false;
+  fences_->record(slot, stream);
+  return true;
+}
+
 std::uint64_t PublisherCore::publish(std::size_t count,
                                      const std::function<mcast::SlotId(std::size_t)>& slot_at,
                                      CudaStream stream, std::span<const FrameOptions> options) {
   for (const FrameOptions& frame : options) check_frame(frame);
   device_.check_stream(stream);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  fences_->record(slot_at(0), stream);
+  const bool fenced = fence(slot_at(0), stream);
 
   const FrameOptions defaults;
   std::unique_lock lock(mutex_);
@@ -101,7 +107,7 @@ std::uint64_t PublisherCore::publish(std::size_t count,
         .sequence = sequence,
         .source = given.source.value_or(source_)};
     stats_.bytes += info.bytes;
-    pending_.push({{info, payload(slot), slot}, true, place == 0});
+    pending_.push({{info, payload(slot), slot}, true, fenced && place == 0});
   }
   hand_over(lock);
   return first;
@@ -109,8 +115,13 @@ std::uint64_t PublisherCore::publish(std::size_t count,
 
 // With no CUDA stream to wait for, this thread itself gives the frames to subscribers on this host.
 void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock) {
-  const bool wake = remote_ || device_.has_streams() || !pending_notes_.empty();
-  if (!device_.has_streams() && !stopped()) dispatch_pending(Clock::now());
+  const bool notes = !pending_notes_.empty();
+  try {
+    if (!stopped() && (pending_.empty() || !pending_.front().fenced)) dispatch_pending(Clock::now());
+  } catch (const Error& error) {
+    break_down(error);
+  }
+  const bool wake = remote_ || notes || !pending_.empty() || stopped();
   const bool notify = sleepers_ > 0;
   lock.unlock();
   if (wake) runtime_->loop().wake(*this);
@@ -119,9 +130,9 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock) {
 
 void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
   try {
-    fences_->record(slot, stream);
+    const bool fenced = fence(slot, stream);
     std::unique_lock lock(mutex_);
-    pending_.push({{.slot = slot}, false, true});
+    pending_.push({{.slot = slot}, false, fenced});
     hand_over(lock);
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);

@@ -76,6 +76,8 @@ class PublisherCore final : public engine::Task {
                         const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
+  /// Returns whether there is work to wait for.
+  bool fence(mcast::SlotId slot, CudaStream stream);
 
   // These need the lock.
   [[nodiscard]] bool stopped() const { return closed_ || !failure_.empty(); }

@@ -11,6 +11,7 @@ namespace framecast::pipeline::mcap {
 namespace {
 
 constexpr std::size_t kLoadStep = 4U << 20U;
+constexpr std::size_t kBestCompression = 1U << 15U;  // zstd's, of one byte repeated.
 constexpr std::size_t kFooterBytes = kRecordHeadBytes + 20 + kMagic.size();
 
 bool unpack_lz4(ConstBytes from, Bytes to) {
@@ -50,6 +51,7 @@ Reader::Reader(Fill fill, std::size_t most_record_bytes)
     engine::fail(ErrorCode::invalid_argument,
                  "it is not an MCAP recording; for arrays and captures, use framecast pub");
   }
+  next_is_zero();
 }
 
 std::optional<Message> Reader::next() {
@@ -80,26 +82,41 @@ void Reader::check_size(std::uint64_t bytes) const {
     damaged(fmt::format("a record claims {} B, over the limit of {}", bytes, most_record_bytes_));
 }
 
+// A power cut can leave zeros in place of a file's end, and they may start inside the record before this.
+bool Reader::next_is_zero() {
+  std::array<std::byte, 4096> piece{};
+  opcode_.reset();
+  if (fill_(std::span(piece).first(1)) == 0) return false;
+  opcode_ = piece.front();
+  if (opcode_ != std::byte()) return false;
+  while (const std::size_t count = fill_(piece)) {
+    if (std::ranges::any_of(std::span(piece).first(count), std::to_integer<bool>))
+      damaged("it has a gap of zeros");
+  }
+  over_ = cut_ = true;
+  return true;
+}
+
 std::optional<Message> Reader::next_in_file() {
-  Cursor head(load(kRecordHeadBytes, true));
-  if (cut_) return std::nullopt;
-  const auto opcode = head.take<Opcode>();
+  Cursor head(load(sizeof(std::uint64_t), true));
+  if (cut_ || !opcode_) {
+    over_ = cut_ = true;
+    return std::nullopt;
+  }
+  const auto opcode = static_cast<Opcode>(*opcode_);
   const auto length = head.take<std::uint64_t>();
   if (opcode == Opcode::data_end || opcode == Opcode::footer) {
     if (length > kFooterBytes) damaged("its data ends in the middle");
     over_ = true;
     return std::nullopt;
   }
-  if (opcode == Opcode{}) {  // A power cut can leave zeros in place of a file's end.
-    while (!cut_) {
-      if (std::ranges::any_of(load(kLoadStep, true), std::to_integer<bool>)) damaged("it has a gap of zeros");
-    }
-    return std::nullopt;
-  }
   const bool wanted = opcode >= Opcode::schema && opcode <= Opcode::chunk;
   if (wanted) check_size(length);
-  const ConstBytes record = load(length, wanted);
+  ConstBytes record = load(length, wanted);
   if (cut_ && ends_with_footer(record)) damaged("a record runs past the end of the file");
+  if (!cut_ && next_is_zero()) {
+    while (!record.empty() && record.back() == std::byte()) record = record.first(record.size() - 1);
+  }
   if (opcode == Opcode::chunk) open_chunk(record);
   return cut_ ? std::nullopt : interpret(opcode, Cursor(record));
 }
@@ -120,6 +137,7 @@ void Reader::open_chunk(ConstBytes record) {
   ConstBytes records = fields.bytes(fields.take<std::uint64_t>());
   if (!compression.empty()) {
     check_size(size);
+    if (size / kBestCompression > records.size()) damaged("a chunk claims more than it can hold");
     unpacked_.resize(size);
     unpack(compression, records, unpacked_);
     records = unpacked_;
@@ -138,6 +156,7 @@ std::optional<Message> Reader::next_in_chunk() {
   if (cut_ && rest.rest().size() < length) return std::nullopt;
   if (opcode == Opcode{}) damaged("it has a gap of zeros");
   const Cursor fields(rest.bytes(length));
+  if (cut_ && !rest.rest().empty() && rest.rest().front() == std::byte()) return std::nullopt;
   chunk_ = rest;
   return interpret(opcode, fields);
 }

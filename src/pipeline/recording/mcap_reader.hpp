@@ -30,6 +30,7 @@ class Reader {
   std::optional<Message> next_in_chunk();
   std::optional<Message> next_in_file();
   ConstBytes load(std::uint64_t bytes, bool keep);
+  bool next_is_zero();
   void check_size(std::uint64_t bytes) const;
   void open_chunk(ConstBytes record);
   std::optional<Message> interpret(Opcode opcode, Cursor fields);
@@ -39,6 +40,7 @@ class Reader {
   std::vector<std::byte> record_;
   std::vector<std::byte> unpacked_;
   Cursor chunk_;
+  std::optional<std::byte> opcode_;  // The next record's.
   std::map<std::uint16_t, std::string> schemas_;
   std::map<std::uint16_t, Channel> channels_;
   bool over_ = false;

@@ -1,6 +1,10 @@
 #include "pipeline/recording/mcap_writer.hpp"
 
+#include <fcntl.h>
+
 #include <numeric>
+
+#include "engine/host.hpp"
 
 namespace framecast::pipeline::mcap {
 namespace {
@@ -8,12 +12,19 @@ namespace {
 constexpr std::size_t kChunkBytes = 1U << 20U;
 constexpr std::uint32_t kNoCrc = 0;  // It would cost about as much as the write.
 constexpr std::uint16_t kNoSchema = 0;
-constexpr const char* kKeepIndex = "keep the recording's index in a temporary file";
+constexpr const char* kKeepIndex = "keep the recording's index in $TMPDIR";
+
+std::FILE* open_temporary() {
+  std::string path = engine::environment("TMPDIR", "/tmp") + "/framecast-XXXXXX";
+  const int fd = engine::check(mkostemp(path.data(), O_CLOEXEC), kKeepIndex);
+  unlink(path.c_str());
+  return fdopen(fd, "w+");
+}
 
 }  // namespace
 
 Writer::Writer(OutputFile& file, std::string library)
-    : file_(file), library_(std::move(library)), chunk_indexes_(std::tmpfile(), std::fclose) {
+    : file_(file), library_(std::move(library)), chunk_indexes_(open_temporary(), std::fclose) {
   engine::check(chunk_indexes_ ? 0 : -1, kKeepIndex);
 }
 

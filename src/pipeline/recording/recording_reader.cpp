@@ -37,13 +37,25 @@ Description parse_description(const Json& json) {
   return description;
 }
 
+// Topics that differ in letters beyond ASCII stay apart.
+std::string name_for(const std::string& topic) {
+  std::string name;
+  for (const char letter : topic) {
+    const auto code = static_cast<unsigned char>(letter);
+    const bool starts_part = name.empty() || name.back() == '/';
+    if (letter == '/' && starts_part) continue;
+    const bool allowed =
+        control::kNameLetters.find(letter) != std::string::npos && (letter != '.' || !starts_part);
+    name += allowed ? std::string(1, letter) : code < 0x80 ? "_" : fmt::format("{:02x}", code);
+  }
+  if (name.ends_with('/')) name.pop_back();
+  return name.empty() ? "_" : name;
+}
+
 RecordingReader::Stream foreign_stream(const mcap::Channel& channel) {
-  std::string name = channel.topic.substr(channel.topic.starts_with('/') ? 1 : 0);
-  std::ranges::replace_if(
-      name, [](char letter) { return control::kNameLetters.find(letter) == std::string::npos; }, '_');
   Description description{.format = channel.encoding, .attributes = channel.metadata};
   if (!channel.schema.empty()) description.attributes["mcap.schema"] = channel.schema;
-  return {name, description, true};
+  return {name_for(channel.topic), description, true};
 }
 
 RecordingReader::Stream stream_of(const mcap::Channel& channel) {

@@ -13,7 +13,7 @@ Feed::Feed(Parts parts)
       inbox_(*parts_.inbox),
       path_(parts_.inlet->path()),
       arrivals_(parts_.slots),
-      fences_(parts_.device->fences(parts_.slots)),
+      fences_(parts_.device->fences(2 * parts_.slots)),
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
   path_.why += parts_.passed_over;
@@ -63,10 +63,9 @@ bool Feed::exhausted() const {
 void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at,
                    CudaStream stream, bool done) noexcept {
   try {
-    fences_->record(id_at(0), stream);
+    const bool fenced = fence(id_at(0), stream);
     const auto lock = inbox_.lock();
-    for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, place == 0});
-    if (device().has_streams()) parts_.runtime->loop().wake(*this);
+    for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, fenced && place == 0});
   } catch (const Error& error) {
     const auto lock = inbox_.lock();
     break_down(error);
@@ -74,21 +73,23 @@ void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::siz
 }
 
 void Feed::judge(mcast::SlotId id, CudaStream stream, bool done) {
-  fences_->record(id, stream);
   const auto lock = inbox_.lock();
   if (judged_[id]) return;
+  queue({id, done, fence(parts_.slots + id, stream), true});
   judged_[id] = true;
-  queue({id, done, true, true});
-  parts_.runtime->loop().wake(*this);
+}
+
+bool Feed::fence(std::size_t number, CudaStream stream) {
+  if (device().idle(stream)) return false;
+  fences_->record(number, stream);
+  return true;
 }
 
 void Feed::queue(const Released& released) {
-  if (device().has_streams()) {
-    fenced_.push(released);
-    fenced_verdicts_ += released.kept ? 1U : 0U;
-  } else {
-    give_back(released);
-  }
+  if (!released.fenced && fenced_.empty()) return give_back(released);
+  fenced_.push(released);
+  fenced_verdicts_ += released.kept ? 1U : 0U;
+  parts_.runtime->loop().wake(*this);
 }
 
 void Feed::give_back(const Released& released) {
@@ -152,7 +153,9 @@ Time Feed::turn(Time now) {
 // Gives the inlet the frames that their CUDA streams have finished with. Returns whether there were any.
 bool Feed::reclaim() {
   const std::size_t before = fenced_.size();
-  while (!fenced_.empty() && (!fenced_.front().fenced || fences_->passed(fenced_.front().id))) {
+  while (!fenced_.empty() &&
+         (!fenced_.front().fenced ||
+          fences_->passed(fenced_.front().id + (fenced_.front().kept ? parts_.slots : 0)))) {
     fenced_verdicts_ -= fenced_.front().kept ? 1U : 0U;
     give_back(fenced_.pop());
   }

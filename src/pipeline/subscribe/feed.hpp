@@ -96,6 +96,8 @@ class Feed final : public engine::Task {
   Time run(Time now) noexcept override;
   void watch(std::vector<pollfd>& descriptors) const override;
   Time turn(Time now);
+  /// Returns whether there is work to wait for.
+  bool fence(std::size_t number, CudaStream stream);
 
   // These need the inbox's lock.
   void queue(const Released& released);
@@ -109,7 +111,8 @@ class Feed final : public engine::Task {
   Inbox& inbox_;
   Path path_;
   std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
-  std::unique_ptr<engine::Fences> fences_;  // By id. Destroyed first, as that waits for the user's kernels.
+  // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
+  std::unique_ptr<engine::Fences> fences_;
   engine::Backoff fence_wait_;
   std::uint64_t source_ = 0;
   bool locked_out_ = false;
