@@ -86,6 +86,8 @@ def main() -> None:
         samples: dict[str, list[float]] = {"framecast": [], "torch.multiprocessing": []}
         for turn in range(ROUNDS + 1):
             for way, send in zip(samples, (by_framecast, by_torch), strict=True):
+                # Each sharing adds a link to a chain that PyTorch frees recursively, which overflows the stack.
+                tensor = tensor.clone()
                 tell((way, kernel))
                 timed = time_frames(send)
                 if tell("sum") != [right * kernel] * READERS:

@@ -54,8 +54,8 @@ Loan::~Loan() {
     } else {
       std::visit([stream](auto& held) { held.release(stream); }, held_);
     }
-  } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): after a GPU fault or a fork, it only goes.
+  } catch (const std::exception&) {
+    return;  // After a GPU fault or a fork, it only goes.
   }
 }
 

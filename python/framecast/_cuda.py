@@ -52,7 +52,8 @@ def note_streams(loan: _core.Loan, place: Place, stream: Stream = None) -> None:
         loan.use_on(handle_of(stream), stream)
         return
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        loan.use_on(handle_of(torch.cuda.current_stream(place.device)), None)  # PyTorch destroys none.
+        # As Triton does, since current_stream takes 3 us. PyTorch destroys no stream.
+        loan.use_on(torch._C._cuda_getCurrentRawStream(place.device), None)
     if cupy := sys.modules.get("cupy"):
         current = cupy.cuda.get_current_stream(place.device)
         loan.use_on(handle_of(current.ptr), current)
@@ -60,6 +61,8 @@ def note_streams(loan: _core.Loan, place: Place, stream: Stream = None) -> None:
 
 def note_dlpack_stream(loan: _core.Loan, place: Place, number: int | None) -> None:
     """DLPack gives only a number. If that is CuPy's stream, it would be destroyed with its object."""
-    handle = handle_of(number or 0)
-    cupy = sys.modules.get("cupy") if handle else None
-    loan.use_on(handle, cupy.cuda.get_current_stream(place.device) if cupy else None)
+    if number is None or number <= 2:
+        loan.use_on(0, None)
+    else:
+        cupy = sys.modules.get("cupy")
+        loan.use_on(number, cupy.cuda.get_current_stream(place.device) if cupy else None)

@@ -73,6 +73,7 @@ class Frames:
         self._has_rows = (
             bool(description.shape) and self._full.packed and self._full.extent > 0 and not self._encoded
         )
+        self.largest = self.layout(self.most_bytes)
 
     def layout(self, nbytes: int) -> Layout:
         """The stream's shape, or as many of its rows as there are, or a run of elements, or else bytes."""

@@ -51,9 +51,7 @@ def _error_of(miss: Miss) -> Error:
     return Ended("it has ended, or was closed") if miss.outcome == _ENDED else Failed(miss.message)
 
 
-def _first_slice(timeout: float | None) -> float:
-    if timeout is None or timeout > _SLICE:
-        return _SLICE
+def _checked(timeout: float) -> float:
     if math.isnan(timeout):
         raise InvalidArgument("timeout must be a number of seconds, or None")
     return max(timeout, 0)
@@ -66,7 +64,7 @@ def at_least(least: int, name: str, number: int) -> int:
 
 
 def wait(attempt: Attempt[T], timeout: float | None) -> T:
-    first = _first_slice(timeout)
+    first = _SLICE if timeout is None or timeout > _SLICE else _checked(timeout)
     got = attempt(first)
     if not isinstance(got, Miss):
         return got
@@ -95,8 +93,7 @@ async def wait_async(attempt: Attempt[T], timeout: float | None, fd: int | None 
 
     It takes nothing while it is suspended, so cancelling loses nothing.
     """
-    _first_slice(timeout)
-    deadline = _Deadline(timeout)
+    deadline = _Deadline(None if timeout is None else _checked(timeout))
     nap = _FIRST_NAP
     await asyncio.sleep(0)  # A stream that is always ready must not starve the loop.
     while isinstance(got := attempt(0), Miss):

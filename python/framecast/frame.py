@@ -56,7 +56,13 @@ class Frame(Payload):
             self.attempt,
             self.copied,
         ) = fields
-        super().__init__(loan, place, nbytes, frames.layout(nbytes))
+        Payload.__init__(
+            self,
+            loan,
+            place,
+            nbytes,
+            frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes),
+        )
         self._worker = worker
         self._stream = stream
         if stream is not None:

@@ -36,7 +36,7 @@ class Slot(Payload):
     _writable = True
 
     def __init__(self, loan: _core.Loan, index: int, place: Place, frames: Frames, stream: Stream) -> None:
-        super().__init__(loan, place, frames.most_bytes, frames.layout(frames.most_bytes))
+        Payload.__init__(self, loan, place, frames.most_bytes, frames.largest)
         self.index = index
         self._frames = frames
         self._written: int | None = None
@@ -106,6 +106,8 @@ class Slot(Payload):
         loan = self._held()
         if stream is not None or self._stream is None:
             note_streams(loan, self._place, stream)
+        if not options:
+            return loan, {} if self._written is None else {"nbytes": self._written}
         fields: dict[str, Any] = dict(options)
         if not fields.keys() <= FrameOptions.__optional_keys__:
             raise TypeError(f"a frame has no option {min(fields.keys() - FrameOptions.__optional_keys__)!r}")
