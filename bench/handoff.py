@@ -6,6 +6,7 @@ torch.multiprocessing's readers answer through a queue. In the second run, a ker
 the frame, and must have finished.
 """
 
+import ctypes
 import statistics
 import time
 from collections.abc import Callable
@@ -60,6 +61,9 @@ def main() -> None:
     for reader in readers:
         reader.start()
     tensor = torch.randint(0, 1000, (ELEMENTS,), dtype=torch.int32, device="cuda")
+    # PyTorch is faster with one tensor throughout than with a new one each round. But each sharing adds a
+    # link to a chain that it frees recursively, which would overflow the stack, so this one is never freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(tensor))
     publisher = framecast.connect().publisher(
         "bench/handoff", shape=ELEMENTS, dtype=tensor.dtype, memory="cuda", slots=1
     )
@@ -86,8 +90,6 @@ def main() -> None:
         samples: dict[str, list[float]] = {"framecast": [], "torch.multiprocessing": []}
         for turn in range(ROUNDS + 1):
             for way, send in zip(samples, (by_framecast, by_torch), strict=True):
-                # Each sharing adds a link to a chain that PyTorch frees recursively, which overflows the stack.
-                tensor = tensor.clone()
                 tell((way, kernel))
                 timed = time_frames(send)
                 if tell("sum") != [right * kernel] * READERS:

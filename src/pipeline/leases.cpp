@@ -66,6 +66,22 @@ std::optional<control::Enrolment> Leases::enrolment_of(control::MemberId member)
   return held == held_.end() ? std::nullopt : std::optional(held->second.enrolment);
 }
 
+void Leases::enrol_again(control::MemberId member) {
+  if (const std::optional<control::Enrolment> enrolment = enrolment_of(member)) control_.enrol(*enrolment);
+  if (!enrolment_of(member)) control_.leave(member);  // It was dropped meanwhile.
+}
+
+void Leases::recall_publishers(const std::string& stream) {
+  std::vector<control::MemberId> publishers;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, held] : held_) {
+      if (held.enrolment.stream == stream && held.enrolment.description) publishers.push_back(id);
+    }
+  }
+  for (const control::MemberId id : publishers) enrol_again(id);
+}
+
 void Leases::renew() {
   control::Reports reports;
   std::unique_lock lock(mutex_);
@@ -76,8 +92,7 @@ void Leases::renew() {
   std::exception_ptr refusal;  // One member's must not keep the others out.
   for (const control::MemberId id : control_.report(reports)) {
     try {
-      if (const std::optional<control::Enrolment> enrolment = enrolment_of(id)) control_.enrol(*enrolment);
-      if (!enrolment_of(id)) control_.leave(id);  // It was dropped meanwhile.
+      enrol_again(id);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::unreachable) throw;
       refusal = std::current_exception();

@@ -22,6 +22,9 @@ class Leases : Immovable {
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   void report_now();
+  /// Enrols this client's publishers of `stream` again, in case the registry has just changed hands. Blocks;
+  /// throws.
+  void recall_publishers(const std::string& stream);
 
  private:
   struct Held {
@@ -31,6 +34,7 @@ class Leases : Immovable {
 
   void run(const std::stop_token& stop);
   void renew();
+  void enrol_again(control::MemberId member);
   std::optional<control::Enrolment> enrolment_of(control::MemberId member);
 
   control::Control& control_;

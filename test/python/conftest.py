@@ -1,6 +1,7 @@
 """These tests use the installed package, in a network namespace that has loopback alone."""
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -21,6 +22,12 @@ def private_network():
     for name in ("FRAMECAST_CONTROL", "FRAMECAST_INTERFACE"):
         os.environ.pop(name, None)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
+@pytest.fixture(autouse=True)
+def no_earlier_client():
+    """One that is left in a cycle would host the registry, and hand it over at some point of the next test."""
+    gc.collect()
 
 
 @pytest.fixture

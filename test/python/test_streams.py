@@ -72,6 +72,17 @@ def test_a_dropped_publisher_finishes_and_an_aborted_one_crashes(client):
         aborted.next(30)
 
 
+def test_a_clients_own_publisher_is_found_just_after_the_registry_changes_hands():
+    first = framecast.connect()
+    first.streams()
+    with framecast.connect() as client:
+        publisher = client.publisher("s", shape=4)
+        first.close()
+        subscriber = client.subscriber("s")
+        publisher.publish(b"abcd")
+        assert bytes(subscriber.next(10)) == b"abcd"
+
+
 def test_batches(pair):
     publisher, subscriber = pair(shape=4, slots=8)
     slots = publisher.acquire_batch(5)

@@ -90,6 +90,8 @@ class Soak:
             time.sleep(self.chance.uniform(0.1, 7))
             self.mortal[name].signal(signal.SIGCONT)
         elif kind == "partition":
+            for reader in self.readers():  # One that is cut off as it starts gives up, as it should.
+                reader.await_lines("frames ", 1)
             self.network.cut_off(self.chance.randint(2, 4))
             time.sleep(self.chance.uniform(0.1, 8))
             self.network.lose(2)

@@ -49,9 +49,9 @@ TEST_CASE("a Fortran-ordered array gives the same frames in blocks of any size",
   const auto value = [](std::size_t frame, std::size_t row, std::size_t column) {
     return static_cast<std::uint32_t>(frame * 100 + row * 10 + column);
   };
-  std::vector<std::uint32_t> stored;
+  std::vector<std::uint32_t> stored(frames * 6);
   for (std::size_t place = 0; place < frames * 6; ++place)
-    stored.push_back(value(place % frames, place / frames % 2, place / frames / 2));
+    stored[place] = value(place % frames, place / frames % 2, place / frames / 2);
   const engine::Fd memory(memfd_create("array", 0));
   REQUIRE(write(memory.get(), stored.data(), stored.size() * 4) > 0);
   const pipeline::InputFile file("/proc/self/fd/" + std::to_string(memory.get()));

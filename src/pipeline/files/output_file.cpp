@@ -46,7 +46,7 @@ void OutputFile::write(std::initializer_list<ConstBytes> parts) {
   }
 }
 
-void OutputFile::sync() {
+void OutputFile::sync() const {
   if (regular_ && fdatasync(fd()) != 0) failed();
 }
 

@@ -22,9 +22,9 @@ class OutputFile : Immovable {
 
   void begin();
   /// Writes the parts one after another.
-  void write(std::initializer_list<ConstBytes> parts);
+  void write(std::initializer_list<ConstBytes> parts) const;
   /// Waits until the disk has it all, as some file systems report a failure only then.
-  void sync();
+  void sync() const;
   /// Throws with the name and `errno`.
   [[noreturn]] void failed() const;
 

@@ -47,6 +47,7 @@ control::Admission SubscriberCore::enrol() {
 }
 
 void SubscriberCore::open() {
+  plan_.runtime->leases().recall_publishers(stream_);
   enrol();
   searcher_ = std::jthread([this] { search(); });
   auto lock = inbox_.lock();
