@@ -15,7 +15,7 @@ from pathlib import Path
 import framecast
 import numpy as np
 
-TOTAL, BLOCK, ROUNDS = 4 << 30, 8 << 20, 5
+TOTAL, BLOCK, ROUNDS = 2 << 30, 8 << 20, 3
 COMMAND = Path(sys.executable).with_name("framecast")
 
 

@@ -26,7 +26,7 @@ def private_network():
 
 @pytest.fixture(autouse=True)
 def no_earlier_client():
-    """One that is left in a cycle would host the registry, and hand it over at some point of the next test."""
+    """One that is left in a cycle would host the registry, and hand it over during the next test."""
     gc.collect()
 
 

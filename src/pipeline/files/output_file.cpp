@@ -36,7 +36,7 @@ void OutputFile::begin() {
   begun_ = true;
 }
 
-void OutputFile::write(std::initializer_list<ConstBytes> parts) {
+void OutputFile::write(std::initializer_list<ConstBytes> parts) const {
   for (ConstBytes rest : parts) {
     while (!rest.empty()) {
       const ssize_t count = ::write(fd(), rest.data(), rest.size());
