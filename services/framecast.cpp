@@ -94,6 +94,7 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   add_input_options(app, arguments);
   app.add_option("--out", arguments.out, "Write x.npy as an array, any other name or - as raw bytes")
       ->type_name("FILE");
+  app.add_flag("--force", arguments.force, "Replace the file if it exists");
   add_count(app, "--count", arguments.count, "Stop after this many frames");
   app.add_option("--group", arguments.group, "Be a worker: each frame goes to one subscriber of this group")
       ->type_name("NAME");

@@ -75,6 +75,7 @@ struct InputArguments : StreamArguments {
 
 struct SubArguments : InputArguments {
   std::string out;
+  bool force = false;
   std::optional<std::uint64_t> count;
   std::string group;
   std::size_t attempts = SubscriberOptions().attempts;

@@ -21,7 +21,8 @@ class Reception {
  public:
   explicit Reception(const SubArguments& arguments)
       : arguments_(arguments),
-        sink_(arguments.out.empty() ? nullptr : std::make_unique<pipeline::FileSink>(arguments.out)),
+        sink_(arguments.out.empty() ? nullptr
+                                    : std::make_unique<pipeline::FileSink>(arguments.out, arguments.force)),
         subscriber_(subscribe(arguments)),
         view_(arguments.memory) {}
 

@@ -105,7 +105,7 @@ def test_publishing_pauses_until_a_killed_recorder_is_replaced(host, tmp_path):
     camera.send([1, 2])
     time.sleep(0.3)
     assert numbers_in(tmp_path / "viewer") == [0]
-    recorder = start_sub(host, tmp_path / "recorder")
+    recorder = start_sub(host, tmp_path / "recorder", "--force")
     assert camera.finish()["dropped"] == 1
     assert (recorder.wait(), viewer.wait()) == (0, 0)
     assert numbers_in(tmp_path / "recorder") == [1, 2]

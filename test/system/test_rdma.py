@@ -70,14 +70,14 @@ def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, i
     stream = f"all/{loss}"
     jobs = {
         name: host.start(
-            "framecast", "sub", stream, "--json", "--transport", asked, "--out", guests.file(name)
+            "framecast", "sub", stream, "--json", "--transport", asked, "--out", guests.file(f"{name}-{loss}")
         )
         for name, (host, asked) in ways.items()
     }
     first.start("framecast", "pub", stream, inputs("8MiB"), "--wait-for", 4).succeed()
     for name, job in jobs.items():
         assert job.succeed().json()["transport"] == name
-        assert guests.file(name).read_bytes() == np.load(inputs("8MiB")).tobytes()
+        assert guests.file(f"{name}-{loss}").read_bytes() == np.load(inputs("8MiB")).tobytes()
 
 
 def test_every_delivery_works_between_guests_under_loss(guests, inputs):

@@ -204,7 +204,7 @@ def test_a_recording_goes_through_a_pipe(host, tmp_path):
 
 
 def replay_cut(host, tmp_path, path):
-    subscriber = host.start("framecast", "sub", "s", "--out", tmp_path / "got")
+    subscriber = host.start("framecast", "sub", "s", "--out", tmp_path / "got", "--force")
     replayer = replay(host, path, "--speed", "max").succeed()
     subscriber.succeed()
     assert replayer.json()["cut"]

@@ -17,7 +17,7 @@ std::string written(const Description& description, const std::vector<std::size_
       std::filesystem::temp_directory_path() / ("framecast-" + std::to_string(getpid()) + ".npy");
   std::string result;
   {
-    pipeline::FileSink sink(path);
+    pipeline::FileSink sink(path, true);
     sink.begin(description);
     sink.flush();
     result = error_of([&] {

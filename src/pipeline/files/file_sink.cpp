@@ -8,8 +8,8 @@
 
 namespace framecast::pipeline {
 
-FileSink::FileSink(const std::string& path)
-    : output_(path, true),
+FileSink::FileSink(const std::string& path, bool replace)
+    : output_(path, replace),
       npy_(has_npy_suffix(path)),
       file_(fdopen(fcntl(output_.fd(), F_DUPFD_CLOEXEC, 0), "w"), std::fclose) {
   if (!file_ || (npy_ && lseek(output_.fd(), 0, SEEK_CUR) < 0)) output_.failed();

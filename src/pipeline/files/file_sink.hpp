@@ -9,12 +9,12 @@
 
 namespace framecast::pipeline {
 
-/// Writes frames as a .npy array if the name ends in .npy, and otherwise as raw bytes. An existing file is
-/// replaced at `begin`.
+/// Writes frames as a .npy array if the name ends in .npy, and otherwise as raw bytes. With `replace`, an
+/// existing file is replaced at `begin`.
 class FileSink : Immovable {
  public:
-  /// "-" is standard output. Throws if the file cannot be written.
-  explicit FileSink(const std::string& path);
+  /// "-" is standard output. Throws if the file cannot be written, or exists and is not to be replaced.
+  FileSink(const std::string& path, bool replace);
 
   void begin(const Description& description);
   void write(ConstBytes frame);
