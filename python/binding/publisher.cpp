@@ -78,7 +78,7 @@ std::uint64_t publish_slots(PublisherEnd& end, const std::vector<Loan*>& loans,
   std::vector<FrameOptions> options;
   options.reserve(given.size());
   for (const nb::dict& each : given)
-    options.push_back(each.size() == 0 ? FrameOptions() : frame_options(Options(each)));
+    options.push_back(each.empty() ? FrameOptions() : frame_options(Options(each)));
   CudaStream stream = Loan::last_stream(loans);
   std::vector<Slot> slots;
   slots.reserve(loans.size());

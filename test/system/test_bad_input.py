@@ -126,15 +126,10 @@ def test_a_subscriber_that_gets_nothing_leaves_files_as_they_were(host, tmp_path
     assert not (tmp_path / "new.npy").exists()
 
 
-def test_a_subscriber_replaces_a_file_only_when_asked(host, inputs, tmp_path):
-    out, old = tmp_path / "out", b"x" * (inputs("1KiB").stat().st_size + 1)
-    out.write_bytes(old)
-    host.start("framecast", "sub", "s", "--out", out).fail_with("give --force")
-    assert out.read_bytes() == old
-    subscriber = host.start("framecast", "sub", "s", "--out", out, "--force")
-    host.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1).succeed()
-    subscriber.succeed()
-    assert out.read_bytes() == np.load(inputs("1KiB")).tobytes()
+def test_a_subscriber_refuses_an_existing_file(host, tmp_path):
+    (tmp_path / "old.npy").write_bytes(GOOD)
+    host.start("framecast", "sub", "s", "--out", tmp_path / "old.npy").fail_with("exists", "give --force")
+    assert (tmp_path / "old.npy").read_bytes() == GOOD
 
 
 def test_a_full_disk_fails_the_subscriber(host, inputs):

@@ -25,7 +25,7 @@ def pipe_to_pub(host, data, *arguments):
 def test_a_subscriber_that_starts_first_gets_the_same_file(host, inputs, tmp_path, transport):
     out = tmp_path / "out.npy"
     out.write_bytes(b"x" * 2_000_000)
-    subscriber = start_waiting_subscriber(host, "--out", out, "--transport", transport)
+    subscriber = start_waiting_subscriber(host, "--out", out, "--force", "--transport", transport)
     host.start("framecast", "pub", "s", inputs("tooth")).succeed()
     result = subscriber.succeed().json()
     assert out.read_bytes() == inputs("tooth").read_bytes()
