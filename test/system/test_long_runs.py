@@ -39,12 +39,14 @@ def test_a_large_array_streams_through_every_command(host, tmp_path, fortran):
     recorder = host.start(*small("record", "s", "--out", tmp_path / "out.mcap"))
     assert peak(host.start(*small("pub", "s", tmp_path / "in.npy", "--wait-for", 1))) < 400
     assert peak(recorder) < 150
-    subscriber = host.start(*small("sub", "s", "--out", tmp_path / "in.npy"))
+    del array
+    (tmp_path / "in.npy").unlink()
+    subscriber = host.start(*small("sub", "s", "--out", tmp_path / "out.npy"))
     assert peak(host.start(*small("replay", tmp_path / "out.mcap", "--wait-for", 1, "--speed", "max"))) < 150
     assert peak(subscriber) < 150
-    got = np.load(tmp_path / "in.npy", mmap_mode="r")
+    got = np.load(tmp_path / "out.npy", mmap_mode="r")
     assert (got.flags.c_contiguous, list(got[:, 3, 5])) == (True, list(range(frames)))
-    for name in ("in.npy", "out.mcap"):
+    for name in ("out.npy", "out.mcap"):
         (tmp_path / name).unlink()
 
 
