@@ -1,12 +1,14 @@
 """Bad networks between hosts, each a network namespace."""
 
+import signal
+import sys
 import time
 
 import broadcast
 import numpy as np
 import pytest
 from actors import FRAME_BYTES, film, watch
-from testbed import BIN
+from testbed import BIN, CONTROL, wait_until
 
 TO_THE_GROUP = "ip daddr 239.0.0.0/8"
 
@@ -126,3 +128,36 @@ def test_readers_go_on_after_an_outage(make_network, fault):
     assert steady.job.succeed().json()["lost"] == 0
     assert [reader.job.succeed().json()["lost"] > 0 for reader in lossless] == [fault == "long partition"] * 3
     assert [(reader.job.wait(), len(reader.lines("first of"))) for reader in readers] == [(0, 1)] * 5
+
+
+def test_the_daemon_closes_the_connections_of_silent_clients_which_can_come_back(make_network, inputs):
+    network = make_network(4)
+    first, second, third, fourth = network.hosts
+
+    def connections_from(address):
+        listing = first.start("ss", "-Htn", "state", "established", "sport", "7461", "dst", address)
+        return [line.split()[-1] for line in listing.succeed().out.splitlines()]
+
+    without_calls = (
+        f"import grpc, time; channel = grpc.insecure_channel('{CONTROL}', [('grpc.enable_http_proxy', 0)]);"
+        "grpc.channel_ready_future(channel).result(); print('connected', flush=True); time.sleep(200)"
+    )
+    idlers = [host.start(sys.executable, "-c", without_calls) for host in (second, third)]
+    subscribers = [host.start("framecast", "sub", "s", "--json") for host in (second, third, fourth)]
+    wait_until(lambda: all(job.file(".out").exists() and job.out for job in idlers), "the idle clients")
+    wait_until(lambda: [len(stream["subscribers"]) for stream in first.streams()] == [3], "the subscribers")
+    time.sleep(2)  # So that the daemon has nothing unacknowledged, which would make TCP notice.
+    present = connections_from("10.77.0.3")
+    assert len(connections_from("10.77.0.2")) == len(present) == 2
+
+    network.cut_off(2)
+    subscribers[2].signal(signal.SIGSTOP)
+    for address in ("10.77.0.2", "10.77.0.4"):
+        wait_until(lambda address=address: not connections_from(address), f"{address} to go", timeout=60)
+    time.sleep(5)  # Those that are only idle would have gone by now.
+    assert sorted(connections_from("10.77.0.3")) == sorted(present)
+
+    network.drop("")
+    subscribers[2].signal(signal.SIGCONT)
+    first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 3).succeed()
+    assert [job.succeed().json()["delivered"] for job in subscribers] == [300] * 3

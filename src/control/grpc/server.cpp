@@ -140,6 +140,12 @@ class Server::Service final : public v1::Control::CallbackService {
     int port = 0;
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    // A client that is cut off gives up its connection unheard. gRPC would keep this end for two hours.
+    constexpr int kPatienceMs = 2 * kLease / std::chrono::milliseconds(1);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPatienceMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPatienceMs);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
     server_ = builder.RegisterService(this).BuildAndStart();
     if (!server_) engine::fail(ErrorCode::system, "cannot listen on {}", address.text());
