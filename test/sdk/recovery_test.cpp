@@ -50,9 +50,11 @@ TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[
   const Frame kept = *subscriber.next(kPatience);
   StandInFabric::break_queue_pairs(datagram, false);
   // Some may be lost, or come again. The last are published long after the first feed has gone.
-  for (std::size_t number = 1, newest = 0; newest < 20; ++number) {
-    REQUIRE(number < 400);
-    rig.work.publish(publisher, *worker, number);
+  for (std::size_t turn = 1, number = 1, newest = 0; newest < 20; ++turn) {
+    REQUIRE(turn < 400);
+    // Until a worker is back, its frames fill the window. Only this thread can empty it, so it must not wait.
+    const bool room = static_cast<bool>(publisher.acquire(0ms));
+    if (room) rig.work.publish(publisher, *worker, number++);
     while (Result<Frame> frame = subscriber.next(20ms)) {
       rig.work.check(*frame, *worker, newest = frame->sequence());
       frame->done();
