@@ -1,4 +1,4 @@
-foreach(name local udp)
+foreach(name daemon local udp)
   add_executable(framecast-bench-${name} ${name}.cpp)
   target_include_directories(framecast-bench-${name} PRIVATE ${PROJECT_SOURCE_DIR}/services)
   target_link_libraries(framecast-bench-${name} PRIVATE framecast_sdk framecast_grpc framecast_test_support)

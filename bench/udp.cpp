@@ -133,7 +133,7 @@ double framecast_receive(const std::string& memory) {
 
 // Each slot is filled once, with bytes of its own. A frame's index says which.
 void framecast_send(const std::string& memory, std::size_t subscribers) {
-  const control::Server daemon(engine::Address::resolve(control::kDefaultAddress));
+  const control::Server daemon({.listen = engine::Address::resolve(control::kDefaultAddress)});
   const std::vector<std::byte> reference = reference_bytes();
   const auto worker = test::make_worker(memory, reference);
   const engine::Buffer window = worker->allocate(kSlots * kFrameBytes);

@@ -8,8 +8,27 @@ namespace framecast::cli {
 namespace {
 
 void add_control(CLI::App& app, ClientOptions& client) {
-  app.add_option("--control", client.control, "The daemon (default: $FRAMECAST_CONTROL, or none)")
-      ->type_name("HOST:PORT");
+  app.add_option("--control", client.control, "The daemon, or several (default: $FRAMECAST_CONTROL, or none)")
+      ->type_name("HOST:PORT,...");
+  const auto add_file = [&](const char* name, std::string& target, const char* help) {
+    app.add_option(name, target, help)->type_name("FILE")->group("Credentials");
+  };
+  add_file("--tls-ca", client.tls_ca,
+           "What vouches for the daemon's certificate (default: $FRAMECAST_TLS_CA)");
+  add_file("--tls-certificate", client.tls_certificate,
+           "This client's (default: $FRAMECAST_TLS_CERTIFICATE)");
+  add_file("--tls-key", client.tls_key, "Its private key (default: $FRAMECAST_TLS_KEY)");
+  add_file("--token-file", client.token_file, "This client's token (default: $FRAMECAST_TOKEN_FILE)");
+}
+
+void add_routing(CLI::App& app, ClientOptions& client) {
+  app.add_option("--interface", client.interface,
+                 "The network interface, or several to choose the nearest of (default: follow the route)")
+      ->type_name("NAME,...");
+  add_bytes(app, "--gpu-direct-send-limit", client.gpu_direct_send_limit,
+            "Stage larger frames that are sent (default: by the topology)");
+  add_bytes(app, "--gpu-direct-receive-limit", client.gpu_direct_receive_limit,
+            "The same for those received");
 }
 
 template <class Names>
@@ -20,9 +39,7 @@ void add_stream(CLI::App& app, Names& names) {
 void add_stream_options(CLI::App& app, StreamArguments& arguments) {
   add_memory(app, arguments.memory, "Where frames live (default: host)");
   add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
-  app.add_option("--interface", arguments.client.interface,
-                 "The network interface (default: follow the route)")
-      ->type_name("NAME");
+  add_routing(app, arguments.client);
   add_control(app, arguments.client);
   add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
   app.add_option("--name", arguments.name, "What ls calls this process");
@@ -152,6 +169,31 @@ void add_demo(CLI::App& parent, DemoArguments& arguments) {
                 "How frames travel (default: auto, which here is local)");
 }
 
+CLI::App* add_top(CLI::App& parent, TopArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("top", "Watch each stream's rates, and who holds it back");
+  add_control(app, arguments.client);
+  add_seconds(app, "--interval", arguments.interval, "Between views (default: 2)");
+  add_count(app, "--count", arguments.count, "Stop after this many views");
+  return &app;
+}
+
+CLI::App* add_doctor(CLI::App& parent, DoctorArguments& arguments) {
+  CLI::App& app =
+      *parent.add_subcommand("doctor", "Check this host's set-up, and the path from another host");
+  CLI::Option* serve = app.add_flag("--serve", arguments.serve, "Send test frames to each doctor that asks");
+  app.add_option("--name", arguments.name, "What to serve as (default: the host's name)")->needs(serve);
+  add_seconds(app, "--timeout", arguments.timeout, "Stop serving after this long (default: 600)");
+  app.add_option("--peer", arguments.peer, "Fetch test frames from the doctor that serves under this name")
+      ->type_name("NAME")
+      ->excludes(serve);
+  add_seconds(app, "--duration", arguments.duration, "Fetch for this long on each transport (default: 1)");
+  add_memory(app, arguments.memory, "Where test frames live (default: a GPU if there is one)");
+  add_routing(app, arguments.client);
+  add_control(app, arguments.client);
+  app.add_flag("--json", arguments.json, "Print one line of JSON");
+  return &app;
+}
+
 int run_command(int argc, char** argv) {
   CLI::App app("Broadcasts sensor frames from one GPU to many.", "framecast");
   app.require_subcommand(0, 1);
@@ -161,6 +203,8 @@ int run_command(int argc, char** argv) {
   ReplayArguments replay_arguments;
   RelayArguments relay_arguments;
   DemoArguments demo_arguments;
+  TopArguments top_arguments;
+  DoctorArguments doctor_arguments;
   ClientOptions ls_client;
   bool ls_json = false;
   const CLI::App* pub_command = add_pub(app, pub_arguments);
@@ -171,16 +215,20 @@ int run_command(int argc, char** argv) {
   CLI::App* ls_command = app.add_subcommand("ls", "List streams, publishers and subscribers");
   add_control(*ls_command, ls_client);
   ls_command->add_flag("--json", ls_json, "Print one line of JSON");
+  const CLI::App* top_command = add_top(app, top_arguments);
+  const CLI::App* doctor_command = add_doctor(app, doctor_arguments);
   add_demo(app, demo_arguments);
 
   return run(app, argc, argv, [&] {
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls or demo)");
+      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls, top, doctor or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
     if (record_command->parsed()) return record(record_arguments);
     if (replay_command->parsed()) return replay(replay_arguments);
     if (relay_command->parsed()) return relay(relay_arguments);
+    if (top_command->parsed()) return top(top_arguments);
+    if (doctor_command->parsed()) return doctor(doctor_arguments);
     if (!ls_command->parsed()) return demo(demo_arguments);
     report_streams(Client::connect(ls_client).streams(), ls_json);
     return 0;

@@ -1,47 +1,111 @@
 // The daemon: a registry of streams, served over gRPC.
+#include <sys/resource.h>
+#include <systemd/sd-daemon.h>
+
 #include <csignal>
 
 #include "cli/run.hpp"
-#include "control/control.hpp"
-#include "control/grpc/server.hpp"
+#include "daemon/metrics.hpp"
+#include "daemon/settings.hpp"
+#include "engine/host.hpp"
+#include "engine/log.hpp"
 
-namespace framecast {
+namespace framecast::daemon {
 namespace {
 
-int serve(const std::string& listen, bool insecure) {
-  const engine::Address address = engine::Address::resolve(listen);
-  if (!address.is_loopback() && !insecure) {
-    engine::fail(
-        ErrorCode::invalid_argument,
-        "{} is not a loopback address, and anyone who reaches it could join any stream; give --insecure "
-        "to allow that",
-        address.text());
-  }
-  // Blocked before gRPC starts its threads, so that they inherit the mask.
+std::shared_ptr<control::Store> open_store(const Settings& settings) try {
+  if (settings.etcd.endpoints.empty())
+    return std::make_shared<control::Store>(settings.network, engine::log_info);
+  return control::open_etcd_store(settings.etcd, settings.insecure, settings.network, engine::log_info);
+} catch (const Error& error) {
+  settings.refuse("etcd.endpoints", error.what() + std::string(error.code() == ErrorCode::denied
+                                                                   ? "; set etcd.ca, or give --insecure"
+                                                                   : ""));
+}
+
+// Each client is a connection.
+void allow_many_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int serve(Settings settings) {
+  engine::set_log_level(settings.log_level);
+  allow_many_descriptors();
+  // Blocked before any thread starts, so that all inherit the mask.
   sigset_t stops;
   sigemptyset(&stops);
   sigaddset(&stops, SIGINT);
   sigaddset(&stops, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
 
-  const control::Server server(address);
+  const std::shared_ptr<control::Store> store = open_store(settings);
+  std::optional<Metrics> metrics;
+  if (settings.metrics) {
+    metrics.emplace(*settings.metrics, store);
+    settings.server.on_call = std::bind_front(&Metrics::count_call, &*metrics);
+  }
+  control::enable_introspection();
+  const control::Server server(settings.server, store);
+  if (!server.address().is_loopback() && settings.server.clients.empty() &&
+      settings.server.tls.authority.empty()) {
+    engine::log_warning(
+        "anyone who reaches the daemon may publish and subscribe; add [[client]] tables or tls.client_ca");
+  }
   fmt::print("framecastd: listening on {}\n", server.address().text());
+  if (metrics) fmt::print("framecastd: metrics on http://{}/metrics\n", metrics->address().text());
   std::ignore = std::fflush(stdout);
+  sd_notify(0, "READY=1");
+
   int signal = 0;
   sigwait(&stops, &signal);
+  sd_notify(0, "STOPPING=1");
+  engine::log_info("stopping; frames keep flowing");
   return 0;
 }
 
+int run_daemon(int argc, char** argv) {
+  CLI::App app("Introduces Framecast's publishers and subscribers to each other.", "framecastd");
+  app.footer(
+      "Each setting is also a variable, such as FRAMECASTD_TLS_KEY, and a key of the file, such as key in "
+      "[tls].\n"
+      "A flag overrides a variable, and that the file. Clients and their rights are in the file alone.");
+  std::string config = engine::environment("FRAMECASTD_CONFIG", "");
+  bool check = false;
+  app.add_option("--config", config, "A TOML file")->type_name("FILE");
+  app.add_flag("--check", check, "Only check the settings");
+  for (const Setting& setting : all_settings()) {
+    const std::string help = setting.help;
+    if (setting.kind == Setting::Kind::flag) {
+      app.add_flag(setting.flag(), help);
+    } else {
+      app.add_option(setting.flag(), CLI::callback_t(), help)->type_name(setting.form);
+    }
+  }
+  return cli::run(app, argc, argv, [&] {
+    Settings settings;
+    if (!config.empty()) read_config_file(config, settings);
+    for (const Setting& setting : all_settings()) {
+      const std::string variable = setting.variable();
+      const CLI::results_t& given = app.get_option(setting.flag())->results();
+      if (const std::string text = engine::environment(variable.c_str(), ""); !text.empty()) {
+        setting.apply(settings, text, variable);
+      }
+      if (!given.empty()) setting.apply(settings, given.back(), setting.flag());
+    }
+    settings.check();
+    if (!check) return serve(std::move(settings));
+    fmt::print("framecastd: the settings are sound\n");
+    return 0;
+  });
+}
+
 }  // namespace
-}  // namespace framecast
+}  // namespace framecast::daemon
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only a mistake in the options throws.
-  CLI::App app("Introduces Framecast's publishers and subscribers to each other.", "framecastd");
-  std::string listen = framecast::control::kDefaultAddress;
-  bool insecure = false;
-  app.add_option("--listen", listen, "Where to serve; port 0 takes a free one")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
-  app.add_flag("--insecure", insecure, "Allow an address that other hosts can reach, with no authentication");
-  return framecast::cli::run(app, argc, argv, [&] { return framecast::serve(listen, insecure); });
+  return framecast::daemon::run_daemon(argc, argv);
 }

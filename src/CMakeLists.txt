@@ -2,18 +2,20 @@
 
 add_library(framecast_engine STATIC
   engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp
-  engine/poller.cpp engine/shared_memory.cpp engine/text.cpp
-  engine/net/address.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp engine/net/unix.cpp
-  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/port.cpp
-  engine/verbs/reach.cpp)
+  engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
+  engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
+  engine/net/unix.cpp
+  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/inventory.cpp
+  engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads PRIVATE spdlog::spdlog PkgConfig::verbs)
+target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
+  PRIVATE spdlog::spdlog PkgConfig::hwloc PkgConfig::verbs)
 if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
   target_sources(framecast_engine PRIVATE ${image}
     engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/placer.cpp
-    engine/cuda/queues.cpp)
+    engine/cuda/queues.cpp engine/cuda/trace.cpp)
   set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
     OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
   target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})
@@ -34,32 +36,46 @@ add_library(framecast_mcast STATIC
   mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
-add_library(framecast_registry STATIC control/registry.cpp control/rules.cpp)
+add_library(framecast_registry STATIC
+  control/access.cpp control/credentials.cpp control/registry.cpp control/rules.cpp control/store.cpp)
 target_link_libraries(framecast_registry PUBLIC framecast_engine)
 
 find_program(FRAMECAST_PROTOC protoc REQUIRED)
 find_program(FRAMECAST_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
-set(stubs ${generated}/framecast/v1/control.pb.cc ${generated}/framecast/v1/control.grpc.pb.cc)
-set(proto ${PROJECT_SOURCE_DIR}/proto/framecast/v1/control.proto)
 file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${stubs} ${generated}/framecast/v1/control.pb.h ${generated}/framecast/v1/control.grpc.pb.h
-  COMMAND ${FRAMECAST_PROTOC} -I${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated} --grpc_out=${generated}
-          --plugin=protoc-gen-grpc=${FRAMECAST_GRPC_PLUGIN} ${proto}
-  DEPENDS ${proto}
-  VERBATIM)
-set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(control/grpc/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_library(framecast_grpc STATIC ${stubs} control/grpc/client.cpp control/grpc/convert.cpp
-  control/grpc/dialler.cpp control/grpc/server.cpp)
-target_include_directories(framecast_grpc SYSTEM PRIVATE ${generated})
+
+# Adds the C++ code for proto/NAME.proto to a target.
+function(framecast_protocol target name)
+  set(proto ${PROJECT_SOURCE_DIR}/proto/${name}.proto)
+  set(stubs ${generated}/${name}.pb.cc ${generated}/${name}.grpc.pb.cc)
+  add_custom_command(
+    OUTPUT ${stubs} ${generated}/${name}.pb.h ${generated}/${name}.grpc.pb.h
+    COMMAND ${FRAMECAST_PROTOC} -I${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated} --grpc_out=${generated}
+            --plugin=protoc-gen-grpc=${FRAMECAST_GRPC_PLUGIN} ${proto}
+    DEPENDS ${proto}
+    VERBATIM)
+  set_source_files_properties(${stubs} PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
+  target_sources(${target} PRIVATE ${stubs})
+  target_include_directories(${target} SYSTEM PRIVATE ${generated})
+endfunction()
+
+add_library(framecast_grpc STATIC control/grpc/client.cpp control/grpc/convert.cpp control/grpc/dialler.cpp
+  control/grpc/server.cpp control/grpc/service.cpp)
+framecast_protocol(framecast_grpc framecast/v1/control)
 target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
+
+# What only the daemon links.
+find_library(FRAMECAST_GRPC_REFLECTION grpc++_reflection HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
+add_library(framecast_cluster STATIC control/grpc/etcd.cpp control/grpc/etcd_store.cpp control/grpc/introspection.cpp)
+framecast_protocol(framecast_cluster etcd/etcd)
+framecast_protocol(framecast_cluster etcd/record)
+target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAST_GRPC_REFLECTION} PkgConfig::grpc)
 
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
-  pipeline/client.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp pipeline/stage.cpp
-  pipeline/window.cpp
+  pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
+  pipeline/site.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp

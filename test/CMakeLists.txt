@@ -28,13 +28,17 @@ add_executable(framecast-tests
   standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
-  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp sdk/pipeline_test.cpp
-  sdk/rdma_test.cpp sdk/recovery_test.cpp
-  unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp unit/wire_test.cpp)
+  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
+  sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/rdma_test.cpp sdk/recovery_test.cpp
+  unit/access_test.cpp unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
+  unit/topology_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)
   target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp)
+  add_library(framecast-test-profiler MODULE standin/profiler.cpp)
+  target_include_directories(framecast-test-profiler SYSTEM PRIVATE ${FRAMECAST_CUDA_INCLUDE})
+  set_target_properties(framecast-test-profiler PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   target_sources(framecast-tests PRIVATE sdk/allocation_test.cpp)
@@ -42,7 +46,7 @@ endif()
 
 add_library(framecast_real_card OBJECT support/real_card.cpp)
 target_link_libraries(framecast_real_card PUBLIC framecast_test_support)
-target_link_options(framecast_real_card INTERFACE LINKER:--wrap=ibv_reg_mr_iova2)
+target_link_options(framecast_real_card INTERFACE LINKER:--wrap=ibv_reg_mr_iova2,--wrap=ibv_query_device)
 
 add_executable(framecast-test-peer peer/endless.cpp peer/peer.cpp)
 target_link_libraries(framecast-test-peer PRIVATE framecast_real_card framecast_sdk framecast_grpc)

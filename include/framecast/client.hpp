@@ -13,17 +13,30 @@ class Runtime;
 
 /// Fields are only ever added at the end.
 struct ClientOptions {
-  /// The daemon's HOST:PORT, or "embedded". Empty means FRAMECAST_CONTROL, or else the embedded registry,
-  /// which this user's processes on this host share with no daemon.
+  /// The daemon's HOST:PORT, several with commas between, or "embedded". Empty means FRAMECAST_CONTROL, or
+  /// else the embedded registry, which this user's processes on this host share with no daemon.
   std::string control{};
-  /// The network interface for frames. Empty means FRAMECAST_INTERFACE, or else the one that leads to the
-  /// daemon (for a publisher) or to the publisher (for a subscriber).
+  /// The network interface for frames, or several with commas between, of which each stream takes the nearest
+  /// to its GPU. Empty means FRAMECAST_INTERFACE, or else the nearest RDMA card and, for sockets, the route.
   std::string interface{};
   Timeout timeout = std::chrono::seconds(4);  ///< For each call to the registry.
+
+  // Each of the rest defaults to the variable of its name, such as FRAMECAST_TLS_CA.
+
+  std::string tls_ca{};           ///< A PEM file that vouches for the daemon. With it, calls use TLS.
+  std::string tls_certificate{};  ///< PEM files by which the daemon knows this client.
+  std::string tls_key{};
+  std::string token{};  ///< Or it is known by one of these two. A token crosses a network only with TLS.
+  std::string token_file{};
+  /// The largest frames, in bytes, that go by GPUDirect rather than through pinned memory. With no variable
+  /// either, they follow from what lies between the GPU and the card.
+  std::optional<std::size_t> gpu_direct_send_limit{};
+  std::optional<std::size_t> gpu_direct_receive_limit{};
 };
 
-/// A connection to the registry, and one thread that moves all of its streams' frames. Copies share both, and
-/// publishers and subscribers keep them alive. Thread-safe. Every call blocks, and throws Error on failure.
+/// A connection to the registry, and a thread for each NUMA node that moves its streams' frames. Copies share
+/// them, and publishers and subscribers keep them alive. Thread-safe. Every call blocks, and throws Error on
+/// failure.
 class Client {
  public:
   static Client connect(const ClientOptions& options = {});

@@ -25,6 +25,13 @@ void bind_client(nb::module_& module) {
              given.text("control", options.control);
              given.text("interface", options.interface);
              given.seconds("timeout", options.timeout);
+             given.text("tls_ca", options.tls_ca);
+             given.text("tls_certificate", options.tls_certificate);
+             given.text("tls_key", options.tls_key);
+             given.text("token", options.token);
+             given.text("token_file", options.token_file);
+             given.count("gpu_direct_send_limit", options.gpu_direct_send_limit);
+             given.count("gpu_direct_receive_limit", options.gpu_direct_receive_limit);
              new (self) Client(unlocked([&] { return Client::connect(options); }));
            })
       .def("streams",

@@ -15,6 +15,7 @@ from .channel import Channel, Message
 from .client import Client
 from .errors import (
     Conflict,
+    Denied,
     Ended,
     Error,
     Exhausted,
@@ -62,6 +63,7 @@ __all__ = [
     "Channel",
     "Client",
     "Conflict",
+    "Denied",
     "Description",
     "Ended",
     "Error",

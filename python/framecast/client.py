@@ -1,5 +1,6 @@
 """The way in."""
 
+import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
@@ -39,7 +40,7 @@ def _options(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 class Client:
-    """A connection to the registry, and one thread that moves all of its streams' frames.
+    """A connection to the registry, and a thread for each NUMA node that moves its streams' frames.
 
     Threads may share it.
 
@@ -47,26 +48,62 @@ class Client:
     that is forked while it has a client cannot use Framecast: start workers by "spawn" or "forkserver".
 
     Args:
-        control: The daemon's HOST:PORT. By default $FRAMECAST_CONTROL, or else a registry that this user's
-            processes on this host share with no daemon.
-        interface: The network interface for frames. By default $FRAMECAST_INTERFACE, or else as the route
-            goes.
+        control: The daemon's HOST:PORT, or several with commas between. By default $FRAMECAST_CONTROL, or
+            else a registry that this user's processes on this host share with no daemon.
+        interface: The network interface for frames, or several with commas between, of which each stream
+            takes the nearest to its GPU. By default $FRAMECAST_INTERFACE, or else the nearest RDMA card and,
+            for sockets, as the route goes.
         timeout: For each call to the registry. By default 4 s.
+        tls_ca: A PEM file that vouches for the daemon. With it, calls use TLS. This and the rest default to
+            the variables of their names, such as $FRAMECAST_TLS_CA.
+        tls_certificate: A PEM file by which the daemon knows this client.
+        tls_key: Its private key.
+        token: A secret by which the daemon knows this client. It crosses a network only with TLS.
+        token_file: A file that holds one.
+        gpu_direct_send_limit: The largest frame, in bytes, that is sent by GPUDirect rather than through
+            pinned memory. With no variable either, it follows from what lies between the GPU and the card.
+        gpu_direct_receive_limit: The same for frames that are received.
     """
 
     def __init__(
-        self, control: str | None = None, *, interface: str | None = None, timeout: float | None = None
+        self,
+        control: str | None = None,
+        *,
+        interface: str | None = None,
+        timeout: float | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+        tls_certificate: str | os.PathLike[str] | None = None,
+        tls_key: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        token_file: str | os.PathLike[str] | None = None,
+        gpu_direct_send_limit: int | None = None,
+        gpu_direct_receive_limit: int | None = None,
     ) -> None:
-        options = {"control": control, "interface": interface, "timeout": timeout}
+        files = {
+            "tls_ca": tls_ca,
+            "tls_certificate": tls_certificate,
+            "tls_key": tls_key,
+            "token_file": token_file,
+        }
+        options = {
+            "control": control,
+            "interface": interface,
+            "timeout": timeout,
+            "token": token,
+            "gpu_direct_send_limit": gpu_direct_send_limit,
+            "gpu_direct_receive_limit": gpu_direct_receive_limit,
+            **{
+                name: os.fspath(file) if isinstance(file, os.PathLike) else file
+                for name, file in files.items()
+            },
+        }
         self._core: _core.Client | None = interruptibly(lambda: _core.Client(options))
         self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
 
     @classmethod
-    def connect(
-        cls, control: str | None = None, *, interface: str | None = None, timeout: float | None = None
-    ) -> Self:
+    def connect(cls, control: str | None = None, **options: Any) -> Self:
         """The same as `Client(...)`."""
-        return cls(control, interface=interface, timeout=timeout)
+        return cls(control, **options)
 
     def _connected(self) -> _core.Client:
         if self._core is None:

@@ -29,6 +29,10 @@ class SystemFailure(Error):
     """The operating system, the GPU or the network card failed."""
 
 
+class Denied(Error, PermissionError):
+    """The daemon does not know this client, or gives it no such right."""
+
+
 class TimedOut(Error, TimeoutError):
     """Nothing yet, and the call may be repeated. For a publisher, this is back-pressure."""
 
@@ -42,4 +46,4 @@ class Failed(Error):
 
 
 # In the order of the C++ ErrorCode.
-BY_CODE = (InvalidArgument, Conflict, Unavailable, Unreachable, Exhausted, SystemFailure)
+BY_CODE = (InvalidArgument, Conflict, Unavailable, Unreachable, Exhausted, SystemFailure, Denied)

@@ -167,7 +167,9 @@ class SubscriberStats:
 
 @dataclass(frozen=True)
 class MemberInfo:
-    """A publisher or subscriber, as it last reported itself. `held_back_by` is `lag` frames behind."""
+    """A publisher or subscriber, as it last reported itself. A publisher's `held_back_by`, or else a
+    subscriber itself, is `lag` frames behind.
+    """
 
     name: str
     host: str

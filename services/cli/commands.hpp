@@ -104,11 +104,30 @@ struct DemoArguments {
   Transport transport = Transport::automatic;
 };
 
+struct TopArguments {
+  ClientOptions client;
+  Timeout interval = std::chrono::seconds(2);
+  std::optional<std::uint64_t> count;
+};
+
+struct DoctorArguments {
+  ClientOptions client;
+  std::optional<Memory> memory;
+  bool serve = false;
+  std::string name;  ///< To serve under.
+  std::string peer;
+  Timeout duration = std::chrono::seconds(1);
+  Timeout timeout = std::chrono::minutes(10);
+  bool json = false;
+};
+
 int pub(const PubArguments& arguments);
 int sub(const SubArguments& arguments);
 int record(const RecordArguments& arguments);
 int replay(const ReplayArguments& arguments);
 int relay(const RelayArguments& arguments);
+int top(const TopArguments& arguments);
+int doctor(const DoctorArguments& arguments);
 int demo(const DemoArguments& arguments);
 
 }  // namespace framecast::cli

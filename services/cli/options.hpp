@@ -42,6 +42,13 @@ void add_count(CLI::App& app, Text name, Target& target, Text help) {
   })->type_name("N");
 }
 
+inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& target, Text help) {
+  add_parsed(app, name, target, "a number of bytes, or inf", help, [](Text text) {
+    std::size_t bytes = SIZE_MAX;
+    return text == "inf" || parse_whole(text, bytes) ? std::optional(bytes) : std::nullopt;
+  })->type_name("BYTES|inf");
+}
+
 inline std::optional<double> parse_positive(Text text) {
   double number = 0;
   return parse_whole(text, number) && number >= 1e-6 && number <= 1e9 ? std::optional(number) : std::nullopt;

@@ -27,9 +27,10 @@ pipeline::Relay::Plan plan_of(const RelayArguments& arguments) {
 
 int relay(const RelayArguments& arguments) {
   const Client upstream = Client::connect(arguments.client);
-  const Client downstream =
-      Client::connect({.control = arguments.to_control.value_or(arguments.client.control),
-                       .interface = arguments.to_interface.value_or("")});
+  ClientOptions onward = arguments.client;
+  onward.control = arguments.to_control.value_or(onward.control);
+  onward.interface = arguments.to_interface.value_or("");
+  const Client downstream = Client::connect(onward);
   catch_signals();
   pipeline::Relay relay(upstream, downstream, plan_of(arguments));
   std::optional<Time> started;

@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
+#include "control/grpc/client.hpp"
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::cli {
 
@@ -13,14 +15,15 @@ inline int run(CLI::App& app, int argc, char** argv, const std::function<int()>&
   try {
     app.set_version_flag("--version", FRAMECAST_VERSION);
     app.parse(argc, argv);
+    control::adopt_grpc_log();
     const int status = work();
     engine::check(std::fflush(stdout), "write the report");
     return status;
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::Error& error) {
-    const std::string text = engine::quote(error.what());  // It repeats the user's arguments.
-    fmt::print(stderr, "{}: {} (see --help)\n", app.get_name(), text.substr(1, text.size() - 2));
+    // It repeats the user's arguments.
+    fmt::print(stderr, "{}: {} (see --help)\n", app.get_name(), engine::printable(error.what()));
     return 2;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}: {}\n", app.get_name(), error.what());

@@ -8,11 +8,11 @@
 #include <stop_token>
 #include <vector>
 
+#include "control/counters.hpp"
 #include "engine/basics.hpp"
 #include "engine/net/address.hpp"
-#include "framecast/core/delivery.hpp"
+#include "engine/net/marking.hpp"
 #include "framecast/core/description.hpp"
-#include "framecast/core/path.hpp"
 
 namespace framecast::control {
 
@@ -21,24 +21,11 @@ inline constexpr const char* kEmbedded = "embedded";
 inline constexpr Duration kLease = std::chrono::seconds(5);
 inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
-using MemberId = std::uint64_t;
-
 struct Endpoint {
   Transport transport = Transport::udp;
   engine::Address address{};
   std::uint32_t packet_bytes = 0;
-};
-
-struct Counters {
-  std::uint64_t frames = 0;
-  std::uint64_t bytes = 0;
-  std::uint64_t lost = 0;
-  std::uint64_t backlog = 0;
-  std::vector<Transport> transports{};
-  std::uint64_t skipped = 0;
-  Delivery delivery = Delivery::lossless;
-  std::string held_back_by{};
-  std::uint64_t lag = 0;
+  bool unicast = false;
 };
 
 struct Member {
@@ -55,6 +42,16 @@ struct Stream {
   std::optional<Description> description{};
   std::vector<Member> publishers{};
   std::vector<Member> subscribers{};
+
+  /// The frames that a subscriber has yet to finish with, as the publishers see it.
+  [[nodiscard]] std::uint64_t lag_of(MemberId subscriber) const {
+    std::uint64_t lag = 0;
+    for (const Member& publisher : publishers) {
+      const auto found = publisher.counters.lags.find(subscriber);
+      if (found != publisher.counters.lags.end()) lag += found->second;
+    }
+    return lag;
+  }
 };
 
 struct Grant {
@@ -62,6 +59,7 @@ struct Grant {
   std::uint64_t ticket = 0;
   engine::Address rdma_group{};
   engine::Address udp_group{};
+  engine::Marking marking{};
 
   [[nodiscard]] engine::Address group(Transport transport) const {
     return transport == Transport::rdma ? rdma_group : udp_group;
@@ -75,6 +73,8 @@ struct Enrolment {
   Member member{};
   std::optional<Description> description{};
   std::optional<Grant> grant{};
+  std::optional<MemberId> wanted{};  ///< The one publisher whose grant a subscriber needs.
+  std::string owner{};               ///< The client, as the daemon knows it.
 };
 
 struct Admission {

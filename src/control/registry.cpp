@@ -13,22 +13,37 @@ namespace {
 using engine::fail;
 using engine::quote;
 
-// 239.192.0.0/14 is for an organisation's own use (RFC 2365), and no two of its addresses share a MAC
-// address. A publisher takes two: an even one for rdma, and the next for udp.
-constexpr std::uint32_t kFirstGroup = 0xEFC00000;
-constexpr std::uint32_t kGroupPairs = 1U << 17U;
-constexpr std::uint16_t kUdpGroupPort = 7462;
-static_assert(limits::kStreams <= kGroupPairs / 2, "a random group must usually be free");
 constexpr std::size_t kMostEndpoints = 64;
+constexpr std::size_t kMostLags = 8 * limits::kSubscribers;
 // A subscriber that has not reported for this long may be dead, and no publisher waits for it.
 constexpr Duration kLively = 2 * kReportInterval;
 
 void check_counters(const Counters& counters) {
   check_text("a member's name", counters.held_back_by, limits::kNameBytes);
-  check_limit("the number of transports", counters.transports.size(), kMostEndpoints);
+  check_limit("the number of paths", counters.paths.size(), kMostEndpoints);
+  for (const Path& path : counters.paths)
+    check_text("an interface's name", path.interface, limits::kNameBytes);
+  check_limit("the number of lags", counters.lags.size(), kMostLags);
+}
+
+Counters stamped(Counters counters, Time now) {
+  counters.reported_ns = std::max<std::int64_t>(std::chrono::nanoseconds(now.time_since_epoch()).count(), 1);
+  return counters;
 }
 
 }  // namespace
+
+bool Registry::has(const Enrolment& enrolment) const {
+  const auto stream = streams_.find(enrolment.stream);
+  return stream != streams_.end() && owns(enrolment.owner, enrolment.member.id) &&
+         (enrolment.description ? stream->second.publishers : stream->second.subscribers)
+             .contains(enrolment.member.id);
+}
+
+bool Registry::owns(const std::string& owner, MemberId member) const {
+  const auto lease = leases_.find(member);
+  return lease != leases_.end() && lease->second.owner == owner;
+}
 
 void Registry::check(const Enrolment& enrolment) const {
   const Member& member = enrolment.member;
@@ -41,9 +56,7 @@ void Registry::check(const Enrolment& enrolment) const {
   if (enrolment.description) check_description(*enrolment.description);
 
   const auto stream = streams_.find(enrolment.stream);
-  const bool known =
-      stream != streams_.end() &&
-      (enrolment.description ? stream->second.publishers : stream->second.subscribers).contains(member.id);
+  const bool known = has(enrolment);
   if (member.id == 0 || (!known && leases_.contains(member.id))) {
     fail(ErrorCode::invalid_argument, "the member id {} is zero or taken", member.id);
   }
@@ -71,73 +84,124 @@ void Registry::check(const Enrolment& enrolment) const {
 }
 
 Admission Registry::enrol(const Enrolment& enrolment, Time now) {
+  Enrolment approved = approve(enrolment);
+  approved.member.counters = stamped(std::move(approved.member.counters), now);
+  put(approved, now + kLease);
+  return admit(approved, now);
+}
+
+Enrolment Registry::approve(Enrolment enrolment) const {
   check(enrolment);
-  Record& record = streams_[enrolment.stream];
-  const Member& member = enrolment.member;
-  leases_[member.id] = {enrolment.stream, now + kLease};
-  if (!enrolment.description) {
+  if (!enrolment.description) return enrolment;
+  if (has(enrolment)) enrolment.grant = streams_.at(enrolment.stream).grants.at(enrolment.member.id);
+  // After a restart, the publisher's packets already carry a grant.
+  if (!enrolment.grant) enrolment.grant = new_grant();
+  return enrolment;
+}
+
+void Registry::put(const Enrolment& approved, Time expiry) {
+  const Member& member = approved.member;
+  const bool known = has(approved);
+  if (!known) leave(member.id, "was replaced");
+  Record& record = streams_[approved.stream];
+  const Lease& lease = leases_[member.id] = {approved.stream, approved.owner, expiry};
+  if (!known) note(lease, member, approved.description.has_value(), "came");
+  if (!approved.description) {
     record.subscribers[member.id] = member;
-    return {record.grants};
+    return;
   }
-  if (!record.grants.contains(member.id)) {
-    // After a restart, the publisher's packets already carry a grant.
-    const Grant grant = enrolment.grant ? *enrolment.grant : new_grant();
-    record.grants[member.id] = grant;
-    groups_.insert(grant.rdma_group.ip);
-  }
-  if (!record.description) record.description = enrolment.description;
+  if (!known) groups_.insert((record.grants[member.id] = approved.grant.value_or(Grant())).rdma_group.ip);
+  if (!record.description) record.description = approved.description;
   record.publishers[member.id] = member;
-  observer_(enrolment.stream);
-  const auto waiting = std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
-    return leases_.at(subscriber.first).expiry - kLease + kLively > now;
-  });
-  return {{*record.grants.find(member.id)}, static_cast<std::uint32_t>(waiting)};
+  observer_(approved.stream);
 }
 
-// Random, so that two daemons on one network, or one that restarts, seldom choose the same group.
-Grant Registry::new_grant() {
-  std::uint32_t group = 0;
-  do {
-    group = kFirstGroup + 2 * static_cast<std::uint32_t>(engine::random_id() % kGroupPairs);
-  } while (groups_.contains(group));
-  return {engine::random_id(), engine::random_id(), {group, 0}, {group + 1, kUdpGroupPort}};
+Admission Registry::admit(const Enrolment& enrolment, Time now) const {
+  if (!has(enrolment)) fail(ErrorCode::unreachable, "the member was removed as it came");
+  const Record& record = streams_.at(enrolment.stream);
+  if (!enrolment.description && !enrolment.wanted) return {record.grants};
+  Admission admission;
+  const auto grant = record.grants.find(enrolment.description ? enrolment.member.id : *enrolment.wanted);
+  if (grant != record.grants.end()) admission.grants.insert(*grant);
+  if (!enrolment.description) return admission;
+  admission.waiting =
+      static_cast<std::uint32_t>(std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
+        return leases_.at(subscriber.first).expiry - kLease + kLively > now;
+      }));
+  return admission;
 }
 
-void Registry::leave(MemberId member) {
+// A publisher takes two groups: an even one for rdma, and the next for udp. The search starts anywhere, so
+// that two daemons on one network, or one that restarts, seldom choose the same.
+Grant Registry::new_grant() const {
+  const std::uint32_t pairs = network_.groups / 2;
+  const std::uint64_t start = engine::random_id() % pairs;
+  for (std::uint32_t step = 0; step < pairs; ++step) {
+    const std::uint32_t group = network_.first_group + 2 * static_cast<std::uint32_t>((start + step) % pairs);
+    if (groups_.contains(group)) continue;
+    return {
+        engine::random_id(), engine::random_id(), {group, 0}, {group + 1, network_.port}, network_.marking};
+  }
+  fail(ErrorCode::exhausted,
+       "the daemon's {} multicast groups are all in use, at two for each publisher; widen network.groups",
+       network_.groups);
+}
+
+void Registry::note(const Lease& lease, const Member& member, bool publishes, std::string_view what) const {
+  if (!journal_) return;
+  journal_(fmt::format("{}: {} {} on {}{} {}", lease.stream, publishes ? "publisher" : "subscriber",
+                       quote(member.name), quote(member.host),
+                       lease.owner.empty() ? "" : ", of client " + quote(lease.owner) + ",", what));
+}
+
+void Registry::leave(MemberId member, std::string_view why) {
   const auto lease = leases_.extract(member);
   if (lease.empty()) return;
   const std::string& name = lease.mapped().stream;
   Record& record = streams_.at(name);
-  record.subscribers.erase(member);
-  const bool published = record.publishers.erase(member) > 0;
+  const bool published = record.publishers.contains(member);
+  note(lease.mapped(), (published ? record.publishers : record.subscribers).extract(member).mapped(),
+       published, why);
   if (record.publishers.empty()) record.description.reset();
   if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ip));
   if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
   if (published) observer_(name);
 }
 
-std::vector<MemberId> Registry::report(const Reports& reports, Time now) {
+std::vector<MemberId> Registry::report(const Reports& reports, Time now, const std::string& owner) {
   std::vector<MemberId> unknown;
   for (const auto& [id, counters] : reports) {
-    const auto lease = leases_.find(id);
-    if (lease == leases_.end()) {
+    if (!owns(owner, id)) {
       unknown.push_back(id);
       continue;
     }
     check_counters(counters);
-    lease->second.expiry = now + kLease;
-    Record& record = streams_.at(lease->second.stream);
-    (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters = counters;
+    Lease& lease = leases_.at(id);
+    lease.expiry = now + kLease;
+    Record& record = streams_.at(lease.stream);
+    (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters =
+        stamped(counters, now);
   }
   return unknown;
 }
 
-void Registry::expire(Time now) {
-  std::vector<MemberId> expired;
+std::vector<MemberId> Registry::expired(Time now) const {
+  std::vector<MemberId> members;
   for (const auto& [id, lease] : leases_) {
-    if (lease.expiry <= now) expired.push_back(id);
+    if (lease.expiry <= now) members.push_back(id);
   }
-  for (const MemberId id : expired) leave(id);
+  return members;
+}
+
+void Registry::expire(Time now) {
+  for (const MemberId id : expired(now)) leave(id, "fell silent");
+}
+
+std::vector<std::string> Registry::names() const {
+  std::vector<std::string> names;
+  names.reserve(streams_.size());
+  for (const auto& [name, record] : streams_) names.push_back(name);
+  return names;
 }
 
 Stream Registry::view(const std::string& name) const {

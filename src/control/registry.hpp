@@ -7,20 +7,48 @@
 
 namespace framecast::control {
 
+/// What goes into each grant.
+struct Network {
+  /// The multicast groups to give out. 239.192.0.0/14 is for an organisation's own use (RFC 2365), and no two
+  /// of its addresses share a MAC address.
+  std::uint32_t first_group = 0xEFC00000;
+  std::uint32_t groups = 1U << 18U;
+  std::uint16_t port = 7462;  ///< Of udp groups.
+  engine::Marking marking{};
+};
+
 /// Streams, their members and their group addresses. It does no I/O, reads no clock and takes no lock.
 class Registry {
  public:
   /// Told the name of each stream whose publishers have changed.
   using Observer = std::function<void(const std::string&)>;
+  /// Given a line, fit for a log, for each member that comes or goes.
+  using Journal = std::function<void(std::string_view)>;
 
-  explicit Registry(Observer observer) : observer_(std::move(observer)) {}
+  explicit Registry(Observer observer, const Network& network = {}, Journal journal = {})
+      : observer_(std::move(observer)), network_(network), journal_(std::move(journal)) {}
 
   Admission enrol(const Enrolment& enrolment, Time now);
-  void leave(MemberId member);
-  std::vector<MemberId> report(const Reports& reports, Time now);
-  /// Removes the members whose lease has run out.
+
+  // The three steps of `enrol`, for a registry that mirrors a shared one.
+
+  /// Throws if it must be refused. Otherwise gives it with the grant that a publisher should have.
+  [[nodiscard]] Enrolment approve(Enrolment enrolment) const;
+  void put(const Enrolment& approved, Time expiry);
+  /// Throws `unreachable` if the member has left since it was put.
+  [[nodiscard]] Admission admit(const Enrolment& enrolment, Time now) const;
+
+  /// Does nothing for a member that is not there.
+  void leave(MemberId member, std::string_view why = "left");
+  /// Gives the members that it does not know, or not as `owner`'s.
+  std::vector<MemberId> report(const Reports& reports, Time now, const std::string& owner = {});
+  /// The members whose lease has run out.
+  [[nodiscard]] std::vector<MemberId> expired(Time now) const;
+  /// Removes them.
   void expire(Time now);
 
+  [[nodiscard]] bool owns(const std::string& owner, MemberId member) const;
+  [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] std::vector<Stream> list(const std::string& name) const;
   /// The stream without its subscribers. One that does not exist has only its name.
   [[nodiscard]] Stream view(const std::string& name) const;
@@ -34,13 +62,18 @@ class Registry {
   };
   struct Lease {
     std::string stream;
+    std::string owner;
     Time expiry;
   };
 
+  [[nodiscard]] bool has(const Enrolment& enrolment) const;
   void check(const Enrolment& enrolment) const;
-  Grant new_grant();
+  [[nodiscard]] Grant new_grant() const;
+  void note(const Lease& lease, const Member& member, bool publishes, std::string_view what) const;
 
   Observer observer_;
+  Network network_;
+  Journal journal_;
   std::map<std::string, Record> streams_;
   std::unordered_map<MemberId, Lease> leases_;
   std::multiset<std::uint32_t> groups_;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/basics.hpp"
 #include "engine/fd.hpp"
@@ -75,6 +76,8 @@ class Device : Immovable {
   [[nodiscard]] virtual bool idle(CudaStream /*stream*/) const { return !has_streams(); }
   /// Names the physical memory alike in every process. Empty for the host's.
   [[nodiscard]] virtual std::string home() const = 0;
+  /// The PCI address of the GPU that holds or uses the memory. Empty if there is none.
+  [[nodiscard]] virtual std::string bus_address() const { return {}; }
   /// Page-aligned.
   virtual Buffer allocate(std::size_t bytes) = 0;
   /// The same, for other processes to read.
@@ -108,5 +111,18 @@ std::shared_ptr<Device> open_device(Memory memory);
 
 /// The number, in this process, of the GPU with this home. Opens no context.
 std::optional<int> find_gpu(const std::string& home);
+
+/// What the driver says of one GPU.
+struct Gpu {
+  std::string name{};
+  std::string bus_address{};
+  int capability = 0;  ///< 90 is 9.0.
+  int driver = 0;      ///< The newest CUDA that the driver runs: 12040 is 12.4.
+  bool dmabuf = false;
+  bool gpu_direct = false;
+};
+
+/// In the order of their numbers. Opens no context. Throws `unavailable` without a driver, or CUDA support.
+std::vector<Gpu> list_gpus();
 
 }  // namespace framecast::engine

@@ -21,6 +21,10 @@ spdlog::logger& logger() {
 
 }  // namespace
 
+void set_log_level(const std::string& level) {
+  logger().set_level(spdlog::level::from_str(level));
+}
+
 void log_info(std::string_view line) {
   logger().info(line);
 }

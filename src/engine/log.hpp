@@ -1,10 +1,13 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 
 /// The log goes to standard error. FRAMECAST_LOG sets its level: info, warn (the default) or off.
 namespace framecast::engine {
 
+/// In place of FRAMECAST_LOG.
+void set_log_level(const std::string& level);
 void log_info(std::string_view line);
 void log_warning(std::string_view line);
 

@@ -4,9 +4,15 @@
 
 #include <algorithm>
 
+#include "engine/topology.hpp"
+
 namespace framecast::engine {
 
-Loop::Loop() : thread_([this] { run(); }) {}
+Loop::Loop(std::optional<unsigned> node)
+    : thread_([this, node] {
+        if (node) Topology::of_host().run_on(*node);
+        run();
+      }) {}
 
 Loop::~Loop() {
   stopping_ = true;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -29,7 +30,8 @@ class Task : Immovable {
 /// woken.
 class Loop : Immovable {
  public:
-  Loop();
+  /// Runs on the CPUs of that NUMA node.
+  explicit Loop(std::optional<unsigned> node = {});
   ~Loop();
 
   void add(Task& task);

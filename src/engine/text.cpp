@@ -2,6 +2,8 @@
 
 #include <iconv.h>
 
+#include <fstream>
+
 #include "engine/fail.hpp"
 
 namespace framecast::engine {
@@ -16,6 +18,40 @@ bool is_utf8(std::string_view text) {
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
   return in_left == 0;
+}
+
+std::string printable(std::string_view text) {
+  const std::string quoted = quote(text);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string_view trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  for (std::size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
+    end = std::min(text.find(',', begin), text.size());
+    if (const std::string_view item = trim(text.substr(begin, end - begin)); !item.empty())
+      items.emplace_back(item);
+  }
+  return items;
+}
+
+std::string read_text(const std::string& path) {
+  constexpr std::streamsize kMostBytes = 4 << 20;
+  std::string text(kMostBytes + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
+  file.read(text.data(), kMostBytes + 1);
+  if (file.gcount() > kMostBytes)
+    fail(ErrorCode::invalid_argument, "{} is over the limit of 4 MiB", quote(path));
+  if (!file.eof()) fail(ErrorCode::invalid_argument, "cannot read {}: {}", quote(path), error_text());
+  return text.substr(0, static_cast<std::size_t>(file.gcount()));
 }
 
 // Debian 12's libspdlog exports an older fmt, which aborts on a character that is cut short.

@@ -23,6 +23,10 @@ struct LinkSetup {
   bool require_gpu_direct = false;
   bool own_lane = false;  ///< A subscriber that takes nothing from the group.
   bool in_slots = false;  ///< A subscriber whose frames must lie in its slots.
+  bool unicast = false;   ///< On rdma: all goes over RC queue pairs.
+  std::uint64_t ticket = 0;
+  std::string staging{};   ///< Why GPU payloads should be staged, even if the card can reach them.
+  std::string distance{};  ///< From the card to the GPU, if it is known.
 };
 
 /// Where subscribers find a publisher's link.

@@ -23,17 +23,17 @@ void check_transport(Transport transport) {
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t limit = mtu == 0 ? SIZE_MAX : mtu;
-  auto link = setup.transport == Transport::rdma  ? rdma::open_send_link(setup, limit)
-              : setup.transport == Transport::udp ? udp::open_send_link(setup, limit)
-                                                  : tcp::open_send_link(setup);
+  auto link = setup.transport == Transport::rdma && !setup.unicast ? rdma::open_send_link(setup, limit)
+              : setup.transport == Transport::udp                  ? udp::open_send_link(setup, limit)
+                                                                   : tcp::open_send_link(setup);
   check_strictness(setup, link->path());
   return link;
 }
 
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher) {
-  auto link = setup.transport == Transport::rdma  ? rdma::open_receive_link(setup, publisher)
-              : setup.transport == Transport::udp ? udp::open_receive_link(setup, publisher)
-                                                  : tcp::open_receive_link(setup, publisher);
+  auto link = setup.transport == Transport::rdma && !setup.unicast ? rdma::open_receive_link(setup, publisher)
+              : setup.transport == Transport::udp                  ? udp::open_receive_link(setup, publisher)
+                                                                   : tcp::open_receive_link(setup, publisher);
   check_strictness(setup, link->path());
   return link;
 }

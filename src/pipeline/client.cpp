@@ -9,14 +9,15 @@ namespace {
 
 using pipeline::Runtime;
 
-std::vector<MemberInfo> describe(const std::vector<control::Member>& members) {
+std::vector<MemberInfo> describe(const control::Stream& stream, const std::vector<control::Member>& members) {
   std::vector<MemberInfo> infos;
   infos.reserve(members.size());
   for (const control::Member& member : members) {
     const control::Counters& counters = member.counters;
-    infos.push_back({member.name, member.host, counters.transports, counters.frames, counters.bytes,
-                     counters.lost, counters.backlog, counters.skipped, counters.delivery,
-                     counters.held_back_by, counters.lag});
+    infos.push_back({member.name, member.host, counters.transports(), counters.frames, counters.bytes,
+                     counters.lost.all(), counters.backlog, counters.skipped, counters.delivery,
+                     counters.held_back_by,
+                     &members == &stream.publishers ? counters.lag : stream.lag_of(member.id)});
   }
   return infos;
 }
@@ -48,8 +49,8 @@ std::vector<StreamInfo> Client::streams() const {
   std::vector<StreamInfo> infos;
   for (const control::Stream& stream : Runtime::of(*this)->control().list("")) {
     if (control::is_channel_record(stream.name)) continue;
-    infos.push_back(
-        {stream.name, stream.description, describe(stream.publishers), describe(stream.subscribers)});
+    infos.push_back({stream.name, stream.description, describe(stream, stream.publishers),
+                     describe(stream, stream.subscribers)});
   }
   return infos;
 }

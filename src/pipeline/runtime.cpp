@@ -9,10 +9,9 @@
 
 namespace framecast::pipeline {
 
-Client Runtime::make_client(std::shared_ptr<control::Control> control,
-                            std::optional<engine::Interface> interface, DeviceOpener opener) {
+Client Runtime::make_client(std::shared_ptr<control::Control> control, Routing routing, DeviceOpener opener) {
   return Client(
-      {new Runtime(std::move(control), std::move(interface), std::move(opener)), [](Runtime* runtime) {
+      {new Runtime(std::move(control), std::move(routing), std::move(opener)), [](Runtime* runtime) {
          if (!engine::inherited) delete runtime;
        }});
 }
@@ -22,10 +21,9 @@ const std::shared_ptr<Runtime>& Runtime::of(const Client& client) {
   return client.runtime_;
 }
 
-Runtime::Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
-                 DeviceOpener opener)
+Runtime::Runtime(std::shared_ptr<control::Control> control, Routing routing, DeviceOpener opener)
     : control_(std::move(control)),
-      interface_(std::move(interface)),
+      routing_(std::move(routing)),
       opener_(std::move(opener)),
       leases_(*control_) {}
 
@@ -36,14 +34,31 @@ engine::Device& Runtime::device(Memory memory) {
   return *device;
 }
 
-engine::Interface Runtime::interface_for(engine::Address peer) const {
-  return interface_ ? *interface_ : engine::interface_towards(peer);
+engine::Loop& Runtime::loop(std::optional<unsigned> node) {
+  const std::lock_guard lock(mutex_);
+  return loops_.try_emplace(node, node).first->second;
+}
+
+void Runtime::place(mcast::LinkSetup& setup, const Site& site, Direction direction,
+                    const control::Grant& grant) const {
+  setup.interface = site.interface;
+  setup.interface.marking = grant.marking;
+  setup.group = grant.group(setup.transport);
+  setup.ticket = grant.ticket;
+  if (setup.device->cpu_accessible()) return;
+  setup.staging =
+      staging_reason(routing_, site.distance, direction, setup.frame_bytes, setup.require_gpu_direct);
+  if (site.distance != engine::Distance::unknown) setup.distance = to_string(site.distance);
 }
 
 control::Member Runtime::new_member(const std::string& name) {
   control::check_text("a member's name", name, limits::kNameBytes);
   return {engine::random_id(), name.empty() ? engine::process_name() : name, engine::host_name(),
           engine::network_identity()};
+}
+
+std::string trace_name(const engine::Device& device, std::string_view action, const std::string& stream) {
+  return device.has_streams() ? fmt::format("{} {}", action, stream) : "";
 }
 
 std::string describe_way(const Path& path) {

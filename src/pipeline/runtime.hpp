@@ -5,9 +5,10 @@
 #include "engine/device.hpp"
 #include "engine/fork.hpp"
 #include "engine/loop.hpp"
-#include "engine/net/interface.hpp"
 #include "framecast/client.hpp"
+#include "mcast/link.hpp"
 #include "pipeline/leases.hpp"
+#include "pipeline/site.hpp"
 
 namespace framecast::pipeline {
 
@@ -16,36 +17,37 @@ class Runtime : Immovable {
  public:
   using DeviceOpener = std::function<std::shared_ptr<engine::Device>(Memory)>;
 
-  static Client make_client(std::shared_ptr<control::Control> control,
-                            std::optional<engine::Interface> interface,
+  static Client make_client(std::shared_ptr<control::Control> control, Routing routing,
                             DeviceOpener opener = engine::open_device);
 
   /// Throws if the client was moved from.
   static const std::shared_ptr<Runtime>& of(const Client& client);
 
-  Runtime(std::shared_ptr<control::Control> control, std::optional<engine::Interface> interface,
-          DeviceOpener opener);
+  Runtime(std::shared_ptr<control::Control> control, Routing routing, DeviceOpener opener);
 
   control::Control& control() { return *control_; }
   Leases& leases() { return leases_; }
-  engine::Loop& loop() { return loop_; }
+  [[nodiscard]] const Routing& routing() const { return routing_; }
+  /// The thread for the streams of one NUMA node, or for those that belong to none.
+  engine::Loop& loop(std::optional<unsigned> node);
 
   /// Opened once for the client, because loading a kernel can wait for those that are running.
   engine::Device& device(Memory memory);
-  /// The interface that the user named, or else the one that leads to `peer`.
-  [[nodiscard]] engine::Interface interface_for(engine::Address peer) const;
+  /// Completes a link's setup, which has its transport, device, frame size and strictness.
+  void place(mcast::LinkSetup& setup, const Site& site, Direction direction,
+             const control::Grant& grant) const;
   /// A new member of this process. An empty name means the program's.
   [[nodiscard]] static control::Member new_member(const std::string& name);
 
  private:
   engine::ForkWatch fork_watch_;
   std::shared_ptr<control::Control> control_;
-  std::optional<engine::Interface> interface_;
+  Routing routing_;
   DeviceOpener opener_;
   std::mutex mutex_;
   std::map<std::pair<Memory::Kind, int>, std::shared_ptr<engine::Device>> devices_;
   Leases leases_;
-  engine::Loop loop_;
+  std::map<std::optional<unsigned>, engine::Loop> loops_;
 };
 
 inline constexpr std::array kByPreference{Transport::local, Transport::rdma, Transport::udp, Transport::tcp};
@@ -53,6 +55,9 @@ inline constexpr std::array kByPreference{Transport::local, Transport::rdma, Tra
 constexpr bool permits(Transport choice, Transport transport) {
   return choice == Transport::automatic || choice == transport;
 }
+
+/// Names an NVTX range, on the GPU path alone.
+std::string trace_name(const engine::Device& device, std::string_view action, const std::string& stream);
 
 /// Such as "udp on eth0".
 std::string describe_way(const Path& path);

@@ -8,7 +8,7 @@ namespace {
 std::vector<Route> channel_routes() {
   std::vector<Route> routes = all_routes();
   std::erase_if(routes, [](const Route& route) {
-    return route.transport == Transport::local || route.transport == Transport::udp;
+    return route.transport == Transport::local || route.transport == Transport::udp || !route.multicast;
   });
   return routes;
 }

@@ -1,6 +1,8 @@
 // A byte stream, cut anywhere, through TCP's framing and a channel's labels.
 #include <sys/socket.h>
 
+#include "engine/fail.hpp"
+#include "engine/net/framed.hpp"
 #include "engine/net/tcp.hpp"
 #include "fuzz/input.hpp"
 #include "pipeline/channel/intake.hpp"
@@ -11,7 +13,7 @@ void framecast::test::fuzz(Input& input) try {
   promise(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
   const engine::Fd peer(ends[0]);
   engine::Poller poller;
-  engine::TcpConnection connection({poller, 0, kLargest}, engine::Fd(ends[1]));
+  engine::FramedConnection connection({poller, 0, kLargest}, engine::adopt_tcp(engine::Fd(ends[1])));
   pipeline::Intake intake(1000, nullptr);
   for (std::uint64_t received = 0; !input.empty() && connection.fault().empty();) {
     const std::vector<std::byte> piece = input.bytes(1 + input.below(255));

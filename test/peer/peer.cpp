@@ -108,8 +108,8 @@ class Peer {
 
  private:
   static std::string json_of(const Path& path) {
-    return fmt::format(R"({{"transport":"{}","staged":{},"copies":{}}})", to_string(path.transport),
-                       path.staged, path.copies);
+    return fmt::format(R"({{"transport":"{}","staged":{},"copies":{},"interface":"{}","why":"{}"}})",
+                       to_string(path.transport), path.staged, path.copies, path.interface, path.why);
   }
 
   void check_guard(const void* data) const {

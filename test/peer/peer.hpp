@@ -3,17 +3,18 @@
 #include "control/grpc/client.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "pipeline/client_settings.hpp"
 #include "pipeline/runtime.hpp"
 #include "support/workload.hpp"
 
 namespace framecast::test {
 
 inline Client connect() {
-  const std::string daemon = engine::environment("FRAMECAST_CONTROL", "");
-  return pipeline::Runtime::make_client(daemon.empty()
-                                            ? control::connect_embedded(kPatience)
-                                            : control::connect(engine::Address::resolve(daemon), kPatience),
-                                        {}, open_test_device);
+  const std::string daemon = pipeline::daemons_of({});
+  return pipeline::Runtime::make_client(
+      daemon.empty() ? control::connect_embedded(kPatience)
+                     : control::connect(daemon, kPatience, pipeline::credentials_of({})),
+      pipeline::routing_of({}), open_test_device);
 }
 
 inline Transport parse_transport(const std::string& text) {

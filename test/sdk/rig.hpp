@@ -18,10 +18,12 @@ struct Route {
   Transport transport;
   std::string memory;
   bool gpu_direct = true;
+  bool multicast = true;
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Route& route) {
-  return out << to_string(route.transport) << ", " << route.memory << (route.gpu_direct ? "" : ", staged");
+  return out << to_string(route.transport) << ", " << route.memory << (route.gpu_direct ? "" : ", staged")
+             << (route.multicast ? "" : ", over RC");
 }
 
 /// FRAMECAST_TEST_MEMORY=gpu runs the suite on a real GPU instead of host and guarded memory.
@@ -46,7 +48,8 @@ inline std::string real_card() {
 /// Those whose memory is ordered by streams.
 inline std::vector<Route> stream_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "guarded"}};
-  std::vector<Route> routes{{Transport::rdma, gpu_memory(), false}};
+  std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
+                            {Transport::rdma, gpu_memory(), false, false}};
   for (const Transport transport : pipeline::kByPreference) {
     routes.push_back({transport, gpu_memory()});
     if (on_real_gpu()) routes.push_back({transport, "pinned"});
@@ -58,6 +61,7 @@ inline std::vector<Route> host_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "host"}};
   return {{Transport::local, "host"},
           {Transport::rdma, "host"},
+          {Transport::rdma, "host", true, false},
           {Transport::udp, "host"},
           {Transport::tcp, "host"}};
 }
@@ -85,10 +89,9 @@ class Rig : Immovable {
   }
 
   /// Each has a thread of its own, as another process would.
-  [[nodiscard]] Client client() const {
-    return pipeline::Runtime::make_client(
-        control, real_card().empty() ? std::nullopt : std::optional(engine::interface_named(real_card())),
-        open_test_device);
+  [[nodiscard]] Client client(pipeline::Routing routing = {}) const {
+    if (!real_card().empty()) routing.interfaces = {engine::interface_named(real_card())};
+    return pipeline::Runtime::make_client(control, std::move(routing), open_test_device);
   }
   [[nodiscard]] std::unique_ptr<Worker> worker() const { return make_worker(route.memory, work.reference); }
   [[nodiscard]] PublisherOptions options() const { return work.options(route.memory, route.transport); }
@@ -127,6 +130,7 @@ class Rig : Immovable {
  private:
   [[nodiscard]] FabricSettings restricted(FabricSettings settings) const {
     if (!route.gpu_direct) settings.dmabuf = settings.peermem = false;
+    if (!route.multicast) settings.multicast = false;
     return settings;
   }
 

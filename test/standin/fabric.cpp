@@ -145,6 +145,7 @@ bool step(Qp& qp) {
     scatter(qp, request.parts, gather(*peer->second, {remote}, IBV_ACCESS_REMOTE_READ));
     ++card->counters.reads;
   } else if (peer->second->receives.empty()) {
+    if (!card->settings.multicast) card->broke("an RC send found no receive, which iWARP does not survive");
     return false;
   } else {
     receive(*peer->second, gather(qp, request.parts, 0));
@@ -250,6 +251,7 @@ using standin::card;
 
 StandInFabric::StandInFabric(const FabricSettings& settings) {
   card = new standin::Card(settings);
+  card->context.device = &card->device;
   card->context.ops.post_send = standin::post_send;
   card->context.ops.post_recv = standin::post_receive;
   card->context.ops.poll_cq = standin::poll_completions;

@@ -24,6 +24,7 @@ struct FabricSettings {
   bool peermem = true;
   bool send_only_joins = true;
   bool gpu_writes_vanish = false;  ///< As behind ACS or an IOMMU: they complete, but change nothing.
+  bool multicast = true;           ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
 };
 
 struct FabricCounters {
@@ -34,6 +35,8 @@ struct FabricCounters {
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;
   std::uint64_t receive_overruns = 0;  ///< UD packets that found no receive posted.
+  std::uint64_t connections = 0;       ///< RC requests that were accepted.
+  std::uint8_t service_level = 0;      ///< Of the last multicast address.
 };
 
 /// The fabric exists while this does. Everything that uses it must be gone first.

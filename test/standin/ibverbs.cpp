@@ -56,7 +56,8 @@ int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* device_attr) {
   *device_attr = {};
   device_attr->max_qp_wr = kMostRequests;
   device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom = kReadDepth;
-  device_attr->max_mcast_grp = 1 << 21;
+  const std::lock_guard lock(card->mutex);
+  device_attr->max_mcast_grp = card->settings.multicast ? 1 << 21 : 0;
   return 0;
 }
 
@@ -117,6 +118,7 @@ ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* attr) {
   const std::lock_guard lock(card->mutex);
   auto* handle = card->make<Handle>();
   handle->group = attr->grh.flow_label;
+  if (handle->group != 0) card->counters.service_level = attr->sl;
   return handle;
 }
 

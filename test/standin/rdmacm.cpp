@@ -8,6 +8,10 @@ void framecast::test::standin::post_event(Id& id, rdma_cm_event_type type, int s
   event.id = &id;
   event.event = type;
   event.status = status;
+  if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+    event.param.conn.private_data = id.private_data.data();
+    event.param.conn.private_data_len = static_cast<std::uint8_t>(id.private_data.size());
+  }
   static_cast<EventChannel*>(id.channel)->events.push(event);
 }
 
@@ -102,6 +106,16 @@ int rdma_destroy_id(rdma_cm_id* id) {
   return 0;
 }
 
+int rdma_migrate_id(rdma_cm_id* id, rdma_event_channel* channel) {
+  const std::lock_guard lock(card->mutex);
+  std::erase_if(static_cast<EventChannel*>(id->channel)->events.items, [&](const rdma_cm_event& event) {
+    if (event.id == id) static_cast<EventChannel*>(channel)->events.push(event);
+    return event.id == id;
+  });
+  id->channel = channel;
+  return 0;
+}
+
 int rdma_set_option(rdma_cm_id* /*id*/, int /*level*/, int /*optname*/, void* /*optval*/, size_t /*optlen*/) {
   return 0;
 }
@@ -176,6 +190,8 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
   } else {
     caller.peer = add_id((*listener)->channel, RDMA_PS_TCP);
     caller.peer->peer = &caller;
+    std::copy_n(static_cast<const std::byte*>(conn_param->private_data), conn_param->private_data_len,
+                caller.peer->private_data.begin());
     post_event(*caller.peer, RDMA_CM_EVENT_CONNECT_REQUEST);
   }
   return check_depths(*conn_param);
@@ -186,6 +202,7 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
   Id* callee = static_cast<Id*>(id);
   if (callee->peer == nullptr) return refuse(ECONNRESET);
   if (conn_param->responder_resources == 0) card->broke("with no responder resources, READs fail");
+  ++card->counters.connections;
   for (Id* end : {callee, callee->peer}) {
     static_cast<Qp*>(end->qp)->peer = end->peer->qp->qp_num;
     post_event(*end, RDMA_CM_EVENT_ESTABLISHED);

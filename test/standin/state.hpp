@@ -101,6 +101,7 @@ struct Id : rdma_cm_id {
   std::uint16_t remote_port = 0;
   bool listening = false;
   Id* peer = nullptr;
+  std::array<std::byte, 56> private_data{};  ///< Of the request that made it, padded as a card does.
 };
 
 struct Card {
@@ -112,6 +113,7 @@ struct Card {
   FabricCounters counters;
   std::mt19937_64 random;
   std::vector<std::string> faults;
+  ibv_device device{};
   ibv_context context{};
   std::uint32_t last_number = 0;
   int open_handles = 0;

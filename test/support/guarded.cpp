@@ -10,6 +10,7 @@
 #include <map>
 
 #include "engine/fail.hpp"
+#include "engine/host.hpp"
 #include "engine/host_device.hpp"
 
 namespace framecast::test {
@@ -100,6 +101,9 @@ class GuardedDevice final : public engine::Device {
   }
 
   [[nodiscard]] std::string home() const override { return "guarded"; }
+  [[nodiscard]] std::string bus_address() const override {
+    return engine::environment("FRAMECAST_TEST_GPU", "");
+  }
   engine::Buffer allocate(std::size_t bytes) override { return allocate_shared(bytes).buffer; }
   engine::Buffer map_shared(const engine::Fd& file, std::size_t bytes) override {
     return map_guarded(file, bytes, PROT_READ);

@@ -11,6 +11,17 @@ namespace framecast::test {
 /// A stand-in for the daemon and its gRPC: the real registry, called directly.
 class InProcessControl final : public control::Control {
  public:
+  /// A member whose name ends so is given all that a member needs, but a wrong ticket.
+  static constexpr const char* kStranger = "stranger";
+
+  explicit InProcessControl(const control::Network& network = {})
+      : registry_(
+            [this](const std::string&) {
+              ++changes_;
+              changed_.notify_all();
+            },
+            network) {}
+
   [[nodiscard]] engine::Address address() const override { return {INADDR_LOOPBACK, 1}; }
 
   [[nodiscard]] std::string name() const override { return "the test's registry"; }
@@ -21,7 +32,11 @@ class InProcessControl final : public control::Control {
     if (one_group_ && given.description && !given.grant) {
       given.grant = {engine::random_id(), engine::random_id(), {0xEFC00000, 0}, {0xEFC00001, 7462}};
     }
-    return registry_.enrol(given, Clock::now());
+    control::Admission admission = registry_.enrol(given, Clock::now());
+    for (auto& [publisher, grant] : admission.grants) {
+      if (given.member.name.ends_with(kStranger)) grant.ticket ^= 1U;
+    }
+    return admission;
   }
 
   void leave(control::MemberId member) override {
@@ -79,10 +94,7 @@ class InProcessControl final : public control::Control {
   bool hides_local_ = false;
   bool one_group_ = false;
   std::uint64_t changes_ = 1;
-  control::Registry registry_{[this](const std::string&) {
-    ++changes_;
-    changed_.notify_all();
-  }};
+  control::Registry registry_;
 };
 
 }  // namespace framecast::test

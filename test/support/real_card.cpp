@@ -1,6 +1,7 @@
 // For programs that are linked to the real verbs.
 #include <infiniband/verbs.h>
 
+#include "engine/host.hpp"
 #include "standin/fabric.hpp"
 #include "support/guarded.hpp"
 
@@ -26,5 +27,13 @@ extern "C" ibv_mr* __wrap_ibv_reg_mr_iova2(ibv_pd* domain, void* address, size_t
     attempt();
   }
   return region;
+}
+
+// With FRAMECAST_TEST_NO_MULTICAST set, the card says that it has no groups, as some virtual functions do.
+extern "C" decltype(ibv_query_device) __real_ibv_query_device;
+extern "C" int __wrap_ibv_query_device(ibv_context* context, ibv_device_attr* limits) {
+  const int error = __real_ibv_query_device(context, limits);
+  if (!framecast::engine::environment("FRAMECAST_TEST_NO_MULTICAST", "").empty()) limits->max_mcast_grp = 0;
+  return error;
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)

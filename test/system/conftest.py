@@ -1,9 +1,12 @@
 import contextlib
+import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import pki
 import pytest
 from numbered import NUMBERED_FRAMES, numbered
 from testbed import GUEST_IMAGE, ROOT, Host, Network, start_daemon
@@ -52,9 +55,40 @@ def make_network(namespaces, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def guests(namespaces, tmp_path_factory):
+def keys(tmp_path_factory):
+    return pki.make(tmp_path_factory.mktemp("keys"))
+
+
+@pytest.fixture(scope="session")
+def rpc(tmp_path_factory):
+    """Starts grpc_client.py on a host, with stubs that were generated from the .proto."""
+    stubs = tmp_path_factory.mktemp("stubs")
+    outputs = [f"--python_out={stubs}", f"--grpc_python_out={stubs}"]
+    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}/proto/framecast/v1"]
+    subprocess.run([*protoc, *outputs, "control.proto"], check=True)
+
+    def start(host, call, request=None, *more, address=None):
+        client = [
+            "env",
+            f"PYTHONPATH={stubs}",
+            "no_proxy=*",
+            "no_grpc_proxy=*",
+            sys.executable,
+            Path(__file__).with_name("grpc_client.py"),
+        ]
+        return host.start(*client, address or host.control, call, json.dumps(request or {}), *more)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def guest_image(namespaces):
     if not (GUEST_IMAGE / "initramfs.cpio").exists() or not Path("/dev/net/tun").exists():
         cannot_run("the guests need /dev/net/tun, and the image that ./dev test builds on x86-64")
+
+
+@pytest.fixture(scope="session")
+def guests(guest_image, tmp_path_factory):
     with contextlib.closing(Network(tmp_path_factory.mktemp("guests"), 9000)) as network:
         network.add_guests(3)
         network.start_daemon()

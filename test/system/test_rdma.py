@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from actors import PEER, film, watch
 from numbered import NUMBERED_FRAMES, numbers_in
-from testbed import BIN
+from testbed import BIN, start_daemon
 
 # Loss is random, so a run must be long enough that 97% is many deviations below the expected 99%.
 TOOTH_PASSES = 4
@@ -62,6 +62,50 @@ def test_memory_that_the_card_refuses_is_staged_and_still_repaired(guests, ends)
     assert outcome.publisher["paths"][0]["staged"] == (ends[0] == "guarded-staged")
     assert outcome.subscribers[0]["path"]["staged"] == (ends[1] == "guarded-staged")
     assert 0.97 <= outcome.multicast_share < 1
+
+
+@pytest.mark.parametrize("lacking", [0, 1], ids=["publisher", "one-subscriber"])
+def test_a_card_with_no_multicast_gets_its_frames_over_rc(guests, loss, lacking):
+    common = [f"rc/{loss}/{lacking}", "guarded", "rdma", "12:1000000,0,1024"]
+    jobs = []
+    for number, guest in enumerate(guests.hosts):
+        guest.environment = {"FRAMECAST_TEST_NO_MULTICAST": 1} if number == lacking else {}
+        jobs.append(guest.start(PEER, "sub", *common) if number else guest.start(PEER, "pub", *common, 2))
+        guest.environment = {}
+    results = [job.succeed().json() for job in jobs][1:]
+    assert [(result["transport"], result["delivered"]) for result in results] == [("rdma", 12)] * 2
+    assert ["over RC" in result["path"]["why"] for result in results] == [True, lacking == 0]
+
+
+def test_the_traffic_class_and_the_ttl_reach_the_wire(guests):
+    first, second, _ = guests.hosts
+    address = "10.77.0.1:7471"
+    daemon = start_daemon(first, address, "--insecure", "--network-traffic-class", 104, "--network-ttl", 5)
+    # Opcode 100 is a UD send: the group's, or the connection manager's.
+    guests.drop(
+        "ip daddr 224.0.0.0/4 udp dport 4791 ip dscp != 26",
+        "ip daddr 224.0.0.0/4 udp dport 4791 ip ttl != 5",
+        "udp dport 4791 @th,64,8 != 100 ip dscp != 26",
+    )
+    common = ["--control", address, "--transport", "rdma", "--timeout", 60]
+    subscriber = second.start("framecast", "sub", "marked", "--count", 20, *common)
+    publisher = first.start(
+        "framecast",
+        "pub",
+        "marked",
+        "/dev/zero",
+        "--frame-bytes",
+        100,
+        "--count",
+        20,
+        "--wait-for",
+        1,
+        *common,
+    )
+    statuses = [subscriber.wait(), publisher.wait()]
+    guests.drop()
+    daemon.signal(15)
+    assert statuses == [0, 0], subscriber.err + publisher.err
 
 
 def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, inputs, loss):

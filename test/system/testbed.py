@@ -113,8 +113,12 @@ class Host:
         names, values = Path(f"/proc/{self.holder.pid}/net/snmp").read_text().splitlines()[:2]
         return int(values.split()[names.split().index(name)])
 
-    def streams(self):
-        return self.start("framecast", "ls", "--json").succeed().json()["streams"]
+    def fetch(self, url):
+        job = self.start("busybox", "wget", "-q", "-Y", "off", "-O", "-", url)
+        return job.out if job.wait() == 0 else ""
+
+    def streams(self, *arguments):
+        return self.start("framecast", "ls", "--json", *arguments).succeed().json()["streams"]
 
     def await_subscribers(self, count):
         """Waits until so many are registered, with or without a publisher."""
@@ -131,7 +135,7 @@ class Host:
 class Guest:
     """A virtual machine that sees the host's files, and can write only to `folder`."""
 
-    def __init__(self, switch, number):
+    def __init__(self, switch, number, hardware=""):
         self.folder = switch.folder
         self.name = f"guest{number}"
         self.environment = {}
@@ -143,7 +147,7 @@ class Guest:
             -virtfs {share},path=/,mount_tag=root,readonly=on
             -virtfs {share},path={self.folder},mount_tag=scratch
             -netdev tap,id=net,ifname=port{number},script=no,downscript=no
-            -device virtio-net-pci,netdev=net,mac=52:54:00:00:00:0{number},romfile="""
+            -device virtio-net-pci,netdev=net,mac=52:54:00:00:00:0{number},romfile= {hardware}"""
         self.machine = switch.start(*shlex.split(command), stdin=subprocess.PIPE)
 
     def await_boot(self):
@@ -196,10 +200,11 @@ class Network:
             self.switch.shell(f"ip link add port{number} type veth peer name eth0 netns {host.holder.pid}")
             host.shell(self.plug(number))
 
-    def add_guests(self, count):
+    def add_guests(self, count, hardware=""):
+        """`hardware` is more arguments for QEMU, in which {0} is the guest's number."""
         for number in range(1, count + 1):
             self.switch.shell(f"ip tuntap add port{number} mode tap")
-            self.hosts.append(Guest(self.switch, number))
+            self.hosts.append(Guest(self.switch, number, hardware.format(number)))
         jobs = []
         for number, guest in enumerate(self.hosts, 1):
             guest.await_boot()
@@ -236,10 +241,10 @@ class Network:
         """One that every host can write."""
         return self.switch.folder / name
 
-    def bytes_sent_by(self, number):
+    def bytes_sent_by(self, number, port="port"):
         """By the kernel's count, at the host's port on the bridge."""
         lines = Path(f"/proc/{self.switch.holder.pid}/net/dev").read_text().replace(":", " ").splitlines()
-        return next(int(line.split()[1]) for line in lines if line.split()[0] == f"port{number}")
+        return next(int(line.split()[1]) for line in lines if line.split()[0] == f"{port}{number}")
 
     def close(self):
         for host in [*self.hosts, self.switch]:
@@ -249,5 +254,8 @@ class Network:
 
 def start_daemon(host, address, *arguments):
     daemon = host.start("framecastd", "--listen", address, *arguments)
-    wait_until(lambda: daemon.file(".out").exists() and "listening" in daemon.out, "the daemon")
+    wait_until(
+        lambda: daemon.ended() or (daemon.file(".out").exists() and "listening" in daemon.out), "the daemon"
+    )
+    assert not daemon.ended(), daemon.err
     return daemon

@@ -54,6 +54,40 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
   CHECK(*groups.rbegin() <= 0xEFC3FFFF);
 }
 
+TEST_CASE("a small range of groups is used to the last, and then refused", "[registry]") {
+  Registry registry(ignore, {.first_group = 0xEF010200, .groups = 16, .port = 9, .marking = {96, 3, 8}});
+  std::set<std::uint32_t> groups;
+  for (MemberId id = 1; id <= 8; ++id) {
+    const Grant grant = registry.enrol(publisher("a", id), kNow).grants.at(id);
+    groups.insert({grant.rdma_group.ip, grant.udp_group.ip});
+    CHECK(grant.udp_group.port == 9);
+    CHECK(grant.marking == engine::Marking{96, 3, 8});
+  }
+  CHECK(groups.size() == 16);
+  CHECK(*groups.begin() == 0xEF010200);
+  CHECK(*groups.rbegin() == 0xEF01020F);
+  check_contains(error_of([&] { registry.enrol(publisher("b", 9), kNow); }), "all in use");
+  CHECK(registry.list("b").empty());
+  registry.leave(3);
+  CHECK_NOTHROW(registry.enrol(publisher("b", 9), kNow));
+
+  Enrolment reader = subscriber("a", 10);
+  reader.wanted = 5;
+  CHECK(registry.enrol(reader, kNow).grants.begin()->first == 5);
+  CHECK(registry.enrol(reader, kNow).grants.size() == 1);
+}
+
+TEST_CASE("one client cannot act for another's member", "[registry]") {
+  Registry registry(ignore);
+  Enrolment camera = publisher("a", 1);
+  camera.owner = "first";
+  registry.enrol(camera, kNow);
+  camera.owner = "second";
+  check_contains(error_of([&] { registry.enrol(camera, kNow); }), "zero or taken");
+  CHECK(registry.report({{1, {.frames = 7}}}, kNow, "second") == std::vector<MemberId>{1});
+  CHECK(registry.list("a").at(0).publishers.at(0).counters.frames == 0);
+}
+
 TEST_CASE("a member that stops reporting expires, and may come back with its grant", "[registry]") {
   Registry registry(ignore);
   Enrolment camera = publisher("a", 1);

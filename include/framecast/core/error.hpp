@@ -13,6 +13,7 @@ enum class ErrorCode : std::uint8_t {
   unreachable,       ///< The daemon or a peer does not answer.
   exhausted,         ///< Memory, or a system limit, ran out.
   system,            ///< The operating system, the GPU or the network card failed.
+  denied,            ///< The daemon does not know this client, or gives it no such right.
 };
 
 /// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.

@@ -23,7 +23,7 @@ struct MemberInfo {
   std::uint64_t skipped = 0;
   Delivery delivery = Delivery::lossless;  ///< A subscriber's.
   std::string held_back_by{};  ///< The subscriber that lags a publisher by half its window or more.
-  std::uint64_t lag = 0;       ///< Of that subscriber, in frames.
+  std::uint64_t lag = 0;       ///< In frames: that subscriber's or, for a subscriber, its own.
 };
 
 struct StreamInfo {

@@ -1,5 +1,6 @@
 #include "control/grpc/client.hpp"
 
+#include <grpc/support/log.h>
 #include <grpcpp/channel.h>
 
 #include <mutex>
@@ -9,36 +10,65 @@
 #include "control/grpc/dialler.hpp"
 #include "control/grpc/presence.hpp"
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::control {
 namespace {
 
-// For reports and leaving, which the lease makes good and which must not hold up a program's exit.
+// For reports and leaving, which the lease makes good and which must not hold up a program's exit. It is also
+// how long a daemon may first be silent before another is tried.
 constexpr Duration kCourtesyLimit = std::chrono::seconds(1);
-constexpr Duration kRedialPause = std::chrono::milliseconds(1);
+constexpr Duration kTakeoverPause = std::chrono::milliseconds(1);
+constexpr Duration kRoundPause = std::chrono::milliseconds(25);
+
+// Counters stay at the daemon that each member reports to.
+void take_counters(std::vector<Stream>& streams, const v1::ListResponse& other) {
+  std::map<MemberId, const v1::Counters*> reported;
+  for (const v1::Stream& stream : other.streams()) {
+    for (const auto* members : {&stream.publishers(), &stream.subscribers()}) {
+      for (const v1::Member& member : *members) reported[member.id()] = &member.counters();
+    }
+  }
+  for (Stream& stream : streams) {
+    for (auto* members : {&stream.publishers, &stream.subscribers}) {
+      for (Member& member : *members) {
+        const auto found = reported.find(member.id);
+        if (member.counters.reported_ns == 0 && found != reported.end())
+          member.counters = unpack(*found->second);
+      }
+    }
+  }
+}
 
 class GrpcControl final : public Control {
  public:
-  GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout)
-      : dialler_(std::move(dialler)), timeout_(timeout) {
-    list("-");  // Any answer proves that a registry is there.
+  GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout, std::string token)
+      : dialler_(std::move(dialler)),
+        servers_(dialler_->servers()),
+        timeout_(timeout),
+        token_(std::move(token)) {
+    call(&Stub::Report, v1::ReportRequest(), true);  // It needs no right, but a registry that knows us.
   }
 
   [[nodiscard]] engine::Address address() const override { return dialler_->address(); }
   [[nodiscard]] std::string name() const override { return dialler_->name(); }
 
   Admission enrol(const Enrolment& enrolment) override {
-    Admission admission;
-    if (!enrolment.description) {
-      const v1::JoinResponse response = call(&Stub::Join, request_for<v1::JoinRequest>(enrolment));
-      for (const auto& grant : response.grants()) admission.grants[grant.first] = unpack(grant.second);
-      return admission;
+    if (enrolment.description) {
+      v1::OpenRequest request;
+      pack(enrolment, request);
+      const v1::OpenResponse response = call(&Stub::Open, request, true);
+      return {{{enrolment.member.id, unpack(response.grant())}}, response.waiting()};
     }
-    auto request = request_for<v1::OpenRequest>(enrolment);
-    pack(*enrolment.description, *request.mutable_description());
-    if (enrolment.grant) pack(*enrolment.grant, *request.mutable_grant());
-    const v1::OpenResponse response = call(&Stub::Open, request);
-    return {{{enrolment.member.id, unpack(response.grant())}}, response.waiting()};
+    v1::JoinRequest request;
+    request.set_stream(enrolment.stream);
+    pack(enrolment.member, *request.mutable_member());
+    if (enrolment.wanted) request.set_publisher(*enrolment.wanted);
+    const v1::JoinResponse response = call(&Stub::Join, request, true);
+    Admission admission;
+    for (const auto& grant : response.grants()) admission.grants[grant.first] = unpack(grant.second);
+    return admission;
   }
 
   void leave(MemberId member) override {
@@ -60,19 +90,27 @@ class GrpcControl final : public Control {
   std::vector<Stream> list(const std::string& name) override {
     v1::ListRequest request;
     request.set_stream(name);
-    const v1::ListResponse response = call(&Stub::List, request);
+    v1::ListResponse response = call(&Stub::List, request, true);
     std::vector<Stream> streams;
     for (const v1::Stream& stream : response.streams()) streams.push_back(unpack(stream));
+    for (const Dialler::Channel& server : servers_) {
+      if (!name.empty() || server == line()->channel) continue;
+      Stub other(server);
+      if (try_once(other, &Stub::List, request, response, kCourtesyLimit).ok())
+        take_counters(streams, response);
+    }
     return streams;
   }
 
   void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) override {
+    const std::shared_ptr<Line> used = line();
     grpc::ClientContext context;
+    show_token(context, token_);
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+    const std::stop_callback move_on(used->given_up.get_token(), [&] { context.TryCancel(); });
     v1::WatchRequest request;
     request.set_stream(name);
-    const std::shared_ptr<Stub> used = stub();
-    const auto reader = used->Watch(&context, request);
+    const auto reader = used->stub->Watch(&context, request);
     v1::WatchResponse response;
     while (reader->Read(&response)) {
       if (watcher(unpack(response.stream()))) return;  // The context cancels the call as it goes.
@@ -83,47 +121,68 @@ class GrpcControl final : public Control {
 
  private:
   using Stub = v1::Control::Stub;
+  template <class Request, class Response>
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Response*);
 
-  template <class Request>
-  static Request request_for(const Enrolment& enrolment) {
-    Request request;
-    request.set_stream(enrolment.stream);
-    pack(enrolment.member, *request.mutable_member());
-    return request;
-  }
+  struct Line {
+    Dialler::Channel channel;
+    std::shared_ptr<Stub> stub;
+    std::stop_source given_up{};
+  };
 
-  // Gives a new stub in place of one that has `failed`.
-  std::shared_ptr<Stub> stub(const std::shared_ptr<Stub>& failed = nullptr) {
+  // Gives the next in place of one that has `failed`.
+  std::shared_ptr<Line> line(const std::shared_ptr<Line>& failed = nullptr) {
     const std::lock_guard lock(mutex_);
-    if (stub_ == failed) stub_ = v1::Control::NewStub(dialler_->dial());
-    return stub_;
+    if (line_ != failed) return line_;
+    Dialler::Channel channel = dialler_->dial();
+    if (line_ && channel == line_->channel) return line_;
+    if (line_) line_->given_up.request_stop();
+    return line_ = std::make_shared<Line>(Line{channel, v1::Control::NewStub(channel)});
   }
 
   // Before the member is enrolled, so that there is no moment at which its death would leave it listed.
   void attend(const std::shared_ptr<Stub>& used, MemberId member) {
     const std::lock_guard lock(mutex_);
     std::unique_ptr<Presence>& presence = presences_[member];
-    if (!presence || !presence->lasts(used)) presence = std::make_unique<Presence>(used, member);
+    if (!presence || !presence->lasts(used)) presence = std::make_unique<Presence>(used, member, token_);
   }
 
-  // A patient call waits for a daemon that is still starting. Every call may be repeated without harm.
   template <class Request, class Response>
-  Response call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-                const Request& request, bool patient = true) {
-    const auto deadline = std::chrono::system_clock::now() +
-                          std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
-    constexpr bool kLeaving = std::is_same_v<Request, v1::LeaveRequest>;
-    for (std::shared_ptr<Stub> used = stub();; used = stub(used)) {
-      if constexpr (requires { request.member().id(); }) attend(used, request.member().id());
-      grpc::ClientContext context;
-      context.set_wait_for_ready(patient);
-      context.set_deadline(deadline);
+  grpc::Status try_once(Stub& stub, Method<Request, Response> method, const Request& request,
+                        Response& response, Duration limit) const {
+    grpc::ClientContext context;
+    show_token(context, token_);
+    context.set_deadline(std::chrono::system_clock::now() + limit);
+    return (stub.*method)(&context, request, &response);
+  }
+
+  // A patient call waits for a daemon that is still starting; another tries each daemon once. Every call may
+  // be repeated without harm.
+  template <class Request, class Response>
+  Response call(Method<Request, Response> method, const Request& request, bool patient) {
+    const Time deadline =
+        Clock::now() + std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
+    const bool embedded = servers_.empty();
+    Duration limit = servers_.size() > 1 ? kCourtesyLimit : deadline - Clock::now();
+    grpc::Status failure;
+    for (std::size_t tries = 1;; ++tries) {
+      const std::shared_ptr<Line> used = line();
+      if constexpr (requires { request.member().id(); }) attend(used->stub, request.member().id());
       Response response;
-      const grpc::Status status = (used.get()->*method)(&context, request, &response);
+      const grpc::Status status =
+          try_once(*used->stub, method, request, response, std::min(limit, deadline - Clock::now()));
       if (status.ok()) return response;
       check_accepted(status);
-      if (kLeaving || !dialler_->redials() || std::chrono::system_clock::now() >= deadline) raise(status);
-      std::this_thread::sleep_for(kRedialPause);
+      const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
+      if (failure.ok() || !silent) failure = status;
+      // Nobody takes over the embedded registry just to leave it.
+      if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
+      line(used);
+      const bool tried_all = !embedded && tries % servers_.size() == 0;
+      if (tried_all && !patient) raise(failure);
+      if (tried_all && silent) limit *= 2;
+      if (tried_all || embedded) std::this_thread::sleep_for(embedded ? kTakeoverPause : kRoundPause);
+      if (Clock::now() >= deadline) raise(failure);
     }
   }
 
@@ -132,32 +191,50 @@ class GrpcControl final : public Control {
       case grpc::INVALID_ARGUMENT: throw Error(ErrorCode::invalid_argument, status.error_message());
       case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, status.error_message());
       case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, status.error_message());
+      case grpc::UNAUTHENTICATED:
+      case grpc::PERMISSION_DENIED: throw Error(ErrorCode::denied, status.error_message());
       default: break;
     }
   }
 
   [[noreturn]] void raise(const grpc::Status& status) const {
     check_accepted(status);
-    const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
-    engine::fail(ErrorCode::unreachable, "cannot reach {} ({}); {}", name(),
-                 silent ? "no answer" : engine::quote(status.error_message()), dialler_->remedy());
+    const std::string& why = status.error_message();
+    if (why.starts_with(kOutage)) engine::fail(ErrorCode::unreachable, "{} cannot serve: {}", name(), why);
+    engine::fail(ErrorCode::unreachable, "cannot reach {} ({}); {}", name(), describe(status),
+                 dialler_->remedy());
   }
 
   std::unique_ptr<Dialler> dialler_;
+  std::vector<Dialler::Channel> servers_;
   Duration timeout_;
+  std::string token_;
   std::mutex mutex_;
-  std::shared_ptr<Stub> stub_;
+  std::shared_ptr<Line> line_;
   std::map<MemberId, std::unique_ptr<Presence>> presences_;
 };
 
 }  // namespace
 
-std::shared_ptr<Control> connect(engine::Address daemon, Duration timeout) {
-  return std::make_shared<GrpcControl>(dial_daemon(daemon), timeout);
+std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
+                                 const Credentials& credentials) {
+  std::unique_ptr<Dialler> dialler;
+  try {
+    dialler = dial_servers(engine::split_list(daemons), credentials.tls, credentials.token.empty());
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::denied) throw;
+    engine::fail(ErrorCode::invalid_argument, "{}; set FRAMECAST_TLS_CA, or give no token", error.what());
+  }
+  return std::make_shared<GrpcControl>(std::move(dialler), timeout, credentials.token);
 }
 
 std::shared_ptr<Control> connect_embedded(Duration timeout) {
-  return std::make_shared<GrpcControl>(dial_embedded(), timeout);
+  return std::make_shared<GrpcControl>(dial_embedded(), timeout, "");
+}
+
+void adopt_grpc_log() {
+  gpr_set_log_function(
+      [](gpr_log_func_args* entry) { engine::log_info("gRPC: " + engine::quote(entry->message)); });
 }
 
 }  // namespace framecast::control

@@ -52,22 +52,56 @@ Description unpack(const v1::Description& from) {
 void pack(const Counters& from, v1::Counters& to) {
   to.set_frames(from.frames);
   to.set_bytes(from.bytes);
-  to.set_lost(from.lost);
   to.set_backlog(from.backlog);
   to.set_skipped(from.skipped);
   to.set_delivery(static_cast<v1::Delivery>(from.delivery));
   to.set_held_back_by(from.held_back_by);
   to.set_lag(from.lag);
-  for (const Transport transport : from.transports) to.add_transports(static_cast<v1::Transport>(transport));
+  to.set_reported_ns(from.reported_ns);
+  to.set_fragments(from.fragments);
+  to.set_repairs(from.repairs);
+  to.set_dropped(from.dropped);
+  to.mutable_lags()->insert(from.lags.begin(), from.lags.end());
+  if (from.lost.all() > 0) {
+    to.mutable_lost()->set_source(from.lost.source);
+    to.mutable_lost()->set_network(from.lost.network);
+    to.mutable_lost()->set_broken(from.lost.broken);
+  }
+  if (from.latency.count() > 0) {
+    to.mutable_latency()->mutable_counts()->Add(from.latency.counts.begin(), from.latency.counts.end());
+    to.mutable_latency()->set_seconds(from.latency.seconds);
+  }
+  for (const Path& path : from.paths) {
+    v1::Path& packed = *to.add_paths();
+    packed.set_transport(static_cast<v1::Transport>(path.transport));
+    packed.set_interface(path.interface);
+    packed.set_staged(path.staged);
+  }
 }
 
 Counters unpack(const v1::Counters& from) {
-  Counters counters{from.frames(), from.bytes(), from.lost(), from.backlog(), {}, from.skipped()};
+  Counters counters{.frames = from.frames(),
+                    .bytes = from.bytes(),
+                    .lost = {from.lost().source(), from.lost().network(), from.lost().broken()},
+                    .backlog = from.backlog(),
+                    .skipped = from.skipped(),
+                    .held_back_by = from.held_back_by(),
+                    .lag = from.lag(),
+                    .reported_ns = from.reported_ns(),
+                    .fragments = from.fragments(),
+                    .repairs = from.repairs(),
+                    .dropped = from.dropped(),
+                    .lags = {from.lags().begin(), from.lags().end()},
+                    .latency = {.seconds = from.latency().seconds()}};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
-  counters.held_back_by = from.held_back_by();
-  counters.lag = from.lag();
-  for (const int transport : from.transports()) {
-    if (is_known(transport)) counters.transports.push_back(static_cast<Transport>(transport));
+  const auto& counts = from.latency().counts();
+  std::copy_n(counts.begin(), std::min<int>(counts.size(), Latency::kBounds.size() + 1),
+              counters.latency.counts.begin());
+  for (const v1::Path& path : from.paths()) {
+    if (!is_known(path.transport())) continue;
+    counters.paths.push_back({.transport = static_cast<Transport>(path.transport()),
+                              .interface = path.interface(),
+                              .staged = path.staged()});
   }
   return counters;
 }
@@ -82,6 +116,7 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_transport(static_cast<v1::Transport>(endpoint.transport));
     pack(endpoint.address, *packed.mutable_address());
     packed.set_packet_bytes(endpoint.packet_bytes);
+    packed.set_unicast(endpoint.unicast);
   }
   pack(from.counters, *to.mutable_counters());
 }
@@ -90,8 +125,8 @@ Member unpack(const v1::Member& from) {
   Member member{from.id(), from.name(), from.host(), from.network(), {}, unpack(from.counters())};
   for (const v1::Endpoint& endpoint : from.endpoints()) {
     if (!is_known(endpoint.transport())) continue;
-    member.endpoints.push_back(
-        {static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()), endpoint.packet_bytes()});
+    member.endpoints.push_back({static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()),
+                                endpoint.packet_bytes(), endpoint.unicast()});
   }
   return member;
 }
@@ -116,14 +151,33 @@ void pack(const Grant& from, v1::Grant& to) {
   to.set_ticket(from.ticket);
   pack(from.rdma_group, *to.mutable_rdma_group());
   pack(from.udp_group, *to.mutable_udp_group());
+  to.set_traffic_class(from.marking.traffic_class);
+  to.set_service_level(from.marking.service_level);
+  to.set_ttl(from.marking.ttl);
 }
 
 Grant unpack(const v1::Grant& from) {
-  const Grant grant{from.key(), from.ticket(), unpack(from.rdma_group()), unpack(from.udp_group())};
+  const engine::Marking marking{static_cast<std::uint8_t>(from.traffic_class()),
+                                static_cast<std::uint8_t>(from.service_level()),
+                                static_cast<std::uint8_t>(from.ttl())};
+  const Grant grant{from.key(), from.ticket(), unpack(from.rdma_group()), unpack(from.udp_group()), marking};
   if (!IN_MULTICAST(grant.rdma_group.ip) || !IN_MULTICAST(grant.udp_group.ip)) {
     engine::fail(ErrorCode::invalid_argument, "a grant's groups must be multicast addresses");
   }
   return grant;
+}
+
+void pack(const Enrolment& from, v1::OpenRequest& to) {
+  to.set_stream(from.stream);
+  pack(from.member, *to.mutable_member());
+  if (from.description) pack(*from.description, *to.mutable_description());
+  if (from.grant) pack(*from.grant, *to.mutable_grant());
+}
+
+Enrolment unpack(const v1::OpenRequest& from) {
+  Enrolment enrolment{from.stream(), unpack(from.member()), unpack(from.description())};
+  if (from.has_grant()) enrolment.grant = unpack(from.grant());
+  return enrolment;
 }
 
 }  // namespace framecast::control

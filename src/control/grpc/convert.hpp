@@ -12,6 +12,7 @@ void pack(const Counters& from, v1::Counters& to);
 void pack(const Member& from, v1::Member& to);
 void pack(const Stream& from, v1::Stream& to);
 void pack(const Grant& from, v1::Grant& to);
+void pack(const Enrolment& from, v1::OpenRequest& to);
 
 /// Transports that this build does not know are left out.
 Description unpack(const v1::Description& from);
@@ -20,5 +21,7 @@ Member unpack(const v1::Member& from);
 Stream unpack(const v1::Stream& from);
 /// Throws unless both groups are multicast addresses.
 Grant unpack(const v1::Grant& from);
+/// Always a publisher's.
+Enrolment unpack(const v1::OpenRequest& from);
 
 }  // namespace framecast::control

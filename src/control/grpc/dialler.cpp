@@ -3,6 +3,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/security/credentials.h>
+#include <grpcpp/support/status.h>
 
 #include <thread>
 
@@ -21,39 +22,78 @@ grpc::ChannelArguments common_arguments() {
   return arguments;
 }
 
-class DaemonDialler final : public Dialler {
- public:
-  explicit DaemonDialler(engine::Address daemon) : daemon_(daemon) {}
+std::shared_ptr<grpc::Channel> channel_to(engine::Address address, const std::string& host, const Tls& tls) {
+  grpc::ChannelArguments arguments = common_arguments();
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // After a partition, TCP's own retries are far apart. The first of these limits a try to connect, and the
+  // others make gRPC end a connection whose data has gone unacknowledged for a lease.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, static_cast<int>(kLease / std::chrono::milliseconds(1)));
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (!tls.authority.empty()) arguments.SetSslTargetNameOverride(host);  // The name that the user gave.
+  return grpc::CreateCustomChannel("ipv4:" + address.text(),
+                                   tls.authority.empty()
+                                       ? grpc::InsecureChannelCredentials()
+                                       : grpc::SslCredentials({tls.authority, tls.key, tls.certificate}),
+                                   arguments);
+}
 
-  [[nodiscard]] bool redials() const override { return false; }
-  [[nodiscard]] engine::Address address() const override { return daemon_; }
-  [[nodiscard]] std::string name() const override { return "the daemon at " + daemon_.text(); }
-  [[nodiscard]] std::string remedy() const override {
-    return "start framecastd there, or set FRAMECAST_CONTROL to its HOST:PORT";
+class ServerDialler final : public Dialler {
+ public:
+  ServerDialler(const std::vector<std::string>& servers, const Tls& tls, bool in_the_clear)
+      : secure_(!tls.authority.empty()) {
+    for (const std::string& server : servers) {
+      try {
+        addresses_.push_back(engine::Address::resolve(server));
+      } catch (const Error& error) {
+        const bool last_hope = addresses_.empty() && &server == &servers.back();
+        if (error.code() != ErrorCode::unreachable || last_hope) throw;
+        engine::log_warning(error.what());
+        continue;
+      }
+      if (!secure_ && !in_the_clear && !addresses_.back().is_loopback()) {
+        engine::fail(ErrorCode::denied, "secrets would cross the network to {} without TLS",
+                     addresses_.back().text());
+      }
+      channels_.push_back(channel_to(addresses_.back(), server.substr(0, server.rfind(':')), tls));
+    }
+    if (channels_.empty()) engine::fail(ErrorCode::invalid_argument, "a list of addresses needs a HOST:PORT");
+    current_ = channels_.size() - 1;
   }
 
-  std::shared_ptr<grpc::Channel> dial() override {
-    grpc::ChannelArguments arguments = common_arguments();
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-    // After a partition, TCP's own retries are far apart. The first of these limits a try to connect, and the
-    // others make gRPC end a connection whose data has gone unacknowledged for a lease.
-    arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, static_cast<int>(kLease / std::chrono::milliseconds(1)));
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    return grpc::CreateCustomChannel("ipv4:" + daemon_.text(), grpc::InsecureChannelCredentials(), arguments);
+  Channel dial() override { return channels_[current_ = (current_ + 1) % channels_.size()]; }
+  [[nodiscard]] std::vector<Channel> servers() const override { return channels_; }
+  [[nodiscard]] engine::Address address() const override { return addresses_[current_]; }
+
+  [[nodiscard]] std::string name() const override {
+    std::string name = "the daemon at ";
+    for (const engine::Address& address : addresses_) {
+      name += (&address == addresses_.data() ? "" : " or ") + address.text();
+    }
+    return name;
+  }
+
+  [[nodiscard]] std::string remedy() const override {
+    return std::string("start framecastd there, or set FRAMECAST_CONTROL to its HOST:PORT; ") +
+           (secure_
+                ? "for TLS, its certificate must name that host and come from FRAMECAST_TLS_CA, and yours "
+                  "from its tls.client_ca"
+                : "if it uses TLS, set FRAMECAST_TLS_CA");
   }
 
  private:
-  engine::Address daemon_;
+  bool secure_;
+  std::vector<engine::Address> addresses_;
+  std::vector<Channel> channels_;
+  std::atomic<std::size_t> current_;
 };
 
 /// Whoever binds the socket's name hosts the registry. The kernel frees the name when that process ends.
 class EmbeddedDialler final : public Dialler {
  public:
-  [[nodiscard]] bool redials() const override { return true; }
   [[nodiscard]] engine::Address address() const override { return {INADDR_LOOPBACK, 0}; }
   [[nodiscard]] std::string name() const override {
     return "the embedded registry, which only this user's processes in this network namespace share";
@@ -97,8 +137,18 @@ class EmbeddedDialler final : public Dialler {
 
 }  // namespace
 
-std::unique_ptr<Dialler> dial_daemon(engine::Address daemon) {
-  return std::make_unique<DaemonDialler>(daemon);
+std::unique_ptr<Dialler> dial_servers(const std::vector<std::string>& servers, const Tls& tls,
+                                      bool in_the_clear) {
+  return std::make_unique<ServerDialler>(servers, tls, in_the_clear);
+}
+
+std::string describe(const grpc::Status& status) {
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "no answer";
+  // Such as "failed to connect to all addresses; last error: UNKNOWN: ipv4:...: Connection refused".
+  const std::string& message = status.error_message();
+  const std::size_t colon = message.rfind(": ");
+  const bool nested = message.starts_with("failed to connect") && colon != std::string::npos;
+  return engine::quote(nested ? message.substr(colon + 2) : message);
 }
 
 std::unique_ptr<Dialler> dial_embedded() {

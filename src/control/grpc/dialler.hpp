@@ -2,31 +2,46 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "control/credentials.hpp"
 #include "engine/basics.hpp"
 #include "engine/net/address.hpp"
 
 namespace grpc {
 class Channel;
-}
+class Status;
+}  // namespace grpc
 
 namespace framecast::control {
 
 /// A way to get a gRPC channel to a registry. One thread at a time may dial.
 class Dialler : Immovable {
  public:
+  using Channel = std::shared_ptr<grpc::Channel>;
+
   virtual ~Dialler() = default;
 
-  virtual std::shared_ptr<grpc::Channel> dial() = 0;
-  /// Whether a channel that has failed stays so, and another must be dialled.
-  [[nodiscard]] virtual bool redials() const = 0;
+  /// The first to try, or the next after one has failed. That may be the same again.
+  virtual Channel dial() = 0;
+  /// One for each server that was named, and so none for the embedded registry.
+  [[nodiscard]] virtual std::vector<Channel> servers() const { return {}; }
   [[nodiscard]] virtual engine::Address address() const = 0;
   /// For messages: the registry, and what to do if it does not answer.
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual std::string remedy() const = 0;
 };
 
-std::unique_ptr<Dialler> dial_daemon(engine::Address daemon);
+/// Takes each HOST:PORT in turn. Throws if one is malformed or none can be found, and, unless `in_the_clear`
+/// is allowed, if one would be reached across a network without TLS.
+std::unique_ptr<Dialler> dial_servers(const std::vector<std::string>& servers, const Tls& tls,
+                                      bool in_the_clear);
 std::unique_ptr<Dialler> dial_embedded();
+
+/// Why a call failed, in few words.
+std::string describe(const grpc::Status& status);
+
+/// Starts the message of a daemon that is there, but cannot serve.
+inline constexpr std::string_view kOutage = "etcd is out of reach";
 
 }  // namespace framecast::control

@@ -7,14 +7,19 @@
 
 namespace framecast::control {
 
+inline void show_token(grpc::ClientContext& context, const std::string& token) {
+  if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+}
+
 /// A member's Attend call. It needs no thread, and ends when it is destroyed or the process dies.
 class Presence : Immovable {
  public:
   using Stub = v1::Control::Stub;
 
-  Presence(std::shared_ptr<Stub> stub, MemberId member) : stub_(std::move(stub)) {
+  Presence(std::shared_ptr<Stub> stub, MemberId member, const std::string& token) : stub_(std::move(stub)) {
     v1::AttendRequest request;
     request.set_member(member);
+    show_token(context_, token);
     context_.set_wait_for_ready(true);
     call_ = stub_->AsyncAttend(&context_, request, &queue_);
     call_->Finish(&response_, &status_, this);

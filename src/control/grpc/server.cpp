@@ -1,136 +1,45 @@
 #include "control/grpc/server.hpp"
 
+#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
-#include <mutex>
-#include <thread>
-
-#include "control/grpc/convert.hpp"
-#include "control/registry.hpp"
-#include "control/rules.hpp"
+#include "control/grpc/service.hpp"
 #include "engine/bell.hpp"
+#include "engine/log.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/unix.hpp"
-#include "framecast/v1/control.grpc.pb.h"
 
 namespace framecast::control {
 namespace {
 
-using Context = grpc::CallbackServerContext;
+constexpr Duration kGrace = std::chrono::seconds(2);
 
-grpc::Status status_of(const Error& error) {
-  switch (error.code()) {
-    case ErrorCode::invalid_argument: return {grpc::INVALID_ARGUMENT, error.what()};
-    case ErrorCode::conflict: return {grpc::FAILED_PRECONDITION, error.what()};
-    case ErrorCode::exhausted: return {grpc::RESOURCE_EXHAUSTED, error.what()};
-    default: return {grpc::INTERNAL, error.what()};
-  }
+// A client need show no certificate to connect, so that it may use a token, and is told what it lacks.
+std::shared_ptr<grpc::ServerCredentials> credentials_for(const Tls& tls) {
+  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(tls.authority.empty()
+                                                ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                                : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.authority;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+  return grpc::SslServerCredentials(options);
 }
-
-class Watcher;
-
-/// The registry and its watchers, under one lock.
-struct Shared {
-  explicit Shared(Registry::Observer observer) : registry(std::move(observer)) {}
-
-  std::mutex mutex;
-  Registry registry;
-  std::multimap<std::string, Watcher*> watchers;
-  std::multiset<MemberId> attending;
-  std::atomic<bool> stopping = false;  ///< Calls end because the server does, and members have not gone.
-};
-
-/// One Attend call. It deletes itself when the call is done.
-class Attendance final : public grpc::ServerUnaryReactor {
- public:
-  Attendance(Shared& shared, MemberId member) : shared_(shared), member_(member) {
-    const std::lock_guard lock(shared_.mutex);
-    shared_.attending.insert(member_);
-  }
-
-  void OnCancel() override { Finish(grpc::Status::CANCELLED); }
-
-  void OnDone() override {
-    const std::unique_ptr<Attendance> self(this);
-    const std::lock_guard lock(shared_.mutex);
-    shared_.attending.erase(shared_.attending.find(member_));
-    if (!shared_.attending.contains(member_) && !shared_.stopping) shared_.registry.leave(member_);
-  }
-
- private:
-  Shared& shared_;
-  MemberId member_;
-};
-
-/// One Watch call. It holds no thread and at most one message, and deletes itself when the call is done.
-class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
- public:
-  Watcher(Shared& shared, const std::string& name) : shared_(shared) {
-    const std::lock_guard lock(shared_.mutex);
-    entry_ = shared_.watchers.emplace(name, this);
-    try {
-      check_record_name(name);
-      refresh();
-    } catch (const Error& error) {
-      end(status_of(error));
-    }
-  }
-
-  /// Needs the lock.
-  void refresh() {
-    stale_ = writing_;
-    if (writing_ || ended_) return;
-    writing_ = true;
-    response_.Clear();
-    pack(shared_.registry.view(entry_->first), *response_.mutable_stream());
-    StartWrite(&response_);
-  }
-
-  void OnWriteDone(bool ok) override {
-    const std::lock_guard lock(shared_.mutex);
-    writing_ = false;
-    if (!ok) end(grpc::Status::CANCELLED);
-    if (stale_) refresh();
-  }
-
-  void OnCancel() override {
-    const std::lock_guard lock(shared_.mutex);
-    end(grpc::Status::CANCELLED);
-  }
-
-  void OnDone() override {
-    const std::unique_ptr<Watcher> self(this);
-    const std::lock_guard lock(shared_.mutex);
-    shared_.watchers.erase(entry_);
-  }
-
- private:
-  void end(const grpc::Status& status) {
-    if (!std::exchange(ended_, true)) Finish(status);
-  }
-
-  Shared& shared_;
-  std::multimap<std::string, Watcher*>::iterator entry_;
-  v1::WatchResponse response_;
-  bool writing_ = false;
-  bool stale_ = false;
-  bool ended_ = false;
-};
 
 }  // namespace
 
-class Server::Service final : public v1::Control::CallbackService {
+class Server::Host : Immovable {
  public:
-  explicit Service(engine::Fd listener) : listener_(std::move(listener)) {
-    server_ = grpc::ServerBuilder().RegisterService(this).BuildAndStart();
+  explicit Host(engine::Fd listener) : service_({}, *store_), listener_(std::move(listener)) {
+    server_ = grpc::ServerBuilder().RegisterService(&service_).BuildAndStart();
     if (!server_) engine::fail(ErrorCode::system, "cannot start the embedded registry");
     keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
   }
 
-  explicit Service(engine::Address& address) {
+  Host(const Options& options, std::shared_ptr<Store> store, engine::Address& address)
+      : store_(std::move(store)), service_(options, *store_), grace_(kGrace) {
     // gRPC would only log why it cannot listen, so find that out first.
     {
       const engine::Fd trial = engine::open_socket(SOCK_STREAM);
@@ -146,89 +55,33 @@ class Server::Service final : public v1::Control::CallbackService {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPatienceMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    builder.AddListeningPort(address.text(), grpc::InsecureServerCredentials(), &port);
-    server_ = builder.RegisterService(this).BuildAndStart();
-    if (!server_) engine::fail(ErrorCode::system, "cannot listen on {}", address.text());
+    builder.AddListeningPort(address.text(), credentials_for(options.tls), &port);
+    server_ = builder.RegisterService(&service_).BuildAndStart();
+    if (!server_) {
+      engine::fail(
+          ErrorCode::system, "cannot listen on {}{}", address.text(),
+          options.tls.certificate.empty() ? "" : "; check that tls.key is the key of tls.certificate");
+    }
     address.port = static_cast<std::uint16_t>(port);
+    show_health(service_.check_store());
     keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
   }
 
   // The name is free before any client finds its connection broken.
-  ~Service() override {
+  ~Host() {
     keeper_ = {};
     listener_.reset();
-    shared_.stopping = true;
-    server_->Shutdown(std::chrono::system_clock::now());
-  }
-
-  grpc::ServerUnaryReactor* Open(Context* context, const v1::OpenRequest* request,
-                                 v1::OpenResponse* response) override {
-    return answer(context, [&](Registry& registry) {
-      Enrolment enrolment{request->stream(), unpack(request->member()), unpack(request->description())};
-      if (request->has_grant()) enrolment.grant = unpack(request->grant());
-      const Admission admission = registry.enrol(enrolment, Clock::now());
-      pack(admission.grants.at(enrolment.member.id), *response->mutable_grant());
-      response->set_waiting(admission.waiting);
-    });
-  }
-
-  grpc::ServerUnaryReactor* Join(Context* context, const v1::JoinRequest* request,
-                                 v1::JoinResponse* response) override {
-    return answer(context, [&](Registry& registry) {
-      const Admission admission =
-          registry.enrol({request->stream(), unpack(request->member())}, Clock::now());
-      for (const auto& [id, grant] : admission.grants) pack(grant, (*response->mutable_grants())[id]);
-    });
-  }
-
-  grpc::ServerUnaryReactor* Leave(Context* context, const v1::LeaveRequest* request,
-                                  v1::LeaveResponse* /*response*/) override {
-    return answer(context, [&](Registry& registry) { registry.leave(request->member()); });
-  }
-
-  grpc::ServerUnaryReactor* Attend(Context* /*context*/, const v1::AttendRequest* request,
-                                   v1::AttendResponse* /*response*/) override {
-    return new Attendance(shared_, request->member());
-  }
-
-  grpc::ServerUnaryReactor* Report(Context* context, const v1::ReportRequest* request,
-                                   v1::ReportResponse* response) override {
-    return answer(context, [&](Registry& registry) {
-      Reports reports;
-      for (const auto& member : request->members()) reports[member.first] = unpack(member.second);
-      for (const MemberId id : registry.report(reports, Clock::now())) response->add_unknown(id);
-    });
-  }
-
-  grpc::ServerUnaryReactor* List(Context* context, const v1::ListRequest* request,
-                                 v1::ListResponse* response) override {
-    return answer(context, [&](const Registry& registry) {
-      for (const Stream& stream : registry.list(request->stream())) pack(stream, *response->add_streams());
-    });
-  }
-
-  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(Context* /*context*/,
-                                                     const v1::WatchRequest* request) override {
-    return new Watcher(shared_, request->stream());
+    show_health(false);
+    service_.stop();
+    server_->Shutdown(std::chrono::system_clock::now() + grace_);
   }
 
  private:
-  grpc::ServerUnaryReactor* answer(Context* context, const std::function<void(Registry&)>& work) {
-    grpc::Status status;
-    try {
-      const std::lock_guard lock(shared_.mutex);
-      work(shared_.registry);
-    } catch (const Error& error) {
-      status = status_of(error);
-    }
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    reactor->Finish(status);
-    return reactor;
-  }
-
-  void notify(const std::string& name) {
-    for (auto [entry, end] = shared_.watchers.equal_range(name); entry != end; ++entry)
-      entry->second->refresh();
+  void show_health(bool serving) {
+    grpc::HealthCheckServiceInterface* health = server_->GetHealthCheckService();
+    if (health == nullptr || std::exchange(serving_, serving) == serving) return;
+    for (const char* service : {"", v1::Control::service_full_name()})
+      health->SetServingStatus(service, serving);
   }
 
   // Expires leases, and lets in this user's processes. Unlike a file, an abstract socket has no permissions.
@@ -242,21 +95,30 @@ class Server::Service final : public v1::Control::CallbackService {
       if (caller && engine::peer_credentials(caller).uid == geteuid()) {
         grpc::AddInsecureChannelFromFd(server_.get(), caller.release());
       }
-      const std::lock_guard lock(shared_.mutex);
-      shared_.registry.expire(Clock::now());
+      const bool serving = service_.check_store();
+      show_health(serving);
+      try {
+        if (serving) store_->expire();
+      } catch (const Error& error) {
+        engine::log_info(error.what());
+      }
     }
   }
 
-  Shared shared_{[this](const std::string& name) { notify(name); }};
+  std::shared_ptr<Store> store_ = std::make_shared<Store>();
+  Service service_;
+  Duration grace_{};
   std::optional<engine::Acceptor> listener_;
   engine::Bell stopping_;
+  std::optional<bool> serving_;
   std::unique_ptr<grpc::Server> server_;
   std::jthread keeper_;
 };
 
-Server::Server(engine::Address listen) : address_(listen), service_(std::make_unique<Service>(address_)) {}
+Server::Server(const Options& options, std::shared_ptr<Store> store)
+    : address_(options.listen), host_(std::make_unique<Host>(options, std::move(store), address_)) {}
 
-Server::Server(engine::Fd listener) : service_(std::make_unique<Service>(std::move(listener))) {}
+Server::Server(engine::Fd listener) : host_(std::make_unique<Host>(std::move(listener))) {}
 
 Server::~Server() = default;
 

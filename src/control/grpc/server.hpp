@@ -2,17 +2,26 @@
 
 #include <memory>
 
-#include "engine/basics.hpp"
+#include "control/access.hpp"
+#include "control/credentials.hpp"
+#include "control/store.hpp"
 #include "engine/fd.hpp"
-#include "engine/net/address.hpp"
 
 namespace framecast::control {
 
 /// A registry, served over gRPC on threads of its own until it is destroyed.
 class Server : Immovable {
  public:
-  /// Port 0 takes a free one. Throws if it cannot listen.
-  explicit Server(engine::Address listen);
+  struct Options {
+    engine::Address listen{};  ///< Port 0 takes a free one.
+    Tls tls{};                 ///< With no certificate, calls are in the clear.
+    std::vector<Principal> clients{};
+    /// Told each call's name, and the name of its gRPC status. Any thread may call it.
+    std::function<void(const char* call, const char* status)> on_call{};
+  };
+
+  /// Throws if it cannot listen. Destruction gives the calls under way a moment to finish.
+  explicit Server(const Options& options, std::shared_ptr<Store> store = std::make_shared<Store>());
   /// Serves this user's processes on a listening Unix socket.
   explicit Server(engine::Fd listener);
   ~Server();
@@ -20,10 +29,13 @@ class Server : Immovable {
   [[nodiscard]] engine::Address address() const { return address_; }
 
  private:
-  class Service;
+  class Host;
 
   engine::Address address_;
-  std::unique_ptr<Service> service_;
+  std::unique_ptr<Host> host_;
 };
+
+/// From now on, every server in this process also answers gRPC's health checks and reflection.
+void enable_introspection();
 
 }  // namespace framecast::control

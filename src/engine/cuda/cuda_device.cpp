@@ -14,6 +14,9 @@ class PinnedDevice final : public HostDevice {
   explicit PinnedDevice(int ordinal) : context_(ordinal) {}
 
   [[nodiscard]] bool has_streams() const override { return true; }
+  [[nodiscard]] std::string bus_address() const override {
+    return describe_gpu(context_.ordinal()).bus_address;
+  }
   Buffer allocate(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
   std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
 
@@ -56,6 +59,9 @@ class GpuDevice final : public Device {
 
   [[nodiscard]] bool cpu_accessible() const override { return false; }
   [[nodiscard]] std::string home() const override { return uuid_of(context_.ordinal()); }
+  [[nodiscard]] std::string bus_address() const override {
+    return describe_gpu(context_.ordinal()).bus_address;
+  }
   Buffer allocate(std::size_t bytes) override { return allocate_gpu(context_, bytes); }
   SharedBuffer allocate_shared(std::size_t bytes) override { return allocate_shared_gpu(context_, bytes); }
   Buffer map_shared(const Fd& file, std::size_t bytes) override {
@@ -123,6 +129,13 @@ std::optional<int> find_gpu(const std::string& home) {
     if (cuda::uuid_of(ordinal) == home) return ordinal;
   }
   return std::nullopt;
+}
+
+std::vector<Gpu> list_gpus() {
+  cuda::driver();  // It says why there is none.
+  std::vector<Gpu> gpus(static_cast<std::size_t>(cuda_device_count()));
+  for (std::size_t i = 0; i < gpus.size(); ++i) gpus[i] = cuda::describe_gpu(static_cast<int>(i));
+  return gpus;
 }
 
 std::shared_ptr<Device> open_cuda_device(Memory memory) {

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include <array>
+
 #include "engine/fail.hpp"
 #include "framecast/core/memory.hpp"
 
@@ -65,6 +67,30 @@ std::string uuid_of(int ordinal) {
   check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
   check(driver().cuDeviceGetUuid(&uuid, device), "identify the GPU");
   return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(uuid.bytes)), ""));
+}
+
+Gpu describe_gpu(int ordinal) {
+  CUdevice device = 0;
+  check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
+  const auto text = [&](auto call) {
+    std::array<char, 256> letters{};
+    call(letters.data(), static_cast<int>(letters.size() - 1), device);
+    return std::string(letters.data());
+  };
+  const auto number = [&](CUdevice_attribute which) {
+    int value = 0;
+    driver().cuDeviceGetAttribute(&value, which, device);
+    return value;
+  };
+  int version = 0;
+  driver().cuDriverGetVersion(&version);
+  return {.name = text(driver().cuDeviceGetName),
+          .bus_address = text(driver().cuDeviceGetPCIBusId),
+          .capability = 10 * number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                        number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          .driver = version,
+          .dmabuf = number(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
+          .gpu_direct = number(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0};
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/basics.hpp"
+#include "engine/device.hpp"
 
 namespace framecast::engine::cuda {
 
@@ -21,7 +21,7 @@ namespace framecast::engine::cuda {
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
   X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
-  X(cuStreamQuery) X(cuStreamWaitEvent)
+  X(cuStreamQuery) X(cuStreamWaitEvent) X(cuDeviceGetName) X(cuDeviceGetPCIBusId) X(cuDriverGetVersion)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -39,6 +39,8 @@ void check(CUresult result, std::string_view action);
 
 /// The GPU's UUID, or its MIG instance's, in hexadecimal.
 std::string uuid_of(int ordinal);
+
+Gpu describe_gpu(int ordinal);
 
 inline CUdeviceptr address_of(const std::byte* data) {
   return reinterpret_cast<CUdeviceptr>(data);

@@ -21,6 +21,8 @@ ifreq request_for(const std::string& name) {
   return request;
 }
 
+}  // namespace
+
 std::vector<Interface> usable_interfaces() {
   ifaddrs* first = nullptr;
   check(getifaddrs(&first), "list network interfaces");
@@ -31,15 +33,15 @@ std::vector<Interface> usable_interfaces() {
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
     ifreq request = request_for(entry->ifa_name);
     if ((entry->ifa_flags & IFF_UP) == 0 || ioctl(socket.get(), SIOCGIFMTU, &request) != 0) continue;
-    interfaces.push_back({.name = entry->ifa_name,
-                          .index = static_cast<int>(if_nametoindex(entry->ifa_name)),
-                          .address = Address::from(*reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)),
-                          .mtu = static_cast<std::size_t>(request.ifr_mtu)});
+    interfaces.push_back(
+        {.name = entry->ifa_name,
+         .index = static_cast<int>(if_nametoindex(entry->ifa_name)),
+         .address = Address::from(*reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)),
+         .mtu = static_cast<std::size_t>(request.ifr_mtu),
+         .netmask = Address::from(*reinterpret_cast<const sockaddr_in*>(entry->ifa_netmask)).ip});
   }
   return interfaces;
 }
-
-}  // namespace
 
 Interface interface_named(const std::string& name) {
   std::string choices;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "engine/net/address.hpp"
+#include "engine/net/marking.hpp"
 
 namespace framecast::engine {
 
@@ -12,7 +14,14 @@ struct Interface {
   int index = 0;
   Address address;
   std::size_t mtu = 0;
+  std::uint32_t netmask = 0;
+  Marking marking{};  ///< For what is sent through it.
+
+  [[nodiscard]] bool on_subnet(Address other) const { return ((address.ip ^ other.ip) & netmask) == 0; }
 };
+
+/// One for each address.
+std::vector<Interface> usable_interfaces();
 
 /// Throws `unavailable`, listing the interfaces that would do.
 Interface interface_named(const std::string& name);

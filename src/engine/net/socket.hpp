@@ -8,6 +8,7 @@
 #include "engine/fd.hpp"
 #include "engine/fork.hpp"
 #include "engine/net/address.hpp"
+#include "engine/net/marking.hpp"
 
 namespace framecast::engine {
 
@@ -32,6 +33,11 @@ inline int get_option(const Fd& socket, int level, int option) {
   socklen_t size = sizeof value;
   check(getsockopt(socket.get(), level, option, &value, &size), "read a socket option");
   return value;
+}
+
+inline void mark(const Fd& socket, const Marking& marking) {
+  if (marking.traffic_class == 0) return;
+  set_option(socket, IPPROTO_IP, IP_TOS, int{marking.traffic_class}, "set the traffic class");
 }
 
 inline void bind_to(const Fd& socket, Address address) {

@@ -1,146 +1,102 @@
 #include "engine/net/tcp.hpp"
 
 #include <netinet/tcp.h>
+#include <sys/epoll.h>
 
-#include <cstring>
+#include <optional>
 
+#include "engine/net/acceptor.hpp"
 #include "engine/net/socket.hpp"
 
 namespace framecast::engine {
+namespace {
 
-Acceptor listen_tcp(Address address) {
+Fd open_tcp_socket(const Interface& interface) {
   Fd socket = open_socket(SOCK_STREAM);
-  bind_to(socket, {address.ip, 0});
-  check(listen(socket.get(), SOMAXCONN), "listen for connections");
-  return Acceptor(std::move(socket));
+  mark(socket, interface.marking);
+  bind_to(socket, interface.address);
+  return socket;
 }
 
-TcpConnection::TcpConnection(const Setup& setup, Address from, Address to)
-    : poller_(setup.poller),
-      tag_(setup.tag),
-      socket_(open_socket(SOCK_STREAM)),
-      remote_(to),
-      largest_input_(setup.largest_input) {
-  bind_to(socket_, from);
-  sockaddr_in target = to.native();
-  if (connect(socket_.get(), as_sockaddr(target), sizeof target) != 0 && errno != EINPROGRESS) {
-    fault_ = error_text();
+class TcpStream final : public ByteStream {
+ public:
+  explicit TcpStream(Fd socket, std::optional<Address> callee = {}) : socket_(std::move(socket)) {
+    try_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
+    sockaddr_in native = callee.value_or(Address()).native();
+    socklen_t size = sizeof native;
+    if (!callee) getpeername(fd(), as_sockaddr(native), &size);
+    if (callee && connect(fd(), as_sockaddr(native), size) != 0 && errno != EINPROGRESS) end(errno);
+    remote_ = Address::from(native);
   }
-  prepare();
-}
 
-TcpConnection::TcpConnection(const Setup& setup, Fd accepted)
-    : poller_(setup.poller),
-      tag_(setup.tag),
-      socket_(std::move(accepted)),
-      largest_input_(setup.largest_input) {
-  sockaddr_in remote{};
-  socklen_t size = sizeof remote;
-  getpeername(socket_.get(), as_sockaddr(remote), &size);
-  remote_ = Address::from(remote);
-  prepare();
-}
+  [[nodiscard]] int fd() const override { return socket_.get(); }
+  [[nodiscard]] std::uint32_t room_event() const override { return EPOLLOUT; }
+  [[nodiscard]] Address remote() const override { return remote_; }
+  [[nodiscard]] const Ending& ending() const override { return ending_; }
 
-void TcpConnection::prepare() {
-  try_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
-  input_.resize(kBurst * (sizeof(Length) + largest_input_));
-  lengths_.reserve(kMostMessages);
-  parts_.reserve(3 * kMostMessages);
-  poller_.add(socket_.get(), tag_);
-}
-
-void TcpConnection::add(ConstBytes head, ConstBytes body) {
-  if (lengths_.size() == kMostMessages) flush();
-  lengths_.push_back(htole32(static_cast<Length>(head.size() + body.size())));
-  for (const ConstBytes part : {ConstBytes(std::as_bytes(std::span(&lengths_.back(), 1))), head, body}) {
-    if (!part.empty()) parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
+  // `read` reports a failure, after whatever the peer said last.
+  std::size_t write(std::span<iovec> parts) override {
+    msghdr header{};
+    header.msg_iov = parts.data();
+    header.msg_iovlen = parts.size();
+    const ssize_t count = sendmsg(fd(), &header, MSG_NOSIGNAL);
+    if (count >= 0) return static_cast<std::size_t>(count);
+    if (errno == EAGAIN) return 0;
+    if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");
+    if (write_error_ == 0) write_error_ = errno;
+    shutdown(fd(), SHUT_RDWR);
+    return SIZE_MAX;
   }
-}
 
-// After a failure all counts as written, and `receive` reports it after whatever the peer said last.
-std::size_t TcpConnection::write(std::span<iovec> parts) {
-  msghdr header{};
-  header.msg_iov = parts.data();
-  header.msg_iovlen = parts.size();
-  const ssize_t count = sendmsg(socket_.get(), &header, MSG_NOSIGNAL);
-  if (count >= 0) return static_cast<std::size_t>(count);
-  if (errno == EAGAIN) return 0;
-  if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");
-  if (write_fault_.empty()) write_fault_ = error_text();
-  shutdown(socket_.get(), SHUT_RDWR);
-  return SIZE_MAX;
-}
-
-void TcpConnection::flush() {
-  if (backlog() > 0) {
-    iovec waiting{&output_[written_], backlog()};
-    written_ += std::min(backlog(), write({&waiting, 1}));
+  std::size_t read(Bytes into) override {
+    const ssize_t count = recv(fd(), into.data(), into.size(), 0);
+    if (count > 0) return static_cast<std::size_t>(count);
+    const int error = count == 0 ? 0 : errno;
+    if (error != EAGAIN) end(write_error_ != 0 ? write_error_ : error);
+    return 0;
   }
-  if (written_ >= backlog()) {  // So that each byte is moved at most once.
-    output_.erase(output_.begin(), output_.begin() + static_cast<std::ptrdiff_t>(std::exchange(written_, 0)));
+
+ private:
+  void end(int error) {
+    ending_ = {error == 0 ? "the connection closed" : error_text(error), error == ECONNREFUSED};
   }
-  std::size_t taken = backlog() == 0 && !parts_.empty() ? write(parts_) : 0;
-  for (const iovec& part : parts_) {
-    const auto* start = static_cast<const std::byte*>(part.iov_base);
-    const std::size_t done = std::min(taken, part.iov_len);
-    output_.insert(output_.end(), start + done, start + part.iov_len);
-    taken -= done;
+
+  Fd socket_;
+  Address remote_;
+  Ending ending_;
+  int write_error_ = 0;
+};
+
+class TcpListener final : public StreamListener {
+ public:
+  explicit TcpListener(const Interface& interface) : acceptor_(open_tcp_socket(interface)) {
+    check(listen(fd(), SOMAXCONN), "listen for connections");
   }
-  parts_.clear();
-  lengths_.clear();
-  update_interest();
-}
 
-bool TcpConnection::send(ConstBytes message) {
-  if (backlog() > 0) flush();
-  if (backlog() > 0) return false;
-  add(message, {});
-  flush();
-  return true;
-}
+  [[nodiscard]] int fd() const override { return acceptor_.fd(); }
+  [[nodiscard]] Address address() const override { return local_address(acceptor_.socket()); }
 
-void TcpConnection::pause(bool paused) {
-  paused_ = paused;
-  update_interest();
-}
-
-void TcpConnection::update_interest() {
-  // One-shot, because a hang-up is reported whatever was asked for.
-  const std::uint32_t interest = (paused_ ? EPOLLONESHOT : EPOLLIN) | (backlog() > 0 ? EPOLLOUT : 0U);
-  if (std::exchange(interest_, interest) != interest) poller_.change(socket_.get(), tag_, interest);
-}
-
-std::optional<ConstBytes> TcpConnection::receive() {
-  while (fault_.empty()) {
-    const ConstBytes unread = ConstBytes(input_).first(filled_).subspan(consumed_);
-    Length length = 0;
-    if (unread.size() >= sizeof length) std::memcpy(&length, unread.data(), sizeof length);
-    length = le32toh(length);
-    if (length > largest_input_) {
-      fault_ = "the peer sent something that is not a Framecast message";
-      break;
-    }
-    if (unread.size() >= sizeof length + length) {
-      consumed_ += sizeof length + length;
-      return unread.subspan(sizeof length, length);
-    }
-    if (std::exchange(refilled_, false)) break;
-    std::memmove(input_.data(), unread.data(), unread.size());
-    consumed_ = 0;
-    filled_ = unread.size();
-    const ssize_t count = recv(socket_.get(), &input_[filled_], input_.size() - filled_, 0);
-    if (count > 0) {
-      filled_ += static_cast<std::size_t>(count);
-      refilled_ = true;
-    } else if (count < 0 && errno == EAGAIN) {
-      break;
-    } else if (!write_fault_.empty()) {
-      fault_ = write_fault_;
-    } else {
-      fault_ = count == 0 ? "the connection closed" : error_text();
-    }
+  std::unique_ptr<ByteStream> accept() override {
+    Fd socket = acceptor_.accept();
+    return socket ? adopt_tcp(std::move(socket)) : nullptr;
   }
-  return std::nullopt;
+
+ private:
+  Acceptor acceptor_;
+};
+
+}  // namespace
+
+std::unique_ptr<StreamListener> listen_tcp(const Interface& interface) {
+  return std::make_unique<TcpListener>(interface);
+}
+
+std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to) {
+  return std::make_unique<TcpStream>(open_tcp_socket(interface), to);
+}
+
+std::unique_ptr<ByteStream> adopt_tcp(Fd socket) {
+  return std::make_unique<TcpStream>(std::move(socket));
 }
 
 }  // namespace framecast::engine

@@ -10,7 +10,6 @@
 namespace framecast::engine {
 namespace {
 
-constexpr int kSocketBufferBytes = 4 << 20;
 constexpr std::size_t kMostSegments = 64;  // Newer kernels allow 128.
 constexpr std::size_t kMostOffloadBytes = 65535 - kUdpOverheadBytes;
 
@@ -36,6 +35,8 @@ Fd open_unicast_socket(const Interface& interface) {
   const ip_mreqn through{{}, interface.address.native().sin_addr, interface.index};
   set_option(socket, IPPROTO_IP, IP_MULTICAST_IF, through, "choose the multicast interface");
   set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, "forbid IP fragmentation");
+  set_option(socket, IPPROTO_IP, IP_MULTICAST_TTL, int{interface.marking.ttl}, "set the multicast TTL");
+  mark(socket, interface.marking);
   bind_to(socket, interface.address);
   return socket;
 }

@@ -13,6 +13,8 @@ namespace framecast::engine {
 
 inline constexpr std::size_t kUdpOverheadBytes = 28;  ///< The IPv4 and UDP headers.
 
+inline constexpr int kSocketBufferBytes = 4 << 20;  ///< What each socket asks for.
+
 /// A socket on a free port of `interface`. It multicasts through that interface and never IP-fragments.
 Fd open_unicast_socket(const Interface& interface);
 

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <poll.h>
 
+#include <cstring>
+
 #include "engine/fork.hpp"
 
 namespace framecast::engine::verbs {
@@ -43,6 +45,10 @@ CmId CmChannel::bind(rdma_port_space space, Address local) {
   return id;
 }
 
+void CmChannel::take_over(rdma_cm_id& id) {
+  check(rdma_migrate_id(&id, channel_.get()), "move an RDMA id");
+}
+
 std::optional<CmEvent> CmChannel::next(std::chrono::milliseconds timeout) {
   if (timeout.count() > 0) {
     pollfd watched{fd(), POLLIN, 0};
@@ -51,7 +57,11 @@ std::optional<CmEvent> CmChannel::next(std::chrono::milliseconds timeout) {
   }
   rdma_cm_event* event = nullptr;
   if (rdma_get_cm_event(channel_.get(), &event) != 0) return std::nullopt;
-  const CmEvent copy{event->event, event->status, event->id, event->param.ud};
+  CmEvent copy{event->event, event->status, event->id, event->param.ud, 0};
+  if (copy.type == RDMA_CM_EVENT_CONNECT_REQUEST &&
+      event->param.conn.private_data_len >= sizeof copy.ticket) {
+    std::memcpy(&copy.ticket, event->param.conn.private_data, sizeof copy.ticket);
+  }
   rdma_ack_cm_event(event);
   return copy;
 }

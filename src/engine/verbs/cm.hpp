@@ -10,10 +10,11 @@ namespace framecast::engine::verbs {
 
 /// A copy of a librdmacm event. The original is already acknowledged, so its id may be destroyed.
 struct CmEvent {
-  rdma_cm_event_type type;
-  int status;
-  rdma_cm_id* id;
-  rdma_ud_param group;  ///< For a multicast join.
+  rdma_cm_event_type type{};
+  int status = 0;
+  rdma_cm_id* id = nullptr;
+  rdma_ud_param group{};     ///< For a multicast join.
+  std::uint64_t ticket = 0;  ///< What a connection request shows.
 
   [[nodiscard]] std::string text() const;
 };
@@ -28,6 +29,8 @@ class CmChannel {
   CmId make_id(rdma_port_space space);
   /// An id on the RDMA port behind `local`. Throws `unavailable` if there is none.
   CmId bind(rdma_port_space space, Address local);
+  /// From now on, the id's events come here.
+  void take_over(rdma_cm_id& id);
   /// Blocks for up to `timeout`.
   std::optional<CmEvent> next(std::chrono::milliseconds timeout = {});
 

@@ -39,8 +39,13 @@ Address listening_address(const Port& port, rdma_cm_id& listener) {
 }
 
 std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, Address remote,
-                                                Readers readers) {
-  auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP), readers);
+                                                const Terms& terms) {
+  auto connection = std::make_unique<Connection>(port, channel.make_id(RDMA_PS_TCP), terms);
+  // The route is chosen for it, and the other end follows.
+  if (std::uint8_t traffic_class = port.marking().traffic_class; traffic_class != 0) {
+    rdma_set_option(connection->id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+                    sizeof traffic_class);
+  }
   sockaddr_in from = port.address().native();
   sockaddr_in to = remote.native();
   if (rdma_resolve_addr(connection->id_.get(), as_sockaddr(from), as_sockaddr(to), kResolveLimitMs) != 0) {
@@ -49,20 +54,22 @@ std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, 
   return connection;
 }
 
-std::unique_ptr<Connection> Connection::accept(Port& port, CmId id, Readers readers) {
-  auto connection = std::make_unique<Connection>(port, std::move(id), readers);
+std::unique_ptr<Connection> Connection::accept(Port& port, const CmEvent& request, const Terms& terms) {
+  CmId id(request.id);  // Destroying it rejects the request.
+  if (request.ticket != terms.ticket) fail(ErrorCode::denied, "it has no ticket");
+  auto connection = std::make_unique<Connection>(port, std::move(id), terms);
   connection->prepare();
   rdma_conn_param parameters = connection->parameters();
-  if (readers == Readers::caller) parameters.initiator_depth = 0;
+  if (terms.readers == Readers::caller) parameters.initiator_depth = 0;
   check(rdma_accept(connection->id_.get(), &parameters), "accept an RDMA connection");
   return connection;
 }
 
-Connection::Connection(Port& port, CmId id, Readers readers)
+Connection::Connection(Port& port, CmId id, const Terms& terms)
     : port_(port),
       id_(std::move(id)),
-      readers_(readers),
-      buffers_(allocate_host((kReceives + kSends) * kMessageBytes)),
+      terms_(terms),
+      buffers_(allocate_host((kReceives + kSends) * terms_.message_bytes)),
       region_(port.register_host(buffers_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       completions_(port, kReceives + kSends + kReads) {}
 
@@ -84,7 +91,7 @@ rdma_conn_param Connection::parameters() const {
   parameters.initiator_depth = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_init_rd_atom));
   // Soft-RoCE takes the largest count to mean no limit here too. Then a subscriber would never learn that its
   // peer's queue pair has gone. A channel has heartbeats of its own.
-  parameters.retry_count = readers_ == Readers::caller ? kMostRetries - 1 : kMostRetries;
+  parameters.retry_count = terms_.readers == Readers::caller ? kMostRetries - 1 : kMostRetries;
   parameters.rnr_retry_count = kMostRetries;
   return parameters;
 }
@@ -97,7 +104,9 @@ void Connection::on_event(const CmEvent& event) {
     case RDMA_CM_EVENT_ROUTE_RESOLVED: {
       prepare();
       rdma_conn_param request = parameters();
-      if (readers_ == Readers::caller) request.responder_resources = 0;
+      if (terms_.readers == Readers::caller) request.responder_resources = 0;
+      request.private_data = &terms_.ticket;
+      request.private_data_len = sizeof terms_.ticket;
       if (rdma_connect(id_.get(), &request) != 0) end(error_text());
       break;
     }
@@ -121,11 +130,11 @@ void Connection::end(std::string why) {
 }
 
 ibv_sge Connection::buffer(std::size_t index, std::size_t bytes) const {
-  return gather(buffers_.data() + index * kMessageBytes, bytes, region_->lkey);
+  return gather(buffers_.data() + index * terms_.message_bytes, bytes, region_->lkey);
 }
 
 void Connection::post_receive(std::size_t index) {
-  ibv_sge room = buffer(index, kMessageBytes);
+  ibv_sge room = buffer(index, terms_.message_bytes);
   ibv_recv_wr request{index, nullptr, &room, 1};
   ibv_recv_wr* refused = nullptr;
   if (const int error = ibv_post_recv(id_->qp, &request, &refused); error != 0) end(error_text(error));
@@ -139,11 +148,20 @@ bool Connection::post(ibv_send_wr& request) {
   return fault_.empty();
 }
 
+Bytes Connection::room() {
+  if (!fault_.empty() || sends_posted_ - sends_done_ == kSends) return {};
+  return buffers_.bytes().subspan((kReceives + sends_posted_ % kSends) * terms_.message_bytes,
+                                  terms_.message_bytes);
+}
+
 bool Connection::send(ConstBytes message) {
-  if (!fault_.empty() || sends_posted_ - sends_done_ == kSends) return false;
-  const std::size_t index = kReceives + sends_posted_++ % kSends;
-  copy_bytes(message, buffers_.data() + index * kMessageBytes);
-  ibv_sge from = buffer(index, message.size());
+  if (room().empty()) return false;
+  copy_bytes(message, room().data());
+  return send_room(message.size());
+}
+
+bool Connection::send_room(std::size_t bytes) {
+  ibv_sge from = buffer(kReceives + sends_posted_++ % kSends, bytes);
   ibv_send_wr request{};
   request.sg_list = &from;
   request.opcode = IBV_WR_SEND;
@@ -174,7 +192,7 @@ std::optional<Connection::Arrival> Connection::next() {
       end(ibv_wc_status_str(completion.status));
     } else if (completion.opcode == IBV_WC_RECV) {
       lent_ = completion.wr_id;
-      return Arrival{buffers_.bytes().subspan(completion.wr_id * kMessageBytes, completion.byte_len)};
+      return Arrival{buffers_.bytes().subspan(completion.wr_id * terms_.message_bytes, completion.byte_len)};
     } else if (completion.opcode == IBV_WC_RDMA_READ) {
       --reads_;
       return Arrival{std::nullopt, completion.wr_id};

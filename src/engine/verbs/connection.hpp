@@ -19,13 +19,21 @@ class Connection : Immovable {
   /// Which side may READ the other's memory. Both must say the same.
   enum class Readers : std::uint8_t { caller, both };
 
+  /// The same at both ends.
+  struct Terms {
+    Readers readers = Readers::caller;
+    /// A remote key is no secret, so the caller shows this before it has a queue pair to READ through.
+    std::uint64_t ticket = 0;
+    std::size_t message_bytes = kMessageBytes;
+  };
+
   /// Starts to connect. Pass on every event of `channel` that is for `id()`.
   static std::unique_ptr<Connection> connect(Port& port, CmChannel& channel, Address remote,
-                                             Readers readers = Readers::caller);
-  /// Takes over the new id of a connection request.
-  static std::unique_ptr<Connection> accept(Port& port, CmId id, Readers readers = Readers::caller);
+                                             const Terms& terms);
+  /// Takes over the new id of a connection request. Throws `denied` if it lacks the ticket.
+  static std::unique_ptr<Connection> accept(Port& port, const CmEvent& request, const Terms& terms);
 
-  Connection(Port& port, CmId id, Readers readers);
+  Connection(Port& port, CmId id, const Terms& terms);
   ~Connection();
 
   [[nodiscard]] const rdma_cm_id* id() const { return id_.get(); }
@@ -42,6 +50,9 @@ class Connection : Immovable {
 
   /// Each returns false if its queue is full, or the connection has ended.
   bool send(ConstBytes message);
+  /// In two steps: the next message's place, which is empty if `send` would fail, and then its size.
+  Bytes room();
+  bool send_room(std::size_t bytes);
   bool read(ibv_sge to, std::uint64_t address, std::uint32_t key, std::uint64_t tag);
 
   /// After it returns nothing, the next arrival makes the port readable.
@@ -60,7 +71,7 @@ class Connection : Immovable {
 
   Port& port_;
   CmId id_;
-  Readers readers_;
+  Terms terms_;
   Buffer buffers_;  // The receives, then the sends.
   Region region_;
   CompletionQueue completions_;

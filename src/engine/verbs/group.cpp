@@ -22,7 +22,12 @@ Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
          "{} cannot join the multicast group {}; on InfiniBand, check the subnet manager", port.name(),
          group.host());
   }
-  everyone_ = {AddressHandle(ibv_create_ah(port.domain(), &joined->group.ah_attr)), joined->group.qp_num};
+  // On InfiniBand the subnet manager has chosen for the group. On RoCE the join leaves these at zero.
+  ibv_ah_attr& route = joined->group.ah_attr;
+  if (port.marking().traffic_class != 0) route.grh.traffic_class = port.marking().traffic_class;
+  if (port.marking().service_level != 0) route.sl = port.marking().service_level;
+  if (!port.is_infiniband()) route.grh.hop_limit = port.marking().ttl;
+  everyone_ = {AddressHandle(ibv_create_ah(port.domain(), &route)), joined->group.qp_num};
   queue_key_ = joined->group.qkey;
   if (!everyone_.handle) {
     const int error = errno;

@@ -28,16 +28,18 @@ ibv_mr* register_dmabuf(ibv_pd* domain, Device& device, Bytes range, unsigned ac
 }  // namespace
 
 Port::Port(const Interface& interface)
-    : address_(interface.address), anchor_(channel_.bind(RDMA_PS_UDP, address_)) {
+    : address_(interface.address),
+      marking_(interface.marking),
+      anchor_(channel_.bind(RDMA_PS_TCP, address_)) {
   ibv_port_attr port{};
   succeed(ibv_query_device(context(), &limits_), "query the RDMA device");
   succeed(ibv_query_port(context(), anchor_->port_num, &port), "query the RDMA port");
   if (port.state != IBV_PORT_ACTIVE) fail(ErrorCode::unavailable, "the RDMA port of {} is down", name());
-  if (limits_.max_mcast_grp == 0) fail(ErrorCode::unavailable, "{} cannot multicast; use udp", name());
+  infiniband_ = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
   mtu_ = std::size_t{128} << port.active_mtu;
   // An InfiniBand group has the MTU of IPoIB's broadcast group, which may be below the port's. The
   // interface shows it, less IPoIB's own four bytes.
-  if (port.link_layer == IBV_LINK_LAYER_INFINIBAND) mtu_ = std::min(mtu_, std::bit_floor(interface.mtu + 4));
+  if (infiniband_) mtu_ = std::min(mtu_, std::bit_floor(interface.mtu + 4));
   domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"));
   completion_channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
   set_nonblocking(fd());

@@ -21,7 +21,7 @@ struct Registration {
 /// The RDMA port behind one interface, with a protection domain of its own. It outlives all made from it.
 class Port : Immovable {
  public:
-  /// Throws `unavailable` unless the port exists, is active and can multicast.
+  /// Throws `unavailable` unless the port exists and is active.
   explicit Port(const Interface& interface);
 
   [[nodiscard]] Address address() const { return address_; }
@@ -30,6 +30,11 @@ class Port : Immovable {
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   /// Soft-RoCE, whose packets pass through the ordinary network stack.
   [[nodiscard]] bool is_software() const;
+  /// Not iWARP, nor some virtual functions.
+  [[nodiscard]] bool multicasts() const { return limits_.max_mcast_grp > 0; }
+  [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
+  [[nodiscard]] bool is_infiniband() const { return infiniband_; }
+  [[nodiscard]] const Marking& marking() const { return marking_; }
   [[nodiscard]] bool active() const;
   [[nodiscard]] ibv_context* context() const { return anchor_->verbs; }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
@@ -46,6 +51,8 @@ class Port : Immovable {
 
  private:
   Address address_;
+  Marking marking_;
+  bool infiniband_ = false;
   CmChannel channel_;
   CmId anchor_;
   ibv_device_attr limits_{};

@@ -25,11 +25,11 @@ bool await(const std::function<bool()>& done) {
 class Loopback {
  public:
   explicit Loopback(Port& port) : listener_(listen(port, channel_)) {
-    reader_ = Connection::connect(port, channel_, listening_address(port, *listener_));
+    reader_ = Connection::connect(port, channel_, listening_address(port, *listener_), {});
     await([&] {
       while (const std::optional<CmEvent> event = channel_.next()) {
         if (event->id == reader_->id()) reader_->on_event(*event);
-        if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) source_ = Connection::accept(port, CmId(event->id));
+        if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) source_ = Connection::accept(port, *event, {});
       }
       return reader_->established() || !reader_->fault().empty();
     });

@@ -82,6 +82,7 @@ class Dispatcher : Immovable {
   [[nodiscard]] const std::string* absent() const { return absent_; }
   /// The reader that holds the publisher back, or null.
   [[nodiscard]] const Reader* laggard() const;
+  [[nodiscard]] const std::list<Reader>& readers() const { return readers_; }
   /// Whether no group waits for a worker to finish its frames.
   [[nodiscard]] bool groups_done() const;
   std::vector<GroupAccount> group_accounts();

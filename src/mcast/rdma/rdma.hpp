@@ -20,16 +20,16 @@ inline Hangup hangup_of(const engine::verbs::Connection& connection) {
 
 inline Path describe(const LinkSetup& setup, const Layout& layout, const engine::verbs::Port& port,
                      const engine::verbs::Registration* registration, unsigned copies) {
+  const std::string unreached = port.name() + " reaches the GPU neither by dma-buf nor by nvidia-peermem";
+  const std::string why = registration != nullptr ? fmt::format("{} on {}", registration->means, port.name())
+                                                  : "staged through pinned memory, as " +
+                                                        (setup.staging.empty() ? unreached : setup.staging);
   return {.transport = Transport::rdma,
           .interface = setup.interface.name,
           .fragment_bytes = layout.fragment_bytes,
           .staged = registration == nullptr,
           .copies = copies,
-          .why = registration != nullptr
-                     ? fmt::format("{} on {}", registration->means, port.name())
-                     : fmt::format("staged through pinned memory, as {} reaches the GPU neither by "
-                                   "dma-buf nor by nvidia-peermem",
-                                   port.name())};
+          .why = why + (setup.distance.empty() ? "" : fmt::format(" ({} from the GPU)", setup.distance))};
 }
 
 }  // namespace framecast::mcast::rdma

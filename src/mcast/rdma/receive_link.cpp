@@ -20,6 +20,7 @@ constexpr std::uint32_t kHostBatch = 256;
 constexpr Ring::Entry kNotLent = UINT32_MAX;
 
 Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs::Port& port) {
+  if (!port.multicasts()) engine::fail(ErrorCode::unavailable, "{} cannot multicast", port.name());
   if (publisher.packet_bytes > port.mtu()) {
     engine::fail(ErrorCode::conflict,
                  "the publisher's packets need an RDMA MTU of {0}, and {1} has {2}; raise the MTU of {3}, or "
@@ -35,7 +36,9 @@ class RdmaReceiveLink final : public ReceiveLink {
       : setup_(setup),
         port_(setup.interface),
         layout_(layout_for(setup, publisher, port_)),
-        slots_(verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+        slots_(setup.staging.empty()
+                   ? verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)
+                   : std::nullopt),
         ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
         mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                        : Device::Route::across_bus),
@@ -50,7 +53,7 @@ class RdmaReceiveLink final : public ReceiveLink {
             port_, setup.group, ibv_qp_cap{1, ring_.most_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
     if (!ring_.direct()) slots_.reset();
     ring_.replenish(*group_);
-    connection_ = verbs::Connection::connect(port_, channel_, publisher.address);
+    connection_ = verbs::Connection::connect(port_, channel_, publisher.address, {.ticket = setup.ticket});
     poller_.add(port_.fd(), kCompletionTag);
     poller_.add(channel_.fd(), kConnectionTag);
     poller_.add(group_->fd(), kGroupTag);

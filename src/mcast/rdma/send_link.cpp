@@ -16,6 +16,7 @@ constexpr std::uint32_t kBatches = 8;
 
 // Gives none unless the card reaches every region. One of them stands for all in the test with real bytes.
 std::vector<verbs::Registration> register_window(verbs::Port& port, const LinkSetup& setup) {
+  if (!setup.staging.empty()) return {};
   std::vector<verbs::Registration> registrations;
   for (const Bytes region : setup.regions) {
     std::optional<verbs::Registration> registration =
@@ -131,7 +132,7 @@ class RdmaSendLink final : public SendLink {
 
   void take_events(Sender& sender, Time now) {
     while (const std::optional<verbs::CmEvent> event = channel_.next()) {
-      if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) accept(verbs::CmId(event->id), sender, now);
+      if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) accept(*event, sender, now);
       for (auto& [peer, subscriber] : subscribers_) {
         if (event->type != RDMA_CM_EVENT_CONNECT_REQUEST && subscriber.connection->id() == event->id) {
           subscriber.connection->on_event(*event);
@@ -140,9 +141,10 @@ class RdmaSendLink final : public SendLink {
     }
   }
 
-  void accept(verbs::CmId id, Sender& sender, Time now) {
+  void accept(const verbs::CmEvent& request, Sender& sender, Time now) {
     try {
-      subscribers_.emplace(++last_peer_, Subscriber{verbs::Connection::accept(port_, std::move(id))});
+      subscribers_.emplace(++last_peer_,
+                           Subscriber{verbs::Connection::accept(port_, request, {.ticket = setup_.ticket})});
       sender.on_connect(last_peer_, now);
     } catch (const Error& error) {
       engine::log_warning(fmt::format("turned a subscriber away: {}", error.what()));

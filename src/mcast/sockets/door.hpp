@@ -1,27 +1,27 @@
 #pragma once
 
-#include "engine/net/socket.hpp"
-#include "engine/net/tcp.hpp"
-#include "mcast/protocol/sender.hpp"
+#include "mcast/sockets/sockets.hpp"
 
 namespace framecast::mcast::sockets {
 
-/// A publisher's reliable side, over TCP: one connection for each subscriber.
+/// A publisher's reliable side, over byte streams: one connection for each subscriber.
 class Door : Immovable {
  public:
   /// The poller's tags below this one are the door's.
   static constexpr std::uint64_t kFirstFreeTag = std::uint64_t{1} << 32U;
 
-  Door(engine::Poller& poller, engine::Address address)
-      : poller_(poller), listener_(engine::listen_tcp(address)) {
-    poller_.add(listener_.fd(), kEveryone);
+  Door(engine::Poller& poller, std::unique_ptr<engine::StreamListener> listener)
+      : poller_(poller), listener_(std::move(listener)) {
+    poller_.add(listener_->fd(), kEveryone);
   }
 
-  [[nodiscard]] engine::Address address() const { return engine::local_address(listener_.socket()); }
+  [[nodiscard]] engine::Address address() const { return listener_->address(); }
   [[nodiscard]] engine::Address remote(PeerId peer) const { return connections_.at(peer).remote(); }
   bool tell(PeerId peer, ConstBytes message) { return connections_.at(peer).send(message); }
   /// Takes effect in `finish_closings`.
-  void close(PeerId peer, std::string why = {}) { closing_.emplace_back(peer, std::move(why)); }
+  void close(PeerId peer, std::string why = {}, Hangup hangup = Hangup::closed) {
+    closing_.emplace_back(peer, std::move(why), hangup);
+  }
 
   void on_ready(std::uint64_t tag, Sender& sender, Time now) {
     if (tag == kEveryone) {
@@ -29,20 +29,20 @@ class Door : Immovable {
       return;
     }
     const auto peer = static_cast<PeerId>(tag);
-    engine::TcpConnection& connection = connections_.at(peer);
+    engine::FramedConnection& connection = connections_.at(peer);
     connection.flush();
     while (const std::optional<ConstBytes> message = connection.receive())
       sender.on_message(peer, *message, now);
-    if (!connection.fault().empty()) close(peer, connection.fault());
+    if (!connection.fault().empty()) close(peer, connection.fault(), hangup_of(connection));
   }
 
   /// Tells the sender, and `forget`, of each connection that has ended. Returns whether any had.
   template <class Forget>
   bool finish_closings(Sender& sender, Forget forget) {
     const bool any = !closing_.empty();
-    for (const auto& [peer, why] : std::exchange(closing_, {})) {
+    for (const auto& [peer, why, hangup] : std::exchange(closing_, {})) {
       if (connections_.erase(peer) == 0) continue;
-      sender.on_close(peer, why);
+      sender.on_close(peer, why, hangup);
       forget(peer);
     }
     return any;
@@ -50,18 +50,19 @@ class Door : Immovable {
 
  private:
   void accept(Sender& sender, Time now) {
-    engine::Fd socket = listener_.accept();
-    if (!socket) return;
+    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
+    if (!stream) return;
     ++last_peer_;
-    connections_.try_emplace(last_peer_, engine::TcpConnection::Setup{poller_, last_peer_, kMostMessageBytes},
-                             std::move(socket));
+    connections_.try_emplace(last_peer_,
+                             engine::FramedConnection::Setup{poller_, last_peer_, kMostMessageBytes},
+                             std::move(stream));
     sender.on_connect(last_peer_, now);
   }
 
   engine::Poller& poller_;
-  engine::Acceptor listener_;
-  std::map<PeerId, engine::TcpConnection> connections_;
-  std::vector<std::pair<PeerId, std::string>> closing_;
+  std::unique_ptr<engine::StreamListener> listener_;
+  std::map<PeerId, engine::FramedConnection> connections_;
+  std::vector<std::tuple<PeerId, std::string, Hangup>> closing_;
   PeerId last_peer_ = kEveryone;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/net/tcp.hpp"
+#include "engine/net/framed.hpp"
 #include "mcast/link.hpp"
 
 /// What `udp` and `tcp` have in common.
@@ -17,8 +17,13 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
           .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory"};
 }
 
-inline void report_hangup(const engine::TcpConnection& connection, Receiver& receiver) {
-  receiver.session().on_close(connection.fault(), connection.refused() ? Hangup::refused : Hangup::closed);
+inline Hangup hangup_of(const engine::FramedConnection& connection) {
+  if (connection.ending().refused) return Hangup::refused;
+  return connection.ending().cut_off ? Hangup::cut_off : Hangup::closed;
+}
+
+inline void report_hangup(const engine::FramedConnection& connection, Receiver& receiver) {
+  receiver.session().on_close(connection.fault(), hangup_of(connection));
 }
 
 inline constexpr std::size_t kMostBatchPackets = 512;

@@ -1,12 +1,10 @@
-#include "engine/net/tcp.hpp"
-#include "mcast/sockets/sockets.hpp"
 #include "mcast/sockets/unpacker.hpp"
 #include "mcast/tcp/tcp.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
 
-using engine::TcpConnection;
+using engine::FramedConnection;
 
 constexpr std::size_t kCreditBytes = 4U << 20U;
 constexpr std::size_t kMostCredit = 4096;
@@ -18,13 +16,13 @@ class TcpReceiveLink final : public ReceiveLink {
   TcpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
         layout_(layout_for(setup)),
-        unpacker_(setup, layout_, (TcpConnection::kBurst + 1) * kMostPacketBytes),
-        messages_(
-            std::make_unique<TcpConnection>(TcpConnection::Setup{poller_, kMessagesTag, kMostMessageBytes},
-                                            setup.interface.address, publisher.address)) {}
+        unpacker_(setup, layout_, (FramedConnection::kBurst + 1) * kMostPacketBytes),
+        messages_(std::make_unique<FramedConnection>(
+            FramedConnection::Setup{poller_, kMessagesTag, kMostMessageBytes},
+            connect_for(Purpose::messages, setup, publisher.address))) {}
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
+  [[nodiscard]] Path path() const override { return describe(setup_, layout_, 1); }
   engine::Mover& mover() override { return unpacker_.mover(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
@@ -42,9 +40,9 @@ class TcpReceiveLink final : public ReceiveLink {
 
   bool feed_back(std::uint32_t port, ConstBytes message) override {
     if (!packets_) {
-      packets_ = std::make_unique<TcpConnection>(
-          TcpConnection::Setup{poller_, kPacketsTag, kMostPacketBytes}, setup_.interface.address,
-          engine::Address{messages_->remote().ip, static_cast<std::uint16_t>(port)});
+      packets_ = std::make_unique<FramedConnection>(
+          FramedConnection::Setup{poller_, kPacketsTag, kMostPacketBytes},
+          connect_for(Purpose::packets, setup_, {messages_->remote().ip, static_cast<std::uint16_t>(port)}));
     }
     return packets_->send(message);
   }
@@ -64,6 +62,7 @@ class TcpReceiveLink final : public ReceiveLink {
           unpacker_.land(*packet, receiver, now);
       }
     }
+    if (packets_ && packets_->ending().cut_off) sockets::report_hangup(*packets_, receiver);
     // What a publisher sent before it went away is still worth having.
     const bool hung_up = !messages_->fault().empty();
     messages_->pause(hung_up);
@@ -83,8 +82,8 @@ class TcpReceiveLink final : public ReceiveLink {
   Layout layout_;
   sockets::Unpacker unpacker_;
   engine::Poller poller_;
-  std::unique_ptr<TcpConnection> messages_;
-  std::unique_ptr<TcpConnection> packets_;
+  std::unique_ptr<FramedConnection> messages_;
+  std::unique_ptr<FramedConnection> packets_;
 };
 
 }  // namespace

@@ -1,11 +1,10 @@
 #include "mcast/sockets/door.hpp"
-#include "mcast/sockets/sockets.hpp"
 #include "mcast/tcp/tcp.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
 
-using engine::TcpConnection;
+using engine::FramedConnection;
 
 constexpr std::uint64_t kListenerTag = sockets::Door::kFirstFreeTag;
 constexpr std::size_t kMostReservedBytes = 128U << 20U;
@@ -16,20 +15,20 @@ class TcpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-        door_(poller_, setup.interface.address),
-        listener_(engine::listen_tcp(setup.interface.address)) {
-    poller_.add(listener_.fd(), kListenerTag);
+        door_(poller_, listen_for(Purpose::messages, setup)),
+        listener_(listen_for(Purpose::packets, setup)) {
+    poller_.add(listener_->fd(), kListenerTag);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 0); }
+  [[nodiscard]] Path path() const override { return describe(setup_, layout_, 0); }
   [[nodiscard]] Endpoint endpoint() const override { return {door_.address(), layout_.packet_bytes()}; }
   SendQueue& queue() override { return queue_; }
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
     config.reliable = true;
-    config.welcome.feedback_port = engine::local_address(listener_.socket()).port;
+    config.welcome.feedback_port = listener_->address().port;
   }
 
   bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
@@ -64,27 +63,28 @@ class TcpSendLink final : public SendLink {
  private:
   /// A connection for packets. It has no peer until its first message has shown the ticket.
   struct Line {
-    Line(const TcpConnection::Setup& setup, engine::Fd socket) : connection(setup, std::move(socket)) {}
+    Line(const FramedConnection::Setup& setup, std::unique_ptr<engine::ByteStream> stream)
+        : connection(setup, std::move(stream)) {}
 
-    TcpConnection connection;
+    FramedConnection connection;
     PeerId peer = kEveryone;
   };
 
   struct Route {
     std::size_t reserve_bytes = 0;
     std::uint64_t tag = 0;
-    TcpConnection* connection = nullptr;
+    FramedConnection* connection = nullptr;
   };
 
   void accept() {
-    engine::Fd socket = listener_.accept();
-    if (!socket) return;
+    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
+    if (!stream) return;
     if (lines_.size() >= 2 * limits::kSubscribers) {  // Callers that never spoke make way.
       std::erase_if(lines_, [](const auto& line) { return line.second.peer == kEveryone; });
     }
     ++last_tag_;
-    lines_.try_emplace(last_tag_, TcpConnection::Setup{poller_, last_tag_, kMostMessageBytes},
-                       std::move(socket));
+    lines_.try_emplace(last_tag_, FramedConnection::Setup{poller_, last_tag_, kMostMessageBytes},
+                       std::move(stream));
   }
 
   void serve(std::uint64_t tag, Sender& sender, Time now) {
@@ -104,6 +104,7 @@ class TcpSendLink final : public SendLink {
     if (!stranger && line.connection.fault().empty()) return;
     // The subscriber hangs up its other connection too, after the goodbye that may still be on its way there.
     if (line.peer != kEveryone) routes_.at(line.peer).connection = nullptr;
+    if (line.connection.ending().cut_off) door_.close(line.peer, line.connection.fault(), Hangup::cut_off);
     lines_.erase(found);
   }
 
@@ -119,12 +120,12 @@ class TcpSendLink final : public SendLink {
 
   // What a socket will not take is copied, so that one slow subscriber delays no other. Credit bounds that.
   void transmit(PacketBatch& batch) {
-    TcpConnection* current = nullptr;
+    FramedConnection* current = nullptr;
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const ConstBytes header = batch.header(index++);
       const auto route = routes_.find(packet.to);
-      TcpConnection* connection = route == routes_.end() ? nullptr : route->second.connection;
+      FramedConnection* connection = route == routes_.end() ? nullptr : route->second.connection;
       if (connection == nullptr || (packet.heartbeat && connection->backlog() > 0)) continue;
       if (current != nullptr && current != connection) current->flush();
       current = connection;
@@ -139,7 +140,7 @@ class TcpSendLink final : public SendLink {
   SendQueue queue_;
   engine::Poller poller_;
   sockets::Door door_;
-  engine::Acceptor listener_;
+  std::unique_ptr<engine::StreamListener> listener_;
   std::map<std::uint64_t, Line> lines_;  // By tag.
   std::map<PeerId, Route> routes_;
   std::uint64_t last_tag_ = kListenerTag;

@@ -1,9 +1,12 @@
 #pragma once
 
-#include "mcast/link.hpp"
+#include "engine/net/tcp.hpp"
+#include "engine/verbs/rc_stream.hpp"
+#include "mcast/sockets/sockets.hpp"
 
 /// Two TCP connections for each subscriber. Packets and credit have one to themselves, so that markers and
-/// the end never wait behind a frame that a stopped reader has not taken.
+/// the end never wait behind a frame that a stopped reader has not taken. With `unicast`, RC queue pairs take
+/// the place of TCP.
 namespace framecast::mcast::tcp {
 
 inline constexpr std::size_t kMostFragmentBytes = 65536;
@@ -12,6 +15,29 @@ inline constexpr std::size_t kMostPacketBytes =
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
+
+/// Which of the two connections, by the size of its chunks on RC.
+enum class Purpose : std::uint16_t { messages = 2048, packets = 16384 };
+
+inline std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
+  return setup.unicast ? engine::verbs::listen_rc(setup.interface, static_cast<std::size_t>(purpose))
+                       : engine::listen_tcp(setup.interface);
+}
+
+inline std::unique_ptr<engine::ByteStream> connect_for(Purpose purpose, const LinkSetup& setup,
+                                                       engine::Address to) {
+  return setup.unicast ? engine::verbs::connect_rc(setup.interface, to, static_cast<std::size_t>(purpose))
+                       : engine::connect_tcp(setup.interface, to);
+}
+
+inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host_copies) {
+  Path path = sockets::describe(setup, layout, host_copies + (setup.unicast ? 1 : 0));
+  if (setup.unicast) {
+    path.why = std::string(path.staged ? "staged through pinned memory" : "host memory") +
+               ", over RC, as the card at one end cannot multicast";
+  }
+  return path;
+}
 
 inline Layout layout_for(const LinkSetup& setup) {
   return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),

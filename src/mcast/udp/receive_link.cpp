@@ -32,9 +32,9 @@ class UdpReceiveLink final : public ReceiveLink {
         unpacker_(setup, layout_, engine::DatagramReader::kMostBytes),
         group_(setup.own_lane ? engine::Fd() : engine::open_group_socket(setup.interface, setup.group)),
         unicast_(engine::open_unicast_socket(setup.interface)),
-        connection_(std::make_unique<engine::TcpConnection>(
-            engine::TcpConnection::Setup{poller_, kConnectionTag, kMostMessageBytes}, setup.interface.address,
-            publisher.address)),
+        connection_(std::make_unique<engine::FramedConnection>(
+            engine::FramedConnection::Setup{poller_, kConnectionTag, kMostMessageBytes},
+            engine::connect_tcp(setup.interface, publisher.address))),
         capacity_(static_cast<std::uint32_t>(engine::datagram_capacity(
             unicast_, std::min(layout_.packet_bytes(), layout_.header_bytes() + layout_.frame_bytes)))) {
     watch_sockets(true);
@@ -119,7 +119,7 @@ class UdpReceiveLink final : public ReceiveLink {
   engine::Poller poller_;
   engine::Fd group_;
   engine::Fd unicast_;
-  std::unique_ptr<engine::TcpConnection> connection_;
+  std::unique_ptr<engine::FramedConnection> connection_;
   engine::DatagramReader reader_;
   std::uint32_t capacity_;  // The socket's buffer is this transport's ring.
   bool watching_ = false;

@@ -1,3 +1,5 @@
+#include "engine/net/socket.hpp"
+#include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
 #include "mcast/sockets/door.hpp"
 #include "mcast/sockets/sockets.hpp"
@@ -23,7 +25,7 @@ class UdpSendLink final : public SendLink {
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
         feedback_(engine::open_unicast_socket(setup.interface)),
-        door_(poller_, setup.interface.address),
+        door_(poller_, engine::listen_tcp(setup.interface)),
         writer_(setup.interface, setup.group, sockets::kMostBatchPackets) {
     poller_.add(feedback_.get(), kSocketTag);
     poller_.add(writer_.fd(), kSocketTag);

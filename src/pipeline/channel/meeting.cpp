@@ -54,27 +54,49 @@ Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& p
   }
   check_positive("silence_limit", options.silence_limit);
   mcast::check_transport(transport_);
+  try {
+    const control::Admission admission = enrol();
+    if (listens_) listen(admission.grants.at(member_.id));
+  } catch (const Error&) {
+    runtime_.leases().drop(member_.id);
+    throw;
+  }
+}
+
+// The listeners need the grant, and the caller needs their ports.
+void Meeting::listen(const control::Grant& grant) {
+  grant_ = grant;
   for (const Transport transport : {Transport::rdma, Transport::tcp}) {
-    std::unique_ptr<Pipe> pipe = listens_ ? open(transport, std::nullopt) : nullptr;
+    std::unique_ptr<Pipe> pipe = open(transport, std::nullopt, grant);
     if (!pipe) continue;
     member_.endpoints.push_back({transport, pipe->address()});
     listeners_.push_back(std::move(pipe));
   }
-  const control::Admission admission = enrol();
-  if (listens_) ticket_ = admission.grants.at(member_.id).ticket;
+  enrol();
 }
 
 control::Admission Meeting::enrol() {
   control::Enrolment enrolment{record_, member_};
   if (listens_) enrolment.description.emplace();
+  enrolment.grant = grant_;
   return runtime_.leases().hold(enrolment, [] { return control::Counters(); });
 }
 
 // Gives null if this end does not allow the transport, or can do without it.
-std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote) try {
+std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote,
+                                    const control::Grant& grant) try {
   if (!permits(transport_, transport)) return nullptr;
-  const engine::Interface interface = runtime_.interface_for(remote.value_or(runtime_.control().address()));
-  return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(interface, device_, remote);
+  const Routing& routing = runtime_.routing();
+  Site site = choose_site(routing, device_.bus_address(), remote ? Direction::receive : Direction::send,
+                          remote.value_or(runtime_.control().address()), transport == Transport::rdma);
+  site.interface.marking = grant.marking;
+  // Messages go both ways, and may be of any size.
+  const auto limited = [&](Direction way) {
+    return !staging_reason(routing, site.distance, way, limits::kMessageBytes, false).empty();
+  };
+  const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
+  return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
+      {site.interface, device_, remote, grant.ticket, staged});
 } catch (const Error& error) {
   if (transport_ == transport || transport == Transport::tcp) throw;
   passed_over_ = fmt::format("; not rdma: {}", error.what());
@@ -85,7 +107,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
-      if (hear(*pipe, ticket_, kConfirmation)) return std::move(pipe);
+      if (hear(*pipe, grant_.value_or(control::Grant()).ticket, kConfirmation)) return std::move(pipe);
       watched.push_back({pipe->fd(), POLLIN, 0});
     }
     engine::poll_until(watched, kNever);
@@ -94,15 +116,16 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
   return nullptr;
 }
 
-std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, std::uint64_t ticket,
+std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const control::Grant& grant,
                                     const std::stop_token& stop, const engine::Bell& bell) {
+  const std::uint64_t ticket = grant.ticket;
   bool tried = false;
   for (const control::Endpoint& endpoint : listener.endpoints) {
     if (endpoint.address.is_loopback() && listener.network != member_.network) {
       fail(ErrorCode::unreachable, "the peer on {} keeps to that host's loopback; give it an interface",
            engine::quote(listener.host));
     }
-    std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address);
+    std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address, grant);
     if (!pipe) continue;
     tried = true;
     bool sent = false;
@@ -136,11 +159,11 @@ std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::B
     }
     for (const control::Member& listener :
          records.empty() ? std::vector<control::Member>() : records[0].publishers) {
-      if (!admission.grants.contains(listener.id)) continue;
+      if (listener.endpoints.empty() || !admission.grants.contains(listener.id)) continue;
       const bool last_try =
           Clock::now() > first_called.try_emplace(listener.id, Clock::now()).first->second + kPatience;
       passed_over_.clear();
-      if (auto pipe = call(listener, admission.grants.at(listener.id).ticket, stop, bell)) return pipe;
+      if (auto pipe = call(listener, admission.grants.at(listener.id), stop, bell)) return pipe;
       if (last_try)
         fail(ErrorCode::unreachable, "the peer cannot be reached{}; check the firewall", passed_over_);
     }

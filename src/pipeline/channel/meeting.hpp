@@ -21,10 +21,12 @@ class Meeting : Immovable {
   [[nodiscard]] const std::string& passed_over() const { return passed_over_; }
 
  private:
-  std::unique_ptr<Pipe> open(Transport transport, std::optional<engine::Address> remote);
+  std::unique_ptr<Pipe> open(Transport transport, std::optional<engine::Address> remote,
+                             const control::Grant& grant);
+  void listen(const control::Grant& grant);
   control::Admission enrol();
   std::unique_ptr<Pipe> await_caller(const std::stop_token& stop, const engine::Bell& bell);
-  std::unique_ptr<Pipe> call(const control::Member& listener, std::uint64_t ticket,
+  std::unique_ptr<Pipe> call(const control::Member& listener, const control::Grant& grant,
                              const std::stop_token& stop, const engine::Bell& bell);
 
   Runtime& runtime_;
@@ -34,7 +36,7 @@ class Meeting : Immovable {
   engine::Device& device_;
   control::Member member_;
   std::vector<std::unique_ptr<Pipe>> listeners_;
-  std::uint64_t ticket_ = 0;
+  std::optional<control::Grant> grant_;  // A listener's.
   std::string passed_over_;
 };
 

@@ -65,11 +65,17 @@ class Pipe : Immovable {
   virtual bool fetch(Parcel& /*parcel*/, const Label& /*offer*/) { return false; }
 };
 
-/// Each listens if `remote` is absent. Throws `unavailable` if the interface cannot have it.
-std::unique_ptr<Pipe> open_tcp_pipe(const engine::Interface& interface, engine::Device& device,
-                                    std::optional<engine::Address> remote);
-std::unique_ptr<Pipe> open_rc_pipe(const engine::Interface& interface, engine::Device& device,
-                                   std::optional<engine::Address> remote);
+struct PipeSetup {
+  engine::Interface interface;
+  engine::Device& device;
+  std::optional<engine::Address> remote;  ///< With none, it listens.
+  std::uint64_t ticket;
+  bool staged;  ///< Even if the card can reach the GPU.
+};
+
+/// Each throws `unavailable` if the interface cannot have it.
+std::unique_ptr<Pipe> open_tcp_pipe(const PipeSetup& setup);
+std::unique_ptr<Pipe> open_rc_pipe(const PipeSetup& setup);
 
 /// Nothing if the message is too short.
 inline std::optional<Label> label_of(ConstBytes message) {

@@ -19,13 +19,20 @@ constexpr std::size_t kMostReads = 8;
 
 class RcPipe final : public Pipe {
  public:
-  RcPipe(const engine::Interface& interface, engine::Device& device, std::optional<engine::Address> remote)
-      : interface_(interface), device_(device), port_(interface) {
-    const engine::Buffer trial = device.allocate(verbs::kLargestMtu);
-    if (const auto reached = verbs::reach(port_, device, trial.bytes(), IBV_ACCESS_LOCAL_WRITE))
-      means_ = reached->means;
-    if (remote) {
-      connection_ = Connection::connect(port_, channel_, *remote, Connection::Readers::both);
+  explicit RcPipe(const PipeSetup& setup)
+      : interface_(setup.interface),
+        device_(setup.device),
+        port_(interface_),
+        terms_{Connection::Readers::both, setup.ticket} {
+    // A channel's sends rely on the card to wait for a receive.
+    if (port_.is_iwarp())
+      engine::fail(ErrorCode::unavailable, "{} is iWARP, which carries no channel", port_.name());
+    const engine::Buffer trial = device_.allocate(verbs::kLargestMtu);
+    const auto reached =
+        setup.staged ? std::nullopt : verbs::reach(port_, device_, trial.bytes(), IBV_ACCESS_LOCAL_WRITE);
+    if (reached) means_ = reached->means;
+    if (setup.remote) {
+      connection_ = Connection::connect(port_, channel_, *setup.remote, terms_);
     } else {
       listener_ = verbs::listen(port_, channel_);
     }
@@ -99,12 +106,10 @@ class RcPipe final : public Pipe {
  private:
   void on_event(const verbs::CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
-      verbs::CmId caller(event.id);
-      if (!listener_) return;
-      heard_ = false;
-      connection_.reset();
+      if (!listener_) return verbs::CmId(event.id).reset();
       try {
-        connection_ = Connection::accept(port_, std::move(caller), Connection::Readers::both);
+        connection_ = Connection::accept(port_, event, terms_);
+        heard_ = false;
       } catch (const Error& error) {  // It may have given up meanwhile, and will call again.
         engine::log_warning(fmt::format("turned a channel's caller away: {}", error.what()));
       }
@@ -126,6 +131,7 @@ class RcPipe final : public Pipe {
   engine::Interface interface_;
   engine::Device& device_;
   verbs::Port port_;
+  Connection::Terms terms_;
   std::string_view means_;
   verbs::Region exposed_;
   verbs::Region target_;
@@ -142,9 +148,8 @@ class RcPipe final : public Pipe {
 
 }  // namespace
 
-std::unique_ptr<Pipe> open_rc_pipe(const engine::Interface& interface, engine::Device& device,
-                                   std::optional<engine::Address> remote) {
-  return std::make_unique<RcPipe>(interface, device, remote);
+std::unique_ptr<Pipe> open_rc_pipe(const PipeSetup& setup) {
+  return std::make_unique<RcPipe>(setup);
 }
 
 }  // namespace framecast::pipeline

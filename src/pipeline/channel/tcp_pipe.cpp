@@ -1,31 +1,29 @@
-#include "engine/net/socket.hpp"
+#include "engine/net/framed.hpp"
 #include "engine/net/tcp.hpp"
 #include "pipeline/channel/pipe.hpp"
 
 namespace framecast::pipeline {
 namespace {
 
-using engine::TcpConnection;
+using engine::FramedConnection;
 
 constexpr std::size_t kTcpChunkBytes = 256U << 10U;
 
 class TcpPipe final : public Pipe {
  public:
-  TcpPipe(const engine::Interface& interface, const engine::Device& device,
-          std::optional<engine::Address> remote)
-      : interface_(interface), staged_(!device.cpu_accessible()) {
-    if (remote) {
-      connection_ = std::make_unique<TcpConnection>(setup(), interface.address, *remote);
+  explicit TcpPipe(const PipeSetup& given)
+      : interface_(given.interface), staged_(!given.device.cpu_accessible()) {
+    if (given.remote) {
+      connection_ =
+          std::make_unique<FramedConnection>(setup(), engine::connect_tcp(interface_, *given.remote));
     } else {
-      listener_ = std::make_unique<engine::Acceptor>(engine::listen_tcp(interface.address));
+      listener_ = engine::listen_tcp(interface_);
       poller_.add(listener_->fd(), 0);
     }
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] engine::Address address() const override {
-    return engine::local_address(listener_->socket());
-  }
+  [[nodiscard]] engine::Address address() const override { return listener_->address(); }
   [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
   [[nodiscard]] std::size_t chunk_bytes() const override { return kTcpChunkBytes; }
 
@@ -56,27 +54,26 @@ class TcpPipe final : public Pipe {
       if (const std::optional<ConstBytes> message = connection_->receive()) return message;
       if (listener_ && !connection_->fault().empty()) connection_.reset();
     }
-    if (engine::Fd caller = listener_ ? listener_->accept() : engine::Fd()) {
-      connection_ = std::make_unique<TcpConnection>(setup(), std::move(caller));
+    if (std::unique_ptr<engine::ByteStream> caller = listener_ ? listener_->accept() : nullptr) {
+      connection_ = std::make_unique<FramedConnection>(setup(), std::move(caller));
     }
     return std::nullopt;
   }
 
  private:
-  TcpConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes}; }
+  FramedConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes}; }
 
   engine::Interface interface_;
   bool staged_;
   engine::Poller poller_;
-  std::unique_ptr<engine::Acceptor> listener_;
-  std::unique_ptr<TcpConnection> connection_;
+  std::unique_ptr<engine::StreamListener> listener_;
+  std::unique_ptr<FramedConnection> connection_;
 };
 
 }  // namespace
 
-std::unique_ptr<Pipe> open_tcp_pipe(const engine::Interface& interface, engine::Device& device,
-                                    std::optional<engine::Address> remote) {
-  return std::make_unique<TcpPipe>(interface, device, remote);
+std::unique_ptr<Pipe> open_tcp_pipe(const PipeSetup& setup) {
+  return std::make_unique<TcpPipe>(setup);
 }
 
 }  // namespace framecast::pipeline

@@ -1,5 +1,6 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
 
 namespace framecast::pipeline {
@@ -41,7 +42,7 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
   std::unique_lock lock(mutex_);
   bool woken = attempt();
   if (!woken) {
-    if (remote_) runtime_->loop().wake(*this);  // Lossy subscribers' lanes may have slots to give up.
+    if (remote_) loop_.wake(*this);  // Lossy subscribers' lanes may have slots to give up.
     const Time now = Clock::now();
     const Time deadline = deadline_after(now, std::max(timeout, Timeout::zero()));
     const bool worth_spinning = spins_ && !remote_;
@@ -84,6 +85,7 @@ bool PublisherCore::fence(mcast::SlotId slot, CudaStream stream) {
 std::uint64_t PublisherCore::publish(std::size_t count,
                                      const std::function<mcast::SlotId(std::size_t)>& slot_at,
                                      CudaStream stream, std::span<const FrameOptions> options) {
+  const engine::Trace trace(publish_trace_);
   for (const FrameOptions& frame : options) check_frame(frame);
   device_.check_stream(stream);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
@@ -124,7 +126,7 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock) {
   const bool wake = remote_ || notes || !pending_.empty() || stopped();
   const bool notify = sleepers_ > 0;
   lock.unlock();
-  if (wake) runtime_->loop().wake(*this);
+  if (wake) loop_.wake(*this);
   if (notify) changed_.notify_all();
 }
 
@@ -137,7 +139,7 @@ void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     break_down(error);
-    runtime_->loop().wake(*this);
+    loop_.wake(*this);
   }
 }
 
@@ -200,7 +202,7 @@ Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
   std::unique_lock lock(mutex_);
   if (!ending_) ending_ = ending;
   changed_.notify_all();
-  runtime_->loop().wake(*this);
+  loop_.wake(*this);
   const bool woken = wait(changed_, lock, timeout, [&] { return done_ || stopped(); });
   if (!done_) return no_value(!woken);
   const std::string unmet = unmet_;
@@ -221,8 +223,16 @@ std::vector<GroupAccount> PublisherCore::groups() {
 
 control::Counters PublisherCore::counters() {
   const std::lock_guard lock(mutex_);
-  control::Counters counters{stats_.published, stats_.bytes, 0, slots() - dispatcher_.shelf().free()};
-  for (const Path& path : paths_) counters.transports.push_back(path.transport);
+  control::Counters counters{.frames = stats_.published,
+                             .bytes = stats_.bytes,
+                             .backlog = slots() - dispatcher_.shelf().free(),
+                             .paths = paths_,
+                             .fragments = stats_.fragments,
+                             .repairs = stats_.repair_fragments,
+                             .dropped = stats_.dropped};
+  for (const mcast::Reader& reader : dispatcher_.readers()) {
+    if (reader.lag > 0) counters.lags[reader.interest.subscriber] = reader.lag;
+  }
   if (const std::string* absent = dispatcher_.absent()) {
     counters.held_back_by = *absent;
   } else if (const mcast::Reader* laggard = dispatcher_.laggard()) {

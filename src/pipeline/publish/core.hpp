@@ -65,8 +65,9 @@ class PublisherCore final : public engine::Task {
     std::uint64_t after;  ///< So many of all the slots that were ever pending.
   };
 
-  std::unique_ptr<mcast::Outlet> open_outlet(Transport transport, const PublisherOptions& options,
-                                             const control::Grant& grant);
+  [[nodiscard]] Site site_for(Transport transport) const;
+  [[nodiscard]] std::optional<unsigned> choose_node(Transport choice) const;
+  Path add_outlet(Transport transport, const PublisherOptions& options, const control::Grant& grant);
   void open_outlets(const PublisherOptions& options, const control::Grant& grant);
   control::Admission enrol();
   control::Grant claim_name();
@@ -103,6 +104,10 @@ class PublisherCore final : public engine::Task {
   std::uint64_t source_;
   bool busy_poll_;
   engine::Device& device_;
+  std::optional<unsigned> node_;
+  engine::Loop& loop_;
+  std::string publish_trace_ = trace_name(device_, "publish", stream_);
+  std::string send_trace_ = trace_name(device_, "send", stream_);
   Window window_;
   std::unique_ptr<engine::Fences> fences_;  // By slot.
   std::vector<std::byte> controls_;         // By slot.

@@ -26,7 +26,9 @@ Description describe(const PublisherOptions& options) {
   return description;
 }
 
-Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options) {
+Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options,
+                   std::optional<unsigned> node) {
+  const engine::NodeScope near(node);
   check_positive("stall_limit", options.stall_limit);
   if (!(options.repair_budget > 0))
     engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
@@ -65,12 +67,29 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
       source_(options.source),
       busy_poll_(options.busy_poll),
       device_(runtime_->device(options.memory)),
+      node_(choose_node(options.transport)),
+      loop_(runtime_->loop(node_)),
       window_(borrowed != nullptr ? borrowed->lend()
-                                  : make_window(device_, description_.frame_bytes, options)),
+                                  : make_window(device_, description_.frame_bytes, options, node_)),
       fences_(device_.fences(slots())),
       controls_(slots() * description_.control_bytes),
       dispatcher_(dispatch_config(options, slots())),
       pending_(slots()) {}
+
+Site PublisherCore::site_for(Transport transport) const {
+  return choose_site(runtime_->routing(), device_.bus_address(), Direction::send,
+                     runtime_->control().address(), transport == Transport::rdma);
+}
+
+std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
+  try {
+    const Site fabric = permits(choice, Transport::rdma) ? site_for(Transport::rdma) : Site();
+    if (!fabric.card.empty()) return fabric.node;
+    if (choice != Transport::local) return site_for(Transport::udp).node;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): each transport will say why it cannot open.
+  }
+  return node_of_gpu(device_.bus_address());
+}
 
 control::Admission PublisherCore::enrol() {
   return runtime_->leases().hold({stream_, member_, description_, grant_}, [this] { return counters(); });
@@ -92,7 +111,7 @@ void PublisherCore::open(const PublisherOptions& options) {
   const control::Grant grant = claim_name();
   grant_ = grant;
   open_outlets(options, grant);
-  runtime_->loop().add(*this);
+  loop_.add(*this);
   member_.counters = counters();
   // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
   for (const Time limit = Clock::now() + kWelcomeLimit; Clock::now() < limit;) {
@@ -101,41 +120,56 @@ void PublisherCore::open(const PublisherOptions& options) {
   }
 }
 
-std::unique_ptr<mcast::Outlet> PublisherCore::open_outlet(Transport transport,
-                                                          const PublisherOptions& options,
-                                                          const control::Grant& grant) {
+Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& options,
+                               const control::Grant& grant) {
   const mcast::RosterConfig config{.identity = {grant.key, epoch()},
                                    .ticket = grant.ticket,
                                    .welcome = {.source = source_, .slots = slots()},
                                    .repair_budget = options.repair_budget};
+  const auto add = [&](std::unique_ptr<mcast::Outlet> outlet, bool unicast) {
+    const mcast::Endpoint endpoint = outlet->endpoint();
+    member_.endpoints.push_back(
+        {transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes), unicast});
+    return outlets_.emplace_back(std::move(outlet))->path();
+  };
   if (transport == Transport::local) {
-    return std::make_unique<mcast::local::LocalOutlet>(
-        mcast::local::LocalOutlet::Setup{&device_, memory_.device, window_.file, window_.slots.stride,
-                                         description_.frame_bytes, description_.control_bytes},
-        config, dispatcher_);
+    const mcast::local::LocalOutlet::Setup setup{&device_,
+                                                 memory_.device,
+                                                 window_.file,
+                                                 window_.slots.stride,
+                                                 description_.frame_bytes,
+                                                 description_.control_bytes};
+    return add(std::make_unique<mcast::local::LocalOutlet>(setup, config, dispatcher_), false);
   }
-  const mcast::LinkSetup setup{.transport = transport,
-                               .interface = runtime_->interface_for(runtime_->control().address()),
-                               .group = grant.group(transport),
-                               .device = &device_,
-                               .regions = window_.regions,
-                               .frame_bytes = description_.frame_bytes,
-                               .control_bytes = description_.control_bytes,
-                               .require_gpu_direct = options.require_gpu_direct};
-  return mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_);
+  const Site site = site_for(transport);
+  mcast::LinkSetup setup{.transport = transport,
+                         .device = &device_,
+                         .regions = window_.regions,
+                         .frame_bytes = description_.frame_bytes,
+                         .control_bytes = description_.control_bytes,
+                         .require_gpu_direct = options.require_gpu_direct};
+  runtime_->place(setup, site, Direction::send, grant);
+  const auto add_link = [&](bool unicast) {
+    setup.unicast = unicast;
+    return add(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), unicast);
+  };
+  Path path = add_link(!site.card.empty() && !site.multicasts);
+  try {
+    if (site.multicasts) add_link(true);  // For subscribers whose cards cannot.
+  } catch (const Error& error) {
+    engine::log_info(fmt::format("{} is not offered over RC: {}", stream_, error.what()));
+  }
+  return path;
 }
 
 void PublisherCore::open_outlets(const PublisherOptions& options, const control::Grant& grant) {
+  const engine::NodeScope near(node_);
   std::vector<Path> paths;
   std::string passed_over;
   for (const Transport transport : kByPreference) {
     if (!permits(options.transport, transport)) continue;
     try {
-      const mcast::Outlet& outlet = *outlets_.emplace_back(open_outlet(transport, options, grant));
-      const mcast::Endpoint endpoint = outlet.endpoint();
-      member_.endpoints.push_back(
-          {transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes)});
-      paths.push_back(outlet.path());
+      paths.push_back(add_outlet(transport, options, grant));
       paths.back().why += passed_over;
       engine::log_info(
           fmt::format("publishing {} by {}: {}", stream_, describe_way(paths.back()), paths.back().why));
@@ -158,7 +192,7 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
 
 void PublisherCore::close() {
   std::call_once(closing_, [this] {
-    runtime_->loop().remove(*this);
+    loop_.remove(*this);
     {
       const std::lock_guard lock(mutex_);
       closed_ = true;

@@ -1,5 +1,6 @@
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
+#include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
 
 namespace framecast::pipeline {
@@ -11,6 +12,7 @@ void PublisherCore::watch(std::vector<pollfd>& descriptors) const {
 Time PublisherCore::run(Time now) noexcept {
   if (outlets_.empty()) return kNever;
   try {
+    const engine::Trace trace(send_trace_);
     return turn(now);
   } catch (const std::exception& error) {
     const std::lock_guard lock(mutex_);

@@ -17,6 +17,7 @@ void SubscriberCore::forget_old_sources() {
   if (sources_.size() - active_.size() < limits::kPublishers) return;
   const auto oldest = std::ranges::find_if(sources_, &Source::over);
   oldest->add_to(forgotten_);
+  oldest->add_to(forgotten_counters_);
   sources_.erase(oldest);
 }
 
@@ -144,14 +145,22 @@ int SubscriberCore::fd() {
 control::Counters SubscriberCore::counters() {
   const auto lock = inbox_.lock();
   const SubscriberStats stats = sum();
-  control::Counters counters{stats.delivered, stats.bytes,           stats.lost, 0, {},
-                             stats.skipped,   plan_.options.delivery};
+  control::Counters counters = forgotten_counters_;
+  counters.frames = stats.delivered;
+  counters.bytes = stats.bytes;
+  counters.skipped = stats.skipped;
+  counters.delivery = plan_.options.delivery;
+  counters.fragments = stats.multicast_fragments;
+  counters.repairs = stats.repaired_fragments;
+  for (const Source& source : sources_) source.add_to(counters);
   for (const Source* source : active_) {
     counters.backlog += source->backlog();
-    const Transport transport = source->path().transport;
-    if (source->joined() && std::ranges::count(counters.transports, transport) == 0) {
-      counters.transports.push_back(transport);
-    }
+    const Path& path = source->path();
+    const auto same = [&](const Path& other) {
+      return other.transport == path.transport && other.interface == path.interface &&
+             other.staged == path.staged;
+    };
+    if (source->joined() && std::ranges::none_of(counters.paths, same)) counters.paths.push_back(path);
   }
   return counters;
 }

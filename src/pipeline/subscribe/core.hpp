@@ -47,7 +47,8 @@ class SubscriberCore : Immovable {
   Result<> receive_each(std::size_t most, bool events, Timeout timeout,
                         const std::function<void(Delivered&&)>& accept);
   control::Counters counters();
-  control::Admission enrol();
+  /// Gives that publisher's grant.
+  control::Admission enrol(control::MemberId publisher = 0);
   void search();
   bool consider(const control::Stream& stream);
   void court(JoinPlan plan);
@@ -87,6 +88,7 @@ class SubscriberCore : Immovable {
   std::size_t turn_ = 0;
   std::size_t sources_ever_ = 0;  // A restart does not count.
   SubscriberStats forgotten_;
+  control::Counters forgotten_counters_;
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   std::string failure_;           // The first that the user has been given.

@@ -1,6 +1,7 @@
 #include "pipeline/subscribe/feed.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/trace.hpp"
 
 namespace framecast::pipeline {
 
@@ -17,7 +18,7 @@ Feed::Feed(Parts parts)
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
   path_.why += parts_.passed_over;
-  parts_.runtime->loop().add(*this);
+  loop_.add(*this);
 }
 
 Feed::~Feed() {
@@ -26,7 +27,7 @@ Feed::~Feed() {
     leave();
     inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] { return news_.ending.has_value(); });
   }
-  parts_.runtime->loop().remove(*this);
+  loop_.remove(*this);
 }
 
 std::optional<Feed::Ending> Feed::await_start(const std::stop_token& stop) {
@@ -41,7 +42,7 @@ std::optional<Feed::Ending> Feed::await_start(const std::stop_token& stop) {
 
 void Feed::leave() {
   leave_by_ = std::min(leave_by_, Clock::now() + mcast::kLinger);
-  parts_.runtime->loop().wake(*this);
+  loop_.wake(*this);
 }
 
 std::optional<mcast::SlotId> Feed::take() try {
@@ -63,6 +64,7 @@ bool Feed::exhausted() const {
 void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at,
                    CudaStream stream, bool done) noexcept {
   try {
+    const engine::Trace trace(release_trace_);
     const bool fenced = fence(id_at(0), stream);
     const auto lock = inbox_.lock();
     for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, fenced && place == 0});
@@ -89,14 +91,14 @@ void Feed::queue(const Released& released) {
   if (!released.fenced && fenced_.empty()) return give_back(released);
   fenced_.push(released);
   fenced_verdicts_ += released.kept ? 1U : 0U;
-  parts_.runtime->loop().wake(*this);
+  loop_.wake(*this);
 }
 
 void Feed::give_back(const Released& released) {
   if (!released.kept) --lent_;
   if (released.kept ? inlet().judge(released.id, released.done)
                     : inlet().release(released.id, released.done)) {
-    parts_.runtime->loop().wake(*this);
+    loop_.wake(*this);
   } else if (!inlet().empty()) {
     inbox_.notify();  // The next frame may have been waiting for this one's place.
   }
@@ -104,7 +106,7 @@ void Feed::give_back(const Released& released) {
 
 void Feed::break_down(const std::exception& error) {
   if (fault_.empty()) fault_ = error.what();
-  parts_.runtime->loop().wake(*this);
+  loop_.wake(*this);
 }
 
 void Feed::watch(std::vector<pollfd>& descriptors) const {
@@ -113,6 +115,7 @@ void Feed::watch(std::vector<pollfd>& descriptors) const {
 
 Time Feed::run(Time now) noexcept {
   try {
+    const engine::Trace trace(receive_trace_);
     return turn(now);
   } catch (const std::exception& error) {
     const auto lock = inbox_.lock();

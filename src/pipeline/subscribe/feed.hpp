@@ -24,6 +24,8 @@ class Feed final : public engine::Task {
     std::string passed_over;  ///< Why it is not a better transport.
     /// Called under the inbox's lock, until `leave`, if it would do better to join again.
     std::function<void(mcast::Complaint)> on_complaint;
+    std::string stream;
+    std::optional<unsigned> node;
   };
 
   /// Why a feed has stopped.
@@ -109,6 +111,9 @@ class Feed final : public engine::Task {
 
   Parts parts_;
   Inbox& inbox_;
+  engine::Loop& loop_ = parts_.runtime->loop(parts_.node);
+  std::string receive_trace_ = trace_name(*parts_.device, "receive", parts_.stream);
+  std::string release_trace_ = trace_name(*parts_.device, "release", parts_.stream);
   Path path_;
   std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.

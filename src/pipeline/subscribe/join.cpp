@@ -27,7 +27,7 @@ void check_suits(const SubscriberOptions& options, const Description& descriptio
   }
 }
 
-mcast::ReceiverConfig config_for(const JoinPlan& plan, Transport transport) {
+mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
   return {.identity = {plan.grant.key, plan.publisher.id},
           .ticket = plan.grant.ticket,
           .name = plan.subscriber.name,
@@ -35,7 +35,8 @@ mcast::ReceiverConfig config_for(const JoinPlan& plan, Transport transport) {
           .group = plan.options.group,
           .silence_limit = plan.options.silence_limit,
           .own_lane = plan.interest.delivery == Delivery::worker,
-          .can_move = permits(plan.options.transport, Transport::tcp) && transport != Transport::tcp &&
+          .can_move = permits(plan.options.transport, Transport::tcp) &&
+                      endpoint.transport != Transport::tcp && !endpoint.unicast &&
                       plan.publisher.endpoints.back().transport == Transport::tcp,
           .outlasts = is_lossy(plan.interest.delivery)};
 }
@@ -50,24 +51,43 @@ mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, c
        .frame_bytes = plan.description.frame_bytes,
        .control_bytes = plan.description.control_bytes,
        .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
-      config_for(plan, Transport::local));
+      config_for(plan, {Transport::local}));
 }
 
 std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
-                                          engine::Device& device, const Window& window) {
-  const mcast::ReceiverConfig config = config_for(plan, endpoint.transport);
-  const mcast::LinkSetup setup{.transport = endpoint.transport,
-                               .interface = plan.runtime->interface_for(endpoint.address),
-                               .group = plan.grant.group(endpoint.transport),
-                               .device = &device,
-                               .slots = window.slots,
-                               .frame_bytes = plan.description.frame_bytes,
-                               .control_bytes = plan.description.control_bytes,
-                               .require_gpu_direct = plan.options.require_gpu_direct,
-                               .own_lane = config.own_lane,
-                               .in_slots = plan.shareable};
+                                          const Site& site, engine::Device& device, const Window& window) {
+  const mcast::ReceiverConfig config = config_for(plan, endpoint);
+  mcast::LinkSetup setup{.transport = endpoint.transport,
+                         .device = &device,
+                         .slots = window.slots,
+                         .frame_bytes = plan.description.frame_bytes,
+                         .control_bytes = plan.description.control_bytes,
+                         .require_gpu_direct = plan.options.require_gpu_direct,
+                         .own_lane = config.own_lane,
+                         .in_slots = plan.shareable,
+                         .unicast = endpoint.unicast};
+  plan.runtime->place(setup, site, Direction::receive, plan.grant);
   return mcast::make_inlet(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
                            window.slots, config);
+}
+
+Site site_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  const std::string gpu = plan.runtime->device(plan.options.memory).bus_address();
+  if (endpoint.transport == Transport::local) return {.node = node_of_gpu(gpu)};
+  return choose_site(plan.runtime->routing(), gpu, Direction::receive, endpoint.address,
+                     endpoint.transport == Transport::rdma);
+}
+
+// Of two rdma endpoints, a subscriber tries the one that suits its card.
+bool is_spare(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  const auto& endpoints = plan.publisher.endpoints;
+  if (std::ranges::count(endpoints, endpoint.transport, &control::Endpoint::transport) < 2) return false;
+  try {
+    const Site site = site_for(plan, endpoint);
+    return endpoint.unicast == (site.card.empty() || site.multicasts);
+  } catch (const Error&) {
+    return endpoint.unicast;
+  }
 }
 
 Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop,
@@ -80,24 +100,26 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
          engine::quote(plan.publisher.host));
   }
   engine::Device& device = plan.runtime->device(plan.options.memory);
+  const Site site = site_for(plan, endpoint);
+  const engine::NodeScope near(site.node);
   Window window;
   if (!local || plan.shareable) {
     window = Window::allocate(device, plan.description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   auto [inlet, listening] = local ? open_local(plan, device, window)
-                                  : mcast::local::Opening{open_remote(plan, endpoint, device, window)};
+                                  : mcast::local::Opening{open_remote(plan, endpoint, site, device, window)};
   if (!inlet && (same_network || listening)) return {nullptr, "on its local socket", !listening};
   if (!inlet)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
-  auto feed = std::make_shared<Feed>(Feed::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id,
-                                                 plan.interest.slots, std::move(window), std::move(inlet),
-                                                 plan.passed_over, plan.on_complaint});
+  auto feed = std::make_shared<Feed>(Feed::Parts{
+      plan.runtime, plan.inbox, &device, plan.publisher.id, plan.interest.slots, std::move(window),
+      std::move(inlet), plan.passed_over, plan.on_complaint, plan.stream, site.node});
   const std::optional<Feed::Ending> ending = feed->await_start(stop);
   if (!ending) return {std::move(feed)};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.
   const bool unheard = ending->cause == mcast::Session::Cause::silent;
-  if (unheard && !again && !config_for(plan, endpoint.transport).can_move) {
+  if (unheard && !again && !config_for(plan, endpoint).can_move) {
     feed.reset();
     return join_by(plan, endpoint, stop, true);
   }
@@ -128,6 +150,7 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
   Joined unanswered{nullptr, "", true};
   std::vector<std::string_view> offered;
   for (const control::Endpoint& endpoint : plan.publisher.endpoints) {
+    if (is_spare(plan, endpoint)) continue;
     offered.push_back(to_string(endpoint.transport));
     if (!permits(plan.options.transport, endpoint.transport)) continue;
     std::string why;

@@ -11,6 +11,7 @@ struct JoinPlan {
   SubscriberOptions options;
   control::Member subscriber;
   bool shareable = false;  ///< Frames must land in a window that other processes can map.
+  std::string stream{};
 
   control::Member publisher{};
   Description description{};

@@ -34,16 +34,18 @@ SubscriberOptions checked(SubscriberOptions options) {
 
 SubscriberCore::SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream,
                                const SubscriberOptions& options, bool shareable)
-    : plan_{std::move(runtime), std::make_shared<Inbox>(), checked(options),
-            Runtime::new_member(options.name), shareable},
+    : plan_{std::move(runtime), std::make_shared<Inbox>(),
+            checked(options),   Runtime::new_member(options.name),
+            shareable,          stream},
       inbox_(*plan_.inbox),
       stream_(std::move(stream)),
       device_(plan_.runtime->device(options.memory)) {}
 
-control::Admission SubscriberCore::enrol() {
+control::Admission SubscriberCore::enrol(control::MemberId publisher) {
   control::Member member = plan_.subscriber;
   member.counters = counters();
-  return plan_.runtime->leases().hold({stream_, member}, [this] { return counters(); });
+  return plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
+                                      [this] { return counters(); });
 }
 
 void SubscriberCore::open() {
@@ -187,7 +189,7 @@ void SubscriberCore::add_source(const control::Member& publisher, Start start) {
 SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
   bool granted = false;
   try {
-    const control::Admission admission = enrol();
+    const control::Admission admission = enrol(plan.publisher.id);
     if (!admission.grants.contains(plan.publisher.id))
       fail(ErrorCode::unreachable, "its publisher has left the registry");
     plan.grant = admission.grants.at(plan.publisher.id);

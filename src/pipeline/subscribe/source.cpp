@@ -145,6 +145,9 @@ Delivered Source::take_frame(mcast::SlotId id) {
     ledger_.deliver();
     ++next_sequence_;
   }
+  constexpr double kSecond = 1e9;  // In doubles, as a capture time can be anything.
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  latency_.add((static_cast<double>(now.count()) - static_cast<double>(arrival.info->capture_ns)) / kSecond);
   extras_.bytes += arrival.info->bytes;
   extras_.redelivered += arrival.info->attempt > 1 ? 1 : 0;
   extras_.copied += arrival.copied ? 1 : 0;
@@ -175,6 +178,11 @@ Delivered Source::take_gap(std::uint64_t until, bool broken) {
 
 Delivered Source::take_missed(const Missed& missed) {
   ledger_.miss(missed);
+  if (missed.lost()) {
+    (missed.cause == Missed::Cause::source    ? lost_.source
+     : missed.cause == Missed::Cause::network ? lost_.network
+                                              : lost_.broken) += missed.count;
+  }
   next_sequence_ += missed.count;
   Event made = event(Event::Kind::missed);
   made.missed = missed;
@@ -236,6 +244,15 @@ bool Source::clogged(std::size_t slots) const {
 
 Account Source::account() const {
   return {ledger_.tally(), identity_.publisher, source_, identity_.epoch, state_, path_};
+}
+
+void Source::add_to(control::Counters& counters) const {
+  counters.lost.source += lost_.source;
+  counters.lost.network += lost_.network;
+  counters.lost.broken += lost_.broken;
+  counters.latency.seconds += latency_.seconds;
+  std::ranges::transform(counters.latency.counts, latency_.counts, counters.latency.counts.begin(),
+                         std::plus());
 }
 
 void Source::add_to(SubscriberStats& stats) const {

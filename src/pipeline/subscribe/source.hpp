@@ -81,6 +81,8 @@ class Source : Immovable {
   [[nodiscard]] std::uint64_t backlog() const { return feed_ ? feed_->backlog() : 0; }
   [[nodiscard]] Account account() const;
   void add_to(SubscriberStats& stats) const;
+  /// Its losses and latency.
+  void add_to(control::Counters& counters) const;
 
  private:
   struct Noted {
@@ -127,6 +129,8 @@ class Source : Immovable {
   std::uint32_t successor_note_ = 0;
   mcast::Ledger ledger_;
   SubscriberStats extras_;  // What the ledger does not count, and the packets of earlier feeds.
+  control::Losses lost_;
+  control::Latency latency_;
 };
 
 }  // namespace framecast::pipeline

@@ -1,0 +1,163 @@
+#include "daemon/settings.hpp"
+
+#include <arpa/inet.h>
+
+#include <charconv>
+
+#include "engine/fail.hpp"
+#include "engine/text.hpp"
+
+namespace framecast::daemon {
+namespace {
+
+using Kind = Setting::Kind;
+using Text = const std::string&;
+
+[[noreturn]] void expected(Text text, std::string_view allowed) {
+  engine::fail(ErrorCode::invalid_argument, "{} is not {}", engine::quote(text), allowed);
+}
+
+std::optional<unsigned> number_within(std::string_view text, unsigned least, unsigned most) {
+  unsigned number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool whole = error == std::errc() && end == text.data() + text.size();
+  return whole && number >= least && number <= most ? std::optional(number) : std::nullopt;
+}
+
+template <class Number>
+void parse_number(Number& target, Text text, unsigned least, unsigned most) {
+  const std::optional<unsigned> number = number_within(text, least, most);
+  if (!number) expected(text, fmt::format("a whole number from {} to {}", least, most));
+  target = static_cast<Number>(*number);
+}
+
+void parse_flag(bool& target, Text text) {
+  target = text == "true" || text == "1";
+  if (!target && text != "false" && text != "0") expected(text, "true or false");
+}
+
+void parse_level(Settings& settings, Text text) {
+  if (text != "info" && text != "warn" && text != "off") expected(text, "one of info, warn and off");
+  settings.log_level = text;
+}
+
+// Past 23 bits, two groups would share a MAC address. 224.0.0.0/8 is the protocols' own.
+void parse_groups(Settings& settings, Text text) {
+  const std::size_t slash = std::min(text.find('/'), text.size());
+  const std::optional<unsigned> bits = number_within(text.substr(std::min(slash + 1, text.size())), 9, 31);
+  in_addr native{};
+  const bool parsed = inet_pton(AF_INET, text.substr(0, slash).c_str(), &native) == 1;
+  const std::uint32_t first = ntohl(native.s_addr);
+  const std::uint32_t count = 1U << (32 - bits.value_or(32));
+  if (!parsed || !bits || !IN_MULTICAST(first) || first >> 24U == 224 || first % count != 0) {
+    expected(text,
+             "a block of multicast addresses above 224.0.0.0/8, from a /9 to a /31, such as 239.192.0.0/14");
+  }
+  settings.network.first_group = first;
+  settings.network.groups = count;
+}
+
+// Names are looked up later, where one that is not found need not be fatal.
+void parse_endpoints(Settings& settings, Text text) {
+  settings.etcd.endpoints = engine::split_list(text);
+  for (Text endpoint : settings.etcd.endpoints) {
+    const std::size_t colon = endpoint.find(':');
+    if (colon == 0 || colon == std::string::npos ||
+        !number_within(endpoint.substr(colon + 1), 1, UINT16_MAX)) {
+      expected(endpoint, "HOST:PORT, with no scheme");
+    }
+  }
+}
+
+}  // namespace
+
+std::span<const Setting> all_settings() {
+  static const std::vector<Setting> settings{
+      {"listen", Kind::text, "HOST:PORT", "Where to serve; port 0 takes a free one (default: 127.0.0.1:7461)",
+       [](Settings& to, Text text) { to.server.listen = engine::Address::resolve(text); }},
+      {"metrics", Kind::text, "HOST:PORT", "Where Prometheus may scrape /metrics (default: nowhere)",
+       [](Settings& to, Text text) { to.metrics = engine::Address::resolve(text); }},
+      {"insecure", Kind::flag, "", "Allow other hosts, and etcd on them, without TLS",
+       [](Settings& to, Text text) { parse_flag(to.insecure, text); }},
+      {"log_level", Kind::text, "info|warn|off", "What goes to standard error (default: info)", parse_level},
+      {"tls.certificate", Kind::file, "FILE", "The daemon's certificate, with its chain",
+       [](Settings& to, Text text) { to.server.tls.certificate = control::read_certificates(text); }},
+      {"tls.key", Kind::file, "FILE", "Its private key",
+       [](Settings& to, Text text) { to.server.tls.key = control::read_key(text); }},
+      {"tls.client_ca", Kind::file, "FILE", "What vouches for clients' certificates",
+       [](Settings& to, Text text) { to.server.tls.authority = control::read_certificates(text); }},
+      {"network.groups", Kind::text, "ADDRESS/BITS", "Multicast groups to give out (default: 239.192.0.0/14)",
+       parse_groups},
+      {"network.port", Kind::number, "N", "The port of udp groups (default: 7462)",
+       [](Settings& to, Text text) { parse_number(to.network.port, text, 1, UINT16_MAX); }},
+      {"network.ttl", Kind::number, "N", "The TTL of multicast packets (default: 1)",
+       [](Settings& to, Text text) { parse_number(to.network.marking.ttl, text, 1, UINT8_MAX); }},
+      {"network.traffic_class", Kind::number, "N",
+       "The IP header's byte: four times the DSCP, plus ECN (default: 0)",
+       [](Settings& to, Text text) { parse_number(to.network.marking.traffic_class, text, 0, UINT8_MAX); }},
+      {"network.service_level", Kind::number, "N",
+       "The service level of RDMA multicast (default: the group's)",
+       [](Settings& to, Text text) { parse_number(to.network.marking.service_level, text, 0, 15); }},
+      {"etcd.endpoints", Kind::list, "HOST:PORT,...", "The etcd that several daemons share (default: none)",
+       parse_endpoints},
+      {"etcd.prefix", Kind::text, "TEXT", "What starts their keys (default: /framecast/)",
+       [](Settings& to, Text text) { to.etcd.prefix = text; }},
+      {"etcd.ca", Kind::file, "FILE", "What vouches for etcd's certificate",
+       [](Settings& to, Text text) { to.etcd.tls.authority = control::read_certificates(text); }},
+      {"etcd.certificate", Kind::file, "FILE", "The certificate to show etcd",
+       [](Settings& to, Text text) { to.etcd.tls.certificate = control::read_certificates(text); }},
+      {"etcd.key", Kind::file, "FILE", "Its private key",
+       [](Settings& to, Text text) { to.etcd.tls.key = control::read_key(text); }},
+  };
+  return settings;
+}
+
+std::string Setting::flag() const {
+  std::string name = "--" + key;
+  std::ranges::replace_if(name, [](char letter) { return letter == '.' || letter == '_'; }, '-');
+  return name;
+}
+
+std::string Setting::variable() const {
+  std::string name = "FRAMECASTD_";
+  for (const char letter : key) name += letter == '.' ? '_' : static_cast<char>(std::toupper(letter));
+  return name;
+}
+
+void Setting::apply(Settings& settings, const std::string& text, const std::string& origin) const {
+  settings.origins[key] = origin;
+  try {
+    parse(settings, text);
+  } catch (const Error& error) {
+    settings.refuse(key, error.what());
+  }
+}
+
+void Settings::refuse(const std::string& key, std::string_view why) const {
+  engine::fail(ErrorCode::invalid_argument, "{}: {}", origins.at(key), why);
+}
+
+void Settings::check() const {
+  constexpr std::array<std::pair<const char*, const char*>, 8> kNeeds{{{"tls.certificate", "tls.key"},
+                                                                       {"tls.key", "tls.certificate"},
+                                                                       {"tls.client_ca", "tls.certificate"},
+                                                                       {"etcd.certificate", "etcd.key"},
+                                                                       {"etcd.key", "etcd.certificate"},
+                                                                       {"etcd.certificate", "etcd.ca"},
+                                                                       {"etcd.ca", "etcd.endpoints"},
+                                                                       {"client.name", "tls.client_ca"}}};
+  for (const auto& [key, needed] : kNeeds) {
+    if (!origins.contains(key) || origins.contains(needed)) continue;
+    refuse(key, key == kNeeds.back().first
+                    ? "a client needs a token_file or, for its certificate, tls.client_ca"
+                    : fmt::format("it needs {} too", needed));
+  }
+  if (!server.listen.is_loopback() && server.tls.certificate.empty() && !insecure) {
+    refuse("listen",
+           fmt::format("{} is not a loopback address, and without TLS anyone who reaches it could join any "
+                       "stream; set tls.certificate and tls.key, or give --insecure to allow that",
+                       server.listen.text()));
+  }
+}
+
+}  // namespace framecast::daemon

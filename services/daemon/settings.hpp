@@ -1,0 +1,49 @@
+#pragma once
+
+// What the daemon can be told. Each setting has a key in the file, a variable and a flag, and the last wins.
+
+#include <filesystem>
+#include <span>
+
+#include "control/grpc/etcd_store.hpp"
+#include "control/grpc/server.hpp"
+
+namespace framecast::daemon {
+
+struct Settings {
+  control::Server::Options server{.listen = engine::Address::resolve(control::kDefaultAddress)};
+  std::optional<engine::Address> metrics{};
+  bool insecure = false;
+  std::string log_level = "info";
+  control::Network network{};
+  control::EtcdOptions etcd{};
+  std::map<std::string, std::string> origins{};  ///< By key: where each was last set.
+
+  /// Throws `invalid_argument`, naming where `key` was set.
+  [[noreturn]] void refuse(const std::string& key, std::string_view why) const;
+  /// Throws if they contradict each other, or are unsafe.
+  void check() const;
+};
+
+struct Setting {
+  enum class Kind : std::uint8_t { text, file, flag, number, list };
+
+  std::string key;  ///< Such as tls.client_ca.
+  Kind kind;
+  const char* form;  ///< For the help.
+  const char* help;
+  /// Throws, saying what is allowed. A list has commas between its items.
+  void (*parse)(Settings& settings, const std::string& text);
+
+  [[nodiscard]] std::string flag() const;
+  [[nodiscard]] std::string variable() const;
+  /// `origin` is a file and a line, a variable or a flag.
+  void apply(Settings& settings, const std::string& text, const std::string& origin) const;
+};
+
+std::span<const Setting> all_settings();
+
+/// Throws, naming the file, the line and what is allowed.
+void read_config_file(const std::filesystem::path& path, Settings& settings);
+
+}  // namespace framecast::daemon

@@ -1,0 +1,91 @@
+#include "control/grpc/client.hpp"
+#include "doctor/checks.hpp"
+#include "engine/fail.hpp"
+#include "engine/net/udp.hpp"
+#include "engine/text.hpp"
+#include "pipeline/client_settings.hpp"
+
+namespace framecast::doctor {
+namespace {
+
+using pipeline::Direction;
+
+// Reports the first publisher whose udp packets are too large for this host.
+void check_streams_fit(const pipeline::Routing& routing, control::Control& control, const Report& report) {
+  for (const control::Stream& stream : control.list("")) {
+    for (const control::Member& publisher : stream.publishers) {
+      const auto udp = std::ranges::find(publisher.endpoints, Transport::udp, &control::Endpoint::transport);
+      if (udp == publisher.endpoints.end() || udp->address.is_loopback() ||
+          stream.name.starts_with("doctor/"))
+        continue;
+      const engine::Interface own =
+          choose_site(routing, "", Direction::receive, udp->address, false).interface;
+      const std::size_t needed = udp->packet_bytes + engine::kUdpOverheadBytes;
+      if (needed <= own.mtu) continue;
+      return report(
+          {"mtu", Status::warning,
+           fmt::format("MTU mismatch: the packets of {} need {}, and {} has {}, so it would come by tcp",
+                       stream.name, needed, own.name, own.mtu),
+           fmt::format("raise the MTU of {}, or publish with --mtu {}", own.name, own.mtu)});
+    }
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, const Report& report) try {
+  const std::string daemons = pipeline::daemons_of(options);
+  if (daemons.empty()) {
+    report({"daemon", Status::note,
+            "no daemon is named, so streams stay among this user's processes on this host",
+            "for several hosts, start framecastd and set FRAMECAST_CONTROL to its HOST:PORT"});
+    return nullptr;
+  }
+  const control::Credentials credentials = pipeline::credentials_of(options);
+  std::shared_ptr<control::Control> control = control::connect(daemons, options.timeout, credentials);
+  const std::vector<std::string> each = engine::split_list(daemons);
+  for (const std::string& daemon : each) {
+    try {
+      const std::string name =
+          (each.size() > 1 ? control::connect(daemon, options.timeout, credentials) : control)->name();
+      report({"daemon", Status::ok,
+              name + (credentials.tls.authority.empty() ? " answers" : " answers over TLS")});
+    } catch (const Error& error) {
+      report({"daemon", Status::warning, error.what(), "bring it back before the others fail too"});
+    }
+  }
+  return control;
+} catch (const Error& error) {
+  const bool unreachable = error.code() == ErrorCode::unreachable;
+  report({"daemon", Status::failure, (unreachable ? "daemon unreachable: " : "") + std::string(error.what()),
+          unreachable ? "check that framecastd runs, that its --listen is this address, and that firewalls "
+                        "let TCP through"
+                      : "check the address and the credentials, against the daemon's configuration"});
+  return nullptr;
+}
+
+void check_interface(const pipeline::Routing& routing, control::Control& control, const Report& report) try {
+  const engine::Address daemon = control.address();
+  const engine::Interface route = engine::interface_towards(daemon);
+  const engine::Interface own = choose_site(routing, "", Direction::send, daemon, false).interface;
+  const std::string text =
+      fmt::format("publishers send on {} ({}), with an MTU of {}", own.name, own.address.host(), own.mtu);
+  const std::string fix = fmt::format("set FRAMECAST_INTERFACE to {}, or unset it", route.name);
+  if (own.index == route.index || route.address.is_loopback()) {
+    report({"interface", Status::ok, text});
+  } else if (own.address.is_loopback()) {
+    report({"interface", Status::failure,
+            fmt::format("wrong interface: {}, which no other host can reach", text), fix});
+  } else {
+    report(
+        {"interface", Status::warning,
+         fmt::format("perhaps the wrong interface: {}, but the way to the daemon is {}", text, route.name),
+         fmt::format("unless frames have a network of their own, {}; `doctor --peer` tells for sure", fix)});
+  }
+  check_streams_fit(routing, control, report);
+} catch (const Error& error) {
+  report(
+      {"interface", Status::note, fmt::format("the streams' paths were not all checked: {}", error.what())});
+}
+
+}  // namespace framecast::doctor

@@ -1,0 +1,206 @@
+// Fetches real frames from another doctor, through the SDK, and works out from what fails what is wrong.
+#include <cstring>
+
+#include "doctor/test_frames.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+
+namespace framecast::doctor {
+namespace {
+
+constexpr Timeout kJoinWait = std::chrono::seconds(1);  // After the first try.
+constexpr Timeout kFrameWait = std::chrono::seconds(10);
+
+/// One of the peer's streams.
+struct Offer {
+  std::string stream;
+  control::Member publisher;
+};
+using Offers = std::map<std::size_t, Offer, std::greater<>>;  // By MTU.
+
+class PeerCheck {
+ public:
+  PeerCheck(const cli::DoctorArguments& arguments, const Report& report)
+      : arguments_(arguments),
+        report_(report),
+        client_(Client::connect(arguments.client)),
+        memory_(memory_of(arguments)) {}
+
+  void run() {
+    const std::vector<control::Stream> streams = pipeline::Runtime::of(client_)->control().list("");
+    if (offers_in(streams, Transport::tcp).empty()) {
+      return report_({"peer", Status::failure,
+                      fmt::format("no doctor serves as {}", engine::quote(arguments_.peer)),
+                      "run `framecast doctor --serve` on the other host, with the same daemon, and give the "
+                      "name that it prints"});
+    }
+    for (const Transport transport : {Transport::rdma, Transport::udp, Transport::tcp}) {
+      const Offers offers = offers_in(streams, transport);
+      if (!offers.empty() && !try_transport(transport, offers) && transport != Transport::rdma) return;
+    }
+  }
+
+ private:
+  [[nodiscard]] Offers offers_in(const std::vector<control::Stream>& streams, Transport transport) const {
+    const std::string prefix = test_streams(arguments_.peer, transport);
+    Offers offers;
+    for (const control::Stream& stream : streams) {
+      if (!stream.name.starts_with(prefix) || stream.publishers.empty() ||
+          stream.publishers.front().endpoints.empty())
+        continue;
+      offers.emplace(std::strtoul(&stream.name[prefix.size()], nullptr, 10),
+                     Offer{stream.name, stream.publishers.front()});
+    }
+    return offers;
+  }
+
+  // Nothing, after a finding, if this host has no way to the peer.
+  [[nodiscard]] std::optional<pipeline::Site> site_for(Transport transport,
+                                                       const control::Member& peer) const {
+    const pipeline::Routing& routing = pipeline::Runtime::of(client_)->routing();
+    const engine::Address address = peer.endpoints.front().address;
+    const bool rdma = transport == Transport::rdma;
+    const auto refuse = [&](const std::string& text, const std::string& fix) {
+      report_({"interface", rdma ? Status::warning : Status::failure, "wrong interface: " + text, fix});
+      return std::nullopt;
+    };
+    std::optional<engine::Interface> route;
+    try {
+      if (!address.is_loopback() || peer.network == engine::network_identity())
+        route = engine::interface_towards(address);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the finding follows.
+    }
+    if (!route) {
+      return refuse(fmt::format("the peer sends {} from {}, to which this host has no route",
+                                to_string(transport), address.host()),
+                    "give the peer an --interface on a network that both hosts share");
+    }
+    pipeline::Site site =
+        choose_site(routing, gpu_of(client_, memory_), pipeline::Direction::receive, address, rdma);
+    if (site.interface.index == route->index || site.interface.on_subnet(address)) return site;
+    return refuse(fmt::format("{} ({}) does not lead to the peer at {}, and {} does", site.interface.name,
+                              site.interface.address.host(), address.host(), route->name),
+                  fmt::format("give --interface {}, or none", route->name));
+  }
+
+  // From the largest MTU down. Returns whether the peer answers at all.
+  bool try_transport(Transport transport, const Offers& offers) {
+    const std::string name(to_string(transport));
+    const auto& [largest, first] = *offers.begin();
+    const std::optional<pipeline::Site> site = site_for(transport, first.publisher);
+    if (!site) return false;
+    if (transport == Transport::rdma && site->card.empty()) {
+      report_({name, Status::note,
+               fmt::format("the peer offers rdma, but {} has no RDMA port", site->interface.name)});
+      return true;
+    }
+    std::string refusal;
+    for (const auto& [mtu, offer] : offers) {
+      std::optional<Subscriber> subscriber;
+      try {
+        subscriber = client_.subscriber(
+            offer.stream, {.memory = memory_, .slots = TestFrames::kSlots, .transport = transport});
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::conflict && error.code() != ErrorCode::unreachable) {
+          report_({name, Status::failure, error.what(), "mend that, and run the doctor again"});
+          return true;
+        }
+        refusal = error.what();
+        continue;
+      }
+      if (!subscriber->description(kJoinWait)) {
+        report_(
+            {name, Status::failure,
+             fmt::format("the peer does not answer at {}", offer.publisher.endpoints.front().address.text()),
+             "let firewalls pass ephemeral TCP and UDP ports, and RoCE's UDP 4791, between the hosts; check "
+             "both --interface"});
+        return false;
+      }
+      if (mtu != largest) report_mtu(transport, *site, largest, mtu);
+      fetch(*subscriber, transport, mtu);
+      return true;
+    }
+    report_silence(transport, *site, refusal);
+    return true;
+  }
+
+  void report_mtu(Transport transport, const pipeline::Site& site, std::size_t largest,
+                  std::size_t mtu) const {
+    report_({"mtu", Status::failure,
+             fmt::format("MTU mismatch: the peer sends {} packets of {} B, and only those of {} B arrive; {} "
+                         "has an MTU of {}",
+                         to_string(transport), largest, mtu, site.interface.name, site.interface.mtu),
+             fmt::format("give both hosts, and every switch between them, one MTU; or publish with --mtu {}",
+                         mtu)});
+  }
+
+  void report_silence(Transport transport, const pipeline::Site& site, const std::string& refusal) const {
+    if (refusal.find("multicast does not arrive") == std::string::npos) {
+      return report_({std::string(to_string(transport)), Status::failure, refusal,
+                      "check the MTU of both hosts and of every switch between them"});
+    }
+    report_({"multicast", Status::failure,
+             fmt::format(
+                 "multicast blocked: the peer answers, but none of its {} multicast reaches {}, at any MTU",
+                 to_string(transport), site.interface.name),
+             transport == Transport::rdma
+                 ? "on RoCE, check the switches' IGMP snooping and querier; on InfiniBand, the subnet manager"
+                 : "let firewalls pass IGMP and UDP to the daemon's groups; give a snooping switch an IGMP "
+                   "querier; across routers, raise network.ttl"});
+  }
+
+  void fetch(Subscriber& subscriber, Transport transport, std::size_t mtu) {
+    const std::string name(to_string(transport));
+    std::vector<std::byte> copy(TestFrames::kBytes);
+    const Time start = Clock::now();
+    std::uint64_t frames = 0;
+    for (; frames < 2 || Clock::now() - start < arguments_.duration; ++frames) {
+      const Result<Frame> frame = subscriber.next(kFrameWait);
+      if (!frame) {
+        return report_({name, Status::failure,
+                        fmt::format("frames stopped after {}. {}", frames, frame.message()),
+                        "check that the peer still serves, and the MTU of every switch between the hosts"});
+      }
+      if (frame->size() == copy.size()) frame->read(copy);
+      if (frame->size() == copy.size() &&
+          std::memcmp(copy.data(), frames_.at(frame->index()).data(), copy.size()) == 0)
+        continue;
+      return report_(
+          {name, Status::failure, fmt::format("frame {} arrived with wrong bytes", frames),
+           "turn off PCIe ACS and pass through the IOMMU; until then, set both GPUDirect limits to 0"});
+    }
+    const double rate = 8e-9 * static_cast<double>(frames * copy.size()) / to_seconds(Clock::now() - start);
+    const SubscriberStats stats = subscriber.stats();
+    const double repaired =
+        100.0 * static_cast<double>(stats.repaired_fragments) /
+        static_cast<double>(std::max<std::uint64_t>(stats.multicast_fragments + stats.repaired_fragments, 1));
+    const Path path = subscriber.path().value_or(Path());
+    report_(
+        {name, repaired > 1 ? Status::warning : Status::ok,
+         fmt::format(
+             "{} frames of 1 MiB arrived intact in {} memory on {}{}, at {:.3g} Gb/s with each checked and "
+             "{:.2f}% of packets repaired; {}",
+             frames, memory_.kind == Memory::Kind::cuda ? "GPU" : "host", path.interface,
+             transport == Transport::tcp ? "" : fmt::format(" with an MTU of {}", mtu), rate, repaired,
+             path.why),
+         repaired > 1
+             ? "look for drops in the cards' and the switches' counters; RoCE needs PFC for its traffic class"
+             : ""});
+  }
+
+  const cli::DoctorArguments& arguments_;
+  const Report& report_;
+  Client client_;
+  Memory memory_;
+  TestFrames frames_;
+};
+
+}  // namespace
+
+void check_peer(const cli::DoctorArguments& arguments, const Report& report) try {
+  PeerCheck(arguments, report).run();
+} catch (const Error& error) {
+  report({"peer", Status::failure, error.what(), "mend that, and run the doctor again"});
+}
+
+}  // namespace framecast::doctor

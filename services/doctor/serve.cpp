@@ -1,0 +1,74 @@
+#include <future>
+
+#include "cli/signals.hpp"
+#include "control/rules.hpp"
+#include "doctor/test_frames.hpp"
+#include "engine/host.hpp"
+#include "engine/verbs/port.hpp"
+
+namespace framecast::doctor {
+namespace {
+
+constexpr std::size_t kJumboMtu = 9000;
+
+// This host's own, and the common ones below it.
+std::vector<std::size_t> mtus_for(Transport transport, const pipeline::Site& site) {
+  if (transport == Transport::rdma && site.card.empty()) return {};
+  const bool rdma = transport == Transport::rdma;
+  std::vector mtus{rdma ? engine::verbs::Port(site.interface).mtu()
+                        : std::min(site.interface.mtu, kJumboMtu)};
+  if (transport == Transport::tcp || (rdma && !site.multicasts)) return mtus;
+  for (const std::size_t mtu : rdma ? std::array{2048U, 1024U, 512U} : std::array{4200U, 1500U, 1280U}) {
+    if (mtu < mtus.front()) mtus.push_back(mtu);
+  }
+  return mtus;
+}
+
+void send_on_demand(Publisher publisher, const TestFrames& frames, Time until) {
+  for (std::uint64_t index = 0; cli::stop_signal() == 0 && Clock::now() < until;) {
+    const Result<> wanted = publisher.wait_for_subscribers(1, cli::kSignalCheck);
+    if (wanted.outcome() == Outcome::timed_out) continue;
+    Result<Slot> slot = publisher.acquire(cli::kSignalCheck);
+    if (slot.outcome() == Outcome::timed_out) continue;
+    slot->write(frames.at(index));
+    publisher.publish(std::move(*slot), {.index = index++});
+  }
+  publisher.close();
+}
+
+}  // namespace
+
+void serve(const cli::DoctorArguments& arguments, const std::function<void(const std::string&)>& ready) {
+  const std::string name = arguments.name.empty() ? engine::host_name() : arguments.name;
+  control::check_stream_name(name, "doctor's");
+  const Client client = Client::connect(arguments.client);
+  pipeline::Runtime& runtime = *pipeline::Runtime::of(client);
+  const Memory memory = memory_of(arguments);
+  std::vector<Publisher> publishers;
+  for (const Transport transport : {Transport::rdma, Transport::udp, Transport::tcp}) {
+    const pipeline::Site site =
+        choose_site(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
+                    runtime.control().address(), transport == Transport::rdma);
+    for (const std::size_t mtu : mtus_for(transport, site)) {
+      publishers.push_back(client.publisher(test_streams(name, transport) + std::to_string(mtu),
+                                            {.frame_bytes = TestFrames::kBytes,
+                                             .memory = memory,
+                                             .slots = TestFrames::kSlots,
+                                             .transport = transport,
+                                             .mtu = mtu}));
+    }
+  }
+  cli::catch_signals();
+  const TestFrames frames;
+  const Time until = deadline_after(Clock::now(), arguments.timeout);
+  ready(name);
+  std::vector<std::future<void>> senders;
+  senders.reserve(publishers.size());
+  for (Publisher& publisher : publishers) {
+    senders.push_back(
+        std::async(std::launch::async, send_on_demand, std::move(publisher), std::cref(frames), until));
+  }
+  for (std::future<void>& sender : senders) sender.get();
+}
+
+}  // namespace framecast::doctor

@@ -1,0 +1,95 @@
+#include "control/access.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "control/rules.hpp"
+#include "engine/fail.hpp"
+
+namespace framecast::control {
+namespace {
+
+bool matches(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
+}
+
+// Takes as long however much of a guess is right.
+bool same_secret(std::string_view secret, std::string_view guess) {
+  std::size_t difference = secret.size() ^ guess.size();
+  for (std::size_t i = 0; i < guess.size(); ++i) {
+    difference |= static_cast<unsigned char>(secret[i % secret.size()] ^ guess[i]);
+  }
+  return difference == 0;
+}
+
+}  // namespace
+
+bool Principal::may(Right right, const std::string& record) const {
+  const std::size_t colon = record.find(':');
+  if (colon == std::string::npos) {
+    if (right != Right::observe) return matches(right == Right::publish ? publish : subscribe, record);
+    return matches(observe, record) || matches(subscribe, record) || matches(publish, record);
+  }
+  const std::string opener = record.substr(0, colon);
+  const std::string joiner = record.substr(colon + 1);
+  if (right == Right::observe) return may(right, opener) && may(right, joiner);
+  const bool opens = right == Right::publish;
+  return matches(publish, opens ? opener : joiner) && matches(subscribe, opens ? joiner : opener);
+}
+
+void Principal::demand(Right right, const std::string& record) const {
+  if (record.empty() && right == Right::observe) {
+    if (!publish.empty() || !subscribe.empty() || !observe.empty()) return;
+    engine::fail(ErrorCode::denied, "client {} has no right on any stream", engine::quote(name));
+  }
+  check_record_name(record);
+  if (may(right, record)) return;
+  if (is_channel_record(record) && right != Right::observe) {
+    engine::fail(
+        ErrorCode::denied,
+        "client {} may not use the channel {}: it needs the rights to publish its own end's name, and "
+        "to subscribe to the other's",
+        engine::quote(name), record);
+  }
+  const char* action = right == Right::publish     ? "publish"
+                       : right == Right::subscribe ? "subscribe to"
+                                                   : "observe";
+  engine::fail(ErrorCode::denied, "client {} may not {} {}; its rights are in the daemon's configuration",
+               engine::quote(name), action, record);
+}
+
+void check_pattern(std::string_view pattern) {
+  std::string example(pattern);
+  std::ranges::replace(example, '*', 'x');
+  try {
+    check_stream_name(example);
+  } catch (const Error&) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "{} is not a pattern: use a stream's name, with * for any text, such as camera/*",
+                 engine::quote(pattern));
+  }
+}
+
+const Principal& Access::identify(std::string_view token, const std::vector<std::string>& certified) const {
+  static const Principal anyone{.publish = {"*"}, .subscribe = {"*"}};
+  if (clients.empty() && (!checks_certificates || !certified.empty())) return anyone;
+  for (const Principal& client : clients) {
+    if (!client.token.empty() && same_secret(client.token, token)) return client;
+  }
+  if (!token.empty() && !clients.empty())
+    engine::fail(ErrorCode::denied, "the daemon does not know this token");
+  for (const Principal& client : clients) {
+    if (client.token.empty() && std::ranges::count(certified, client.name) > 0) return client;
+  }
+  if (!certified.empty()) {
+    engine::fail(ErrorCode::denied, "the daemon has no client with the certificate's name, {}",
+                 engine::quote(certified.front()));
+  }
+  engine::fail(ErrorCode::denied,
+               "the daemon needs credentials: set FRAMECAST_TOKEN_FILE, or FRAMECAST_TLS_CERTIFICATE and "
+               "FRAMECAST_TLS_KEY");
+}
+
+}  // namespace framecast::control

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "engine/net/byte_stream.hpp"
+#include "engine/poller.hpp"
+
+namespace framecast::engine {
+
+/// Messages over a byte stream, each after a 32-bit little-endian length. Never blocks. It is in its poller,
+/// which must outlive it, whenever `flush` or `receive` has work.
+class FramedConnection : Immovable {
+ public:
+  static constexpr std::size_t kBurst = 4;
+
+  struct Setup {
+    Poller& poller;
+    std::uint64_t tag;
+    std::size_t largest_input;
+  };
+
+  FramedConnection(const Setup& setup, std::unique_ptr<ByteStream> stream);
+  ~FramedConnection() { poller_.remove(stream_->fd()); }
+
+  [[nodiscard]] Address remote() const { return stream_->remote(); }
+  [[nodiscard]] const ByteStream::Ending& ending() const {
+    return garbled_.why.empty() ? stream_->ending() : garbled_;
+  }
+  /// Why the connection ended. Empty while it has not.
+  [[nodiscard]] const std::string& fault() const { return ending().why; }
+
+  /// Adds a message of two parts, which must stay as they are until `flush`.
+  void add(ConstBytes head, ConstBytes body);
+  /// Writes what the stream will take, and keeps a copy of the rest.
+  void flush();
+  /// Adds and flushes a short message. Returns false, and does neither, while an earlier one waits.
+  bool send(ConstBytes message);
+  /// Bytes that the stream has not taken yet.
+  [[nodiscard]] std::size_t backlog() const { return output_.size() - written_; }
+  /// So that a backlog of this size allocates nothing.
+  void reserve(std::size_t bytes) { output_.reserve(2 * bytes); }
+
+  /// The next whole message, valid until the next call. Call it until there is none: that reads the stream
+  /// once, for at most `kBurst` of the largest messages.
+  std::optional<ConstBytes> receive();
+  /// While paused, input does not make the poller ready.
+  void pause(bool paused);
+
+ private:
+  using Length = std::uint32_t;
+  static constexpr std::size_t kMostMessages = 256;
+
+  void update_interest();
+
+  Poller& poller_;
+  std::uint64_t tag_;
+  std::unique_ptr<ByteStream> stream_;
+  ByteStream::Ending garbled_;
+  bool paused_ = false;
+  std::uint32_t interest_ = EPOLLIN;
+
+  std::size_t largest_input_;
+  std::vector<std::byte> input_;
+  std::size_t consumed_ = 0;
+  std::size_t filled_ = 0;
+  bool refilled_ = false;
+
+  std::vector<Length> lengths_;
+  std::vector<iovec> parts_;
+  std::vector<std::byte> output_;
+  std::size_t written_ = 0;
+};
+
+}  // namespace framecast::engine

@@ -1,0 +1,73 @@
+#include "pipeline/client_settings.hpp"
+
+#include <charconv>
+
+#include "control/control.hpp"
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "engine/text.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+std::string setting(const std::string& given, const char* variable) {
+  return given.empty() ? engine::environment(variable, "") : given;
+}
+
+std::optional<std::size_t> limit_of(std::optional<std::size_t> given, const char* variable) {
+  const std::string text = engine::environment(variable, "");
+  if (given || text.empty()) return given;
+  std::size_t bytes = SIZE_MAX;
+  const char* end = text.data() + text.size();
+  if (const auto parsed = std::from_chars(text.data(), end, bytes);
+      text != "inf" && (parsed.ec != std::errc() || parsed.ptr != end)) {
+    engine::fail(ErrorCode::invalid_argument, "{} is {}, and must be a number of bytes or inf", variable,
+                 engine::quote(text));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::string daemons_of(const ClientOptions& options) {
+  const std::string daemons = setting(options.control, "FRAMECAST_CONTROL");
+  return daemons == control::kEmbedded ? "" : daemons;
+}
+
+control::Credentials credentials_of(const ClientOptions& options) {
+  const std::string authority = setting(options.tls_ca, "FRAMECAST_TLS_CA");
+  const std::string certificate = setting(options.tls_certificate, "FRAMECAST_TLS_CERTIFICATE");
+  const std::string key = setting(options.tls_key, "FRAMECAST_TLS_KEY");
+  if (certificate.empty() != key.empty() || (!key.empty() && authority.empty())) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "a client certificate needs all of FRAMECAST_TLS_CA, FRAMECAST_TLS_CERTIFICATE and "
+                 "FRAMECAST_TLS_KEY, or their options");
+  }
+  control::Credentials credentials;
+  if (!authority.empty()) credentials.tls.authority = control::read_certificates(authority);
+  if (!key.empty()) {
+    credentials.tls.certificate = control::read_certificates(certificate);
+    credentials.tls.key = control::read_key(key);
+  }
+  const bool given = !options.token.empty() || !options.token_file.empty();
+  const std::string token = given ? options.token : engine::environment("FRAMECAST_TOKEN", "");
+  const std::string token_file = given ? options.token_file : engine::environment("FRAMECAST_TOKEN_FILE", "");
+  if (!token.empty() && !token_file.empty()) {
+    engine::fail(ErrorCode::invalid_argument, "there is both a token and a token file; give one");
+  }
+  if (!token.empty()) credentials.token = control::checked_token(token, "a token");
+  if (!token_file.empty()) credentials.token = control::read_token(token_file);
+  return credentials;
+}
+
+Routing routing_of(const ClientOptions& options) {
+  Routing routing{
+      .send_limit = limit_of(options.gpu_direct_send_limit, "FRAMECAST_GPU_DIRECT_SEND_LIMIT"),
+      .receive_limit = limit_of(options.gpu_direct_receive_limit, "FRAMECAST_GPU_DIRECT_RECEIVE_LIMIT")};
+  for (const std::string& name : engine::split_list(setting(options.interface, "FRAMECAST_INTERFACE"))) {
+    routing.interfaces.push_back(engine::interface_named(name));
+  }
+  return routing;
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,85 @@
+#include "pipeline/site.hpp"
+
+#include "engine/verbs/port.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+using engine::Distance;
+using engine::Interface;
+using engine::Topology;
+
+std::vector<Interface> candidates(const Routing& routing, Direction direction, engine::Address peer,
+                                  bool rdma) {
+  std::vector<Interface> all = routing.interfaces;
+  if (all.empty()) {
+    all.push_back(engine::interface_towards(peer));
+    if (!rdma || all.front().address.is_loopback()) return all;
+    // The way to the registry is often a management network, beside the fabric.
+    for (const Interface& other : engine::usable_interfaces()) {
+      const bool useful = direction == Direction::send ? !other.address.is_loopback() : other.on_subnet(peer);
+      if (useful && other.index != all.front().index) all.push_back(other);
+    }
+  }
+  const auto elsewhere = [&](const Interface& one) { return !one.on_subnet(peer); };
+  if (direction == Direction::receive && !std::ranges::all_of(all, elsewhere)) std::erase_if(all, elsewhere);
+  return all;
+}
+
+Site with_card(const Interface& interface) try {
+  const engine::verbs::Port port(interface);
+  return {interface, port.name(), port.multicasts()};
+} catch (const Error&) {
+  return {interface};
+}
+
+const std::string& device_of(const Site& site) {
+  return site.card.empty() ? site.interface.name : site.card;
+}
+
+}  // namespace
+
+std::optional<unsigned> node_of_gpu(const std::string& gpu) {
+  return gpu.empty() ? std::nullopt : Topology::of_host().node_of(gpu);
+}
+
+Site choose_site(const Routing& routing, const std::string& gpu, Direction direction, engine::Address peer,
+                 bool rdma) {
+  std::vector<Site> sites;
+  for (const Interface& one : candidates(routing, direction, peer, rdma))
+    sites.push_back(rdma ? with_card(one) : Site{one});
+  // With no card at all, the first is left to fail with its own reason.
+  std::ranges::stable_partition(sites, [](const Site& site) { return !site.card.empty(); });
+  if (!sites.front().card.empty()) std::erase_if(sites, [](const Site& site) { return site.card.empty(); });
+  if (gpu.empty() && sites.front().interface.address.is_loopback()) return sites.front();
+
+  const Topology& topology = Topology::of_host();
+  std::vector<std::string> devices(sites.size());
+  std::ranges::transform(sites, devices.begin(), device_of);
+  Site site = sites[rdma && sites.front().card.empty() ? 0 : topology.nearest(gpu, devices)];
+  site.distance = topology.distance(gpu, device_of(site));
+  site.node = topology.node_of(device_of(site));
+  if (!site.node) site.node = node_of_gpu(gpu);
+  return site;
+}
+
+// Through a host bridge a card reads a GPU slowly, and writes to it less so. A copy costs about 7 us, which
+// only small frames notice. Between sockets, peer traffic can fall to a twentieth.
+std::size_t default_limit(Distance distance, Direction direction) {
+  if (distance == Distance::sys) return 0;
+  if (distance != Distance::phb && distance != Distance::node) return SIZE_MAX;
+  return direction == Direction::send ? 16U << 10U : 256U << 10U;
+}
+
+std::string staging_reason(const Routing& routing, Distance distance, Direction direction,
+                           std::size_t frame_bytes, bool strict) {
+  const bool sends = direction == Direction::send;
+  const std::optional<std::size_t> given = sends ? routing.send_limit : routing.receive_limit;
+  const std::size_t limit = given.value_or(strict ? SIZE_MAX : default_limit(distance, direction));
+  if (frame_bytes <= limit) return {};
+  return fmt::format(
+      "frames of {} B are over the limit of {} B for GPUDirect {}, which FRAMECAST_GPU_DIRECT_{}_LIMIT sets",
+      frame_bytes, limit, sends ? "sends" : "receives", sends ? "SEND" : "RECEIVE");
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,69 @@
+"""Certificates and tokens for tests."""
+
+import secrets
+import subprocess
+
+CLIENTS = """
+[[client]]
+name = "camera"
+publish = ["camera/*", "link/a"]
+subscribe = ["link/b"]
+
+[[client]]
+name = "analysis"
+token_file = "analysis.token"
+subscribe = ["camera/*"]
+
+[[client]]
+name = "monitor"
+token_file = "monitor.token"
+observe = ["camera/*"]
+
+[[client]]
+name = "nobody"
+token_file = "nobody.token"
+"""
+
+
+def make(folder):
+    """ca vouches for daemon, camera and unlisted. forged is in camera's name, but vouches for itself."""
+
+    def certificate(file, name, *more):
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2"
+        subprocess.run(
+            [
+                *request.split(),
+                "-subj",
+                f"/CN={name}",
+                "-keyout",
+                f"{file}.key",
+                "-out",
+                f"{file}.crt",
+                *more,
+            ],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
+
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    certificate("ca", "test-ca")
+    certificate("daemon", "daemon", *signed, "-addext", "subjectAltName=IP:127.0.0.1,IP:10.77.0.1")
+    certificate("camera", "camera", *signed)
+    certificate("unlisted", "unlisted", *signed)
+    certificate("forged", "camera")
+    for name in ("analysis", "monitor", "nobody", "unknown"):
+        (folder / f"{name}.token").write_text(secrets.token_hex(32) + "\n")
+    (folder / "secure.toml").write_text(
+        '[tls]\ncertificate = "daemon.crt"\nkey = "daemon.key"\nclient_ca = "ca.crt"\n' + CLIENTS
+    )
+    return folder
+
+
+def flags(folder, client):
+    """For the commands, as that client."""
+    if (folder / f"{client}.token").exists():
+        own = ["--token-file", folder / f"{client}.token"]
+    else:
+        own = ["--tls-certificate", folder / f"{client}.crt", "--tls-key", folder / f"{client}.key"]
+    return ["--tls-ca", folder / "ca.crt", *(own if client else [])]
