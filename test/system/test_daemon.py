@@ -128,7 +128,7 @@ def test_the_networks_settings_reach_the_wire(make_network, inputs, transport):
     # All else between the two is dropped, but for calls to the daemon.
     network.drop(
         "meta l4proto udp ip dscp != 26",
-        "tcp sport != 7461 tcp dport != 7461 ip dscp != 26",
+        "tcp sport > 7461 tcp dport > 7461 ip dscp != 26",
         "ip daddr 224.0.0.0/4 meta l4proto udp ip daddr != 239.7.8.0/24",
         "ip daddr 224.0.0.0/4 meta l4proto udp ip ttl != 5",
         "ip daddr 224.0.0.0/4 udp dport != 9000",
