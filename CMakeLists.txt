@@ -25,7 +25,7 @@ pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs librdmacm)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++ protobuf)
 pkg_check_modules(files REQUIRED IMPORTED_TARGET libpcap libzstd liblz4 zlib)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
-pkg_check_modules(daemon REQUIRED IMPORTED_TARGET libsystemd prometheus-cpp-pull tomlplusplus)
+pkg_check_modules(daemon REQUIRED IMPORTED_TARGET libcrypto libsystemd prometheus-cpp-core tomlplusplus)
 add_link_options(LINKER:--as-needed)
 
 if(FRAMECAST_FUZZ)

@@ -10,7 +10,7 @@ RUN ./dev build && strip build/release/bin/framecast build/release/bin/framecast
 FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ibverbs-providers libfmt9 libgrpc++1.51 libhwloc15 libpcap0.8 \
-    libprometheus-cpp-pull1.0 librdmacm1 libspdlog1.10 libtomlplusplus3 \
+    libcivetweb1 libprometheus-cpp-core1.0 librdmacm1 libspdlog1.10 libtomlplusplus3 \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/release/bin/framecast /src/build/release/bin/framecastd /usr/local/bin/
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -8,6 +8,8 @@ services:
     image: framecast:0.1.0
     environment:
       FRAMECASTD_METRICS: 0.0.0.0:9461
+      # The port is not published, so only the containers here reach it.
+      FRAMECASTD_PUBLIC_METRICS: "true"
     ports:
       - "7461:7461"
     volumes:

@@ -13,14 +13,10 @@
 namespace framecast::daemon {
 namespace {
 
-std::shared_ptr<control::Store> open_store(const Settings& settings) try {
+std::shared_ptr<control::Store> open_store(const Settings& settings) {
   if (settings.etcd.endpoints.empty())
     return std::make_shared<control::Store>(settings.network, engine::log_info);
-  return control::open_etcd_store(settings.etcd, settings.insecure, settings.network, engine::log_info);
-} catch (const Error& error) {
-  settings.refuse("etcd.endpoints", error.what() + std::string(error.code() == ErrorCode::denied
-                                                                   ? "; set etcd.ca, or give --insecure"
-                                                                   : ""));
+  return control::open_etcd_store(settings.etcd, settings.network, engine::log_info);
 }
 
 // Each client is a connection.
@@ -31,17 +27,18 @@ void allow_many_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-int serve(Settings settings) {
-  engine::set_log_level(settings.log_level);
-  allow_many_descriptors();
-  // Blocked before any thread starts, so that all inherit the mask.
-  sigset_t stops;
-  sigemptyset(&stops);
-  sigaddset(&stops, SIGINT);
-  sigaddset(&stops, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+// Call it before any thread starts, so that all inherit the mask.
+sigset_t block_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&signals, signal);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  return signals;
+}
 
+int serve(Settings settings, const sigset_t& signals) {
+  allow_many_descriptors();
   const std::shared_ptr<control::Store> store = open_store(settings);
   std::optional<Metrics> metrics;
   if (settings.metrics) {
@@ -50,18 +47,14 @@ int serve(Settings settings) {
   }
   control::enable_introspection();
   const control::Server server(settings.server, store);
-  if (!server.address().is_loopback() && settings.server.clients.empty() &&
-      settings.server.tls.authority.empty()) {
-    engine::log_warning(
-        "anyone who reaches the daemon may publish and subscribe; add [[client]] tables or tls.client_ca");
-  }
   fmt::print("framecastd: listening on {}\n", server.address().text());
   if (metrics) fmt::print("framecastd: metrics on http://{}/metrics\n", metrics->address().text());
   std::ignore = std::fflush(stdout);
   sd_notify(0, "READY=1");
 
-  int signal = 0;
-  sigwait(&stops, &signal);
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+    engine::log_warning("SIGHUP changes nothing; to apply new settings or certificates, restart the daemon");
+  }
   sd_notify(0, "STOPPING=1");
   engine::log_info("stopping; frames keep flowing");
   return 0;
@@ -88,16 +81,15 @@ int run_daemon(int argc, char** argv) {
   return cli::run(app, argc, argv, [&] {
     Settings settings;
     if (!config.empty()) read_config_file(config, settings);
+    read_variables(settings);
     for (const Setting& setting : all_settings()) {
-      const std::string variable = setting.variable();
       const CLI::results_t& given = app.get_option(setting.flag())->results();
-      if (const std::string text = engine::environment(variable.c_str(), ""); !text.empty()) {
-        setting.apply(settings, text, variable);
-      }
       if (!given.empty()) setting.apply(settings, given.back(), setting.flag());
     }
+    engine::set_log_level(settings.log_level);
+    const sigset_t signals = block_signals();
     settings.check();
-    if (!check) return serve(std::move(settings));
+    if (!check) return serve(std::move(settings), signals);
     fmt::print("framecastd: the settings are sound\n");
     return 0;
   });

@@ -60,8 +60,8 @@ function(framecast_protocol target name)
   target_include_directories(${target} SYSTEM PRIVATE ${generated})
 endfunction()
 
-add_library(framecast_grpc STATIC control/grpc/client.cpp control/grpc/convert.cpp control/grpc/dialler.cpp
-  control/grpc/server.cpp control/grpc/service.cpp)
+add_library(framecast_grpc STATIC control/grpc/client.cpp control/grpc/convert.cpp
+  control/grpc/embedded_dialler.cpp control/grpc/server.cpp control/grpc/server_dialler.cpp control/grpc/service.cpp)
 framecast_protocol(framecast_grpc framecast/v1/control)
 target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
 

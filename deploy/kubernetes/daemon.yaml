@@ -1,6 +1,7 @@
 # The daemon. First put framecastd.toml, and the files that it names, in a secret:
 #   kubectl create secret generic framecastd --from-file=deploy/secrets
-# Its certificate must name the service. For more than one replica, the file needs [etcd].
+# Its certificate must name the service. For several daemons, add [etcd] to the file, give each a Deployment
+# and a Service of its own, and list every Service in FRAMECAST_CONTROL: clients must be able to choose.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,8 +20,6 @@ spec:
         prometheus.io/port: "9461"
     spec:
       automountServiceAccountToken: false
-      # The service's own variables would start with FRAMECASTD_ too.
-      enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
         fsGroup: 65532
@@ -30,6 +29,7 @@ spec:
           image: framecast:0.1.0
           env:
             - {name: FRAMECASTD_METRICS, value: "0.0.0.0:9461"}
+            - {name: FRAMECASTD_PUBLIC_METRICS, value: "true"}
           ports:
             - {name: grpc, containerPort: 7461}
             - {name: metrics, containerPort: 9461}
@@ -58,3 +58,18 @@ spec:
   selector: {app: framecastd}
   ports:
     - {name: grpc, port: 7461, targetPort: grpc}
+---
+# The metrics have no TLS and no rights, so only the namespace "monitoring" may read them.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: framecastd
+spec:
+  podSelector:
+    matchLabels: {app: framecastd}
+  ingress:
+    - ports: [{port: grpc}]
+    - ports: [{port: metrics}]
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}

@@ -2,7 +2,8 @@ groups:
   - name: framecast
     rules:
       - alert: FramecastDaemonDown
-        expr: up{job="framecast"} == 0
+        # The job of prometheus.yml, or the label of the Kubernetes pod.
+        expr: up{job="framecast"} == 0 or up{app="framecastd"} == 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -58,7 +59,7 @@ groups:
           summary: Subscriber {{ $labels.subscriber }} gets {{ $labels.stream }} by tcp. Run framecast doctor --peer on {{ $labels.host }}.
 
       - alert: FramecastCallsRefused
-        expr: sum by (status) (increase(framecast_daemon_calls_total{status=~"UNAUTHENTICATED|PERMISSION_DENIED"}[5m])) > 0
+        expr: sum by (status) (increase(framecast_daemon_calls_total{status=~"UNAUTHENTICATED|PERMISSION_DENIED|RESOURCE_EXHAUSTED"}[5m])) > 0
         labels: {severity: info}
         annotations:
-          summary: Calls were refused as {{ $labels.status }}. The daemon's log says whose.
+          summary: Calls were refused as {{ $labels.status }}. Each caller was told why.

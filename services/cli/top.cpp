@@ -43,7 +43,7 @@ struct Trend {
   }
 
   [[nodiscard]] std::string repair_share() const {
-    const double packets = gain(&Counters::fragments);
+    const double packets = gain(&Counters::fragments) + gain(&Counters::repairs);
     return packets > 0 ? fmt::format("{:.1f}%", 100 * gain(&Counters::repairs) / packets) : "-";
   }
 

@@ -1,11 +1,14 @@
 // Nothing is kept between scrapes, so a member's series go when it does.
 #include "daemon/metrics.hpp"
 
+#include <CivetServer.h>
 #include <fmt/format.h>
-#include <prometheus/exposer.h>
 #include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
 
+#include <deque>
 #include <limits>
+#include <ostream>
 
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
@@ -19,27 +22,48 @@ using control::Member;
 using prometheus::MetricType;
 using Labels = std::vector<prometheus::ClientMetric::Label>;
 
-Labels with(Labels labels, const Labels& more) {
-  labels.insert(labels.end(), more.begin(), more.end());
-  return labels;
-}
+/// Sends what is written to it as an HTTP body.
+class Body final : public std::streambuf {
+ public:
+  explicit Body(mg_connection* connection) : connection_(connection) { restart(); }
 
+ private:
+  void restart() { setp(buffer_.data(), buffer_.data() + buffer_.size()); }
+
+  int sync() override {
+    const auto bytes = static_cast<unsigned>(pptr() - pbase());
+    restart();
+    return bytes == 0 || mg_write(connection_, buffer_.data(), bytes) > 0 ? 0 : -1;
+  }
+
+  int_type overflow(int_type letter) override {
+    return sync() == 0 ? sputc(static_cast<char>(letter)) : traits_type::eof();
+  }
+
+  mg_connection* connection_;
+  std::vector<char> buffer_ = std::vector<char>(1U << 16U);
+};
+
+/// Series share their members' labels until they are written, a family at a time. prometheus-cpp's own
+/// Exposer would hold all of them, and their text, at once.
 class Scrape {
  public:
-  /// A name that ends in _total is a counter's.
-  void add(std::string_view name, const char* help, Labels labels, std::uint64_t value) {
-    prometheus::ClientMetric& metric = series(
-        name, help, name.ends_with("_total") ? MetricType::Counter : MetricType::Gauge, std::move(labels));
-    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+  /// A name that ends in _total is a counter's. `labels` is from `keep`.
+  void add(std::string_view name, const char* help, const Labels& labels, std::uint64_t value,
+           Labels more = {}) {
+    Family& family = families_[name];
+    family.help = help;
+    family.rows.push_back({&labels, std::move(more), value});
   }
+
+  const Labels& keep(Labels labels) { return labels_.emplace_back(std::move(labels)); }
 
   // Members that report to another daemon are that one's to show.
   void add(const control::Stream& stream) {
     if (control::is_channel_record(stream.name)) return;
-    add("stream_publishers", "Publishers of the stream.", {{"stream", stream.name}},
-        stream.publishers.size());
-    add("stream_subscribers", "Subscribers of the stream.", {{"stream", stream.name}},
-        stream.subscribers.size());
+    const Labels& own = keep({{"stream", stream.name}});
+    add("stream_publishers", "Publishers of the stream.", own, stream.publishers.size());
+    add("stream_subscribers", "Subscribers of the stream.", own, stream.subscribers.size());
     bool published_here = false;
     for (const Member& member : stream.publishers) {
       if (member.counters.reported_ns == 0) continue;
@@ -47,7 +71,7 @@ class Scrape {
       published_here = true;
     }
     for (const Member& member : stream.subscribers) {
-      const Labels labels = labels_of(stream, "subscriber", member);
+      const Labels& labels = labels_of(stream, "subscriber", member);
       if (member.counters.reported_ns != 0) add_subscriber(labels, member);
       if (!published_here) continue;
       add("subscriber_lag_frames",
@@ -56,25 +80,52 @@ class Scrape {
     }
   }
 
-  std::vector<prometheus::MetricFamily> take() {
-    std::vector<prometheus::MetricFamily> families;
-    families.reserve(families_.size());
-    for (auto& [name, family] : families_) families.push_back(std::move(family));
-    return families;
+  void write(std::ostream& out) const {
+    for (const auto& [name, family] : families_) {
+      const MetricType type = name == kLatency           ? MetricType::Histogram
+                              : name.ends_with("_total") ? MetricType::Counter
+                                                         : MetricType::Gauge;
+      std::vector<prometheus::MetricFamily> one{{fmt::format("framecast_{}", name), family.help, type, {}}};
+      one.front().metric.reserve(family.rows.size());
+      for (const Row& row : family.rows) one.front().metric.push_back(metric_of(row, type));
+      prometheus::TextSerializer().Serialize(out, one);
+    }
   }
 
  private:
-  static Labels labels_of(const control::Stream& stream, const char* role, const Member& member) {
-    return {{"stream", stream.name},
-            {role, engine::printable(member.name)},
-            {"id", fmt::format("{:016x}", member.id)}};
+  static constexpr std::string_view kLatency = "subscriber_latency_seconds";
+
+  struct Row {
+    const Labels* labels;
+    Labels more;
+    std::uint64_t value;  ///< For a histogram, its place in `latencies_`.
+  };
+  struct Family {
+    const char* help = nullptr;
+    std::vector<Row> rows;
+  };
+
+  const Labels& labels_of(const control::Stream& stream, const char* role, const Member& member) {
+    return keep({{"stream", stream.name},
+                 {role, engine::printable(member.name)},
+                 {"id", fmt::format("{:016x}", member.id)}});
   }
 
-  prometheus::ClientMetric& series(std::string_view name, const char* help, MetricType type, Labels labels) {
-    prometheus::MetricFamily& family = families_[name];
-    if (family.name.empty()) family = {fmt::format("framecast_{}", name), help, type, {}};
-    prometheus::ClientMetric& metric = family.metric.emplace_back();
-    metric.label = std::move(labels);
+  [[nodiscard]] prometheus::ClientMetric metric_of(const Row& row, MetricType type) const {
+    prometheus::ClientMetric metric;
+    metric.label.reserve(row.labels->size() + row.more.size());
+    for (const Labels* part : {row.labels, &row.more})
+      metric.label.insert(metric.label.end(), part->begin(), part->end());
+    metric.counter.value = metric.gauge.value = static_cast<double>(row.value);
+    if (type != MetricType::Histogram) return metric;
+    const control::Latency& latency = latencies_[row.value];
+    const auto& bounds = control::Latency::kBounds;
+    metric.histogram.sample_sum = latency.seconds;
+    for (std::size_t bucket = 0; bucket < latency.counts.size(); ++bucket) {
+      metric.histogram.bucket.push_back(
+          {metric.histogram.sample_count += latency.counts[bucket],
+           bucket < bounds.size() ? bounds[bucket] : std::numeric_limits<double>::infinity()});
+    }
     return metric;
   }
 
@@ -86,8 +137,7 @@ class Scrape {
                     {"interface", engine::printable(path.interface)},
                     {"staged", fmt::to_string(path.staged)}});
     }
-    for (const Labels& path : paths)
-      add(name, "One for each way that its frames travel.", with(labels, path), 1);
+    for (const Labels& path : paths) add(name, "One for each way that its frames travel.", labels, 1, path);
   }
 
   void add_publisher(const Labels& labels, const Member& member) {
@@ -101,8 +151,8 @@ class Scrape {
     add("publisher_backlog_frames", "Slots in use.", labels, counters.backlog);
     if (!counters.held_back_by.empty()) {
       add("publisher_held_back",
-          "One while that subscriber lags by half the window, or is required and missing.",
-          with(labels, {{"subscriber", engine::printable(counters.held_back_by)}}), 1);
+          "One while that subscriber lags by half the window, or is required and missing.", labels, 1,
+          {{"subscriber", engine::printable(counters.held_back_by)}});
     }
     add_paths("publisher_path", labels, member);
   }
@@ -111,85 +161,90 @@ class Scrape {
     const Counters& counters = member.counters;
     add("subscriber_frames_total", "Frames delivered.", labels, counters.frames);
     add("subscriber_bytes_total", "Their payloads.", labels, counters.bytes);
-    add("subscriber_skipped_frames_total", "Frames that its delivery passed over.",
-        with(labels, {{"delivery", std::string(to_string(counters.delivery))}}), counters.skipped);
+    add("subscriber_skipped_frames_total", "Frames that its delivery passed over.", labels, counters.skipped,
+        {{"delivery", std::string(to_string(counters.delivery))}});
     for (const auto& [cause, frames] :
          {std::pair("source", counters.lost.source), std::pair("network", counters.lost.network),
           std::pair("broken", counters.lost.broken)}) {
-      add("subscriber_lost_frames_total", "Frames that it will never get.", with(labels, {{"cause", cause}}),
-          frames);
+      add("subscriber_lost_frames_total", "Frames that it will never get.", labels, frames,
+          {{"cause", cause}});
     }
     add("subscriber_packets_total", "Packets that came at the first try.", labels, counters.fragments);
     add("subscriber_repairs_total", "Packets that came as repairs.", labels, counters.repairs);
     add("subscriber_backlog_frames", "Frames that wait for it, or that it holds.", labels, counters.backlog);
     add_paths("subscriber_path", labels, member);
-
-    auto& histogram = series("subscriber_latency_seconds", "From a frame's capture time until it was taken.",
-                             MetricType::Histogram, labels)
-                          .histogram;
-    histogram.sample_sum = counters.latency.seconds;
-    for (std::size_t bucket = 0; bucket < counters.latency.counts.size(); ++bucket) {
-      const auto& bounds = control::Latency::kBounds;
-      histogram.bucket.push_back(
-          {histogram.sample_count += counters.latency.counts[bucket],
-           bucket < bounds.size() ? bounds[bucket] : std::numeric_limits<double>::infinity()});
-    }
+    add(kLatency, "From a frame's capture time until it was taken.", labels, latencies_.size());
+    latencies_.push_back(counters.latency);
   }
 
-  std::map<std::string_view, prometheus::MetricFamily> families_;
+  std::deque<Labels> labels_;
+  std::deque<control::Latency> latencies_;
+  std::map<std::string_view, Family> families_;
 };
 
 }  // namespace
 
-class Metrics::Collector final : public prometheus::Collectable {
+class Metrics::Page final : public CivetHandler {
  public:
-  explicit Collector(std::shared_ptr<control::Store> store) : store_(std::move(store)) {}
+  explicit Page(std::shared_ptr<control::Store> store) : store_(std::move(store)) {}
 
   void count_call(std::string_view call, std::string_view status) {
     const std::lock_guard lock(mutex_);
     ++calls_[{call, status}];
   }
 
-  [[nodiscard]] std::vector<prometheus::MetricFamily> Collect() const override {
+  bool handleGet(CivetServer* /*server*/, mg_connection* connection) override {
     Scrape scrape;
+    collect(scrape);
+    Body body(connection);
+    std::ostream out(&body);
+    out << "HTTP/1.1 200 OK\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nConnection: "
+           "close\r\n\r\n";
+    scrape.write(out);
+    out.flush();
+    return true;
+  }
+
+ private:
+  void collect(Scrape& scrape) {
     bool serving = true;
     try {
       store_->for_each("", [&](const control::Stream& stream) { scrape.add(stream); });
     } catch (const Error&) {
       serving = false;
     }
-    scrape.add("daemon_serving", "Zero while the daemon has lost etcd.", {}, serving ? 1 : 0);
+    const Labels& none = scrape.keep({});
+    scrape.add("daemon_serving", "Zero while the daemon has lost etcd.", none, serving ? 1 : 0);
     const std::lock_guard lock(mutex_);
     for (const auto& [key, count] : calls_) {
-      scrape.add("daemon_calls_total", "gRPC calls, by how they were answered.",
-                 {{"call", std::string(key.first)}, {"status", std::string(key.second)}}, count);
+      scrape.add("daemon_calls_total", "gRPC calls, by how they were answered.", none, count,
+                 {{"call", std::string(key.first)}, {"status", std::string(key.second)}});
     }
-    return scrape.take();
   }
 
- private:
   std::shared_ptr<control::Store> store_;
-  mutable std::mutex mutex_;
+  std::mutex mutex_;
   std::map<std::pair<std::string_view, std::string_view>, std::uint64_t> calls_;
 };
 
 Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
-    : address_(listen), collector_(std::make_shared<Collector>(std::move(store))) {
+    : address_(listen), page_(std::make_unique<Page>(std::move(store))) {
   try {
-    exposer_ = std::make_unique<prometheus::Exposer>(listen.text());
-  } catch (const std::exception&) {
+    server_ = std::make_unique<CivetServer>(std::vector<std::string>{
+        "listening_ports", listen.text(), "num_threads", "2", "request_timeout_ms", "5000"});
+  } catch (const CivetException&) {
     engine::fail(ErrorCode::system,
                  "cannot serve metrics on {}: the port is taken, or the address is not this host's",
                  listen.text());
   }
-  exposer_->RegisterCollectable(collector_);
-  address_.port = static_cast<std::uint16_t>(exposer_->GetListeningPorts().front());
+  server_->addHandler("/metrics", *page_);
+  address_.port = static_cast<std::uint16_t>(server_->getListeningPorts().front());
 }
 
 Metrics::~Metrics() = default;
 
 void Metrics::count_call(const char* call, const char* status) {
-  collector_->count_call(call, status);
+  page_->count_call(call, status);
 }
 
 }  // namespace framecast::daemon

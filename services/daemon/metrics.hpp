@@ -4,9 +4,7 @@
 
 #include "control/store.hpp"
 
-namespace prometheus {
-class Exposer;
-}
+class CivetServer;
 
 namespace framecast::daemon {
 
@@ -22,11 +20,11 @@ class Metrics : Immovable {
   void count_call(const char* call, const char* status);
 
  private:
-  class Collector;
+  class Page;
 
   engine::Address address_;
-  std::shared_ptr<Collector> collector_;
-  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::unique_ptr<Page> page_;
+  std::unique_ptr<CivetServer> server_;
 };
 
 }  // namespace framecast::daemon

@@ -1,10 +1,14 @@
 #include "daemon/settings.hpp"
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
+#include <unistd.h>
 
 #include <charconv>
+#include <cstring>
 
 #include "engine/fail.hpp"
+#include "engine/host.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::daemon {
@@ -60,6 +64,7 @@ void parse_groups(Settings& settings, Text text) {
 // Names are looked up later, where one that is not found need not be fatal.
 void parse_endpoints(Settings& settings, Text text) {
   settings.etcd.endpoints = engine::split_list(text);
+  if (settings.etcd.endpoints.empty()) expected(text, "one or more HOST:PORT");
   for (Text endpoint : settings.etcd.endpoints) {
     const std::size_t colon = endpoint.find(':');
     if (colon == 0 || colon == std::string::npos ||
@@ -77,8 +82,14 @@ std::span<const Setting> all_settings() {
        [](Settings& to, Text text) { to.server.listen = engine::Address::resolve(text); }},
       {"metrics", Kind::text, "HOST:PORT", "Where Prometheus may scrape /metrics (default: nowhere)",
        [](Settings& to, Text text) { to.metrics = engine::Address::resolve(text); }},
+      {"public_metrics", Kind::flag, "",
+       "Allow other hosts to read the metrics, which have no TLS and no rights",
+       [](Settings& to, Text text) { parse_flag(to.public_metrics, text); }},
       {"insecure", Kind::flag, "", "Allow other hosts, and etcd on them, without TLS",
-       [](Settings& to, Text text) { parse_flag(to.insecure, text); }},
+       [](Settings& to, Text text) {
+         parse_flag(to.insecure, text);
+         to.etcd.in_the_clear = to.insecure;
+       }},
       {"log_level", Kind::text, "info|warn|off", "What goes to standard error (default: info)", parse_level},
       {"tls.certificate", Kind::file, "FILE", "The daemon's certificate, with its chain",
        [](Settings& to, Text text) { to.server.tls.certificate = control::read_certificates(text); }},
@@ -133,31 +144,28 @@ void Setting::apply(Settings& settings, const std::string& text, const std::stri
   }
 }
 
-void Settings::refuse(const std::string& key, std::string_view why) const {
-  engine::fail(ErrorCode::invalid_argument, "{}: {}", origins.at(key), why);
+void read_variables(Settings& settings) {
+  std::vector<std::string> known{"FRAMECASTD_CONFIG"};
+  for (const Setting& setting : all_settings()) {
+    const std::string& name = known.emplace_back(setting.variable());
+    if (const std::string text = engine::environment(name.c_str(), ""); !text.empty())
+      setting.apply(settings, text, name);
+  }
+  // A misspelt one could leave the daemon open. Kubernetes sets the other two kinds for a service of this
+  // name.
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (!name.starts_with("FRAMECASTD_") || name.starts_with("FRAMECASTD_PORT") ||
+        name.starts_with("FRAMECASTD_SERVICE_"))
+      continue;
+    if (std::ranges::count(known, name) > 0) continue;
+    engine::fail(ErrorCode::invalid_argument, "{}: unknown variable; those allowed are {}",
+                 engine::printable(name), fmt::join(known, ", "));
+  }
 }
 
-void Settings::check() const {
-  constexpr std::array<std::pair<const char*, const char*>, 8> kNeeds{{{"tls.certificate", "tls.key"},
-                                                                       {"tls.key", "tls.certificate"},
-                                                                       {"tls.client_ca", "tls.certificate"},
-                                                                       {"etcd.certificate", "etcd.key"},
-                                                                       {"etcd.key", "etcd.certificate"},
-                                                                       {"etcd.certificate", "etcd.ca"},
-                                                                       {"etcd.ca", "etcd.endpoints"},
-                                                                       {"client.name", "tls.client_ca"}}};
-  for (const auto& [key, needed] : kNeeds) {
-    if (!origins.contains(key) || origins.contains(needed)) continue;
-    refuse(key, key == kNeeds.back().first
-                    ? "a client needs a token_file or, for its certificate, tls.client_ca"
-                    : fmt::format("it needs {} too", needed));
-  }
-  if (!server.listen.is_loopback() && server.tls.certificate.empty() && !insecure) {
-    refuse("listen",
-           fmt::format("{} is not a loopback address, and without TLS anyone who reaches it could join any "
-                       "stream; set tls.certificate and tls.key, or give --insecure to allow that",
-                       server.listen.text()));
-  }
+void Settings::refuse(const std::string& key, std::string_view why) const {
+  engine::fail(ErrorCode::invalid_argument, "{}: {}", origins.at(key), why);
 }
 
 }  // namespace framecast::daemon

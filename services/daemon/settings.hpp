@@ -13,6 +13,7 @@ namespace framecast::daemon {
 struct Settings {
   control::Server::Options server{.listen = engine::Address::resolve(control::kDefaultAddress)};
   std::optional<engine::Address> metrics{};
+  bool public_metrics = false;
   bool insecure = false;
   std::string log_level = "info";
   control::Network network{};
@@ -21,7 +22,7 @@ struct Settings {
 
   /// Throws `invalid_argument`, naming where `key` was set.
   [[noreturn]] void refuse(const std::string& key, std::string_view why) const;
-  /// Throws if they contradict each other, or are unsafe.
+  /// Throws if they contradict each other, or are unsafe. Warns if anyone may come in.
   void check() const;
 };
 
@@ -45,5 +46,7 @@ std::span<const Setting> all_settings();
 
 /// Throws, naming the file, the line and what is allowed.
 void read_config_file(const std::filesystem::path& path, Settings& settings);
+/// Throws also for a variable that is the daemon's by its name, and yet no setting.
+void read_variables(Settings& settings);
 
 }  // namespace framecast::daemon

@@ -39,11 +39,14 @@ std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, con
 /// The interface that a publisher would send on, and whether the streams that there are fit through this
 /// host's.
 void check_interface(const pipeline::Routing& routing, control::Control& control, const Report& report);
+/// For a host that has an RDMA device: the card that a publisher would take, from each GPU.
+void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& routing,
+                 const control::Control& control, const Report& report);
 
 // With another doctor.
 
-/// Until the timeout, or a signal. `ready` is told the name that it serves under.
-void serve(const cli::DoctorArguments& arguments, const std::function<void(const std::string&)>& ready);
+/// Until the timeout, or a signal. `ready` is called after the last finding.
+void serve(const cli::DoctorArguments& arguments, const Report& report, const std::function<void()>& ready);
 void check_peer(const cli::DoctorArguments& arguments, const Report& report);
 
 }  // namespace framecast::doctor

@@ -61,6 +61,7 @@ bool check_host(const ClientOptions& options, const Report& report) {
   check_topology(gpus, ports, routing.value_or(pipeline::Routing()), report);
   const std::shared_ptr<control::Control> control = check_daemon(options, report);
   if (control && routing) check_interface(*routing, *control, report);
+  if (control && routing && !ports.empty()) check_cards(gpus, *routing, *control, report);
   return routing && (control || pipeline::daemons_of(options).empty());
 }
 
@@ -74,11 +75,7 @@ int cli::doctor(const DoctorArguments& arguments) {
   if (connects && !arguments.peer.empty()) doctor::check_peer(arguments, report);
   if (!connects || !arguments.serve) return printer.conclude();
   int status = 0;
-  doctor::serve(arguments, [&](const std::string& name) {
-    report({"peer", doctor::Status::ok,
-            "serving test frames; on another host, run: framecast doctor --peer " + name});
-    status = printer.conclude();
-  });
+  doctor::serve(arguments, report, [&] { status = printer.conclude(); });
   return status;
 }
 

@@ -130,7 +130,7 @@ void check_topology(const std::vector<engine::Gpu>& gpus, const Ports& ports,
     const std::string& nearest = cards[topology.nearest(gpu, cards)];
     const engine::Distance distance = topology.distance(gpu, nearest);
     text += fmt::format(
-        "; through {}, frames are sent {} and received {}", nearest,
+        "; through the nearest, {}, frames would be sent {} and received {}", nearest,
         describe_limit(routing.send_limit.value_or(pipeline::default_limit(distance, Direction::send))),
         describe_limit(
             routing.receive_limit.value_or(pipeline::default_limit(distance, Direction::receive))));

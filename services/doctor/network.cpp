@@ -88,4 +88,28 @@ void check_interface(const pipeline::Routing& routing, control::Control& control
       {"interface", Status::note, fmt::format("the streams' paths were not all checked: {}", error.what())});
 }
 
+void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& routing,
+                 const control::Control& control, const Report& report) try {
+  if (routing.interfaces.empty() && engine::interface_towards(control.address()).address.is_loopback())
+    return;
+  for (std::size_t user = 0; user < std::max<std::size_t>(gpus.size(), 1); ++user) {
+    const pipeline::Site site = choose_site(routing, gpus.empty() ? "" : gpus[user].bus_address,
+                                            Direction::send, control.address(), true);
+    if (site.card.empty()) {
+      return report(
+          {"card", Status::warning,
+           fmt::format("this host has an RDMA device, but no interface that {} has an active port of it, so "
+                       "frames travel by udp",
+                       routing.interfaces.empty() ? "is up with an IPv4 address" : "was named"),
+           "give the card's interface (on InfiniBand, its IPoIB one) an address, and name it or none"});
+    }
+    report({"card", Status::ok,
+            fmt::format("rdma from {} goes through {}, on {} ({})",
+                        gpus.empty() ? "host memory" : fmt::format("GPU {}", user), site.card,
+                        site.interface.name, site.interface.address.host())});
+  }
+} catch (const Error& error) {
+  report({"card", Status::note, fmt::format("the choice of card was not checked: {}", error.what())});
+}
+
 }  // namespace framecast::doctor

@@ -118,10 +118,25 @@ class PeerCheck {
       }
       if (mtu != largest) report_mtu(transport, *site, largest, mtu);
       fetch(*subscriber, transport, mtu);
+      const Path path = subscriber->path().value_or(Path());
+      subscriber.reset();
+      if (transport == Transport::rdma && path.staged) try_gpu_direct(offer.stream, mtu);
       return true;
     }
     report_silence(transport, *site, refusal);
     return true;
+  }
+
+  // The topology may have chosen to stage these frames, and would not stage smaller ones.
+  void try_gpu_direct(const std::string& stream, std::size_t mtu) try {
+    Subscriber subscriber = client_.subscriber(stream, {.memory = memory_,
+                                                        .slots = TestFrames::kSlots,
+                                                        .transport = Transport::rdma,
+                                                        .require_gpu_direct = true});
+    fetch(subscriber, Transport::rdma, mtu);
+  } catch (const Error& error) {
+    report_({"gpudirect", Status::warning, error.what(),
+             "see the findings on this GPU above; check PCIe ACS and the IOMMU"});
   }
 
   void report_mtu(Transport transport, const pipeline::Site& site, std::size_t largest,
@@ -144,7 +159,8 @@ class PeerCheck {
                  "multicast blocked: the peer answers, but none of its {} multicast reaches {}, at any MTU",
                  to_string(transport), site.interface.name),
              transport == Transport::rdma
-                 ? "on RoCE, check the switches' IGMP snooping and querier; on InfiniBand, the subnet manager"
+                 ? "on RoCE, check the switches' IGMP snooping and querier, and network.ttl; on InfiniBand, "
+                   "the subnet manager"
                  : "let firewalls pass IGMP and UDP to the daemon's groups; give a snooping switch an IGMP "
                    "querier; across routers, raise network.ttl"});
   }
@@ -165,9 +181,12 @@ class PeerCheck {
       if (frame->size() == copy.size() &&
           std::memcmp(copy.data(), frames_.at(frame->index()).data(), copy.size()) == 0)
         continue;
+      const bool direct = memory_.kind == Memory::Kind::cuda && !subscriber.path().value_or(Path()).staged;
       return report_(
           {name, Status::failure, fmt::format("frame {} arrived with wrong bytes", frames),
-           "turn off PCIe ACS and pass through the IOMMU; until then, set both GPUDirect limits to 0"});
+           direct ? "turn off PCIe ACS and pass through the IOMMU; until then, set both GPUDirect limits to 0"
+                  : "serve with --memory host: if that mends it, check the peer's PCIe ACS; if not, the "
+                    "cards' offloads"});
     }
     const double rate = 8e-9 * static_cast<double>(frames * copy.size()) / to_seconds(Clock::now() - start);
     const SubscriberStats stats = subscriber.stats();

@@ -38,7 +38,7 @@ void send_on_demand(Publisher publisher, const TestFrames& frames, Time until) {
 
 }  // namespace
 
-void serve(const cli::DoctorArguments& arguments, const std::function<void(const std::string&)>& ready) {
+void serve(const cli::DoctorArguments& arguments, const Report& report, const std::function<void()>& ready) {
   const std::string name = arguments.name.empty() ? engine::host_name() : arguments.name;
   control::check_stream_name(name, "doctor's");
   const Client client = Client::connect(arguments.client);
@@ -46,22 +46,28 @@ void serve(const cli::DoctorArguments& arguments, const std::function<void(const
   const Memory memory = memory_of(arguments);
   std::vector<Publisher> publishers;
   for (const Transport transport : {Transport::rdma, Transport::udp, Transport::tcp}) {
-    const pipeline::Site site =
-        choose_site(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
-                    runtime.control().address(), transport == Transport::rdma);
-    for (const std::size_t mtu : mtus_for(transport, site)) {
-      publishers.push_back(client.publisher(test_streams(name, transport) + std::to_string(mtu),
-                                            {.frame_bytes = TestFrames::kBytes,
-                                             .memory = memory,
-                                             .slots = TestFrames::kSlots,
-                                             .transport = transport,
-                                             .mtu = mtu}));
+    try {
+      const pipeline::Site site =
+          choose_site(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
+                      runtime.control().address(), transport == Transport::rdma);
+      for (const std::size_t mtu : mtus_for(transport, site)) {
+        publishers.push_back(client.publisher(test_streams(name, transport) + std::to_string(mtu),
+                                              {.frame_bytes = TestFrames::kBytes,
+                                               .memory = memory,
+                                               .slots = TestFrames::kSlots,
+                                               .transport = transport,
+                                               .mtu = mtu}));
+      }
+    } catch (const Error& error) {
+      if (transport != Transport::rdma || error.code() == ErrorCode::denied) throw;
+      report({"rdma", Status::failure, error.what(), "mend that, and run the doctor again"});
     }
   }
   cli::catch_signals();
   const TestFrames frames;
   const Time until = deadline_after(Clock::now(), arguments.timeout);
-  ready(name);
+  report({"peer", Status::ok, "serving test frames; on another host, run: framecast doctor --peer " + name});
+  ready();
   std::vector<std::future<void>> senders;
   senders.reserve(publishers.size());
   for (Publisher& publisher : publishers) {

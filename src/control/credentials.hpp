@@ -19,7 +19,7 @@ struct Credentials {
   std::string token{};
 };
 
-/// Each throws, naming the file, if it cannot be read or holds something else.
+/// Each throws if the file cannot be read or holds something else.
 std::string read_certificates(const std::string& path);
 std::string read_key(const std::string& path);
 std::string read_token(const std::string& path);

@@ -111,6 +111,9 @@ void Registry::put(const Enrolment& approved, Time expiry) {
     return;
   }
   if (!known) groups_.insert((record.grants[member.id] = approved.grant.value_or(Grant())).rdma_group.ip);
+  if (!known && groups_.count(record.grants.at(member.id).rdma_group.ip) > 1) {
+    note(lease, member, true, "came back with groups that another has now; their keys keep them apart");
+  }
   if (!record.description) record.description = approved.description;
   record.publishers[member.id] = member;
   observer_(approved.stream);

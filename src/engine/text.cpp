@@ -2,6 +2,7 @@
 
 #include <iconv.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "engine/fail.hpp"
@@ -22,7 +23,8 @@ bool is_utf8(std::string_view text) {
 
 std::string printable(std::string_view text) {
   const std::string quoted = quote(text);
-  return quoted.substr(1, quoted.size() - 2);
+  const auto marks = static_cast<std::size_t>(std::ranges::count(text, '"') + std::ranges::count(text, '\\'));
+  return quoted.size() == text.size() + marks + 2 ? std::string(text) : quoted.substr(1, quoted.size() - 2);
 }
 
 std::string_view trim(std::string_view text) {

@@ -8,7 +8,7 @@ namespace framecast::engine {
 
 bool is_utf8(std::string_view text);
 
-/// As `quote` gives it, less the quotation marks.
+/// Unchanged if a terminal would only show it. Otherwise as `quote` gives it, less the quotation marks.
 std::string printable(std::string_view text);
 
 /// Without the space, or a byte order mark, around it.

@@ -29,6 +29,11 @@ hwloc_obj_t find_device(hwloc_topology_t hwloc, const std::string& name) {
   return hwloc_get_pcidev_by_busidstring(hwloc, name.c_str());
 }
 
+std::array<unsigned, 3> slot_of(hwloc_obj_t device) {
+  const auto& pci = device->attr->pcidev;
+  return {pci.domain, pci.bus, pci.dev};
+}
+
 std::vector<hwloc_obj_t> bridges_above(hwloc_obj_t device) {
   std::vector<hwloc_obj_t> bridges;
   for (hwloc_obj_t above = device->parent; above->type == HWLOC_OBJ_BRIDGE; above = above->parent) {
@@ -96,7 +101,14 @@ std::size_t Topology::nearest(const std::string& gpu, const std::vector<std::str
     std::vector<std::size_t> best;
     Distance least = Distance::unknown;
     for (std::size_t card = 0; card < cards.size(); ++card) {
-      const Distance away = distance_between(hwloc, device, find_device(hwloc, cards[card]));
+      hwloc_obj_t port = find_device(hwloc, cards[card]);
+      // Another port of one card brings no more bandwidth, and often leads to another network.
+      const auto same_slot = [&](std::size_t earlier) {
+        return port != nullptr && find_device(hwloc, cards[earlier]) != nullptr &&
+               slot_of(find_device(hwloc, cards[earlier])) == slot_of(port);
+      };
+      if (std::ranges::any_of(best, same_slot)) continue;
+      const Distance away = distance_between(hwloc, device, port);
       if (away < least) best.clear();
       if (away <= least) best.push_back(card);
       least = std::min(least, away);

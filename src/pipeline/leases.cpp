@@ -13,12 +13,14 @@ control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
   {
     const std::lock_guard lock(mutex_);
     known_.insert(id);
+    // Now, so that `enrol_again` cannot undo this call with what was there before.
+    if (const auto held = held_.find(id); held != held_.end()) held->second = {enrolment, meter, ++versions_};
   }
   control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
-  held_[id] = {std::move(enrolment), std::move(meter)};
+  held_[id] = {std::move(enrolment), std::move(meter), ++versions_};
   return admission;
 }
 
@@ -60,15 +62,18 @@ void Leases::run(const std::stop_token& stop) {
   }
 }
 
-std::optional<control::Enrolment> Leases::enrolment_of(control::MemberId member) {
-  const std::lock_guard lock(mutex_);
-  const auto held = held_.find(member);
-  return held == held_.end() ? std::nullopt : std::optional(held->second.enrolment);
-}
-
+// It may be changed, or dropped, while the call is on its way.
 void Leases::enrol_again(control::MemberId member) {
-  if (const std::optional<control::Enrolment> enrolment = enrolment_of(member)) control_.enrol(*enrolment);
-  if (!enrolment_of(member)) control_.leave(member);  // It was dropped meanwhile.
+  for (std::uint64_t sent = 0;;) {
+    std::unique_lock lock(mutex_);
+    const auto held = held_.find(member);
+    if (held == held_.end()) break;
+    if (std::exchange(sent, held->second.version) == held->second.version) return;
+    const control::Enrolment enrolment = held->second.enrolment;
+    lock.unlock();
+    control_.enrol(enrolment);
+  }
+  control_.leave(member);
 }
 
 void Leases::recall_publishers(const std::string& stream) {
@@ -90,7 +95,10 @@ void Leases::renew() {
   if (reports.empty()) return;
 
   std::exception_ptr refusal;  // One member's must not keep the others out.
-  for (const control::MemberId id : control_.report(reports)) {
+  const std::vector<control::MemberId> unknown = control_.report(reports);
+  const Time next_report = Clock::now() + control::kReportInterval;
+  for (const control::MemberId id : unknown) {
+    if (Clock::now() > next_report && !refusal) return report_now();  // Or those that are back would expire.
     try {
       enrol_again(id);
     } catch (const Error& error) {

@@ -30,18 +30,19 @@ class Leases : Immovable {
   struct Held {
     control::Enrolment enrolment;
     Meter meter;
+    std::uint64_t version = 0;
   };
 
   void run(const std::stop_token& stop);
   void renew();
   void enrol_again(control::MemberId member);
-  std::optional<control::Enrolment> enrolment_of(control::MemberId member);
 
   control::Control& control_;
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::map<control::MemberId, Held> held_;
   std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
+  std::uint64_t versions_ = 0;
   bool report_now_ = false;
   std::jthread thread_;
 };

@@ -11,7 +11,7 @@ TEST_CASE("a subscriber with no ticket gets nothing, on any transport", "[sdk]")
   Publisher publisher = rig.publisher();
   SubscriberOptions options = rig.reading(Delivery::lossless);
   options.name = InProcessControl::kStranger;
-  if (route.transport == Transport::rdma && route.multicast) {
+  if (route.transport == Transport::rdma) {
     // It is turned away before it has a queue pair, through which it could have READ the window.
     CHECK_FALSE(rig.client().subscriber(Rig::kStream, options).description(500ms));
     CHECK(StandInFabric::counters().connections == 0);
@@ -51,6 +51,17 @@ TEST_CASE("a card that cannot multicast gets its frames over RC, beside one that
   check_contains(multicast.path().value_or(Path()).why, "GPUDirect");
   check_contains(unicast.path().value_or(Path()).why, "over RC");
   CHECK(unicast.path().value_or(Path()).transport == Transport::rdma);
+}
+
+TEST_CASE("an end that the fabric will not let join a group goes over RC", "[sdk][rdma]") {
+  const bool publisher_refused = GENERATE(false, true);
+  const Rig rig({Transport::rdma, "host"}, Workload::random({30'000}, 3), {.joins = !publisher_refused});
+  Publisher publisher = rig.publisher();
+  StandInFabric::change({.joins = publisher_refused});
+  Subscriber subscriber = rig.subscriber();
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(rig.drain(subscriber).get().delivered == 3);
+  check_contains(subscriber.path().value_or(Path()).why, "over RC");
 }
 
 TEST_CASE("frames over a direction's limit are staged at that end alone", "[sdk][rdma]") {

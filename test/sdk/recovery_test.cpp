@@ -7,7 +7,8 @@ namespace {
 TEST_CASE("a failed queue pair or a revoked join costs a lossless subscriber no frame and no marker",
           "[sdk][rdma][recovery]") {
   const Route route =
-      GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false});
+      GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
+               Route{Transport::rdma, gpu_memory(), false, false});
   const int fault = GENERATE(0, 1, 2, 3, 4);
   CAPTURE(route, fault);
   const Rig rig(route, Workload::random({60'000, 100}, 40), {.loss = 0.01});

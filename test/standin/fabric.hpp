@@ -24,7 +24,8 @@ struct FabricSettings {
   bool peermem = true;
   bool send_only_joins = true;
   bool gpu_writes_vanish = false;  ///< As behind ACS or an IOMMU: they complete, but change nothing.
-  bool multicast = true;           ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
+  bool joins = true;
+  bool multicast = true;  ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
 };
 
 struct FabricCounters {

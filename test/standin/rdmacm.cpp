@@ -220,7 +220,7 @@ int rdma_disconnect(rdma_cm_id* id) {
 int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr, void* /*context*/) {
   const std::lock_guard lock(card->mutex);
   const bool send_only = mc_join_attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER;
-  if (send_only && !card->settings.send_only_joins) {
+  if (!card->settings.joins || (send_only && !card->settings.send_only_joins)) {
     post_event(*static_cast<Id*>(id), RDMA_CM_EVENT_MULTICAST_ERROR, -EOPNOTSUPP);
     return 0;
   }

@@ -1,6 +1,6 @@
 """A client made from control.proto alone. It imports nothing of Framecast's.
 
-    grpc_client.py ADDRESS CALL [REQUEST] [--count N] [credentials, as the commands take them]
+    grpc_client.py ADDRESS CALL [REQUEST] [--count N] [--pad BYTES] [credentials, as the commands take them]
 
 Prints each response as a line of JSON, or {"error": STATUS, "details": ...}.
 """
@@ -33,6 +33,8 @@ def connect(address, given):
 def call(channel, given, request):
     token = given.token_file and given.token_file.read_text().strip()
     request = json_format.ParseDict(request, getattr(control_pb2, f"{given.call}Request")())
+    if given.pad:
+        request.stream = "x" * given.pad
     method = getattr(control_pb2_grpc.ControlStub(channel), given.call)
     try:
         response = method(
@@ -50,6 +52,7 @@ def main():
     parser.add_argument("call")
     parser.add_argument("request", nargs="?", type=json.loads, default={})
     parser.add_argument("--count", type=int)
+    parser.add_argument("--pad", type=int)
     for name in ("--tls-ca", "--tls-certificate", "--tls-key", "--token-file"):
         parser.add_argument(name, type=Path)
     given = parser.parse_args()

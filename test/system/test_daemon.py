@@ -5,7 +5,7 @@ import signal
 import socket
 
 import pytest
-from testbed import CONTROL, start_daemon, wait_until
+from testbed import BIN, CONTROL, start_daemon, wait_until
 
 WRONG = {
     'listen = "127.0.0.1:1"\nlisen = "x"': (2, "lisen: unknown key", "listen, log_level"),
@@ -39,6 +39,12 @@ WRONG = {
     '[tls]\ncertificate = "missing.crt"': (2, "missing.crt", "No such file"),
     '[tls]\ncertificate = "KEYS/daemon.crt"': (2, "tls.certificate", "needs tls.key"),
     '[tls]\nkey = "KEYS/daemon.crt"': (2, "daemon.crt", "private key"),
+    '[tls]\ncertificate = "KEYS/daemon.crt"\nkey = "KEYS/camera.key"': (3, "tls.key", "not the key of"),
+    'metrics = "0.0.0.0:9461"': (1, "metrics", "--public-metrics"),
+    '[etcd]\nendpoints = ["10.77.0.9:2379"]': (2, "without TLS", "etcd.ca"),
+    "[etcd]\nendpoints = []": (2, "etcd.endpoints", "one or more"),
+    '[etcd]\nprefix = "/a/"': (2, "etcd.prefix", "needs etcd.endpoints"),
+    '[[client]]\nname = "a"\ntoken_file = "hunter2-hunter2-hunter2"': (3, "No such file", "not its text"),
     '[client]\nname = "a"': (1, "client", "[[client]]"),
     '[[client]]\nname = "a"': (1, "token_file", "tls.client_ca"),
     '[[client]]\ntoken_file = "KEYS/nobody.token"': (1, "client", "needs a name"),
@@ -72,10 +78,13 @@ def test_other_wrong_starts_name_their_cause(bare_host, keys, tmp_path):
     start("--config", tmp_path).fail_with("Is a directory")
     start("--config", "/dev/zero").fail_with("over the limit")
     start("--network-ttl", "x").fail_with("--network-ttl", "from 1 to 255")
-    start("--etcd-endpoints", "10.77.0.9:2379").fail_with("without TLS", "--insecure")
-    start("--metrics", "10.77.0.9:9461", "--log-level", "warn").fail_with("cannot serve metrics")
-    mismatch = ["--tls-certificate", keys / "daemon.crt", "--tls-key", keys / "camera.key"]
-    start(*mismatch, "--log-level", "warn").fail_with("is the key of")
+    start("--metrics", "10.77.0.9:9461", "--public-metrics").fail_with("cannot serve metrics")
+    key = (keys / "daemon.key").read_text()
+    for name in ("FRAMECASTD_TLS_KEY", "FRAMECASTD_TLS_CERTIFICATE"):
+        bare_host.environment = {name: key}
+        assert key.splitlines()[1] not in start().fail_with(name, "not its text").err
+    bare_host.environment = {"FRAMECASTD_TLS_CLIENTCA": str(keys / "ca.crt")}
+    start().fail_with("FRAMECASTD_TLS_CLIENTCA: unknown variable", "FRAMECASTD_TLS_CLIENT_CA")
     bare_host.environment = {"FRAMECASTD_INSECURE": "maybe"}
     start().fail_with("FRAMECASTD_INSECURE", "true or false")
 
@@ -104,12 +113,33 @@ def test_systemd_hears_when_it_is_ready_and_watchers_when_it_stops(bare_host, tm
         bare_host.environment = {"NOTIFY_SOCKET": address}
         daemon = bare_host.start("framecastd")
         assert manager.recv(100) == b"READY=1"
+        daemon.signal(signal.SIGHUP)
+        wait_until(lambda: "SIGHUP" in daemon.err, "the daemon to carry on")
         watch = rpc(bare_host, "Watch", {"stream": "s"})
         wait_until(lambda: watch.out, "the first view")
         daemon.signal(signal.SIGTERM)
         assert manager.recv(100) == b"STOPPING=1"
     daemon.succeed()
     assert watch.succeed().json() == {"error": "UNAVAILABLE", "details": "the daemon is stopping"}
+
+
+def test_a_huge_request_is_refused_unread(host, rpc):
+    request = {"stream": "s", "member": {"id": 1}}
+    assert rpc(host, "Join", request, "--pad", 5 << 20).succeed().json()["error"] == "RESOURCE_EXHAUSTED"
+
+
+def test_a_client_follows_its_daemons_name_to_another_address(bare_host, tmp_path, inputs):
+    hosts = tmp_path / "hosts"
+    hosts.write_text("127.0.0.2 registry\n")
+    daemon = start_daemon(bare_host, "127.0.0.2:7461")
+    bare_host.control = "registry:7461"
+    publish = f"{BIN}/framecast pub s {inputs('1KiB')} --wait-for 1"
+    bare_host.start("unshare", "--mount", "sh", "-c", f"mount --bind {hosts} /etc/hosts && exec {publish}")
+    wait_until(lambda: "came" in daemon.err, "the publisher")
+    daemon.signal(signal.SIGKILL)
+    hosts.write_text("127.0.0.3 registry\n")
+    daemon = start_daemon(bare_host, "127.0.0.3:7461")
+    wait_until(lambda: "came" in daemon.err, "the publisher to follow", 60)
 
 
 def test_names_stay_text_in_the_log(host, rpc):

@@ -138,6 +138,7 @@ def test_on_soft_roce_it_reads_the_port_and_fetches_by_rdma(guests):
     server.succeed()
     assert not failures
     assert findings["memlock"]["status"] == "ok"
+    assert "through rxe0, on eth0" in findings["card"]["finding"]
     assert "10.77.0.2" in findings["gid"]["finding"]
     assert "intact in host memory on eth0 with an MTU of 4096" in findings["rdma"]["finding"]
 

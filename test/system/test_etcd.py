@@ -157,6 +157,16 @@ def test_frames_flow_while_etcd_is_down_and_joins_resume_after(site, rpc, fate):
     assert not viewer.lines("lost")
 
 
+def test_a_publisher_leaves_the_host_if_any_listed_daemon_is_beyond_it(make_network):
+    (first,) = make_network(1).hosts
+    first.control = f"127.0.0.1:7461,{first.control}"
+    start_daemon(first, "127.0.0.1:7461")
+    job = first.start(
+        "framecast", "pub", "s", "/dev/zero", "--frame-bytes", 1, "--count", 1, "--transport", "udp", "--json"
+    )
+    assert job.succeed().json()["paths"][0]["interface"] == "eth0"
+
+
 def test_etcd_may_demand_a_certificate(bare_host, keys):
     own = ["--etcd-certificate", keys / "camera.crt", "--etcd-key", keys / "camera.key"]
     site = Site(bare_host, "--etcd-ca", keys / "ca.crt", *own, keys=keys)

@@ -72,6 +72,7 @@ TEST_CASE("two GPUs that are as near to two cards take one each", "[topology]") 
   CHECK(topology.nearest("0000:13:00.0", {"mlx5_0", "mlx5_1"}) == 0);
   CHECK(topology.nearest("0000:14:00.0", {"mlx5_0", "mlx5_1"}) == 1);
   CHECK(topology.nearest("0000:14:00.0", {"mlx5_0"}) == 0);
+  CHECK(topology.nearest("0000:14:00.0", {"mlx5_0", "eth0"}) == 0);  // Both are of one card.
 }
 
 TEST_CASE("where nothing is known, the first card is taken and GPUDirect is tried", "[topology]") {

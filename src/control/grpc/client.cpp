@@ -44,10 +44,7 @@ void take_counters(std::vector<Stream>& streams, const v1::ListResponse& other) 
 class GrpcControl final : public Control {
  public:
   GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout, std::string token)
-      : dialler_(std::move(dialler)),
-        servers_(dialler_->servers()),
-        timeout_(timeout),
-        token_(std::move(token)) {
+      : dialler_(std::move(dialler)), timeout_(timeout), token_(std::move(token)) {
     call(&Stub::Report, v1::ReportRequest(), true);  // It needs no right, but a registry that knows us.
   }
 
@@ -93,7 +90,7 @@ class GrpcControl final : public Control {
     v1::ListResponse response = call(&Stub::List, request, true);
     std::vector<Stream> streams;
     for (const v1::Stream& stream : response.streams()) streams.push_back(unpack(stream));
-    for (const Dialler::Channel& server : servers_) {
+    for (const Dialler::Channel& server : dialler_->servers()) {
       if (!name.empty() || server == line()->channel) continue;
       Stub other(server);
       if (try_once(other, &Stub::List, request, response, kCourtesyLimit).ok())
@@ -141,10 +138,12 @@ class GrpcControl final : public Control {
   }
 
   // Before the member is enrolled, so that there is no moment at which its death would leave it listed.
-  void attend(const std::shared_ptr<Stub>& used, MemberId member) {
+  // Gives the one that it replaces, which keeps the member at another daemon until it has moved.
+  std::unique_ptr<Presence> attend(const std::shared_ptr<Stub>& used, MemberId member) {
     const std::lock_guard lock(mutex_);
     std::unique_ptr<Presence>& presence = presences_[member];
-    if (!presence || !presence->lasts(used)) presence = std::make_unique<Presence>(used, member, token_);
+    if (presence && presence->lasts(used)) return nullptr;
+    return std::exchange(presence, std::make_unique<Presence>(used, member, token_));
   }
 
   template <class Request, class Response>
@@ -162,12 +161,17 @@ class GrpcControl final : public Control {
   Response call(Method<Request, Response> method, const Request& request, bool patient) {
     const Time deadline =
         Clock::now() + std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
-    const bool embedded = servers_.empty();
-    Duration limit = servers_.size() > 1 ? kCourtesyLimit : deadline - Clock::now();
+    const std::size_t servers = dialler_->servers().size();
+    const bool embedded = servers == 0;
+    Duration limit = servers > 1 ? kCourtesyLimit : deadline - Clock::now();
     grpc::Status failure;
+    std::unique_ptr<Presence> earlier;
     for (std::size_t tries = 1;; ++tries) {
       const std::shared_ptr<Line> used = line();
-      if constexpr (requires { request.member().id(); }) attend(used->stub, request.member().id());
+      if constexpr (requires { request.member().id(); }) {
+        std::unique_ptr<Presence> replaced = attend(used->stub, request.member().id());
+        if (!earlier) earlier = std::move(replaced);
+      }
       Response response;
       const grpc::Status status =
           try_once(*used->stub, method, request, response, std::min(limit, deadline - Clock::now()));
@@ -178,7 +182,7 @@ class GrpcControl final : public Control {
       // Nobody takes over the embedded registry just to leave it.
       if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
       line(used);
-      const bool tried_all = !embedded && tries % servers_.size() == 0;
+      const bool tried_all = !embedded && tries % servers == 0;
       if (tried_all && !patient) raise(failure);
       if (tried_all && silent) limit *= 2;
       if (tried_all || embedded) std::this_thread::sleep_for(embedded ? kTakeoverPause : kRoundPause);
@@ -187,26 +191,26 @@ class GrpcControl final : public Control {
   }
 
   static void check_accepted(const grpc::Status& status) {
+    const std::string why = engine::printable(status.error_message());
     switch (status.error_code()) {
-      case grpc::INVALID_ARGUMENT: throw Error(ErrorCode::invalid_argument, status.error_message());
-      case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, status.error_message());
-      case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, status.error_message());
+      case grpc::INVALID_ARGUMENT: throw Error(ErrorCode::invalid_argument, why);
+      case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, why);
+      case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, why);
       case grpc::UNAUTHENTICATED:
-      case grpc::PERMISSION_DENIED: throw Error(ErrorCode::denied, status.error_message());
+      case grpc::PERMISSION_DENIED: throw Error(ErrorCode::denied, why);
       default: break;
     }
   }
 
   [[noreturn]] void raise(const grpc::Status& status) const {
     check_accepted(status);
-    const std::string& why = status.error_message();
+    const std::string why = engine::printable(status.error_message());
     if (why.starts_with(kOutage)) engine::fail(ErrorCode::unreachable, "{} cannot serve: {}", name(), why);
     engine::fail(ErrorCode::unreachable, "cannot reach {} ({}); {}", name(), describe(status),
                  dialler_->remedy());
   }
 
   std::unique_ptr<Dialler> dialler_;
-  std::vector<Dialler::Channel> servers_;
   Duration timeout_;
   std::string token_;
   std::mutex mutex_;

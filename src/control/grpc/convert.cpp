@@ -1,6 +1,7 @@
 #include "control/grpc/convert.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::control {
 namespace {
@@ -139,7 +140,7 @@ void pack(const Stream& from, v1::Stream& to) {
 }
 
 Stream unpack(const v1::Stream& from) {
-  Stream stream{.name = from.name()};
+  Stream stream{.name = engine::printable(from.name())};
   if (from.has_description()) stream.description = unpack(from.description());
   for (const v1::Member& member : from.publishers()) stream.publishers.push_back(unpack(member));
   for (const v1::Member& member : from.subscribers()) stream.subscribers.push_back(unpack(member));

@@ -24,7 +24,7 @@ class Dialler : Immovable {
 
   /// The first to try, or the next after one has failed. That may be the same again.
   virtual Channel dial() = 0;
-  /// One for each server that was named, and so none for the embedded registry.
+  /// One for each server that was named and found, and so none for the embedded registry.
   [[nodiscard]] virtual std::vector<Channel> servers() const { return {}; }
   [[nodiscard]] virtual engine::Address address() const = 0;
   /// For messages: the registry, and what to do if it does not answer.

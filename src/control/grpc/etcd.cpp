@@ -42,9 +42,13 @@ void Etcd::move_on() {
   channel_ = dialler_->dial();
 }
 
-void Etcd::raise(const grpc::Status& status) const {
-  engine::fail(ErrorCode::unreachable, "{} at {} ({})", kOutage, dialler_->address().text(),
-               describe(status));
+void Etcd::raise(const grpc::Status& status) {
+  if (status.error_code() == grpc::RESOURCE_EXHAUSTED) {
+    engine::fail(ErrorCode::exhausted,
+                 "etcd has no room ({}); compact it, and run it with --auto-compaction-retention",
+                 describe(status));
+  }
+  engine::fail(ErrorCode::unreachable, "{} ({})", kOutage, describe(status));
 }
 
 Etcd::Lease Etcd::grant(Duration term) {

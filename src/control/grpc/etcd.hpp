@@ -9,7 +9,8 @@
 
 namespace framecast::control {
 
-/// A client of etcd. Thread-safe. Every call blocks, and throws `unreachable`.
+/// A client of etcd. Thread-safe. Every call blocks, and throws `unreachable` or, if etcd is full,
+/// `exhausted`.
 class Etcd : Immovable {
  public:
   using Revision = std::int64_t;
@@ -47,7 +48,7 @@ class Etcd : Immovable {
 
  private:
   Dialler::Channel channel();
-  [[noreturn]] void raise(const grpc::Status& status) const;
+  [[noreturn]] static void raise(const grpc::Status& status);
 
   std::unique_ptr<Dialler> dialler_;
   std::mutex mutex_;

@@ -28,9 +28,9 @@ constexpr std::size_t kMostErasures = 64;  // etcd takes 128 operations in a tra
 
 class EtcdStore final : public Store {
  public:
-  EtcdStore(const EtcdOptions& options, bool in_the_clear, const Network& network, Registry::Journal journal)
+  EtcdStore(const EtcdOptions& options, const Network& network, Registry::Journal journal)
       : Store(network, std::move(journal)),
-        etcd_(dial_servers(options.endpoints, options.tls, in_the_clear)),
+        etcd_(dial_servers(options.endpoints, options.tls, options.in_the_clear)),
         members_(options.prefix + "members/"),
         groups_(options.prefix + "groups/") {
     Lock held = lock();
@@ -57,7 +57,7 @@ class EtcdStore final : public Store {
   void leave(MemberId member, const std::string& owner, Parting parting) override {
     Lock held = lock();
     if (registry().owns(owner, member) && (parting == Parting::left || is_ours(member)))
-      erase(held, {&member, 1});
+      erase(held, {&member, 1}, parting == Parting::left ? "left" : "hung up");
   }
 
   // Another daemon's member is told to enrol again, which moves it here.
@@ -75,7 +75,8 @@ class EtcdStore final : public Store {
   void expire() override {
     Lock held = lock();
     const std::vector<MemberId> expired = registry().expired(Clock::now());
-    if (!expired.empty()) erase(held, std::span(expired).first(std::min(expired.size(), kMostErasures)));
+    if (!expired.empty())
+      erase(held, std::span(expired).first(std::min(expired.size(), kMostErasures)), "fell silent");
   }
 
  private:
@@ -84,6 +85,7 @@ class EtcdStore final : public Store {
     etcd::Record record;
     Etcd::Lease lease;
     Etcd::Revision revision;
+    const char* parting = "went from etcd";
   };
 
   // These need the lock. Those that take it let it go while they wait.
@@ -137,11 +139,12 @@ class EtcdStore final : public Store {
   }
 
   // Does nothing if one of them has just been put again. Those that have still expired get another turn.
-  void erase(Lock& held, std::span<const MemberId> members) {
+  void erase(Lock& held, std::span<const MemberId> members, const char* why) {
     std::vector<Etcd::Unchanged> conditions;
     std::set<std::string> keys;
     for (const MemberId member : members) {
-      const Stored& stored = stored_.at(member);
+      Stored& stored = stored_.at(member);
+      stored.parting = why;
       conditions.push_back({stored.key, stored.revision});
       keys.insert(stored.key);
       if (!stored.record.enrolment().has_grant()) continue;
@@ -161,8 +164,8 @@ class EtcdStore final : public Store {
     if (!entry.value) {
       const auto found = stored_.find(id);
       if (found == stored_.end() || found->second.key != entry.key) return;
+      registry_as_it_is().leave(id, found->second.parting);
       stored_.erase(found);
-      registry_as_it_is().leave(id);
       return;
     }
     etcd::Record record;
@@ -272,9 +275,9 @@ class EtcdStore final : public Store {
 
 }  // namespace
 
-std::shared_ptr<Store> open_etcd_store(const EtcdOptions& options, bool in_the_clear, const Network& network,
+std::shared_ptr<Store> open_etcd_store(const EtcdOptions& options, const Network& network,
                                        Registry::Journal journal) {
-  return std::make_shared<EtcdStore>(options, in_the_clear, network, std::move(journal));
+  return std::make_shared<EtcdStore>(options, network, std::move(journal));
 }
 
 }  // namespace framecast::control

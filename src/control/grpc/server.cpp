@@ -55,13 +55,10 @@ class Server::Host : Immovable {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPatienceMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     builder.AddListeningPort(address.text(), credentials_for(options.tls), &port);
     server_ = builder.RegisterService(&service_).BuildAndStart();
-    if (!server_) {
-      engine::fail(
-          ErrorCode::system, "cannot listen on {}{}", address.text(),
-          options.tls.certificate.empty() ? "" : "; check that tls.key is the key of tls.certificate");
-    }
+    if (!server_) engine::fail(ErrorCode::system, "cannot listen on {}", address.text());
     address.port = static_cast<std::uint16_t>(port);
     show_health(service_.check_store());
     keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });

@@ -120,7 +120,8 @@ void Connection::on_event(const CmEvent& event) {
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
     default:
-      refused_ = refused_ || (event.type == RDMA_CM_EVENT_REJECTED && event.status == kNoListener);
+      refused_ = refused_ || (event.type == RDMA_CM_EVENT_REJECTED &&
+                              (event.status == kNoListener || event.status == -ECONNREFUSED));
       end(event.text());
   }
 }
@@ -188,7 +189,9 @@ std::optional<Connection::Arrival> Connection::next() {
     const ibv_wc& completion = polled_.front();
     polled_ = polled_.subspan(1);
     if (completion.status != IBV_WC_SUCCESS) {
-      cut_off_ = cut_off_ || fault_.empty();
+      // On iWARP an orderly close flushes the receives, before its event comes.
+      cut_off_ =
+          cut_off_ || (fault_.empty() && !(port_.is_iwarp() && completion.status == IBV_WC_WR_FLUSH_ERR));
       end(ibv_wc_status_str(completion.status));
     } else if (completion.opcode == IBV_WC_RECV) {
       lent_ = completion.wr_id;

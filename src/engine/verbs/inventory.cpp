@@ -42,7 +42,7 @@ void add_ports(ibv_device* device, std::vector<PortFacts>& ports) {
          .trouble = port.state == IBV_PORT_ACTIVE ? "" : std::string("is ") + ibv_port_state_str(port.state),
          .mtu = std::size_t{128} << port.active_mtu,
          .largest_mtu = std::size_t{128} << port.max_mtu,
-         .multicasts = limits.max_mcast_grp > 0,
+         .multicasts = limits.max_mcast_grp > 0 && device->transport_type != IBV_TRANSPORT_IWARP,
          .gids = ipv4_gids(context.get(), number, port.gid_tbl_len)});
   }
 }

@@ -30,8 +30,8 @@ class Port : Immovable {
   [[nodiscard]] const ibv_device_attr& limits() const { return limits_; }
   /// Soft-RoCE, whose packets pass through the ordinary network stack.
   [[nodiscard]] bool is_software() const;
-  /// Not iWARP, nor some virtual functions.
-  [[nodiscard]] bool multicasts() const { return limits_.max_mcast_grp > 0; }
+  /// Not some virtual functions, nor iWARP, though some such cards report groups.
+  [[nodiscard]] bool multicasts() const { return limits_.max_mcast_grp > 0 && !is_iwarp(); }
   [[nodiscard]] bool is_iwarp() const { return context()->device->transport_type == IBV_TRANSPORT_IWARP; }
   [[nodiscard]] bool is_infiniband() const { return infiniband_; }
   [[nodiscard]] const Marking& marking() const { return marking_; }

@@ -20,16 +20,23 @@ constexpr Duration kLastWordsLimit = std::chrono::milliseconds(100);
 
 class RcStream final : public ByteStream {
  public:
-  RcStream(const Interface& interface, std::size_t chunk_bytes)
-      : port_(interface), terms_{.message_bytes = chunk_bytes} {
+  RcStream(const Interface& interface, const RcTerms& terms)
+      : port_(interface),
+        terms_{.ticket = terms.ticket, .message_bytes = terms.chunk_bytes},
+        last_words_(terms.last_words) {
     for (const int source : {port_.fd(), channel_.fd(), bell_.fd()}) poller_.add(source, 0);
     bell_.ring();  // The first read arms the completion queue.
   }
 
   ~RcStream() override {
-    const Time limit = Clock::now() + kLastWordsLimit;
-    while (connection_ && !connection_->flushed() && connection_->fault().empty() && Clock::now() < limit) {
-      if (!connection_->next()) std::this_thread::yield();
+    if (!last_words_ || !connection_) return;
+    try {
+      for (const Time limit = Clock::now() + kLastWordsLimit;
+           !connection_->flushed() && connection_->fault().empty() && Clock::now() < limit; take_events()) {
+        if (!connection_->next()) std::this_thread::yield();
+      }
+    } catch (const Error& error) {
+      log_info(error.what());
     }
   }
 
@@ -40,7 +47,7 @@ class RcStream final : public ByteStream {
 
   void accept(CmId id) {
     channel_.take_over(*id);
-    connection_ = Connection::accept(port_, {.id = id.release()}, terms_);
+    connection_ = Connection::accept(port_, {.id = id.release(), .ticket = terms_.ticket}, terms_);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -72,7 +79,7 @@ class RcStream final : public ByteStream {
   std::size_t read(Bytes into) override {
     bell_.silence();
     port_.take_notifications();
-    while (const std::optional<CmEvent> event = channel_.next()) connection_->on_event(*event);
+    take_events();
     std::size_t filled = 0;
     while (filled < into.size() && (!unread_.empty() || take_chunk()))
       filled += move_some(unread_, into.subspan(filled));
@@ -90,6 +97,10 @@ class RcStream final : public ByteStream {
     copy_bytes(from.first(bytes), to.data());
     from = from.subspan(bytes);
     return bytes;
+  }
+
+  void take_events() {
+    while (const std::optional<CmEvent> event = channel_.next()) connection_->on_event(*event);
   }
 
   // The side that accepts may hear a message before it hears that it is connected.
@@ -119,6 +130,7 @@ class RcStream final : public ByteStream {
 
   Port port_;
   Connection::Terms terms_;
+  bool last_words_;
   Bell bell_;  // Rung when there is work that no descriptor shows.
   Poller poller_;
   CmChannel channel_;
@@ -135,8 +147,8 @@ class RcStream final : public ByteStream {
 
 class RcListener final : public StreamListener {
  public:
-  RcListener(const Interface& interface, std::size_t chunk_bytes)
-      : interface_(interface), chunk_bytes_(chunk_bytes), port_(interface), id_(listen(port_, channel_)) {}
+  RcListener(const Interface& interface, const RcTerms& terms)
+      : interface_(interface), terms_(terms), port_(interface), id_(listen(port_, channel_)) {}
 
   [[nodiscard]] int fd() const override { return channel_.fd(); }
   [[nodiscard]] Address address() const override { return listening_address(port_, *id_); }
@@ -145,7 +157,8 @@ class RcListener final : public StreamListener {
     const std::optional<CmEvent> event = channel_.next();
     if (!event || event->type != RDMA_CM_EVENT_CONNECT_REQUEST) return nullptr;
     CmId caller(event->id);
-    auto stream = std::make_unique<RcStream>(interface_, chunk_bytes_);
+    if (event->ticket != terms_.ticket) fail(ErrorCode::denied, "it has no ticket");
+    auto stream = std::make_unique<RcStream>(interface_, terms_);
     stream->accept(std::move(caller));
     return stream;
   } catch (const Error& error) {
@@ -155,7 +168,7 @@ class RcListener final : public StreamListener {
 
  private:
   Interface interface_;
-  std::size_t chunk_bytes_;
+  RcTerms terms_;
   Port port_;
   CmChannel channel_;
   CmId id_;
@@ -163,12 +176,12 @@ class RcListener final : public StreamListener {
 
 }  // namespace
 
-std::unique_ptr<StreamListener> listen_rc(const Interface& interface, std::size_t chunk_bytes) {
-  return std::make_unique<RcListener>(interface, chunk_bytes);
+std::unique_ptr<StreamListener> listen_rc(const Interface& interface, const RcTerms& terms) {
+  return std::make_unique<RcListener>(interface, terms);
 }
 
-std::unique_ptr<ByteStream> connect_rc(const Interface& interface, Address to, std::size_t chunk_bytes) {
-  auto stream = std::make_unique<RcStream>(interface, chunk_bytes);
+std::unique_ptr<ByteStream> connect_rc(const Interface& interface, Address to, const RcTerms& terms) {
+  auto stream = std::make_unique<RcStream>(interface, terms);
   stream->connect(to);
   return stream;
 }

@@ -4,10 +4,17 @@
 #include "engine/net/interface.hpp"
 
 /// Byte streams over RC queue pairs, which every kind of RDMA card has. Bytes are copied through registered
-/// buffers of `chunk_bytes`, which both ends must agree on. A peer can READ nothing through one.
+/// buffers. A peer can READ nothing through one.
 namespace framecast::engine::verbs {
 
-std::unique_ptr<StreamListener> listen_rc(const Interface& interface, std::size_t chunk_bytes);
-std::unique_ptr<ByteStream> connect_rc(const Interface& interface, Address to, std::size_t chunk_bytes);
+/// The same at both ends.
+struct RcTerms {
+  std::uint64_t ticket = 0;
+  std::size_t chunk_bytes = 0;
+  bool last_words = false;  ///< Destruction blocks briefly, until the peer's card has all that was written.
+};
+
+std::unique_ptr<StreamListener> listen_rc(const Interface& interface, const RcTerms& terms);
+std::unique_ptr<ByteStream> connect_rc(const Interface& interface, Address to, const RcTerms& terms);
 
 }  // namespace framecast::engine::verbs

@@ -22,6 +22,7 @@ struct SenderConfig : RosterConfig {
   bool readable = false;  ///< Subscribers can READ the window.
   bool reliable = false;  ///< Packets are never lost, and there is no multicast.
   std::uint32_t first_packet = 0;
+  bool brittle = false;  ///< Though reliable, a short outage ends a connection, with all that is on its way.
 };
 
 struct SenderCounters {

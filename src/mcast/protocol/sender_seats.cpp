@@ -138,8 +138,8 @@ void Sender::tend_own(std::uint64_t finished_batches, Time now) {
   for (auto& [id, seat] : seats_) {
     if (!seat.own) continue;
     Lane& lane = *seat.own;
-    lane.raise_floor(config_.reliable ? lane.next().turn
-                                      : std::min(lane.next().turn, seat.status.received_below));
+    const bool keeps = !config_.reliable || (config_.brittle && !seat.lossy());
+    lane.raise_floor(keeps ? std::min(lane.next().turn, seat.status.received_below) : lane.next().turn);
     lane.release(dispatcher_.shelf(), finished_batches);
     for (std::uint64_t turn = lane.oldest(); seat.lossy() && turn < lane.head(); ++turn) {
       afforded_ += std::exchange(afforded_at_[lane.frame(turn).slot], round_) != round_ ? 1U : 0U;

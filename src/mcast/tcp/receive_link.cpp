@@ -73,6 +73,8 @@ class TcpReceiveLink final : public ReceiveLink {
   [[nodiscard]] bool flushed() const override { return messages_->backlog() == 0; }
 
   void close() override {
+    // To disconnect after the network has failed would tell the publisher that this end has died.
+    if (messages_->ending().cut_off || (packets_ && packets_->ending().cut_off)) return;
     messages_.reset();
     packets_.reset();
   }

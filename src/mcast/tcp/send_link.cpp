@@ -28,6 +28,7 @@ class TcpSendLink final : public SendLink {
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
     config.reliable = true;
+    config.brittle = setup_.unicast;
     config.welcome.feedback_port = listener_->address().port;
   }
 

@@ -16,17 +16,21 @@ inline constexpr std::size_t kMostPacketBytes =
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
-/// Which of the two connections, by the size of its chunks on RC.
-enum class Purpose : std::uint16_t { messages = 2048, packets = 16384 };
+enum class Purpose : std::uint8_t { messages, packets };
+
+inline engine::verbs::RcTerms terms_for(Purpose purpose, const LinkSetup& setup) {
+  const bool messages = purpose == Purpose::messages;
+  return {setup.ticket, messages ? 2048U : 16384U, messages};
+}
 
 inline std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
-  return setup.unicast ? engine::verbs::listen_rc(setup.interface, static_cast<std::size_t>(purpose))
+  return setup.unicast ? engine::verbs::listen_rc(setup.interface, terms_for(purpose, setup))
                        : engine::listen_tcp(setup.interface);
 }
 
 inline std::unique_ptr<engine::ByteStream> connect_for(Purpose purpose, const LinkSetup& setup,
                                                        engine::Address to) {
-  return setup.unicast ? engine::verbs::connect_rc(setup.interface, to, static_cast<std::size_t>(purpose))
+  return setup.unicast ? engine::verbs::connect_rc(setup.interface, to, terms_for(purpose, setup))
                        : engine::connect_tcp(setup.interface, to);
 }
 

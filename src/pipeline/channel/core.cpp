@@ -133,6 +133,9 @@ void ChannelCore::run(const std::stop_token& stop) {
 
 void ChannelCore::converse(const std::stop_token& stop) {
   pipe_->settle();
+  const std::optional<unsigned> node = meeting_->node(pipe_->path().transport);
+  if (node) engine::Topology::of_host().run_on(*node);
+  const engine::NodeScope near(node);
   {
     const std::lock_guard lock(mutex_);
     path_ = pipe_->path();

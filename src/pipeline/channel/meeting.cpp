@@ -90,6 +90,7 @@ std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::A
   Site site = choose_site(routing, device_.bus_address(), remote ? Direction::receive : Direction::send,
                           remote.value_or(runtime_.control().address()), transport == Transport::rdma);
   site.interface.marking = grant.marking;
+  const engine::NodeScope near(nodes_[transport] = site.node);
   // Messages go both ways, and may be of any size.
   const auto limited = [&](Direction way) {
     return !staging_reason(routing, site.distance, way, limits::kMessageBytes, false).empty();

@@ -17,6 +17,8 @@ class Meeting : Immovable {
   /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring `bell`.
   /// Throws if they never can.
   std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Bell& bell);
+  /// Of the card that a pipe of this kind was opened on.
+  std::optional<unsigned> node(Transport transport) { return nodes_[transport]; }
   /// Why the pipe is not of a better kind.
   [[nodiscard]] const std::string& passed_over() const { return passed_over_; }
 
@@ -37,6 +39,7 @@ class Meeting : Immovable {
   control::Member member_;
   std::vector<std::unique_ptr<Pipe>> listeners_;
   std::optional<control::Grant> grant_;  // A listener's.
+  std::map<Transport, std::optional<unsigned>> nodes_;
   std::string passed_over_;
 };
 

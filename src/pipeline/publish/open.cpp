@@ -153,9 +153,17 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
     setup.unicast = unicast;
     return add(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), unicast);
   };
-  Path path = add_link(!site.card.empty() && !site.multicasts);
+  if (!site.multicasts) return add_link(!site.card.empty());
+  Path path;
   try {
-    if (site.multicasts) add_link(true);  // For subscribers whose cards cannot.
+    path = add_link(false);
+  } catch (const Error& error) {  // As when the fabric refuses the join.
+    if (error.code() != ErrorCode::unavailable || options.require_gpu_direct) throw;
+    engine::log_warning(fmt::format("{} goes over RC, to each subscriber: {}", stream_, error.what()));
+    return add_link(true);
+  }
+  try {
+    add_link(true);  // For subscribers whose cards cannot multicast.
   } catch (const Error& error) {
     engine::log_info(fmt::format("{} is not offered over RC: {}", stream_, error.what()));
   }

@@ -78,13 +78,14 @@ Site site_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
                      endpoint.transport == Transport::rdma);
 }
 
-// Of two rdma endpoints, a subscriber tries the one that suits its card.
-bool is_spare(const JoinPlan& plan, const control::Endpoint& endpoint) {
+// Of two rdma endpoints, a subscriber tries the one that suits its card, and RC if it could not join
+// the group.
+bool is_spare(const JoinPlan& plan, const control::Endpoint& endpoint, bool group_refused) {
   const auto& endpoints = plan.publisher.endpoints;
   if (std::ranges::count(endpoints, endpoint.transport, &control::Endpoint::transport) < 2) return false;
   try {
     const Site site = site_for(plan, endpoint);
-    return endpoint.unicast == (site.card.empty() || site.multicasts);
+    return endpoint.unicast == (site.card.empty() || (site.multicasts && !group_refused));
   } catch (const Error&) {
     return endpoint.unicast;
   }
@@ -149,8 +150,9 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
   std::optional<Error> error;
   Joined unanswered{nullptr, "", true};
   std::vector<std::string_view> offered;
+  bool group_refused = false;
   for (const control::Endpoint& endpoint : plan.publisher.endpoints) {
-    if (is_spare(plan, endpoint)) continue;
+    if (is_spare(plan, endpoint, group_refused)) continue;
     offered.push_back(to_string(endpoint.transport));
     if (!permits(plan.options.transport, endpoint.transport)) continue;
     std::string why;
@@ -162,6 +164,8 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
       unanswered = {nullptr, joined.silence, unanswered.gone && joined.gone};
       why = "the publisher cannot be reached " + joined.silence;
     } catch (const Error& failure) {
+      group_refused = endpoint.transport == Transport::rdma && failure.code() == ErrorCode::unavailable &&
+                      !plan.options.require_gpu_direct;
       why = failure.what();
       const bool repeated = plan.passed_over.find(why) != std::string::npos;
       if (!repeated || !error) error.emplace(failure.code(), why + plan.passed_over);

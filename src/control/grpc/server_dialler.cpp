@@ -1,0 +1,159 @@
+#include <fmt/format.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/support/status.h>
+
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "control/control.hpp"
+#include "control/grpc/dialler.hpp"
+#include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "engine/text.hpp"
+
+namespace framecast::control {
+namespace {
+
+constexpr Duration kLookupInterval = std::chrono::seconds(1);
+
+std::shared_ptr<grpc::Channel> channel_to(engine::Address address, const std::string& host, const Tls& tls) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  // After a partition, TCP's own retries are far apart. The first of these limits a try to connect, and the
+  // others make gRPC end a connection whose data has gone unacknowledged for a lease.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 3000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, static_cast<int>(kLease / std::chrono::milliseconds(1)));
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  if (!tls.authority.empty()) arguments.SetSslTargetNameOverride(host);  // The name that the user gave.
+  return grpc::CreateCustomChannel("ipv4:" + address.text(),
+                                   tls.authority.empty()
+                                       ? grpc::InsecureChannelCredentials()
+                                       : grpc::SslCredentials({tls.authority, tls.key, tls.certificate}),
+                                   arguments);
+}
+
+class ServerDialler final : public Dialler {
+ public:
+  ServerDialler(const std::vector<std::string>& servers, Tls tls, bool in_the_clear)
+      : tls_(std::move(tls)), in_the_clear_(in_the_clear) {
+    if (servers.empty()) engine::fail(ErrorCode::invalid_argument, "a list of addresses needs a HOST:PORT");
+    for (const std::string& text : servers) {
+      Entry& entry = entries_.emplace_back(Entry{text});
+      try {
+        point(entry, engine::Address::resolve(text));
+      } catch (const Error& error) {
+        const bool last_hope = &text == &servers.back() && std::ranges::none_of(entries_, &Entry::found);
+        if (error.code() != ErrorCode::unreachable || last_hope) throw;
+        engine::log_warning(error.what());
+      }
+    }
+  }
+
+  Channel dial() override {
+    const std::lock_guard lock(mutex_);
+    if (current_) std::ranges::for_each(entries_, [this](Entry& entry) { look_again(entry); });
+    do {
+      current_ = current_ ? (*current_ + 1) % entries_.size() : 0;
+    } while (!entries_[*current_].found());
+    return entries_[*current_].channel;
+  }
+
+  [[nodiscard]] std::vector<Channel> servers() const override {
+    const std::lock_guard lock(mutex_);
+    std::vector<Channel> channels;
+    for (const Entry& entry : entries_) {
+      if (entry.found()) channels.push_back(entry.channel);
+    }
+    return channels;
+  }
+
+  // Not loopback while there is another, or publishers here would be out of reach of that one's clients.
+  [[nodiscard]] engine::Address address() const override {
+    const std::lock_guard lock(mutex_);
+    const engine::Address current = entries_[current_.value_or(0)].address;
+    const auto remote = std::ranges::find_if(
+        entries_, [](const Entry& one) { return one.found() && !one.address.is_loopback(); });
+    return current.is_loopback() && remote != entries_.end() ? remote->address : current;
+  }
+
+  [[nodiscard]] std::string name() const override {
+    std::string name = "the daemon at ";
+    for (const Entry& entry : entries_)
+      name += (&entry == entries_.data() ? "" : " or ") + engine::printable(entry.text);
+    return name;
+  }
+
+  [[nodiscard]] std::string remedy() const override {
+    return std::string("start framecastd there, or set FRAMECAST_CONTROL to its HOST:PORT; ") +
+           (!tls_.authority.empty()
+                ? "for TLS, its certificate must name that host and come from FRAMECAST_TLS_CA, and yours "
+                  "from its tls.client_ca"
+                : "if it uses TLS, set FRAMECAST_TLS_CA");
+  }
+
+ private:
+  struct Entry {
+    std::string text;
+    engine::Address address{};
+    Channel channel{};
+    std::future<engine::Address> lookup{};
+    Time looked_at{};
+
+    [[nodiscard]] bool found() const { return channel != nullptr; }
+  };
+
+  void point(Entry& entry, engine::Address address) {
+    if (entry.found() && address == entry.address) return;
+    if (tls_.authority.empty() && !in_the_clear_ && !address.is_loopback()) {
+      engine::fail(ErrorCode::denied, "secrets would cross the network to {} without TLS", address.text());
+    }
+    entry.address = address;
+    entry.channel = channel_to(address, entry.text.substr(0, entry.text.rfind(':')), tls_);
+  }
+
+  // A server may come back at another address. Looking it up can take long, so nobody waits for that.
+  void look_again(Entry& entry) try {
+    if (entry.text == entry.address.text()) return;
+    if (entry.lookup.valid()) {
+      if (entry.lookup.wait_for(Duration()) == std::future_status::ready) point(entry, entry.lookup.get());
+    } else if (Clock::now() >= entry.looked_at + kLookupInterval) {
+      entry.looked_at = Clock::now();
+      std::packaged_task<engine::Address()> task(
+          [text = entry.text] { return engine::Address::resolve(text); });
+      entry.lookup = task.get_future();
+      std::thread(std::move(task)).detach();
+    }
+  } catch (const Error& error) {
+    engine::log_info(error.what());
+  }
+
+  Tls tls_;
+  bool in_the_clear_;
+  mutable std::mutex mutex_;
+  std::vector<Entry> entries_;
+  std::optional<std::size_t> current_;
+};
+
+}  // namespace
+
+std::unique_ptr<Dialler> dial_servers(const std::vector<std::string>& servers, const Tls& tls,
+                                      bool in_the_clear) {
+  return std::make_unique<ServerDialler>(servers, tls, in_the_clear);
+}
+
+std::string describe(const grpc::Status& status) {
+  if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "no answer";
+  // Such as "failed to connect to all addresses; last error: UNKNOWN: ipv4:...: Connection refused".
+  const std::string& message = status.error_message();
+  const std::size_t colon = message.rfind(": ");
+  const bool nested = message.starts_with("failed to connect") && colon != std::string::npos;
+  return engine::quote(nested ? message.substr(colon + 2) : message);
+}
+
+}  // namespace framecast::control
