@@ -31,7 +31,7 @@ constexpr std::size_t kSubscriptions = 10'000;
 constexpr std::size_t kJoins = 3000;
 constexpr Duration kJoinInterval = 10ms;
 constexpr Duration kScrapeInterval = 15s;
-constexpr std::size_t kReporters = 8;
+constexpr std::size_t kConnectionsPerReporter = 128;
 constexpr const char* kMetrics = "127.0.0.1:9461";
 
 class DaemonProcess : Immovable {
@@ -101,7 +101,7 @@ std::size_t scrape() {
 class Crowd : Immovable {
  public:
   explicit Crowd(std::size_t clients) : connections_(clients) {
-    for (std::size_t first = 0; first < kReporters; ++first) {
+    for (std::size_t first = 0; first < reporters(); ++first) {
       threads_.emplace_back([this, first](const std::stop_token& stop) { report(first, stop); });
     }
     for (std::size_t number = 0; number < kStreams + kSubscriptions; ++number) {
@@ -123,10 +123,14 @@ class Crowd : Immovable {
   Connection& at(std::size_t number) { return connections_[number % connections_.size()]; }
 
  private:
+  [[nodiscard]] std::size_t reporters() const {
+    return divide_up(connections_.size(), kConnectionsPerReporter);
+  }
+
   void report(std::size_t first, const std::stop_token& stop) {
     for (Time round = Clock::now(); !stop.stop_requested();
          round = std::max(round + control::kReportInterval, Clock::now())) {
-      for (std::size_t number = first; number < connections_.size(); number += kReporters) {
+      for (std::size_t number = first; number < connections_.size(); number += reporters()) {
         std::this_thread::sleep_until(round +
                                       Duration(control::kReportInterval) * number / connections_.size());
         std::unique_lock lock(at(number).mutex);
@@ -175,7 +179,8 @@ void measure(std::size_t clients) {
     control::Control& control = *crowd.at(number).control;
     const control::Enrolment joiner = new_member(number, false);
     joins.push_back(milliseconds_of([&] {
-      if (control.enrol(joiner).grants.size() != 1) engine::fail(ErrorCode::system, "a join got no grant");
+      if (control.enrol(joiner).grants.size() != 1)
+        engine::fail(ErrorCode::system, "a publisher has expired: the reports do not keep up");
     }));
     control.leave(joiner.member.id);
     empty_calls.push_back(milliseconds_of([&] { control.report({}); }));

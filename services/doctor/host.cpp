@@ -120,7 +120,7 @@ void check_topology(const std::vector<engine::Gpu>& gpus, const Ports& ports,
     const std::string& gpu = gpus[i].bus_address;
     std::string text = fmt::format("GPU {}", i);
     const std::optional<unsigned> node = topology.node_of(gpu);
-    text += node ? fmt::format(" is on NUMA node {}", *node) : " is near to no one NUMA node";
+    text += node ? fmt::format(" is on NUMA node {}", *node) : " has no NUMA node to prefer";
     if (cards.empty()) {
       report({"topology", Status::ok, text + ", and there is no card to place it by"});
       continue;

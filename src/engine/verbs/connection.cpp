@@ -191,7 +191,7 @@ std::optional<Connection::Arrival> Connection::next() {
     if (completion.status != IBV_WC_SUCCESS) {
       // On iWARP an orderly close flushes the receives, before its event comes.
       cut_off_ =
-          cut_off_ || (fault_.empty() && !(port_.is_iwarp() && completion.status == IBV_WC_WR_FLUSH_ERR));
+          cut_off_ || (fault_.empty() && (!port_.is_iwarp() || completion.status != IBV_WC_WR_FLUSH_ERR));
       end(ibv_wc_status_str(completion.status));
     } else if (completion.opcode == IBV_WC_RECV) {
       lent_ = completion.wr_id;

@@ -12,7 +12,7 @@ using engine::fail;
 constexpr Duration kCallLimit = std::chrono::seconds(3);
 constexpr Duration kLongestPause = std::chrono::milliseconds(400);
 // A listener that does not answer may have died. If the registry lists it for longer than this, it has not.
-constexpr Duration kPatience = control::kLease + 2 * kCallLimit;
+constexpr Duration kListenerPatience = control::kLease + 2 * kCallLimit;
 
 // A caller greets, is answered, and confirms: without the last, it may have given up meanwhile.
 enum Step : std::uint8_t { kGreeting, kAnswer, kConfirmation };
@@ -161,8 +161,8 @@ std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::B
     for (const control::Member& listener :
          records.empty() ? std::vector<control::Member>() : records[0].publishers) {
       if (listener.endpoints.empty() || !admission.grants.contains(listener.id)) continue;
-      const bool last_try =
-          Clock::now() > first_called.try_emplace(listener.id, Clock::now()).first->second + kPatience;
+      const bool last_try = Clock::now() > first_called.try_emplace(listener.id, Clock::now()).first->second +
+                                               kListenerPatience;
       passed_over_.clear();
       if (auto pipe = call(listener, admission.grants.at(listener.id), stop, bell)) return pipe;
       if (last_try)
