@@ -159,6 +159,7 @@ double percentile(std::vector<double> samples, std::size_t percent) {
 
 void measure(std::size_t clients) {
   engine::enter_private_network();
+  control::adopt_grpc();
   rlimit descriptors{};
   getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = descriptors.rlim_max;

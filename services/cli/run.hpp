@@ -15,7 +15,7 @@ inline int run(CLI::App& app, int argc, char** argv, const std::function<int()>&
   try {
     app.set_version_flag("--version", FRAMECAST_VERSION);
     app.parse(argc, argv);
-    control::adopt_grpc_log();
+    control::adopt_grpc();
     const int status = work();
     engine::check(std::fflush(stdout), "write the report");
     return status;

@@ -1,5 +1,6 @@
 #include "control/grpc/client.hpp"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/channel.h>
 
@@ -236,7 +237,8 @@ std::shared_ptr<Control> connect_embedded(Duration timeout) {
   return std::make_shared<GrpcControl>(dial_embedded(), timeout, "");
 }
 
-void adopt_grpc_log() {
+void adopt_grpc() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   gpr_set_log_function(
       [](gpr_log_func_args* entry) { engine::log_info("gRPC: " + engine::quote(entry->message)); });
 }

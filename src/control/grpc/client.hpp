@@ -16,7 +16,8 @@ std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
 /// next call takes over.
 std::shared_ptr<Control> connect_embedded(Duration timeout);
 
-/// Sends gRPC's own log, for the whole process, to Framecast's at the level of information.
-void adopt_grpc_log();
+/// For a program of Framecast's own, as it affects the whole process. Sends gRPC's log to Framecast's, at the
+/// level of information, and turns off the search for deadlocks that Debian's Abseil makes at every lock.
+void adopt_grpc();
 
 }  // namespace framecast::control
