@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pki
 import pytest
-from testbed import BIN, ROOT, start_daemon
+from testbed import BIN, ROOT, SERVERS, start_daemon
 
 DEPLOY = ROOT / "deploy"
 TOOLS = Path(sys.executable).parent
@@ -28,9 +28,9 @@ def passes(*command):
 
 
 def test_promtool_accepts_the_configuration_and_each_alert_fires():
-    passes("promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
+    passes(SERVERS / "promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml")
     cases = ROOT / "test/fixtures/alerts.yml"
-    passes("promtool", "test", "rules", cases)
+    passes(SERVERS / "promtool", "test", "rules", cases)
     alerts = re.findall(r"alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text())
     assert set(alerts) == set(re.findall(r"alertname: (\w+)", cases.read_text()))
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 from actors import film, watch
-from testbed import start_daemon, wait_until
+from testbed import SERVERS, start_daemon, wait_until
 
 ADDRESSES = ["127.0.0.1:7461", "127.0.0.1:7471"]
 ETCD = "127.0.0.1:2379"
@@ -31,7 +31,7 @@ class Site:
         if self.keys:
             flags += [f"--cert-file={self.keys}/daemon.crt", f"--key-file={self.keys}/daemon.key"]
             flags += [f"--trusted-ca-file={self.keys}/ca.crt", "--client-cert-auth"]
-        self.etcd = self.host.start("etcd", *flags)
+        self.etcd = self.host.start(SERVERS / "etcd", *flags)
         wait_until(lambda: "serving client" in self.etcd.err or self.etcd.ended(), "etcd")
         assert not self.etcd.ended(), self.etcd.err
 

@@ -14,7 +14,7 @@ import urllib.parse
 import pytest
 from actors import GPU_MEMORY, film, watch
 from conftest import cannot_run
-from testbed import BIN, CONTROL, ROOT, start_daemon, wait_until
+from testbed import BIN, CONTROL, ROOT, SERVERS, start_daemon, wait_until
 
 METRICS = "http://127.0.0.1:9461/metrics"
 ODD_NAME = 'a"b\\c\n\x1b[2J'
@@ -66,7 +66,7 @@ def test_prometheus_scrapes_every_metric_that_the_dashboard_and_the_alerts_use(b
         config = config.replace(old, new)
     (tmp_path / "prometheus.yml").write_text(config)
     busy.start(
-        "prometheus",
+        SERVERS / "prometheus",
         f"--config.file={tmp_path}/prometheus.yml",
         f"--storage.tsdb.path={tmp_path}/tsdb",
         "--web.listen-address=127.0.0.1:9090",
@@ -104,7 +104,7 @@ def test_prometheus_scrapes_every_metric_that_the_dashboard_and_the_alerts_use(b
 
     text = busy.fetch(METRICS)
     assert "\x1b" not in text
-    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+    subprocess.run([SERVERS / "promtool", "check", "metrics"], input=text, text=True, check=True)
     documented = (ROOT / "docs/monitoring.md").read_text()
     for name in re.findall(r"# TYPE framecast_[a-z]+_(\w+)", text):
         assert f"`{name}`" in documented

@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("FRAMECAST_BIN", ROOT / "build/release/bin"))
 GUEST_IMAGE = ROOT / "build/guest"
+SERVERS = ROOT / "build/servers/usr/bin"
 CONTROL = "10.77.0.1:7461"
 PATIENCE = 240
 
