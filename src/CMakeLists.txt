@@ -38,7 +38,7 @@ target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC
   control/access.cpp control/credentials.cpp control/registry.cpp control/rules.cpp control/store.cpp)
-target_link_libraries(framecast_registry PUBLIC framecast_engine)
+target_link_libraries(framecast_registry PUBLIC framecast_engine PRIVATE PkgConfig::crypto)
 
 find_program(FRAMECAST_PROTOC protoc REQUIRED)
 find_program(FRAMECAST_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)

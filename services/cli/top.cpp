@@ -100,6 +100,7 @@ class TopView {
     for (const Transport transport : counters.transports())
       path += fmt::format("{}{}", path.empty() ? "" : "+", to_string(transport));
     if (counters.transports().size() > 2) path = fmt::format("{} ways", counters.transports().size());
+    const char* idle = counters.reported_ns == 0 ? "elsewhere" : "waiting";
     const auto own = [&](std::uint64_t value) { return publishes ? "-" : fmt::to_string(value); };
     const Member* publisher = held_back(stream);
     const std::uint64_t lag = stream.lag_of(member.id);
@@ -107,8 +108,7 @@ class TopView {
                       lag >= publisher->counters.lag;
     const bool staged = !publishes && std::ranges::any_of(counters.paths, &Path::staged);
     return fmt::format(kRow, (publishes ? "  pub " : "  sub ") + engine::printable(member.name),
-                       engine::printable(member.host),
-                       path.empty() ? "waiting" : path + (staged ? " staged" : ""),
+                       engine::printable(member.host), path.empty() ? idle : path + (staged ? " staged" : ""),
                        trend.rate(&Counters::frames, 1, 1), trend.rate(&Counters::bytes, 8e-9, 3), own(lag),
                        counters.backlog, trend.mean_latency(), own(counters.skipped),
                        own(counters.lost.all()), trend.repair_share(), slow ? "SLOW" : "");

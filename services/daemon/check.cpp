@@ -1,6 +1,4 @@
 // Whether the settings, taken together, can work and are safe.
-#include <openssl/pem.h>
-
 #include "control/grpc/dialler.hpp"
 #include "daemon/settings.hpp"
 #include "engine/fail.hpp"
@@ -8,21 +6,6 @@
 
 namespace framecast::daemon {
 namespace {
-
-template <class Object>
-std::unique_ptr<Object, void (*)(Object*)> parse_pem(const std::string& text,
-                                                     Object* (*read)(BIO*, Object**, pem_password_cb*, void*),
-                                                     void (*destroy)(Object*)) {
-  const std::unique_ptr<BIO, int (*)(BIO*)> input(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())),
-                                                  BIO_free);
-  return {read(input.get(), nullptr, nullptr, nullptr), destroy};
-}
-
-bool key_fits(const control::Tls& tls) {
-  const auto certificate = parse_pem(tls.certificate, PEM_read_bio_X509, X509_free);
-  const auto key = parse_pem(tls.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
-  return certificate && key && X509_check_private_key(certificate.get(), key.get()) == 1;
-}
 
 void check_complete(const Settings& settings) {
   const auto has = [&](const char* key) { return settings.origins.contains(key); };
@@ -36,10 +19,14 @@ void check_complete(const Settings& settings) {
   if (has("client.name") && !has("tls.client_ca")) {
     settings.refuse("client.name", "a client needs a token_file or, for its certificate, tls.client_ca");
   }
-  if (has("tls.key") && !key_fits(settings.server.tls))
-    settings.refuse("tls.key", "it is not the key of tls.certificate");
-  if (has("etcd.key") && !key_fits(settings.etcd.tls))
-    settings.refuse("etcd.key", "it is not the key of etcd.certificate");
+  for (const auto& [key, tls] :
+       {std::pair("tls.key", &settings.server.tls), std::pair("etcd.key", &settings.etcd.tls)}) {
+    try {
+      if (has(key)) control::check_identity(*tls);
+    } catch (const Error& error) {
+      settings.refuse(key, error.what());
+    }
+  }
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "control/grpc/client.hpp"
+#include "control/grpc/dialler.hpp"
 #include "doctor/checks.hpp"
-#include "engine/fail.hpp"
+#include "engine/bell.hpp"
+#include "engine/net/socket.hpp"
 #include "engine/net/udp.hpp"
 #include "engine/text.hpp"
 #include "pipeline/client_settings.hpp"
@@ -31,6 +33,41 @@ void check_streams_fit(const pipeline::Routing& routing, control::Control& contr
   }
 }
 
+bool takes_connections(const std::string& daemon) try {
+  const engine::Fd socket = engine::open_socket(SOCK_STREAM);
+  sockaddr_in address = engine::Address::resolve(daemon).native();
+  if (connect(socket.get(), engine::as_sockaddr(address), sizeof address) != 0 && errno != EINPROGRESS)
+    return false;
+  pollfd watched{socket.get(), POLLOUT, 0};
+  engine::poll_until({&watched, 1}, Clock::now() + std::chrono::seconds(1));
+  return watched.revents == POLLOUT;
+} catch (const Error&) {
+  return false;
+}
+
+Finding diagnose(const std::string& daemon, const Error& error, bool tls) {
+  const auto failure = [](const std::string& text, const char* fix) {
+    return Finding{"daemon", Status::failure, text, fix};
+  };
+  const std::string what = error.what();
+  if (error.code() != ErrorCode::unreachable)
+    return failure(what, "check the address and the credentials, against the daemon's configuration");
+  if (what.find(control::kOutage) != std::string::npos)
+    return failure(what, "start etcd, or mend the way to it from that daemon");
+  if (!takes_connections(daemon)) {
+    return failure(
+        "daemon unreachable: " + what,
+        "check that framecastd runs, that its --listen is this address, and that firewalls let TCP through");
+  }
+  return failure(
+      fmt::format("{} takes connections, but {}", engine::printable(daemon),
+                  tls ? "TLS with it fails" : "does not answer in the clear"),
+      tls ? "see whether it uses TLS, and whether its certificate is in date, names this host and comes from "
+            "FRAMECAST_TLS_CA; "
+            "yours must come from its tls.client_ca. FRAMECAST_LOG=info shows which"
+          : "if it uses TLS, set FRAMECAST_TLS_CA; if not, see whether it is stopped, or is another program");
+}
+
 }  // namespace
 
 std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, const Report& report) try {
@@ -42,25 +79,24 @@ std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, con
     return nullptr;
   }
   const control::Credentials credentials = pipeline::credentials_of(options);
-  std::shared_ptr<control::Control> control = control::connect(daemons, options.timeout, credentials);
-  const std::vector<std::string> each = engine::split_list(daemons);
-  for (const std::string& daemon : each) {
+  const bool tls = !credentials.tls.authority.empty();
+  std::vector<Finding> findings;
+  for (const std::string& daemon : engine::split_list(daemons)) {
     try {
-      const std::string name =
-          (each.size() > 1 ? control::connect(daemon, options.timeout, credentials) : control)->name();
-      report({"daemon", Status::ok,
-              name + (credentials.tls.authority.empty() ? " answers" : " answers over TLS")});
+      const std::string name = control::connect(daemon, options.timeout, credentials)->name();
+      findings.push_back({"daemon", Status::ok, name + (tls ? " answers over TLS" : " answers")});
     } catch (const Error& error) {
-      report({"daemon", Status::warning, error.what(), "bring it back before the others fail too"});
+      findings.push_back(diagnose(daemon, error, tls));
     }
   }
-  return control;
+  const bool usable = findings.empty() || std::ranges::count(findings, Status::ok, &Finding::status) > 0;
+  for (Finding& finding : findings) {
+    if (usable) finding.status = std::min(finding.status, Status::warning);
+    report(finding);
+  }
+  return usable ? control::connect(daemons, options.timeout, credentials) : nullptr;
 } catch (const Error& error) {
-  const bool unreachable = error.code() == ErrorCode::unreachable;
-  report({"daemon", Status::failure, (unreachable ? "daemon unreachable: " : "") + std::string(error.what()),
-          unreachable ? "check that framecastd runs, that its --listen is this address, and that firewalls "
-                        "let TCP through"
-                      : "check the address and the credentials, against the daemon's configuration"});
+  report({"daemon", Status::failure, error.what(), "check the addresses, and the credentials' files"});
   return nullptr;
 }
 
@@ -71,7 +107,10 @@ void check_interface(const pipeline::Routing& routing, control::Control& control
   const std::string text =
       fmt::format("publishers send on {} ({}), with an MTU of {}", own.name, own.address.host(), own.mtu);
   const std::string fix = fmt::format("set FRAMECAST_INTERFACE to {}, or unset it", route.name);
-  if (own.index == route.index || route.address.is_loopback()) {
+  if (own.address.is_loopback() && route.address.is_loopback()) {
+    report({"interface", Status::note, text + ", so frames stay on this host",
+            "for other hosts, name an interface, or the daemon by an address that they can reach"});
+  } else if (own.index == route.index || route.address.is_loopback()) {
     report({"interface", Status::ok, text});
   } else if (own.address.is_loopback()) {
     report({"interface", Status::failure,

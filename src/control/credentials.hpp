@@ -24,6 +24,9 @@ std::string read_certificates(const std::string& path);
 std::string read_key(const std::string& path);
 std::string read_token(const std::string& path);
 
+/// Throws unless the key is the certificate's, and that has not expired.
+void check_identity(const Tls& tls);
+
 /// Without the space around it. `what` names it in the error.
 std::string checked_token(std::string_view text, std::string_view what);
 

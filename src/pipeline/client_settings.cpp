@@ -48,6 +48,7 @@ control::Credentials credentials_of(const ClientOptions& options) {
   if (!key.empty()) {
     credentials.tls.certificate = control::read_certificates(certificate);
     credentials.tls.key = control::read_key(key);
+    control::check_identity(credentials.tls);
   }
   const bool given = !options.token.empty() || !options.token_file.empty();
   const std::string token = given ? options.token : engine::environment("FRAMECAST_TOKEN", "");

@@ -52,6 +52,8 @@ def make(folder):
     certificate("camera", "camera", *signed)
     certificate("unlisted", "unlisted", *signed)
     certificate("forged", "camera")
+    expire = "openssl x509 -in camera.crt -CA ca.crt -CAkey ca.key -days -1 -out expired.crt"
+    subprocess.run(expire.split(), cwd=folder, check=True, capture_output=True)
     for name in ("analysis", "monitor", "nobody", "unknown"):
         (folder / f"{name}.token").write_text(secrets.token_hex(32) + "\n")
     (folder / "secure.toml").write_text(

@@ -40,11 +40,12 @@ WRONG = {
     '[tls]\ncertificate = "KEYS/daemon.crt"': (2, "tls.certificate", "needs tls.key"),
     '[tls]\nkey = "KEYS/daemon.crt"': (2, "daemon.crt", "private key"),
     '[tls]\ncertificate = "KEYS/daemon.crt"\nkey = "KEYS/camera.key"': (3, "tls.key", "not the key of"),
+    '[tls]\ncertificate = "KEYS/expired.crt"\nkey = "KEYS/camera.key"': (3, "tls.key", "expired"),
     'metrics = "0.0.0.0:9461"': (1, "metrics", "--public-metrics"),
     '[etcd]\nendpoints = ["10.77.0.9:2379"]': (2, "without TLS", "etcd.ca"),
     "[etcd]\nendpoints = []": (2, "etcd.endpoints", "one or more"),
     '[etcd]\nprefix = "/a/"': (2, "etcd.prefix", "needs etcd.endpoints"),
-    '[[client]]\nname = "a"\ntoken_file = "hunter2-hunter2-hunter2"': (3, "No such file", "not its text"),
+    '[[client]]\nname = "a"\ntoken_file = "hunter2-hunter2-hunter2"': (3, "No such file", "not shown"),
     '[client]\nname = "a"': (1, "client", "[[client]]"),
     '[[client]]\nname = "a"': (1, "token_file", "tls.client_ca"),
     '[[client]]\ntoken_file = "KEYS/nobody.token"': (1, "client", "needs a name"),
@@ -82,7 +83,7 @@ def test_other_wrong_starts_name_their_cause(bare_host, keys, tmp_path):
     key = (keys / "daemon.key").read_text()
     for name in ("FRAMECASTD_TLS_KEY", "FRAMECASTD_TLS_CERTIFICATE"):
         bare_host.environment = {name: key}
-        assert key.splitlines()[1] not in start().fail_with(name, "not its text").err
+        assert key.splitlines()[1] not in start().fail_with(name, "not shown").err
     bare_host.environment = {"FRAMECASTD_TLS_CLIENTCA": str(keys / "ca.crt")}
     start().fail_with("FRAMECASTD_TLS_CLIENTCA: unknown variable", "FRAMECASTD_TLS_CLIENT_CA")
     bare_host.environment = {"FRAMECASTD_INSECURE": "maybe"}

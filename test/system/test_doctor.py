@@ -2,8 +2,9 @@
 
 import signal
 
+import pki
 import pytest
-from testbed import BIN, wait_until
+from testbed import BIN, start_daemon, wait_until
 
 
 def serve(host, *arguments):
@@ -122,6 +123,22 @@ def test_daemon_unreachable(network, how):
     failures, _ = examine(network.hosts[1], "--peer", "far")
     assert set(failures) == {"daemon"}
     assert "daemon unreachable: cannot reach the daemon at 10.77.0.1:7461" in failures["daemon"]["finding"]
+
+
+def test_a_daemon_that_is_there_is_not_called_unreachable(bare_host, keys):
+    start_daemon(bare_host, "127.0.0.1:7461", "--config", keys / "secure.toml")
+    start_daemon(bare_host, "127.0.0.1:7471", "--etcd-endpoints", "127.0.0.1:1")
+    bare_host.control = "127.0.0.1:7461"
+    assert "TLS with it fails" in examine(bare_host, *pki.flags(keys, "forged"))[0]["daemon"]["finding"]
+    assert (
+        "does not know this token" in examine(bare_host, *pki.flags(keys, "unknown"))[0]["daemon"]["finding"]
+    )
+    assert "start etcd" in examine(bare_host, "--control", "127.0.0.1:7471")[0]["daemon"]["fix"]
+    failures, findings = examine(
+        bare_host, *pki.flags(keys, "camera"), "--control", "127.0.0.1:7461,127.0.0.1:1"
+    )
+    assert not failures
+    assert findings["daemon"]["status"] == "warning"
 
 
 def test_a_firewall_between_the_hosts(network):

@@ -131,9 +131,20 @@ def test_the_commands_say_what_they_lack(secured, keys, inputs):
         (ls(*pki.flags(keys, "unlisted")), 'the certificate\'s name, "unlisted"'),
         (ls(*pki.flags(keys, "forged")), "tls.client_ca"),
         (ls("--tls-ca", keys / "forged.crt"), "come from FRAMECAST_TLS_CA"),
-        (ls("--tls-ca", keys / "ca.crt", "--control", "localhost:7461"), "must name that host"),
+        (ls("--tls-ca", keys / "ca.crt", "--control", "localhost:7461"), "name that host"),
         (ls("--tls-ca", keys / "ca.key"), "is not a certificate"),
         (ls("--tls-ca", keys / "ca.crt", "--tls-key", keys / "camera.key"), "needs all of"),
+        (
+            ls(
+                "--tls-ca",
+                keys / "ca.crt",
+                "--tls-certificate",
+                keys / "camera.crt",
+                "--tls-key",
+                keys / "daemon.key",
+            ),
+            "not the key of",
+        ),
         (ls("--token-file", keys / "camera.key"), "must be one word"),
         (
             secured.start("framecast", "sub", "scan", *pki.flags(keys, "analysis")),

@@ -179,7 +179,8 @@ class GrpcControl final : public Control {
       if (status.ok()) return response;
       check_accepted(status);
       const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
-      if (failure.ok() || !silent) failure = status;
+      // A daemon that has lost etcd has more to tell than one that is dead.
+      if (failure.ok() || (!silent && !failure.error_message().starts_with(kOutage))) failure = status;
       // Nobody takes over the embedded registry just to leave it.
       if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
       line(used);

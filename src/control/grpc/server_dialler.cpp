@@ -91,10 +91,10 @@ class ServerDialler final : public Dialler {
 
   [[nodiscard]] std::string remedy() const override {
     return std::string("start framecastd there, or set FRAMECAST_CONTROL to its HOST:PORT; ") +
-           (!tls_.authority.empty()
-                ? "for TLS, its certificate must name that host and come from FRAMECAST_TLS_CA, and yours "
-                  "from its tls.client_ca"
-                : "if it uses TLS, set FRAMECAST_TLS_CA");
+           (!tls_.authority.empty() ? "for TLS, its certificate must be in date, name that host and come "
+                                      "from FRAMECAST_TLS_CA, and yours "
+                                      "from its tls.client_ca"
+                                    : "if it uses TLS, set FRAMECAST_TLS_CA");
   }
 
  private:
@@ -151,6 +151,7 @@ std::string describe(const grpc::Status& status) {
   if (status.error_code() == grpc::DEADLINE_EXCEEDED) return "no answer";
   // Such as "failed to connect to all addresses; last error: UNKNOWN: ipv4:...: Connection refused".
   const std::string& message = status.error_message();
+  if (message.ends_with("tcp handshaker shutdown")) return "the connection, or its handshake, failed";
   const std::size_t colon = message.rfind(": ");
   const bool nested = message.starts_with("failed to connect") && colon != std::string::npos;
   return engine::quote(nested ? message.substr(colon + 2) : message);
