@@ -52,7 +52,13 @@ def make(folder):
     certificate("camera", "camera", *signed)
     certificate("unlisted", "unlisted", *signed)
     certificate("forged", "camera")
-    expire = "openssl x509 -in camera.crt -CA ca.crt -CAkey ca.key -days -1 -out expired.crt"
+    (folder / "index").touch()
+    (folder / "ca.cnf").write_text(
+        "[own]\ndatabase=index\nserial=serial\nnew_certs_dir=.\npolicy=any\n[any]\ncommonName=supplied"
+    )
+    expire = """openssl ca -batch -config ca.cnf -name own -cert ca.crt -keyfile ca.key -md sha256
+        -create_serial -ss_cert forged.crt -out expired.crt
+        -startdate 20200101000000Z -enddate 20200102000000Z"""
     subprocess.run(expire.split(), cwd=folder, check=True, capture_output=True)
     for name in ("analysis", "monitor", "nobody", "unknown"):
         (folder / f"{name}.token").write_text(secrets.token_hex(32) + "\n")

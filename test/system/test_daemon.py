@@ -40,7 +40,7 @@ WRONG = {
     '[tls]\ncertificate = "KEYS/daemon.crt"': (2, "tls.certificate", "needs tls.key"),
     '[tls]\nkey = "KEYS/daemon.crt"': (2, "daemon.crt", "private key"),
     '[tls]\ncertificate = "KEYS/daemon.crt"\nkey = "KEYS/camera.key"': (3, "tls.key", "not the key of"),
-    '[tls]\ncertificate = "KEYS/expired.crt"\nkey = "KEYS/camera.key"': (3, "tls.key", "expired"),
+    '[tls]\ncertificate = "KEYS/expired.crt"\nkey = "KEYS/forged.key"': (3, "tls.key", "expired"),
     'metrics = "0.0.0.0:9461"': (1, "metrics", "--public-metrics"),
     '[etcd]\nendpoints = ["10.77.0.9:2379"]': (2, "without TLS", "etcd.ca"),
     "[etcd]\nendpoints = []": (2, "etcd.endpoints", "one or more"),
