@@ -7,6 +7,7 @@ the frame, and must have finished.
 """
 
 import ctypes
+import json
 import statistics
 import time
 from collections.abc import Callable
@@ -85,7 +86,6 @@ def main() -> None:
     def by_torch() -> None:
         tell(tensor)
 
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians and 99th percentiles, in us")
     for kernel in (False, True):
         samples: dict[str, list[float]] = {"framecast": [], "torch.multiprocessing": []}
         for turn in range(ROUNDS + 1):
@@ -95,10 +95,9 @@ def main() -> None:
                 if tell("sum") != [right * kernel] * READERS:
                     raise SystemExit(f"{way} delivered a wrong frame")
                 samples[way] += timed if turn > 0 else []
-        ours, theirs = map(statistics.median, samples.values())
-        print(f"{'each reader sums it' if kernel else 'hand-off'}: {theirs / ours:.1f} times faster")
         for way, timed in samples.items():
-            print(f"  {way:22} {statistics.median(timed):8.1f} {statistics.quantiles(timed, n=100)[-1]:8.1f}")
+            figures = {"p50_us": statistics.median(timed), "p99_us": statistics.quantiles(timed, n=100)[-1]}
+            print(json.dumps({"way": way, "work": "read" if kernel else "none", **figures}))
     for inbox, reader in zip(inboxes, readers, strict=True):
         inbox.put(None)
         reader.join(PATIENCE)

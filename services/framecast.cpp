@@ -194,6 +194,30 @@ CLI::App* add_doctor(CLI::App& parent, DoctorArguments& arguments) {
   return &app;
 }
 
+CLI::App* add_bench(CLI::App& parent, BenchArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("bench", "Measure latency and bandwidth, on this host or to others");
+  app.add_option("TEST", arguments.tests, "Which to run (default: all)")->check(CLI::IsMember(arguments.tests));
+  add_counts(app, "--sizes", arguments.sizes, "Frame sizes in bytes (default: from 8 B to 8 MiB)");
+  add_counts(app, "--subscribers", arguments.subscribers,
+             "How many to send to (default: 1, 2, 4 and so on, up to all the peers)");
+  add_names(app, "--peer", arguments.peers,
+            "Send to the benchmark that serves under this name (default: to processes on this host)");
+  CLI::Option* serve = app.add_flag("--serve", arguments.serve, "Be a subscriber for each benchmark that asks")
+                           ->excludes("TEST", "--peer", "--sizes", "--subscribers");
+  app.add_option("--name", arguments.name, "What to serve as (default: the host's name)")->needs(serve);
+  add_seconds(app, "--timeout", arguments.timeout, "Stop serving after this long (default: 600)");
+  add_seconds(app, "--duration", arguments.duration, "Measure each row for this long (default: 0.5)");
+  add_memory(app, arguments.memory, "Where frames live in this process and its own (default: host)");
+  add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
+  add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
+  add_count(app, "--batch", arguments.batch, "Frames a call, when they go back to back (default: 1)");
+  app.add_flag("--busy-poll", arguments.busy_poll, "Spin rather than sleep, at the cost of cores");
+  add_routing(app, arguments.client);
+  add_control(app, arguments.client);
+  app.add_flag("--json", arguments.json, "Print one line of JSON");
+  return &app;
+}
+
 int run_command(int argc, char** argv) {
   CLI::App app("Broadcasts sensor frames from one GPU to many.", "framecast");
   app.require_subcommand(0, 1);
@@ -205,6 +229,7 @@ int run_command(int argc, char** argv) {
   DemoArguments demo_arguments;
   TopArguments top_arguments;
   DoctorArguments doctor_arguments;
+  BenchArguments bench_arguments;
   ClientOptions ls_client;
   bool ls_json = false;
   const CLI::App* pub_command = add_pub(app, pub_arguments);
@@ -217,11 +242,12 @@ int run_command(int argc, char** argv) {
   ls_command->add_flag("--json", ls_json, "Print one line of JSON");
   const CLI::App* top_command = add_top(app, top_arguments);
   const CLI::App* doctor_command = add_doctor(app, doctor_arguments);
+  const CLI::App* bench_command = add_bench(app, bench_arguments);
   add_demo(app, demo_arguments);
 
   return run(app, argc, argv, [&] {
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls, top, doctor or demo)");
+      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls, top, doctor, bench or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
     if (record_command->parsed()) return record(record_arguments);
@@ -229,6 +255,7 @@ int run_command(int argc, char** argv) {
     if (relay_command->parsed()) return relay(relay_arguments);
     if (top_command->parsed()) return top(top_arguments);
     if (doctor_command->parsed()) return doctor(doctor_arguments);
+    if (bench_command->parsed()) return benchmark(bench_arguments);
     if (!ls_command->parsed()) return demo(demo_arguments);
     report_streams(Client::connect(ls_client).streams(), ls_json);
     return 0;

@@ -24,15 +24,17 @@ add_library(framecast_contract OBJECT
 target_link_libraries(framecast_contract PUBLIC framecast_test_support Catch2::Catch2)
 
 # The stand-in's functions take the place of libibverbs' and librdmacm's.
+add_library(framecast_standin OBJECT standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp)
+target_link_libraries(framecast_standin PUBLIC framecast_test_support)
+
 add_executable(framecast-tests
-  standin/dma.cpp standin/fabric.cpp standin/ibverbs.cpp standin/rdmacm.cpp
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
   sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/rdma_test.cpp sdk/recovery_test.cpp
   unit/access_test.cpp unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
   unit/topology_test.cpp unit/wire_test.cpp)
-target_link_libraries(framecast-tests PRIVATE framecast_contract)
+target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)
   target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp)

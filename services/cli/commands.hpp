@@ -121,6 +121,24 @@ struct DoctorArguments {
   bool json = false;
 };
 
+struct BenchArguments {
+  ClientOptions client;
+  std::vector<std::string> tests{"latency", "streaming", "bandwidth", "pingpong"};
+  std::vector<std::size_t> sizes{8, 64, 512, 4U << 10U, 32U << 10U, 256U << 10U, 1U << 20U, 8U << 20U};
+  std::vector<std::size_t> subscribers;
+  std::vector<std::string> peers;
+  Memory memory;
+  Transport transport = Transport::automatic;
+  std::size_t slots = 0;
+  std::size_t batch = 1;
+  Timeout duration = std::chrono::milliseconds(500);
+  bool busy_poll = false;
+  bool serve = false;
+  std::string name;  ///< To serve under.
+  Timeout timeout = std::chrono::minutes(10);
+  bool json = false;
+};
+
 int pub(const PubArguments& arguments);
 int sub(const SubArguments& arguments);
 int record(const RecordArguments& arguments);
@@ -128,6 +146,7 @@ int replay(const ReplayArguments& arguments);
 int relay(const RelayArguments& arguments);
 int top(const TopArguments& arguments);
 int doctor(const DoctorArguments& arguments);
+int benchmark(const BenchArguments& arguments);
 int demo(const DemoArguments& arguments);
 
 }  // namespace framecast::cli

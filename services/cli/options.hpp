@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 
+#include "engine/text.hpp"
 #include "framecast/framecast.hpp"
 
 namespace framecast::cli {
@@ -40,6 +41,18 @@ void add_count(CLI::App& app, Text name, Target& target, Text help) {
     std::uint64_t count = 0;
     return parse_whole(text, count) ? std::optional(count) : std::nullopt;
   })->type_name("N");
+}
+
+inline CLI::Option* add_counts(CLI::App& app, Text name, std::vector<std::size_t>& target, Text help) {
+  return add_parsed(app, name, target, "a list of whole numbers above zero, with commas between", help,
+                    [](Text text) -> std::optional<std::vector<std::size_t>> {
+                      std::vector<std::size_t> counts;
+                      for (Text item : engine::split_list(text)) {
+                        if (!parse_whole(item, counts.emplace_back()) || counts.back() == 0) return std::nullopt;
+                      }
+                      return counts.empty() ? std::nullopt : std::optional(counts);
+                    })
+      ->type_name("N,...");
 }
 
 inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& target, Text help) {

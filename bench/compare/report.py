@@ -1,0 +1,118 @@
+"""Tables of medians, and the targets."""
+
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+from lab import Figures, Row
+from sections import BATCH, KIB, MIB, SIZES
+
+NAMES = ["way", "test", "bytes", "subscribers", "work", "batch", "memory", "transport", "busy_poll", "loss", "percent"]
+FIGURES = {
+    "p50_us": "p50 us",
+    "p99_us": "p99 us",
+    "p999_us": "p99.9 us",
+    "gigabits_per_second": "Gb/s",
+    "frames_per_second": "frames/s",
+    "fragments_per_second": "fragments/s",
+    "lost": "lost",
+    "most_posted": "posted",
+    "publisher_cpu_percent": "pub CPU %",
+    "subscriber_cpu_percent": "sub CPU %",
+}
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def aligned(lines: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join(" ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+def table(rows: list[Row]) -> str:
+    """Only what differs between the trials is named."""
+    names = [name for name in NAMES if len({row.get(name) for row in rows}) > 1]
+    figures = [figure for figure in FIGURES if any(row.get(figure) for row in rows)]
+    trials: dict[tuple[str, ...], list[Row]] = {}
+    for row in rows:
+        trials.setdefault(tuple(str(row.get(name, "")) for name in names), []).append(row)
+    lines = [names + [FIGURES[figure] for figure in figures]]
+    for key, rounds in trials.items():
+        medians = [number(statistics.median(row[f] for row in rounds)) if f in rounds[0] else "" for f in figures]
+        lines.append([*key, *medians])
+    return aligned(lines)
+
+
+Target = tuple[str, float, str, float]
+
+
+def targets(figures: Figures, section: str) -> Iterator[Target]:
+    """What is compared, the measured value, and the bound on it."""
+
+    def ratio(figure: str, over: Row, under: Row, **both: Any) -> float:
+        return figures.median(section, figure, **both | over) / figures.median(section, figure, **both | under)
+
+    def ours_over(way: str, figure: str, **both: Any) -> float:
+        return ratio(figure, {"way": "framecast"}, {"way": way}, **both)
+
+    rows = figures.select(section)
+    rate, time = "gigabits_per_second", "p50_us"
+    if section == "host":
+        for way, bound in [("flag", 2), ("iceoryx", 1), ("MPI_Bcast", 1)]:
+            sizes = {row["bytes"] for row in rows} & set(SIZES)
+            worst = max(ours_over(way, time, test="latency", bytes=size) for size in sizes)
+            yield f"latency over {way}'s, at the worst size", worst, "<=", bound
+    elif section == "gpu":
+        work = {"memory": "cuda", "work": "launch"}
+        yield "8 B latency over the floor", ours_over("flag", time, test="latency", bytes=8, **work), "<=", 1.25
+        work["test"] = "streaming"
+        for size in (8, 4 * KIB, 8 * MIB):
+            yield f"1,000 frames of {size} B over the floor", ours_over("flag", time, bytes=size, **work), "<=", 1.25
+        for size, batch, bound in [(8, BATCH, 4), (4 * KIB, BATCH, 4), (8 * MIB, 1, 20)]:
+            lead = ratio(time, {"way": "host-staged"}, {"way": "framecast", "batch": batch}, bytes=size, **work)
+            yield f"pipelined host-staged over batches of {batch}, {size} B", lead, ">=", bound
+    elif section == "udp":
+        for count in sorted({row["subscribers"] for row in rows}):
+            for way, least in [("raw", 0.85), ("spead2", 1.5), ("cyclone", 3)]:
+                yield f"rate over {way}'s, to {count}", ours_over(way, rate, subscribers=count), ">=", least
+            if figures.select(section, memory="cuda"):
+                share = ratio(rate, {"memory": "cuda"}, {}, way="framecast", subscribers=count)
+                yield f"GPU to GPU over host to host, to {count}", share, ">=", 0.9
+    elif section == "small":
+        for polls in (True, False):
+            slower = ours_over("raw", time, test="latency", busy_poll=polls)
+            yield f"latency over raw's, both {'polling' if polls else 'sleeping'}", slower, "<=", 1.5
+        for batch in (1, BATCH):
+            faster = ours_over("cyclone", rate, test="bandwidth", batch=batch)
+            yield f"frames a second over cyclone's, {batch} a call", faster, ">=", 5
+    elif section == "loss":
+        for kind in ("single", "bursts"):
+            yield f"rate at 1% loss, {kind}", ratio(rate, {"percent": 1}, {"percent": 0}, loss=kind), ">=", 0.8
+    elif section == "camera":
+        slower = ratio("p99_us", {"percent": 0.1}, {"percent": 0}, subscribers=4, memory=rows[0]["memory"])
+        yield "p99 at 0.1% loss", slower, "<=", 1.5
+    elif section == "rdma":
+        for memory in sorted({row["memory"] for row in rows}):
+            millions = figures.median(section, "fragments_per_second", memory=memory) / 1e6
+            yield f"million fragments a second, {memory}", millions, ">=", 12
+    elif section == "detector":
+        for row in rows:
+            yield f"share of its rate, {row['way']}", row["frames_per_second"] / row["rate_hz"], ">=", 0.999
+    elif section == "memory":
+        for memory in sorted({row["memory"] for row in rows}):
+            window = 60 * MIB if memory == "host" else 0
+            ends = ("publisher_resident_bytes", "subscriber_resident_bytes")
+            most = max(row[end] for row in figures.select(section, memory=memory) for end in ends)
+            yield f"MiB of the host's besides the window, {memory}", (most - window) / MIB, "<=", 64
+            cost = ratio(rate, {"bytes": MIB}, {"bytes": 10 * MIB}, memory=memory)
+            yield f"time a byte at 10 MiB over 1 MiB, {memory}", cost, "<=", 1.1
+
+
+def verdicts(figures: Figures, section: str) -> str:
+    lines = []
+    for what, value, sign, bound in targets(figures, section):
+        met = value <= bound if sign == "<=" else value >= bound
+        lines.append(f"{'met  ' if met else 'SHORT'} {what}: {value:.3g} (target {sign} {bound})")
+    return "\n".join(lines)

@@ -1,0 +1,203 @@
+#include "fast_wire.hpp"
+
+#include <cstring>
+
+#include "engine/device.hpp"
+#include "standin/state.hpp"
+
+namespace framecast::bench {
+namespace {
+
+using test::standin::card;
+
+constexpr std::size_t kRoutingBytes = 40;
+constexpr std::size_t kMostAtOnce = 1024;
+
+/// From one thread to one other.
+template <class Item>
+class Lane {
+ public:
+  Item& next() { return items_[pushed_++ % items_.size()]; }
+  void commit() { shown_ = pushed_; }
+  [[nodiscard]] std::uint64_t waiting() const { return shown_ - popped_; }
+  const Item& pop() { return items_[popped_++ % items_.size()]; }
+  [[nodiscard]] const Item& peek(std::size_t ahead) const { return items_[(popped_ + ahead) % items_.size()]; }
+
+ private:
+  std::vector<Item> items_ = std::vector<Item>(2 * test::standin::kMostRequests);
+  alignas(64) std::uint64_t pushed_ = 0;
+  alignas(64) std::atomic<std::uint64_t> shown_ = 0;
+  alignas(64) std::uint64_t popped_ = 0;
+};
+
+struct Posted {
+  std::byte* header;
+  std::byte* payload;
+  std::uint32_t header_bytes;
+  std::uint32_t payload_bytes;
+  std::uint64_t tag;  ///< A receive's id, or whether a send is signalled.
+};
+
+struct Completed {
+  std::uint32_t id;
+  std::uint32_t bytes;
+};
+
+struct Side {
+  Lane<Posted> posted;
+  Lane<Completed> completed;
+  std::atomic<ibv_cq*> queue = nullptr;
+  std::atomic<bool> armed = false;
+};
+
+struct Wire {
+  Side sender;
+  Side receiver;
+  ibv_context_ops slow = card->context.ops;
+  FastWire::Payloads payloads = FastWire::Payloads::stay;
+  std::mutex mutex;
+  FastWire::Counters counters;
+  std::jthread thread;
+};
+
+std::unique_ptr<Wire> wire;
+
+template <class Request>
+void post(Side& side, ibv_cq* queue, const Request* request, std::uint64_t (*tag)(const Request&)) {
+  side.queue.store(queue, std::memory_order_relaxed);
+  for (; request != nullptr; request = request->next) {
+    const ibv_sge header = request->sg_list[0];
+    const ibv_sge payload = request->num_sge > 1 ? request->sg_list[1] : ibv_sge{};
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    side.posted.next() = {reinterpret_cast<std::byte*>(header.addr), reinterpret_cast<std::byte*>(payload.addr),
+                          header.length, payload.length, tag(*request)};
+  }
+  side.posted.commit();
+}
+
+int post_sends(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
+  if (qp->qp_type != IBV_QPT_UD) return wire->slow.post_send(qp, first, refused);
+  post<ibv_send_wr>(wire->sender, qp->send_cq, first,
+                    [](const ibv_send_wr& send) -> std::uint64_t { return send.send_flags & IBV_SEND_SIGNALED; });
+  return 0;
+}
+
+int post_receives(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** refused) {
+  if (qp->qp_type != IBV_QPT_UD) return wire->slow.post_recv(qp, first, refused);
+  post<ibv_recv_wr>(wire->receiver, qp->recv_cq, first, [](const ibv_recv_wr& receive) { return receive.wr_id; });
+  return 0;
+}
+
+Side* side_of(const ibv_cq* queue) {
+  return queue == wire->sender.queue ? &wire->sender : queue == wire->receiver.queue ? &wire->receiver : nullptr;
+}
+
+int poll_queue(ibv_cq* queue, int most, ibv_wc* out) {
+  Side* side = side_of(queue);
+  if (side == nullptr) return wire->slow.poll_cq(queue, most, out);
+  const int count = static_cast<int>(std::min(side->completed.waiting(), static_cast<std::uint64_t>(most)));
+  for (ibv_wc& completion : std::span(out, static_cast<std::size_t>(count))) {
+    const Completed& done = side->completed.pop();
+    completion = {};
+    completion.wr_id = done.id;
+    completion.byte_len = done.bytes;
+  }
+  return count;
+}
+
+// A sender's queue is armed before its first send says which it is, so each side starts armed.
+int arm_queue(ibv_cq* queue, int solicited) {
+  Side* side = side_of(queue);
+  if (side == nullptr) return wire->slow.req_notify_cq(queue, solicited);
+  side->armed = true;
+  return 0;
+}
+
+void complete(Side& side) {
+  side.completed.commit();
+  if (!side.armed || !side.armed.exchange(false)) return;
+  const std::lock_guard lock(card->mutex);
+  auto* queue = static_cast<test::standin::Cq*>(side.queue.load());
+  static_cast<test::standin::CompletionChannel*>(queue->channel)->events.push(queue);
+}
+
+bool carry() {
+  const std::size_t count = std::min<std::size_t>(wire->sender.posted.waiting(), kMostAtOnce);
+  if (count == 0) return false;
+  const std::lock_guard lock(wire->mutex);
+  std::uint64_t receives = wire->receiver.posted.waiting();
+  wire->counters.most_posted = std::max(wire->counters.most_posted, receives);
+  wire->counters.packets += count;
+  engine::Move run{};
+  const auto copy_run = [&] {
+    if (run.bytes == 0 || wire->payloads == FastWire::Payloads::stay) return;
+    test::standin::dma(run.to, run.from, run.bytes, wire->payloads == FastWire::Payloads::by_gpu);
+  };
+  for (std::size_t i = 0; i < count; ++i) {
+    constexpr std::size_t kAhead = 8;
+    if (i + kAhead < count && receives > kAhead) {
+      __builtin_prefetch(wire->sender.posted.peek(kAhead).header + 64);
+      __builtin_prefetch(wire->receiver.posted.peek(kAhead).header + kRoutingBytes, 1);
+    }
+    const Posted& send = wire->sender.posted.pop();
+    if (send.tag != 0) wire->sender.completed.next() = {};
+    if (receives == 0) {
+      ++wire->counters.overruns;
+      continue;
+    }
+    --receives;
+    const Posted& receive = wire->receiver.posted.pop();
+    std::memcpy(receive.header + kRoutingBytes, send.header, send.header_bytes);
+    if (receive.payload != run.to + run.bytes || send.payload != run.from + run.bytes) {
+      copy_run();
+      run = {receive.payload, send.payload, 0};
+    }
+    run.bytes += send.payload_bytes;
+    wire->receiver.completed.next() = {static_cast<std::uint32_t>(receive.tag),
+                                       static_cast<std::uint32_t>(kRoutingBytes + send.header_bytes + send.payload_bytes)};
+  }
+  copy_run();
+  if (wire->receiver.queue != nullptr) complete(wire->receiver);
+  complete(wire->sender);
+  return true;
+}
+
+}  // namespace
+
+FastWire::FastWire(Payloads payloads) {
+  wire = std::make_unique<Wire>();
+  wire->payloads = payloads;
+  wire->sender.armed = wire->receiver.armed = true;
+  card->context.ops.post_send = post_sends;
+  card->context.ops.post_recv = post_receives;
+  card->context.ops.poll_cq = poll_queue;
+  card->context.ops.req_notify_cq = arm_queue;
+  wire->thread = std::jthread([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      if (!carry()) std::this_thread::yield();
+    }
+  });
+}
+
+FastWire::~FastWire() {
+  wire->thread = {};
+  card->context.ops = wire->slow;
+  wire.reset();
+}
+
+FastWire::Counters FastWire::counters() {
+  const std::lock_guard lock(wire->mutex);
+  return wire->counters;
+}
+
+}  // namespace framecast::bench
+
+// The linker puts this first. An end that leaves its group is about to free what it posted, so the wire stops.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+extern "C" int __real_rdma_leave_multicast(rdma_cm_id* id, sockaddr* address);
+extern "C" int __wrap_rdma_leave_multicast(rdma_cm_id* id, sockaddr* address) {
+  static std::once_flag once;
+  std::call_once(once, [] { framecast::bench::wire->thread = {}; });
+  return __real_rdma_leave_multicast(id, address);
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
