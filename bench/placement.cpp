@@ -115,7 +115,7 @@ void verify(engine::Device& device, CopyQueue& queue, const Batch& batch) {
 
 void compare(engine::Device& device, std::size_t fragment_bytes, std::size_t fragments, Arrival arrival) {
   const std::size_t bytes = fragments * fragment_bytes;
-  const std::vector<std::byte> payloads = test::random_bytes(Ring::kMostEntries * fragment_bytes);
+  const std::vector<std::byte> payloads = test::random_bytes(Ring::kMostGpuEntries * fragment_bytes);
   const engine::Buffer ring = device.allocate(payloads.size());
   const engine::Buffer slots = device.allocate(kSlotBytes + 2 * bytes);
   device.copy({ring.data(), payloads.data(), payloads.size()}, nullptr);

@@ -7,6 +7,7 @@ import argparse
 import json
 import tempfile
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import plots
@@ -31,6 +32,9 @@ def main() -> None:
             print(f"\n== {lab.section}", flush=True)
             if lab.section in NEED_A_GPU and not lab.has_gpu:
                 print("SKIPPED: there is no GPU")
+                continue
+            if lab.section == "torch" and not all(map(find_spec, ["torch", "framecast"])):
+                print("SKIPPED: it needs PyTorch and the Python package")
                 continue
             SECTIONS[lab.section](lab)
             (arguments.out / "figures.json").write_text(json.dumps(lab.rows))

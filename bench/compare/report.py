@@ -61,7 +61,7 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
     rate, time = "gigabits_per_second", "p50_us"
     if section == "host":
         for way, bound in [("flag", 2), ("iceoryx", 1), ("MPI_Bcast", 1)]:
-            sizes = {row["bytes"] for row in rows} & set(SIZES)
+            sizes = {row["bytes"] for row in rows if row["work"] == "none"} & set(SIZES)
             worst = max(ours_over(way, time, test="latency", bytes=size) for size in sizes)
             yield f"latency over {way}'s, at the worst size", worst, "<=", bound
     elif section == "gpu":

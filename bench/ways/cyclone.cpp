@@ -106,7 +106,7 @@ class CycloneSink final : public Sink {
           granted(dds_take(reader_, pointers_.data(), infos_.data(), most, static_cast<std::uint32_t>(most))));
       return count > 0;
     };
-    if (trial_.busy_poll) spin_until(take);
+    if (trial_.busy_poll) spin_until<32>(take);
     while (count == 0 && !take()) {
       if (granted(dds_waitset_wait(waiter_, nullptr, 0, kDdsPatience)) == 0)
         engine::fail(ErrorCode::unreachable, "Cyclone DDS: no sample came");

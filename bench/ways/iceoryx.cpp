@@ -74,7 +74,7 @@ class IceoryxSink final : public Sink {
   ~IceoryxSink() override { iox_sub_deinit(subscriber_); }
 
   std::span<const Parcel> receive(std::size_t /*most*/) override {
-    spin_until([&] { return iox_sub_take_chunk(subscriber_, &chunk_) == ChunkReceiveResult_SUCCESS; });
+    spin_until<128>([&] { return iox_sub_take_chunk(subscriber_, &chunk_) == ChunkReceiveResult_SUCCESS; });
     const auto* label = static_cast<const Label*>(chunk_);
     parcel_ = {const_cast<std::byte*>(static_cast<const std::byte*>(chunk_)) + kLabelBytes,
                trial_.size_of(label->number), label->number, static_cast<std::uint32_t>(label->key)};

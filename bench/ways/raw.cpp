@@ -74,7 +74,7 @@ class RawSink final : public Sink {
   [[nodiscard]] bool loses() const override { return trial_.test != Test::latency; }
 
   std::span<const Parcel> receive(std::size_t /*most*/) override {
-    if (trial_.busy_poll) spin_until([&] { return read(); });
+    if (trial_.busy_poll) spin_until<16>([&] { return read(); });
     for (pollfd readable{socket_.get(), POLLIN, 0}; bytes_ < parcel_.bytes && !read();) {
       if (poll(&readable, 1, loses() ? kQuietMs : 1000 * kQuietMs) == 0) return {};
     }

@@ -81,7 +81,7 @@ class ZeromqSink final : public Sink {
 
   std::span<const Parcel> receive(std::size_t /*most*/) override {
     if (trial_.busy_poll) {
-      spin_until([&] { return zmq_msg_recv(&message_, socket_.get(), ZMQ_DONTWAIT) >= 0; });
+      spin_until<8>([&] { return zmq_msg_recv(&message_, socket_.get(), ZMQ_DONTWAIT) >= 0; });
     } else {
       succeeded(zmq_msg_recv(&message_, socket_.get(), 0));
     }

@@ -90,10 +90,9 @@ class Leader {
     play(std::min(2 * trial_.slots, kMostWarmUp), warm_up, true);
     const std::uint64_t count = round_length();
     Tally tally{.checked = warm_up.checked};
-    const Time begun = Clock::now();
     do {
       play(count, tally);
-    } while (trial_.rate_hz == 0 && to_seconds(Clock::now() - begun) < trial_.seconds);
+    } while (trial_.rate_hz == 0 && tally.cpu_span < trial_.seconds);
     Json result = figures(tally);
     source_.reset();
     ask_all({{"close", true}});
@@ -111,9 +110,8 @@ class Leader {
     if (trial_.rate_hz > 0) return static_cast<std::uint64_t>(std::ceil(trial_.rate_hz * trial_.seconds));
     for (std::uint64_t count = trial_.test == Test::streaming ? kBurst : 4;; count *= 4) {
       Tally tally;
-      const Time begun = Clock::now();
       play(count, tally);
-      const double part = to_seconds(Clock::now() - begun) / trial_.seconds;
+      const double part = tally.seconds / trial_.seconds;
       if (trial_.test == Test::streaming) return kBurst;
       if (trial_.test != Test::bandwidth && count >= kMostLatencyRound / 4) return kMostLatencyRound;
       if (part > 0.03) return static_cast<std::uint64_t>(std::ceil(static_cast<double>(count) / part / 3));

@@ -31,12 +31,12 @@ std::pair<std::unique_ptr<Line>, std::unique_ptr<Line>> open_near_line();
 /// To another host.
 std::unique_ptr<Line> open_far_line(Channel channel);
 
-/// Keeps the core, but lets other threads run every few microseconds.
-template <class Ready>
+/// Keeps the core, but lets other threads run after kTries, which should take a few microseconds.
+template <unsigned kTries = 4096, class Ready>
 void spin_until(Ready ready) {
   Time limit = kNever;
   for (unsigned spins = 1; !ready(); ++spins) {
-    if (spins % 4096 != 0) continue;
+    if (spins % kTries != 0) continue;
     limit = std::min(limit, Clock::now() + kPatience);
     if (Clock::now() > limit) engine::fail(ErrorCode::unreachable, "the other end of the benchmark is silent");
     std::this_thread::yield();

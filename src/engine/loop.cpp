@@ -7,6 +7,11 @@
 #include "engine/topology.hpp"
 
 namespace framecast::engine {
+namespace {
+
+thread_local bool in_drive = false;
+
+}  // namespace
 
 Loop::Loop(std::optional<unsigned> node)
     : thread_([this, node] {
@@ -33,16 +38,36 @@ std::unique_lock<std::mutex> Loop::interrupt() {
 void Loop::add(Task& task) {
   const auto lock = interrupt();
   tasks_.push_back(&task);
+  task.added_ = true;
 }
 
 void Loop::remove(Task& task) {
   const auto lock = interrupt();
   std::erase(tasks_, &task);
+  task.added_ = false;
 }
 
 void Loop::wake(Task& task) {
   task.woken_ = true;
-  wake();
+  if (!task.driven_) wake();
+}
+
+void Loop::drive(Task& task) {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || !task.added_) return;
+  const Time now = Clock::now();
+  task.due_ = now + kLease;
+  if (!task.driven_) {
+    task.driven_ = true;
+    wake();  // It must stop watching the task's descriptors.
+  }
+  in_drive = true;
+  task.run(now);
+  in_drive = false;
+}
+
+bool Loop::driving() {
+  return in_drive;
 }
 
 void Loop::wake() {
@@ -57,18 +82,29 @@ void Loop::run() {
     woken_ = false;
     if (stopping_) return;
     while (interrupters_ > 0) std::this_thread::yield();
-    const Time deadline = run_tasks();
-    if (all_due_) continue;
-    sleeping_ = deadline > Clock::now();
-    poll_until(watched_, woken_ ? Time() : deadline);
-    sleeping_ = false;
-    if (watched_.front().revents != 0) bell_.silence();
+    const Rest next = run_tasks();
+    if (!all_due_) rest(next);
   }
 }
 
-Time Loop::run_tasks() {
+void Loop::rest(Rest rest) {
+  Time now = Clock::now();
+  if (now < rest.alert_until) {
+    for (const Time end = std::min(rest.until, polled_at_ + kGlance); !woken_ && now < end; now = Clock::now())
+      std::this_thread::yield();
+    if (now < polled_at_ + kGlance) return;
+    rest.until = {};
+  }
+  sleeping_ = rest.until > now;
+  poll_until(watched_, woken_ ? Time() : rest.until);
+  sleeping_ = false;
+  polled_at_ = now;
+  if (watched_.front().revents != 0) bell_.silence();
+}
+
+Loop::Rest Loop::run_tasks() {
   const std::lock_guard lock(mutex_);
-  Time soonest = kNever;
+  Rest rest{kNever, {}};
   Time latest{};
   Time now = Clock::now();
   std::swap(watched_, polled_);
@@ -79,19 +115,21 @@ Time Loop::run_tasks() {
         reordered_ || std::ranges::any_of(std::span(polled_).subspan(first, task->watched_),
                                           [](const pollfd& one) { return one.revents != 0; });
     first += task->watched_;
-    if (task->woken_.exchange(false) || readable || task->due_ <= now) {
+    if (task->driven_ && task->due_ <= now) task->driven_ = false;
+    if (!task->driven_ && (task->woken_.exchange(false) || readable || task->due_ <= now)) {
       task->due_ = task->run(now);
       now = Clock::now();
     }
     const std::size_t before = watched_.size();
-    task->watch(watched_);
+    if (!task->driven_) task->watch(watched_);
     task->watched_ = watched_.size() - before;
-    soonest = std::min(soonest, task->due_);
+    rest = {std::min(rest.until, task->due_), std::max(rest.alert_until, task->alert_until_)};
     latest = std::max(latest, task->due_);
   }
   reordered_ = false;
   all_due_ = !tasks_.empty() && latest <= now;
-  return soonest;
+  soonest_ = rest.until;
+  return rest;
 }
 
 }  // namespace framecast::engine

@@ -19,10 +19,17 @@ class Task : Immovable {
   /// Adds the descriptors whose being readable should run the task. Asked after each run.
   virtual void watch(std::vector<pollfd>& descriptors) const = 0;
 
+ protected:
+  /// For `run` to call, when it expects to be woken soon: until then the loop spins rather than sleeps.
+  void stay_alert(Time until) { alert_until_ = until; }
+
  private:
   friend class Loop;
   std::atomic<bool> woken_ = true;
+  std::atomic<bool> driven_ = false;
+  bool added_ = false;
   Time due_ = kNever;
+  Time alert_until_{};
   std::size_t watched_ = 0;
 };
 
@@ -40,11 +47,37 @@ class Loop : Immovable {
   /// Makes the task run soon. Costs a system call only while the loop sleeps.
   void wake(Task& task);
 
+  // These two save a hand-over between threads. Each does nothing while the loop is running its tasks.
+
+  /// Calls `work(now)` as if it were the task's `run`. Returns whether it did.
+  template <class Work>
+  bool stand_in(Task& task, Work work) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || !task.added_) return false;
+    task.due_ = std::min(task.due_, work(Clock::now()));
+    if (task.due_ < soonest_) wake();
+    return true;
+  }
+  /// Runs the task, for a caller that polls. The loop leaves it alone until the calls have ceased for kLease.
+  void drive(Task& task);
+  /// Whether this thread is inside `drive`.
+  static bool driving();
+
  private:
+  static constexpr Duration kLease = std::chrono::microseconds(250);
+  /// How long descriptors may go unheeded while the loop is alert.
+  static constexpr Duration kGlance = std::chrono::microseconds(20);
+
+  struct Rest {
+    Time until;
+    Time alert_until;
+  };
+
   std::unique_lock<std::mutex> interrupt();
   void wake();
   void run();
-  Time run_tasks();
+  Rest run_tasks();
+  void rest(Rest rest);
 
   Bell bell_;
   std::mutex mutex_;  // Held while tasks run.
@@ -53,6 +86,8 @@ class Loop : Immovable {
   std::vector<pollfd> polled_;
   bool reordered_ = true;  // Since `watched_` was made.
   bool all_due_ = false;
+  Time soonest_{};
+  Time polled_at_{};
   std::atomic<int> interrupters_ = 0;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "engine/backoff.hpp"
+#include "engine/loop.hpp"
 #include "mcast/inlet.hpp"
 
 namespace framecast::mcast {
@@ -152,7 +153,7 @@ class NetworkInlet final : public Inlet {
       }
     }
     const bool spinning = now < spin_until_;
-    if (spinning && !heard) std::this_thread::yield();
+    if (spinning && !heard && !engine::Loop::driving()) std::this_thread::yield();
     return more_input || spinning ? now : std::min(deadline, linger_until_);
   }
 

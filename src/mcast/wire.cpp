@@ -179,30 +179,34 @@ Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size
   return layout;
 }
 
-void encode(const Header& header, Bytes out) {
-  const FrameInfo& frame = header.frame;
+// This and decode_header run for every packet. Inlined throughout, each field is one move.
+[[gnu::flatten]] void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out) {
   Encoder writer(out);
   writer(kMagic);
-  fields(writer, header.prefix);
-  writer(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+  fields(writer, prefix);
+  writer(position.turn, position.offset, frame.bytes, frame.index, frame.capture_ns,
          static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.notes, frame.sequence,
          frame.source);
   if (out.size() == kFixedHeaderBytes) return;
   std::fill(copy_bytes(frame.control, &out[kFixedHeaderBytes]), out.data() + out.size(), std::byte{0});
 }
 
-std::optional<Header> decode_header(ConstBytes in) {
-  if (in.size() < kFixedHeaderBytes) return std::nullopt;
-  Header header;
+[[gnu::flatten]] std::optional<Header> decode_header(ConstBytes in) {
+  std::optional<Header> result;
+  if (in.size() < kFixedHeaderBytes) return result;
+  Header& header = result.emplace();
   FrameInfo& frame = header.frame;
   Decoder reader(in.first(kFixedHeaderBytes));
-  if (!read_prefix(reader, header.prefix) || header.prefix.version != kWireVersion) return std::nullopt;
+  const bool ours = read_prefix(reader, header.prefix) && header.prefix.version == kWireVersion;
   std::uint16_t control_bytes = 0;
   reader(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
          control_bytes, frame.attempt, frame.notes, frame.sequence, frame.source);
-  if (control_bytes > in.size() - kFixedHeaderBytes) return std::nullopt;
-  frame.control = in.subspan(kFixedHeaderBytes, control_bytes);
-  return header;
+  if (ours && control_bytes <= in.size() - kFixedHeaderBytes) {
+    frame.control = in.subspan(kFixedHeaderBytes, control_bytes);
+  } else {
+    result.reset();
+  }
+  return result;
 }
 
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out) {

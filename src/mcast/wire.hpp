@@ -143,7 +143,10 @@ struct Header {
 };
 
 /// `out` is one whole header, of the layout's size.
-void encode(const Header& header, Bytes out);
+void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out);
+inline void encode(const Header& header, Bytes out) {
+  encode(header.prefix, header.position, header.frame, out);
+}
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
 

@@ -71,17 +71,8 @@ std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes);
 /// How long a wait looks at shared memory before it sleeps. Waking a thread costs about as much.
 inline constexpr Duration kSpin = std::chrono::microseconds(50);
 
-/// Tries `ready` under the lock until it holds or the deadline passes, and lets other threads run between.
-template <class Predicate>
-bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Predicate ready) {
-  while (Clock::now() < deadline) {
-    lock.unlock();
-    std::this_thread::yield();
-    lock.lock();
-    if (ready()) return true;
-  }
-  return false;
-}
+/// Frames up to this size are worth the user's own thread, as to wake another would take longer than they do.
+inline constexpr std::size_t kSmallFrame = 16U << 10U;
 
 /// Waits on `changed` until `ready` holds, and returns whether it does.
 template <class Predicate>

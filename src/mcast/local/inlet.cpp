@@ -143,7 +143,11 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
   void doze() override { shared_->mailbox.head().subscriber_dozes = 1; }
   [[nodiscard]] std::uint64_t turn() const override { return turn_; }
-  [[nodiscard]] bool empty() const override { return backlog() == 0; }
+  [[nodiscard]] bool empty() const override {
+    if (lossy()) return backlog() == 0;
+    return !started_ || turn_ >= last_turn_ || shared_->mailbox.offer(turn_).stamp != turn_ + 1 ||
+           shared_->mailbox.head().withdrawn != 0;
+  }
 
   [[nodiscard]] std::uint64_t backlog() const override {
     if (!started_ || (!lossy() && shared_->mailbox.head().withdrawn != 0)) return 0;
@@ -178,17 +182,15 @@ class LocalInlet final : public Inlet, ReceiverPort {
     return lossy() ? shared_->board.head().ordinals : shared_->mailbox.head().offered;
   }
 
-  // Into the next free handle. Returns false if the card makes no sense, as while it is being rewritten.
-  bool read_card(SlotId slot, std::uint16_t attempt) {
-    if (slot >= shared_->slots) return false;
-    const Board::Card& card = shared_->board.card(slot);
-    const std::uint32_t bytes = card.bytes;
-    const std::uint64_t control_bytes = card.control_bytes;
-    if (bytes > setup_.frame_bytes || control_bytes > setup_.control_bytes) return false;
-    const Bytes control = Bytes(controls_).subspan(free_.back() * setup_.control_bytes, control_bytes);
+  // Into the next free handle. Returns false if the facts make no sense, as while they are being rewritten.
+  bool read_control(SlotId slot, Facts facts, std::uint16_t attempt) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // The copy that is checked is the one that is used.
+    if (slot >= shared_->slots || facts.bytes > setup_.frame_bytes || facts.control_bytes > setup_.control_bytes)
+      return false;
+    const Bytes control = Bytes(controls_).subspan(free_.back() * setup_.control_bytes, facts.control_bytes);
     copy_bytes({shared_->board.control(slot), control.size()}, control.data());
-    handles_[free_.back()].info = {bytes,         card.index,  card.capture_ns, control,
-                                   card.sequence, card.source, card.notes,      attempt};
+    handles_[free_.back()].info = {facts.bytes,    facts.index,  facts.capture_ns, control,
+                                   facts.sequence, facts.source, facts.notes,      attempt};
     return true;
   }
 
@@ -206,21 +208,22 @@ class LocalInlet final : public Inlet, ReceiverPort {
     const bool worker = config_.interest.delivery == Delivery::worker;
     if (full && (worker || handles_.size() - free_.size() > 1)) return std::nullopt;
     Mailbox::Head& head = shared_->mailbox.head();
-    const Mailbox::Entry offer = shared_->mailbox.offer(turn_);
+    const Mailbox::Offer& offer = shared_->mailbox.offer(turn_);
+    const SlotId slot = offer.slot;
     head.taken = turn_ + 1;
     Handle& handle = handles_[free_.back()];
-    handle.borrowed = offer.slot;
+    handle.borrowed = slot;
     ++borrowed_;
     if (head.withdrawn != 0) {
       end_loan(handle, false);
       return std::nullopt;
     }
-    if (!read_card(offer.slot, offer.detail))
+    if (!read_control(slot, offer.facts, offer.attempt))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
     const std::uint32_t stranded = shared_->board.head().stranded;
     const bool copied = full || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
     const std::byte* payload =
-        copied ? view.copy(offer.slot, free_.back(), handle.info.bytes) : view.payload(offer.slot);
+        copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
     if (copied && !worker) end_loan(handle, false);
     ++turn_;
     return hand_out(payload, copied);
@@ -243,7 +246,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
       Handle& handle = handles_[free_.back()];
       if (view.in_place()) handle.pin = shared_->pins.pin(slot, shared_->pin_owner, board.head().pin_budget);
       // With no pin the slot may be reused at any time, so only the stamp after the copy proves it whole.
-      const bool sound = read_card(slot, 1);
+      const bool sound = read_control(slot, board.card(slot).facts, 1);
       const bool copied = !handle.pin;
       const std::byte* payload =
           sound && copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);

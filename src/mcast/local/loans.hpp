@@ -32,35 +32,42 @@ class Loans : Immovable {
     if (std::exchange(dozing_, dozing) != dozing) mailbox_.head().publisher_dozes = dozing ? 1 : 0;
   }
 
-  void wake_subscriber() {
+  /// If there is `news`, or has been an offer since the last call.
+  void wake_subscriber(bool news) {
+    if (std::exchange(announced_, offered_) == offered_ && !news) return;
     std::atomic<std::uint32_t>& dozes = mailbox_.head().subscriber_dozes;
     if (dozes != 0 && dozes.exchange(0) != 0) bell_.ring();
   }
 
-  void offer(Reader& reader, Time now) {
+  /// Returns whether it had anything to offer.
+  bool offer(Reader& reader, Time now) {
     const std::uint64_t before = offered_;
     while (const OutFrame* frame = Dispatcher::take(reader, now)) {
-      mailbox_.offer(offered_) = {static_cast<std::uint16_t>(frame->slot), frame->info.attempt};
+      Mailbox::Offer& offer = mailbox_.offer(offered_);
+      offer.facts = Facts::of(frame->info);
+      offer.slot = static_cast<std::uint16_t>(frame->slot);
+      offer.attempt = frame->info.attempt;
+      offer.stamp.store(offered_ + 1, std::memory_order_release);
       offers_[offered_++ & (offers_.size() - 1)] = frame->slot;
       lent_[frame->slot].sequence = frame->info.sequence;
       if (lent_[frame->slot].holds++ == 0) ++outstanding_;
     }
-    if (offered_ == before) return;
-    mailbox_.head().offered = offered_;
-    wake_subscriber();
+    if (offered_ == before) return false;
+    mailbox_.head().offered.store(offered_, std::memory_order_release);
+    return true;
   }
 
   /// `reader` is null once the subscriber has left or been dropped.
   void reap(Shelf& shelf, Reader* reader) {
     const std::uint64_t claimed = mailbox_.head().returned;
     for (std::size_t most = mailbox_.returns(); returned_ < claimed && most > 0; --most) {
-      const Mailbox::Entry entry = mailbox_.return_at(returned_++);
+      const Mailbox::Return entry = mailbox_.return_at(returned_++);
       if (entry.slot >= lent_.size() || lent_[entry.slot].holds == 0) continue;
-      if (reader != nullptr && reader->group != nullptr && (entry.detail & Mailbox::kJudged) == 0) {
+      if (reader != nullptr && reader->group != nullptr && (entry.flags & Mailbox::kJudged) == 0) {
         reader->group->judge(*reader->member, {lent_[entry.slot].sequence,
-                                               static_cast<std::uint8_t>(entry.detail & Mailbox::kDone)});
+                                               static_cast<std::uint8_t>(entry.flags & Mailbox::kDone)});
       }
-      if ((entry.detail & Mailbox::kKept) == 0) end_loan(shelf, entry.slot);
+      if ((entry.flags & Mailbox::kKept) == 0) end_loan(shelf, entry.slot);
     }
   }
 
@@ -98,6 +105,7 @@ class Loans : Immovable {
   std::vector<SlotId> offers_;
   std::vector<Lent> lent_;  // By slot.
   std::uint64_t offered_ = 0;
+  std::uint64_t announced_ = 0;
   std::uint64_t returned_ = 0;
   std::uint32_t outstanding_ = 0;
   bool dozing_ = false;

@@ -199,37 +199,39 @@ bool LocalOutlet::post_new_frames() {
     const OutFrame& frame = *shelf.find(posted_);
     Board::Card& card = board_.card(frame.slot);
     card.published_ns = frame.published_at.time_since_epoch().count();
-    card.sequence = frame.info.sequence;
-    card.source = frame.info.source;
-    card.index = frame.info.index;
-    card.capture_ns = frame.info.capture_ns;
-    card.bytes = frame.info.bytes;
-    card.notes = frame.info.notes;
-    card.control_bytes = frame.info.control.size();
+    card.facts = Facts::of(frame.info);
     copy_bytes(frame.info.control, board_.control(frame.slot));
     card.stamp.store(posted_ + 1, std::memory_order_release);
     board_.slot_of(posted_).store(frame.slot, std::memory_order_release);
   }
-  head.ordinals = posted_;
+  head.ordinals.store(posted_, std::memory_order_release);
   return true;
 }
 
+// Offers go first, and to all before any is woken: the rest only reads memory that other cores have written.
 void LocalOutlet::pump(Time now) {
-  const bool posted = post_new_frames();
+  const auto offer_to_all = [&](bool posted) {
+    bool news = posted;
+    for (auto& [id, seat] : seats_) {
+      if (seat.reader != nullptr && !is_lossy(seat.reader->interest.delivery))
+        news = seat.loans->offer(*seat.reader, now) || news;
+    }
+    if (!news) return;
+    __sync_synchronize();  // A subscriber says that it dozes, and then looks for frames.
+    for (auto& [id, seat] : seats_) {
+      if (seat.reader != nullptr) seat.loans->wake_subscriber(posted && is_lossy(seat.reader->interest.delivery));
+    }
+  };
+  offer_to_all(post_new_frames());
+  bool workers = false;
   for (auto& [id, seat] : seats_) {
     // A worker's verdict may be all that another worker is waiting for.
     const bool worker = seat.reader != nullptr && seat.reader->group != nullptr;
+    workers = workers || worker;
     seat.loans->set_dozing(dozing_ || worker || dispatcher_.ending());
     seat.loans->reap(dispatcher_.shelf(), seat.reader);
   }
-  for (auto& [id, seat] : seats_) {
-    if (seat.reader == nullptr) continue;
-    if (!is_lossy(seat.reader->interest.delivery)) {
-      seat.loans->offer(*seat.reader, now);
-    } else if (posted) {
-      seat.loans->wake_subscriber();
-    }
-  }
+  if (workers) offer_to_all(false);
 }
 
 // A lossy subscriber pins a slot and then reads its stamp. Here it is the other way round, so one of the two

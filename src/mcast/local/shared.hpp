@@ -29,6 +29,21 @@ inline Layout whole_frames(std::size_t frame_bytes, std::size_t control_bytes) {
   return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
 }
 
+/// A frame's control, less the block itself.
+struct Facts {
+  std::uint64_t sequence;
+  std::uint64_t source;
+  std::uint64_t index;
+  std::int64_t capture_ns;
+  std::uint32_t bytes;
+  std::uint32_t notes;
+  std::uint64_t control_bytes;
+
+  static Facts of(const FrameInfo& info) {
+    return {info.sequence, info.source, info.index, info.capture_ns, info.bytes, info.notes, info.control.size()};
+  }
+};
+
 /// Which frame is in each slot of the window.
 class Board {
  public:
@@ -50,13 +65,7 @@ class Board {
   struct Card {
     std::atomic<std::uint64_t> stamp;  ///< The frame's ordinal plus one, or zero while the slot is written.
     std::int64_t published_ns;         ///< By the monotonic clock.
-    std::uint64_t sequence;
-    std::uint64_t source;
-    std::uint64_t index;
-    std::int64_t capture_ns;
-    std::uint32_t bytes;
-    std::uint32_t notes;
-    std::uint64_t control_bytes;
+    Facts facts;
   };
   static_assert(sizeof(Head) == 3 * kLine && sizeof(Card) == kLine);
 
@@ -93,16 +102,25 @@ class Mailbox {
   struct Head {
     alignas(kLine) std::atomic<std::uint64_t> offered;
     alignas(kLine) std::atomic<std::uint64_t> taken;
-    std::atomic<std::uint64_t> returned;
+    alignas(kLine) std::atomic<std::uint64_t> returned;
     alignas(kLine) std::atomic<std::uint32_t> subscriber_dozes;
     std::atomic<std::uint32_t> publisher_dozes;
     std::atomic<std::uint32_t> withdrawn;  ///< Offers that were not taken when this was set are void.
     std::uint32_t pin_owner;
   };
 
-  struct Entry {
+  /// All of a frame's control but its block, so that a subscriber that polls waits for one cache line.
+  struct alignas(kLine) Offer {
+    std::atomic<std::uint64_t> stamp;  ///< Its turn plus one. Written last.
+    Facts facts;
     std::uint16_t slot;
-    std::uint16_t detail;  ///< An offer's attempt, or a return's flags.
+    std::uint16_t attempt;
+  };
+  static_assert(sizeof(Offer) == kLine);
+
+  struct Return {
+    std::uint16_t slot;
+    std::uint16_t flags;
   };
   static constexpr std::uint16_t kDone = 1;
   static constexpr std::uint16_t kKept = 2;    ///< A verdict alone.
@@ -111,20 +129,20 @@ class Mailbox {
 
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}
 
-  [[nodiscard]] std::size_t bytes() const { return sizeof(Head) + (entries_ + returns()) * sizeof(Entry); }
+  [[nodiscard]] std::size_t bytes() const { return sizeof(Head) + entries_ * sizeof(Offer) + returns() * sizeof(Return); }
   [[nodiscard]] std::size_t entries() const { return entries_; }
   /// For each slot, a verdict and two returns may wait: a rejected frame that is kept can come again.
   [[nodiscard]] std::size_t returns() const { return 4 * entries_; }
   void place(std::byte* memory) { head_ = reinterpret_cast<Head*>(memory); }
 
   [[nodiscard]] Head& head() const { return *head_; }
-  [[nodiscard]] Entry& offer(std::uint64_t turn) const { return rings()[turn & (entries_ - 1)]; }
-  [[nodiscard]] Entry& return_at(std::uint64_t count) const {
-    return rings()[entries_ + (count & (returns() - 1))];
+  [[nodiscard]] Offer& offer(std::uint64_t turn) const { return offers()[turn & (entries_ - 1)]; }
+  [[nodiscard]] Return& return_at(std::uint64_t count) const {
+    return reinterpret_cast<Return*>(offers() + entries_)[count & (returns() - 1)];
   }
 
  private:
-  [[nodiscard]] Entry* rings() const { return reinterpret_cast<Entry*>(head_ + 1); }
+  [[nodiscard]] Offer* offers() const { return reinterpret_cast<Offer*>(head_ + 1); }
 
   Head* head_ = nullptr;
   std::size_t entries_;

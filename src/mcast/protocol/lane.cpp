@@ -35,7 +35,7 @@ std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t 
   Entry& entry = frames_[position.turn - released_];
   const OutFrame& source = entry.frame;
   const std::uint32_t bytes = std::min(layout_.fragment_bytes, source.info.bytes - position.offset);
-  batch.add({{kWireVersion, type, number, identity_}, position, source.info},
+  batch.add({kWireVersion, type, number, identity_}, position, source.info,
             {to, bytes, source.payload + position.offset});
   entry.last_batch = batch.number();
   return bytes;
@@ -65,7 +65,7 @@ std::size_t Lane::add_shared_repair(PacketBatch& batch, Position position) {
 
 std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
   if (batch.full()) return 0;
-  batch.add({{kWireVersion, Type::heartbeat, next_packet_, identity_}, next_}, {to_, padding, nullptr, true});
+  batch.add({kWireVersion, Type::heartbeat, next_packet_, identity_}, next_, {}, {to_, padding, nullptr, true});
   last_sent_ = now;
   if (padding == 0) heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
   return layout_.header_bytes() + padding;

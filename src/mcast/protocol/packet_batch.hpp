@@ -25,9 +25,9 @@ class PacketBatch {
     packets_.reserve(capacity_);
   }
 
-  void add(const Header& header, const Packet& packet) {
-    encode(header, this->header(packets_.size()));
-    packets_.push_back(packet);
+  void add(const Prefix& prefix, Position position, const FrameInfo& frame, Packet packet) {
+    packets_.emplace_back() = packet;
+    encode(prefix, position, frame, header(packets_.size() - 1));
   }
 
   /// Batches are numbered from 1, in the order in which they are sent.

@@ -163,6 +163,11 @@ class RdmaReceiveLink final : public ReceiveLink {
     for (int poll = 0; poll < kPollsPerTurn; ++poll) {
       const std::span<const ibv_wc> completions = group_->poll();
       if (completions.empty()) break;
+      for (const ibv_wc& completion : completions) {  // The card's writes are not in this core's cache.
+        const std::byte* header = ring_.header(static_cast<Ring::Entry>(completion.wr_id));
+        __builtin_prefetch(header);
+        __builtin_prefetch(header + kFixedHeaderBytes - 1);
+      }
       for (const ibv_wc& completion : completions) land(completion, receiver, now);
       packets += completions.size();
     }

@@ -13,11 +13,11 @@ namespace verbs = engine::verbs;
 constexpr std::size_t kFewestEntries = 256;
 
 // Small streams get a small ring, though one large enough to lend an entry to every slot.
-std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots) {
+std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
   const auto allowed = std::bit_floor(static_cast<std::size_t>(port.limits().max_qp_wr));
   return static_cast<std::uint32_t>(
-      std::min(std::clamp<std::size_t>(useful, kFewestEntries, Ring::kMostEntries), allowed));
+      std::min(std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries), allowed));
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ Ring::Ring(verbs::Port& port, engine::Device& device, const Layout& layout, std:
            bool card_reaches_device)
     : layout_(layout),
       header_stride_(kHeaderOffset + round_up(layout.header_bytes(), kHeaderOffset)),
-      free_(entries_for(port, layout, slots), 1),
+      free_(entries_for(port, layout, slots, card_reaches_device && !device.cpu_accessible()), 1),
       free_count_(size()),
       headers_(engine::allocate_host(size() * header_stride_ + verbs::kLargestMtu)),
       header_region_(port.register_host(headers_.bytes(), IBV_ACCESS_LOCAL_WRITE)) {

@@ -13,8 +13,10 @@ class Ring {
 
   /// The largest ring. Three quarters are kept posted: 2 ms of traffic at 100 Gb/s and MTU 4096.
   static constexpr std::uint32_t kMostEntries = 8192;
+  /// A ring on a GPU must also outlast the time slice of another process's kernels, which is 2 ms or more.
+  static constexpr std::uint32_t kMostGpuEntries = 32768;
   /// The most fragments that one launch of the placement kernel waits for.
-  static constexpr std::uint32_t kMostBatch = kMostEntries / 4;
+  static constexpr std::uint32_t kMostBatch = 2048;
   static constexpr std::uint32_t kParts = 3;
 
   Ring(engine::verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,

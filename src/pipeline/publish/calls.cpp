@@ -1,11 +1,33 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "engine/spin.hpp"
 #include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
 
 namespace framecast::pipeline {
 
 using engine::fail;
+
+namespace {
+
+// A caller whose frames come closer together than this gains more if the loop sends many at once.
+constexpr Duration kSparse = std::chrono::microseconds(10);
+// A stream that was busy probably will be again, and to ask costs as much as the fence.
+constexpr int kFencesUnasked = 15;
+
+// Tries `ready` under the lock until it holds or the deadline passes, and lets other threads run between.
+template <class Predicate>
+bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Predicate ready) {
+  while (Clock::now() < deadline) {
+    lock.unlock();
+    std::this_thread::yield();
+    lock = engine::lock_soon(*lock.mutex());
+    if (ready()) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Result<> PublisherCore::no_value(bool timed_out) const {
   if (!failure_.empty()) return Result<>(Outcome::failed, failure_);
@@ -39,7 +61,7 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
     return lent > 0;
   };
 
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = engine::lock_soon(mutex_);
   bool woken = attempt();
   if (!woken) {
     if (remote_) loop_.wake(*this);  // Lossy subscribers' lanes may have slots to give up.
@@ -77,7 +99,13 @@ void PublisherCore::check_open() const {
 }
 
 bool PublisherCore::fence(mcast::SlotId slot, CudaStream stream) {
-  if (device_.idle(stream)) return false;
+  if (unasked_.load(std::memory_order_relaxed) > 0) {
+    --unasked_;
+  } else if (device_.idle(stream)) {
+    return false;
+  } else {
+    unasked_ = kFencesUnasked;
+  }
   fences_->record(slot, stream);
   return true;
 }
@@ -92,8 +120,9 @@ std::uint64_t PublisherCore::publish(std::size_t count,
   const bool fenced = fence(slot_at(0), stream);
 
   const FrameOptions defaults;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = engine::lock_soon(mutex_);
   check_open();
+  const std::uint64_t bytes_before = stats_.bytes;
   const std::uint64_t first = stats_.published;
   for (std::size_t place = 0; place < count; ++place) {
     const FrameOptions& given = options.empty() ? defaults : options[place];
@@ -111,22 +140,27 @@ std::uint64_t PublisherCore::publish(std::size_t count,
     stats_.bytes += info.bytes;
     pending_.push({{info, payload(slot), slot}, true, fenced && place == 0});
   }
-  hand_over(lock);
+  hand_over(lock, !fenced && stats_.bytes - bytes_before <= kSmallFrame);
   return first;
 }
 
-// With no CUDA stream to wait for, this thread itself gives the frames to subscribers on this host.
-void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock) {
+// With no CUDA stream to wait for, this thread itself gives the frames to subscribers on this host, and may
+// send small ones to the rest.
+void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
   const bool notes = !pending_notes_.empty();
+  const Time now = Clock::now();
   try {
-    if (!stopped() && (pending_.empty() || !pending_.front().fenced)) dispatch_pending(Clock::now());
+    if (!stopped() && (pending_.empty() || !pending_.front().fenced)) dispatch_pending(now);
   } catch (const Error& error) {
     break_down(error);
   }
-  const bool wake = remote_ || notes || !pending_.empty() || stopped();
+  const bool more = notes || !pending_.empty() || stopped();
+  const bool wake = remote_ || more;
+  const bool sends = remote_ && small && !more && (busy_poll_ || now - handed_over_at_ >= kSparse);
   const bool notify = sleepers_ > 0;
+  handed_over_at_ = now;
   lock.unlock();
-  if (wake) loop_.wake(*this);
+  if (!(sends && loop_.stand_in(*this, [this](Time time) { return send_now(time); })) && wake) loop_.wake(*this);
   if (notify) changed_.notify_all();
 }
 

@@ -85,7 +85,7 @@ class PublisherCore final : public engine::Task {
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   void check_open() const;
   void queue_note(mcast::NoteLog::Content content);
-  void hand_over(std::unique_lock<std::mutex>& lock);
+  void hand_over(std::unique_lock<std::mutex>& lock, bool small = false);
   bool dispatch_pending(Time now);
   Time announce_end(Time now);
   void settle();
@@ -93,7 +93,9 @@ class PublisherCore final : public engine::Task {
 
   Time run(Time now) noexcept override;
   void watch(std::vector<pollfd>& descriptors) const override;
-  Time turn(Time now);
+  Time send_now(Time now) noexcept;
+  Time guarded_turn(Time now, bool listens) noexcept;
+  Time turn(Time now, bool listens);
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
@@ -114,6 +116,7 @@ class PublisherCore final : public engine::Task {
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;
+  std::atomic<int> unasked_ = 0;
 
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -124,6 +127,7 @@ class PublisherCore final : public engine::Task {
   std::uint64_t passed_on_ = 0;  // Slots that are no longer pending.
   bool gpu_awaited_ = false;
   bool remote_ = false;  // Some transport needs the loop for each frame.
+  Time handed_over_at_{};
   bool spins_ = true;
   int sleepers_ = 0;
   std::optional<mcast::Ending> ending_;
@@ -137,6 +141,8 @@ class PublisherCore final : public engine::Task {
   // The loop's.
   std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
   engine::Backoff gpu_wait_;
+  std::optional<mcast::SlotId> awaited_fence_;  // The first pending slot's.
+  Time listen_at_{};
 };
 
 }  // namespace framecast::pipeline

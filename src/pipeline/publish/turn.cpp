@@ -1,19 +1,42 @@
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
+#include "engine/spin.hpp"
 #include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
 
 namespace framecast::pipeline {
+namespace {
+
+// With no subscriber on the network, descriptors bring only joins and leaves, which can wait this long.
+constexpr Duration kListenEvery = std::chrono::microseconds(50);
+// After its last frame, a publisher that polls keeps the loop awake for so long.
+constexpr Duration kPollingAlert = std::chrono::milliseconds(100);
+
+}  // namespace
 
 void PublisherCore::watch(std::vector<pollfd>& descriptors) const {
   for (const auto& outlet : outlets_) descriptors.push_back({outlet->fd(), POLLIN, 0});
 }
 
 Time PublisherCore::run(Time now) noexcept {
+  const Time listen_at = listen_at_;
+  return now >= listen_at ? guarded_turn(now, true) : std::min(guarded_turn(now, false), listen_at);
+}
+
+// The second turn finds that there is no more to send, and so when the loop is needed.
+Time PublisherCore::send_now(Time now) noexcept {
+  const Time due = guarded_turn(now, false);
+  const Time later = due <= now ? guarded_turn(now, false) : due;
+  const std::lock_guard lock(mutex_);
+  handed_over_at_ = Clock::now();
+  return outlets_.empty() ? now : later;
+}
+
+Time PublisherCore::guarded_turn(Time now, bool listens) noexcept {
   if (outlets_.empty()) return kNever;
   try {
     const engine::Trace trace(send_trace_);
-    return turn(now);
+    return turn(now, listens);
   } catch (const std::exception& error) {
     const std::lock_guard lock(mutex_);
     break_down(error);
@@ -30,14 +53,27 @@ void PublisherCore::break_down(const std::exception& error) {
 }
 
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
-Time PublisherCore::turn(Time now) {
+Time PublisherCore::turn(Time now, bool listens) {
+  const bool passed = awaited_fence_ && fences_->passed(*awaited_fence_);
+  if (awaited_fence_ && !passed && now < listen_at_) return now;
   Time deadline = kNever;
-  for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->receive(now));
+  for (const auto& outlet : std::span(outlets_).first(listens ? outlets_.size() : 0))
+    deadline = std::min(deadline, outlet->receive(now));
   {
-    const std::lock_guard lock(mutex_);
+    const std::unique_lock lock = engine::lock_soon(mutex_);
     if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
+    if (passed) pending_.front().fenced = false;
     const bool moved = dispatch_pending(now);
-    deadline = std::min({deadline, gpu_wait_.next(now, gpu_awaited_, moved), announce_end(now)});
+    awaited_fence_.reset();
+    if (gpu_awaited_ && pending_.front().fenced) awaited_fence_ = pending_.front().frame.slot;
+    if (moved) stay_alert(now + (busy_poll_ ? kPollingAlert : kSpin));
+    const Time look_at = gpu_wait_.next(now, gpu_awaited_, moved || busy_poll_);
+    if (remote_ || (gpu_awaited_ && look_at > now)) {
+      listen_at_ = {};
+    } else if (listens) {
+      listen_at_ = now + kListenEvery;
+    }
+    deadline = std::min({deadline, look_at, announce_end(now)});
     for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->exchange(now));
     deadline = std::min(deadline, dispatcher_.advance(now));
     settle();

@@ -86,11 +86,17 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   };
 
   std::vector<std::shared_ptr<Feed>> spent;  // Destroyed after the lock is released.
+  std::shared_ptr<Feed> driven;              // So is this.
   auto lock = inbox_.lock();
   // Spinning pays only where another process writes the frames, and only while they keep coming.
   const bool local = !active_.empty() && active_.front()->path().transport == Transport::local;
   const Duration spin_time = plan_.options.busy_poll ? Duration::max() : local && spins_ ? kSpin : Duration();
-  const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, [&] {
+  std::function<void()> errand;
+  if (plan_.options.busy_poll && !local && active_.size() == 1 && description_ && description_->frame_bytes <= kSmallFrame) {
+    driven = active_.front()->feed();
+    if (driven) errand = [feed = driven.get()] { feed->drive(); };
+  }
+  const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand, [&] {
     for (Source* source : active_) source->doze();
   });
   spins_ = woken;

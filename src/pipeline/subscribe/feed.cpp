@@ -139,6 +139,7 @@ Time Feed::turn(Time now) {
       return kNever;
     }
     const bool passed = reclaim();
+    if (passed) stay_alert(now + kSpin);
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
     exchange(now);
     // A worker's verdicts go before its goodbye, if its kernels finish in time.

@@ -59,6 +59,9 @@ class Feed final : public engine::Task {
   /// Gives a verdict in the same way, and leaves the frame with the user.
   void judge(mcast::SlotId id, CudaStream stream, bool done);
 
+  /// Reads the network on this thread, in the loop's place.
+  void drive() { loop_.drive(*this); }
+
   /// For a frame that the user holds.
   [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }

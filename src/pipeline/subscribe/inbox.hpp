@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/bell.hpp"
+#include "engine/spin.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast::pipeline {
@@ -9,13 +10,21 @@ namespace framecast::pipeline {
 /// waiting is on a descriptor: one thread sleeps there, and any others wait for it to wake.
 class Inbox : Immovable {
  public:
-  [[nodiscard]] std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  [[nodiscard]] std::unique_lock<std::mutex> lock() {
+    if (mutex_.try_lock()) return {mutex_, std::adopt_lock};
+    ++knocking_;
+    std::unique_lock lock = engine::lock_soon(mutex_);
+    --knocking_;
+    return lock;
+  }
   /// For the loop's thread, whose other streams must not wait while a user's thread copies a frame.
   [[nodiscard]] std::unique_lock<std::mutex> try_lock() {
     std::unique_lock lock(mutex_, std::try_to_lock);
-    for (const Time limit = lock ? Time() : Clock::now() + kSpin; !lock && Clock::now() < limit;) {
-      if (!lock.try_lock()) std::this_thread::yield();
-    }
+    if (lock) return lock;
+    ++knocking_;
+    for (const Time limit = Clock::now() + kSpin; !lock.try_lock() && Clock::now() < limit;)
+      std::this_thread::yield();
+    --knocking_;
     return lock;
   }
   [[nodiscard]] int fd() const { return bell_.fd(); }
@@ -31,15 +40,16 @@ class Inbox : Immovable {
     if (!std::exchange(shared_, true)) bell_.ring();
   }
 
-  /// Waits until `ready` holds, and returns whether it does. `doze` asks publishers to ring with their next
-  /// frame.
+  /// Waits until `ready` holds, and returns whether it does. While it spins it calls `errand`, if there is one,
+  /// without the lock. `doze` asks publishers to ring with their next frame.
   template <class Ready, class Doze>
-  bool wait(std::unique_lock<std::mutex>& lock, Timeout timeout, Duration spin_time, Ready ready, Doze doze) {
+  bool wait(std::unique_lock<std::mutex>& lock, Timeout timeout, Duration spin_time, Ready ready,
+            const std::function<void()>& errand, Doze doze) {
     if (ready()) return true;
     if (timeout <= Timeout::zero() && !shared_) return false;
     const Time now = Clock::now();
     const Time deadline = deadline_after(now, std::max(timeout, Timeout::zero()));
-    if (spin(lock, std::min(deadline, deadline_after(now, spin_time)), ready)) return true;
+    if (spin(lock, std::min(deadline, deadline_after(now, spin_time)), now, ready, errand)) return true;
     do {
       if (sleeping_) {
         if (woken_.wait_until(lock, deadline) == std::cv_status::timeout) return ready();
@@ -75,7 +85,29 @@ class Inbox : Immovable {
   }
 
  private:
+  /// How long a spinning thread keeps its core from others.
+  static constexpr Duration kShare = std::chrono::microseconds(4);
+
+  template <class Ready>
+  bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Time now, Ready& ready,
+            const std::function<void()>& errand) {
+    for (Time yield_at = now + kShare; now < deadline; now = Clock::now()) {
+      if (const bool yields = knocking_ > 0 || now >= yield_at; yields || errand) {
+        lock.unlock();
+        if (yields) {
+          std::this_thread::yield();
+          yield_at = Clock::now() + kShare;
+        }
+        if (errand) errand();
+        lock = this->lock();
+      }
+      if (ready()) return true;
+    }
+    return false;
+  }
+
   std::mutex mutex_;
+  std::atomic<int> knocking_ = 0;  // Threads that want the mutex.
   std::condition_variable woken_;
   std::condition_variable changed_;
   engine::Bell bell_;

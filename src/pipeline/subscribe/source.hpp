@@ -77,6 +77,7 @@ class Source : Immovable {
   [[nodiscard]] bool joined() const { return joined_; }
   /// Whether a frame waits, but the user holds all that it may.
   [[nodiscard]] bool clogged(std::size_t slots) const;
+  [[nodiscard]] const std::shared_ptr<Feed>& feed() const { return feed_; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] std::uint64_t backlog() const { return feed_ ? feed_->backlog() : 0; }
   [[nodiscard]] Account account() const;

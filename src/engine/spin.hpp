@@ -1,0 +1,26 @@
+#pragma once
+
+#include <mutex>
+
+namespace framecast::engine {
+
+/// Tells the core that this thread only waits.
+inline void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// For a mutex that is held for about a microsecond, which is much less than it takes to sleep and wake.
+inline std::unique_lock<std::mutex> lock_soon(std::mutex& mutex) {
+  constexpr int kTries = 64;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (mutex.try_lock()) return {mutex, std::adopt_lock};
+    relax();
+  }
+  return std::unique_lock(mutex);
+}
+
+}  // namespace framecast::engine
