@@ -1,6 +1,6 @@
 """Runs Framecast, the floors and the peers in turn on the same work, in private networks. It needs root.
 
-It prints a table and the targets for each section, and writes figures.json and the plots.
+It prints a table and the targets for each section, and writes figures.json, which plots.py draws.
 """
 
 import argparse
@@ -10,7 +10,6 @@ from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
-import plots
 import report
 from lab import Figures, Lab
 from sections import NEED_A_GPU, SECTIONS
@@ -40,7 +39,6 @@ def main() -> None:
             (arguments.out / "figures.json").write_text(json.dumps(lab.rows))
             print(report.table(figures.select(lab.section)))
             print(report.verdicts(figures, lab.section), flush=True)
-    plots.draw(figures, arguments.out)
 
 
 main()

@@ -1,5 +1,7 @@
-"""One plot for each section that has a curve to show."""
+"""plots.py FOLDER: draws the folder's figures.json there, a plot for each section that has a curve to show."""
 
+import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -53,3 +55,8 @@ def draw(figures: Figures, folder: Path) -> None:
         for axes, panel in zip(page.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
             draw_panel(axes, figures, section, panel)
         page.savefig(folder / f"{section}.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[1])
+    draw(Figures(json.loads((out / "figures.json").read_text())), out)

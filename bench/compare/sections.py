@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from itertools import product
 
 from lab import HERE, Lab, Row
 
@@ -101,12 +102,11 @@ def camera(lab: Lab) -> None:
 
 
 def telescope(lab: Lab) -> None:
-    """Eight senders of 5 to 8 KiB into one group: at a digitiser's rate in all, and as fast as they go."""
-    sizes = [5 * KIB, 6 * KIB, 7 * KIB, 8 * KIB]
-    for transport in ("local", "udp"):
-        work = {"publishers": 8, "batch": BATCH, "transport": transport, "check_every": 64, "seconds": 1}
-        paced = trial("framecast", "latency", sizes, rate_hz=418_000, **work)
-        lab.run([paced, trial("framecast", "bandwidth", sizes, **work)])
+    """Eight senders of 5 or 8 KiB into one group: at a digitiser's rate in all, and as fast as they go."""
+    for transport, size in product(("local", "udp"), (5 * KIB, 8 * KIB)):
+        work = {"publishers": 8, "batch": BATCH, "transport": transport, "check_every": 64, "seconds": 0.5}
+        paced = trial("framecast", "latency", size, rate_hz=418_000, **work)
+        lab.run([paced, trial("framecast", "bandwidth", size, **work)])
 
 
 def detector(lab: Lab) -> None:

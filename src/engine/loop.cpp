@@ -48,6 +48,7 @@ void Loop::remove(Task& task) {
 }
 
 void Loop::wake(Task& task) {
+  if (task.woken_) return;  // To write it again would take its cache line from the loop.
   task.woken_ = true;
   if (!task.driven_) wake();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <mutex>
+#include <thread>
 
 namespace framecast::engine {
 
@@ -13,12 +14,17 @@ inline void relax() {
 #endif
 }
 
-/// For a mutex that is held for about a microsecond, which is much less than it takes to sleep and wake.
+/// For a mutex that is held for microseconds, which is much less than it takes to sleep and wake.
 inline std::unique_lock<std::mutex> lock_soon(std::mutex& mutex) {
-  constexpr int kTries = 64;
-  for (int tries = 0; tries < kTries; ++tries) {
+  constexpr int kPauses = 64;
+  constexpr int kYields = 64;
+  for (int tries = 0; tries < kPauses + kYields; ++tries) {
     if (mutex.try_lock()) return {mutex, std::adopt_lock};
-    relax();
+    if (tries < kPauses) {
+      relax();
+    } else {
+      std::this_thread::yield();
+    }
   }
   return std::unique_lock(mutex);
 }

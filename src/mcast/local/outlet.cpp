@@ -136,7 +136,8 @@ void LocalOutlet::seat(PeerId id, Reader& reader, Start& start, Time /*now*/) {
     if (shelf.frame_in(slot).ordinal < mirrored_from_) mirror_->copy_now(shelf.frame_in(slot));
   }
   mirrored_from_ = 0;
-  seats_.emplace(id, Seat{caller.loans, &reader});
+  seats_.emplace(id, Seat{caller.loans, &reader, is_lossy(reader.interest.delivery)});
+  pinners_ += seats_.at(id).pins ? 1U : 0U;
   start.turn = is_lossy(reader.interest.delivery) ? reader.first_ordinal : 0;
 }
 
@@ -162,7 +163,10 @@ void LocalOutlet::unseat(PeerId id) {
 }
 
 void LocalOutlet::forget(PeerId id) {
-  if (const auto seat = seats_.extract(id); !seat.empty()) seat.mapped().loans->end_all(dispatcher_.shelf());
+  if (const auto seat = seats_.extract(id); !seat.empty()) {
+    seat.mapped().loans->end_all(dispatcher_.shelf());
+    pinners_ -= seat.mapped().pins ? 1U : 0U;
+  }
   if (const auto owner = pin_owners_.extract(id); !owner.empty()) {
     for (std::uint32_t cell = 0; cell < Pins::kCells; ++cell) pins_.unpin(cell, owner.mapped());
   }
@@ -237,9 +241,14 @@ void LocalOutlet::pump(Time now) {
 // A lossy subscriber pins a slot and then reads its stamp. Here it is the other way round, so one of the two
 // sees the other.
 bool LocalOutlet::retire(SlotId slot) {
-  if (!seats_.empty() && pins_.pinned(slot, pin_cells_)) return false;
-  board_.card(slot).stamp = 0;
-  return seats_.empty() || !pins_.pinned(slot, pin_cells_);
+  std::atomic<std::uint64_t>& stamp = board_.card(slot).stamp;
+  if (pinners_ == 0) {
+    stamp.store(0, std::memory_order_relaxed);
+    return true;
+  }
+  if (pins_.pinned(slot, pin_cells_)) return false;
+  stamp = 0;
+  return !pins_.pinned(slot, pin_cells_);
 }
 
 }  // namespace framecast::mcast::local

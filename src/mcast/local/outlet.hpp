@@ -57,6 +57,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   struct Seat {
     std::shared_ptr<Loans> loans;
     Reader* reader;  ///< Null once it has left or been dropped, though it may still hold frames.
+    bool pins;
   };
 
   bool tell(PeerId peer, ConstBytes message) override;
@@ -94,6 +95,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
 
   // Under the dispatcher's lock.
   std::map<PeerId, Seat> seats_;
+  std::size_t pinners_ = 0;  // Of those.
   std::uint64_t posted_ = 0;
   std::uint64_t mirrored_from_ = 0;  // Earlier frames may have passed while nobody needed a copy.
   bool copying_ = false;

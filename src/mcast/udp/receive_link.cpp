@@ -1,3 +1,4 @@
+#include "engine/loop.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
@@ -9,6 +10,7 @@ namespace framecast::mcast::udp {
 namespace {
 
 constexpr int kReadsPerTurn = 2;
+constexpr unsigned kPollsPerSurvey = 8;
 
 enum Tag : std::uint8_t { kGroupTag, kUnicastTag, kConnectionTag };
 
@@ -63,6 +65,9 @@ class UdpReceiveLink final : public ReceiveLink {
   bool poll(Receiver& receiver, Time now) override {
     receiver.session().on_connect();
     watch_sockets(unpacker_.has_room());
+    // A thread that polls would spend half its time asking which socket to read.
+    if (engine::Loop::driving() && watching_ && group_ && ++polls_ % kPollsPerSurvey != 0)
+      return read_packets(group_, receiver, now);
     bool more = false;
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kConnectionTag) {
@@ -122,6 +127,7 @@ class UdpReceiveLink final : public ReceiveLink {
   std::unique_ptr<engine::FramedConnection> connection_;
   engine::DatagramReader reader_;
   std::uint32_t capacity_;  // The socket's buffer is this transport's ring.
+  unsigned polls_ = 0;
   bool watching_ = false;
 };
 

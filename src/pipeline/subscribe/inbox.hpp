@@ -87,6 +87,8 @@ class Inbox : Immovable {
  private:
   /// How long a spinning thread keeps its core from others.
   static constexpr Duration kShare = std::chrono::microseconds(4);
+  /// For each reading of the clock, which takes as long as one.
+  static constexpr int kLooks = 8;
 
   template <class Ready>
   bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Time now, Ready& ready,
@@ -101,7 +103,9 @@ class Inbox : Immovable {
         if (errand) errand();
         lock = this->lock();
       }
-      if (ready()) return true;
+      for (int look = errand ? 1 : kLooks; look > 0; --look) {
+        if (ready()) return true;
+      }
     }
     return false;
   }
