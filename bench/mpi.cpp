@@ -20,7 +20,8 @@ class RankLine final : public Line {
 
   Json hear() override {
     std::string text(await_message(), ' ');
-    MPI_Recv(text.data(), static_cast<int>(text.size()), MPI_CHAR, other_, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(text.data(), static_cast<int>(text.size()), MPI_CHAR, other_, 0, MPI_COMM_WORLD,
+             MPI_STATUS_IGNORE);
     return Json::parse(text);
   }
 

@@ -196,14 +196,16 @@ CLI::App* add_doctor(CLI::App& parent, DoctorArguments& arguments) {
 
 CLI::App* add_bench(CLI::App& parent, BenchArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("bench", "Measure latency and bandwidth, on this host or to others");
-  app.add_option("TEST", arguments.tests, "Which to run (default: all)")->check(CLI::IsMember(arguments.tests));
+  app.add_option("TEST", arguments.tests, "Which to run (default: all)")
+      ->check(CLI::IsMember(arguments.tests));
   add_counts(app, "--sizes", arguments.sizes, "Frame sizes in bytes (default: from 8 B to 8 MiB)");
   add_counts(app, "--subscribers", arguments.subscribers,
              "How many to send to (default: 1, 2, 4 and so on, up to all the peers)");
   add_names(app, "--peer", arguments.peers,
             "Send to the benchmark that serves under this name (default: to processes on this host)");
-  CLI::Option* serve = app.add_flag("--serve", arguments.serve, "Be a subscriber for each benchmark that asks")
-                           ->excludes("TEST", "--peer", "--sizes", "--subscribers");
+  CLI::Option* serve =
+      app.add_flag("--serve", arguments.serve, "Be a subscriber for each benchmark that asks")
+          ->excludes("TEST", "--peer", "--sizes", "--subscribers");
   app.add_option("--name", arguments.name, "What to serve as (default: the host's name)")->needs(serve);
   add_seconds(app, "--timeout", arguments.timeout, "Stop serving after this long (default: 600)");
   add_seconds(app, "--duration", arguments.duration, "Measure each row for this long (default: 0.5)");

@@ -14,8 +14,8 @@ if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
   target_sources(framecast_engine PRIVATE ${image}
-    engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/placer.cpp
-    engine/cuda/queues.cpp engine/cuda/trace.cpp)
+    engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/flags.cpp
+    engine/cuda/placer.cpp engine/cuda/queues.cpp engine/cuda/trace.cpp)
   set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
     OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
   target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})

@@ -31,7 +31,7 @@ add_executable(framecast-tests
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
-  sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/rdma_test.cpp sdk/recovery_test.cpp
+  sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/rdma_test.cpp sdk/recovery_test.cpp
   unit/access_test.cpp unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
   unit/topology_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
@@ -68,7 +68,7 @@ framecast_test(sdk-real-data "[data]" FRAMECAST_TEST_NEEDS=data)
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   framecast_test(simulator "[sim]" FRAMECAST_SEEDS=1000)
   framecast_test(sdk-large "[large]")
-  framecast_test(sdk-gpu "[sdk]~[data],[cuda]" FRAMECAST_TEST_MEMORY=gpu)
+  framecast_test(sdk-gpu "[sdk]~[data],[cuda]~[fault]" FRAMECAST_TEST_MEMORY=gpu)
 elseif(NOT CMAKE_CXX_FLAGS_DEBUG MATCHES sanitize=thread)  # The simulator has one thread.
   framecast_test(simulator "[seeds]" FRAMECAST_SEEDS=100)
 endif()

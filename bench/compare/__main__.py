@@ -17,15 +17,22 @@ from sections import NEED_A_GPU, SECTIONS
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)} (default: all)")
+    parser.add_argument(
+        "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)} (default: all)"
+    )
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="the folder to write to")
     parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
-    parser.add_argument("--quick", action="store_true", help="only show that all runs; its figures mean nothing")
+    parser.add_argument(
+        "--quick", action="store_true", help="only show that all runs; its figures mean nothing"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)!r}")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch, closing(Lab(Path(scratch), arguments.quick, arguments.rounds)) as lab:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Lab(Path(scratch), arguments.quick, arguments.rounds)) as lab,
+    ):
         figures = Figures(lab.rows)
         for lab.section in arguments.sections or SECTIONS:
             print(f"\n== {lab.section}", flush=True)

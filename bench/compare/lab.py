@@ -44,7 +44,9 @@ class Lab:
         self.host.environment = {"FRAMECAST_INTERFACE": "lo", "CYCLONEDDS_URI": str(HERE / "cyclone.xml")}
         self.host.shell("ip link set lo multicast on; ip route add 224.0.0.0/4 dev lo")
         testbed.start_daemon(self.host, self.host.control)
-        gpus = [self.host.start("framecast", "bench", "latency", "--sizes=8", "--duration=0.01", "--memory=cuda")]
+        gpus = [
+            self.host.start("framecast", "bench", "latency", "--sizes=8", "--duration=0.01", "--memory=cuda")
+        ]
         self.has_gpu = gpus[0].wait() == 0
         self.memory = "cuda" if self.has_gpu else "host"
 

@@ -11,7 +11,12 @@ from matplotlib.figure import Figure
 from sections import MIX
 
 mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "framecast"})
-LABELS = {"bytes": "Frame (B)", "subscribers": "Subscribers", "p50_us": "Median (µs)", "gigabits_per_second": "Gb/s"}
+LABELS = {
+    "bytes": "Frame (B)",
+    "subscribers": "Subscribers",
+    "p50_us": "Median (µs)",
+    "gigabits_per_second": "Gb/s",
+}
 GPU = {"memory": "cuda", "work": "launch"}
 Panel = tuple[str, str, str, dict[str, Any]]
 PANELS: dict[str, list[Panel]] = {
@@ -23,7 +28,9 @@ PANELS: dict[str, list[Panel]] = {
         ("local, GPU memory: launch to other process", "bytes", "p50_us", {"test": "latency", **GPU}),
         ("1,000 frames back to back", "bytes", "p50_us", {"test": "streaming", **GPU}),
     ],
-    "udp": [("udp on loopback, 1 MiB frames: the slowest subscriber", "subscribers", "gigabits_per_second", {})],
+    "udp": [
+        ("udp on loopback, 1 MiB frames: the slowest subscriber", "subscribers", "gigabits_per_second", {})
+    ],
 }
 
 

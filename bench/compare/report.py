@@ -7,7 +7,19 @@ from typing import Any
 from lab import Figures, Row
 from sections import BATCH, KIB, MIB, SIZES
 
-NAMES = ["way", "test", "bytes", "subscribers", "work", "batch", "memory", "transport", "busy_poll", "loss", "percent"]
+NAMES = [
+    "way",
+    "test",
+    "bytes",
+    "subscribers",
+    "work",
+    "batch",
+    "memory",
+    "transport",
+    "busy_poll",
+    "loss",
+    "percent",
+]
 FIGURES = {
     "p50_us": "p50 us",
     "p99_us": "p99 us",
@@ -40,7 +52,9 @@ def table(rows: list[Row]) -> str:
         trials.setdefault(tuple(str(row.get(name, "")) for name in names), []).append(row)
     lines = [names + [FIGURES[figure] for figure in figures]]
     for key, rounds in trials.items():
-        medians = [number(statistics.median(row[f] for row in rounds)) if f in rounds[0] else "" for f in figures]
+        medians = [
+            number(statistics.median(row[f] for row in rounds)) if f in rounds[0] else "" for f in figures
+        ]
         lines.append([*key, *medians])
     return aligned(lines)
 
@@ -52,7 +66,9 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
     """What is compared, the measured value, and the bound on it."""
 
     def ratio(figure: str, over: Row, under: Row, **both: Any) -> float:
-        return figures.median(section, figure, **both | over) / figures.median(section, figure, **both | under)
+        return figures.median(section, figure, **both | over) / figures.median(
+            section, figure, **both | under
+        )
 
     def ours_over(way: str, figure: str, **both: Any) -> float:
         return ratio(figure, {"way": "framecast"}, {"way": way}, **both)
@@ -66,12 +82,24 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             yield f"latency over {way}'s, at the worst size", worst, "<=", bound
     elif section == "gpu":
         work = {"memory": "cuda", "work": "launch"}
-        yield "8 B latency over the floor", ours_over("flag", time, test="latency", bytes=8, **work), "<=", 1.25
+        yield (
+            "8 B latency over the floor",
+            ours_over("flag", time, test="latency", bytes=8, **work),
+            "<=",
+            1.25,
+        )
         work["test"] = "streaming"
         for size in (8, 4 * KIB, 8 * MIB):
-            yield f"1,000 frames of {size} B over the floor", ours_over("flag", time, bytes=size, **work), "<=", 1.25
+            yield (
+                f"1,000 frames of {size} B over the floor",
+                ours_over("flag", time, bytes=size, **work),
+                "<=",
+                1.25,
+            )
         for size, batch, bound in [(8, BATCH, 4), (4 * KIB, BATCH, 4), (8 * MIB, 1, 20)]:
-            lead = ratio(time, {"way": "host-staged"}, {"way": "framecast", "batch": batch}, bytes=size, **work)
+            lead = ratio(
+                time, {"way": "host-staged"}, {"way": "framecast", "batch": batch}, bytes=size, **work
+            )
             yield f"pipelined host-staged over batches of {batch}, {size} B", lead, ">=", bound
     elif section == "udp":
         for count in sorted({row["subscribers"] for row in rows}):
@@ -89,7 +117,12 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             yield f"frames a second over cyclone's, {batch} a call", faster, ">=", 5
     elif section == "loss":
         for kind in ("single", "bursts"):
-            yield f"rate at 1% loss, {kind}", ratio(rate, {"percent": 1}, {"percent": 0}, loss=kind), ">=", 0.8
+            yield (
+                f"rate at 1% loss, {kind}",
+                ratio(rate, {"percent": 1}, {"percent": 0}, loss=kind),
+                ">=",
+                0.8,
+            )
     elif section == "camera":
         slower = ratio("p99_us", {"percent": 0.1}, {"percent": 0}, subscribers=4, memory=rows[0]["memory"])
         yield "p99 at 0.1% loss", slower, "<=", 1.5

@@ -74,7 +74,9 @@ def udp(lab: Lab) -> None:
 def small(lab: Lab) -> None:
     """64 B frames on loopback."""
     ways = ["raw", "framecast", "cyclone", "zeromq"]
-    trials = [trial(way, "latency", 64, transport="udp", busy_poll=polls) for polls in (True, False) for way in ways]
+    trials = [
+        trial(way, "latency", 64, transport="udp", busy_poll=polls) for polls in (True, False) for way in ways
+    ]
     trials += [bulk(way, 64, batch=batch) for batch in (1, BATCH) for way in ("framecast", "cyclone")]
     lab.run([*trials, bulk("zeromq", 64)])
 
@@ -97,7 +99,13 @@ def camera(lab: Lab) -> None:
         for _ in range(lab.rounds):
             for percent in (0, 0.1):
                 network.lose(percent)
-                work = {"subscribers": 4, "rate_hz": 60, "seconds": 5, "memory": lab.memory, "percent": percent}
+                work = {
+                    "subscribers": 4,
+                    "rate_hz": 60,
+                    "seconds": 5,
+                    "memory": lab.memory,
+                    "percent": percent,
+                }
                 lab.run([trial("framecast", "latency", CAMERA_BYTES, transport="udp", **work)], 1, network)
 
 
@@ -113,7 +121,9 @@ def detector(lab: Lab) -> None:
     """8.4 MB at 2 kHz, by `local` and by `rdma` over the stand-in, also beside a process that computes."""
     rate = 2000 if lab.has_gpu else 100
     work = {"rate_hz": rate, "memory": lab.memory, "slots": 32}
-    trials = [trial("framecast", "latency", DETECTOR_BYTES, transport="local", subscribers=3, seconds=3, **work)]
+    trials = [
+        trial("framecast", "latency", DETECTOR_BYTES, transport="local", subscribers=3, seconds=3, **work)
+    ]
     trials += [trial("stand-in", "latency", DETECTOR_BYTES, seconds=3, **work)]
     trials += [trial("contended", "latency", DETECTOR_BYTES, seconds=30, **work)] * lab.has_gpu
     lab.run(trials, 1)

@@ -40,7 +40,9 @@ def receive(size: int, pipe: Connection) -> None:
             count += 1
             if count % CHECK_EVERY == 1:
                 seen = np.frombuffer(heap.get_items()[0], np.uint8)
-                if not np.array_equal(seen.view(np.uint64), frames[(heap.cnt - 1) % len(frames)].view(np.uint64)):
+                if not np.array_equal(
+                    seen.view(np.uint64), frames[(heap.cnt - 1) % len(frames)].view(np.uint64)
+                ):
                     raise SystemExit("spead2 delivered a wrong heap")
         stream.stop()
         pipe.send((count, last))
@@ -48,7 +50,9 @@ def receive(size: int, pipe: Connection) -> None:
 
 async def send(heaps: list[Any], rate: float, seconds: float) -> tuple[int, float]:
     config = spead2.send.StreamConfig(max_packet_size=PACKET_BYTES, rate=rate, max_heaps=IN_FLIGHT + 1)
-    stream = spead2.send.asyncio.UdpStream(spead2.ThreadPool(), [(GROUP, PORT)], config, BUFFER_BYTES, 1, "127.0.0.1")
+    stream = spead2.send.asyncio.UdpStream(
+        spead2.ThreadPool(), [(GROUP, PORT)], config, BUFFER_BYTES, 1, "127.0.0.1"
+    )
     pending: list[Any] = []
     count, begun = 0, time.monotonic()
     while count == 0 or time.monotonic() - begun < seconds:
@@ -90,7 +94,13 @@ def main() -> None:
         sent, begun = asyncio.run(send(heaps, rate, trial["seconds"]))
         counts, lasts = zip(*ask(None), strict=True)
         seconds = max(*lasts, begun + trial["seconds"]) - begun
-        tries.append({"gigabits_per_second": 8e-9 * size * min(counts) / seconds, "lost": sent - min(counts), "frames": min(counts)})
+        tries.append(
+            {
+                "gigabits_per_second": 8e-9 * size * min(counts) / seconds,
+                "lost": sent - min(counts),
+                "frames": min(counts),
+            }
+        )
         if min(counts) >= 0.99 * sent:
             break
         rate = 0.85 * size * sent / seconds

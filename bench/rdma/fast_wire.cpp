@@ -13,18 +13,31 @@ using test::standin::card;
 constexpr std::size_t kRoutingBytes = 40;
 constexpr std::size_t kMostAtOnce = 1024;
 
+void prefetch_for_writing(const void* address) {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// From one thread to one other.
 template <class Item>
 class Lane {
  public:
-  Item& next() { return items_[pushed_++ % items_.size()]; }
+  Item& next() {
+    prefetch_for_writing(&items_[(pushed_ + 512 / sizeof(Item)) % kSize]);
+    return items_[pushed_++ % kSize];
+  }
   void commit() { shown_ = pushed_; }
   [[nodiscard]] std::uint64_t waiting() const { return shown_ - popped_; }
-  const Item& pop() { return items_[popped_++ % items_.size()]; }
-  [[nodiscard]] const Item& peek(std::size_t ahead) const { return items_[(popped_ + ahead) % items_.size()]; }
+  const Item& pop() { return items_[popped_++ % kSize]; }
+  [[nodiscard]] const Item& peek(std::size_t ahead) const { return items_[(popped_ + ahead) % kSize]; }
 
  private:
-  std::vector<Item> items_ = std::vector<Item>(2 * test::standin::kMostRequests);
+  static constexpr std::size_t kSize = std::size_t{2} * test::standin::kMostRequests;
+
+  std::vector<Item> items_ = std::vector<Item>(kSize);
   alignas(64) std::uint64_t pushed_ = 0;
   alignas(64) std::atomic<std::uint64_t> shown_ = 0;
   alignas(64) std::uint64_t popped_ = 0;
@@ -69,27 +82,32 @@ void post(Side& side, ibv_cq* queue, const Request* request, std::uint64_t (*tag
     const ibv_sge header = request->sg_list[0];
     const ibv_sge payload = request->num_sge > 1 ? request->sg_list[1] : ibv_sge{};
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    side.posted.next() = {reinterpret_cast<std::byte*>(header.addr), reinterpret_cast<std::byte*>(payload.addr),
-                          header.length, payload.length, tag(*request)};
+    side.posted.next() = {reinterpret_cast<std::byte*>(header.addr),
+                          reinterpret_cast<std::byte*>(payload.addr), header.length, payload.length,
+                          tag(*request)};
   }
   side.posted.commit();
 }
 
 int post_sends(ibv_qp* qp, ibv_send_wr* first, ibv_send_wr** refused) {
   if (qp->qp_type != IBV_QPT_UD) return wire->slow.post_send(qp, first, refused);
-  post<ibv_send_wr>(wire->sender, qp->send_cq, first,
-                    [](const ibv_send_wr& send) -> std::uint64_t { return send.send_flags & IBV_SEND_SIGNALED; });
+  post<ibv_send_wr>(wire->sender, qp->send_cq, first, [](const ibv_send_wr& send) -> std::uint64_t {
+    return send.send_flags & IBV_SEND_SIGNALED;
+  });
   return 0;
 }
 
 int post_receives(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** refused) {
   if (qp->qp_type != IBV_QPT_UD) return wire->slow.post_recv(qp, first, refused);
-  post<ibv_recv_wr>(wire->receiver, qp->recv_cq, first, [](const ibv_recv_wr& receive) { return receive.wr_id; });
+  post<ibv_recv_wr>(wire->receiver, qp->recv_cq, first,
+                    [](const ibv_recv_wr& receive) { return receive.wr_id; });
   return 0;
 }
 
 Side* side_of(const ibv_cq* queue) {
-  return queue == wire->sender.queue ? &wire->sender : queue == wire->receiver.queue ? &wire->receiver : nullptr;
+  return queue == wire->sender.queue     ? &wire->sender
+         : queue == wire->receiver.queue ? &wire->receiver
+                                         : nullptr;
 }
 
 int poll_queue(ibv_cq* queue, int most, ibv_wc* out) {
@@ -137,7 +155,8 @@ bool carry() {
     constexpr std::size_t kAhead = 8;
     if (i + kAhead < count && receives > kAhead) {
       __builtin_prefetch(wire->sender.posted.peek(kAhead).header + 64);
-      __builtin_prefetch(wire->receiver.posted.peek(kAhead).header + kRoutingBytes, 1);
+      for (const std::size_t line : {0U, 64U})
+        prefetch_for_writing(wire->receiver.posted.peek(kAhead).header + kRoutingBytes + line);
     }
     const Posted& send = wire->sender.posted.pop();
     if (send.tag != 0) wire->sender.completed.next() = {};
@@ -153,8 +172,9 @@ bool carry() {
       run = {receive.payload, send.payload, 0};
     }
     run.bytes += send.payload_bytes;
-    wire->receiver.completed.next() = {static_cast<std::uint32_t>(receive.tag),
-                                       static_cast<std::uint32_t>(kRoutingBytes + send.header_bytes + send.payload_bytes)};
+    wire->receiver.completed.next() = {
+        static_cast<std::uint32_t>(receive.tag),
+        static_cast<std::uint32_t>(kRoutingBytes + send.header_bytes + send.payload_bytes)};
   }
   copy_run();
   if (wire->receiver.queue != nullptr) complete(wire->receiver);
@@ -192,8 +212,8 @@ FastWire::Counters FastWire::counters() {
 
 }  // namespace framecast::bench
 
-// The linker puts this first. An end that leaves its group is about to free what it posted, so the wire stops.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+// The linker puts this first. An end that leaves its group is about to free what it posted, so the wire
+// stops. NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" int __real_rdma_leave_multicast(rdma_cm_id* id, sockaddr* address);
 extern "C" int __wrap_rdma_leave_multicast(rdma_cm_id* id, sockaddr* address) {
   static std::once_flag once;

@@ -1,12 +1,13 @@
-// One trial of the rdma transport over a stand-in, in one process. Its figures are CPU and GPU costs, and say nothing
-// of a fabric.
+// One trial of the rdma transport over a stand-in, in one process. Its figures are CPU and GPU costs, and say
+// nothing of a fabric.
 //
 //   framecast-bench-rdma TRIAL
 //
 // The trial's way is one of these, and its memory is the subscriber's:
-//   null       the queue pair moves headers alone. On a GPU the placement kernel runs; on the host nothing is copied.
-//   stand-in   payloads move too, from host memory, and are checked.
-//   contended  the same, beside a process whose kernels keep the GPU busy.
+//   null       the queue pair moves headers alone. On a GPU the placement kernel runs; on the host nothing is
+//   copied. stand-in   payloads move too, from host memory, and are checked. garbling   payloads are checked
+//   and yet do not move, which shows that the check can fail. contended  as stand-in, beside a process whose
+//   kernels keep the GPU busy.
 #include "../ways/ways.hpp"
 #include "bench/drive.hpp"
 #include "bench/sdk_kit.hpp"
@@ -26,7 +27,9 @@ class IdleDevice final : public engine::HostDevice {
     std::uint64_t batches = 0;
   };
 
-  std::unique_ptr<engine::CopyQueue> copy_queue(Route /*route*/) override { return std::make_unique<Queue>(); }
+  std::unique_ptr<engine::CopyQueue> copy_queue(Route /*route*/) override {
+    return std::make_unique<Queue>();
+  }
 };
 
 /// There are no bytes to compare.
@@ -41,9 +44,11 @@ class StandInKit final : public SdkKit {
   StandInKit(const std::shared_ptr<control::Control>& control, const Trial& trial, std::string memory)
       : SdkKit(
             [control, null = trial.way == "null"] {
-              return pipeline::Runtime::make_client(control, {}, [null](Memory kind) -> std::shared_ptr<engine::Device> {
-                return null && kind == Memory::host() ? std::make_shared<IdleDevice>() : engine::open_device(kind);
-              });
+              return pipeline::Runtime::make_client(
+                  control, {}, [null](Memory kind) -> std::shared_ptr<engine::Device> {
+                    return null && kind == Memory::host() ? std::make_shared<IdleDevice>()
+                                                          : engine::open_device(kind);
+                  });
             },
             {}),
         memory_(std::move(memory)) {}
@@ -65,7 +70,8 @@ void compute_on_gpu(Line& line, const Trial& trial) {
   const auto worker = test::make_worker("cuda", reference);
   const engine::Buffer buffer = worker->allocate(kBytes);
   line.say(true);
-  for (const Time begun = Clock::now(); to_seconds(Clock::now() - begun) < trial.seconds + 60; worker->failures()) {
+  for (const Time begun = Clock::now(); to_seconds(Clock::now() - begun) < trial.seconds + 60;
+       worker->failures()) {
     for (int launch = 0; launch < 256; ++launch) worker->write(buffer.data(), 0, kBytes);
   }
 }
@@ -82,7 +88,9 @@ Json run_trial(Trial trial) {
   const bool gpu = trial.memory == "cuda";
   const bool null = trial.way == "null";
   const test::StandInFabric fabric({});
-  const FastWire wire(null ? FastWire::Payloads::stay : gpu ? FastWire::Payloads::by_gpu : FastWire::Payloads::by_cpu);
+  const FastWire wire(null || trial.way == "garbling" ? FastWire::Payloads::stay
+                      : gpu                           ? FastWire::Payloads::by_gpu
+                                                      : FastWire::Payloads::by_cpu);
   const auto control = std::make_shared<test::InProcessControl>();
   auto ends = open_near_line();
   const std::jthread follower([&] {
@@ -95,7 +103,8 @@ Json run_trial(Trial trial) {
   Json result = lead(trial, kit, lines);
   const FastWire::Counters counters = FastWire::counters();
   const mcast::Layout layout = mcast::Layout::fit(trial.largest(), 0, test::FabricSettings().mtu);
-  result.update({{"fragments_per_second", result["frames_per_second"].get<double>() * layout.fragments(layout.frame_bytes)},
+  result.update({{"fragments_per_second",
+                  result["frames_per_second"].get<double>() * layout.fragments(layout.frame_bytes)},
                  {"overruns", counters.overruns},
                  {"most_posted", counters.most_posted}});
   if (null) result["checked"] = 0;

@@ -1,5 +1,5 @@
-// Cyclone DDS, reliable and keeping all, as its own ddsperf has it. Small samples that go back to back are batched.
-// CYCLONEDDS_URI gives the rest of its configuration.
+// Cyclone DDS, reliable and keeping all, as its own ddsperf has it. Small samples that go back to back are
+// batched. CYCLONEDDS_URI gives the rest of its configuration.
 #include <dds/dds.h>
 #include <sample.h>
 
@@ -19,8 +19,8 @@ dds_entity_t granted(dds_return_t result) {
 class Participant : Immovable {
  public:
   explicit Participant(const Trial& trial)
-      : topic_(granted(dds_create_topic(participant_, &BenchSample_desc, fmt::format("bench_{:x}", trial.id).c_str(),
-                                        nullptr, nullptr))) {
+      : topic_(granted(dds_create_topic(participant_, &BenchSample_desc,
+                                        fmt::format("bench_{:x}", trial.id).c_str(), nullptr, nullptr))) {
     dds_qset_reliability(qos_, DDS_RELIABILITY_RELIABLE, kDdsPatience);
     dds_qset_history(qos_, DDS_HISTORY_KEEP_ALL, 0);
   }
@@ -30,8 +30,12 @@ class Participant : Immovable {
   }
 
   [[nodiscard]] dds_entity_t get() const { return participant_; }
-  [[nodiscard]] dds_entity_t writer() const { return granted(dds_create_writer(participant_, topic_, qos_, nullptr)); }
-  [[nodiscard]] dds_entity_t reader() const { return granted(dds_create_reader(participant_, topic_, qos_, nullptr)); }
+  [[nodiscard]] dds_entity_t writer() const {
+    return granted(dds_create_writer(participant_, topic_, qos_, nullptr));
+  }
+  [[nodiscard]] dds_entity_t reader() const {
+    return granted(dds_create_reader(participant_, topic_, qos_, nullptr));
+  }
 
  private:
   dds_entity_t participant_ = granted(dds_create_participant(DDS_DOMAIN_DEFAULT, nullptr, nullptr));
@@ -92,7 +96,10 @@ class CycloneSink final : public Sink {
     pointers_.reserve(samples_.size());
     for (BenchSample& sample : samples_) pointers_.push_back(&sample);
     dds_subscription_matched_status_t matched{};
-    spin_until([&] { return granted(dds_get_subscription_matched_status(reader_, &matched)) == 0 && matched.current_count > 0; });
+    spin_until([&] {
+      return granted(dds_get_subscription_matched_status(reader_, &matched)) == 0 &&
+             matched.current_count > 0;
+    });
   }
   ~CycloneSink() override {
     for (BenchSample& sample : samples_) BenchSample_free(&sample, DDS_FREE_CONTENTS);
@@ -102,8 +109,8 @@ class CycloneSink final : public Sink {
   std::span<const Parcel> receive(std::size_t most) override {
     std::size_t count = 0;
     const auto take = [&] {
-      count = static_cast<std::size_t>(
-          granted(dds_take(reader_, pointers_.data(), infos_.data(), most, static_cast<std::uint32_t>(most))));
+      count = static_cast<std::size_t>(granted(
+          dds_take(reader_, pointers_.data(), infos_.data(), most, static_cast<std::uint32_t>(most))));
       return count > 0;
     };
     if (trial_.busy_poll) spin_until<32>(take);
@@ -112,8 +119,8 @@ class CycloneSink final : public Sink {
         engine::fail(ErrorCode::unreachable, "Cyclone DDS: no sample came");
     }
     for (std::size_t i = 0; i < count; ++i, ++count_) {
-      parcels_[i] = {reinterpret_cast<std::byte*>(samples_[i].payload._buffer), samples_[i].payload._length, count_,
-                     Pool::key_of(trial_, count_)};
+      parcels_[i] = {reinterpret_cast<std::byte*>(samples_[i].payload._buffer), samples_[i].payload._length,
+                     count_, Pool::key_of(trial_, count_)};
     }
     return std::span(parcels_).first(count);
   }

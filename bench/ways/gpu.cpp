@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "engine/cuda/queues.hpp"
 #include "flag.hpp"
 
 namespace framecast::bench {
@@ -40,8 +41,6 @@ class GpuEnd {
   GpuEnd(const Ends& ends, engine::Buffer window, std::size_t staging_bytes = 0)
       : window_(std::move(window)), commons_(ends.commons), stream_(ends.payloads.stream()) {
     succeed(cudaHostRegister(&commons_, Commons::kBytes + staging_bytes, cudaHostRegisterMapped));
-    succeed(cudaGetDriverEntryPointByVersion("cuStreamWriteValue32", reinterpret_cast<void**>(&write_value_),
-                                             12000, cudaEnableDefault, nullptr));
   }
   ~GpuEnd() {
     cudaStreamSynchronize(stream_);
@@ -49,15 +48,16 @@ class GpuEnd {
   }
 
   void set(Commons::Counter& counter, std::uint32_t frames) const {
-    if (write_value_(stream_, reinterpret_cast<CUdeviceptr>(&counter), frames, 0) != CUDA_SUCCESS)
-      engine::fail(ErrorCode::system, "CUDA: a stream cannot set a flag");
+    engine::cuda::check(write_value_(stream_, reinterpret_cast<CUdeviceptr>(&counter), frames, 0),
+                        "set a flag");
   }
 
-  /// Copies the parcels, which lie side by side, with one call.
+  /// Copies the parcels, which lie side by side, with one call. It waits for no other process's time slice.
   void copy(std::span<const Parcel> parcels, std::byte* to, const std::byte* from) const {
     const auto offset = parcels.front().data - window();
-    const auto bytes = static_cast<std::size_t>(parcels.back().data - parcels.front().data) + parcels.back().bytes;
-    succeed(cudaMemcpyAsync(to + offset, from + offset, bytes, cudaMemcpyDefault, stream_));
+    const auto bytes =
+        static_cast<std::size_t>(parcels.back().data - parcels.front().data) + parcels.back().bytes;
+    engine::cuda::copy_by_engine({to + offset, from + offset, bytes}, stream_);
   }
 
   void wait() const { succeed(cudaStreamSynchronize(stream_)); }
@@ -68,12 +68,13 @@ class GpuEnd {
   engine::Buffer window_;
   Commons& commons_;
   cudaStream_t stream_;
-  decltype(&cuStreamWriteValue32) write_value_ = nullptr;
+  decltype(&cuStreamWriteValue32) write_value_ = engine::cuda::driver().cuStreamWriteValue32;
 };
 
 class GpuFlagSource : protected GpuEnd, public FlagSource {
  public:
-  explicit GpuFlagSource(const Ends& ends) : GpuEnd(ends, allocate_window(ends.trial)), FlagSource(ends, window()) {
+  explicit GpuFlagSource(const Ends& ends)
+      : GpuEnd(ends, allocate_window(ends.trial)), FlagSource(ends, window()) {
     export_window(ends.commons, window());
   }
 
@@ -82,7 +83,8 @@ class GpuFlagSource : protected GpuEnd, public FlagSource {
 
 class GpuFlagSink : protected GpuEnd, public FlagSink {
  public:
-  explicit GpuFlagSink(const Ends& ends) : GpuEnd(ends, import_window(ends.commons)), FlagSink(ends, window()) {}
+  explicit GpuFlagSink(const Ends& ends)
+      : GpuEnd(ends, import_window(ends.commons)), FlagSink(ends, window()) {}
 
   void release() override {
     if (ends().trial.work == Work::rewrite) return set(returned(), taken());
@@ -124,8 +126,8 @@ class StagedSink final : GpuEnd, public FlagSink {
   std::uint32_t told_ = 0;
 };
 
-/// Registers, announces, gathers every sink's readiness, and only then posts. The handshake overlaps the kernel
-/// that makes the frame. With a cache of registrations, the handshake is all that is left.
+/// Registers, announces, gathers every sink's readiness, and only then posts. The handshake overlaps the
+/// kernel that makes the frame. With a cache of registrations, the handshake is all that is left.
 template <bool kCached>
 class RendezvousSource final : public GpuFlagSource {
  public:

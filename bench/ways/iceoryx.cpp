@@ -1,4 +1,5 @@
-// iceoryx, with loaned chunks and polling, as its own iceperf has it. Neither end discards. It needs iox-roudi.
+// iceoryx, with loaned chunks and polling, as its own iceperf has it. Neither end discards. It needs
+// iox-roudi.
 #include <unistd.h>
 
 #include <cstring>

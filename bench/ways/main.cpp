@@ -2,8 +2,8 @@
 //
 //   framecast-bench-ways '[{"way": "flag", "sizes": [8]}, ...]' [NAMESPACE...]
 //
-// A trial's fields are those of services/bench/trial.hpp. Each follower enters the network namespace that is given
-// for its place. It multicasts, so run it only in a private network, as bench/compare.py does.
+// A trial's fields are those of services/bench/trial.hpp. Each follower enters the network namespace that is
+// given for its place. It multicasts, so run it only in a private network, as bench/compare.py does.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -36,7 +36,9 @@ class EveryKit final : public SdkKit {
   explicit EveryKit(Commons& commons)
       : SdkKit([] { return Client::connect({.timeout = kPatience}); }, {}), commons_(commons) {}
 
-  std::unique_ptr<Payloads> payloads(const Trial& trial) override { return std::make_unique<WorkerPayloads>(trial); }
+  std::unique_ptr<Payloads> payloads(const Trial& trial) override {
+    return std::make_unique<WorkerPayloads>(trial);
+  }
 
   std::unique_ptr<Source> source(const Trial& trial, Payloads& payloads) override {
     if (trial.way == "framecast") return SdkKit::source(trial, payloads);

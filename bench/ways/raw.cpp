@@ -1,6 +1,6 @@
-// Multicast sockets with segmentation and receive offload, and nothing else: no header, no repair, and no duty to
-// deliver. The way "raw" sends one hot buffer into one hot buffer. "raw-window" sends from a window of frames, as
-// the others must, and still receives into one buffer.
+// Multicast sockets with segmentation and receive offload, and nothing else: no header, no repair, and no
+// duty to deliver. The way "raw" sends one hot buffer into one hot buffer. "raw-window" sends from a window
+// of frames, as the others must, and still receives into one buffer.
 #include <netinet/udp.h>
 #include <poll.h>
 
@@ -54,7 +54,9 @@ class RawSource final : public Source {
   void send(std::span<const Parcel> parcels) override {
     for (std::size_t i = 0; from_window_ && i < hot_.parts.size(); ++i)
       hot_.parts[i].iov_base = parcels[0].data + i * kOffloadBytes;
-    engine::check(sendmmsg(socket_.get(), hot_.messages.data(), static_cast<unsigned>(hot_.messages.size()), 0), "send");
+    engine::check(
+        sendmmsg(socket_.get(), hot_.messages.data(), static_cast<unsigned>(hot_.messages.size()), 0),
+        "send");
   }
 
  private:
@@ -69,7 +71,9 @@ class RawSource final : public Source {
 class RawSink final : public Sink {
  public:
   explicit RawSink(const Ends& ends)
-      : trial_(ends.trial), hot_(round_up(trial_.largest(), kOffloadBytes)), parcel_{.bytes = trial_.largest()} {}
+      : trial_(ends.trial),
+        hot_(round_up(trial_.largest(), kOffloadBytes)),
+        parcel_{.bytes = trial_.largest()} {}
 
   [[nodiscard]] bool loses() const override { return trial_.test != Test::latency; }
 
@@ -85,7 +89,8 @@ class RawSink final : public Sink {
 
  private:
   bool read() {
-    const int count = recvmmsg(socket_.get(), hot_.messages.data(), static_cast<unsigned>(hot_.messages.size()), 0, nullptr);
+    const int count = recvmmsg(socket_.get(), hot_.messages.data(),
+                               static_cast<unsigned>(hot_.messages.size()), 0, nullptr);
     for (int i = 0; i < count; ++i) bytes_ += hot_.messages[static_cast<std::size_t>(i)].msg_len;
     return bytes_ >= parcel_.bytes;
   }

@@ -14,18 +14,24 @@ namespace framecast::bench {
 class WorkerPayloads final : public Payloads {
  public:
   explicit WorkerPayloads(const Trial& trial)
-      : Payloads(trial, test::memory_of(trial.memory)), worker_(test::make_worker(trial.memory, reference())) {}
+      : Payloads(trial, test::memory_of(trial.memory)),
+        worker_(test::make_worker(trial.memory, reference())) {}
 
   [[nodiscard]] CudaStream stream() override { return worker_->stream(); }
-  void write(const Parcel& parcel) override { worker_->write(parcel.data, parcel.key * kKeyBytes, parcel.bytes); }
-  void check(const Parcel& parcel) override { worker_->check(parcel.data, parcel.key * kKeyBytes, parcel.bytes); }
+  void write(const Parcel& parcel) override {
+    worker_->write(parcel.data, parcel.key * kKeyBytes, parcel.bytes);
+  }
+  void check(const Parcel& parcel) override {
+    worker_->check(parcel.data, parcel.key * kKeyBytes, parcel.bytes);
+  }
   std::uint64_t failures() override { return worker_->failures(); }
 
  private:
   std::unique_ptr<test::Worker> worker_;
 };
 
-/// Mapped by every process, at one address, for the ways that pass flags in shared memory. A source clears it.
+/// Mapped by every process, at one address, for the ways that pass flags in shared memory. A source clears
+/// it.
 struct Commons {
   static constexpr std::size_t kMostFollowers = 16;
   static constexpr std::size_t kArenaBytes = std::size_t{1} << 30U;

@@ -137,7 +137,7 @@ class Publisher {
   /// The same, on the stream that the slot was acquired for.
   std::uint64_t publish(Slot&& slot, const FrameOptions& options = {});
 
-  /// Publishes all of them or, if it throws, none, at the cost of one CUDA event. `options` is empty or has
+  /// Publishes all of them or, if it throws, none, at the cost of one CUDA fence. `options` is empty or has
   /// one for each. Returns the first's sequence number.
   std::uint64_t publish(std::span<Slot> slots, CudaStream stream, std::span<const FrameOptions> options = {});
 

@@ -120,7 +120,7 @@ class Frame {
   void release(CudaStream stream);
   /// Releases it and, for a worker, marks it done once the work now on its stream has finished.
   void done();
-  /// The same for a batch, on `stream`, at the cost of one CUDA event for each run of one publisher's frames.
+  /// The same for a batch, on `stream`, at the cost of one CUDA fence for each run of one publisher's frames.
   static void done(std::span<Frame> frames, CudaStream stream = nullptr);
   /// A worker marks it done, or rejects it, once the work now on `stream` has finished, and yet keeps it.
   /// Only the first verdict on a frame counts. Never blocks.

@@ -97,5 +97,5 @@ class Frame(Payload):
 
 
 def done(frames: Iterable[Frame]) -> None:
-    """`Frame.done` for a batch. Those of which no view is left cost one CUDA event together."""
+    """`Frame.done` for a batch. Those of which no view is left cost one CUDA fence together."""
     _core.finish_frames(list(filter(None, map(Frame._let_go, frames))))

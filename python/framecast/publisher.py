@@ -122,7 +122,7 @@ class Publisher(Handle):
     def publish_batch(
         self, slots: Sequence[Slot], options: Sequence[FrameOptions] | None = None, *, stream: Stream = None
     ) -> int:
-        """Publishes all of the slots or, if it raises, none, at the cost of one CUDA event.
+        """Publishes all of the slots or, if it raises, none, at the cost of one CUDA fence.
 
         `options` has one entry for each. Returns the first's sequence number.
         """

@@ -70,12 +70,17 @@ std::vector<std::size_t> subscriber_counts(const BenchArguments& arguments) {
   const std::size_t most = std::ranges::max(counts);
   if (peers > 0 && most > peers)
     engine::fail(ErrorCode::invalid_argument, "{0} subscribers need {0} of --peer, not {1}", most, peers);
+  for (const std::string& peer : arguments.peers) {
+    if (std::ranges::count(arguments.peers, peer) > 1)
+      engine::fail(ErrorCode::invalid_argument, "the peer {} is named twice", engine::quote(peer));
+  }
   if (peers == 0) control::check_limit("the number of subscribers on one host", most, kMostForks);
   return counts;
 }
 
 void print_heading(const Json& row, Test test) {
-  const char* what = test == Test::latency     ? "Latency, from a frame's being ready until the last subscriber has it"
+  const char* what = test == Test::latency
+                         ? "Latency, from a frame's being ready until the last subscriber has it"
                      : test == Test::streaming ? "Streaming, for 1,000 frames back to back"
                      : test == Test::bandwidth ? "Bandwidth, at the slowest subscriber"
                                                : "Channel ping-pong, one way";
@@ -105,7 +110,8 @@ void print_row(const Json& row, Test test) {
   engine::check(std::fflush(stdout), "write the report");
 }
 
-Json run_table(const BenchArguments& arguments, bench::Trial trial, bench::Kit& kit, const bench::Lines& lines) {
+Json run_table(const BenchArguments& arguments, bench::Trial trial, bench::Kit& kit,
+               const bench::Lines& lines) {
   Json rows = Json::array();
   for (const std::size_t bytes : arguments.sizes) {
     if (trial.test == Test::pingpong && bytes > limits::kMessageBytes) continue;

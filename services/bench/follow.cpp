@@ -34,7 +34,8 @@ class Follower {
 
  private:
   bool take_batch(const Round& round, Arrivals& arrivals) {
-    const std::span<const Parcel> parcels = sink_->receive(std::min(trial_.batch, round.count - arrivals.frames));
+    const std::span<const Parcel> parcels =
+        sink_->receive(std::min(trial_.batch, round.count - arrivals.frames));
     if (parcels.empty()) return false;
     arrivals.frames += parcels.size();
     const bool last = arrivals.frames == round.count;
@@ -64,9 +65,9 @@ class Follower {
 
   // Frames of several publishers may pass each other.
   void admit(const Parcel& parcel, const Round& round) {
-    const bool in_turn = trial_.publishers > 1 ? parcel.number - round.first < round.count : parcel.number == next_++;
-    if (!in_turn || parcel.key > Parcel::kUnwritten ||
-        parcel.bytes != trial_.size_of(parcel.number)) {
+    const bool in_turn =
+        trial_.publishers > 1 ? parcel.number - round.first < round.count : parcel.number == next_++;
+    if (!in_turn || parcel.key > Parcel::kUnwritten || parcel.bytes != trial_.size_of(parcel.number)) {
       engine::fail(ErrorCode::system, "frame {} arrived out of turn, or with a wrong size", parcel.number);
     }
   }

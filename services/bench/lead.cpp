@@ -143,7 +143,8 @@ class Leader {
     const bool paced = trial_.rate_hz > 0;
     for (std::uint64_t sent = 0; sent < round.count;) {
       // A frame that is sent late was ready on time all the same.
-      const std::int64_t due = paced ? begun + std::llround(1e9 * static_cast<double>(sent) / trial_.rate_hz) : 0;
+      const std::int64_t due =
+          paced ? begun + std::llround(1e9 * static_cast<double>(sent) / trial_.rate_hz) : 0;
       if (paced) wait_until(due);
       const std::span<Parcel> parcels = source_->acquire(std::min(trial_.batch, round.count - sent));
       // A kernel's end is not seen from here, so on a GPU its launch is timed too.
@@ -153,7 +154,8 @@ class Leader {
       if (!queued && !stamps_.empty()) ready = now_ns();
       source_->send(parcels);
       if (trial_.test == Test::pingpong) ready = (now_ns() - ready) / 2;
-      if (!stamps_.empty()) std::ranges::fill(std::span(stamps_).subspan(sent, parcels.size()), paced ? due : ready);
+      if (!stamps_.empty())
+        std::ranges::fill(std::span(stamps_).subspan(sent, parcels.size()), paced ? due : ready);
       sent += parcels.size();
       if (trial_.test != Test::latency || paced) continue;
       source_->flush();
@@ -193,7 +195,8 @@ class Leader {
       const auto arrivals = answers[place].get<Arrivals>();
       const Skew after = skew_of(*lines_[place]);
       for (std::size_t frame = 0; frame < latest.size(); ++frame)
-        latest[frame] = std::max(latest[frame], by_own_clock(arrivals.stamps.at(frame), before[place], after));
+        latest[frame] =
+            std::max(latest[frame], by_own_clock(arrivals.stamps.at(frame), before[place], after));
       worst.last = std::max(worst.last, by_own_clock(arrivals.last, before[place], after));
       worst.frames = std::min(worst.frames, arrivals.frames);
       worst.bytes = std::min(worst.bytes, arrivals.bytes);
@@ -228,8 +231,10 @@ class Leader {
                 {"samples", tally.samples.size()}};
     if (tally.samples.empty()) return result;
     std::ranges::sort(tally.samples);
-    for (const auto& [name, permille] : {std::pair{"p50_us", 500U}, {"p99_us", 990U}, {"p999_us", 999U}, {"max_us", 1000U}}) {
-      result[name] = 1e-3 * static_cast<double>(tally.samples[divide_up(tally.samples.size() * permille, 1000) - 1]);
+    for (const auto& [name, permille] :
+         {std::pair{"p50_us", 500U}, {"p99_us", 990U}, {"p999_us", 999U}, {"max_us", 1000U}}) {
+      result[name] =
+          1e-3 * static_cast<double>(tally.samples[divide_up(tally.samples.size() * permille, 1000) - 1]);
     }
     return result;
   }

@@ -38,7 +38,8 @@ void spin_until(Ready ready) {
   for (unsigned spins = 1; !ready(); ++spins) {
     if (spins % kTries != 0) continue;
     limit = std::min(limit, Clock::now() + kPatience);
-    if (Clock::now() > limit) engine::fail(ErrorCode::unreachable, "the other end of the benchmark is silent");
+    if (Clock::now() > limit)
+      engine::fail(ErrorCode::unreachable, "the other end of the benchmark is silent");
     std::this_thread::yield();
   }
 }

@@ -29,8 +29,7 @@ void Payloads::check(const Parcel& parcel) {
   if (std::memcmp(seen, &reference_[parcel.key * kKeyBytes], parcel.bytes) != 0) ++failures_;
 }
 
-Pool::Pool(const Trial& trial, Payloads& payloads, std::byte* memory)
-    : Pool(trial, memory) {
+Pool::Pool(const Trial& trial, Payloads& payloads, std::byte* memory) : Pool(trial, memory) {
   for (std::size_t slot = 0; slot < trial.slots; ++slot) {
     payloads.write({memory + slot * stride_, trial.largest(), slot, key_of(trial, slot)});
   }

@@ -27,7 +27,8 @@ class StreamSource final : public Source {
                                                                      .stall_limit = kPatience,
                                                                      .busy_poll = trial.busy_poll}));
       std::ignore = *publisher.acquire(slots_, trial.slots, kPatience, stream_);
-      for (const Slot& slot : slots_) payloads.write({slot.as<std::byte>(), trial.largest(), 0, key_of(slot)});
+      for (const Slot& slot : slots_)
+        payloads.write({slot.as<std::byte>(), trial.largest(), 0, key_of(slot)});
       payloads.failures();
       slots_.clear();
     }
@@ -107,15 +108,18 @@ class StreamSink final : public Sink {
   std::vector<Parcel> parcels_;
 };
 
-Channel open_channel(const Client& client, const Trial& trial, Memory memory, const char* name, const char* peer) {
+Channel open_channel(const Client& client, const Trial& trial, Memory memory, const char* name,
+                     const char* peer) {
   const Transport transport = trial.transport == Transport::rdma || trial.transport == Transport::tcp
                                   ? trial.transport
                                   : Transport::automatic;
-  return client.channel(name_of(trial, name), name_of(trial, peer), {.memory = memory, .transport = transport});
+  return client.channel(name_of(trial, name), name_of(trial, peer),
+                        {.memory = memory, .transport = transport});
 }
 
 Parcel parcel_of(const Channel::Message& message, const Trial& trial, std::uint64_t number) {
-  return {const_cast<std::byte*>(message.as<std::byte>()), message.size(), number, Pool::key_of(trial, number)};
+  return {const_cast<std::byte*>(message.as<std::byte>()), message.size(), number,
+          Pool::key_of(trial, number)};
 }
 
 class Pinger final : public Source {

@@ -36,7 +36,8 @@ enum class Work : std::uint8_t {
   launch,   ///< The first 8 bytes of each batch are written again, so that a GPU's stream has work to finish.
   rewrite,  ///< Each is written anew, and every follower compares all of it.
 };
-NLOHMANN_JSON_SERIALIZE_ENUM(Work, {{Work::none, "none"}, {Work::launch, "launch"}, {Work::rewrite, "rewrite"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Work,
+                             {{Work::none, "none"}, {Work::launch, "launch"}, {Work::rewrite, "rewrite"}})
 // NOLINTEND(*-avoid-c-arrays)
 
 inline constexpr std::size_t kBurst = 1000;
@@ -85,7 +86,8 @@ struct Arrivals {
   std::int64_t resident_bytes = 0;  ///< More than before the way was opened.
   std::string route{};
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Arrivals, stamps, last, frames, bytes, checked, cpu_seconds, resident_bytes, route)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Arrivals, stamps, last, frames, bytes, checked, cpu_seconds,
+                                   resident_bytes, route)
 
 }  // namespace bench
 }  // namespace framecast

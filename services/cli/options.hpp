@@ -48,7 +48,8 @@ inline CLI::Option* add_counts(CLI::App& app, Text name, std::vector<std::size_t
                     [](Text text) -> std::optional<std::vector<std::size_t>> {
                       std::vector<std::size_t> counts;
                       for (Text item : engine::split_list(text)) {
-                        if (!parse_whole(item, counts.emplace_back()) || counts.back() == 0) return std::nullopt;
+                        if (!parse_whole(item, counts.emplace_back()) || counts.back() == 0)
+                          return std::nullopt;
                       }
                       return counts.empty() ? std::nullopt : std::optional(counts);
                     })

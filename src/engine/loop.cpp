@@ -91,7 +91,8 @@ void Loop::run() {
 void Loop::rest(Rest rest) {
   Time now = Clock::now();
   if (now < rest.alert_until) {
-    for (const Time end = std::min(rest.until, polled_at_ + kGlance); !woken_ && now < end; now = Clock::now())
+    for (const Time end = std::min(rest.until, polled_at_ + kGlance); !woken_ && now < end;
+         now = Clock::now())
       std::this_thread::yield();
     if (now < polled_at_ + kGlance) return;
     rest.until = {};

@@ -44,7 +44,8 @@ class Loop : Immovable {
   void add(Task& task);
   /// Returns once the task is not running and never will again. Not for use inside a task.
   void remove(Task& task);
-  /// Makes the task run soon, for news that was put under a lock that it takes. Costs a system call only while the loop sleeps.
+  /// Makes the task run soon, for news that was put under a lock that it takes. Costs a system call only
+  /// while the loop sleeps.
   void wake(Task& task);
 
   // These two save a hand-over between threads. Each does nothing while the loop is running its tasks.

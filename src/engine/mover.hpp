@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/device.hpp"
+#include "engine/streaming.hpp"
 
 namespace framecast::engine {
 
@@ -38,6 +39,7 @@ class Mover {
   void flush() {
     flush_due_ = !moves_.empty();
     if (!flush_due_ || submitted_ - finished_ >= CopyQueue::kDepth) return;
+    order_streamed_bytes();
     queue_->submit(moves_);
     moves_.clear();
     gathered_ = 0;

@@ -26,6 +26,64 @@ TEST_CASE("frames flow while the user captures a CUDA graph, and the capture sur
   CHECK(worker->failures() == 0);
 }
 
+TEST_CASE("a frame is not ordered on a stream that is capturing, where it would never go", "[.][cuda]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 1));
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  worker->dawdle(20ms);
+  rig.work.publish(publisher, *worker, 0);
+  Slot slot = *publisher.acquire(kPatience);
+  REQUIRE(cudaStreamBeginCapture(worker->stream(), cudaStreamCaptureModeRelaxed) == cudaSuccess);
+  check_contains(error_of([&] { publisher.publish(std::span(&slot, 1), worker->stream()); }),
+                 "capturing a graph");
+  cudaGraph_t graph = nullptr;
+  CHECK(cudaStreamEndCapture(worker->stream(), &graph) == cudaSuccess);
+  cudaGraphDestroy(graph);
+}
+
+TEST_CASE("a fence that is recorded on a slow stream and then a fast one stays passed", "[.][cuda]") {
+  const auto device = engine::open_device(Memory::cuda());
+  const auto slow = make_worker("cuda", {});
+  const auto fast = make_worker("cuda", {});
+  const std::unique_ptr<engine::Fences> fences = device->fences(1);
+  slow->dawdle(50ms);
+  fences->record(0, slow->stream());
+  fences->record(0, fast->stream());
+  CHECK(eventually([&] { return fences->passed(0); }));
+  slow->failures();
+  CHECK(fences->passed(0));
+}
+
+// A fault is final for the process, so each of these runs in one of its own.
+void fault_later(Worker& worker) {
+  worker.dawdle(200ms);
+  worker.write(nullptr, 0, 100);
+}
+
+TEST_CASE("a publisher whose kernel faults fails, and sends no frame", "[.][cuda][fault][publisher]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 1));
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  Slot slot = *publisher.acquire(kPatience, worker->stream());
+  fault_later(*worker);
+  publisher.publish(std::move(slot));
+  check_contains(publisher.finish(10s).message(), "illegal memory access");
+  CHECK_FALSE(subscriber.next(1s));
+}
+
+TEST_CASE("a subscriber whose kernel faults fails, and can be destroyed", "[.][cuda][fault][subscriber]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 1));
+  const auto worker = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  rig.work.publish(publisher, *worker, 0);
+  Frame frame = *subscriber.next(kPatience, worker->stream());
+  fault_later(*worker);
+  frame.done();
+  check_contains(subscriber.next(10s).message(), "illegal memory access");
+}
+
 template <class Function>
 Function* driver_function(const char* name) {
   return reinterpret_cast<Function*>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), name));

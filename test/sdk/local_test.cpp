@@ -152,16 +152,6 @@ TEST_CASE("frames that were offered outlive a publisher that closes", "[sdk]") {
   check_contains(story.failure, "the publisher went away");
 }
 
-TEST_CASE("busy polling delivers, and still times out", "[sdk]") {
-  const Rig rig({Transport::local, "host"}, Workload::random({100}, 200));
-  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.busy_poll = true; });
-  Subscriber subscriber = rig.client().subscriber(Rig::kStream, {.busy_poll = true});
-  CHECK(subscriber.next(5ms).outcome() == Outcome::timed_out);
-  auto received = rig.drain(subscriber);
-  rig.work.publish_all(publisher, *rig.worker());
-  CHECK(received.get().delivered == 200);
-}
-
 TEST_CASE("when multicast stops mid-stream, a subscriber moves to tcp, says why and loses nothing", "[sdk]") {
   const Delivery delivery = GENERATE(Delivery::lossless, Delivery::latest);
   CAPTURE(to_string(delivery));

@@ -46,6 +46,36 @@ TEST_CASE("moves of any size and alignment land exactly, and touch nothing else"
   }
 }
 
+TEST_CASE("small copies cross the bus exactly, both ways", "[sdk][mover][sanitize]") {
+  constexpr std::size_t kBytes = 40'000;
+  const auto device = open_test_device(memory_of(gpu_memory()));
+  const engine::Buffer host = device->allocate_staging(2 * kBytes);
+  const engine::Buffer gpu = device->allocate(kBytes);
+  engine::Mover mover(device->copy_queue(engine::Device::Route::across_bus), 2);
+  const auto move = [&](const engine::Move& one) {
+    mover.add(one);
+    mover.flush();
+    while (mover.busy()) mover.poll();
+  };
+  const std::vector<std::byte> source = random_bytes(kBytes);
+  const std::vector<std::byte> blank(kBytes);
+  copy_bytes(source, host.data());
+  std::byte* back = host.data() + kBytes;
+  for (const std::size_t bytes : {1U, 2U, 3U, 6U, 7U, 4016U, 8881U, 32767U, 32768U}) {
+    CAPTURE(bytes);
+    std::vector<std::byte> expected = blank;
+    std::copy_n(&source[3], bytes, &expected[5]);
+    std::vector<std::byte> got(kBytes);
+    device->copy({gpu.data(), blank.data(), kBytes}, nullptr);
+    move({gpu.data() + 5, host.data() + 3, bytes});
+    device->copy({got.data(), gpu.data(), kBytes}, nullptr);
+    CHECK(std::ranges::equal(got, expected));
+    copy_bytes(blank, back);
+    move({back + 5, gpu.data() + 5, bytes});
+    CHECK(std::ranges::equal(Bytes(back, kBytes), expected));
+  }
+}
+
 TEST_CASE("a flush that finds the queue full happens later", "[sdk][mover]") {
   const auto device = open_test_device(memory_of("guarded"));
   const std::vector<std::byte> source = random_bytes(100);

@@ -113,10 +113,12 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
   CHECK(std::pair(head.gpu, std::string(head.home.data())) == std::pair(2, std::string("gpu")));
   const local::Board::Card& card = board.card(1);
   const auto values_of = [](const local::Facts& facts) {
-    return Values{facts.sequence, facts.source, facts.index, static_cast<std::uint64_t>(-facts.capture_ns),
-                  facts.bytes,    facts.notes,  facts.control_bytes};
+    return Values{
+        facts.sequence, facts.source, facts.index,        static_cast<std::uint64_t>(-facts.capture_ns),
+        facts.bytes,    facts.notes,  facts.control_bytes};
   };
-  CHECK(Values{card.stamp, static_cast<std::uint64_t>(card.published_ns), board.slot_of(3)} == Values{9, 10, 1});
+  CHECK(Values{card.stamp, static_cast<std::uint64_t>(card.published_ns), board.slot_of(3)} ==
+        Values{9, 10, 1});
   CHECK(values_of(card.facts) == Values{11, 12, 13, 14, 15, 16, 2});
   CHECK(hex({board.control(1), 2}) == "abcd");
 
@@ -126,7 +128,8 @@ TEST_CASE("shared memory has the saved layout", "[format]") {
   const local::Mailbox::Head& mail = mailbox.head();
   CHECK(Values{mail.offered, mail.taken, mail.returned, mail.subscriber_dozes, mail.publisher_dozes,
                mail.withdrawn, mail.pin_owner, mailbox.offer(1).slot, mailbox.offer(1).attempt,
-               mailbox.offer(1).stamp, mailbox.return_at(8).slot, mailbox.return_at(8).flags} == Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 10, 9, 1});
+               mailbox.offer(1).stamp, mailbox.return_at(8).slot,
+               mailbox.return_at(8).flags} == Values{1, 2, 3, 4, 5, 6, 7, 1, 8, 10, 9, 1});
   CHECK(values_of(mailbox.offer(1).facts) == values_of(card.facts));
 
   local::Pins pins;

@@ -1,6 +1,7 @@
 #include "engine/cuda/cuda_device.hpp"
 
 #include "engine/cuda/allocate.hpp"
+#include "engine/cuda/flags.hpp"
 #include "engine/cuda/queues.hpp"
 #include "engine/host_device.hpp"
 
@@ -38,9 +39,7 @@ class PinnedDevice final : public HostDevice {
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
 
-  std::unique_ptr<Fences> fences(std::size_t count) override {
-    return std::make_unique<EventFences>(context_, count);
-  }
+  std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
 
   void copy(const Move& move, CudaStream stream) override {
     const Context::Scope scope(context_);
@@ -51,6 +50,7 @@ class PinnedDevice final : public HostDevice {
  private:
   Context context_;
   Confluence confluence_{context_};
+  Flags flags_{context_};
 };
 
 class GpuDevice final : public Device {
@@ -78,9 +78,7 @@ class GpuDevice final : public Device {
     return std::make_unique<StreamCopyQueue>(context_, placer_, route);
   }
 
-  std::unique_ptr<Fences> fences(std::size_t count) override {
-    return std::make_unique<EventFences>(context_, count);
-  }
+  std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
 
   void copy(const Move& move, CudaStream stream) override {
     if (move.bytes == 0) return;
@@ -117,6 +115,7 @@ class GpuDevice final : public Device {
 
   Context context_;
   Confluence confluence_{context_};
+  Flags flags_{context_};
   Placer placer_;
   bool flushes_;
 };

@@ -116,8 +116,7 @@ bool Context::idle(CUstream stream) const {
 }
 
 void Context::check_stream(CUstream stream) const {
-  if (stream == nullptr) return;
-  const Scope scope(*this);
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return;
   CUcontext owner = nullptr;
   if (driver().cuStreamGetCtx(stream, &owner) != CUDA_SUCCESS || owner != context_) {
     fail(ErrorCode::invalid_argument,

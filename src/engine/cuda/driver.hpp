@@ -21,7 +21,8 @@ namespace framecast::engine::cuda {
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
   X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
-  X(cuStreamQuery) X(cuStreamWaitEvent) X(cuDeviceGetName) X(cuDeviceGetPCIBusId) X(cuDriverGetVersion)
+  X(cuStreamQuery) X(cuStreamWaitEvent) X(cuDeviceGetName) X(cuDeviceGetPCIBusId) X(cuDriverGetVersion) \
+  X(cuCtxGetCurrent) X(cuMemcpy2DAsync) X(cuStreamIsCapturing) X(cuStreamWaitValue32) X(cuStreamWriteValue32)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -60,6 +61,12 @@ class Context : Immovable {
 
   /// False too if the GPU has faulted, which an event then reports.
   [[nodiscard]] bool idle(CUstream stream) const;
+
+  /// Whether it is this thread's context already.
+  [[nodiscard]] bool current() const {
+    CUcontext context = nullptr;
+    return driver().cuCtxGetCurrent(&context) == CUDA_SUCCESS && context == context_;
+  }
 
   /// Makes the context current on this thread, and afterwards restores the caller's. Meanwhile calls are
   /// exempt from graph captures elsewhere in the process, which would otherwise fail them and be ruined.

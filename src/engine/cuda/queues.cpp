@@ -9,6 +9,9 @@ namespace {
 // a call a run, though, so more runs than this go to the placement kernel.
 constexpr std::size_t kMostEngineCopies = 16;
 constexpr std::size_t kTablePieces = 4096;
+constexpr std::size_t kLeastPlainCopy = 32U << 10U;
+
+}  // namespace
 
 CUstream create_stream(const Context& context) {
   const Context::Scope scope(context);
@@ -21,7 +24,24 @@ CUstream create_stream(const Context& context) {
   return stream;
 }
 
-}  // namespace
+// The driver gives a small plain copy to the compute engine, where it waits for other processes' time slices.
+// The same bytes in two rows go to the copy engine. An odd size takes two copies that overlap.
+void copy_by_engine(const Move& move, CUstream stream) {
+  constexpr const char* kAction = "copy between the host and the GPU";
+  if (move.bytes >= kLeastPlainCopy || move.bytes < 2) {
+    check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream), kAction);
+    return;
+  }
+  for (std::size_t offset = 0; offset <= move.bytes % 2; ++offset) {
+    CUDA_MEMCPY2D rows{};
+    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    rows.srcDevice = address_of(move.from + offset);
+    rows.dstDevice = address_of(move.to + offset);
+    rows.WidthInBytes = rows.srcPitch = rows.dstPitch = move.bytes / 2;
+    rows.Height = 2;
+    check(driver().cuMemcpy2DAsync(&rows, stream), kAction);
+  }
+}
 
 EventFences::EventFences(const Context& context, std::size_t count) : context_(context) {
   const Context::Scope scope(context_);
@@ -94,10 +114,7 @@ StreamCopyQueue::~StreamCopyQueue() {
 void StreamCopyQueue::submit(std::span<const Move> batch) {
   const Context::Scope scope(context_);
   if (route_ == Device::Route::across_bus && batch.size() <= kMostEngineCopies) {
-    for (const Move& move : batch) {
-      check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream_),
-            "copy between the host and the GPU");
-    }
+    for (const Move& move : batch) copy_by_engine(move, stream_);
   } else {
     Piece* table = reinterpret_cast<Piece*>(tables_.data()) + submitted_ % kDepth * kTablePieces;
     placer_.launch(batch, {table, kTablePieces}, stream_);

@@ -7,7 +7,13 @@
 
 namespace framecast::engine::cuda {
 
-/// One CUDA event a fence. Unlike a flag in memory, an event also reports a GPU that has faulted.
+/// Of the highest priority, and not ordered with the default stream.
+CUstream create_stream(const Context& context);
+
+/// Queues a copy between pinned memory and the GPU, so that the copy engine does it whatever its size.
+void copy_by_engine(const Move& move, CUstream stream);
+
+/// One CUDA event a fence, for the device's own streams.
 class EventFences final : public Fences {
  public:
   EventFences(const Context& context, std::size_t count);

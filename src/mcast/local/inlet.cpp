@@ -185,7 +185,8 @@ class LocalInlet final : public Inlet, ReceiverPort {
   // Into the next free handle. Returns false if the facts make no sense, as while they are being rewritten.
   bool read_control(SlotId slot, Facts facts, std::uint16_t attempt) {
     std::atomic_signal_fence(std::memory_order_seq_cst);  // The copy that is checked is the one that is used.
-    if (slot >= shared_->slots || facts.bytes > setup_.frame_bytes || facts.control_bytes > setup_.control_bytes)
+    if (slot >= shared_->slots || facts.bytes > setup_.frame_bytes ||
+        facts.control_bytes > setup_.control_bytes)
       return false;
     const Bytes control = Bytes(controls_).subspan(free_.back() * setup_.control_bytes, facts.control_bytes);
     copy_bytes({shared_->board.control(slot), control.size()}, control.data());
@@ -222,8 +223,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
     const std::uint32_t stranded = shared_->board.head().stranded;
     const bool copied = full || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
-    const std::byte* payload =
-        copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
+    const std::byte* payload = copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
     if (copied && !worker) end_loan(handle, false);
     ++turn_;
     return hand_out(payload, copied);

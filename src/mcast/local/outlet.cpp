@@ -223,7 +223,8 @@ void LocalOutlet::pump(Time now) {
     if (!news) return;
     __sync_synchronize();  // A subscriber says that it dozes, and then looks for frames.
     for (auto& [id, seat] : seats_) {
-      if (seat.reader != nullptr) seat.loans->wake_subscriber(posted && is_lossy(seat.reader->interest.delivery));
+      if (seat.reader != nullptr)
+        seat.loans->wake_subscriber(posted && is_lossy(seat.reader->interest.delivery));
     }
   };
   offer_to_all(post_new_frames());

@@ -40,7 +40,8 @@ struct Facts {
   std::uint64_t control_bytes;
 
   static Facts of(const FrameInfo& info) {
-    return {info.sequence, info.source, info.index, info.capture_ns, info.bytes, info.notes, info.control.size()};
+    return {info.sequence, info.source, info.index,         info.capture_ns,
+            info.bytes,    info.notes,  info.control.size()};
   }
 };
 
@@ -129,7 +130,9 @@ class Mailbox {
 
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}
 
-  [[nodiscard]] std::size_t bytes() const { return sizeof(Head) + entries_ * sizeof(Offer) + returns() * sizeof(Return); }
+  [[nodiscard]] std::size_t bytes() const {
+    return sizeof(Head) + entries_ * sizeof(Offer) + returns() * sizeof(Return);
+  }
   [[nodiscard]] std::size_t entries() const { return entries_; }
   /// For each slot, a verdict and two returns may wait: a rejected frame that is kept can come again.
   [[nodiscard]] std::size_t returns() const { return 4 * entries_; }

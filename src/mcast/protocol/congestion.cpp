@@ -33,7 +33,7 @@ void Congestion::resize(double change) {
 // eighth once four have come whole.
 void Congestion::on_arrival(Time now) {
   const bool clear = static_cast<double>(++since_loss_) > 4 * window_;
-  resize(starting_ ? 1 : std::max(step_ / window_, clear ? 0.125 : 0));
+  if (window_ < most_) resize(starting_ ? 1 : std::max(step_ / window_, clear ? 0.125 : 0));
   ++round_.arrived;
   review(now);
 }

@@ -41,17 +41,25 @@ std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t 
   return bytes;
 }
 
-std::size_t Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
+// Inlined throughout, and on a copy of the position, no field is stored in parts and then loaded whole. That
+// stalls a core for longer than the rest takes.
+[[gnu::flatten]] std::size_t Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
   const std::uint64_t limit = std::min(credit.turn_limit, head());
+  auto [turn, offset] = next_;
   std::size_t added = 0;
-  for (; credit.packets > 0 && next_.turn < limit && !batch.full(); --credit.packets) {
-    const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, next_);
-    next_.offset += bytes;
-    if (next_.offset == frame(next_.turn).info.bytes) next_ = {next_.turn + 1, 0};
+  for (; credit.packets > 0 && turn < limit && !batch.full(); --credit.packets) {
+    const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, {turn, offset});
+    offset += bytes;
+    if (offset == frame(turn).info.bytes) {
+      ++turn;
+      offset = 0;
+    }
     added += layout_.header_bytes() + bytes;
-    last_sent_ = now;
-    heartbeat_interval_ = kFirstHeartbeat;
   }
+  if (added == 0) return 0;
+  next_ = {turn, offset};
+  last_sent_ = now;
+  heartbeat_interval_ = kFirstHeartbeat;
   return added;
 }
 
@@ -65,7 +73,8 @@ std::size_t Lane::add_shared_repair(PacketBatch& batch, Position position) {
 
 std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
   if (batch.full()) return 0;
-  batch.add({kWireVersion, Type::heartbeat, next_packet_, identity_}, next_, {}, {to_, padding, nullptr, true});
+  batch.add({kWireVersion, Type::heartbeat, next_packet_, identity_}, next_, {},
+            {to_, padding, nullptr, true});
   last_sent_ = now;
   if (padding == 0) heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
   return layout_.header_bytes() + padding;

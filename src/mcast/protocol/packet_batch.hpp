@@ -25,8 +25,8 @@ class PacketBatch {
     packets_.reserve(capacity_);
   }
 
-  void add(const Prefix& prefix, Position position, const FrameInfo& frame, Packet packet) {
-    packets_.emplace_back() = packet;
+  void add(const Prefix& prefix, Position position, const FrameInfo& frame, const Packet& packet) {
+    packets_.emplace_back(packet.to, packet.bytes, packet.payload, packet.heartbeat);
     encode(prefix, position, frame, header(packets_.size() - 1));
   }
 

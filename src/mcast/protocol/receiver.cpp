@@ -18,7 +18,8 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
       frames_(config_.layout, config_.interest.slots),
       congestion_(config_.ring_entries, config_.layout.packet_bytes()) {}
 
-std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes, std::size_t payload_bytes, Time now) {
+[[gnu::flatten]] std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes,
+                                                            std::size_t payload_bytes, Time now) {
   // A lane's first probe may overtake the Welcome that names the lane.
   if (config_.own_lane && session_.state() == Session::State::greeting) return std::nullopt;
   const std::optional<Header> header = decode_header(header_bytes);

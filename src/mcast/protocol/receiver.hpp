@@ -17,7 +17,7 @@ struct ReceiverCounters {
 /// Where a packet's payload belongs.
 struct Landing {
   SlotId slot;
-  std::uint32_t offset;
+  std::size_t offset;  ///< Wide, so that this is returned in memory: to pack it in registers stalls the core.
   bool whole_frame;
 };
 

@@ -11,6 +11,7 @@ namespace verbs = engine::verbs;
 using engine::Device;
 
 constexpr int kPollsPerTurn = 8;
+constexpr std::size_t kFetchAhead = 6;
 // Receives kept out of the credit, for heartbeats, duplicates and strays.
 constexpr std::uint32_t kReserve = 32;
 // Soft-RoCE shares network queues of 1,000 packets, which drop where a card's link would pause.
@@ -163,12 +164,10 @@ class RdmaReceiveLink final : public ReceiveLink {
     for (int poll = 0; poll < kPollsPerTurn; ++poll) {
       const std::span<const ibv_wc> completions = group_->poll();
       if (completions.empty()) break;
-      for (const ibv_wc& completion : completions) {  // The card's writes are not in this core's cache.
-        const std::byte* header = ring_.header(static_cast<Ring::Entry>(completion.wr_id));
-        __builtin_prefetch(header);
-        __builtin_prefetch(header + kFixedHeaderBytes - 1);
+      for (std::size_t i = 0; i < completions.size() + kFetchAhead; ++i) {
+        if (i < completions.size()) ring_.fetch_header(static_cast<Ring::Entry>(completions[i].wr_id));
+        if (i >= kFetchAhead) land(completions[i - kFetchAhead], receiver, now);
       }
-      for (const ibv_wc& completion : completions) land(completion, receiver, now);
       packets += completions.size();
     }
     return packets;

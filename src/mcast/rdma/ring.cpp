@@ -16,8 +16,9 @@ constexpr std::size_t kFewestEntries = 256;
 std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
   const auto allowed = std::bit_floor(static_cast<std::size_t>(port.limits().max_qp_wr));
-  return static_cast<std::uint32_t>(
-      std::min(std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries), allowed));
+  return static_cast<std::uint32_t>(std::min(
+      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries),
+      allowed));
 }
 
 }  // namespace

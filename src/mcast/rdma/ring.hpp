@@ -31,6 +31,11 @@ class Ring {
   [[nodiscard]] const std::byte* header(Entry entry) const {
     return headers_.data() + entry * header_stride_ + kHeaderOffset;
   }
+  /// What the card has written is not in this core's cache.
+  void fetch_header(Entry entry) const {
+    __builtin_prefetch(header(entry));
+    __builtin_prefetch(header(entry) + kFixedHeaderBytes - 1);
+  }
   [[nodiscard]] const std::byte* payload(Entry entry) const {
     return payloads_.data() + std::size_t{entry} * layout_.fragment_bytes;
   }

@@ -31,10 +31,9 @@ inline constexpr std::size_t kMostBatchPackets = 512;
 inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
   constexpr std::size_t kBatchBytes = 2U << 20U;
   constexpr std::size_t kStagedBatches = 4;
-  constexpr std::size_t kStagedBatchBytes = 1U << 20U;  // Smaller, as its copy delays its first packet.
   const bool staged = !setup.device->cpu_accessible();
-  return {std::min((staged ? kStagedBatchBytes : kBatchBytes) / layout.packet_bytes(), kMostBatchPackets),
-          staged ? kStagedBatches : 1, staged};
+  return {std::min(kBatchBytes / layout.packet_bytes(), kMostBatchPackets), staged ? kStagedBatches : 1,
+          staged};
 }
 
 }  // namespace framecast::mcast::sockets

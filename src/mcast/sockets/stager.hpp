@@ -28,7 +28,7 @@ class Stager {
 
   void add(engine::Mover& mover, std::byte* to, ConstBytes payload) {
     std::byte* staged = memory_.data() + chunk_ * chunk_bytes_ + used_;
-    copy_bytes(payload, staged);
+    engine::stream_bytes(payload, staged);
     mover.add({to, staged, payload.size()});
     used_ += round_up(payload.size(), kPayloadAlignment);
   }

@@ -13,7 +13,7 @@ namespace {
 // A caller whose frames come closer together than this gains more if the loop sends many at once.
 constexpr Duration kSparse = std::chrono::microseconds(10);
 // A stream that was busy probably will be again, and to ask costs as much as the fence.
-constexpr int kFencesUnasked = 15;
+constexpr int kFencesUnasked = 63;
 
 // Tries `ready` under the lock until it holds or the deadline passes, and lets other threads run between.
 template <class Predicate>
@@ -99,8 +99,8 @@ void PublisherCore::check_open() const {
 }
 
 bool PublisherCore::fence(mcast::SlotId slot, CudaStream stream) {
-  if (unasked_.load(std::memory_order_relaxed) > 0) {
-    --unasked_;
+  if (const int unasked = unasked_.load(std::memory_order_relaxed); unasked > 0) {
+    unasked_.store(unasked - 1, std::memory_order_relaxed);
   } else if (device_.idle(stream)) {
     return false;
   } else {
@@ -115,7 +115,6 @@ std::uint64_t PublisherCore::publish(std::size_t count,
                                      CudaStream stream, std::span<const FrameOptions> options) {
   const engine::Trace trace(publish_trace_);
   for (const FrameOptions& frame : options) check_frame(frame);
-  device_.check_stream(stream);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   const bool fenced = fence(slot_at(0), stream);
 
@@ -160,7 +159,8 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
   const bool notify = sleepers_ > 0;
   handed_over_at_ = now;
   lock.unlock();
-  if (!(sends && loop_.stand_in(*this, [this](Time time) { return send_now(time); })) && wake) loop_.wake(*this);
+  if (!(sends && loop_.stand_in(*this, [this](Time time) { return send_now(time); })) && wake)
+    loop_.wake(*this);
   if (notify) changed_.notify_all();
 }
 

@@ -116,9 +116,9 @@ class PublisherCore final : public engine::Task {
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;
-  std::atomic<int> unasked_ = 0;
+  alignas(64) std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
 
-  std::mutex mutex_;
+  alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
   mcast::Dispatcher dispatcher_;
   mcast::local::LocalOutlet* local_ = nullptr;
@@ -139,7 +139,7 @@ class PublisherCore final : public engine::Task {
   PublisherStats stats_;
 
   // The loop's.
-  std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
+  alignas(64) std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
   engine::Backoff gpu_wait_;
   std::optional<mcast::SlotId> awaited_fence_;  // The first pending slot's.
   Time listen_at_{};

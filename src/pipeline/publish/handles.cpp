@@ -110,6 +110,7 @@ std::uint64_t Publisher::publish(std::span<Slot> slots, CudaStream stream,
       engine::fail(ErrorCode::invalid_argument, "this slot belongs to another publisher");
     }
   }
+  if (stream != slots.front().stream_) core_->device().check_stream(stream);
   const std::uint64_t sequence =
       core_->publish(slots.size(), [&](std::size_t place) { return slots[place].id_; }, stream, options);
   for (Slot& slot : slots) slot.core_.reset();

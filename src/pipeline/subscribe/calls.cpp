@@ -92,7 +92,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   const bool local = !active_.empty() && active_.front()->path().transport == Transport::local;
   const Duration spin_time = plan_.options.busy_poll ? Duration::max() : local && spins_ ? kSpin : Duration();
   std::function<void()> errand;
-  if (plan_.options.busy_poll && !local && active_.size() == 1 && description_ && description_->frame_bytes <= kSmallFrame) {
+  if (plan_.options.busy_poll && !local && active_.size() == 1 && description_ &&
+      description_->frame_bytes <= kSmallFrame) {
     driven = active_.front()->feed();
     if (driven) errand = [feed = driven.get()] { feed->drive(); };
   }

@@ -40,8 +40,8 @@ class Inbox : Immovable {
     if (!std::exchange(shared_, true)) bell_.ring();
   }
 
-  /// Waits until `ready` holds, and returns whether it does. While it spins it calls `errand`, if there is one,
-  /// without the lock. `doze` asks publishers to ring with their next frame.
+  /// Waits until `ready` holds, and returns whether it does. While it spins it calls `errand`, if there is
+  /// one, without the lock. `doze` asks publishers to ring with their next frame.
   template <class Ready, class Doze>
   bool wait(std::unique_lock<std::mutex>& lock, Timeout timeout, Duration spin_time, Ready ready,
             const std::function<void()>& errand, Doze doze) {

@@ -1,0 +1,30 @@
+#pragma once
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "engine/basics.hpp"
+
+namespace framecast::engine {
+
+/// Copies past the caches, for bytes that a GPU reads next. An ordinary store would first fetch each line
+/// back from where the GPU's last read left it. `to` is aligned to 16 bytes.
+inline void stream_bytes(ConstBytes from, std::byte* to) {
+#ifdef __SSE2__
+  for (; from.size() >= sizeof(__m128i); from = from.subspan(sizeof(__m128i)), to += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.data())));
+  }
+#endif
+  copy_bytes(from, to);
+}
+
+/// Puts this thread's `stream_bytes` before its later stores.
+inline void order_streamed_bytes() {
+#ifdef __SSE2__
+  _mm_sfence();
+#endif
+}
+
+}  // namespace framecast::engine

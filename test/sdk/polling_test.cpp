@@ -1,0 +1,65 @@
+// The user's own threads send and receive small frames, in the loop's place.
+#include "sdk/rig.hpp"
+
+namespace framecast::test {
+namespace {
+
+Publisher polling_publisher(const Rig& rig) {
+  PublisherOptions options = rig.options();
+  options.busy_poll = true;
+  return rig.client().publisher(Rig::kStream, options);
+}
+
+Subscriber polling_subscriber(const Rig& rig, std::size_t slots = 4) {
+  SubscriberOptions options = rig.reading(Delivery::lossless, slots);
+  options.busy_poll = true;
+  return rig.client().subscriber(Rig::kStream, options);
+}
+
+TEST_CASE("busy polling delivers through loss, and still times out", "[sdk]") {
+  const Rig rig(GENERATE(from_range(all_routes())), Workload::random({100, 0, 9000}, 200), {.loss = 0.05});
+  CAPTURE(rig.route);
+  Publisher publisher = polling_publisher(rig);
+  Subscriber subscriber = polling_subscriber(rig);
+  CHECK(subscriber.next(5ms).outcome() == Outcome::timed_out);
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 200);
+}
+
+TEST_CASE("once a subscriber stops polling, the loop receives for it again", "[sdk]") {
+  const Rig rig({GENERATE(Transport::udp, Transport::tcp, Transport::rdma), "host"},
+                Workload::random({100}, 50));
+  CAPTURE(rig.route);
+  Publisher publisher = polling_publisher(rig);
+  Subscriber subscriber = polling_subscriber(rig, 64);
+  CHECK(subscriber.next(5ms).outcome() == Outcome::timed_out);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(rig.drain(subscriber).get().delivered == 50);
+}
+
+TEST_CASE("either end may be closed while another thread polls in the loop's place", "[sdk]") {
+  const Rig rig(GENERATE(from_range(host_routes())), Workload::random({100}, 1));
+  CAPTURE(rig.route);
+  Publisher publisher = polling_publisher(rig);
+  Subscriber subscriber = polling_subscriber(rig);
+  auto reading = std::async(std::launch::async, [&] {
+    for (;;) {
+      if (const Result<Frame> frame = subscriber.next(kPatience); !frame) return frame.outcome();
+    }
+  });
+  auto writing = std::async(std::launch::async, [&] {
+    return error_of([&] {
+      for (const Time end = Clock::now() + kPatience; Clock::now() < end;)
+        publisher.publish(*publisher.acquire(kPatience));
+    });
+  });
+  CHECK(eventually([&] { return subscriber.stats().delivered > 100; }));
+  subscriber.close();
+  CHECK(reading.get() == Outcome::ended);
+  publisher.close();
+  check_contains(writing.get(), "has ended");
+}
+
+}  // namespace
+}  // namespace framecast::test
