@@ -52,7 +52,7 @@ struct PublisherOptions {
   /// Subscribers, by name, without which no slot is lent and no frame is sent. They are never dropped for
   /// stalling, and if one is missing at the end, `finish` fails.
   std::vector<std::string> required{};
-  bool busy_poll = false;  ///< `acquire` spins for its whole timeout, and never sleeps.
+  bool busy_poll = false;  ///< `acquire` never sleeps, and `publish` itself sends frames up to 16 KiB.
   /// The packets that one subscriber may be sent again, for each that is sent once. The default makes good a
   /// loss of a third. A lossless subscriber that needs more throughout the stall limit is dropped for good.
   double repair_budget = 0.5;

@@ -38,7 +38,7 @@ struct SubscriberOptions {
   std::size_t attempts = 3;  ///< For `worker`: the rejections and deaths after which a frame is given up.
   std::size_t history = SIZE_MAX;  ///< The most frames to take from a publisher's history.
   std::size_t publishers = 1;      ///< The stream does not end until this many have come and gone.
-  bool busy_poll = false;          ///< Waits spin for their whole timeout, and never sleep.
+  bool busy_poll = false;          ///< Waits never sleep, and may read the network themselves.
   /// After a publisher's crash, how long the stream stays open for a new one with the same source id.
   Timeout restart_limit = std::chrono::seconds(10);
 };
