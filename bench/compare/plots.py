@@ -1,4 +1,4 @@
-"""plots.py FOLDER: draws the folder's figures.json there, a plot for each section that has a curve to show."""
+"""plots.py FOLDER: draws the folder's figures.json there, a plot for each section that has a curve."""
 
 import json
 import sys

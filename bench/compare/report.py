@@ -96,11 +96,13 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
                 "<=",
                 1.25,
             )
-        for size, batch, bound in [(8, BATCH, 4), (4 * KIB, BATCH, 4), (8 * MIB, 1, 20)]:
-            lead = ratio(
-                time, {"way": "host-staged"}, {"way": "framecast", "batch": batch}, bytes=size, **work
-            )
-            yield f"pipelined host-staged over batches of {batch}, {size} B", lead, ">=", bound
+        for size, ours, theirs, bound in [
+            *((size, BATCH, batch, 4) for size in (8, 4 * KIB) for batch in (1, BATCH)),
+            (8 * MIB, 1, 1, 20),
+        ]:
+            staged = {"way": "host-staged", "batch": theirs}
+            lead = ratio(time, staged, {"way": "framecast", "batch": ours}, bytes=size, **work)
+            yield f"host-staged in batches of {theirs} over ours of {ours}, {size} B", lead, ">=", bound
     elif section == "udp":
         for count in sorted({row["subscribers"] for row in rows}):
             for way, least in [("raw", 0.85), ("spead2", 1.5), ("cyclone", 3)]:
@@ -132,7 +134,8 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             yield f"million fragments a second, {memory}", millions, ">=", 12
     elif section == "detector":
         for row in rows:
-            yield f"share of its rate, {row['way']}", row["frames_per_second"] / row["rate_hz"], ">=", 0.999
+            periods_per_second = row["frames_per_second"] * (1 - 1 / row["frames"])
+            yield f"share of its rate, {row['way']}", periods_per_second / row["rate_hz"], ">=", 0.999
     elif section == "memory":
         for memory in sorted({row["memory"] for row in rows}):
             window = 60 * MIB if memory == "host" else 0

@@ -1,4 +1,4 @@
-"""The work that is measured. Each section runs its trials; a trial's fields are in services/bench/trial.hpp."""
+"""The work that is measured, in sections. A trial's fields are in services/bench/trial.hpp."""
 
 import random
 import sys
@@ -15,8 +15,8 @@ MIX = [round(4 * (229_000 / 4) ** (step / 63)) for step in random.Random(1).samp
 
 
 def trial(way: str, test: str, size: int | list[int], **fields: object) -> Row:
-    sizes = size if isinstance(size, list) else [size]
-    return {"way": way, "test": test, "sizes": sizes, "bytes": max(sizes), "seconds": 0.2, **fields}
+    sizes, label = (size, "mix") if isinstance(size, list) else ([size], size)
+    return {"way": way, "test": test, "sizes": sizes, "bytes": label, "seconds": 0.2, **fields}
 
 
 def host(lab: Lab) -> None:

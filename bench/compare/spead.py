@@ -1,8 +1,8 @@
 """One bandwidth trial of spead2, which does not repair: a heap that lacks a packet is lost.
 
-As its guide to tuning advises: 9,000 B packets, large socket buffers, many heaps in flight, and a pool of memory for
-heaps. It uses segmentation and receive offload by itself. The rate is lowered until under 1% of heaps are lost, and the
-try that delivered most counts.
+As its guide to tuning advises: 9,000 B packets, large socket buffers, many heaps in flight, and a pool of
+memory for heaps. It uses segmentation and receive offload by itself. The rate is lowered until under 1% of
+heaps are lost, and the try that delivered most counts.
 """
 
 import asyncio
@@ -29,8 +29,8 @@ def frames_of(size: int) -> Any:
 
 def receive(size: int, pipe: Connection) -> None:
     frames = frames_of(size)
+    config = spead2.recv.StreamConfig(memory_allocator=spead2.MemoryPool(0, size + 4096, 80, 80))
     while pipe.recv():
-        config = spead2.recv.StreamConfig(memory_allocator=spead2.MemoryPool(0, size + 4096, 80, 16))
         stream = spead2.recv.Stream(spead2.ThreadPool(), config, spead2.recv.RingStreamConfig(heaps=64))
         stream.add_udp_reader(GROUP, PORT, PACKET_BYTES, BUFFER_BYTES, "127.0.0.1")
         pipe.send(None)

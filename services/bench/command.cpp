@@ -84,8 +84,12 @@ void print_heading(const Json& row, Test test) {
                      : test == Test::streaming ? "Streaming, for 1,000 frames back to back"
                      : test == Test::bandwidth ? "Bandwidth, at the slowest subscriber"
                                                : "Channel ping-pong, one way";
-  fmt::print("\n# {}\n# Subscribers: {}, by {}\n# {:>10}", what, row["subscribers"].get<std::size_t>(),
-             engine::printable(row["route"].get<std::string>()), "Size (B)");
+  const auto route = row["route"].get<std::string>();
+  fmt::print("\n# {}\n# Subscribers: {}, by {}\n", what, row["subscribers"].get<std::size_t>(),
+             engine::printable(route));
+  if (test == Test::bandwidth && route == "local")
+    fmt::print("# Frames are lent in place: these bytes are handed over, not moved\n");
+  fmt::print("# {:>10}", "Size (B)");
   if (test == Test::bandwidth) {
     fmt::print(" {:>12} {:>12}", "Gb/s", "Frames/s");
   } else {

@@ -141,12 +141,14 @@ class Leader {
 
   void send_all(const Round& round, std::int64_t begun) {
     const bool paced = trial_.rate_hz > 0;
+    // A frame that is sent late, or waits for the rest of its batch, was ready on time all the same.
+    const auto due = [&](std::uint64_t frame) -> std::int64_t {
+      return begun + std::llround(1e9 * static_cast<double>(frame) / trial_.rate_hz);
+    };
     for (std::uint64_t sent = 0; sent < round.count;) {
-      // A frame that is sent late was ready on time all the same.
-      const std::int64_t due =
-          paced ? begun + std::llround(1e9 * static_cast<double>(sent) / trial_.rate_hz) : 0;
-      if (paced) wait_until(due);
-      const std::span<Parcel> parcels = source_->acquire(std::min(trial_.batch, round.count - sent));
+      const std::uint64_t wanted = std::min(trial_.batch, round.count - sent);
+      if (paced) wait_until(due(sent + wanted - 1));
+      const std::span<Parcel> parcels = source_->acquire(wanted);
       // A kernel's end is not seen from here, so on a GPU its launch is timed too.
       const bool queued = payloads_->stream() != nullptr;
       std::int64_t ready = queued && !stamps_.empty() ? now_ns() : 0;
@@ -154,8 +156,8 @@ class Leader {
       if (!queued && !stamps_.empty()) ready = now_ns();
       source_->send(parcels);
       if (trial_.test == Test::pingpong) ready = (now_ns() - ready) / 2;
-      if (!stamps_.empty())
-        std::ranges::fill(std::span(stamps_).subspan(sent, parcels.size()), paced ? due : ready);
+      for (std::uint64_t frame = sent; frame < std::min(sent + parcels.size(), stamps_.size()); ++frame)
+        stamps_[frame] = paced ? due(frame) : ready;
       sent += parcels.size();
       if (trial_.test != Test::latency || paced) continue;
       source_->flush();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/spin.hpp"
 #include "engine/topology.hpp"
 
 namespace framecast::engine {
@@ -25,11 +26,22 @@ Loop::~Loop() {
   thread_.join();
 }
 
-// A busy loop retakes its mutex at once, so callers announce themselves and it lets them in.
+// A busy loop retakes its mutex at once, and so does a thread that drives a task. Whoever has to wait
+// therefore says so, and they stand back.
+std::unique_lock<std::mutex> Loop::claim() {
+  if (mutex_.try_lock()) return {mutex_, std::adopt_lock};
+  ++claimants_;
+  std::unique_lock lock = lock_soon(mutex_);
+  --claimants_;
+  return lock;
+}
+
+std::unique_lock<std::mutex> Loop::borrow() {
+  return claimants_ > 0 ? std::unique_lock<std::mutex>() : std::unique_lock(mutex_, std::try_to_lock);
+}
+
 std::unique_lock<std::mutex> Loop::interrupt() {
-  ++interrupters_;
-  std::unique_lock lock(mutex_);
-  --interrupters_;
+  std::unique_lock lock = claim();
   reordered_ = true;
   wake();
   return lock;
@@ -54,7 +66,7 @@ void Loop::wake(Task& task) {
 }
 
 void Loop::drive(Task& task) {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const std::unique_lock lock = borrow();
   if (!lock || !task.added_) return;
   const Time now = Clock::now();
   task.due_ = now + kLease;
@@ -82,7 +94,7 @@ void Loop::run() {
   for (;;) {
     woken_ = false;
     if (stopping_) return;
-    while (interrupters_ > 0) std::this_thread::yield();
+    while (claimants_ > 0) std::this_thread::yield();
     const Rest next = run_tasks();
     if (!all_due_) rest(next);
   }
@@ -105,7 +117,7 @@ void Loop::rest(Rest rest) {
 }
 
 Loop::Rest Loop::run_tasks() {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = claim();
   Rest rest{kNever, {}};
   Time latest{};
   Time now = Clock::now();

@@ -48,14 +48,16 @@ class Loop : Immovable {
   /// while the loop sleeps.
   void wake(Task& task);
 
-  // These two save a hand-over between threads. Each does nothing while the loop is running its tasks.
+  // These two save a hand-over between threads. Each does nothing while the loop runs its tasks, or waits to.
 
-  /// Calls `work(now)` as if it were the task's `run`. Returns whether it did.
+  /// Calls `work(now)` as if it were the task's `run`, unless that has other work waiting. Returns whether it
+  /// did.
   template <class Work>
   bool stand_in(Task& task, Work work) {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock || !task.added_) return false;
-    task.due_ = std::min(task.due_, work(Clock::now()));
+    const std::unique_lock lock = borrow();
+    const Time now = Clock::now();
+    if (!lock || !task.added_ || task.woken_ || task.due_ <= now) return false;
+    task.due_ = std::min(task.due_, work(now));
     if (task.due_ < soonest_) wake();
     return true;
   }
@@ -74,6 +76,8 @@ class Loop : Immovable {
     Time alert_until;
   };
 
+  std::unique_lock<std::mutex> claim();
+  std::unique_lock<std::mutex> borrow();
   std::unique_lock<std::mutex> interrupt();
   void wake();
   void run();
@@ -89,7 +93,7 @@ class Loop : Immovable {
   bool all_due_ = false;
   Time soonest_{};
   Time polled_at_{};
-  std::atomic<int> interrupters_ = 0;
+  std::atomic<int> claimants_ = 0;
   std::atomic<bool> woken_ = false;
   std::atomic<bool> sleeping_ = false;
   std::atomic<bool> stopping_ = false;

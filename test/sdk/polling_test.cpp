@@ -38,6 +38,25 @@ TEST_CASE("once a subscriber stops polling, the loop receives for it again", "[s
   CHECK(rig.drain(subscriber).get().delivered == 50);
 }
 
+TEST_CASE("a client's other streams go on while its idle subscribers poll", "[sdk]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({100, 100'000}, 200));
+  const Client client = rig.client();
+  const Publisher silent = client.publisher("silent", {.frame_bytes = 64, .transport = Transport::udp});
+  std::array idle{client.subscriber("silent", {.busy_poll = true}),
+                  client.subscriber("silent", {.busy_poll = true})};
+  std::vector<std::future<Outcome>> polls;
+  polls.reserve(idle.size());
+  for (Subscriber& one : idle)
+    polls.push_back(std::async(std::launch::async, [&one] { return one.next(kPatience).outcome(); }));
+  Publisher publisher = client.publisher(Rig::kStream, rig.options());
+  Subscriber subscriber = client.subscriber(Rig::kStream, rig.reading(Delivery::lossless, 4));
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 200);
+  for (Subscriber& one : idle) one.close();
+  for (auto& poll : polls) CHECK(poll.get() == Outcome::ended);
+}
+
 TEST_CASE("either end may be closed while another thread polls in the loop's place", "[sdk]") {
   const Rig rig(GENERATE(from_range(host_routes())), Workload::random({100}, 1));
   CAPTURE(rig.route);

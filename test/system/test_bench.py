@@ -57,6 +57,11 @@ def test_tables(host):
     lines = job.succeed().out.splitlines()
     assert lines.count("# Subscribers: 1, by udp on lo") == 2
     assert [line.split()[0] for line in lines if line and line[0] != "#"] == ["64", "9000"] * 2
+    assert "not moved" not in job.out
+    assert (
+        "not moved"
+        in host.start("framecast", "bench", "bandwidth", "--sizes=8", "--duration=0.02").succeed().out
+    )
 
 
 def test_peers_on_other_hosts_with_other_clocks(make_network):

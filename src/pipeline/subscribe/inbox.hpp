@@ -66,7 +66,7 @@ class Inbox : Immovable {
       sleeping_ = true;
       lock.unlock();
       bell_.wait_until(deadline);
-      lock.lock();
+      lock = this->lock();
       sleeping_ = false;
       woken_.notify_all();
     } while (!ready());
