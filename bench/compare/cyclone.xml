@@ -1,4 +1,5 @@
-<!-- As its guide advises for throughput: the largest messages, large socket buffers and a high write watermark. -->
+<!-- As its guide advises for throughput: the largest messages, large socket buffers and a high write watermark.
+     The watermark holds eight frames, which was faster than 500 kB, 2 MB or 4 MB. -->
 <CycloneDDS>
   <Domain id="any">
     <General>
@@ -9,7 +10,7 @@
     </General>
     <Internal>
       <SocketReceiveBufferSize max="10MB"/>
-      <Watermarks><WhcHigh>500kB</WhcHigh></Watermarks>
+      <Watermarks><WhcHigh>8MB</WhcHigh></Watermarks>
     </Internal>
   </Domain>
 </CycloneDDS>

@@ -1,5 +1,6 @@
 #include "fast_wire.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "engine/device.hpp"
@@ -81,10 +82,8 @@ void post(Side& side, ibv_cq* queue, const Request* request, std::uint64_t (*tag
   for (; request != nullptr; request = request->next) {
     const ibv_sge header = request->sg_list[0];
     const ibv_sge payload = request->num_sge > 1 ? request->sg_list[1] : ibv_sge{};
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    side.posted.next() = {reinterpret_cast<std::byte*>(header.addr),
-                          reinterpret_cast<std::byte*>(payload.addr), header.length, payload.length,
-                          tag(*request)};
+    side.posted.next() = {std::bit_cast<std::byte*>(header.addr), std::bit_cast<std::byte*>(payload.addr),
+                          header.length, payload.length, tag(*request)};
   }
   side.posted.commit();
 }

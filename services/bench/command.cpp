@@ -10,7 +10,6 @@
 namespace framecast::cli {
 namespace {
 
-using bench::Json;
 using bench::Test;
 
 constexpr std::size_t kMostForks = 64;
@@ -78,7 +77,7 @@ std::vector<std::size_t> subscriber_counts(const BenchArguments& arguments) {
   return counts;
 }
 
-void print_heading(const Json& row, Test test) {
+void print_heading(const bench::Json& row, Test test) {
   const char* what = test == Test::latency
                          ? "Latency, from a frame's being ready until the last subscriber has it"
                      : test == Test::streaming ? "Streaming, for 1,000 frames back to back"
@@ -98,7 +97,7 @@ void print_heading(const Json& row, Test test) {
   fmt::print(" {:>8} {:>8}\n", "Pub CPU", "Sub CPU");
 }
 
-void print_row(const Json& row, Test test) {
+void print_row(const bench::Json& row, Test test) {
   const auto figure = [&](const char* name) { return row[name].get<double>(); };
   fmt::print("{:12}", row["bytes"].get<std::size_t>());
   if (test == Test::bandwidth) {
@@ -114,13 +113,13 @@ void print_row(const Json& row, Test test) {
   engine::check(std::fflush(stdout), "write the report");
 }
 
-Json run_table(const BenchArguments& arguments, bench::Trial trial, bench::Kit& kit,
-               const bench::Lines& lines) {
-  Json rows = Json::array();
+bench::Json run_table(const BenchArguments& arguments, bench::Trial trial, bench::Kit& kit,
+                      const bench::Lines& lines) {
+  bench::Json rows = bench::Json::array();
   for (const std::size_t bytes : arguments.sizes) {
     if (trial.test == Test::pingpong && bytes > limits::kMessageBytes) continue;
     trial.sizes = {bytes};
-    Json row = lead(trial, kit, lines);
+    bench::Json row = lead(trial, kit, lines);
     row.update({{"test", trial.test}, {"bytes", bytes}, {"subscribers", trial.subscribers}});
     if (!arguments.json && rows.empty()) print_heading(row, trial.test);
     if (!arguments.json) print_row(row, trial.test);
@@ -140,25 +139,26 @@ int benchmark(const BenchArguments& arguments) {
                                              [&](std::size_t) { return kit_for(arguments); });
   const auto kit = kit_for(arguments);
   if (lines.empty()) lines = call_peers(arguments, kit->client());
-  Json results = Json::array();
+  bench::Json results = bench::Json::array();
   for (const std::string& name : arguments.tests) {
-    const auto test = Json(name).get<Test>();
+    const auto test = bench::Json(name).get<Test>();
     for (const std::size_t subscribers : test == Test::pingpong ? std::vector<std::size_t>{1} : counts) {
       const bool back_to_back = test == Test::streaming || test == Test::bandwidth;
-      const Json rows = run_table(arguments,
-                                  {.test = test,
-                                   .subscribers = subscribers,
-                                   .slots = arguments.slots,
-                                   .batch = back_to_back ? std::max<std::size_t>(arguments.batch, 1) : 1,
-                                   .seconds = to_seconds(arguments.duration),
-                                   .check_every = test == Test::bandwidth ? 64U : 0U,
-                                   .busy_poll = arguments.busy_poll,
-                                   .transport = arguments.transport},
-                                  *kit, lines);
+      const bench::Json rows =
+          run_table(arguments,
+                    {.test = test,
+                     .subscribers = subscribers,
+                     .slots = arguments.slots,
+                     .batch = back_to_back ? std::max<std::size_t>(arguments.batch, 1) : 1,
+                     .seconds = to_seconds(arguments.duration),
+                     .check_every = test == Test::bandwidth ? 64U : 0U,
+                     .busy_poll = arguments.busy_poll,
+                     .transport = arguments.transport},
+                    *kit, lines);
       results.insert(results.end(), rows.begin(), rows.end());
     }
   }
-  if (arguments.json) fmt::print("{}\n", Json{{"results", results}}.dump());
+  if (arguments.json) fmt::print("{}\n", bench::Json{{"results", results}}.dump());
   lines.clear();
   children.wait();
   return 0;

@@ -68,7 +68,7 @@ class FarLine final : public Line {
   }
 
   Json hear() override {
-    if (unread_) return *std::exchange(unread_, std::nullopt);
+    if (std::optional<Json> kept = std::exchange(unread_, std::nullopt)) return *kept;
     const Result<Channel::Message> message = channel_.receive(kForever);
     return message ? parse({message->as<char>(), message->size()}) : Json();
   }
