@@ -1,6 +1,7 @@
 """Private networks, the programs that run trials in them, and the figures that come back."""
 
 import json
+import os
 import statistics
 import sys
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ class Lab:
         self.folder, self.quick, self.rounds = folder, quick, 1 if quick else rounds
         self.rows: list[Row] = []
         self.section = ""
+        os.environ.pop("FRAMECAST_INTERFACE", None)  # These hosts have interfaces of their own.
         self.host = testbed.Host(folder)
         self.host.control = "127.0.0.1:7461"
         self.host.environment = {"FRAMECAST_INTERFACE": "lo", "CYCLONEDDS_URI": str(HERE / "cyclone.xml")}

@@ -38,6 +38,27 @@ TEST_CASE("once a subscriber stops polling, the loop receives for it again", "[s
   CHECK(rig.drain(subscriber).get().delivered == 50);
 }
 
+TEST_CASE("each burst on a busy stream arrives whole, with no later frame to push it", "[sdk]") {
+  constexpr std::size_t kBursts = 20;
+  constexpr std::size_t kBurst = 50;
+  const Rig rig(GENERATE(from_range(stream_routes())), Workload::random({8}, kBursts * kBurst));
+  CAPTURE(rig.route);
+  PublisherOptions options = rig.options();
+  options.slots = 2 * kBurst;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber subscriber = rig.subscriber();
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  for (std::size_t first = 0; first < kBursts * kBurst; first += kBurst) {
+    writer->dawdle(std::chrono::milliseconds(first / kBurst % 2));
+    for (std::size_t number = first; number < first + kBurst; ++number)
+      rig.work.publish(publisher, *writer, number);
+    for (std::size_t number = first; number < first + kBurst; ++number)
+      rig.work.check(*subscriber.next(kPatience, reader->stream()), *reader, number);
+  }
+  CHECK(reader->failures() == 0);
+}
+
 TEST_CASE("a client's other streams go on while its idle subscribers poll", "[sdk]") {
   const Rig rig({Transport::udp, "host"}, Workload::random({100, 100'000}, 200));
   const Client client = rig.client();

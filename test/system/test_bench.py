@@ -1,6 +1,7 @@
 """That the benchmarks run, measure the right thing and notice wrong frames. No test here judges a speed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -131,7 +132,10 @@ def test_bad_input(host, arguments, cause):
 
 def test_the_comparisons_run_and_are_drawn(namespaces, tmp_path):
     compare = ROOT / "bench/compare"
-    subprocess.run([sys.executable, compare, "--quick", "--out", tmp_path], check=True, timeout=600)
+    users = os.environ | {"FRAMECAST_INTERFACE": "lo"}
+    subprocess.run(
+        [sys.executable, compare, "--quick", "--out", tmp_path], env=users, check=True, timeout=600
+    )
     subprocess.run([sys.executable, compare / "plots.py", tmp_path], check=True, timeout=120)
     rows = json.loads((tmp_path / "figures.json").read_text())
     peers = {"iceoryx", "zeromq", "MPI_Bcast", "cyclone", "spead2"}

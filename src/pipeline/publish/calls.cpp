@@ -10,8 +10,6 @@ using engine::fail;
 
 namespace {
 
-// A caller whose frames come closer together than this gains more if the loop sends many at once.
-constexpr Duration kSparse = std::chrono::microseconds(10);
 // A stream that was busy probably will be again, and to ask costs as much as the fence.
 constexpr int kFencesUnasked = 63;
 
@@ -62,6 +60,7 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
   };
 
   std::unique_lock lock = engine::lock_soon(mutex_);
+  runs_ahead_ = !pending_.empty();
   bool woken = attempt();
   if (!woken) {
     if (remote_) loop_.wake(*this);  // Lossy subscribers' lanes may have slots to give up.
@@ -143,21 +142,22 @@ std::uint64_t PublisherCore::publish(std::size_t count,
   return first;
 }
 
-// With no CUDA stream to wait for, this thread itself gives the frames to subscribers on this host, and may
-// send small ones to the rest.
+// With no CUDA stream to wait for, or in a burst, this thread itself gives the frames to subscribers on this
+// host. It may also send small ones to the rest.
 void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
   const bool notes = !pending_notes_.empty();
   const Time now = Clock::now();
   try {
-    if (!stopped() && (pending_.empty() || !pending_.front().fenced)) dispatch_pending(now);
+    if (!stopped() && (loop_aside_ || pending_.empty() || !pending_.front().fenced)) dispatch_pending(now);
   } catch (const Error& error) {
     break_down(error);
   }
-  const bool more = notes || !pending_.empty() || stopped();
+  const bool dense = now - std::exchange(handed_over_at_, now) < kSparse;
+  burst_until_.store(dense && runs_ahead_ ? now + kSparse : Time(), std::memory_order_relaxed);
+  const bool more = notes || (!pending_.empty() && !loop_aside_) || stopped();
   const bool wake = remote_ || more;
-  const bool sends = remote_ && small && !more && (busy_poll_ || now - handed_over_at_ >= kSparse);
+  const bool sends = remote_ && small && !more && (busy_poll_ || !dense);
   const bool notify = sleepers_ > 0;
-  handed_over_at_ = now;
   lock.unlock();
   if (!(sends && loop_.stand_in(*this, [this](Time time) { return send_now(time); })) && wake)
     loop_.wake(*this);

@@ -60,6 +60,9 @@ class PublisherCore final : public engine::Task {
     bool fenced;  ///< The rest of a batch follows its first slot's fence.
   };
 
+  /// Frames that come closer together than this are a burst.
+  static constexpr Duration kSparse = std::chrono::microseconds(10);
+
   struct PendingNote {
     mcast::NoteLog::Shared content;
     std::uint64_t after;  ///< So many of all the slots that were ever pending.
@@ -96,6 +99,7 @@ class PublisherCore final : public engine::Task {
   Time send_now(Time now) noexcept;
   Time guarded_turn(Time now, bool listens) noexcept;
   Time turn(Time now, bool listens);
+  bool stays_aside(Time now);
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
@@ -116,7 +120,9 @@ class PublisherCore final : public engine::Task {
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;
-  alignas(64) std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
+  /// Until then another `publish` is expected, which will find the fences that have passed.
+  alignas(64) std::atomic<Time> burst_until_{};
+  std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
 
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
@@ -126,7 +132,9 @@ class PublisherCore final : public engine::Task {
   std::deque<PendingNote> pending_notes_;
   std::uint64_t passed_on_ = 0;  // Slots that are no longer pending.
   bool gpu_awaited_ = false;
-  bool remote_ = false;  // Some transport needs the loop for each frame.
+  bool remote_ = false;      // Some transport needs the loop for each frame.
+  bool runs_ahead_ = false;  // The last `acquire` came while a frame was pending.
+  bool loop_aside_ = false;  // It leaves the fences to `publish`, and needs no waking.
   Time handed_over_at_{};
   bool spins_ = true;
   int sleepers_ = 0;
@@ -142,6 +150,7 @@ class PublisherCore final : public engine::Task {
   alignas(64) std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
   engine::Backoff gpu_wait_;
   std::optional<mcast::SlotId> awaited_fence_;  // The first pending slot's.
+  std::optional<Time> aside_until_;             // `burst_until_` as last read, while `loop_aside_`.
   Time listen_at_{};
 };
 

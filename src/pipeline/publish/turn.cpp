@@ -52,10 +52,16 @@ void PublisherCore::break_down(const std::exception& error) {
   changed_.notify_all();
 }
 
+// In a burst, each turn would take the cache lines that `publish` needs next.
+bool PublisherCore::stays_aside(Time now) {
+  if (aside_until_ && now >= *aside_until_) aside_until_ = burst_until_.load(std::memory_order_relaxed);
+  return aside_until_ && now < *aside_until_;
+}
+
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
 Time PublisherCore::turn(Time now, bool listens) {
   const bool passed = awaited_fence_ && fences_->passed(*awaited_fence_);
-  if (awaited_fence_ && !passed && now < listen_at_) return now;
+  if (now < listen_at_ && (awaited_fence_ ? !passed : stays_aside(now))) return now;
   Time deadline = kNever;
   for (const auto& outlet : std::span(outlets_).first(listens ? outlets_.size() : 0))
     deadline = std::min(deadline, outlet->receive(now));
@@ -65,9 +71,12 @@ Time PublisherCore::turn(Time now, bool listens) {
     if (passed) pending_.front().fenced = false;
     const bool moved = dispatch_pending(now);
     awaited_fence_.reset();
-    if (gpu_awaited_ && pending_.front().fenced) awaited_fence_ = pending_.front().frame.slot;
+    const Time burst_until = burst_until_.load(std::memory_order_relaxed);
+    loop_aside_ = !remote_ && now < burst_until;
+    aside_until_ = loop_aside_ ? std::optional(burst_until) : std::nullopt;
+    if (!loop_aside_ && gpu_awaited_ && pending_.front().fenced) awaited_fence_ = pending_.front().frame.slot;
     if (moved) stay_alert(now + (busy_poll_ ? kPollingAlert : kSpin));
-    const Time look_at = gpu_wait_.next(now, gpu_awaited_, moved || busy_poll_);
+    const Time look_at = gpu_wait_.next(now, gpu_awaited_ || loop_aside_, moved || busy_poll_ || loop_aside_);
     if (remote_ || (gpu_awaited_ && look_at > now)) {
       listen_at_ = {};
     } else if (listens) {
