@@ -4,10 +4,10 @@
 //   framecast-bench-rdma TRIAL
 //
 // The trial's way is one of these, and its memory is the subscriber's:
-//   null       the queue pair moves headers alone. On a GPU the placement kernel runs; on the host nothing is
-//   copied. stand-in   payloads move too, from host memory, and are checked. garbling   payloads are checked
-//   and yet do not move, which shows that the check can fail. contended  as stand-in, beside a process whose
-//   kernels keep the GPU busy.
+// - null: the queue pair moves headers alone. On a GPU the placement kernel runs; the host copies nothing.
+// - stand-in: payloads move too, from host memory, and are checked.
+// - garbling: payloads are checked and yet do not move, which shows that the check can fail.
+// - contended: as stand-in, beside a process whose kernels keep the GPU busy.
 #include "../ways/ways.hpp"
 #include "bench/drive.hpp"
 #include "bench/sdk_kit.hpp"

@@ -178,5 +178,16 @@ TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");
 }
 
+TEST_CASE("a channel settles for tcp only after a second silence on rdma", "[sdk][rdma]") {
+  const unsigned silences = GENERATE(1U, 2U);
+  const Rig rig({Transport::automatic, "host"}, Workload::random({1}, 1), {.unheard_calls = silences});
+  Channel listener = rig.client().channel("camera", "console");
+  Channel caller = rig.client().channel("console", "camera");
+  const Path path = *caller.path(kPatience);
+  CHECK(path.transport == (silences == 1 ? Transport::rdma : Transport::tcp));
+  CHECK(listener.path(kPatience)->transport == path.transport);
+  CHECK((path.why.find("not rdma: no answer") != std::string::npos) == (silences == 2));
+}
+
 }  // namespace
 }  // namespace framecast::test

@@ -187,6 +187,8 @@ int rdma_connect(rdma_cm_id* id, rdma_conn_param* conn_param) {
       card->ids, [&](const Id* other) { return other->listening && other->port == caller.remote_port; });
   if (listener == card->ids.end()) {
     post_event(caller, RDMA_CM_EVENT_REJECTED, 8);  // Invalid service id.
+  } else if (card->settings.unheard_calls > 0) {
+    --card->settings.unheard_calls;
   } else {
     caller.peer = add_id((*listener)->channel, RDMA_PS_TCP);
     caller.peer->peer = &caller;

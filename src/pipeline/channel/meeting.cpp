@@ -36,6 +36,20 @@ bool hear(Pipe& pipe, std::uint64_t ticket, Step step) {
   return false;
 }
 
+// Returns whether the listener answered in time.
+bool greet(Pipe& pipe, std::uint64_t ticket, const std::stop_token& stop, const engine::Bell& bell) {
+  bool sent = false;
+  for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
+    if (hear(pipe, ticket, kAnswer)) return true;
+    sent = sent || pipe.send(hello(ticket, kGreeting));
+    if (!pipe.fault().empty()) break;
+    std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe.fd(), POLLIN, 0}};
+    engine::poll_until(watched, limit);
+    bell.silence();
+  }
+  return false;
+}
+
 }  // namespace
 
 Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& peer,
@@ -117,11 +131,15 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
   return nullptr;
 }
 
+// Silence on rdma may be a listener's pause. Its answer on tcp shows that it runs now, so rdma gets a second
+// try.
 std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const control::Grant& grant,
                                     const std::stop_token& stop, const engine::Bell& bell) {
-  const std::uint64_t ticket = grant.ticket;
   bool tried = false;
-  for (const control::Endpoint& endpoint : listener.endpoints) {
+  bool met_silence = false;
+  bool second_try = false;
+  for (std::size_t next = 0; next < listener.endpoints.size();) {
+    const control::Endpoint& endpoint = listener.endpoints[next++];
     if (endpoint.address.is_loopback() && listener.network != member_.network) {
       fail(ErrorCode::unreachable, "the peer on {} keeps to that host's loopback; give it an interface",
            engine::quote(listener.host));
@@ -129,15 +147,14 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
     std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address, grant);
     if (!pipe) continue;
     tried = true;
-    bool sent = false;
-    for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
-      if (hear(*pipe, ticket, kAnswer) && pipe->send(hello(ticket, kConfirmation))) return pipe;
-      sent = sent || pipe->send(hello(ticket, kGreeting));
-      if (!pipe->fault().empty()) break;
-      std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe->fd(), POLLIN, 0}};
-      engine::poll_until(watched, limit);
-      bell.silence();
+    const bool answered = greet(*pipe, grant.ticket, stop, bell);
+    if (answered && met_silence && !std::exchange(second_try, true)) {
+      passed_over_.clear();
+      next = 0;
+      continue;
     }
+    if (answered && pipe->send(hello(grant.ticket, kConfirmation))) return pipe;
+    met_silence = met_silence || pipe->fault().empty();
     passed_over_ += fmt::format("; not {}: {} at {}", to_string(endpoint.transport),
                                 pipe->fault().empty() ? "no answer" : pipe->fault(), endpoint.address.text());
   }
