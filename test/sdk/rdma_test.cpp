@@ -178,6 +178,16 @@ TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");
 }
 
+TEST_CASE("a subscriber settles for udp only after a second silence on rdma", "[sdk][rdma]") {
+  const unsigned silences = GENERATE(1U, 2U);
+  const Rig rig({Transport::automatic, "host"}, Workload::random({1}, 1), {.unheard_calls = silences});
+  rig.control->hide_local();
+  const Publisher publisher = rig.publisher();
+  const Path path = rig.subscriber().path().value_or(Path());
+  CHECK(path.transport == (silences == 1 ? Transport::rdma : Transport::udp));
+  CHECK((path.why.find("(no answer)") != std::string::npos) == (silences == 2));
+}
+
 TEST_CASE("a channel settles for tcp only after a second silence on rdma", "[sdk][rdma]") {
   const unsigned silences = GENERATE(1U, 2U);
   const Rig rig({Transport::automatic, "host"}, Workload::random({1}, 1), {.unheard_calls = silences});

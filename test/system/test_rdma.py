@@ -108,6 +108,19 @@ def test_the_traffic_class_and_the_ttl_reach_the_wire(guests):
     assert statuses == [0, 0], subscriber.err + publisher.err
 
 
+def test_one_lost_connection_request_does_not_leave_a_subscriber_on_udp(guests, inputs):
+    first, second, _ = guests.hosts
+    # Opcode 100 to queue pair 1 is the connection manager's, and 0x10 is its request.
+    request = "udp dport 4791 @th,64,8 100 @th,104,24 1 @th,352,16 0x10"
+    guests.drop(f"{request} limit rate 1/hour burst 1 packets counter")
+    subscriber = second.start("framecast", "sub", "unheard", "--json")
+    status = first.start("framecast", "pub", "unheard", inputs("1KiB"), "--wait-for", 1).wait()
+    rules = guests.switch.start("nft", "list", "ruleset").succeed().out
+    guests.drop()
+    assert (status, "counter packets 1 " in rules) == (0, True)
+    assert subscriber.succeed().json()["transport"] == "rdma"
+
+
 def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, inputs, loss):
     first, second, third = guests.hosts
     ways = {"local": (first, "auto"), "rdma": (second, "auto"), "udp": (third, "udp"), "tcp": (third, "tcp")}

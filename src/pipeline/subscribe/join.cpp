@@ -160,6 +160,11 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
       Joined joined = join_by(plan, endpoint, stop);
       const bool last =
           endpoint.transport == Transport::local || plan.interest.resume_sequence != mcast::kNoSequence;
+      // RDMA's connection manager takes longer to repeat a lost request than a try lasts.
+      if (endpoint.transport == Transport::rdma && !joined.feed && !joined.gone && !last &&
+          !stop.stop_requested()) {
+        joined = join_by(plan, endpoint, stop);
+      }
       if (joined.feed || last || stop.stop_requested()) return joined;
       unanswered = {nullptr, joined.silence, unanswered.gone && joined.gone};
       why = "the publisher cannot be reached " + joined.silence;
