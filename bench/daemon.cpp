@@ -6,7 +6,6 @@
 // scraped.
 #include <fmt/format.h>
 #include <spawn.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -160,10 +159,7 @@ double percentile(std::vector<double> samples, std::size_t percent) {
 void measure(std::size_t clients) {
   engine::enter_private_network();
   control::adopt_grpc();
-  rlimit descriptors{};
-  getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &descriptors);
+  engine::allow_many_descriptors();
   const DaemonProcess daemon;
   Crowd crowd(clients);
   const double unscraped = daemon.megabytes("VmRSS:");

@@ -3,6 +3,8 @@
 set(FRAMECAST_HAS_CUDA OFF)
 if(FRAMECAST_CUDA)
   find_program(FRAMECAST_NVCC nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  # Failing the host's own, which suits its driver: the one that pip has fetched for the build.
+  find_program(FRAMECAST_NVCC nvcc PATH_SUFFIXES nvidia/cu13/bin)
 endif()
 if(NOT FRAMECAST_CUDA OR NOT FRAMECAST_NVCC)
   message(STATUS "Building without CUDA")

@@ -10,10 +10,8 @@ target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(framecast_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON)
 target_compile_definitions(framecast_python PRIVATE FRAMECAST_VERSION="${PROJECT_VERSION}")
 target_link_libraries(framecast_python PRIVATE framecast::framecast)
-# Other modules bring their own gRPC, protobuf and fmt.
-target_link_options(framecast_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(framecast_python PROPERTIES INSTALL_RPATH $ORIGIN)
 
-install(TARGETS framecast_python DESTINATION framecast COMPONENT python)
-if(SKBUILD_SCRIPTS_DIR)
-  install(TARGETS framecast framecastd DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
-endif()
+install(TARGETS framecast_python framecast_shared
+  LIBRARY DESTINATION framecast COMPONENT python EXCLUDE_FROM_ALL NAMELINK_SKIP)
+install(TARGETS framecast framecastd DESTINATION framecast/bin COMPONENT python EXCLUDE_FROM_ALL)

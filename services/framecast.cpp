@@ -53,8 +53,8 @@ void add_output_options(CLI::App& app, OutputArguments& arguments) {
   add_count(app, "--wait-for", arguments.wait_for, "Wait for this many subscribers first");
   add_names(app, "--require", arguments.required, "Publish only while the subscriber of this name is there");
   add_count(app, "--history", arguments.history, "Keep this many frames for subscribers that join late");
-  add_seconds(app, "--stall-limit", arguments.stall_limit,
-              "Drop a subscriber that stalls this long (default: 10)");
+  add_limit(app, "--stall-limit", arguments.stall_limit,
+            "Drop a subscriber that stalls this long (default: 10)");
   add_parsed(app, "--repair-budget", arguments.repair_budget, "a share above zero",
              "Packets that a subscriber may be sent again, for each sent once (default: 0.5)", parse_positive)
       ->type_name("SHARE");
@@ -151,7 +151,7 @@ CLI::App* add_relay(CLI::App& parent, RelayArguments& arguments) {
   app.add_option("--to-control", arguments.to_control, "Its daemon, or 'embedded' (default: the same)")
       ->type_name("HOST:PORT");
   app.add_option("--to-interface", arguments.to_interface,
-                 "Its network interface (default: follow the route)")
+                 "Its network interface (default: $FRAMECAST_INTERFACE, or follow the route)")
       ->type_name("NAME");
   add_transport(app, "--to-transport", arguments.to_transport, "How its frames travel (default: auto)");
   add_output_options(app, arguments);

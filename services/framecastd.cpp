@@ -1,5 +1,4 @@
 // The daemon: a registry of streams, served over gRPC.
-#include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
 #include <csignal>
@@ -19,14 +18,6 @@ std::shared_ptr<control::Store> open_store(const Settings& settings) {
   return control::open_etcd_store(settings.etcd, settings.network, engine::log_info);
 }
 
-// Each client is a connection.
-void allow_many_descriptors() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 // Call it before any thread starts, so that all inherit the mask.
 sigset_t block_signals() {
   sigset_t signals;
@@ -38,7 +29,7 @@ sigset_t block_signals() {
 }
 
 int serve(Settings settings, const sigset_t& signals) {
-  allow_many_descriptors();
+  engine::allow_many_descriptors();  // Each client is a connection.
   const std::shared_ptr<control::Store> store = open_store(settings);
   std::optional<Metrics> metrics;
   if (settings.metrics) {

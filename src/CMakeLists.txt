@@ -6,10 +6,12 @@ add_library(framecast_engine STATIC
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/inventory.cpp
-  engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
+  engine/verbs/loader.cpp engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog PkgConfig::hwloc PkgConfig::verbs)
+  PRIVATE spdlog::spdlog PkgConfig::hwloc ${CMAKE_DL_LIBS})
+target_include_directories(framecast_engine SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
+set_source_files_properties(engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
@@ -19,7 +21,6 @@ if(FRAMECAST_HAS_CUDA)
   set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
     OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
   target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})
-  target_link_libraries(framecast_engine PRIVATE ${CMAKE_DL_LIBS})
 else()
   target_sources(framecast_engine PRIVATE engine/cuda/without_cuda.cpp)
 endif()
@@ -37,7 +38,7 @@ add_library(framecast_mcast STATIC
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC
-  control/access.cpp control/credentials.cpp control/registry.cpp control/rules.cpp control/store.cpp)
+  control/access.cpp control/credentials.cpp control/description.cpp control/registry.cpp control/rules.cpp control/store.cpp)
 target_link_libraries(framecast_registry PUBLIC framecast_engine PRIVATE PkgConfig::crypto)
 
 find_program(FRAMECAST_PROTOC protoc REQUIRED)
@@ -93,8 +94,17 @@ add_library(framecast_files STATIC
   pipeline/recording/recording_writer.cpp)
 target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json PRIVATE PkgConfig::files)
 
+# The whole SDK, for the programs here, which also use its insides.
 add_library(framecast_sdk STATIC pipeline/connect.cpp)
-add_library(framecast::framecast ALIAS framecast_sdk)
-target_compile_features(framecast_sdk PUBLIC cxx_std_20)
-target_include_directories(framecast_sdk PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(framecast_sdk PRIVATE framecast_pipeline framecast_grpc)
+target_link_libraries(framecast_sdk PUBLIC framecast_pipeline PRIVATE framecast_grpc)
+
+# The same for everyone else. Raise SOVERSION when a public struct grows, or a symbol changes.
+add_library(framecast_shared SHARED $<TARGET_OBJECTS:framecast_sdk> $<TARGET_OBJECTS:framecast_pipeline>)
+add_library(framecast::framecast ALIAS framecast_shared)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(framecast_shared PROPERTIES OUTPUT_NAME framecast EXPORT_NAME framecast SOVERSION 1
+  LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+target_compile_features(framecast_shared PUBLIC cxx_std_20)
+target_include_directories(framecast_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(framecast_shared PRIVATE framecast_sdk)
+target_link_options(framecast_shared PRIVATE LINKER:--version-script=${exports},--no-undefined)

@@ -71,12 +71,12 @@ class Channel {
   Result<Message> receive(Timeout timeout, CudaStream stream = nullptr);
 
   /// Waits until the two ends have met.
-  Result<Path> path(Timeout timeout);
+  Result<Path> path(Timeout timeout) const;
 
   /// Waits until the peer has every message, and then ends the channel in both directions.
   Result<> finish(Timeout timeout = kForever);
   /// Hangs up now, and ends other threads' waits.
-  void close();
+  void abort();
 
  private:
   friend class Client;

@@ -71,7 +71,7 @@ struct PublisherStats {
   std::uint64_t published = 0;  ///< With those that the source declared dropped.
   std::uint64_t bytes = 0;
   std::uint64_t subscribers = 0;              ///< Receiving now.
-  std::uint64_t dropped = 0;                  ///< Subscribers that stalled, failed or died.
+  std::uint64_t dropped_subscribers = 0;      ///< Those that stalled, failed or died.
   std::uint64_t fragments = 0;                ///< Sent for the first time.
   std::uint64_t repair_fragments = 0;         ///< Sent again, or granted to a READ.
   std::uint64_t sent_bytes = 0;               ///< Framecast's headers, payloads and repairs.
@@ -121,7 +121,7 @@ class Publisher {
  public:
   Publisher(Publisher&& other) noexcept = default;
   Publisher& operator=(Publisher&& other) noexcept;
-  /// Blocks in `finish`, or in `fail` if an exception is unwinding the stack, and then closes.
+  /// Blocks in `finish`, or in `fail` if an exception is unwinding the stack, and then leaves the network.
   ~Publisher();
 
   /// Waits for a free slot. There is none while lossless subscribers lack a whole window of frames, or a
@@ -146,7 +146,8 @@ class Publisher {
   /// Uses up `count` sequence numbers for frames that the source lost, so that they enter every account.
   void declare_dropped(std::uint64_t count);
 
-  Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
+  /// Waits until there are so many subscribers.
+  Result<> wait_for(std::size_t subscribers, Timeout timeout);
   /// Waits until there is a subscriber with each of the names.
   Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
 
@@ -155,8 +156,9 @@ class Publisher {
   Result<> finish(Timeout timeout = kForever);
   /// Like `finish`, but after the last frame subscribers are told that the source failed, and why.
   Result<> fail(const std::string& reason, Timeout timeout = kForever);
-  /// Leaves the network now. To subscribers that lack the end, this is the same as a crash.
-  void close();
+  /// Leaves the network now. To subscribers that lack the end, this is the same as a crash. Ends
+  /// other threads' waits, and blocks only for the teardown.
+  void abort();
 
   [[nodiscard]] const Description& description() const;
   /// Random, and different for every publisher that ever opens.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 
 #include "framecast/core/error.hpp"
@@ -20,6 +21,16 @@ enum class Outcome : std::uint8_t {
   ended,      ///< The stream is over, or this handle was closed.
   failed,     ///< The stream broke, and stays broken. `message()` says why.
 };
+
+constexpr std::string_view to_string(Outcome outcome) {
+  switch (outcome) {
+    case Outcome::timed_out: return "timed_out";
+    case Outcome::ended: return "ended";
+    case Outcome::failed: return "failed";
+    case Outcome::ok: break;
+  }
+  return "ok";
+}
 
 /// What a wait gives: a value, or the reason that there is none.
 template <class T = std::monostate>

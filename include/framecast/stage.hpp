@@ -12,7 +12,7 @@ namespace framecast {
 /// capture time, markers, losses and the end are passed on, as is the control block if the output has room
 /// for one.
 ///
-/// One thread at a time, but for `close`.
+/// One thread at a time, but for `abort`.
 class Stage {
  public:
   struct Job {
@@ -29,27 +29,27 @@ class Stage {
   /// Frames take `streams` in turn, so that their work can overlap. They must outlive the stage. None means
   /// the legacy default stream.
   Stage(Subscriber input, Publisher output, Work work, std::vector<CudaStream> streams = {});
+  Stage(Stage&& other) noexcept;
+  Stage& operator=(Stage&& other) noexcept;
+  /// Blocks as its output's destructor does.
+  ~Stage();
 
   /// Handles one frame or event. Waits up to `timeout` for each of a slot and a frame.
   Result<> step(Timeout timeout);
   /// Steps until the input is over, and then finishes or fails the output in the same way.
   Result<> run();
 
-  /// Closes both ends now, and ends another thread's `step` or `run`.
-  void close();
+  /// Aborts the output, closes the input, and ends another thread's `step` or `run`.
+  void abort();
 
-  Subscriber& input() { return input_; }
-  Publisher& output() { return output_; }
+  /// Both are the stage's own, and last as long as it does.
+  Subscriber& input();
+  Publisher& output();
 
  private:
-  void pass_on(Item& item, Slot& slot, CudaStream stream);
-  void process(Frame& frame, Slot& slot, CudaStream stream);
+  struct Parts;
 
-  Subscriber input_;
-  Publisher output_;
-  Work work_;
-  std::vector<CudaStream> streams_;
-  std::size_t turn_ = 0;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace framecast

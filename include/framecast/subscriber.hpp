@@ -51,8 +51,8 @@ struct SubscriberStats {
   std::uint64_t lost = 0;     ///< Dropped by the source or the network, or cut off by a failure.
   std::uint64_t bytes = 0;
   /// These four count packets as they arrive.
-  std::uint64_t multicast_fragments = 0;  ///< Or sent to this subscriber alone, at the first try.
-  std::uint64_t repaired_fragments = 0;
+  std::uint64_t fragments = 0;  ///< That came at the first try.
+  std::uint64_t repair_fragments = 0;
   std::uint64_t duplicate_packets = 0;
   std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
   /// Frames that a worker got at a second or later attempt. Only those newer than all it had count as
@@ -80,6 +80,17 @@ struct Event {
   /// For `failed`, if it broke off: nothing is known of frames from this sequence number on.
   std::optional<std::uint64_t> unknown_from{};
 };
+
+constexpr std::string_view to_string(Event::Kind kind) {
+  switch (kind) {
+    case Event::Kind::joined: return "joined";
+    case Event::Kind::marker: return "marker";
+    case Event::Kind::missed: return "missed";
+    case Event::Kind::finished: return "finished";
+    case Event::Kind::failed: break;
+  }
+  return "failed";
+}
 
 /// The loan of one whole frame, which does not change while it is held. It may outlive its subscriber.
 /// Threads may share its const members. After a release or a move, they throw.
@@ -161,7 +172,7 @@ class Subscriber {
   [[nodiscard]] int fd() const;
 
   /// Waits until the subscriber has joined a publisher.
-  Result<Description> description(Timeout timeout);
+  Result<Description> description(Timeout timeout) const;
   /// From the first publisher that it joined. Absent until then.
   [[nodiscard]] std::optional<Path> path() const;
   [[nodiscard]] SubscriberStats stats() const;

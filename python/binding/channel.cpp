@@ -52,7 +52,7 @@ void bind_channel(nb::module_& module) {
            [](ChannelEnd& end, double seconds) {
              return wait_for(seconds, [&](Timeout timeout) { return end.channel.finish(timeout); });
            })
-      .def("close", [](ChannelEnd& end) { unlocked([&] { end.channel.close(); }); });
+      .def("close", [](ChannelEnd& end) { unlocked([&] { end.channel.abort(); }); });
 }
 
 }  // namespace framecast::python

@@ -124,9 +124,8 @@ void bind_publisher(nb::module_& module) {
            })
       .def("wait_for_subscribers",
            [](PublisherEnd& end, std::size_t count, double seconds) {
-             return wait_for(seconds, [&](Timeout timeout) {
-               return end.publisher.wait_for_subscribers(count, timeout);
-             });
+             return wait_for(seconds,
+                             [&](Timeout timeout) { return end.publisher.wait_for(count, timeout); });
            })
       .def("wait_for",
            [](PublisherEnd& end, const std::vector<std::string>& names, double seconds) {
@@ -141,7 +140,7 @@ void bind_publisher(nb::module_& module) {
            [](PublisherEnd& end, const std::string& reason, double seconds) {
              return wait_for(seconds, [&](Timeout timeout) { return end.publisher.fail(reason, timeout); });
            })
-      .def("close", [](PublisherEnd& end) { unlocked([&] { end.publisher.close(); }); })
+      .def("close", [](PublisherEnd& end) { unlocked([&] { end.publisher.abort(); }); })
       .def("description", [](const PublisherEnd& end) { return value_of(end.publisher.description()); })
       .def("epoch", [](const PublisherEnd& end) { return end.publisher.epoch(); })
       .def("paths", [](const PublisherEnd& end) { return values_of(end.publisher.paths()); })

@@ -1,7 +1,5 @@
 #include "values.hpp"
 
-#include <array>
-
 namespace framecast::python {
 namespace {
 
@@ -36,11 +34,6 @@ nb::dict fields(const Fields&... given) {
   return made;
 }
 
-template <class Enum, std::size_t Count>
-std::string name_of(Enum value, const std::array<const char*, Count>& names) {
-  return names.at(static_cast<std::size_t>(value));
-}
-
 #define FIELD(name) #name, of.name
 
 nb::dict tally_fields(const Tally& of) {
@@ -66,8 +59,7 @@ nb::object value_of(const Missed& of) {
 
 nb::object value_of(const Account& of) {
   nb::dict made = tally_fields(of);
-  fill(made, FIELD(publisher), FIELD(source), FIELD(epoch), "state",
-       name_of(of.state, std::array{"open", "finished", "failed", "unknown"}), "path", value_of(of.path));
+  fill(made, FIELD(publisher), FIELD(source), FIELD(epoch), FIELD(state), "path", value_of(of.path));
   return made;
 }
 
@@ -78,33 +70,31 @@ nb::object value_of(const GroupAccount& of) {
 }
 
 nb::object value_of(const Event& of) {
-  const nb::object marker =
-      of.kind != Event::Kind::marker
-          ? nb::none()
-          : nb::object(fields("kind", name_of(of.marker.kind, std::array{"run_start", "run_end", "remark"}),
-                              "metadata", of.marker.metadata));
-  return fields("kind", name_of(of.kind, std::array{"joined", "marker", "missed", "finished", "failed"}),
-                FIELD(source), FIELD(epoch), FIELD(message), FIELD(unknown_from), "marker", marker, "missed",
-                of.kind == Event::Kind::missed ? value_of(of.missed) : nb::none());
+  const nb::object marker = of.kind != Event::Kind::marker
+                                ? nb::none()
+                                : nb::object(fields("kind", of.marker.kind, "metadata", of.marker.metadata));
+  return fields(FIELD(kind), FIELD(source), FIELD(epoch), FIELD(message), FIELD(unknown_from), "marker",
+                marker, "missed", of.kind == Event::Kind::missed ? value_of(of.missed) : nb::none());
 }
 
 nb::object value_of(const PublisherStats& of) {
-  return fields(FIELD(published), FIELD(bytes), FIELD(subscribers), FIELD(dropped), FIELD(fragments),
-                FIELD(repair_fragments), FIELD(sent_bytes), FIELD(rejected_packets), FIELD(joined),
-                FIELD(shared_repair_fragments));
+  return fields(FIELD(published), FIELD(bytes), FIELD(subscribers), FIELD(dropped_subscribers),
+                FIELD(fragments), FIELD(repair_fragments), FIELD(sent_bytes), FIELD(rejected_packets),
+                FIELD(joined), FIELD(shared_repair_fragments));
 }
 
 nb::object value_of(const SubscriberStats& of) {
   return fields(FIELD(published), FIELD(delivered), FIELD(skipped), FIELD(lost), FIELD(bytes),
-                FIELD(multicast_fragments), FIELD(repaired_fragments), FIELD(duplicate_packets),
-                FIELD(rejected_packets), FIELD(redelivered), FIELD(copied));
+                FIELD(fragments), FIELD(repair_fragments), FIELD(duplicate_packets), FIELD(rejected_packets),
+                FIELD(redelivered), FIELD(copied));
 }
 
 nb::object value_of(const MemberInfo& of) {
   nb::list transports;
   for (const Transport transport : of.transports) transports.append(plain(transport));
   return fields(FIELD(name), FIELD(host), "transports", transports, FIELD(frames), FIELD(bytes), FIELD(lost),
-                FIELD(backlog), FIELD(skipped), FIELD(delivery), FIELD(held_back_by), FIELD(lag));
+                FIELD(backlog), FIELD(skipped), FIELD(delivery), FIELD(held_back_by), FIELD(lag),
+                FIELD(reported));
 }
 
 nb::object value_of(const StreamInfo& of) {

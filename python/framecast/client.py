@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from . import _core, _dtypes, _window
 from ._cuda import HOST, Place, parse_memory
@@ -16,7 +16,9 @@ from .publisher import Publisher
 from .subscriber import Subscriber
 from .values import Delivery, StreamInfo, Transport
 
+C = TypeVar("C")
 H = TypeVar("H", bound=Handle)
+P = ParamSpec("P")
 
 
 def _options(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -101,9 +103,9 @@ class Client:
         self._handles: weakref.WeakSet[Handle] = weakref.WeakSet()
 
     @classmethod
-    def connect(cls, control: str | None = None, **options: Any) -> Self:
+    def connect(cls: Callable[P, C], /, *args: P.args, **kwargs: P.kwargs) -> C:
         """The same as `Client(...)`."""
-        return cls(control, **options)
+        return cls(*args, **kwargs)
 
     def _connected(self) -> _core.Client:
         if self._core is None:

@@ -66,7 +66,7 @@ class Missed:
 
     first: int
     count: int
-    cause: Literal["superseded", "overrun", "other-worker", "source", "network", "broken", "attempts"]
+    cause: Literal["superseded", "overrun", "other_worker", "source", "network", "broken", "attempts"]
     lost: bool
 
 
@@ -134,12 +134,12 @@ class GroupAccount(Tally):
 
 @dataclass(frozen=True)
 class PublisherStats:
-    """`subscribers` are there now, `joined` ever were, and `dropped` stalled, failed or died."""
+    """`subscribers` are there now, `joined` ever were, and `dropped_subscribers` stalled, failed or died."""
 
     published: int
     bytes: int
     subscribers: int
-    dropped: int
+    dropped_subscribers: int
     fragments: int
     repair_fragments: int
     sent_bytes: int
@@ -157,8 +157,8 @@ class SubscriberStats:
     skipped: int
     lost: int
     bytes: int
-    multicast_fragments: int
-    repaired_fragments: int
+    fragments: int
+    repair_fragments: int
     duplicate_packets: int
     rejected_packets: int
     redelivered: int
@@ -168,7 +168,8 @@ class SubscriberStats:
 @dataclass(frozen=True)
 class MemberInfo:
     """A publisher or subscriber, as it last reported itself. A publisher's `held_back_by`, or else a
-    subscriber itself, is `lag` frames behind.
+    subscriber itself, is `lag` frames behind. One that is not `reported` reports to a daemon that this
+    client was not given, and counts nothing.
     """
 
     name: str
@@ -182,6 +183,7 @@ class MemberInfo:
     delivery: Delivery
     held_back_by: str
     lag: int
+    reported: bool
 
 
 @dataclass(frozen=True)

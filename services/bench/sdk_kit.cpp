@@ -35,8 +35,7 @@ class StreamSource final : public Source {
   }
 
   void meet() override {
-    for (Publisher& publisher : publishers_)
-      std::ignore = *publisher.wait_for_subscribers(trial_.subscribers, kPatience);
+    for (Publisher& publisher : publishers_) std::ignore = *publisher.wait_for(trial_.subscribers, kPatience);
   }
 
   std::span<Parcel> acquire(std::size_t most) override {

@@ -28,6 +28,20 @@ struct OutputArguments {
   std::vector<std::string> required;
   Timeout stall_limit = PublisherOptions().stall_limit;
   double repair_budget = PublisherOptions().repair_budget;
+
+  [[nodiscard]] PublisherOptions output_options(const StreamArguments& stream) const {
+    return {.memory = stream.memory,
+            .slots = stream.slots,
+            .transport = stream.transport,
+            .name = stream.name,
+            .stall_limit = stall_limit,
+            .mtu = mtu,
+            .require_gpu_direct = stream.require_gpu_direct,
+            .history = history,
+            .required = required,
+            .busy_poll = stream.busy_poll,
+            .repair_budget = repair_budget};
+  }
 };
 
 /// What `pub` and `replay` share.

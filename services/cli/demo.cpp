@@ -107,7 +107,7 @@ int broadcast(Source source, const DemoArguments& arguments) {
                                             .control_bytes = sizeof(Checksum),
                                             .memory = memory,
                                             .transport = arguments.transport});
-  if (!publisher->wait_for_subscribers(kSubscribers, kPatience)) {
+  if (!publisher->wait_for(kSubscribers, kPatience)) {
     engine::fail(ErrorCode::unreachable, "the demo's subscribers did not join");
   }
   fmt::print("Broadcasting {} at {:g} Hz from {} memory to {} processes, in a private network\n",

@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "engine/text.hpp"
 #include "framecast/framecast.hpp"
@@ -13,12 +12,7 @@
 namespace framecast::cli {
 
 using Text = const std::string&;
-
-template <class Number>
-bool parse_whole(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size();
-}
+using engine::parse_whole;
 
 /// An option whose value `parse` turns into `target`, or refuses as not being `expected`.
 template <class Target, class Parse>
@@ -57,10 +51,8 @@ inline CLI::Option* add_counts(CLI::App& app, Text name, std::vector<std::size_t
 }
 
 inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& target, Text help) {
-  add_parsed(app, name, target, "a number of bytes, or inf", help, [](Text text) {
-    std::size_t bytes = SIZE_MAX;
-    return text == "inf" || parse_whole(text, bytes) ? std::optional(bytes) : std::nullopt;
-  })->type_name("BYTES|inf");
+  add_parsed(app, name, target, "a number of bytes, or inf", help, engine::parse_bytes)
+      ->type_name("BYTES|inf");
 }
 
 inline std::optional<double> parse_positive(Text text) {

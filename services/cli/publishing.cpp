@@ -3,30 +3,15 @@
 #include "cli/signals.hpp"
 #include "engine/basics.hpp"
 #include "engine/fail.hpp"
+#include "pipeline/publish/options.hpp"
 
 namespace framecast::cli {
 
 Publisher open_publisher(const Client& client, const std::string& stream, const Description& description,
                          const SendArguments& arguments) {
-  return client.publisher(stream, {.shape = description.shape,
-                                   .dtype = description.dtype,
-                                   .strides = description.strides,
-                                   .format = description.format,
-                                   .frame_bytes = description.frame_bytes,
-                                   .control_bytes = description.control_bytes,
-                                   .attributes = description.attributes,
-                                   .memory = arguments.memory,
-                                   .slots = arguments.slots,
-                                   .transport = arguments.transport,
-                                   .source = arguments.source,
-                                   .name = arguments.name,
-                                   .stall_limit = arguments.stall_limit,
-                                   .mtu = arguments.mtu,
-                                   .require_gpu_direct = arguments.require_gpu_direct,
-                                   .history = arguments.history,
-                                   .required = arguments.required,
-                                   .busy_poll = arguments.busy_poll,
-                                   .repair_budget = arguments.repair_budget});
+  PublisherOptions options = pipeline::describing(arguments.output_options(arguments), description);
+  options.source = arguments.source;
+  return client.publisher(stream, options);
 }
 
 void await_subscribers(Publisher& publisher, const SendArguments& arguments) {
@@ -35,7 +20,7 @@ void await_subscribers(Publisher& publisher, const SendArguments& arguments) {
   const Result<> joined = wait_interruptibly(arguments.timeout, [&](Timeout slice) {
     const bool enough = publisher.stats().subscribers >= arguments.wait_for;
     Result<> result =
-        enough ? publisher.wait_for(names, slice) : publisher.wait_for_subscribers(arguments.wait_for, slice);
+        enough ? publisher.wait_for(names, slice) : publisher.wait_for(arguments.wait_for, slice);
     return result && !enough ? publisher.wait_for(names, {}) : result;
   });
   if (joined.outcome() == Outcome::failed) throw Error(ErrorCode::system, joined.message());
@@ -65,7 +50,7 @@ void send_and_finish(std::map<std::string, Publisher>& publishers, const std::fu
     std::ignore = failure.empty() ? publisher.finish({}) : publisher.fail(failure, {});
   for (auto& [name, publisher] : publishers) {
     const Result<> finished = finish_interruptibly(std::bind_front(&Publisher::finish, &publisher));
-    publisher.close();
+    publisher.abort();
     if (failure.empty() && finished.outcome() == Outcome::failed) failure = finished.message();
   }
   if (!failure.empty()) throw Error(ErrorCode::system, failure);

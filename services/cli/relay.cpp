@@ -9,17 +9,14 @@ namespace framecast::cli {
 namespace {
 
 pipeline::Relay::Plan plan_of(const RelayArguments& arguments) {
+  PublisherOptions output = arguments.output_options(arguments);
+  output.transport = arguments.to_transport;
+  output.slots = 0;          // They are the input's.
+  output.busy_poll = false;  // Only the thread that takes slots back would spin.
   return {.from = arguments.stream,
           .input = arguments.options(),
           .to = arguments.to.empty() ? arguments.stream : arguments.to,
-          .output = {.transport = arguments.to_transport,
-                     .name = arguments.name,
-                     .stall_limit = arguments.stall_limit,
-                     .mtu = arguments.mtu,
-                     .require_gpu_direct = arguments.require_gpu_direct,
-                     .history = arguments.history,
-                     .required = arguments.required,
-                     .repair_budget = arguments.repair_budget},
+          .output = output,
           .wait_for = arguments.wait_for};
 }
 

@@ -14,11 +14,11 @@ void print(std::FILE* to, const Json& value) {
   fmt::print(to, "{}\n", pipeline::to_text(value));
 }
 
-std::string join(const std::vector<Transport>& transports) {
-  std::string text;
-  for (const Transport transport : transports)
-    text += fmt::format("{}{}", text.empty() ? "" : "+", to_string(transport));
-  return text;
+std::vector<std::string_view> names_of(const std::vector<Transport>& transports) {
+  std::vector<std::string_view> names;
+  names.reserve(transports.size());
+  for (const Transport transport : transports) names.push_back(to_string(transport));
+  return names;
 }
 
 Json json_of(const Path& path) {
@@ -30,18 +30,25 @@ Json json_of(const Path& path) {
           {"why", path.why}};
 }
 
-Json json_of(const MemberInfo& member) {
-  return {{"name", member.name},
-          {"host", member.host},
-          {"transport", join(member.transports)},
-          {"delivery", to_string(member.delivery)},
-          {"frames", member.frames},
-          {"bytes", member.bytes},
-          {"skipped", member.skipped},
-          {"lost", member.lost},
-          {"backlog", member.backlog},
-          {"held_back_by", member.held_back_by.empty() ? Json() : Json(member.held_back_by)},
-          {"lag", member.lag}};
+Json list_members(const std::vector<MemberInfo>& members, bool publishers) {
+  Json list = Json::array();
+  for (const MemberInfo& member : members) {
+    Json& entry = list.emplace_back(Json{{"name", member.name},
+                                         {"host", member.host},
+                                         {"reported", member.reported},
+                                         {"transports", names_of(member.transports)},
+                                         {"frames", member.frames},
+                                         {"bytes", member.bytes},
+                                         {"backlog", member.backlog},
+                                         {"lag", member.lag}});
+    if (publishers) {
+      entry["held_back_by"] = member.held_back_by.empty() ? Json() : Json(member.held_back_by);
+    } else {
+      entry.update(
+          {{"delivery", to_string(member.delivery)}, {"skipped", member.skipped}, {"lost", member.lost}});
+    }
+  }
+  return list;
 }
 
 Json with_tally(Json object, const Tally& tally) {
@@ -59,12 +66,11 @@ Json with_tally(Json object, const Tally& tally) {
 }
 
 Json json_of(const Account& account) {
-  constexpr std::array kStates{"open", "finished", "failed", "unknown"};
   // The epoch is text, as many readers of JSON cannot hold 64 bits.
   return with_tally({{"publisher", account.publisher},
                      {"source", account.source},
                      {"epoch", fmt::format("{:016x}", account.epoch)},
-                     {"state", kStates.at(static_cast<std::size_t>(account.state))},
+                     {"state", to_string(account.state)},
                      {"transport", to_string(account.path.transport)}},
                     account);
 }
@@ -85,11 +91,11 @@ Json json_of(const std::string& stream, const Publisher& publisher, double secon
   std::vector<Transport> transports;
   for (const Path& path : publisher.paths()) transports.push_back(path.transport);
   return {{"stream", stream},
-          {"transport", join(transports)},
+          {"transports", names_of(transports)},
           {"published", stats.published},
           {"bytes", stats.bytes},
           {"seconds", seconds},
-          {"dropped", stats.dropped},
+          {"dropped_subscribers", stats.dropped_subscribers},
           {"fragments", stats.fragments},
           {"repair_fragments", stats.repair_fragments},
           {"shared_repair_fragments", stats.shared_repair_fragments},
@@ -110,8 +116,8 @@ Json json_of(const std::string& stream, const Reading& reading, double seconds) 
               {"lost", stats.lost},
               {"bytes", stats.bytes},
               {"seconds", seconds},
-              {"multicast_fragments", stats.multicast_fragments},
-              {"repaired_fragments", stats.repaired_fragments},
+              {"fragments", stats.fragments},
+              {"repair_fragments", stats.repair_fragments},
               {"duplicate_packets", stats.duplicate_packets},
               {"rejected_packets", stats.rejected_packets},
               {"redelivered", stats.redelivered},
@@ -132,30 +138,34 @@ Json with_sums(const Json& streams, std::initializer_list<const char*> counters,
   return result;
 }
 
-void print_publisher(const MemberInfo& member) {
-  fmt::print("  publisher {} on {}: {}, {} frames, backlog {}", engine::quote(member.name),
-             engine::quote(member.host), member.transports.empty() ? "opening" : join(member.transports),
-             member.frames, member.backlog);
-  if (!member.held_back_by.empty()) {
-    fmt::print(
-        "; held back by {}, {}", engine::quote(member.held_back_by),
-        member.lag > 0 ? fmt::format("{} frames behind", member.lag) : "which is required and missing");
-  }
-  fmt::print("\n");
-}
-
-void print_subscriber(const MemberInfo& member) {
-  fmt::print("  subscriber {} on {}: {}, ", engine::quote(member.name), engine::quote(member.host),
-             to_string(member.delivery));
-  if (member.transports.empty()) {
-    fmt::print("waiting\n");
+void print_member(const MemberInfo& member, bool publishes) {
+  fmt::print("  {} {} on {}: ", publishes ? "publisher" : "subscriber", engine::quote(member.name),
+             engine::quote(member.host));
+  const std::string ways = describe_transports(member.transports);
+  if (!member.reported) {
+    fmt::print("reports to another daemon\n");
+  } else if (publishes) {
+    fmt::print("{}, {} frames, backlog {}{}\n", ways.empty() ? "opening" : ways, member.frames,
+               member.backlog,
+               member.held_back_by.empty() ? "" : "; " + describe_hold(member.held_back_by, member.lag));
+  } else if (ways.empty()) {
+    fmt::print("{}, waiting\n", to_string(member.delivery));
   } else {
-    fmt::print("{}, {} frames, {} skipped, {} lost, backlog {}\n", join(member.transports), member.frames,
-               member.skipped, member.lost, member.backlog);
+    fmt::print("{}, {}, {} frames, {} skipped, {} lost, backlog {}\n", to_string(member.delivery), ways,
+               member.frames, member.skipped, member.lost, member.backlog);
   }
 }
 
 }  // namespace
+
+std::string describe_transports(const std::vector<Transport>& transports) {
+  return fmt::format("{}", fmt::join(names_of(transports), "+"));
+}
+
+std::string describe_hold(const std::string& subscriber, std::uint64_t lag) {
+  return fmt::format("held back by {}, {}", engine::quote(subscriber),
+                     lag > 0 ? fmt::format("{} frames behind", lag) : "which is required and missing");
+}
 
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds) {
   const auto size = static_cast<double>(bytes);
@@ -187,7 +197,7 @@ void report_sub(std::FILE* to, const std::string& stream, const Reading& reading
     fmt::print(to, "{}: received {} by {}{}{}; {} skipped, {} lost, {} fragments repaired\n", stream,
                describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport),
                path->interface.empty() ? "" : " on ", path->interface, stats.skipped, stats.lost,
-               stats.repaired_fragments);
+               stats.repair_fragments);
   }
 }
 
@@ -217,8 +227,8 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     for (const StreamInfo& stream : streams) {
       list.push_back({{"name", stream.name},
                       {"description", stream.description ? pipeline::json_of(*stream.description) : Json()},
-                      {"publishers", list_of(stream.publishers)},
-                      {"subscribers", list_of(stream.subscribers)}});
+                      {"publishers", list_members(stream.publishers, true)},
+                      {"subscribers", list_members(stream.subscribers, false)}});
     }
     print(stdout, {{"streams", list}});
     return;
@@ -226,12 +236,14 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
   if (streams.empty()) fmt::print("no streams\n");
   for (const StreamInfo& stream : streams) {
     fmt::print("{}: {}\n", stream.name,
-               stream.description ? to_string(*stream.description) : "no publisher yet");
+               stream.description          ? to_string(*stream.description)
+               : stream.publishers.empty() ? "no publisher yet"
+                                           : "of an element type that needs a newer Framecast");
     for (const auto& [name, value] : stream.description.value_or(Description()).attributes) {
       fmt::print("  attribute {} = {}\n", engine::quote(name), engine::quote(value));
     }
-    std::ranges::for_each(stream.publishers, print_publisher);
-    std::ranges::for_each(stream.subscribers, print_subscriber);
+    for (const MemberInfo& member : stream.publishers) print_member(member, true);
+    for (const MemberInfo& member : stream.subscribers) print_member(member, false);
   }
 }
 

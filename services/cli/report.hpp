@@ -22,6 +22,9 @@ void report_replay(const std::map<std::string, Publisher>& publishers, bool cut,
 void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
+/// Such as "local+udp".
+std::string describe_transports(const std::vector<Transport>& transports);
+std::string describe_hold(const std::string& subscriber, std::uint64_t lag);
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds);
 

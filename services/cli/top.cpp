@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/commands.hpp"
+#include "cli/report.hpp"
 #include "cli/signals.hpp"
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
@@ -86,19 +87,14 @@ class TopView {
   static std::string heading(const control::Stream& stream) {
     const Member* publisher = held_back(stream);
     if (publisher == nullptr) return stream.name + (stream.publishers.empty() ? ": no publisher yet" : "");
-    const Counters& counters = publisher->counters;
-    return fmt::format(
-        "{}: held back by {}, {}", stream.name, engine::quote(counters.held_back_by),
-        counters.lag > 0 ? fmt::format("{} frames behind", counters.lag) : "which is required and missing");
+    return stream.name + ": " + describe_hold(publisher->counters.held_back_by, publisher->counters.lag);
   }
 
   std::string row(const control::Stream& stream, const Member& member, bool publishes) {
     Trend& trend = trends_[member.id] = earlier_[member.id];
     trend.add(member.counters);
     const Counters& counters = member.counters;
-    std::string path;
-    for (const Transport transport : counters.transports())
-      path += fmt::format("{}{}", path.empty() ? "" : "+", to_string(transport));
+    std::string path = describe_transports(counters.transports());
     if (counters.transports().size() > 2) path = fmt::format("{} ways", counters.transports().size());
     const char* idle = counters.reported_ns == 0 ? "elsewhere" : "waiting";
     const auto own = [&](std::uint64_t value) { return publishes ? "-" : fmt::to_string(value); };

@@ -147,7 +147,7 @@ class Scrape {
     add("publisher_packets_total", "Packets sent for the first time.", labels, counters.fragments);
     add("publisher_repairs_total", "Packets sent again, or granted to a READ.", labels, counters.repairs);
     add("publisher_dropped_subscribers_total", "Subscribers that stalled, failed or died.", labels,
-        counters.dropped);
+        counters.dropped_subscribers);
     add("publisher_backlog_frames", "Slots in use.", labels, counters.backlog);
     if (!counters.held_back_by.empty()) {
       add("publisher_held_back",

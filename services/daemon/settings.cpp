@@ -4,11 +4,12 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstring>
 
+#include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "engine/log.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::daemon {
@@ -23,9 +24,8 @@ using Text = const std::string&;
 
 std::optional<unsigned> number_within(std::string_view text, unsigned least, unsigned most) {
   unsigned number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const bool whole = error == std::errc() && end == text.data() + text.size();
-  return whole && number >= least && number <= most ? std::optional(number) : std::nullopt;
+  return engine::parse_whole(text, number) && number >= least && number <= most ? std::optional(number)
+                                                                                : std::nullopt;
 }
 
 template <class Number>
@@ -41,7 +41,7 @@ void parse_flag(bool& target, Text text) {
 }
 
 void parse_level(Settings& settings, Text text) {
-  if (text != "info" && text != "warn" && text != "off") expected(text, "one of info, warn and off");
+  if (!engine::is_log_level(text)) expected(text, "one of info, warn and off");
   settings.log_level = text;
 }
 
@@ -56,6 +56,11 @@ void parse_groups(Settings& settings, Text text) {
   if (!parsed || !bits || !IN_MULTICAST(first) || first >> 24U == 224 || first % count != 0) {
     expected(text,
              "a block of multicast addresses above 224.0.0.0/8, from a /9 to a /31, such as 239.192.0.0/14");
+  }
+  if (control::is_flooded(first + count - 1)) {
+    expected(
+        text,
+        "a block that reaches beyond x.0.0.y and x.128.0.y, which switches flood, such as 239.192.0.0/14");
   }
   settings.network.first_group = first;
   settings.network.groups = count;

@@ -2,7 +2,7 @@
 #include "doctor/checks.hpp"
 #include "engine/fail.hpp"
 #include "pipeline/client_settings.hpp"
-#include "pipeline/recording/recording_format.hpp"
+#include "pipeline/json.hpp"
 
 namespace framecast {
 namespace doctor {

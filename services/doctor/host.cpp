@@ -92,7 +92,7 @@ std::string describe_limit(std::size_t bytes) {
 void check_ports(const Ports& ports, const Report& report) {
   if (ports.empty()) {
     return report({"port", Status::note, "this host has no RDMA device, so frames travel by udp",
-                   "if it has a card, install ibverbs-providers and load ib_uverbs"});
+                   "if it has a card, install librdmacm1 and ibverbs-providers, and load ib_uverbs"});
   }
   for (const auto& port : ports) check_port(port, report);
   try {

@@ -64,7 +64,7 @@ Finding diagnose(const std::string& daemon, const Error& error, bool tls) {
                   tls ? "TLS with it fails" : "does not answer in the clear"),
       tls ? "see whether it uses TLS, and whether its certificate is in date, names this host and comes from "
             "FRAMECAST_TLS_CA; "
-            "yours must come from its tls.client_ca. FRAMECAST_LOG=info shows which"
+            "yours must come from its tls.client_ca. FRAMECAST_LOG_LEVEL=info shows which"
           : "if it uses TLS, set FRAMECAST_TLS_CA; if not, see whether it is stopped, or is another program");
 }
 

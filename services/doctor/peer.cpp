@@ -4,6 +4,7 @@
 #include "doctor/test_frames.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "mcast/protocol/hangup.hpp"
 
 namespace framecast::doctor {
 namespace {
@@ -150,7 +151,7 @@ class PeerCheck {
   }
 
   void report_silence(Transport transport, const pipeline::Site& site, const std::string& refusal) const {
-    if (refusal.find("multicast does not arrive") == std::string::npos) {
+    if (refusal.find(mcast::kNoMulticast) == std::string::npos) {
       return report_({std::string(to_string(transport)), Status::failure, refusal,
                       "check the MTU of both hosts and of every switch between them"});
     }
@@ -191,8 +192,8 @@ class PeerCheck {
     const double rate = 8e-9 * static_cast<double>(frames * copy.size()) / to_seconds(Clock::now() - start);
     const SubscriberStats stats = subscriber.stats();
     const double repaired =
-        100.0 * static_cast<double>(stats.repaired_fragments) /
-        static_cast<double>(std::max<std::uint64_t>(stats.multicast_fragments + stats.repaired_fragments, 1));
+        100.0 * static_cast<double>(stats.repair_fragments) /
+        static_cast<double>(std::max<std::uint64_t>(stats.fragments + stats.repair_fragments, 1));
     const Path path = subscriber.path().value_or(Path());
     report_(
         {name, repaired > 1 ? Status::warning : Status::ok,

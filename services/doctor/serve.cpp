@@ -26,14 +26,14 @@ std::vector<std::size_t> mtus_for(Transport transport, const pipeline::Site& sit
 
 void send_on_demand(Publisher publisher, const TestFrames& frames, Time until) {
   for (std::uint64_t index = 0; cli::stop_signal() == 0 && Clock::now() < until;) {
-    const Result<> wanted = publisher.wait_for_subscribers(1, cli::kSignalCheck);
+    const Result<> wanted = publisher.wait_for(1, cli::kSignalCheck);
     if (wanted.outcome() == Outcome::timed_out) continue;
     Result<Slot> slot = publisher.acquire(cli::kSignalCheck);
     if (slot.outcome() == Outcome::timed_out) continue;
     slot->write(frames.at(index));
     publisher.publish(std::move(*slot), {.index = index++});
   }
-  publisher.close();
+  publisher.abort();
 }
 
 }  // namespace

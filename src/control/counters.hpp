@@ -53,7 +53,7 @@ struct Counters {
   std::int64_t reported_ns = 0;
   std::uint64_t fragments = 0;
   std::uint64_t repairs = 0;
-  std::uint64_t dropped = 0;
+  std::uint64_t dropped_subscribers = 0;
   std::map<MemberId, std::uint64_t> lags{};
   Latency latency{};
 

@@ -141,7 +141,7 @@ Grant Registry::new_grant() const {
   const std::uint64_t start = engine::random_id() % pairs;
   for (std::uint32_t step = 0; step < pairs; ++step) {
     const std::uint32_t group = network_.first_group + 2 * static_cast<std::uint32_t>((start + step) % pairs);
-    if (groups_.contains(group)) continue;
+    if (groups_.contains(group) || is_flooded(group)) continue;
     return {
         engine::random_id(), engine::random_id(), {group, 0}, {group + 1, network_.port}, network_.marking};
   }

@@ -37,4 +37,9 @@ bool same_frames(Description one, Description other);
 /// The bytes that the shape and strides span. Saturates rather than overflows.
 std::size_t extent_bytes(const Description& description);
 
+/// Whether the group shares its MAC address with 224.0.0.0/24, which switches send to every port.
+constexpr bool is_flooded(std::uint32_t group) {
+  return (group & 0x7FFF00U) == 0;
+}
+
 }  // namespace framecast::control

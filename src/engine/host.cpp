@@ -1,6 +1,7 @@
 #include "engine/host.hpp"
 
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -34,6 +35,13 @@ std::string network_identity() {
   struct stat space = {};
   stat("/proc/self/ns/net", &space);
   return fmt::format("{}/{}", boot, space.st_ino);
+}
+
+void allow_many_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 std::uint64_t random_id() {

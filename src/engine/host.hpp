@@ -17,6 +17,9 @@ std::string process_name();
 /// Equal for two processes exactly when they share a loopback interface.
 std::string network_identity();
 
+/// Raises the limit of open files as far as this process may.
+void allow_many_descriptors();
+
 /// From the operating system, and never zero.
 std::uint64_t random_id();
 

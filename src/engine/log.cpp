@@ -3,6 +3,7 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "engine/fail.hpp"
 #include "engine/host.hpp"
 
 namespace framecast::engine {
@@ -13,13 +14,20 @@ spdlog::logger& logger() {
   static spdlog::logger instance = [] {
     spdlog::logger made("framecast", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made.set_pattern("%H:%M:%S.%e framecast %l: %v");
-    made.set_level(spdlog::level::from_str(environment("FRAMECAST_LOG", "warn")));
+    const std::string level = environment("FRAMECAST_LOG_LEVEL", "warn");
+    const bool known = is_log_level(level);
+    made.set_level(spdlog::level::from_str(known ? level : "warn"));
+    if (!known) made.warn("FRAMECAST_LOG_LEVEL is " + quote(level) + ", and must be info, warn or off");
     return made;
   }();
   return instance;
 }
 
 }  // namespace
+
+bool is_log_level(std::string_view level) {
+  return level == "info" || level == "warn" || level == "off";
+}
 
 void set_log_level(const std::string& level) {
   logger().set_level(spdlog::level::from_str(level));

@@ -3,10 +3,11 @@
 #include <string>
 #include <string_view>
 
-/// The log goes to standard error. FRAMECAST_LOG sets its level: info, warn (the default) or off.
+/// The log goes to standard error. FRAMECAST_LOG_LEVEL sets its level: info, warn (the default) or off.
 namespace framecast::engine {
 
-/// In place of FRAMECAST_LOG.
+bool is_log_level(std::string_view level);
+/// In place of FRAMECAST_LOG_LEVEL.
 void set_log_level(const std::string& level);
 void log_info(std::string_view line);
 void log_warning(std::string_view line);

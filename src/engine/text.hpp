@@ -1,5 +1,8 @@
 #pragma once
 
+#include <charconv>
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +19,19 @@ std::string_view trim(std::string_view text);
 
 /// The items between commas, trimmed. Empty ones are left out.
 std::vector<std::string> split_list(std::string_view text);
+
+/// Returns whether all of the text is one decimal number that fits.
+template <class Number>
+bool parse_whole(std::string_view text, Number& number) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size();
+}
+
+/// A number of bytes, or "inf" for the largest.
+inline std::optional<std::size_t> parse_bytes(std::string_view text) {
+  std::size_t bytes = SIZE_MAX;
+  return text == "inf" || parse_whole(text, bytes) ? std::optional(bytes) : std::nullopt;
+}
 
 /// A file of up to 4 MiB. Throws `invalid_argument`, naming it.
 std::string read_text(const std::string& path);

@@ -137,9 +137,9 @@ class NetworkInlet final : public Inlet {
 
   Time converse(Time now) {
     engine::Mover& mover = link_->mover();
-    const std::uint64_t fragments_before = receiver_.counters().multicast_fragments;
+    const std::uint64_t fragments_before = receiver_.counters().fragments;
     const bool more_input = link_->poll(receiver_, now);
-    const bool heard = receiver_.counters().multicast_fragments != fragments_before;
+    const bool heard = receiver_.counters().fragments != fragments_before;
     if (heard) spin_until_ = Clock::now() + kSpin;
     collect(mover);
     const Time deadline = receiver_.advance(now, link_->free_entries());

@@ -17,7 +17,8 @@ std::vector<MemberInfo> describe(const control::Stream& stream, const std::vecto
     infos.push_back({member.name, member.host, counters.transports(), counters.frames, counters.bytes,
                      counters.lost.all(), counters.backlog, counters.skipped, counters.delivery,
                      counters.held_back_by,
-                     &members == &stream.publishers ? counters.lag : stream.lag_of(member.id)});
+                     &members == &stream.publishers ? counters.lag : stream.lag_of(member.id),
+                     counters.reported_ns != 0});
   }
   return infos;
 }

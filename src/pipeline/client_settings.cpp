@@ -1,10 +1,9 @@
 #include "pipeline/client_settings.hpp"
 
-#include <charconv>
-
 #include "control/control.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "engine/log.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::pipeline {
@@ -17,10 +16,8 @@ std::string setting(const std::string& given, const char* variable) {
 std::optional<std::size_t> limit_of(std::optional<std::size_t> given, const char* variable) {
   const std::string text = engine::environment(variable, "");
   if (given || text.empty()) return given;
-  std::size_t bytes = SIZE_MAX;
-  const char* end = text.data() + text.size();
-  if (const auto parsed = std::from_chars(text.data(), end, bytes);
-      text != "inf" && (parsed.ec != std::errc() || parsed.ptr != end)) {
+  const std::optional<std::size_t> bytes = engine::parse_bytes(text);
+  if (!bytes) {
     engine::fail(ErrorCode::invalid_argument, "{} is {}, and must be a number of bytes or inf", variable,
                  engine::quote(text));
   }
@@ -31,6 +28,14 @@ std::optional<std::size_t> limit_of(std::optional<std::size_t> given, const char
 
 std::string daemons_of(const ClientOptions& options) {
   const std::string daemons = setting(options.control, "FRAMECAST_CONTROL");
+  const bool has_credentials = !setting(options.tls_ca, "FRAMECAST_TLS_CA").empty() ||
+                               !setting(options.token, "FRAMECAST_TOKEN").empty() ||
+                               !setting(options.token_file, "FRAMECAST_TOKEN_FILE").empty();
+  if (daemons.empty() && has_credentials) {
+    engine::log_warning(
+        "there are credentials but no daemon, so only this user's streams on this host are seen; "
+        "set FRAMECAST_CONTROL to HOST:PORT, or to embedded");
+  }
   return daemons == control::kEmbedded ? "" : daemons;
 }
 

@@ -1,6 +1,7 @@
 #include "pipeline/relay.hpp"
 
 #include "control/rules.hpp"
+#include "pipeline/publish/options.hpp"
 
 namespace framecast::pipeline {
 
@@ -73,15 +74,7 @@ Relay::~Relay() {
 Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed) {
   std::unique_ptr<Branch>& branch = branches_[feed->epoch()];
   if (branch && branch->feed() == feed.get()) return *branch;
-  const Description description = *input_.description({});
-  PublisherOptions options = plan_.output;
-  options.shape = description.shape;
-  options.dtype = description.dtype;
-  options.strides = description.strides;
-  options.format = description.format;
-  options.frame_bytes = description.frame_bytes;
-  options.control_bytes = description.control_bytes;
-  options.attributes = description.attributes;
+  PublisherOptions options = describing(plan_.output, *input_.description({}));
   options.memory = plan_.input.memory;
   options.source = feed->source();
   // Told as a crash, this has subscribers wait for the new publisher, and read the old one's frames first.

@@ -98,7 +98,7 @@ TEST_CASE("a peer that hangs up fails the channel after its whole messages, whic
     CHECK(one.send(table, kPatience));
     kept = *other.receive(kPatience);
     auto waiting = std::async(std::launch::async, [&] { return one.receive(kForever).outcome(); });
-    one.close();
+    one.abort();
     CHECK(waiting.get() == Outcome::ended);
     check_contains(other.receive(kPatience).message(), "the channel to a failed: it went away");
   }

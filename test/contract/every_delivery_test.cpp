@@ -39,7 +39,7 @@ TEST_CASE("frames come whole and in order up to the last, and the account is exa
   CHECK(account.state == Account::State::finished);
   CHECK(account.path.transport == route.transport);
   CHECK(subscriber.next(0s).outcome() == Outcome::ended);
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
 }
 
 TEST_CASE("markers and declared drops come in their places, and a late joiner gets the open run first",
@@ -284,7 +284,7 @@ TEST_CASE("threads may share a subscriber, and closing it ends all their waits",
   subscriber.close();
   CHECK(takers[0].get() + takers[1].get() + takers[2].get() == subscriber.stats().delivered);
   CHECK(publisher.finish(kPatience));
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ TEST_CASE("lossy readers that hold all they can starve neither the window nor a 
   held.clear();
   CHECK(publisher.finish(kPatience));
   CHECK(recording.get().at(publisher.epoch()).frames.size() == 80);
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
 }
 
 TEST_CASE("a reader that comes back from a pause gets a fresh frame, and an exact skip count",

@@ -126,7 +126,7 @@ TEST_CASE("what a worker leaves or stalls on goes to another", "[sdk][contract]"
   }
   CHECK(publisher.finish(kPatience));
   CHECK(publisher.groups().at(0).delivered == 12);
-  CHECK(publisher.stats().dropped == (stalls ? 1 : 0));
+  CHECK(publisher.stats().dropped_subscribers == (stalls ? 1 : 0));
   rig.work.check(unfinished, *user, unfinished.sequence());
   CHECK(user->failures() == 0);
 }
@@ -231,7 +231,7 @@ TEST_CASE("markers do not pass for a stalled subscriber's progress", "[sdk][cont
     } else {
       publisher.declare_dropped(1);
     }
-    return publisher.stats().dropped == 1;
+    return publisher.stats().dropped_subscribers == 1;
   }));
 }
 

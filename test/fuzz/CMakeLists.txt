@@ -2,7 +2,7 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/inlet.cpp
-  ${src}/mcast/local/view.cpp ${src}/control/rules.cpp ${src}/pipeline/files/npy.cpp
+  ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/pipeline/files/npy.cpp
   ${src}/pipeline/files/packets.cpp ${src}/pipeline/recording/mcap_reader.cpp ${src}/pipeline/recording/recording_reader.cpp
   ${src}/engine/cuda/without_cuda.cpp ${src}/engine/fork.cpp ${src}/engine/host_device.cpp ${src}/engine/poller.cpp
   ${src}/engine/shared_memory.cpp ${src}/engine/net/address.cpp ${src}/engine/net/framed.cpp ${src}/engine/net/tcp.cpp

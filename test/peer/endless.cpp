@@ -68,8 +68,8 @@ class Actor {
     }
     while (!held_.empty()) let_go();
     const SubscriberStats stats = subscriber.stats();
-    say(fmt::format(R"({{"frames":{},"lost":{},"repaired_fragments":{},"mean_latency_ms":{}}})", frames_,
-                    stats.lost, stats.repaired_fragments,
+    say(fmt::format(R"({{"frames":{},"lost":{},"repair_fragments":{},"mean_latency_ms":{}}})", frames_,
+                    stats.lost, stats.repair_fragments,
                     1e3 * to_seconds(latency_) / static_cast<double>(std::max<std::uint64_t>(frames_, 1))));
   }
 
@@ -81,8 +81,8 @@ class Actor {
         std::ignore = *publisher.acquire(slots, kLentSlots, kPatience, worker_->stream());
       slots.clear();
       say(fmt::format("whole after {}", deaths));
-      std::ignore = *publisher.wait_for_subscribers(1, kPatience);
-      while (publisher.stats().dropped == deaths) shoot(publisher, 1ms);
+      std::ignore = *publisher.wait_for(1, kPatience);
+      while (publisher.stats().dropped_subscribers == deaths) shoot(publisher, 1ms);
     }
   }
 

@@ -50,13 +50,13 @@ class Peer {
 
   void publish(std::size_t subscribers) {
     Publisher publisher = client_.publisher(name_, workload_.options(memory_, transport_));
-    std::ignore = *publisher.wait_for_subscribers(subscribers, kPatience);
+    std::ignore = *publisher.wait_for(subscribers, kPatience);
     check_guard(publisher.acquire(kPatience)->data());
     workload_.publish_all(publisher, *worker_);
     const PublisherStats stats = publisher.stats();
-    fmt::print(R"({{"published":{},"bytes":{},"dropped":{},"sent_bytes":{},"paths":[{}]}})"
+    fmt::print(R"({{"published":{},"bytes":{},"dropped_subscribers":{},"sent_bytes":{},"paths":[{}]}})"
                "\n",
-               stats.published, stats.bytes, stats.dropped, stats.sent_bytes,
+               stats.published, stats.bytes, stats.dropped_subscribers, stats.sent_bytes,
                json_of(publisher.paths().front()));
   }
 
@@ -71,11 +71,11 @@ class Peer {
     workload_.receive_all(subscriber, *worker_, 1);
     const SubscriberStats stats = subscriber.stats();
     const Path path = subscriber.path().value_or(Path());
-    fmt::print(R"({{"transport":"{}","delivered":{},"lost":{},"copied":{},"multicast_fragments":{},)"
-               R"("repaired_fragments":{},"path":{}}})"
+    fmt::print(R"({{"transport":"{}","delivered":{},"lost":{},"copied":{},"fragments":{},)"
+               R"("repair_fragments":{},"path":{}}})"
                "\n",
-               to_string(path.transport), stats.delivered, stats.lost, stats.copied,
-               stats.multicast_fragments, stats.repaired_fragments, json_of(path));
+               to_string(path.transport), stats.delivered, stats.lost, stats.copied, stats.fragments,
+               stats.repair_fragments, json_of(path));
   }
 
   void hoard() {

@@ -121,7 +121,12 @@ def test_a_worker_that_keeps_its_last_view_still_finishes(pair, transport):
         sending.result()
     assert sorted(seen) == sorted([*((number, 1) for number in range(10)), (3, 2), (9, 2)])
     [group] = publisher.groups()
-    assert (group.delivered, group.lost, group.redelivered, publisher.stats().dropped) == (10, 0, 2, 0)
+    assert (group.delivered, group.lost, group.redelivered, publisher.stats().dropped_subscribers) == (
+        10,
+        0,
+        2,
+        0,
+    )
 
 
 def test_a_subscriber_that_hoards_frames_is_told(pair):

@@ -26,7 +26,7 @@ TEST_CASE("frames of every size reach every subscriber, with their control", "[s
     CHECK(stats.lost + stats.skipped + stats.rejected_packets == 0);
     CHECK(stats.bytes == rig.work.total_bytes());
   }
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
   CHECK(early.path().value_or(Path()).transport == route.transport);
   CHECK(early.description(0s)->shape == std::vector<std::size_t>{300'001});
 }
@@ -40,7 +40,7 @@ TEST_CASE("8 MiB frames go round the ring and the window", "[sdk][sanitize]") {
   Subscriber subscriber = rig.subscriber();
   auto received = rig.drain(subscriber);
   rig.work.publish_all(publisher, *worker);
-  CHECK(received.get().repaired_fragments == 0);
+  CHECK(received.get().repair_fragments == 0);
   CHECK(StandInFabric::counters().receive_overruns == 0);
 }
 
@@ -182,7 +182,7 @@ TEST_CASE("a subscriber gets the frames from its join on, and may leave at any t
   CHECK(publisher.finish(kPatience));
   rig.work.receive_all(joiner, *reader, 5);
   CHECK(joiner.stats().published == 25);
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
 }
 
 TEST_CASE("one stream serves local, rdma, udp and tcp subscribers, in different memory, at once", "[sdk]") {

@@ -23,7 +23,7 @@ TEST_CASE("a stalled subscriber is dropped, both sides are told, and it keeps it
   Subscriber stalled = rig.subscriber(2);
   Subscriber healthy = rig.subscriber(32);
   rig.work.publish_all(publisher, *worker);
-  CHECK(publisher.stats().dropped == 1);
+  CHECK(publisher.stats().dropped_subscribers == 1);
   CHECK(rig.drain(healthy).get().delivered == 20);
 
   for (std::size_t number = 0; number < 2; ++number)
@@ -41,7 +41,7 @@ TEST_CASE("when the publisher goes early, the frames that are known to be missin
   for (std::size_t number = 0; number < 5; ++number) rig.work.publish(publisher, *worker, number);
   const std::array held{*subscriber.next(kPatience), *subscriber.next(kPatience)};
   CHECK(publisher.finish(500ms).outcome() == Outcome::timed_out);
-  publisher.close();
+  publisher.abort();
 
   const Result<Frame> next = subscriber.next(kPatience);
   CHECK(next.outcome() == Outcome::failed);
@@ -89,13 +89,12 @@ TEST_CASE("closing ends other threads' waits", "[sdk]") {
   Subscriber lonely = rig.client().subscriber("nobody/publishes");
   Publisher publisher = rig.publisher();
   Subscriber joined = rig.subscriber();
-  std::array waits{
-      std::async(std::launch::async, [&] { return lonely.next(kForever).outcome(); }),
-      std::async(std::launch::async, [&] { return joined.next(kForever).outcome(); }),
-      std::async(std::launch::async, [&] { return publisher.wait_for_subscribers(9, kForever).outcome(); })};
+  std::array waits{std::async(std::launch::async, [&] { return lonely.next(kForever).outcome(); }),
+                   std::async(std::launch::async, [&] { return joined.next(kForever).outcome(); }),
+                   std::async(std::launch::async, [&] { return publisher.wait_for(9, kForever).outcome(); })};
   lonely.close();
   joined.close();
-  publisher.close();
+  publisher.abort();
   for (auto& wait : waits) CHECK(wait.get() == Outcome::ended);
 }
 

@@ -80,7 +80,7 @@ TEST_CASE("a stalled local subscriber is dropped, and keeps what it holds until 
   while (held.size() < 3) held.push_back(*stalled.next(kPatience, worker->stream()));
   CHECK(stalled.next(0s).outcome() == Outcome::timed_out);  // It may not hold the whole window.
   publish_range(rig, publisher, *worker, 4, 40);
-  CHECK(publisher.stats().dropped == 1);
+  CHECK(publisher.stats().dropped_subscribers == 1);
 
   for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
   CHECK(worker->failures() == 0);
@@ -112,7 +112,7 @@ TEST_CASE("readers that are dropped in turn, with all that they hold, leave the 
     }
     publish_range(rig, publisher, *worker, first + 3, first + 20);
   }
-  CHECK(publisher.stats().dropped == 3);
+  CHECK(publisher.stats().dropped_subscribers == 3);
   for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
   CHECK(worker->failures() == 0);
 }
@@ -145,7 +145,7 @@ TEST_CASE("frames that were offered outlive a publisher that closes", "[sdk]") {
     Subscriber witness = rig.subscriber();
     publish_range(rig, publisher, *worker, 0, 3);
     for (int count = 0; count < 3; ++count) CHECK(witness.next(kPatience));
-    publisher.close();
+    publisher.abort();
   }
   const Story story = read_to_end(subscriber, rig.work, *worker).begin()->second;
   CHECK(story.frames.size() == 3);
@@ -177,7 +177,7 @@ TEST_CASE("when multicast stops mid-stream, a subscriber moves to tcp, says why 
   const Path path = subscriber.path().value_or(Path());
   CHECK(path.transport == Transport::tcp);
   check_contains(path.why, "not rdma: its multicast stopped arriving");
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
 }
 
 TEST_CASE("frames that cannot be repaired in time are lost to the network, by range", "[sdk]") {

@@ -85,7 +85,7 @@ TEST_CASE("closing a stage ends its run, wherever that waits", "[sdk]") {
   auto running = std::async(std::launch::async, [&] { return stage.run().outcome(); });
   publish_range(rig, publisher, *rig.worker(), 0, output_is_full ? 6 : 1);
   CHECK(running.wait_for(50ms) == std::future_status::timeout);
-  stage.close();
+  stage.abort();
   CHECK(running.get() == Outcome::ended);
 }
 

@@ -97,7 +97,7 @@ TEST_CASE("either end may be closed while another thread polls in the loop's pla
   CHECK(eventually([&] { return subscriber.stats().delivered > 100; }));
   subscriber.close();
   CHECK(reading.get() == Outcome::ended);
-  publisher.close();
+  publisher.abort();
   check_contains(writing.get(), "has ended");
 }
 

@@ -26,9 +26,9 @@ TEST_CASE("rdma repairs loss, and shrugs off reordering and duplicates", "[sdk][
   rig.work.publish_all(publisher, *worker);
   for (auto& future : received) {
     const SubscriberStats stats = future.get();
-    CHECK(stats.repaired_fragments > 0);
+    CHECK(stats.repair_fragments > 0);
     CHECK(stats.duplicate_packets > 0);
-    CHECK(stats.multicast_fragments > 10 * stats.repaired_fragments);
+    CHECK(stats.fragments > 10 * stats.repair_fragments);
   }
   CHECK((StandInFabric::counters().reads > 3) ==
         route.gpu_direct);  // Each end may spend one on its self-test.
@@ -45,7 +45,7 @@ TEST_CASE("real detector frames cross the rdma ring under faults", "[sdk][rdma][
   rig.work.publish_all(publisher, *worker);
   const SubscriberStats stats = received.get();
   CHECK(stats.delivered == 181);
-  CHECK(stats.repaired_fragments > 0);
+  CHECK(stats.repair_fragments > 0);
 }
 
 TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled", "[sdk][rdma]") {
@@ -55,7 +55,7 @@ TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled",
   Subscriber subscriber = rig.subscriber();
   auto received = rig.drain(subscriber);
   rig.work.publish_all(publisher, *worker);
-  CHECK(received.get().multicast_fragments == 4000);
+  CHECK(received.get().fragments == 4000);
   const FabricCounters counters = StandInFabric::counters();
   CHECK(counters.gathered_from_gpu == 4000);
   CHECK(counters.scattered_to_gpu >= 4000);

@@ -35,7 +35,7 @@ TEST_CASE("a failed queue pair or a revoked join costs a lossless subscriber no 
   }
   CHECK(publisher.finish(kPatience));
   CHECK(reading.get() == std::array<std::uint64_t, 3>{40, 40, 0});
-  CHECK(publisher.stats().dropped == 0);
+  CHECK(publisher.stats().dropped_subscribers == 0);
   CHECK(subscriber.accounts().size() == 1);
 }
 
@@ -63,7 +63,7 @@ TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[
   }
   rig.work.check(kept, *worker, 0);
   CHECK(worker->failures() == 0);
-  publisher.close();
+  publisher.abort();
 }
 
 TEST_CASE("a dropped subscriber joins again when it reads on, and is told which frames it lost",
@@ -76,10 +76,10 @@ TEST_CASE("a dropped subscriber joins again when it reads on, and is told which 
   Publisher publisher = rig.client().publisher(Rig::kStream, options);
   Subscriber subscriber = rig.subscriber(2);
   for (std::size_t number = 0; number < 28; ++number) rig.work.publish(publisher, *worker, number);
-  REQUIRE(publisher.stats().dropped == 1);
+  REQUIRE(publisher.stats().dropped_subscribers == 1);
   auto reading = std::async(std::launch::async,
                             [&, user = rig.worker()] { return read_to_end(subscriber, rig.work, *user); });
-  REQUIRE(publisher.wait_for_subscribers(1, kPatience));
+  REQUIRE(publisher.wait_for(1, kPatience));
   for (std::size_t number = 28; number < 30; ++number) rig.work.publish(publisher, *worker, number);
   CHECK(publisher.finish(kPatience));
 
@@ -112,7 +112,7 @@ TEST_CASE("a local worker gets the right bytes of adopted frames that were publi
     frame.done();
   }
   CHECK(worker->failures() == 0);
-  publisher.close();
+  publisher.abort();
 }
 
 TEST_CASE("an outage's gap and markers are given at once, though the publisher is idle", "[sdk][recovery]") {
@@ -145,7 +145,7 @@ TEST_CASE("a late joiner keeps its multicast while a slow subscriber holds the l
   Subscriber late = rig.subscriber();
   CHECK(late.next(1500ms).outcome() == Outcome::timed_out);
   CHECK(late.path().value_or(Path()).transport == Transport::rdma);
-  publisher.close();
+  publisher.abort();
 }
 
 TEST_CASE("a crash ends its epoch with what is known, and the source's next run takes over",
@@ -160,7 +160,7 @@ TEST_CASE("a crash ends its epoch with what is known, and the source's next run 
   Publisher first = rig.publisher();
   for (std::size_t number = 0; number < 2; ++number) rig.work.publish(first, *worker, number);
   const std::array held{*subscriber.next(kPatience), *subscriber.next(kPatience)};
-  first.close();
+  first.abort();
 
   const Event crash = std::get<Event>(*subscriber.receive(kPatience));
   CHECK(crash.unknown_from == 2U);
@@ -188,7 +188,7 @@ TEST_CASE("a reader that is behind gets all of a crashed run before any of the n
     for (std::size_t number = 0; number < 3; ++number) rig.work.publish(publisher, *worker, number);
     epochs.insert(epochs.end(), 3, publisher.epoch());
     if (run == 2) CHECK(publisher.finish(kPatience));
-    publisher.close();
+    publisher.abort();
     std::this_thread::sleep_for(200ms);
   }
   for (const std::uint64_t epoch : epochs) CHECK(subscriber.next(kPatience)->epoch() == epoch);

@@ -53,7 +53,7 @@ TEST_CASE("a private loss costs only its fragments, and nobody else hears them",
       simulate(steady(kJumbo, 200, {{.reads = reads, .link = {0.05}}, {.reads = reads}}));
   CHECK(result.overhead() < 1.1);
   CHECK(result.sender.shared_repair_fragments == 0);
-  CHECK(result.subscribers[0].counters.repaired_fragments > 200);
+  CHECK(result.subscribers[0].counters.repair_fragments > 200);
   CHECK(result.subscribers[1].counters.duplicates == 0);
 }
 
@@ -63,7 +63,7 @@ TEST_CASE("a lost tail is repaired within 10 ms, though nothing follows it", "[s
   scenario.frame_interval = 1s;
   scenario.drop_once = {0, 24 * kJumbo.fragment_bytes};
   const SimResult result = simulate(scenario);
-  CHECK(result.subscribers[0].counters.repaired_fragments == 1);
+  CHECK(result.subscribers[0].counters.repair_fragments == 1);
   CHECK(result.subscribers[0].longest_latency < 10ms);
 }
 
@@ -72,7 +72,7 @@ TEST_CASE("timers follow the round trip, so a long link is not repaired twice", 
   scenario.loss = 0.02;
   scenario.latency = 20ms;
   const SimResult result = simulate(scenario);
-  CHECK(result.subscribers[0].counters.repaired_fragments > 150);
+  CHECK(result.subscribers[0].counters.repair_fragments > 150);
   CHECK(result.subscribers[0].counters.duplicates < 25);
 }
 

@@ -122,7 +122,7 @@ TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last
                                      .loss = 0.01});
   CHECK(result.overhead() < 1.1);
   for (const SimResult::Subscriber& got : result.subscribers) {
-    CHECK(got.counters.repaired_fragments > 0);
+    CHECK(got.counters.repair_fragments > 0);
     CHECK(got.delivered >= 49);
     CHECK(got.end == 50);
   }

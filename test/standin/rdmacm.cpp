@@ -209,7 +209,9 @@ int rdma_accept(rdma_cm_id* id, rdma_conn_param* conn_param) {
     static_cast<Qp*>(end->qp)->peer = end->peer->qp->qp_num;
     post_event(*end, RDMA_CM_EVENT_ESTABLISHED);
   }
-  return check_depths(*conn_param);
+  const bool as_asked = conn_param->initiator_depth == RDMA_MAX_INIT_DEPTH &&
+                        conn_param->responder_resources == RDMA_MAX_RESP_RES;
+  return as_asked ? 0 : check_depths(*conn_param);
 }
 
 int rdma_disconnect(rdma_cm_id* id) {

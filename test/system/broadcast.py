@@ -22,8 +22,7 @@ class Outcome:
     def multicast_share(self):
         """Of the subscriber that needed the most repair."""
         return min(
-            sub["multicast_fragments"] / (sub["multicast_fragments"] + sub["repaired_fragments"])
-            for sub in self.subscribers
+            sub["fragments"] / (sub["fragments"] + sub["repair_fragments"]) for sub in self.subscribers
         )
 
     def __str__(self):
@@ -41,7 +40,7 @@ def run(network, transport, start_publisher, start_subscriber):
         [job.succeed().json() for job in subscribers],
         network.bytes_sent_by(1) - before,
     )
-    assert outcome.publisher["dropped"] == 0, publisher.err
+    assert outcome.publisher["dropped_subscribers"] == 0, publisher.err
     for sub in outcome.subscribers:
         assert (sub["transport"], sub["delivered"], sub["lost"]) == (
             transport,

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import pki
 import pytest
 from numbered import NUMBERED_FRAMES, numbered
-from testbed import GUEST_IMAGE, ROOT, Host, Network, start_daemon
+from testbed import BIN, GUEST_IMAGE, ROOT, Host, Network, start_daemon
 
 DATA = Path(os.environ.get("FRAMECAST_DATA", ROOT.parent / "shared/data"))
 REAL = {"tooth": "tooth_projections.npy", "lidar": "lidar_os1_128.pcap"}
@@ -55,17 +56,51 @@ def make_network(namespaces, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def packages():
+    """The .deb and the wheel, by suffix."""
+    found = {path.suffix: path for path in (ROOT / "build/packages").glob("framecast*")}
+    if found.keys() != {".deb", ".whl"}:
+        cannot_run("./dev package makes the packages")
+    return found
+
+
+@pytest.fixture(scope="session")
+def unpacked_deb(packages, tmp_path_factory):
+    """Its prefix."""
+    folder = tmp_path_factory.mktemp("deb")
+    subprocess.run(["dpkg", "--extract", packages[".deb"], folder], check=True)
+    return folder / "usr"
+
+
+@pytest.fixture(scope="session")
+def nvcc():
+    """The one that the build used."""
+    found = re.search(
+        r"^FRAMECAST_NVCC:FILEPATH=(/.*)", (BIN.parent / "CMakeCache.txt").read_text(), re.MULTILINE
+    )
+    if not found:
+        cannot_run("this build has no CUDA")
+    return Path(found[1]).resolve()
+
+
+@pytest.fixture(scope="session")
 def keys(tmp_path_factory):
     return pki.make(tmp_path_factory.mktemp("keys"))
 
 
 @pytest.fixture(scope="session")
-def rpc(tmp_path_factory):
-    """Starts grpc_client.py on a host, with stubs that were generated from the .proto."""
+def stubs(tmp_path_factory):
+    """A folder with Python modules that were generated from the .proto."""
     stubs = tmp_path_factory.mktemp("stubs")
     outputs = [f"--python_out={stubs}", f"--grpc_python_out={stubs}"]
     protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}/proto/framecast/v1"]
     subprocess.run([*protoc, *outputs, "control.proto"], check=True)
+    return stubs
+
+
+@pytest.fixture(scope="session")
+def rpc(stubs):
+    """Starts grpc_client.py on a host."""
 
     def start(host, call, request=None, *more, address=None):
         client = [

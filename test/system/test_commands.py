@@ -114,7 +114,7 @@ def test_count_and_ctrl_c_end_cleanly(host, inputs, tmp_path):
     assert len(np.load(outs[0])) == interrupted.json()["delivered"]
     publisher.process.send_signal(signal.SIGINT)
     assert publisher.wait(10) == 130
-    assert publisher.json()["dropped"] == 0
+    assert publisher.json()["dropped_subscribers"] == 0
     assert len(np.load(outs[1])) == to_the_end.succeed().json()["delivered"]
 
 
@@ -164,7 +164,7 @@ def test_ls_shows_members_and_keeps_their_names_as_text(host, inputs):
     host.start("framecast", "pub", "lab/camera", inputs("1KiB"), "--wait-for", 2, "--name", "camera")
     host.start("framecast", "sub", "lab/camera", "--name", name)
     wait_until(
-        lambda: any(sub["transport"] for stream in host.streams() for sub in stream["subscribers"]), "a join"
+        lambda: any(sub["transports"] for stream in host.streams() for sub in stream["subscribers"]), "a join"
     )
     (stream,) = host.streams()
     assert stream["description"]["shape"] == [1024]

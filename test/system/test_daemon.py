@@ -3,9 +3,10 @@
 import contextlib
 import signal
 import socket
+import sys
 
 import pytest
-from testbed import BIN, CONTROL, start_daemon, wait_until
+from testbed import BIN, CONTROL, ROOT, start_daemon, wait_until
 
 WRONG = {
     'listen = "127.0.0.1:1"\nlisen = "x"': (2, "lisen: unknown key", "listen, log_level"),
@@ -32,6 +33,7 @@ WRONG = {
             "224.0.0.0/24",
             "239.1.0.0",
             "239.1.0.0/32",
+            "239.128.0.0/24",
         )
     },
     '[etcd]\nendpoints = "a:1"': (2, "etcd.endpoints", "list of strings"),
@@ -143,6 +145,17 @@ def test_a_client_follows_its_daemons_name_to_another_address(bare_host, tmp_pat
     wait_until(lambda: "came" in daemon.err, "the publisher to follow", 60)
 
 
+def test_a_later_element_type_hides_no_other_stream(bare_host, stubs):
+    later = bare_host.start(
+        "env", f"PYTHONPATH={stubs}", sys.executable, ROOT / "test/system/standin_daemon.py"
+    )
+    wait_until(lambda: later.out or later.ended(), "the stand-in")
+    bare_host.control = "127.0.0.1:7461"
+    known, unknown = bare_host.streams()
+    assert (known["description"]["dtype"], unknown["description"]) == ("u16", None)
+    assert "later: of an element type that needs a newer" in bare_host.start("framecast", "ls").succeed().out
+
+
 def test_names_stay_text_in_the_log(host, rpc):
     rpc(host, "Join", {"stream": "s", "member": {"id": 1, "name": "a\nb\x1b[2J{}%s", "host": "\r"}}).succeed()
     assert 'subscriber "a\\nb\\x1b[2J{}%s" on "\\r" came' in host.daemon.err
@@ -167,4 +180,4 @@ def test_the_networks_settings_reach_the_wire(make_network, inputs, transport):
     subscriber = second.start("framecast", "sub", "s", "--transport", transport, "--json", "--timeout", 30)
     first.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 1, "--timeout", 30).succeed()
     assert subscriber.succeed().json()["delivered"] == 300
-    assert subscriber.json()["repaired_fragments"] == 0
+    assert subscriber.json()["repair_fragments"] == 0

@@ -102,7 +102,9 @@ def test_a_forked_child_gets_errors_harms_nothing_and_does_not_hide_its_parents_
     try:
         reader = watch(bare_host, **ON_GPU)
         bare_host.await_subscribers(2)
-        wait_until(lambda: all(sub["transport"] for sub in bare_host.streams()[0]["subscribers"]), "the join")
+        wait_until(
+            lambda: all(sub["transports"] for sub in bare_host.streams()[0]["subscribers"]), "the join"
+        )
         parent.kill()
         reader.await_lines("crashed")
         film(bare_host, **ON_GPU)

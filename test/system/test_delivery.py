@@ -39,7 +39,7 @@ def test_a_stopped_viewer_holds_nobody_back_and_resumes_with_a_fresh_frame(
     viewer.process.send_signal(signal.SIGCONT)
     await_frame(viewed, 499)
 
-    assert camera.finish()["dropped"] == 0
+    assert camera.finish()["dropped_subscribers"] == 0
     assert numbers_in(viewed) == [0, 499]
     result = viewer.succeed().json()
     assert (result["published"], result["skipped"], result["lost"]) == (500, 498, 0)
@@ -106,7 +106,7 @@ def test_publishing_pauses_until_a_killed_recorder_is_replaced(host, tmp_path):
     time.sleep(0.3)
     assert numbers_in(tmp_path / "viewer") == [0]
     recorder = start_sub(host, tmp_path / "recorder", "--force")
-    assert camera.finish()["dropped"] == 1
+    assert camera.finish()["dropped_subscribers"] == 1
     assert (recorder.wait(), viewer.wait()) == (0, 0)
     assert numbers_in(tmp_path / "recorder") == [1, 2]
 
@@ -122,7 +122,7 @@ def test_a_reader_behind_a_throttled_link_does_not_slow_the_publisher(make_netwo
     viewer = start_sub(third, tmp_path / "viewer", "--delivery", delivery)
     arguments = ["--wait-for", 2, "--rate", rate, "--slots", 8, "--json"]
     publisher = first.start("framecast", "pub", "s", tmp_path / "in.npy", *arguments)
-    assert publisher.succeed().json()["dropped"] == 0
+    assert publisher.succeed().json()["dropped_subscribers"] == 0
     recorded = recorder.succeed().json()
     print(f"{frames} frames at {rate} Hz took {recorded['seconds']:.3f} s")
     assert recorded["delivered"] == frames
@@ -166,9 +166,9 @@ def test_multicast_that_stops_mid_stream_costs_no_frame(make_network, inputs, tm
     publisher = first.start("framecast", "pub", "s", inputs("numbered"), *arguments)
     await_frame(tmp_path / "out", 5)
     network.drop("ip daddr 239.0.0.0/8")
-    assert publisher.succeed().json()["dropped"] == 0
+    assert publisher.succeed().json()["dropped_subscribers"] == 0
     result = subscriber.succeed().json()
     assert result["transport"] == "tcp"
-    assert result["multicast_fragments"] > 0
+    assert result["fragments"] > 0
     assert "its multicast stopped arriving" in subscriber.err
     assert numbers_in(tmp_path / "out") == 3 * list(range(NUMBERED_FRAMES))

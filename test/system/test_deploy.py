@@ -37,7 +37,9 @@ def test_promtool_accepts_the_configuration_and_each_alert_fires():
 
 def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
     unit = tmp_path / "framecastd.service"
-    unit.write_text((DEPLOY / "systemd/framecastd.service").read_text().replace("/usr/local/bin", str(BIN)))
+    unit.write_text(
+        (DEPLOY / "systemd/framecastd.service").read_text().replace("ExecStart=", f"ExecStart={BIN}/")
+    )
     assert "framecastd" not in passes("systemd-analyze", "verify", unit)  # It only warns of an unknown key.
     passes("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
     (tmp_path / "etc").mkdir()

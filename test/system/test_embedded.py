@@ -22,7 +22,7 @@ def test_two_terminals_find_each_other_in_either_order(bare_host, inputs, tmp_pa
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_another_process_takes_the_registry_over(bare_host, tmp_path, ending):
-    hosting = bare_host.start("env", "FRAMECAST_LOG=info", BIN / "framecast", "sub", "other")
+    hosting = bare_host.start("env", "FRAMECAST_LOG_LEVEL=info", BIN / "framecast", "sub", "other")
     wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the first host")
     early = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "early")
     camera = Camera(bare_host, "s", "--wait-for", 1)
@@ -36,11 +36,11 @@ def test_another_process_takes_the_registry_over(bare_host, tmp_path, ending):
 
     def both_are_listed():
         streams = bare_host.streams()
-        return [sub["transport"] for stream in streams for sub in stream["subscribers"]] == ["local"] * 2
+        return [sub["transports"] for stream in streams for sub in stream["subscribers"]] == [["local"]] * 2
 
     wait_until(both_are_listed, "the new registry to know both")
     camera.send([2])
-    assert camera.finish()["dropped"] == 0
+    assert camera.finish()["dropped_subscribers"] == 0
     early.succeed()
     late.succeed()
     assert numbers_in(tmp_path / "early") == [0, 1, 2]
@@ -58,9 +58,21 @@ def test_processes_that_start_together_agree_on_one_registry(bare_host, inputs):
 
 
 def test_a_stopped_host_is_named(bare_host):
-    hosting = bare_host.start("env", "FRAMECAST_LOG=info", BIN / "framecast", "sub", "s")
+    hosting = bare_host.start("env", "FRAMECAST_LOG_LEVEL=info", BIN / "framecast", "sub", "s")
     wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the host")
     hosting.process.send_signal(signal.SIGSTOP)
     bare_host.start("framecast", "ls").fail_with(
         f"process {hosting.process.pid} hosts it, and may be stopped"
     )
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "warning"),
+    [
+        ("FRAMECAST_TOKEN", "0123456789abcdef" * 2, "credentials but no daemon"),
+        ("FRAMECAST_LOG_LEVEL", "verbose", "must be info, warn or off"),
+    ],
+)
+def test_a_setting_that_has_no_effect_is_warned_of(bare_host, variable, value, warning):
+    bare_host.environment = {variable: value}
+    assert warning in bare_host.start("framecast", "ls").succeed().err

@@ -68,6 +68,9 @@ def test_members_of_two_daemons_meet_and_ls_has_the_counters_of_both(site):
         for number in (0, 1)
     ]
     assert shown == [[True, False], [False, True]]
+    (stream,) = site.through(0).streams()
+    assert [stream[role][0]["reported"] for role in ("publishers", "subscribers")] == [True, False]
+    assert "reports to another daemon" in site.through(0).start("framecast", "ls").succeed().out
     viewer.kill()
     camera.finish()
     wait_until(lambda: not site.through(1).streams(), "both to be forgotten")

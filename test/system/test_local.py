@@ -49,7 +49,7 @@ def test_eight_publishers_reach_thirty_two_subscribers_in_order(bare_host, tmp_p
         arguments = ["--source", source, "--wait-for", 32, "--slots", 16, "--json"]
         publishers.append(bare_host.start("framecast", "pub", "s", path, *arguments))
 
-    assert [job.succeed().json()["dropped"] for job in publishers] == [0] * 8
+    assert [job.succeed().json()["dropped_subscribers"] for job in publishers] == [0] * 8
     for job, out in zip(subscribers, outs, strict=True):
         accounts = job.succeed().json()["accounts"]
         assert sorted(

@@ -27,7 +27,7 @@ def test_a_loss_before_the_switch_is_repaired_once_for_all(make_network, inputs)
     network.split_offloaded_sends()
     network.drop(f"{TO_THE_GROUP} numgen random mod 100 < 5", hook="prerouting")
     outcome = broadcast.with_commands(network, "udp", inputs("8MiB"))
-    lost = max(sub["repaired_fragments"] for sub in outcome.subscribers)
+    lost = max(sub["repair_fragments"] for sub in outcome.subscribers)
     assert outcome.publisher["shared_repair_fragments"] > lost / 2 > 500
     assert outcome.publisher["repair_fragments"] < 2 * lost  # One for each would be four times as many.
 
@@ -52,7 +52,7 @@ def test_a_lost_last_packet_is_repaired_though_nothing_follows(make_network):
     camera.finish()
     result = reader.job.succeed().json()
     print(f"a frame took {result['mean_latency_ms']:.1f} ms on average")
-    assert result["repaired_fragments"] == result["frames"]
+    assert result["repair_fragments"] == result["frames"]
     assert result["mean_latency_ms"] < 125  # Half the time until the next frame would expose the loss.
 
 
@@ -91,7 +91,7 @@ def test_the_route_chooses_the_interface_and_a_wrong_name_lists_the_right_ones(m
             "ip link add docker0 index 2000 type bridge; ip address add 172.17.0.1/16 dev docker0;"
             "ip link set docker0 up; ip route add default dev docker0"
         )
-        host.environment["FRAMECAST_LOG"] = "info"
+        host.environment["FRAMECAST_LOG_LEVEL"] = "info"
     subscriber = second.start("framecast", "sub", "s")
     assert (
         "by udp on eth0"

@@ -121,6 +121,17 @@ def test_one_lost_connection_request_does_not_leave_a_subscriber_on_udp(guests, 
     assert subscriber.succeed().json()["transport"] == "rdma"
 
 
+def test_a_subscriber_with_a_larger_mtu_is_turned_away_from_rdma(guests, inputs):
+    _, second, third = guests.hosts
+    second.script("ip link set eth0 mtu 1500").succeed()
+    subscriber = third.start("framecast", "sub", "narrow", "--json")
+    publisher = second.start("framecast", "pub", "narrow", inputs("1KiB"), "--wait-for", 1)
+    status = publisher.wait()
+    second.script(f"ip link set eth0 mtu {guests.mtu}").succeed()
+    assert (status, subscriber.succeed().json()["transport"]) == (0, "udp")
+    assert "its RDMA MTU is 4096, and that of rxe0 only 1024" in publisher.err
+
+
 def test_local_rdma_udp_and_tcp_subscribers_get_the_same_bytes_at_once(guests, inputs, loss):
     first, second, third = guests.hosts
     ways = {"local": (first, "auto"), "rdma": (second, "auto"), "udp": (third, "udp"), "tcp": (third, "tcp")}

@@ -15,7 +15,7 @@ def test_a_relay_lands_a_stream_once_and_shares_it_with_no_copy(make_network, in
     ]
     relay = second.start("framecast", "relay", "s", "--to-control", "embedded", "--wait-for", 3, "--json")
     publisher = first.start("framecast", "pub", "s", inputs("8MiB"), "--wait-for", 1, "--source", 7, "--json")
-    assert publisher.succeed().json()["dropped"] == 0
+    assert publisher.succeed().json()["dropped_subscribers"] == 0
     relayed = relay.succeed().json()
     assert (relayed["transport"], relayed["paths"][0]["transport"], relayed["paths"][0]["copies"]) == (
         "udp",

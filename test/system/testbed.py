@@ -110,6 +110,12 @@ class Host:
         self.processes.append(job.process)
         return job
 
+    def script(self, text, folder, **environment):
+        """Runs a user's shell commands in `folder`. What they leave running ends with them."""
+        settings = [f"{name}={value}" for name, value in environment.items()]
+        alone = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+        return self.start("env", "-C", folder, *settings, *alone, "bash", "-eo", "pipefail", "-c", text)
+
     def ip_counter(self, name):
         names, values = Path(f"/proc/{self.holder.pid}/net/snmp").read_text().splitlines()[:2]
         return int(values.split()[names.split().index(name)])

@@ -54,6 +54,14 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
   CHECK(*groups.rbegin() <= 0xEFC3FFFF);
 }
 
+TEST_CASE("groups that switches flood are never given out", "[registry]") {
+  Registry registry(ignore, {.first_group = 0xEF800000, .groups = 512});
+  for (MemberId id = 1; id <= 128; ++id) {
+    CHECK(registry.enrol(publisher("a", id), kNow).grants.at(id).rdma_group.ip >= 0xEF800100);
+  }
+  CHECK_THROWS_AS(registry.enrol(publisher("a", 129), kNow), Error);
+}
+
 TEST_CASE("a small range of groups is used to the last, and then refused", "[registry]") {
   Registry registry(ignore, {.first_group = 0xEF010200, .groups = 16, .port = 9, .marking = {96, 3, 8}});
   std::set<std::uint32_t> groups;

@@ -34,7 +34,7 @@ constexpr std::string_view to_string(Missed::Cause cause) {
   switch (cause) {
     case Missed::Cause::superseded: return "superseded";
     case Missed::Cause::overrun: return "overrun";
-    case Missed::Cause::other_worker: return "other-worker";
+    case Missed::Cause::other_worker: return "other_worker";
     case Missed::Cause::source: return "source";
     case Missed::Cause::network: return "network";
     case Missed::Cause::attempts: return "attempts";
@@ -68,6 +68,16 @@ struct Account : Tally {
   State state = State::open;
   Path path{};
 };
+
+constexpr std::string_view to_string(Account::State state) {
+  switch (state) {
+    case Account::State::open: return "open";
+    case Account::State::finished: return "finished";
+    case Account::State::failed: return "failed";
+    case Account::State::unknown: break;
+  }
+  return "unknown";
+}
 
 /// A worker group's account, as a publisher keeps it. A frame enters it once it is done, or given up.
 struct GroupAccount : Tally {

@@ -18,4 +18,13 @@ struct Marker {
   bool operator==(const Marker&) const = default;
 };
 
+constexpr std::string_view to_string(Marker::Kind kind) {
+  switch (kind) {
+    case Marker::Kind::run_start: return "run_start";
+    case Marker::Kind::run_end: return "run_end";
+    case Marker::Kind::remark: break;
+  }
+  return "remark";
+}
+
 }  // namespace framecast

@@ -24,6 +24,8 @@ struct MemberInfo {
   Delivery delivery = Delivery::lossless;  ///< A subscriber's.
   std::string held_back_by{};  ///< The subscriber that lags a publisher by half its window or more.
   std::uint64_t lag = 0;       ///< In frames: that subscriber's or, for a subscriber, its own.
+  bool reported =
+      true;  ///< If not, it reports to a daemon that this client was not given, and counts nothing.
 };
 
 struct StreamInfo {

@@ -60,8 +60,8 @@ void pack(const Counters& from, v1::Counters& to) {
   to.set_lag(from.lag);
   to.set_reported_ns(from.reported_ns);
   to.set_fragments(from.fragments);
-  to.set_repairs(from.repairs);
-  to.set_dropped(from.dropped);
+  to.set_repair_fragments(from.repairs);
+  to.set_dropped_subscribers(from.dropped_subscribers);
   to.mutable_lags()->insert(from.lags.begin(), from.lags.end());
   if (from.lost.all() > 0) {
     to.mutable_lost()->set_source(from.lost.source);
@@ -70,7 +70,7 @@ void pack(const Counters& from, v1::Counters& to) {
   }
   if (from.latency.count() > 0) {
     to.mutable_latency()->mutable_counts()->Add(from.latency.counts.begin(), from.latency.counts.end());
-    to.mutable_latency()->set_seconds(from.latency.seconds);
+    to.mutable_latency()->set_sum_seconds(from.latency.seconds);
   }
   for (const Path& path : from.paths) {
     v1::Path& packed = *to.add_paths();
@@ -90,10 +90,10 @@ Counters unpack(const v1::Counters& from) {
                     .lag = from.lag(),
                     .reported_ns = from.reported_ns(),
                     .fragments = from.fragments(),
-                    .repairs = from.repairs(),
-                    .dropped = from.dropped(),
+                    .repairs = from.repair_fragments(),
+                    .dropped_subscribers = from.dropped_subscribers(),
                     .lags = {from.lags().begin(), from.lags().end()},
-                    .latency = {.seconds = from.latency().seconds()}};
+                    .latency = {.seconds = from.latency().sum_seconds()}};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
   const auto& counts = from.latency().counts();
   std::copy_n(counts.begin(), std::min<int>(counts.size(), Latency::kBounds.size() + 1),
@@ -111,7 +111,7 @@ void pack(const Member& from, v1::Member& to) {
   to.set_id(from.id);
   to.set_name(from.name);
   to.set_host(from.host);
-  to.set_network(from.network);
+  to.set_network_id(from.network);
   for (const Endpoint& endpoint : from.endpoints) {
     v1::Endpoint& packed = *to.add_endpoints();
     packed.set_transport(static_cast<v1::Transport>(endpoint.transport));
@@ -123,7 +123,7 @@ void pack(const Member& from, v1::Member& to) {
 }
 
 Member unpack(const v1::Member& from) {
-  Member member{from.id(), from.name(), from.host(), from.network(), {}, unpack(from.counters())};
+  Member member{from.id(), from.name(), from.host(), from.network_id(), {}, unpack(from.counters())};
   for (const v1::Endpoint& endpoint : from.endpoints()) {
     if (!is_known(endpoint.transport())) continue;
     member.endpoints.push_back({static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()),
@@ -141,7 +141,8 @@ void pack(const Stream& from, v1::Stream& to) {
 
 Stream unpack(const v1::Stream& from) {
   Stream stream{.name = engine::printable(from.name())};
-  if (from.has_description()) stream.description = unpack(from.description());
+  if (from.has_description() && v1::ElementType_IsValid(from.description().element_type()))
+    stream.description = unpack(from.description());
   for (const v1::Member& member : from.publishers()) stream.publishers.push_back(unpack(member));
   for (const v1::Member& member : from.subscribers()) stream.subscribers.push_back(unpack(member));
   return stream;

@@ -14,8 +14,9 @@ void pack(const Stream& from, v1::Stream& to);
 void pack(const Grant& from, v1::Grant& to);
 void pack(const Enrolment& from, v1::OpenRequest& to);
 
-/// Transports that this build does not know are left out.
+/// Throws at an element type that this build does not know.
 Description unpack(const v1::Description& from);
+/// Transports that this build does not know are left out, and so is a description of such an element type.
 Counters unpack(const v1::Counters& from);
 Member unpack(const v1::Member& from);
 Stream unpack(const v1::Stream& from);

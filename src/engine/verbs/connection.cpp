@@ -26,6 +26,15 @@ void shorten_ack_timeout(rdma_cm_id* id) {
   rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof timeout);
 }
 
+// On RoCE the caller's MTU alone becomes the connection's. It would work until the first large READ or send.
+void check_path_mtu(const Port& port, const rdma_route& route) {
+  if (port.is_infiniband() || route.num_paths == 0) return;
+  if (const std::size_t mtu = std::size_t{128} << route.path_rec->mtu; mtu > port.mtu()) {
+    fail(ErrorCode::conflict, "its RDMA MTU is {}, and that of {} only {}; give both hosts one MTU", mtu,
+         port.name(), port.mtu());
+  }
+}
+
 }  // namespace
 
 CmId listen(Port& port, CmChannel& channel) {
@@ -57,10 +66,13 @@ std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, 
 std::unique_ptr<Connection> Connection::accept(Port& port, const CmEvent& request, const Terms& terms) {
   CmId id(request.id);  // Destroying it rejects the request.
   if (request.ticket != terms.ticket) fail(ErrorCode::denied, "it has no ticket");
+  check_path_mtu(port, id->route);
   auto connection = std::make_unique<Connection>(port, std::move(id), terms);
   connection->prepare();
   rdma_conn_param parameters = connection->parameters();
-  if (terms.readers == Readers::caller) parameters.initiator_depth = 0;
+  // These stand for what the caller asked, within this card's limits.
+  parameters.responder_resources = RDMA_MAX_RESP_RES;
+  parameters.initiator_depth = RDMA_MAX_INIT_DEPTH;
   check(rdma_accept(connection->id_.get(), &parameters), "accept an RDMA connection");
   return connection;
 }
@@ -211,6 +223,9 @@ Destination Connection::route_to(std::uint32_t queue_pair) {
   AddressHandle handle;
   if (ibv_query_qp(id_->qp, &attributes, IBV_QP_AV, &unused) == 0) {
     attributes.ah_attr.port_num = id_->port_num;
+    // On RoCE, mlx5 does not report a connection's priority.
+    if (!port_.is_infiniband() && port_.marking().service_level != 0)
+      attributes.ah_attr.sl = port_.marking().service_level;
     handle.reset(ibv_create_ah(port_.domain(), &attributes.ah_attr));
   }
   if (!handle) end("cannot address the peer's UD queue pair: " + error_text());

@@ -8,6 +8,7 @@ namespace framecast::engine::verbs {
 namespace {
 
 constexpr std::uint32_t kSoftwareVendor = 0xFFFFFF;
+constexpr std::size_t kUsualGroupMtu = 2048;
 
 // Relaxed ordering is safe because nothing reads a payload before its completion has been polled.
 ibv_mr* register_range(ibv_pd* domain, Bytes range, unsigned access) {
@@ -38,8 +39,10 @@ Port::Port(const Interface& interface)
   infiniband_ = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
   mtu_ = std::size_t{128} << port.active_mtu;
   // An InfiniBand group has the MTU of IPoIB's broadcast group, which may be below the port's. The
-  // interface shows it, less IPoIB's own four bytes.
-  if (infiniband_) mtu_ = std::min(mtu_, std::bit_floor(interface.mtu + 4));
+  // interface shows it, less IPoIB's own four bytes. In connected mode it shows far more, so the usual one is
+  // taken.
+  const std::size_t shown = interface.mtu + 4;
+  if (infiniband_) mtu_ = std::min(mtu_, shown > kLargestMtu ? kUsualGroupMtu : std::bit_floor(shown));
   domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"));
   completion_channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
   set_nonblocking(fd());

@@ -134,7 +134,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
     return std::nullopt;
   }
   if (repair) note_repair(*frame, now);
-  ++(repair ? counters_.repaired_fragments : counters_.multicast_fragments);
+  ++(repair ? counters_.repair_fragments : counters_.fragments);
   if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(turn, now);
   return Landing{frame->slot, offset, frame->fragments == 1};
 }

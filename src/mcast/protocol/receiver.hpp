@@ -8,8 +8,8 @@
 namespace framecast::mcast {
 
 struct ReceiverCounters {
-  std::uint64_t multicast_fragments = 0;
-  std::uint64_t repaired_fragments = 0;
+  std::uint64_t fragments = 0;
+  std::uint64_t repair_fragments = 0;
   std::uint64_t duplicates = 0;
   std::uint64_t rejected = 0;  ///< Malformed packets, and those of another stream or publisher.
 };

@@ -120,7 +120,7 @@ void Receiver::on_grant(const Grant& grant, Time now) {
       if (!port_.read({range.turn, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
       ++frame->reads;
     }
-    counters_.repaired_fragments += stop - first;
+    counters_.repair_fragments += stop - first;
     for (; first < stop; ++first) frames_.claim(*frame, first);
   }
 }

@@ -14,13 +14,13 @@ std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const End
 enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
 
 inline Hangup hangup_of(const engine::verbs::Connection& connection) {
-  if (connection.refused()) return Hangup::refused;
-  return connection.cut_off() ? Hangup::cut_off : Hangup::closed;
+  return mcast::hangup_of(connection.refused(), connection.cut_off());
 }
 
 inline Path describe(const LinkSetup& setup, const Layout& layout, const engine::verbs::Port& port,
                      const engine::verbs::Registration* registration, unsigned copies) {
-  const std::string unreached = port.name() + " reaches the GPU neither by dma-buf nor by nvidia-peermem";
+  const std::string unreached =
+      port.name() + " reaches the GPU neither by dma-buf nor by nvidia-peermem, or BAR1 is full";
   const std::string why = registration != nullptr ? fmt::format("{} on {}", registration->means, port.name())
                                                   : "staged through pinned memory, as " +
                                                         (setup.staging.empty() ? unreached : setup.staging);

@@ -18,8 +18,7 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
 }
 
 inline Hangup hangup_of(const engine::FramedConnection& connection) {
-  if (connection.ending().refused) return Hangup::refused;
-  return connection.ending().cut_off ? Hangup::cut_off : Hangup::closed;
+  return mcast::hangup_of(connection.ending().refused, connection.ending().cut_off);
 }
 
 inline void report_hangup(const engine::FramedConnection& connection, Receiver& receiver) {

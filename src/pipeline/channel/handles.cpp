@@ -78,7 +78,7 @@ Result<Channel::Message> Channel::receive(Timeout timeout, CudaStream stream) {
   return got ? Result(Message(std::move(*got))) : Result<Message>(got.outcome(), got.message());
 }
 
-Result<Path> Channel::path(Timeout timeout) {
+Result<Path> Channel::path(Timeout timeout) const {
   return pipeline::live(core_, kMovedEnd).path(timeout);
 }
 
@@ -86,7 +86,7 @@ Result<> Channel::finish(Timeout timeout) {
   return pipeline::live(core_, kMovedEnd).finish(timeout);
 }
 
-void Channel::close() {
+void Channel::abort() {
   pipeline::live(core_, kMovedEnd).close();
 }
 

@@ -263,7 +263,7 @@ control::Counters PublisherCore::counters() {
                              .paths = paths_,
                              .fragments = stats_.fragments,
                              .repairs = stats_.repair_fragments,
-                             .dropped = stats_.dropped};
+                             .dropped_subscribers = stats_.dropped_subscribers};
   for (const mcast::Reader& reader : dispatcher_.readers()) {
     if (reader.lag > 0) counters.lags[reader.interest.subscriber] = reader.lag;
   }

@@ -126,8 +126,8 @@ std::uint64_t Publisher::publish(Slot&& slot, const FrameOptions& options) {
   return publish(std::move(slot), stream, options);
 }
 
-Result<> Publisher::wait_for_subscribers(std::size_t count, Timeout timeout) {
-  return live(core_, kMoved).wait_for_subscribers(count, timeout);
+Result<> Publisher::wait_for(std::size_t subscribers, Timeout timeout) {
+  return live(core_, kMoved).wait_for_subscribers(subscribers, timeout);
 }
 
 Result<> Publisher::wait_for(const std::vector<std::string>& names, Timeout timeout) {
@@ -150,7 +150,7 @@ Result<> Publisher::fail(const std::string& reason, Timeout timeout) {
   return live(core_, kMoved).finish({reason.empty() ? "no reason given" : reason}, timeout);
 }
 
-void Publisher::close() {
+void Publisher::abort() {
   live(core_, kMoved).close();
 }
 

@@ -145,7 +145,7 @@ void PublisherCore::settle() {
   PublisherStats sum{.published = stats_.published,
                      .bytes = stats_.bytes,
                      .subscribers = dispatcher_.subscribers(),
-                     .dropped = stats_.dropped,
+                     .dropped_subscribers = stats_.dropped_subscribers,
                      .joined = dispatcher_.admitted()};
   bool done = dispatcher_.ending() && dispatcher_.groups_done();
   remote_ = false;
@@ -153,7 +153,7 @@ void PublisherCore::settle() {
     for (const mcast::Departure& departure : outlet->roster().take_departures()) {
       engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
                                       departure.cause));
-      ++sum.dropped;
+      ++sum.dropped_subscribers;
     }
     done = done && outlet->done();
     remote_ = remote_ || outlet->wants_turns();

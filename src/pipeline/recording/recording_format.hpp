@@ -3,20 +3,19 @@
 // How streams lie in MCAP: docs/recording.md.
 
 #include <array>
-#include <nlohmann/json.hpp>
 
-#include "framecast/core/description.hpp"
+#include "framecast/core/marker.hpp"
+#include "pipeline/json.hpp"
 
 namespace framecast::pipeline {
-
-using Json = nlohmann::ordered_json;
 
 inline constexpr const char* kRecordingVersion = "1";
 inline constexpr const char* kVersionKey = "framecast.version";
 inline constexpr const char* kDescriptionKey = "framecast.description";
 inline constexpr const char* kFrameEncoding = "framecast.frame";
 inline constexpr std::string_view kEventsSuffix = "#events";
-inline constexpr std::array kMarkerNames{"run_start", "run_end", "remark"};
+inline constexpr std::array kMarkerNames{to_string(Marker::Kind::run_start), to_string(Marker::Kind::run_end),
+                                         to_string(Marker::Kind::remark)};
 
 /// Starts each frame's message. The control block lies just before the payload, so this can grow.
 struct RecordedHead {
@@ -36,11 +35,6 @@ inline Json json_of(const Description& description) {
           {"strides", description.strides},         {"format", description.format},
           {"frame_bytes", description.frame_bytes}, {"control_bytes", description.control_bytes},
           {"attributes", description.attributes}};
-}
-
-/// One line of ASCII.
-inline std::string to_text(const Json& value) {
-  return value.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
 }  // namespace framecast::pipeline

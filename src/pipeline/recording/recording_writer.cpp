@@ -34,12 +34,11 @@ void RecordingWriter::write(Track track, const Frame& frame, ConstBytes payload)
 }
 
 void RecordingWriter::write(Track track, const Event& event) {
-  constexpr std::array kKinds{"joined", "marker", "missed", "finished", "failed"};
-  Json json{{"event", kKinds.at(static_cast<std::size_t>(event.kind))},
+  Json json{{"event", to_string(event.kind)},
             {"source", event.source},
             {"epoch", fmt::format("{:016x}", event.epoch)}};
   if (event.kind == Event::Kind::marker) {
-    json["marker"] = kMarkerNames.at(static_cast<std::size_t>(event.marker.kind));
+    json["marker"] = to_string(event.marker.kind);
     json["metadata"] = event.marker.metadata;
   } else if (event.kind == Event::Kind::missed) {
     json.update({{"first", event.missed.first},

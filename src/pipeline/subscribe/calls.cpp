@@ -157,8 +157,8 @@ control::Counters SubscriberCore::counters() {
   counters.bytes = stats.bytes;
   counters.skipped = stats.skipped;
   counters.delivery = plan_.options.delivery;
-  counters.fragments = stats.multicast_fragments;
-  counters.repairs = stats.repaired_fragments;
+  counters.fragments = stats.fragments;
+  counters.repairs = stats.repair_fragments;
   for (const Source& source : sources_) source.add_to(counters);
   for (const Source* source : active_) {
     counters.backlog += source->backlog();

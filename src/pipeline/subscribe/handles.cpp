@@ -149,7 +149,7 @@ int Subscriber::fd() const {
   return live(core_, kMovedSubscriber).fd();
 }
 
-Result<Description> Subscriber::description(Timeout timeout) {
+Result<Description> Subscriber::description(Timeout timeout) const {
   return live(core_, kMovedSubscriber).description(timeout);
 }
 

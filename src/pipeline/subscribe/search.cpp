@@ -120,6 +120,9 @@ bool SubscriberCore::complete() {
 bool SubscriberCore::consider(const control::Stream& stream) {
   const auto lock = inbox_.lock();
   if (complete()) return true;
+  if (!stream.publishers.empty() && !stream.description) {
+    engine::log_warning(fmt::format("cannot join {}: its element type needs a newer Framecast", stream_));
+  }
   listed_.clear();
   opening_ = false;
   for (const control::Member& publisher : stream.publishers) {

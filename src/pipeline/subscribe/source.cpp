@@ -12,8 +12,8 @@ using Ended = mcast::Session::Cause;
 constexpr std::size_t kMostNotes = 64;
 
 void add_packets(SubscriberStats& stats, const mcast::ReceiverCounters& counters) {
-  stats.multicast_fragments += counters.multicast_fragments;
-  stats.repaired_fragments += counters.repaired_fragments;
+  stats.fragments += counters.fragments;
+  stats.repair_fragments += counters.repair_fragments;
   stats.duplicate_packets += counters.duplicates;
   stats.rejected_packets += counters.rejected;
 }
@@ -264,7 +264,7 @@ void Source::add_to(SubscriberStats& stats) const {
   stats.bytes += extras_.bytes;
   stats.redelivered += extras_.redelivered;
   stats.copied += extras_.copied;
-  add_packets(stats, {extras_.multicast_fragments, extras_.repaired_fragments, extras_.duplicate_packets,
+  add_packets(stats, {extras_.fragments, extras_.repair_fragments, extras_.duplicate_packets,
                       extras_.rejected_packets});
   if (feed_) add_packets(stats, feed_->news().counters);
   if (successor_) add_packets(stats, successor_->news().counters);
