@@ -1,6 +1,9 @@
 add_executable(framecast-hello hello.cpp)
 target_link_libraries(framecast-hello PRIVATE framecast::framecast)
 
+add_executable(framecast-correlator correlator/main.cpp)
+target_link_libraries(framecast-correlator PRIVATE framecast::framecast)
+
 if(FRAMECAST_HAS_CUDA)
   cmake_path(GET FRAMECAST_CUDART PARENT_PATH cuda_libraries)
   find_library(FRAMECAST_CUFFT NAMES cufft libcufft.so.12 HINTS ${cuda_libraries})

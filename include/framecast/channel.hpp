@@ -28,7 +28,8 @@ struct ChannelOptions {
 /// assignment and destruction is thread-safe.
 class Channel {
  public:
-  /// Owns one message's bytes. It may outlive its channel. After a move, its members throw.
+  /// Owns one message's bytes. It may outlive its channel. After a move, its members throw. Threads may share
+  /// its const members.
   class Message {
    public:
     Message(Message&& other) noexcept;
@@ -47,6 +48,8 @@ class Channel {
     void read(std::span<std::byte> bytes) const;
     /// Frees it, and for that blocks for the work on `stream`.
     void release(CudaStream stream);
+    /// The same, on the stream that it was received for.
+    void release() { const Message released(std::move(*this)); }
 
    private:
     friend class Channel;

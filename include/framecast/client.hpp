@@ -35,8 +35,8 @@ struct ClientOptions {
 };
 
 /// A connection to the registry, and a thread for each NUMA node that moves its streams' frames. Copies share
-/// them, and publishers and subscribers keep them alive. Thread-safe. Every call blocks, and throws Error on
-/// failure.
+/// them, and publishers and subscribers keep them alive. Thread-safe. Calls block unless they say otherwise,
+/// and throw Error on failure.
 class Client {
  public:
   static Client connect(const ClientOptions& options = {});

@@ -81,7 +81,7 @@ struct PublisherStats {
 };
 
 /// The loan of one slot of the window. Dropped unpublished, it goes back after the work on the stream that
-/// it was acquired for. It may outlive its publisher. One thread at a time.
+/// it was acquired for. It may outlive its publisher. One thread at a time, and only `write` blocks.
 class Slot {
  public:
   Slot(Slot&& other) noexcept = default;
@@ -104,6 +104,8 @@ class Slot {
   void write(std::span<const std::byte> bytes, Memory from, CudaStream stream);
   /// Gives it back unpublished, once the work now on `stream` has finished. Never blocks.
   void release(CudaStream stream);
+  /// The same, on the stream that it was acquired for.
+  void release() { release(stream_); }
 
  private:
   friend class Publisher;
@@ -114,7 +116,9 @@ class Slot {
   CudaStream stream_;
 };
 
-/// Sends one stream's frames. Every member but assignment and destruction is thread-safe.
+/// Sends one stream's frames, and owns its window unless that is adopted. Every member but assignment and
+/// destruction is thread-safe. Only those, `abort` and the calls with a timeout block. The references that it
+/// gives last as long as it does.
 ///
 /// A CUDA stream given to it must live until its slot is published or dropped. With host memory, give none.
 class Publisher {
@@ -140,16 +144,22 @@ class Publisher {
   /// Publishes all of them or, if it throws, none, at the cost of one CUDA fence. `options` is empty or has
   /// one for each. Returns the first's sequence number.
   std::uint64_t publish(std::span<Slot> slots, CudaStream stream, std::span<const FrameOptions> options = {});
+  /// The same, on the stream that the first was acquired for.
+  std::uint64_t publish(std::span<Slot> slots, std::span<const FrameOptions> options = {});
 
   /// Sends a marker after the frames published so far, to every subscriber and worker. Never waits.
   void mark(const Marker& marker, std::optional<std::uint64_t> source = {});
   /// Uses up `count` sequence numbers for frames that the source lost, so that they enter every account.
-  void declare_dropped(std::uint64_t count);
+  void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source = {});
 
   /// Waits until there are so many subscribers.
   Result<> wait_for(std::size_t subscribers, Timeout timeout);
   /// Waits until there is a subscriber with each of the names.
   Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
+
+  /// Waits until this process's death would lose none of the frames published so far: each lossless
+  /// subscriber has them or is gone, and each worker group has finished with all.
+  Result<> flush(Timeout timeout);
 
   /// Ends this publisher's frames, and waits until each subscriber can have them all or is gone. Lossy ones
   /// get a second. May be called again.

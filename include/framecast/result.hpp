@@ -45,7 +45,12 @@ class [[nodiscard]] Result {
   /// Why it `failed`. After `timed_out`, what it waited for, where that is not plain.
   [[nodiscard]] const std::string& message() const { return message_; }
 
-  /// These throw if there is no value.
+  /// Throws an Error with the outcome as its code, unless that is `ok`.
+  void check() const {
+    if (!*this) throw absent();
+  }
+
+  /// So do these.
   const T& operator*() const& { return value_ ? *value_ : throw absent(); }
   T& operator*() & { return value_ ? *value_ : throw absent(); }
   T operator*() && { return std::move(**this); }
@@ -54,9 +59,9 @@ class [[nodiscard]] Result {
 
  private:
   [[nodiscard]] Error absent() const {
-    if (outcome_ == Outcome::failed) return {ErrorCode::system, message_};
-    if (outcome_ == Outcome::ended) return {ErrorCode::invalid_argument, "the stream has ended"};
-    return {ErrorCode::invalid_argument, "the wait timed out" + (message_.empty() ? "" : ": " + message_)};
+    if (outcome_ == Outcome::failed) return {ErrorCode::failed, message_};
+    if (outcome_ == Outcome::ended) return {ErrorCode::ended, "the stream has ended"};
+    return {ErrorCode::timed_out, "the wait timed out" + (message_.empty() ? "" : ": " + message_)};
   }
 
   std::optional<T> value_;

@@ -10,7 +10,7 @@ namespace framecast {
 /// A step of a pipeline: it takes a frame, has your work fill a slot from it, and publishes that. Nothing
 /// waits for the GPU, so as many frames are in flight as both ends have slots. The source id, the index, the
 /// capture time, markers, losses and the end are passed on, as is the control block if the output has room
-/// for one.
+/// for one. If the input is a worker, each step also waits in `Publisher::flush` before its frame is done.
 ///
 /// One thread at a time, but for `abort`.
 class Stage {

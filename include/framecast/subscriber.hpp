@@ -27,7 +27,7 @@ struct SubscriberOptions {
   Transport transport = Transport::automatic;
   std::string name{};  ///< For `ls` and messages. Empty means "program:pid".
   /// If given, a stream of another shape or element type is refused.
-  std::optional<std::vector<std::size_t>> shape{};
+  std::vector<std::size_t> shape{};
   std::optional<DType> dtype{};
   /// A publisher that is stopped or cut off for this long has crashed. Until then it is joined again.
   Timeout silence_limit = std::chrono::seconds(60);
@@ -93,7 +93,7 @@ constexpr std::string_view to_string(Event::Kind kind) {
 }
 
 /// The loan of one whole frame, which does not change while it is held. It may outlive its subscriber.
-/// Threads may share its const members. After a release or a move, they throw.
+/// Threads may share its const members. After a release or a move, they throw. Only `read` blocks.
 class Frame {
  public:
   Frame(Frame&& other) noexcept = default;
@@ -129,13 +129,21 @@ class Frame {
   /// Gives the slot back once the work now on `stream` has finished. Never blocks.
   /// A worker rejects the frame by this, as it does by dropping it.
   void release(CudaStream stream);
+  /// The same, on the stream that it was received for.
+  void release() { release(stream_); }
   /// Releases it and, for a worker, marks it done once the work now on its stream has finished.
   void done();
   /// The same for a batch, on `stream`, at the cost of one CUDA fence for each run of one publisher's frames.
-  static void done(std::span<Frame> frames, CudaStream stream = nullptr);
+  static void done(std::span<Frame> frames, CudaStream stream);
+  /// The same, on the stream that the first was received for.
+  static void done(std::span<Frame> frames) {
+    done(frames, frames.empty() ? nullptr : frames.front().stream_);
+  }
   /// A worker marks it done, or rejects it, once the work now on `stream` has finished, and yet keeps it.
   /// Only the first verdict on a frame counts. Never blocks.
-  void judge(bool done, CudaStream stream = nullptr);
+  void judge(bool done, CudaStream stream);
+  /// The same, on the stream that it was received for.
+  void judge(bool done) { judge(done, stream_); }
 
  private:
   friend class Subscriber;
@@ -149,7 +157,7 @@ class Frame {
 using Item = std::variant<Frame, Event>;
 
 /// Receives the frames of all of one stream's publishers, each one's in order. Every member but assignment
-/// and destruction is thread-safe.
+/// and destruction is thread-safe. Only those, `close` and the calls with a timeout block.
 ///
 /// A CUDA stream given to it must live until its frame is released. With host memory, give none.
 class Subscriber {
@@ -179,6 +187,7 @@ class Subscriber {
   /// One for each publisher: all that are there, and up to limits::kPublishers that have gone.
   [[nodiscard]] std::vector<Account> accounts() const;
   [[nodiscard]] Memory memory() const;
+  [[nodiscard]] Delivery delivery() const;
 
   /// Leaves the stream, and ends other threads' waits. Held frames stay valid. Blocks for the goodbye.
   void close();

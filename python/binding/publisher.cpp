@@ -119,8 +119,15 @@ void bind_publisher(nb::module_& module) {
       .def("declare_dropped",
            [](PublisherEnd& end, nb::dict fields) {
              std::uint64_t count = 0;
-             Options(std::move(fields)).count("count", count);
-             end.publisher.declare_dropped(count);
+             std::optional<std::uint64_t> source;
+             const Options given(std::move(fields));
+             given.count("count", count);
+             given.count("source", source);
+             end.publisher.declare_dropped(count, source);
+           })
+      .def("flush",
+           [](PublisherEnd& end, double seconds) {
+             return wait_for(seconds, [&](Timeout timeout) { return end.publisher.flush(timeout); });
            })
       .def("wait_for_subscribers",
            [](PublisherEnd& end, std::size_t count, double seconds) {

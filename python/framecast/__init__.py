@@ -34,11 +34,13 @@ from .stage import Job, Stage
 from .subscriber import Subscriber
 from .values import (
     Account,
+    Delivery,
     Description,
     Event,
     GroupAccount,
     Limits,
     Marker,
+    MarkerKind,
     MemberInfo,
     Missed,
     Path,
@@ -46,6 +48,7 @@ from .values import (
     StreamInfo,
     SubscriberStats,
     Tally,
+    Transport,
 )
 
 __version__ = _core.version
@@ -63,6 +66,7 @@ __all__ = [
     "Channel",
     "Client",
     "Conflict",
+    "Delivery",
     "Denied",
     "Description",
     "Ended",
@@ -77,6 +81,7 @@ __all__ = [
     "Job",
     "Limits",
     "Marker",
+    "MarkerKind",
     "MemberInfo",
     "Message",
     "Missed",
@@ -92,6 +97,7 @@ __all__ = [
     "SystemFailure",
     "Tally",
     "TimedOut",
+    "Transport",
     "Unavailable",
     "Unreachable",
     "connect",

@@ -54,6 +54,11 @@ def parse(given: Any) -> DType:
     if not isinstance(given, np.dtype):
         if named := BY_NAME.get(str(given).removeprefix("torch.")):
             return named
+        if given in ("u8", "i8", "f16"):
+            raise InvalidArgument(
+                f"{given!r} counts bits in C++ and bytes in NumPy; say {BY_WIRE[given].name!r} or "
+                f"{np.dtype(given).name!r}"
+            )
         try:
             given = np.dtype(given)
         except TypeError:

@@ -232,9 +232,10 @@ class Client:
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)
-        worker = delivery == "worker" or bool(group)
         return self._open(
-            lambda core: Subscriber(_core.Subscriber(core, stream, options), stream, place, worker)
+            lambda core: Subscriber(
+                _core.Subscriber(core, stream, options), stream, place, "worker" if group else delivery
+            )
         )
 
     def channel(

@@ -46,4 +46,15 @@ class Failed(Error):
 
 
 # In the order of the C++ ErrorCode.
-BY_CODE = (InvalidArgument, Conflict, Unavailable, Unreachable, Exhausted, SystemFailure, Denied)
+BY_CODE = (
+    InvalidArgument,
+    Conflict,
+    Unavailable,
+    Unreachable,
+    Exhausted,
+    SystemFailure,
+    Denied,
+    TimedOut,
+    Ended,
+    Failed,
+)

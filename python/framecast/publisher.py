@@ -19,7 +19,8 @@ class Publisher(Handle):
     """Sends one stream's frames. `Client.publisher` makes it. Threads may share it.
 
     It closes when its `with` block ends, when it is dropped, or at exit. If an exception leaves that block,
-    subscribers are told that the source failed, and why. A publisher that is just dropped has finished.
+    subscribers are told that the source failed, and why. A publisher that is just dropped has finished,
+    even if an exception dropped it.
 
     Attributes:
         stream: The stream's name.
@@ -155,9 +156,9 @@ class Publisher(Handle):
             kinds.index(given.kind), {"metadata": {**given.metadata, **(metadata or {})}, "source": source}
         )
 
-    def declare_dropped(self, count: int) -> None:
+    def declare_dropped(self, count: int, *, source: int | None = None) -> None:
         """Uses up sequence numbers for frames that the source lost, so that they enter every account."""
-        self._core.declare_dropped({"count": count})
+        self._core.declare_dropped({"count": count, "source": source})
 
     def _joining(self, subscribers: int | str | Iterable[str]) -> Attempt[None]:
         if isinstance(subscribers, Iterable):
@@ -175,6 +176,17 @@ class Publisher(Handle):
     ) -> None:
         """`wait_for`, for asyncio."""
         await wait_async(self._joining(subscribers), timeout)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until this process's death would lose none of the frames published so far.
+
+        Each lossless subscriber then has them or is gone, and each worker group has finished with all.
+        """
+        wait(self._core.flush, timeout)
+
+    async def flush_async(self, timeout: float | None = None) -> None:
+        """`flush`, for asyncio."""
+        await wait_async(self._core.flush, timeout)
 
     def finish(self, timeout: float | None = None) -> None:
         """Ends its frames, and waits until each subscriber can have them all or is gone. May be repeated."""

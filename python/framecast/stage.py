@@ -33,7 +33,8 @@ class Stage:
     """Takes a frame, has your work fill a slot from it, and publishes that. Nothing waits for the GPU.
 
     The source id, the index, the capture time, markers, losses and the end are passed on, as is the control
-    block if the output has room for one. One thread at a time may use it, but for `abort`.
+    block if the output has room for one. If the input is a worker, each step also waits in `Publisher.flush`
+    before its frame is done. One thread at a time may use it, but for `abort`.
 
     Args:
         input: Where frames come from.
@@ -75,7 +76,7 @@ class Stage:
         if event.marker:
             self.output.mark(event.marker, source=event.source)
         elif event.missed and event.missed.lost:
-            self.output.declare_dropped(event.missed.count)
+            self.output.declare_dropped(event.missed.count, source=event.source)
 
     def _process(self, frame: Frame, slot: Slot) -> None:
         stream, self._stream = self._stream, next(self._streams)
@@ -97,6 +98,8 @@ class Stage:
                 if result is not None:
                     slot.write(result)
                 self.output.publish(slot, **job.options)
+            if self.input.delivery == "worker":  # Once its frame is done, nobody would make the result again.
+                self.output.flush()
 
     def run(self) -> None:
         """Steps until the input is over, and then ends the output in the same way. Closes both."""

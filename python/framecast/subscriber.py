@@ -11,7 +11,7 @@ from ._layout import Frames
 from ._waits import at_least, wait, wait_async
 from .errors import Ended
 from .frame import Frame
-from .values import Account, Description, Event, Path, SubscriberStats
+from .values import Account, Delivery, Description, Event, Path, SubscriberStats
 
 
 class Subscriber(Handle):
@@ -23,14 +23,16 @@ class Subscriber(Handle):
     Attributes:
         stream: The stream's name.
         memory: Where its frames lie.
+        delivery: Which frames it gets.
     """
 
     _turn = 0
 
-    def __init__(self, core: _core.Subscriber, stream: str, place: Place, worker: bool) -> None:
+    def __init__(self, core: _core.Subscriber, stream: str, place: Place, delivery: Delivery) -> None:
         self._core = core
         self._place = place
-        self._worker = worker
+        self._worker = delivery == "worker"
+        self.delivery = delivery
         self.stream = stream
         self.memory = str(place)
         super().__init__()

@@ -9,7 +9,6 @@ namespace framecast::doctor {
 namespace {
 
 constexpr int kOldestCapability = 75;
-constexpr int kOldestDriver = 12000;
 constexpr std::uint64_t kSmallBar1 = 1U << 30U;
 
 struct Bar1 {
@@ -77,14 +76,16 @@ std::vector<engine::Gpu> check_gpus(bool has_card, const Report& report) {
     gpus = engine::list_gpus();
   } catch (const Error& error) {
     report({"gpu", Status::note, error.what(),
-            "for frames in GPU memory, use a build with CUDA, and NVIDIA's driver 525 or later"});
+            "for frames in GPU memory, use a build with CUDA, and NVIDIA's driver"});
   }
   if (gpus.empty()) return gpus;
   const int driver = gpus.front().driver;
   const std::string text = fmt::format("NVIDIA's driver runs CUDA {}.{}", driver / 1000, driver % 1000 / 10);
-  report(driver >= kOldestDriver
+  report(driver >= gpus.front().kernels
              ? Finding{"driver", Status::ok, text}
-             : Finding{"driver", Status::failure, text, "install driver 525 or later, for CUDA 12"});
+             : Finding{"driver", Status::failure, text,
+                       fmt::format("install one for CUDA {}, or build Framecast with an older nvcc",
+                                   gpus.front().kernels / 1000)});
   for (std::size_t i = 0; i < gpus.size(); ++i)
     check_gpu(gpus[i], fmt::format("GPU {}", i), has_card, report);
   return gpus;

@@ -118,6 +118,7 @@ struct Gpu {
   std::string bus_address{};
   int capability = 0;  ///< 90 is 9.0.
   int driver = 0;      ///< The newest CUDA that the driver runs: 12040 is 12.4.
+  int kernels = 0;     ///< The oldest such that runs this build's kernels.
   bool dmabuf = false;
   bool gpu_direct = false;
 };

@@ -123,7 +123,7 @@ void Relay::pass_on(const Event& event, std::optional<Time> crashed_at) {
     if (event.marker.kind == Marker::Kind::run_start) branch.open_run = event;
     if (event.marker.kind == Marker::Kind::run_end) branch.open_run.reset();
   } else if (event.kind == Event::Kind::missed) {
-    if (event.missed.lost()) branch.publisher().declare_dropped(event.missed.count);
+    if (event.missed.lost()) branch.publisher().declare_dropped(event.missed.count, event.source);
   } else {
     std::ignore = branch.publisher().finish({event.message, crashed_at}, {});
     finishing_.push_back(std::move(branches_.extract(found).mapped()));

@@ -21,18 +21,14 @@ struct Stage::Parts {
   std::vector<CudaStream> streams;
   std::size_t turn = 0;
 
-  void pass_on(Item& item, Slot& slot, CudaStream stream) {
-    if (const auto* event = std::get_if<Event>(&item)) {
-      if (event->kind == Event::Kind::marker) output.mark(event->marker, event->source);
-      if (event->kind == Event::Kind::missed && event->missed.lost())
-        output.declare_dropped(event->missed.count);
-    } else {
-      ++turn;
-      process(std::get<Frame>(item), slot, stream);
-    }
+  void pass_on(const Event& event) {
+    if (event.kind == Event::Kind::marker) output.mark(event.marker, event.source);
+    if (event.kind == Event::Kind::missed && event.missed.lost())
+      output.declare_dropped(event.missed.count, event.source);
   }
 
-  void process(Frame& frame, Slot& slot, CudaStream stream) {
+  Result<> process(Frame& frame, Slot& slot, CudaStream stream) {
+    ++turn;
     Job job{frame,
             slot,
             stream,
@@ -40,7 +36,12 @@ struct Stage::Parts {
     if (output.description().control_bytes > 0) job.options.control = frame.control();
     work(job);
     if (job.publish) output.publish(std::move(slot), job.options);
+    // Once a worker's frame is done, nobody would make its result again.
+    if (input.delivery() == Delivery::worker) {
+      if (Result<> flushed = output.flush(kForever); !flushed) return flushed;
+    }
     frame.done();
+    return Result<>(std::monostate());
   }
 };
 
@@ -73,7 +74,8 @@ Result<> Stage::step(Timeout timeout) {
   if (!item) return Result<>(item.outcome(), item.message());
 
   try {
-    parts.pass_on(*item, *slot, stream);
+    if (auto* frame = std::get_if<Frame>(&*item)) return parts.process(*frame, *slot, stream);
+    parts.pass_on(std::get<Event>(*item));
   } catch (const Error&) {
     if (parts.output.acquire({}).outcome() == Outcome::ended) return Result<>(Outcome::ended);  // By `abort`.
     throw;

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-TYPES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16", "g", "G"]
+TYPES = ["?", "u1", "u2", "u4", "<u8", "i1", "i2", "i4", "<i8", "f2", "f4", "f8", "c8", "c16", "g", "G"]
 BASE = np.arange(48, dtype="f4").reshape(6, 8)
 
 

@@ -38,6 +38,19 @@ def test_hello(start, output):
     assert output(start(sys.executable, EXAMPLES / "hello.py")) == "frame 0: 2073600 pixels of 42\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("theatre", "recorder: 200 of 200 frames, each with the right tip"),
+        ("detector", "collector: all 300 results of 2 runs are right; worker 0 died"),
+        ("correlator", "480 of 512 frames aligned: right"),
+    ],
+)
+def test_a_whole_application(start, output, name, verdict):
+    built = {**os.environ, "PATH": f"{os.environ['PATH']}:{ROOT}/build/release/bin"}
+    assert verdict in output(start(EXAMPLES / name / "run.sh", env=built))
+
+
 def test_the_camera_pipeline_draws_a_ring(start, output):
     screen = {**os.environ, "COLUMNS": "80", "LINES": "32"}
     *drawn, caption = output(start(EXAMPLES / "camera/run.sh", "--frames", 30, env=screen)).splitlines()[-31:]

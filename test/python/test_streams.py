@@ -7,6 +7,7 @@ import itertools
 import re
 import select
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -335,6 +336,8 @@ def test_every_cpp_option_and_counter_is_offered():
 def test_all_that_is_public_has_a_docstring_and_types():
     for name in set(framecast.__all__) - {"limits"}:
         public = getattr(framecast, name)
+        if typing.get_origin(public) is typing.Literal:  # A list of words cannot have a docstring.
+            continue
         members = [
             member
             for key, member in vars(public).items()
@@ -342,3 +345,29 @@ def test_all_that_is_public_has_a_docstring_and_types():
         ]
         assert all(each.__doc__ for each in [public, *members]), name
     assert {"py.typed", "_core.pyi"} <= {path.name for path in Path(framecast.__file__).parent.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["u8", "i8", "f16"])
+def test_a_type_name_that_means_another_width_in_cpp_is_refused(client, name):
+    with pytest.raises(framecast.InvalidArgument, match="bits in C"):
+        client.publisher("s", shape=1, dtype=name)
+
+
+def test_a_workers_result_outlives_it_once_its_frame_is_done(client, pair):
+    publisher, worker = pair({"group": "pool"}, shape=1)
+    stage = framecast.Stage(worker, client.publisher("results", shape=4_000_000), lambda job: None)
+    collector = client.subscriber("results", transport="udp")
+    for _ in range(4):
+        publisher.publish(b"x")
+    for _ in range(5):
+        stage.step(60)
+    stage.abort()
+    assert [collector.next(60).sequence for _ in range(4)] == [0, 1, 2, 3]
+
+
+def test_frames_that_no_worker_marks_done_are_warned_of(pair, capfd):
+    publisher, worker = pair({"group": "pool", "attempts": 1}, shape=1)
+    publisher.publish(b"x")
+    worker.next(60).release()
+    publisher.finish(60)
+    assert 'no worker of "pool" marked done were given up; it lost 1 of 1' in capfd.readouterr().err

@@ -184,7 +184,7 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
     return client.publisher("s", {.shape = {2, 3}, .dtype = DType::u16, .transport = Transport::udp});
   });
   check_contains(early.next(kPatience).message(), "f32[2,3], conflicts with the stream's (u16[2,3], 12 B)");
-  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.shape = {{6}}}); }),
+  check_contains(error_of([&] { std::ignore = client.subscriber("s", {.shape = {6}}); }),
                  "u16[6], conflicts");
   check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }),
                  "offers udp, not rdma");

@@ -76,7 +76,60 @@ TEST_CASE("a stage has several frames in flight, and may leave one out", "[sdk]"
   CHECK(subscriber.next(kPatience)->index() == rig.work.frame_options(2).index);
 }
 
-TEST_CASE("closing a stage ends its run, wherever that waits", "[sdk]") {
+TEST_CASE("a worker's result outlives it once its frame is done", "[sdk]") {
+  const Transport transport = GENERATE(Transport::local, Transport::rdma, Transport::udp, Transport::tcp);
+  CAPTURE(transport);
+  const Rig rig({Transport::local, "host"}, Workload::random({8}, 4));
+  Publisher publisher = rig.publisher();
+  Stage stage(rig.client().subscriber(Rig::kStream, {.group = "pool"}),
+              rig.client().publisher(kOutput, {.frame_bytes = 4'000'000, .transport = transport}),
+              [](Stage::Job&) {});
+  Subscriber collector = rig.client().subscriber(kOutput);
+  publish_range(rig, publisher, *rig.worker(), 0, 4);
+  for (int step = 0; step < 5; ++step) stage.step(kPatience).check();
+  stage.abort();
+  for (std::size_t number = 0; number < 4; ++number) CHECK(collector.next(kPatience)->sequence() == number);
+}
+
+TEST_CASE("flush waits for a lossless subscriber with no room, and for a worker's verdict", "[sdk]") {
+  const Transport transport = GENERATE(Transport::local, Transport::rdma, Transport::udp, Transport::tcp);
+  const std::string group = GENERATE("", "pool");
+  CAPTURE(transport, group);
+  const Rig rig({transport, "host"}, Workload::random({100}, 3));
+  Publisher publisher = rig.publisher();
+  const Subscriber viewer = rig.client().subscriber(Rig::kStream, {.delivery = Delivery::latest});
+  Subscriber subscriber = rig.client().subscriber(Rig::kStream, {.slots = 2, .group = group});
+  CHECK(publisher.flush(kPatience));
+  publish_range(rig, publisher, *rig.worker(), 0, 3);
+  const bool maps_them_all = transport == Transport::local && group.empty();
+  CHECK(publisher.flush(maps_them_all ? kPatience : 100ms).outcome() ==
+        (maps_them_all ? Outcome::ok : Outcome::timed_out));
+  auto flushing = std::async(std::launch::async, [&] { return publisher.flush(kPatience).outcome(); });
+  for (int frame = 0; frame < (group.empty() ? 1 : 3); ++frame) subscriber.next(kPatience)->done();
+  CHECK(flushing.get() == Outcome::ok);
+  subscriber.close();
+}
+
+TEST_CASE("a stage passes on whose frames were dropped, and a result throws its outcome", "[sdk]") {
+  const Rig rig({Transport::local, "host"}, Workload::random({8}, 1));
+  Publisher publisher = rig.publisher();
+  Stage made(rig.subscriber(), output_of(rig), [](Stage::Job&) {});
+  Stage stage = std::move(made);
+  Subscriber subscriber = rig.client().subscriber(kOutput);
+  publisher.declare_dropped(2, 77);
+  for (int step = 0; step < 2; ++step) stage.step(kPatience).check();
+  CHECK(std::get<Event>(*subscriber.receive(kPatience)).kind == Event::Kind::joined);
+  const Event gap = std::get<Event>(*subscriber.receive(kPatience));
+  CHECK(std::pair(gap.source, gap.missed.count) == std::pair(77UL, 2UL));
+  try {
+    stage.step(0s).check();
+    FAIL("it did not throw");
+  } catch (const Error& error) {
+    CHECK(error.code() == ErrorCode::timed_out);
+  }
+}
+
+TEST_CASE("aborting a stage ends its run, wherever that waits", "[sdk]") {
   const bool output_is_full = GENERATE(false, true);
   const Rig rig({Transport::local, "host"}, Workload::random({1000}, 6));
   Publisher publisher = rig.publisher();

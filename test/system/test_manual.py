@@ -38,7 +38,7 @@ def shell(request, bare_host, unpacked_deb, tmp_path):
 
 @pytest.mark.parametrize("title", TUTORIAL)
 def test_the_tutorial(shell, tmp_path, title):
-    """A block that starts with a file's name is saved, an `sh` one is run, and a `text` one is in the output."""
+    """A block that starts with a file name is saved, an `sh` one run, and a `text` one expected."""
     script, expected = "", []
     for language, code in BLOCK.findall(TUTORIAL[title]):
         if language == "sh":

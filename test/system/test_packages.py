@@ -62,7 +62,7 @@ def test_the_commands_carry_a_file_through_a_daemon(request, bare_host, inputs, 
     "build",
     [
         "cmake -B out -G Ninja -DCMAKE_PREFIX_PATH=$PREFIX >&2; cmake --build out >&2; out/hello",
-        "g++ -std=c++20 hello.cpp $(pkg-config --cflags --libs framecast); LD_LIBRARY_PATH=$PREFIX/lib ./a.out",
+        "g++ -std=c++20 hello.cpp $(pkg-config --cflags --libs framecast) -Wl,-rpath,$PREFIX/lib; ./a.out",
     ],
     ids=["find_package", "pkg-config"],
 )

@@ -14,6 +14,10 @@ enum class ErrorCode : std::uint8_t {
   exhausted,         ///< Memory, or a system limit, ran out.
   system,            ///< The operating system, the GPU or the network card failed.
   denied,            ///< The daemon does not know this client, or gives it no such right.
+  // A `Result` throws these when it is asked for a value that it lacks.
+  timed_out,
+  ended,
+  failed,
 };
 
 /// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.

@@ -89,6 +89,7 @@ Gpu describe_gpu(int ordinal) {
           .capability = 10 * number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                         number(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           .driver = version,
+          .kernels = CUDA_VERSION / 1000 * 1000,
           .dmabuf = number(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
           .gpu_direct = number(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0};
 }

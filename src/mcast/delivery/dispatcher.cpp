@@ -166,6 +166,13 @@ bool Dispatcher::groups_done() const {
   return std::ranges::all_of(groups_, [](const Group& group) { return group.workers->unfinished() == 0; });
 }
 
+bool Dispatcher::secured(std::uint64_t ordinal) const {
+  return groups_done() && std::ranges::all_of(readers_, [&](const Reader& reader) {
+           return reader.interest.delivery != Delivery::lossless || reader.superseded ||
+                  reader.secured >= ordinal;
+         });
+}
+
 std::vector<GroupAccount> Dispatcher::group_accounts() {
   std::vector<GroupAccount> accounts;
   accounts.reserve(groups_.size());

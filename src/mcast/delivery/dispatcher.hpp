@@ -16,9 +16,10 @@ struct Reader {
   std::uint64_t first_sequence = 0;
   NoteLog::Cursor notes{};
   bool required = false;
-  bool away = false;        ///< It was cut off, and its place is being kept.
-  bool superseded = false;  ///< Its subscriber has joined again, or a required one's replacement has come.
-  std::uint64_t lag = 0;    ///< Frames that it has yet to receive, as its transport last said.
+  bool away = false;          ///< It was cut off, and its place is being kept.
+  bool superseded = false;    ///< Its subscriber has joined again, or a required one's replacement has come.
+  std::uint64_t lag = 0;      ///< Frames that it has yet to receive, as its transport last said.
+  std::uint64_t secured = 0;  ///< It has the frames before this ordinal, likewise.
 
   std::unique_ptr<Tap> tap{};
   WorkerGroup* group = nullptr;
@@ -85,6 +86,8 @@ class Dispatcher : Immovable {
   [[nodiscard]] const std::list<Reader>& readers() const { return readers_; }
   /// Whether no group waits for a worker to finish its frames.
   [[nodiscard]] bool groups_done() const;
+  /// Whether no lossless reader and no group would lose a frame before this ordinal, if the publisher died.
+  [[nodiscard]] bool secured(std::uint64_t ordinal) const;
   std::vector<GroupAccount> group_accounts();
 
  private:

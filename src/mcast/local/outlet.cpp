@@ -150,6 +150,7 @@ Carrier::Standing LocalOutlet::standing(PeerId id) const {
   const std::uint64_t taken = loans.taken();
   return {.turn = loans.offered(),
           .ordinal = Dispatcher::passed(reader),
+          .secured = Dispatcher::passed(reader),
           .progress = taken + loans.returned(),
           .lag = loans.outstanding(),
           .awaited = taken < loans.offered() && dispatcher_.shelf().free() <= pins_.used(),

@@ -194,6 +194,7 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
     standing.lag = reader.member->jobs.empty() ? 0 : reader.group->unfinished();
   }
   reader.lag = standing.lag;
+  reader.secured = standing.secured;
   const bool awaited =
       !complete && !reader.required && (standing.awaited || (peer.end_told && standing.lag == 0) || !told);
   const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.notes.next);

@@ -26,6 +26,7 @@ class Carrier {
   struct Standing {
     std::uint64_t turn = 0;      ///< Of the next frame that it will be sent.
     std::uint64_t ordinal = 0;   ///< It has been given all that it gets before this frame.
+    std::uint64_t secured = 0;   ///< A lossless one keeps the frames before this though the publisher dies.
     std::uint64_t progress = 0;  ///< Changes whenever it does something.
     std::uint64_t lag = 0;
     bool awaited = false;

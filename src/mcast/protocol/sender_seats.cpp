@@ -84,8 +84,11 @@ void Sender::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
 Carrier::Standing Sender::standing(PeerId id) const {
   const Seat& seat = seats_.at(id);
   const std::uint64_t head = seat.lane->head();
+  const std::uint64_t ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor();
+  const std::uint64_t lacked = std::max(seat.status.received_below, seat.lane->oldest());
   return {.turn = head,
-          .ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor(),
+          .ordinal = ordinal,
+          .secured = lacked < head ? seat.lane->frame(lacked).ordinal : ordinal,
           .progress = seat.progress,
           .lag = head - seat.status.received_below,
           .awaited = awaits(seat),

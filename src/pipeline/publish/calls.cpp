@@ -36,6 +36,11 @@ Result<> PublisherCore::no_value(bool timed_out) const {
       absent == nullptr ? "" : fmt::format("the required subscriber {} is missing", engine::quote(*absent)));
 }
 
+void PublisherCore::add_sleepers(int count) {
+  sleepers_ += count;
+  if (local_ != nullptr) local_->set_dozing(sleepers_ > 0);
+}
+
 Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
                                      const std::function<void(mcast::SlotId)>& lend) {
   device_.check_stream(stream);
@@ -70,10 +75,9 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
     woken =
         spin(lock, busy_poll_ ? deadline : std::min(deadline, worth_spinning ? now + kSpin : now), attempt);
     if (!woken && Clock::now() < deadline) {
-      ++sleepers_;
-      if (local_ != nullptr) local_->set_dozing(true);
+      add_sleepers(1);
       woken = changed_.wait_until(lock, deadline, attempt);
-      if (--sleepers_ == 0 && local_ != nullptr) local_->set_dozing(false);
+      add_sleepers(-1);
     }
     spins_ = woken;
   }
@@ -199,12 +203,12 @@ void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> sour
   hand_over(lock);
 }
 
-void PublisherCore::declare_dropped(std::uint64_t count) {
+void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source) {
   if (count == 0) return;
   std::unique_lock lock(mutex_);
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
-  queue_note({{.kind = mcast::Note::kDropped, .count = count, .source = source_}, {}});
+  queue_note({{.kind = mcast::Note::kDropped, .count = count, .source = source.value_or(source_)}, {}});
   stats_.published += count;
   hand_over(lock);
 }
@@ -230,6 +234,23 @@ Result<> PublisherCore::wait_for(const std::vector<std::string>& names, Timeout 
   });
   if (result.outcome() != Outcome::timed_out) return result;
   return Result<>(Outcome::timed_out, fmt::format("the subscriber {} is missing", engine::quote(*missing)));
+}
+
+Result<> PublisherCore::flush(Timeout timeout) {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t slots_before = passed_on_ + pending_.size();
+  std::optional<std::uint64_t> ordinal;
+  const auto flushed = [&] {
+    if (!ordinal && passed_on_ >= slots_before) ordinal = dispatcher_.shelf().head();
+    return ordinal && dispatcher_.secured(*ordinal);
+  };
+  ++flushers_;
+  add_sleepers(1);
+  loop_.wake(*this);
+  const bool woken = wait(changed_, lock, timeout, [&] { return stopped() || flushed(); });
+  add_sleepers(-1);
+  --flushers_;
+  return woken && !stopped() ? Result<>(std::monostate()) : no_value(!woken);
 }
 
 Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {

@@ -32,9 +32,10 @@ class PublisherCore final : public engine::Task {
                         CudaStream stream, std::span<const FrameOptions> options);
   void give_back(mcast::SlotId slot, CudaStream stream) noexcept;
   void mark(const Marker& marker, std::optional<std::uint64_t> source);
-  void declare_dropped(std::uint64_t count);
+  void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source);
   Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
+  Result<> flush(Timeout timeout);
   /// Only the first call's ending counts.
   Result<> finish(const mcast::Ending& ending, Timeout timeout);
   void close();
@@ -87,10 +88,13 @@ class PublisherCore final : public engine::Task {
   [[nodiscard]] bool stopped() const { return closed_ || !failure_.empty(); }
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   void check_open() const;
+  /// Counts threads that wait for local subscribers, which must then ring when they release a frame.
+  void add_sleepers(int count);
   void queue_note(mcast::NoteLog::Content content);
   void hand_over(std::unique_lock<std::mutex>& lock, bool small = false);
   bool dispatch_pending(Time now);
   Time announce_end(Time now);
+  void warn_of_frames_given_up();
   void settle();
   void break_down(const std::exception& error);
 
@@ -138,6 +142,7 @@ class PublisherCore final : public engine::Task {
   Time handed_over_at_{};
   bool spins_ = true;
   int sleepers_ = 0;
+  int flushers_ = 0;  // Of the sleepers.
   std::optional<mcast::Ending> ending_;
   Time absent_since_ = kNever;
   std::string failure_;

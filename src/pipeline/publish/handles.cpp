@@ -117,6 +117,10 @@ std::uint64_t Publisher::publish(std::span<Slot> slots, CudaStream stream,
   return sequence;
 }
 
+std::uint64_t Publisher::publish(std::span<Slot> slots, std::span<const FrameOptions> options) {
+  return publish(slots, slots.empty() ? nullptr : slots.front().stream_, options);
+}
+
 std::uint64_t Publisher::publish(Slot&& slot, CudaStream stream, const FrameOptions& options) {
   return publish({&slot, 1}, stream, {&options, 1});
 }
@@ -138,8 +142,12 @@ void Publisher::mark(const Marker& marker, std::optional<std::uint64_t> source) 
   live(core_, kMoved).mark(marker, source);
 }
 
-void Publisher::declare_dropped(std::uint64_t count) {
-  live(core_, kMoved).declare_dropped(count);
+void Publisher::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source) {
+  live(core_, kMoved).declare_dropped(count, source);
+}
+
+Result<> Publisher::flush(Timeout timeout) {
+  return live(core_, kMoved).flush(timeout);
 }
 
 Result<> Publisher::finish(Timeout timeout) {

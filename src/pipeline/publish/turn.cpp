@@ -140,6 +140,16 @@ Time PublisherCore::announce_end(Time now) {
   return now;
 }
 
+// A worker that never calls `done` would otherwise lose every frame with no word.
+void PublisherCore::warn_of_frames_given_up() {
+  for (const GroupAccount& account : dispatcher_.group_accounts()) {
+    if (std::ranges::count(account.missed, Missed::Cause::attempts, &Missed::cause) == 0) continue;
+    engine::log_warning(
+        fmt::format("{}: frames that no worker of {} marked done were given up; it lost {} of {}", stream_,
+                    engine::quote(account.group), account.lost, account.published));
+  }
+}
+
 // Shows the user's threads how things stand.
 void PublisherCore::settle() {
   PublisherStats sum{.published = stats_.published,
@@ -169,7 +179,8 @@ void PublisherCore::settle() {
     unmet_ = fmt::format("{} ended without its required subscriber {}", stream_, engine::quote(*absent));
   }
   const bool news = sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) ||
-                    (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+                    flushers_ > 0 || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+  if (done && !done_) warn_of_frames_given_up();
   done_ = done_ || done;
   stats_ = sum;
   if (news) changed_.notify_all();

@@ -35,6 +35,7 @@ class SubscriberCore : Immovable {
   int fd();
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return plan_.options.memory; }
+  [[nodiscard]] Delivery delivery() const { return plan_.options.delivery; }
 
  private:
   enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };

@@ -165,6 +165,10 @@ std::vector<Account> Subscriber::accounts() const {
   return live(core_, kMovedSubscriber).accounts();
 }
 
+Delivery Subscriber::delivery() const {
+  return live(core_, kMovedSubscriber).delivery();
+}
+
 Memory Subscriber::memory() const {
   return live(core_, kMovedSubscriber).memory();
 }

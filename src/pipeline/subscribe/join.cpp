@@ -19,11 +19,10 @@ constexpr std::uint32_t kFewestLossySlots = 4;
 
 void check_suits(const SubscriberOptions& options, const Description& description) {
   control::check_description(description);
-  if (options.dtype.value_or(description.dtype) != description.dtype ||
-      options.shape.value_or(description.shape) != description.shape) {
+  const std::vector<std::size_t>& shape = options.shape.empty() ? description.shape : options.shape;
+  if (options.dtype.value_or(description.dtype) != description.dtype || shape != description.shape) {
     fail(ErrorCode::conflict, "the expected frame description, {}[{}], conflicts with the stream's ({})",
-         to_string(options.dtype.value_or(description.dtype)),
-         fmt::join(options.shape.value_or(description.shape), ","), to_string(description));
+         to_string(options.dtype.value_or(description.dtype)), fmt::join(shape, ","), to_string(description));
   }
 }
 

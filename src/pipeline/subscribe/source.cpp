@@ -130,7 +130,10 @@ std::optional<Delivered> Source::take_note() {
   ++next_note_;
   const mcast::Note& note = notice.note;
   if (note.kind == mcast::Note::kDropped && note.sequence + note.count > next_sequence_) {
-    return take_missed({next_sequence_, note.sequence + note.count - next_sequence_, Missed::Cause::source});
+    Delivered dropped =
+        take_missed({next_sequence_, note.sequence + note.count - next_sequence_, Missed::Cause::source});
+    if (dropped.event) dropped.event->source = note.source;
+    return dropped;
   }
   if (note.kind > static_cast<std::uint8_t>(Marker::Kind::remark)) return std::nullopt;
   Event made = event(Event::Kind::marker);
@@ -203,7 +206,9 @@ Delivered Source::take_end() {
     const bool crashed = news.end ? news.end->crashed() : news.ending && news.ending->cause != Ended::failed;
     if (crashed) crashed_at_ = news.alive_until;
     if (news.end && !crashed) state_ = why.empty() ? Account::State::finished : Account::State::failed;
-    if (!why.empty()) failure_ = fmt::format("{}: {}", identity_.stream, why);
+    if (!why.empty())
+      failure_ = fmt::format("{}: {} (publisher {}, source {})", identity_.stream, why,
+                             engine::quote(identity_.publisher), source_);
   }
   close();
   const Event::Kind kind = state_ == Account::State::finished ? Event::Kind::finished : Event::Kind::failed;
