@@ -61,11 +61,11 @@ void add_output_options(CLI::App& app, OutputArguments& arguments) {
   add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
 }
 
-void add_input_options(CLI::App& app, InputArguments& arguments) {
+void add_input_options(CLI::App& app, InputArguments& arguments, bool can_work = false) {
   add_stream_options(app, arguments);
-  add_choice(app, "--delivery", arguments.delivery,
-             {Delivery::lossless, Delivery::best_effort, Delivery::latest, Delivery::worker},
-             "Which frames to get (default: lossless)");
+  std::vector deliveries{Delivery::lossless, Delivery::best_effort, Delivery::latest};
+  if (can_work) deliveries.push_back(Delivery::worker);
+  add_choice(app, "--delivery", arguments.delivery, deliveries, "Which frames to get (default: lossless)");
   add_seconds(app, "--deadline", arguments.deadline, "How long best-effort waits for a frame (default: 0.2)");
   add_count(app, "--publishers", arguments.publishers, "Do not end until this many have come and gone");
   add_limit(app, "--silence-limit", arguments.silence_limit,
@@ -108,7 +108,7 @@ CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
 CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("sub", "Receive a stream's frames");
   add_stream(app, arguments.stream);
-  add_input_options(app, arguments);
+  add_input_options(app, arguments, true);
   app.add_option("--out", arguments.out, "Write x.npy as an array, any other name or - as raw bytes")
       ->type_name("FILE");
   app.add_flag("--force", arguments.force, "Replace the file if it exists");

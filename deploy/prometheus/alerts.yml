@@ -22,6 +22,12 @@ groups:
         annotations:
           summary: Subscriber {{ $labels.subscriber }} of {{ $labels.stream }} has lost frames; the cause is {{ $labels.cause }}.
 
+      - alert: FramecastFramesGivenUp
+        expr: sum by (stream) (increase(framecast_publisher_given_up_frames_total[5m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: No worker finished some frames of {{ $labels.stream }}.
+
       - alert: FramecastSubscriberDropped
         expr: sum by (stream) (increase(framecast_publisher_dropped_subscribers_total[5m])) > 0
         labels: {severity: warning}

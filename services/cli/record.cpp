@@ -126,8 +126,6 @@ class Recorder {
 }  // namespace
 
 int record(const RecordArguments& arguments) {
-  if (arguments.delivery == Delivery::worker)
-    engine::fail(ErrorCode::invalid_argument, "a recorder cannot be a worker");
   if (arguments.out == "-" && isatty(STDOUT_FILENO) != 0)
     engine::fail(ErrorCode::invalid_argument,
                  "a recording cannot go to a terminal; name a file, or use a pipe");

@@ -148,6 +148,8 @@ class Scrape {
     add("publisher_repairs_total", "Packets sent again, or granted to a READ.", labels, counters.repairs);
     add("publisher_dropped_subscribers_total", "Subscribers that stalled, failed or died.", labels,
         counters.dropped_subscribers);
+    add("publisher_given_up_frames_total", "Frames that no member of a worker group marked done.", labels,
+        counters.given_up);
     add("publisher_backlog_frames", "Slots in use.", labels, counters.backlog);
     if (!counters.held_back_by.empty()) {
       add("publisher_held_back",

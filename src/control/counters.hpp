@@ -54,6 +54,7 @@ struct Counters {
   std::uint64_t fragments = 0;
   std::uint64_t repairs = 0;
   std::uint64_t dropped_subscribers = 0;
+  std::uint64_t given_up = 0;
   std::map<MemberId, std::uint64_t> lags{};
   Latency latency{};
 

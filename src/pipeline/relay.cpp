@@ -60,8 +60,6 @@ Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
     engine::fail(ErrorCode::invalid_argument,
                  "{} would be relayed into itself; give another name, or another daemon", plan_.from);
   }
-  if (plan_.input.delivery == Delivery::worker)
-    engine::fail(ErrorCode::invalid_argument, "a relay cannot be a worker");
   input_.open();
 }
 

@@ -118,5 +118,23 @@ TEST_CASE("members report latency, losses by cause, and each subscriber's lag", 
   CHECK(counters.paths.at(0).transport == rig.route.transport);
 }
 
+TEST_CASE("a publisher reports what worker groups gave up, after it has forgotten them too", "[sdk]") {
+  constexpr std::uint64_t kGroups = 70;
+  const Rig rig({Transport::local, "host"}, Workload::random({8}, 1));
+  Publisher publisher = rig.publisher();
+  SubscriberOptions options = rig.reading(Delivery::worker);
+  options.attempts = 1;
+  for (std::uint64_t number = 0; number < kGroups; ++number) {
+    options.group = std::to_string(number);
+    Subscriber worker = rig.client().subscriber(Rig::kStream, options);
+    publisher.publish(*publisher.acquire(kPatience));
+    REQUIRE(worker.next(kPatience));
+    REQUIRE(eventually([&] { return publisher.groups().back().lost == 1; }));
+  }
+  CHECK(publisher.groups().size() < kGroups);
+  CHECK(eventually(
+      [&] { return rig.control->list(Rig::kStream).at(0).publishers.at(0).counters.given_up == kGroups; }));
+}
+
 }  // namespace
 }  // namespace framecast::test

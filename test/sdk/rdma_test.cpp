@@ -91,6 +91,20 @@ TEST_CASE("more small frames may be held than the ring will lend", "[sdk][rdma]"
   CHECK(rig.drain(subscriber).get().delivered == 9000);
 }
 
+TEST_CASE("a ring that BAR1 cannot hold is halved, and only then staged", "[sdk][rdma]") {
+  // The two windows take 32 MB. The whole ring is 66 MB, and the smallest half that.
+  const std::size_t bar_bytes = GENERATE(80'000'000U, 50'000'000U);
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({4'000'000}, 3), {.bar_bytes = bar_bytes});
+  PublisherOptions options = rig.options();
+  options.slots = 4;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber subscriber = rig.subscriber(4);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(rig.drain(subscriber).get().delivered == 3);
+  CHECK_FALSE(publisher.paths().front().staged);
+  CHECK(subscriber.path().value_or(Path()).staged == (bar_bytes == 50'000'000));
+}
+
 TEST_CASE("GPU memory is registered by dma-buf, else by peermem, else staged", "[sdk][rdma]") {
   const int rung = GENERATE(0, 1, 2);
   const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({50'000}, 5),

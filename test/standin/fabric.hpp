@@ -22,6 +22,7 @@ struct FabricSettings {
   std::size_t mtu = 4096;
   bool dmabuf = true;
   bool peermem = true;
+  std::size_t bar_bytes = SIZE_MAX;  ///< The most GPU memory that may be registered at once.
   bool send_only_joins = true;
   bool gpu_writes_vanish = false;  ///< As behind ACS or an IOMMU: they complete, but change nothing.
   bool joins = true;

@@ -24,6 +24,9 @@ ibv_mr* refuse(int error) {
 
 ibv_mr* add_region(ibv_pd* pd, void* address, std::size_t bytes, unsigned access) {
   if ((access & IBV_ACCESS_REMOTE_WRITE) != 0) card->broke("peers were allowed to write");
+  std::size_t in_bar = bytes;
+  for (const auto& [key, other] : card->regions) in_bar += other->on_gpu ? other->length : 0;
+  if (on_gpu(address) && in_bar > card->settings.bar_bytes) return refuse(ENOMEM);
   auto* region = card->make<Region>();
   static_cast<ibv_mr&>(*region) = {pd->context, pd, address, bytes, 0, 0, 0};
   region->lkey = region->rkey = ++card->last_number;

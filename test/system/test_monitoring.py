@@ -110,6 +110,18 @@ def test_prometheus_scrapes_every_metric_that_the_dashboard_and_the_alerts_use(b
         assert f"`{name}`" in documented
 
 
+def test_frames_that_no_worker_finished_reach_the_metrics(bare_host, inputs):
+    bare_host.control = "127.0.0.1:7461"
+    start_daemon(bare_host, bare_host.control, "--metrics", "127.0.0.1:9461")
+    worker = bare_host.start("framecast-test-peer", "hoard", "s", "host", "local", "1:1")
+    options = ["--loop", 0, "--rate", 50, "--wait-for", 1, "--stall-limit", 2]
+    bare_host.start("framecast", "pub", "s", inputs("numbered"), *options)
+    wait_until(lambda: worker.out, "the worker to take a frame")
+    worker.process.kill()
+    some = re.compile(r"publisher_given_up_frames_total\{.*\} [1-9]")
+    wait_until(lambda: some.search(bare_host.fetch(METRICS)), "the loss to be reported")
+
+
 def test_top_names_the_slow_subscriber(busy):
     view = busy.start("framecast", "top", "--count", 2).succeed().out.split("\n\n")[1].splitlines()
     assert re.fullmatch(r'slow: held back by "sloth", \d+ frames behind', view[1])

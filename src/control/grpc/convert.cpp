@@ -62,6 +62,7 @@ void pack(const Counters& from, v1::Counters& to) {
   to.set_fragments(from.fragments);
   to.set_repair_fragments(from.repairs);
   to.set_dropped_subscribers(from.dropped_subscribers);
+  to.set_given_up(from.given_up);
   to.mutable_lags()->insert(from.lags.begin(), from.lags.end());
   if (from.lost.all() > 0) {
     to.mutable_lost()->set_source(from.lost.source);
@@ -92,6 +93,7 @@ Counters unpack(const v1::Counters& from) {
                     .fragments = from.fragments(),
                     .repairs = from.repair_fragments(),
                     .dropped_subscribers = from.dropped_subscribers(),
+                    .given_up = from.given_up(),
                     .lags = {from.lags().begin(), from.lags().end()},
                     .latency = {.seconds = from.latency().sum_seconds()}};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());

@@ -48,7 +48,9 @@ std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
 
 WorkerGroup& Dispatcher::group_for(const std::string& name, const Interest& interest) {
   if (groups_.size() >= kRememberedGroups) {
+    const std::uint64_t all = given_up();
     std::erase_if(groups_, [](const Group& group) { return group.workers->dissolved(); });
+    forgotten_losses_ += all - given_up();
   }
   auto found = std::ranges::find_if(
       groups_, [&](const Group& group) { return group.name == name && !group.workers->dissolved(); });
@@ -171,6 +173,12 @@ bool Dispatcher::secured(std::uint64_t ordinal) const {
            return reader.interest.delivery != Delivery::lossless || reader.superseded ||
                   reader.secured >= ordinal;
          });
+}
+
+std::uint64_t Dispatcher::given_up() const {
+  std::uint64_t frames = forgotten_losses_;
+  for (const Group& group : groups_) frames += group.workers->ledger().counts().lost;
+  return frames;
 }
 
 std::vector<GroupAccount> Dispatcher::group_accounts() {

@@ -88,6 +88,8 @@ class Dispatcher : Immovable {
   [[nodiscard]] bool groups_done() const;
   /// Whether no lossless reader and no group would lose a frame before this ordinal, if the publisher died.
   [[nodiscard]] bool secured(std::uint64_t ordinal) const;
+  /// Frames that worker groups have lost, counted once for each group.
+  [[nodiscard]] std::uint64_t given_up() const;
   std::vector<GroupAccount> group_accounts();
 
  private:
@@ -111,6 +113,7 @@ class Dispatcher : Immovable {
   const std::string* absent_ = config_.required.empty() ? nullptr : &*config_.required.begin();
   std::uint64_t next_sequence_ = 0;
   std::uint64_t admitted_ = 0;
+  std::uint64_t forgotten_losses_ = 0;  // Of the groups that are no longer kept.
   std::optional<Ending> ending_;
 };
 

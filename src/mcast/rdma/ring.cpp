@@ -23,26 +23,30 @@ std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::ui
 
 }  // namespace
 
+// Where BAR1 has no room for a GPU's whole ring, one as small as a host's still beats staging.
+Ring::Payloads Ring::make_payloads(const verbs::Port& port, engine::Device& device, const Layout& layout,
+                                   std::uint32_t slots, bool card_reaches_device) {
+  const std::uint32_t fewest = entries_for(port, layout, slots, false);
+  for (std::uint32_t entries = entries_for(port, layout, slots, !device.cpu_accessible());
+       card_reaches_device && entries >= fewest; entries /= 2) {
+    engine::Buffer buffer = device.allocate(std::size_t{entries} * layout.fragment_bytes);
+    if (auto registration = port.register_payload(device, buffer.bytes(), IBV_ACCESS_LOCAL_WRITE))
+      return {entries, true, std::move(buffer), std::move(registration->region)};
+  }
+  engine::Buffer buffer = device.allocate_staging(std::size_t{fewest} * layout.fragment_bytes);
+  verbs::Region region = port.register_host(buffer.bytes(), IBV_ACCESS_LOCAL_WRITE);
+  return {fewest, false, std::move(buffer), std::move(region)};
+}
+
 Ring::Ring(verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
            bool card_reaches_device)
     : layout_(layout),
       header_stride_(kHeaderOffset + round_up(layout.header_bytes(), kHeaderOffset)),
-      free_(entries_for(port, layout, slots, card_reaches_device && !device.cpu_accessible()), 1),
+      payloads_(make_payloads(port, device, layout, slots, card_reaches_device)),
+      free_(size(), 1),
       free_count_(size()),
       headers_(engine::allocate_host(size() * header_stride_ + verbs::kLargestMtu)),
-      header_region_(port.register_host(headers_.bytes(), IBV_ACCESS_LOCAL_WRITE)) {
-  const std::size_t bytes = std::size_t{size()} * layout.fragment_bytes;
-  if (card_reaches_device) {
-    payloads_ = device.allocate(bytes);
-    auto registration = port.register_payload(device, payloads_.bytes(), IBV_ACCESS_LOCAL_WRITE);
-    if (registration) payload_region_ = std::move(registration->region);
-  }
-  direct_ = payload_region_ != nullptr;
-  if (!direct_) {
-    payloads_ = device.allocate_staging(bytes);
-    payload_region_ = port.register_host(payloads_.bytes(), IBV_ACCESS_LOCAL_WRITE);
-  }
-}
+      header_region_(port.register_host(headers_.bytes(), IBV_ACCESS_LOCAL_WRITE)) {}
 
 // Entries are posted in address order, so fragments that come in order lie side by side and move as one run.
 Ring::Entry Ring::next_free() {
@@ -64,7 +68,7 @@ void Ring::replenish(verbs::Group& group) {
       const Entry entry = next_free();
       parts_[i] = {verbs::gather(header(entry) - verbs::kGrhBytes, verbs::kGrhBytes + layout_.header_bytes(),
                                  header_region_->lkey),
-                   verbs::gather(payload(entry), layout_.fragment_bytes, payload_region_->lkey), spill};
+                   verbs::gather(payload(entry), layout_.fragment_bytes, payloads_.region->lkey), spill};
       requests_[i] = {entry, i + 1 < count ? &requests_[i + 1] : nullptr, parts_[i].data(),
                       spill_bytes > 0 ? 3 : 2};
     }
@@ -75,7 +79,7 @@ void Ring::replenish(verbs::Group& group) {
 
 void Ring::deregister() {
   header_region_.reset();
-  payload_region_.reset();
+  payloads_.region.reset();
 }
 
 }  // namespace framecast::mcast::rdma

@@ -23,8 +23,8 @@ class Ring {
        bool card_reaches_device);
 
   /// Whether payloads arrive in the subscriber's own kind of memory.
-  [[nodiscard]] bool direct() const { return direct_; }
-  [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(free_.size()); }
+  [[nodiscard]] bool direct() const { return payloads_.direct; }
+  [[nodiscard]] std::uint32_t size() const { return payloads_.entries; }
   [[nodiscard]] std::uint32_t most_posted() const { return size() - size() / 4; }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }
 
@@ -37,7 +37,7 @@ class Ring {
     __builtin_prefetch(header(entry) + kFixedHeaderBytes - 1);
   }
   [[nodiscard]] const std::byte* payload(Entry entry) const {
-    return payloads_.data() + std::size_t{entry} * layout_.fragment_bytes;
+    return payloads_.buffer.data() + std::size_t{entry} * layout_.fragment_bytes;
   }
 
   /// A receive has completed. Its entry is the caller's until it calls `free`.
@@ -56,20 +56,27 @@ class Ring {
       64;  // The routing header ends, and ours starts, on a cache line.
   static constexpr std::size_t kChain = 64;
 
+  struct Payloads {
+    std::uint32_t entries = 0;
+    bool direct = false;
+    engine::Buffer buffer{};
+    engine::verbs::Region region{};
+  };
+
+  static Payloads make_payloads(const engine::verbs::Port& port, engine::Device& device, const Layout& layout,
+                                std::uint32_t slots, bool card_reaches_device);
   Entry next_free();
 
   Layout layout_;
   std::size_t header_stride_;
-  bool direct_ = false;
+  Payloads payloads_;
   std::vector<std::uint8_t> free_;
   std::uint32_t free_count_;
   std::uint32_t posted_ = 0;
   Entry cursor_ = 0;
 
   engine::Buffer headers_;  // Followed by the spill area.
-  engine::Buffer payloads_;
   engine::verbs::Region header_region_;
-  engine::verbs::Region payload_region_;
   std::array<ibv_recv_wr, kChain> requests_{};
   std::array<std::array<ibv_sge, kParts>, kChain> parts_{};
 };

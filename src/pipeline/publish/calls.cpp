@@ -284,7 +284,8 @@ control::Counters PublisherCore::counters() {
                              .paths = paths_,
                              .fragments = stats_.fragments,
                              .repairs = stats_.repair_fragments,
-                             .dropped_subscribers = stats_.dropped_subscribers};
+                             .dropped_subscribers = stats_.dropped_subscribers,
+                             .given_up = dispatcher_.given_up()};
   for (const mcast::Reader& reader : dispatcher_.readers()) {
     if (reader.lag > 0) counters.lags[reader.interest.subscriber] = reader.lag;
   }
