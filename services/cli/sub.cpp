@@ -51,7 +51,7 @@ class Reception {
 
   void conclude() {
     subscriber_.close();
-    if (sink_) sink_->flush();
+    if (sink_) sink_->finish();
     report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream,
                {subscriber_.stats(), subscriber_.path(), subscriber_.accounts()}, to_seconds(last_ - first_),
                arguments_.json);

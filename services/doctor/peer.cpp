@@ -4,7 +4,7 @@
 #include "doctor/test_frames.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
-#include "mcast/protocol/hangup.hpp"
+#include "mcast/protocol/session.hpp"
 
 namespace framecast::doctor {
 namespace {

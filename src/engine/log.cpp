@@ -9,9 +9,10 @@
 namespace framecast::engine {
 namespace {
 
-// Not in spdlog's registry, so a program's own use of spdlog is left alone.
+// Not in spdlog's registry, so a program's own use of spdlog is left alone. Never destroyed, as a client's
+// threads may outlast the program's statics.
 spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
+  static auto* const instance = new spdlog::logger([] {
     spdlog::logger made("framecast", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     made.set_pattern("%H:%M:%S.%e framecast %l: %v");
     const std::string level = environment("FRAMECAST_LOG_LEVEL", "warn");
@@ -19,8 +20,8 @@ spdlog::logger& logger() {
     made.set_level(spdlog::level::from_str(known ? level : "warn"));
     if (!known) made.warn("FRAMECAST_LOG_LEVEL is " + quote(level) + ", and must be info, warn or off");
     return made;
-  }();
-  return instance;
+  }());
+  return *instance;
 }
 
 }  // namespace

@@ -10,15 +10,15 @@
 namespace framecast::engine {
 
 bool is_utf8(std::string_view text) {
-  std::string copy(text.size() * 4, '\0');
+  std::u32string letters(text.size(), 0);
   char* in = const_cast<char*>(text.data());
-  char* out = copy.data();
+  char* out = reinterpret_cast<char*>(letters.data());
   std::size_t in_left = text.size();
-  std::size_t out_left = copy.size();
+  std::size_t out_left = letters.size() * sizeof(char32_t);
   iconv_t converter = iconv_open("WCHAR_T", "UTF-8");
   iconv(converter, &in, &in_left, &out, &out_left);
   iconv_close(converter);
-  return in_left == 0;
+  return in_left == 0 && std::ranges::all_of(letters, [](char32_t letter) { return letter <= 0x10FFFF; });
 }
 
 std::string printable(std::string_view text) {

@@ -72,7 +72,7 @@ class ReceiveLink : public ReceiverPort, Immovable {
 
   /// Whether the last message told has been delivered, or never will be.
   [[nodiscard]] virtual bool flushed() const { return true; }
-  /// Leaves the network. Complete frames stay valid; no other call but `release` may follow.
+  /// Leaves the network. Complete frames stay valid; only `mover`, `lent` and `release` may follow.
   virtual void close() = 0;
 };
 

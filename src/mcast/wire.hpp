@@ -25,6 +25,9 @@ inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
 /// With nothing to wait for, heartbeats only show that the publisher lives.
 inline constexpr Duration kIdleHeartbeat = std::chrono::milliseconds(250);
 
+/// How soon to try again to send a message that found no room.
+inline constexpr std::chrono::milliseconds kTellRetry{5};
+
 /// The slowest pace that a subscriber can ask for.
 inline constexpr Duration kLongestSpacing = std::chrono::milliseconds(4);
 
@@ -70,7 +73,7 @@ enum class Type : std::uint8_t {
   nudge = 31,
 };
 
-/// Whose packet this is: the stream's random key, and one run of one publisher.
+/// Whose packet this is: one run of one publisher, and its random key.
 struct Identity {
   std::uint64_t key = 0;
   std::uint64_t epoch = 0;
@@ -144,9 +147,6 @@ struct Header {
 
 /// `out` is one whole header, of the layout's size.
 void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out);
-inline void encode(const Header& header, Bytes out) {
-  encode(header.prefix, header.position, header.frame, out);
-}
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
 
@@ -197,7 +197,7 @@ struct Start {
   std::uint64_t begun_below = 0;  ///< Turns from `turn` up to here are history, to be asked for as gaps.
 };
 
-/// Acknowledgement and credit. These only grow, so any one Status replaces all before it.
+/// Acknowledgement and credit. Any one Status replaces all before it.
 struct Status {
   static constexpr Type kType = Type::status;
   std::uint64_t received_below = 0;

@@ -77,7 +77,7 @@ class Subject final : ReceiverPort {
 
   void offer(const Header& header, std::size_t payload_bytes) {
     std::vector<std::byte> bytes(kLayout.header_bytes());
-    encode(header, bytes);
+    encode(header.prefix, header.position, header.frame, bytes);
     if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
       check_write(landing->slot, landing->offset, payload_bytes);
     }

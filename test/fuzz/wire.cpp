@@ -8,7 +8,7 @@ void framecast::test::fuzz(Input& input) {
   const std::vector<std::byte> bytes = input.bytes(kMostMessageBytes);
   if (const std::optional<Header> header = decode_header(bytes)) {
     std::vector<std::byte> again(bytes.size());
-    encode(*header, again);
+    encode(header->prefix, header->position, header->frame, again);
     const std::size_t used = kFixedHeaderBytes + header->frame.control.size();
     promise(std::ranges::equal(ConstBytes(bytes).first(used), ConstBytes(again).first(used)));
   }

@@ -30,8 +30,10 @@ TEST_CASE("a frame is not ordered on a stream that is capturing, where it would 
   const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 1));
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
-  worker->dawdle(20ms);
-  rig.work.publish(publisher, *worker, 0);
+  if (GENERATE(false, true)) {  // After a busy stream, a publisher stops asking whether it is idle.
+    worker->dawdle(20ms);
+    rig.work.publish(publisher, *worker, 0);
+  }
   Slot slot = *publisher.acquire(kPatience);
   REQUIRE(cudaStreamBeginCapture(worker->stream(), cudaStreamCaptureModeRelaxed) == cudaSuccess);
   check_contains(error_of([&] { publisher.publish(std::span(&slot, 1), worker->stream()); }),

@@ -130,6 +130,22 @@ def test_readers_go_on_after_an_outage(make_network, fault):
     assert [(reader.job.wait(), len(reader.lines("first of"))) for reader in readers] == [(0, 1)] * 5
 
 
+# Alone, since frames that are kept for another subscriber would serve this one too.
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_a_lone_reader_that_joins_again_in_an_outage_loses_nothing(make_network, transport):
+    network = make_network(2)
+    first, second = network.hosts
+    first.environment["STALL_LIMIT"] = "30"
+    camera = film(first)
+    reader = watch(second, transport=transport).await_frames()
+    network.cut_off(2)
+    time.sleep(7)
+    network.drop("")
+    reader.await_frames(100)
+    camera.finish()
+    assert reader.job.succeed().json()["lost"] == 0
+
+
 def test_the_daemon_closes_the_connections_of_silent_clients_which_can_come_back(make_network, inputs):
     network = make_network(4)
     first, second, third, fourth = network.hosts

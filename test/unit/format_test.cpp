@@ -39,10 +39,10 @@ std::vector<std::byte> fixture(const std::string& file, const std::string& name)
 TEST_CASE("a packet's header has the saved layout", "[format]") {
   const std::vector<std::byte> saved = fixture("wire-1.txt", "header");
   std::vector<std::byte> out(96, std::byte{0xFF});
-  encode({{kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}},
-         out);
+  encode({kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}, out);
   CHECK(hex(out) == hex(saved));
-  encode(decode_header(saved).value_or(Header()), out);
+  const Header read = decode_header(saved).value_or(Header());
+  encode(read.prefix, read.position, read.frame, out);
   CHECK(hex(out) == hex(saved));
 }
 

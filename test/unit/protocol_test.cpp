@@ -37,7 +37,7 @@ struct JoinedReceiver : ReceiverPort {
 
   bool offer(const Header& header, std::size_t payload_bytes) {
     std::array<std::byte, 96> bytes{};
-    encode(header, bytes);
+    encode(header.prefix, header.position, header.frame, bytes);
     return receiver.on_packet(bytes, payload_bytes, kNow).has_value();
   }
 
@@ -161,7 +161,7 @@ struct OpenSender : SenderPort {
     if (const auto* refusal = std::get_if<Refuse>(&body)) refused = refusal->reason;
     if (std::holds_alternative<Grant>(body)) ++grants;
     if (const auto* welcome = std::get_if<Welcome>(&body)) agreed = welcome->features;
-    return true;
+    return has_room;
   }
   void route(PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes_in_flight*/) override {}
   void close(PeerId /*peer*/) override { closed = true; }
@@ -192,6 +192,7 @@ struct OpenSender : SenderPort {
   int grants = 0;
   std::uint64_t agreed = 0;
   bool closed = false;
+  bool has_room = true;
   Dispatcher dispatcher{{.slots = 2, .stall_limit = 5s}};
   Sender sender{{{kIdentity, 5, kLayout, {.slots = 2}}, true}, dispatcher, *this};
 };
@@ -266,6 +267,24 @@ TEST_CASE("a subscriber that is cut off keeps its place, and is sent nothing", "
   CHECK(end.dispatcher.shelf().free() == 1);
   for (int turn = 0; turn < 2; ++turn) end.turn(now);
   CHECK(end.dispatcher.shelf().free() == 2);
+}
+
+TEST_CASE("a subscriber that is too many notes behind is dropped, even while it is cut off", "[protocol]") {
+  OpenSender end;
+  end.send_one_frame();
+  if (GENERATE(false, true)) {
+    end.sender.on_close(1, "", Hangup::cut_off);
+  } else {
+    end.has_room = false;
+  }
+  const auto note = std::make_shared<const NoteLog::Content>();
+  for (std::size_t posted = 0; posted < limits::kUnreadMarkers; ++posted) end.dispatcher.post(note);
+  end.turn(kNow);
+  CHECK(end.dispatcher.subscribers() == 1);
+  end.dispatcher.post(note);
+  end.turn(kNow);
+  CHECK(end.dispatcher.subscribers() == 0);
+  check_contains(end.sender.roster().take_departures().at(0).cause, "more than 65536 markers behind");
 }
 
 TEST_CASE("past the limit a new subscriber is refused, but not one that joins again", "[protocol]") {

@@ -9,22 +9,42 @@ namespace framecast::engine {
 namespace cuda {
 namespace {
 
-/// Host memory that kernels use too: the CPU copies it, but the user's streams order it.
-class PinnedDevice final : public HostDevice {
+/// What both kinds of CUDA memory do with the user's streams.
+template <class Base>
+class WithStreams : public Base {
  public:
-  explicit PinnedDevice(int ordinal) : context_(ordinal) {}
+  explicit WithStreams(int ordinal) : context_(ordinal) {}
 
-  [[nodiscard]] bool has_streams() const override { return true; }
   [[nodiscard]] std::string bus_address() const override {
     return describe_gpu(context_.ordinal()).bus_address;
   }
-  Buffer allocate(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
   std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
+  CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
+  [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
+  void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
+  std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
+
+ protected:
+  [[nodiscard]] const Context& context() const { return context_; }
+
+ private:
+  Context context_;
+  Confluence confluence_{context_};
+  Flags flags_{context_};
+};
+
+/// Host memory that kernels use too: the CPU copies it, but the user's streams order it.
+class PinnedDevice final : public WithStreams<HostDevice> {
+ public:
+  explicit PinnedDevice(int ordinal) : WithStreams(ordinal) {}
+
+  [[nodiscard]] bool has_streams() const override { return true; }
+  Buffer allocate(std::size_t bytes) override { return allocate_pinned(context(), bytes); }
 
   SharedBuffer allocate_shared(std::size_t bytes) override {
     SharedBuffer shared = HostDevice::allocate_shared(bytes);
     const Bytes range = shared.buffer.bytes();
-    std::optional<Buffer> pinned = pin(context_, range, false);
+    std::optional<Buffer> pinned = pin(context(), range, false);
     if (!pinned) return {allocate(bytes), {}};
     struct Owners {
       Buffer mapping;
@@ -34,63 +54,45 @@ class PinnedDevice final : public HostDevice {
     return {Buffer(range, [owners](std::byte*) mutable { owners.reset(); }), std::move(shared.file)};
   }
 
-  CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
-  [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
-  void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
-  void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::pinned); }
-
-  std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
+  void check_adopted(Bytes range) override { check_kind(context(), range, Memory::Kind::pinned); }
 
   void copy(const Move& move, CudaStream stream) override {
-    const Context::Scope scope(context_);
+    const Context::Scope scope(context());
     check(driver().cuStreamSynchronize(stream), "wait for the CUDA stream");
     HostDevice::copy(move, nullptr);
   }
-
- private:
-  Context context_;
-  Confluence confluence_{context_};
-  Flags flags_{context_};
 };
 
-class GpuDevice final : public Device {
+class GpuDevice final : public WithStreams<Device> {
  public:
-  explicit GpuDevice(int ordinal) : context_(ordinal), placer_(context_), flushes_(needs_flush(context_)) {}
+  explicit GpuDevice(int ordinal)
+      : WithStreams(ordinal), placer_(context()), flushes_(needs_flush(context())) {}
 
   [[nodiscard]] bool cpu_accessible() const override { return false; }
-  [[nodiscard]] std::string home() const override { return uuid_of(context_.ordinal()); }
-  [[nodiscard]] std::string bus_address() const override {
-    return describe_gpu(context_.ordinal()).bus_address;
-  }
-  Buffer allocate(std::size_t bytes) override { return allocate_gpu(context_, bytes); }
-  SharedBuffer allocate_shared(std::size_t bytes) override { return allocate_shared_gpu(context_, bytes); }
+  [[nodiscard]] std::string home() const override { return uuid_of(context().ordinal()); }
+  Buffer allocate(std::size_t bytes) override { return allocate_gpu(context(), bytes); }
+  SharedBuffer allocate_shared(std::size_t bytes) override { return allocate_shared_gpu(context(), bytes); }
   Buffer map_shared(const Fd& file, std::size_t bytes) override {
-    return map_shared_gpu(context_, file, bytes);
+    return map_shared_gpu(context(), file, bytes);
   }
-  std::optional<Buffer> pin_for_reading(Bytes range) override { return pin(context_, range, true); }
-  Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context_, bytes); }
-  CudaStream join(std::span<const CudaStream> streams) override { return confluence_.join(streams); }
-  [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
-  void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
-  void check_adopted(Bytes range) override { check_kind(context_, range, Memory::Kind::cuda); }
+  Buffer allocate_staging(std::size_t bytes) override { return allocate_pinned(context(), bytes); }
+  void check_adopted(Bytes range) override { check_kind(context(), range, Memory::Kind::cuda); }
 
   std::unique_ptr<CopyQueue> copy_queue(Route route) override {
-    return std::make_unique<StreamCopyQueue>(context_, placer_, route);
+    return std::make_unique<StreamCopyQueue>(context(), placer_, route);
   }
-
-  std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
 
   void copy(const Move& move, CudaStream stream) override {
     if (move.bytes == 0) return;
-    const Context::Scope scope(context_);
+    const Context::Scope scope(context());
     check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream),
           "copy a frame between the host and the GPU");
     check(driver().cuStreamSynchronize(stream), "wait for the CUDA stream");
   }
 
   Fd export_dmabuf(Bytes range) override {
-    if (context_.attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) return {};
-    const Context::Scope scope(context_);
+    if (context().attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == 0) return {};
+    const Context::Scope scope(context());
     int fd = -1;
     const CUresult result = driver().cuMemGetHandleForAddressRange(
         &fd, address_of(range.data()), range.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
@@ -99,7 +101,7 @@ class GpuDevice final : public Device {
 
   void order_peer_writes() override {
     if (!flushes_) return;
-    const Context::Scope scope(context_);
+    const Context::Scope scope(context());
     check(driver().cuFlushGPUDirectRDMAWrites(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
                                               CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER),
           "flush the network card's writes");
@@ -113,9 +115,6 @@ class GpuDevice final : public Device {
            (options & CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST) != 0;
   }
 
-  Context context_;
-  Confluence confluence_{context_};
-  Flags flags_{context_};
   Placer placer_;
   bool flushes_;
 };

@@ -113,7 +113,9 @@ int Context::attribute(CUdevice_attribute which) const {
 
 bool Context::idle(CUstream stream) const {
   const Scope scope(*this);
-  return driver().cuStreamQuery(stream) == CUDA_SUCCESS;
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;  // A query would ruin a capture.
+  return driver().cuStreamIsCapturing(stream, &capture) == CUDA_SUCCESS &&
+         capture == CU_STREAM_CAPTURE_STATUS_NONE && driver().cuStreamQuery(stream) == CUDA_SUCCESS;
 }
 
 void Context::check_stream(CUstream stream) const {

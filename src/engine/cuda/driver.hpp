@@ -59,7 +59,7 @@ class Context : Immovable {
   /// Throws if `stream` belongs to another context.
   void check_stream(CUstream stream) const;
 
-  /// False too if the GPU has faulted, which an event then reports.
+  /// False too if it is capturing a graph or the GPU has faulted, which a fence then reports.
   [[nodiscard]] bool idle(CUstream stream) const;
 
   /// Whether it is this thread's context already.

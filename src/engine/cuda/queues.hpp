@@ -13,14 +13,14 @@ CUstream create_stream(const Context& context);
 /// Queues a copy between pinned memory and the GPU, so that the copy engine does it whatever its size.
 void copy_by_engine(const Move& move, CUstream stream);
 
-/// One CUDA event a fence, for the device's own streams.
-class EventFences final : public Fences {
+/// Numbered CUDA events. Unlike flags, they can hold another stream back.
+class EventFences : Immovable {
  public:
   EventFences(const Context& context, std::size_t count);
-  ~EventFences() override;
+  ~EventFences();
 
-  void record(std::size_t fence, CudaStream stream) override;
-  bool passed(std::size_t fence) override;
+  void record(std::size_t fence, CudaStream stream);
+  bool passed(std::size_t fence);
   /// Holds later work on `stream` back until the fence has passed.
   void hold_back(CudaStream stream, std::size_t fence);
 

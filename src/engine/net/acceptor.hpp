@@ -25,6 +25,7 @@ class Acceptor {
       spare_ = Fd();
       spare_ = Fd(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
       shutdown(spare_.get(), SHUT_RDWR);
+      if (!spare_) spare_ = Fd(eventfd(0, EFD_CLOEXEC));  // EMFILE comes even when nobody calls.
     }
     return Fd(close_in_children(accepted));
   }

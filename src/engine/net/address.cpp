@@ -4,18 +4,16 @@
 #include <netdb.h>
 
 #include <array>
-#include <charconv>
 
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::engine {
 
 Address Address::resolve(const std::string& text) {
   const std::size_t colon = text.rfind(':');
-  const char* end = text.data() + text.size();
   std::uint16_t port = 0;
-  const auto parsed = std::from_chars(colon == std::string::npos ? end : &text[colon + 1], end, port);
-  if (parsed.ec != std::errc() || parsed.ptr != end || colon == 0) {
+  if (colon == 0 || colon == std::string::npos || !parse_whole(text.substr(colon + 1), port)) {
     fail(ErrorCode::invalid_argument, "{} is not HOST:PORT, with a port up to 65535", quote(text));
   }
   addrinfo hints{};

@@ -20,17 +20,17 @@ void grow_buffer(const Fd& socket, int forced, int capped) {
   }
 }
 
-Fd open_udp_socket() {
+Fd open_udp_socket(Merging merging) {
   Fd socket = open_socket(SOCK_DGRAM);
   grow_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
-  try_option(socket, SOL_UDP, UDP_GRO, 1);
+  if (merging == Merging::on) try_option(socket, SOL_UDP, UDP_GRO, 1);
   return socket;
 }
 
 }  // namespace
 
 Fd open_unicast_socket(const Interface& interface) {
-  Fd socket = open_udp_socket();
+  Fd socket = open_udp_socket(Merging::on);
   grow_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
   const ip_mreqn through{{}, interface.address.native().sin_addr, interface.index};
   set_option(socket, IPPROTO_IP, IP_MULTICAST_IF, through, "choose the multicast interface");
@@ -42,13 +42,13 @@ Fd open_unicast_socket(const Interface& interface) {
 }
 
 Fd open_port_socket(Address address) {
-  Fd socket = open_udp_socket();
+  Fd socket = open_udp_socket(Merging::off);
   bind_to(socket, address);
   return socket;
 }
 
-Fd open_group_socket(const Interface& interface, Address group) {
-  Fd socket = open_udp_socket();
+Fd open_group_socket(const Interface& interface, Address group, Merging merging) {
+  Fd socket = open_udp_socket(merging);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");
   try_option(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
   bind_to(socket, group);

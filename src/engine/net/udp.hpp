@@ -15,14 +15,17 @@ inline constexpr std::size_t kUdpOverheadBytes = 28;  ///< The IPv4 and UDP head
 
 inline constexpr int kSocketBufferBytes = 4 << 20;  ///< What each socket asks for.
 
+/// Whether receive offload may join datagrams, which only a DatagramReader splits again.
+enum class Merging : std::uint8_t { off, on };
+
 /// A socket on a free port of `interface`. It multicasts through that interface and never IP-fragments.
 Fd open_unicast_socket(const Interface& interface);
 
-/// A socket that hears what is sent to `address`, which is one of this host's.
+/// A socket that hears what is sent to `address`, which is one of this host's. It merges nothing.
 Fd open_port_socket(Address address);
 
 /// A socket that hears `group` on `interface`, and no other group.
-Fd open_group_socket(const Interface& interface, Address group);
+Fd open_group_socket(const Interface& interface, Address group, Merging merging = Merging::on);
 
 /// How many datagrams of this size the socket can surely hold unread.
 std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes);

@@ -63,8 +63,10 @@ bool UnixConnection::send(ConstBytes message, std::span<const int> files) {
     note->cmsg_len = CMSG_LEN(files.size_bytes());
     std::memcpy(CMSG_DATA(note), files.data(), files.size_bytes());
   }
-  // Any other failure shows in `receive`, after whatever the peer said last.
-  return sendmsg(fd(), &header, MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
+  if (sendmsg(fd(), &header, MSG_NOSIGNAL) >= 0) return true;
+  if (errno == EAGAIN) return false;
+  shutdown(fd(), SHUT_RDWR);  // So the failure shows in `receive`, after whatever the peer said last.
+  return true;
 }
 
 std::optional<ConstBytes> UnixConnection::receive() {

@@ -117,7 +117,7 @@ Time LocalOutlet::send(Time now) {
 void LocalOutlet::greet(PeerId id, const Hello& hello) {
   Caller& caller = callers_.at(id);
   std::vector<engine::Fd>& files = caller.connection.files();
-  if (files.size() != 1) engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive");
+  if (files.empty()) engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive");
   make_mirror();
   std::uint32_t owner = is_lossy(hello.interest.delivery) ? 0 : Pins::kOwners;
   const auto taken = [&](const auto& entry) { return entry.second == owner; };

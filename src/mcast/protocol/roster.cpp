@@ -147,6 +147,10 @@ Time Roster::exchange(Time now) {
     }
     if (peer.state == Peer::State::away) deadline = std::min(deadline, hold_place(peer, now));
     if (peer.state < Peer::State::away) deadline = std::min(deadline, serve(id, peer, now));
+    if (peer.state != Peer::State::closing && peer.reader != nullptr &&
+        dispatcher_.notes().untold(peer.reader->notes) > limits::kUnreadMarkers) {
+      refuse(id, peer, fmt::format("it is more than {} markers behind", limits::kUnreadMarkers));
+    }
     if (peer.state == Peer::State::closing && peer.reader != nullptr) {
       carrier_.unseat(id);
       dispatcher_.remove(*std::exchange(peer.reader, nullptr), peer.parting, now);
@@ -172,10 +176,6 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
   const Time retry = told && !peer.asked_floor ? kNever : now + kTellRetry;
   const bool complete = peer.end_told && standing.self_sufficient;
   done_ = done_ && complete;
-  if (dispatcher_.notes().untold(reader.notes) > limits::kUnreadMarkers) {
-    refuse(id, peer, fmt::format("it is more than {} markers behind", limits::kUnreadMarkers));
-    return now;
-  }
   if (lossy) {
     if (complete || now < lossy_cutoff_) return complete ? retry : std::min(retry, lossy_cutoff_);
     close(id, peer);
@@ -252,7 +252,8 @@ Time Roster::watch_progress(PeerId id, Peer& peer, Duration limit, Time now) {
 }
 
 void Roster::refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return) {
-  if (peer.state == Peer::State::active) departures_.push_back({peer.name, reason});
+  if (peer.state == Peer::State::active || peer.state == Peer::State::away)
+    departures_.push_back({peer.name, reason});
   tell(id, Refuse{reason, static_cast<std::uint8_t>(may_return)});
   close(id, peer);
 }

@@ -22,7 +22,6 @@ struct SenderConfig : RosterConfig {
   bool readable = false;  ///< Subscribers can READ the window.
   bool reliable = false;  ///< Packets are never lost, and there is no multicast.
   std::uint32_t first_packet = 0;
-  bool brittle = false;  ///< Though reliable, a short outage ends a connection, with all that is on its way.
 };
 
 struct SenderCounters {
@@ -53,7 +52,8 @@ class Sender final : Carrier, Immovable {
 
   /// Takes new frames and gives back slots. Returns when to call again.
   Time exchange(std::uint64_t finished_batches, Time now);
-  /// Grants READs, and adds the packets that are due: probes, repairs, new fragments, and then heartbeats.
+  /// Grants READs, and adds the packets that are due: probes, repairs within the budget, new fragments, other
+  /// repairs, and then heartbeats.
   void fill(PacketBatch& batch, Time now);
   /// When the last `fill` will have more to add, even if nothing else happens.
   [[nodiscard]] Time fill_due() const;

@@ -141,7 +141,8 @@ void Sender::tend_own(std::uint64_t finished_batches, Time now) {
   for (auto& [id, seat] : seats_) {
     if (!seat.own) continue;
     Lane& lane = *seat.own;
-    const bool keeps = !config_.reliable || (config_.brittle && !seat.lossy());
+    // An outage can end even a reliable connection, with all that is on its way.
+    const bool keeps = !config_.reliable || !seat.lossy();
     lane.raise_floor(keeps ? std::min(lane.next().turn, seat.status.received_below) : lane.next().turn);
     lane.release(dispatcher_.shelf(), finished_batches);
     for (std::uint64_t turn = lane.oldest(); seat.lossy() && turn < lane.head(); ++turn) {

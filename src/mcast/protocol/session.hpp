@@ -8,6 +8,9 @@
 
 namespace framecast::mcast {
 
+/// In the refusal of a join, where the doctor looks for it.
+inline constexpr const char* kNoMulticast = "the publisher answers, but its multicast does not arrive";
+
 /// A range of a frame to READ from the publisher's window, straight to its place in a slot.
 struct Fetch {
   std::uint64_t turn;

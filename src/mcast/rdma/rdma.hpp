@@ -3,8 +3,9 @@
 #include "engine/verbs/connection.hpp"
 #include "mcast/link.hpp"
 
-/// UD multicast, with an RC queue pair a subscriber for everything else. Repairs are granted READs; where
-/// either end stages, there is nothing stable to READ from or into, and they are UD unicast packets instead.
+/// UD multicast, with an RC queue pair a subscriber for everything else. Repairs are granted READs. They
+/// are UD unicast packets for a lossy subscriber, and where either end stages, with nothing stable to READ
+/// from or into.
 namespace framecast::mcast::rdma {
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);

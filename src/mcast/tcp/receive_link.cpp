@@ -15,7 +15,8 @@ class TcpReceiveLink final : public ReceiveLink {
  public:
   TcpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
-        layout_(layout_for(setup)),
+        layout_(Layout::fit(setup.frame_bytes, setup.control_bytes,
+                            std::min(publisher.packet_bytes, kMostPacketBytes))),
         unpacker_(setup, layout_, (FramedConnection::kBurst + 1) * kMostPacketBytes),
         messages_(std::make_unique<FramedConnection>(
             FramedConnection::Setup{poller_, kMessagesTag, kMostMessageBytes},

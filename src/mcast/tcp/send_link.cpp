@@ -9,6 +9,12 @@ using engine::FramedConnection;
 constexpr std::uint64_t kListenerTag = sockets::Door::kFirstFreeTag;
 constexpr std::size_t kMostReservedBytes = 128U << 20U;
 
+Layout layout_for(const LinkSetup& setup) {
+  return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),
+          static_cast<std::uint32_t>(std::clamp(round_up(setup.frame_bytes, kPayloadAlignment),
+                                                kPayloadAlignment, kMostFragmentBytes))};
+}
+
 class TcpSendLink final : public SendLink {
  public:
   explicit TcpSendLink(const LinkSetup& setup)
@@ -28,7 +34,6 @@ class TcpSendLink final : public SendLink {
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
     config.reliable = true;
-    config.brittle = setup_.unicast;
     config.welcome.feedback_port = listener_->address().port;
   }
 

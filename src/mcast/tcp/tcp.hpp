@@ -43,10 +43,4 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
   return path;
 }
 
-inline Layout layout_for(const LinkSetup& setup) {
-  return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),
-          static_cast<std::uint32_t>(std::clamp(round_up(setup.frame_bytes, kPayloadAlignment),
-                                                kPayloadAlignment, kMostFragmentBytes))};
-}
-
 }  // namespace framecast::mcast::tcp

@@ -65,4 +65,9 @@ void FileSink::flush() {
   if (std::fflush(file_.get()) != 0) output_.failed();
 }
 
+void FileSink::finish() {
+  flush();
+  output_.sync();
+}
+
 }  // namespace framecast::pipeline

@@ -20,6 +20,8 @@ class FileSink : Immovable {
   void write(ConstBytes frame);
   /// Leaves a complete file of the frames so far.
   void flush();
+  /// As `flush`, and waits for the disk, which may only then report a failure.
+  void finish();
 
  private:
   void choose_shape(std::size_t frame_bytes);

@@ -1,7 +1,6 @@
 #include "pipeline/files/sensor_source.hpp"
 
 #include <linux/sock_diag.h>
-#include <netinet/udp.h>
 #include <poll.h>
 
 #include <cstring>
@@ -22,14 +21,13 @@ engine::Fd listen_to_sensor(engine::Address address, const std::string& interfac
     engine::fail(ErrorCode::invalid_argument,
                  "{} is a multicast group; name its network with --sensor-interface", address.host());
   }
-  return engine::open_group_socket(engine::interface_named(interface), address);
+  return engine::open_group_socket(engine::interface_named(interface), address, engine::Merging::off);
 }
 
 class SensorSource final : public FrameSource {
  public:
   SensorSource(engine::Address address, const SourceOptions& options)
       : socket_(listen_to_sensor(address, options.interface)), description_(describe_datagrams(options)) {
-    engine::try_option(socket_, SOL_UDP, UDP_GRO, 0);
     engine::set_option(socket_, SOL_SOCKET, SO_TIMESTAMPNS, 1, "time a sensor's datagrams");
     engine::set_option(socket_, SOL_SOCKET, SO_RXQ_OVFL, 1, "count a sensor's lost datagrams");
   }
