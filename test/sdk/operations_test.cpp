@@ -130,6 +130,8 @@ TEST_CASE("a publisher reports what worker groups gave up, after it has forgotte
     publisher.publish(*publisher.acquire(kPatience));
     REQUIRE(worker.next(kPatience));
     REQUIRE(eventually([&] { return publisher.groups().back().lost == 1; }));
+    publisher.declare_dropped(5);  // The group loses these too, but no worker gave them up.
+    REQUIRE(eventually([&] { return publisher.groups().back().lost == 6; }));
   }
   CHECK(publisher.groups().size() < kGroups);
   CHECK(eventually(

@@ -48,16 +48,14 @@ std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
 
 WorkerGroup& Dispatcher::group_for(const std::string& name, const Interest& interest) {
   if (groups_.size() >= kRememberedGroups) {
-    const std::uint64_t all = given_up();
     std::erase_if(groups_, [](const Group& group) { return group.workers->dissolved(); });
-    forgotten_losses_ += all - given_up();
   }
   auto found = std::ranges::find_if(
       groups_, [&](const Group& group) { return group.name == name && !group.workers->dissolved(); });
   if (found == groups_.end()) {
     const std::uint64_t first = first_ordinal(interest);
-    found = groups_.insert(
-        found, {name, std::make_unique<WorkerGroup>(shelf_, first, sequence_at(first), interest.attempts)});
+    found = groups_.insert(found, {name, std::make_unique<WorkerGroup>(shelf_, first, sequence_at(first),
+                                                                       interest.attempts, given_up_)});
   }
   Group& group = *found;
   if (group.workers->attempts() != interest.attempts) {
@@ -173,12 +171,6 @@ bool Dispatcher::secured(std::uint64_t ordinal) const {
            return reader.interest.delivery != Delivery::lossless || reader.superseded ||
                   reader.secured >= ordinal;
          });
-}
-
-std::uint64_t Dispatcher::given_up() const {
-  std::uint64_t frames = forgotten_losses_;
-  for (const Group& group : groups_) frames += group.workers->ledger().counts().lost;
-  return frames;
 }
 
 std::vector<GroupAccount> Dispatcher::group_accounts() {

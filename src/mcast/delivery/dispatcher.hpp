@@ -88,8 +88,8 @@ class Dispatcher : Immovable {
   [[nodiscard]] bool groups_done() const;
   /// Whether no lossless reader and no group would lose a frame before this ordinal, if the publisher died.
   [[nodiscard]] bool secured(std::uint64_t ordinal) const;
-  /// Frames that worker groups have lost, counted once for each group.
-  [[nodiscard]] std::uint64_t given_up() const;
+  /// Frames that worker groups have given up, counted once for each group.
+  [[nodiscard]] std::uint64_t given_up() const { return given_up_; }
   std::vector<GroupAccount> group_accounts();
 
  private:
@@ -107,13 +107,13 @@ class Dispatcher : Immovable {
   Config config_;
   Shelf shelf_;
   NoteLog notes_;
-  std::vector<Group> groups_;  // One that forms again is a new one, with an account of its own.
+  std::uint64_t given_up_ = 0;  // Outlives the groups, which add to it.
+  std::vector<Group> groups_;   // One that forms again is a new one, with an account of its own.
   std::list<Reader> readers_;
   std::set<std::uint64_t> seats_;
   const std::string* absent_ = config_.required.empty() ? nullptr : &*config_.required.begin();
   std::uint64_t next_sequence_ = 0;
   std::uint64_t admitted_ = 0;
-  std::uint64_t forgotten_losses_ = 0;  // Of the groups that are no longer kept.
   std::optional<Ending> ending_;
 };
 

@@ -3,8 +3,9 @@
 namespace framecast::mcast {
 
 WorkerGroup::WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence,
-                         std::uint16_t attempts)
+                         std::uint16_t attempts, std::uint64_t& given_up)
     : shelf_(shelf),
+      given_up_(given_up),
       tap_(std::make_unique<Tap>(shelf, Tap::Kind::firm, first_ordinal)),
       attempts_(attempts),
       ledger_(first_sequence) {
@@ -91,6 +92,7 @@ void WorkerGroup::retry(Job job, bool blamed) {
 void WorkerGroup::close(const Job& job, std::optional<Missed::Cause> loss) {
   if (loss) {
     ledger_.miss({job.frame.info.sequence, 1, *loss});
+    ++given_up_;
   } else {
     ledger_.deliver();
   }

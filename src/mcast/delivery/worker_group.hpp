@@ -26,8 +26,9 @@ class WorkerGroup : Immovable {
     std::uint64_t served_at = 0;
   };
 
-  WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence,
-              std::uint16_t attempts);
+  /// Adds one to `given_up` for each frame that it closes undone.
+  WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence, std::uint16_t attempts,
+              std::uint64_t& given_up);
   ~WorkerGroup() { dissolve(); }
 
   Member& add(std::size_t depth);
@@ -59,6 +60,7 @@ class WorkerGroup : Immovable {
   void close(const Job& job, std::optional<Missed::Cause> loss);
 
   Shelf& shelf_;
+  std::uint64_t& given_up_;
   std::unique_ptr<Tap> tap_;
   std::uint16_t attempts_;
   std::list<Member> members_;
