@@ -30,6 +30,7 @@ def shell(request, bare_host, unpacked_deb, tmp_path):
             PKG_CONFIG_PATH=unpacked_deb / "lib/pkgconfig",
             LD_LIBRARY_PATH=unpacked_deb / "lib",
             LIBRARY_PATH=linked,
+            CUDA_VISIBLE_DEVICES="",  # The manual shows the output with no GPU. test-gpu runs it with one.
         )
         return job.succeed().out
 
