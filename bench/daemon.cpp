@@ -15,7 +15,7 @@
 #include <list>
 #include <thread>
 
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 #include "engine/host.hpp"
 #include "engine/net/interface.hpp"
 #include "engine/net/socket.hpp"

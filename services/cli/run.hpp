@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
 

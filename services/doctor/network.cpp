@@ -1,4 +1,4 @@
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 #include "control/grpc/dialler.hpp"
 #include "doctor/checks.hpp"
 #include "engine/bell.hpp"

@@ -1,5 +1,5 @@
 // Apart from the rest of Client, so that only programs that talk to a registry link gRPC.
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 #include "pipeline/client_settings.hpp"
 #include "pipeline/runtime.hpp"
 

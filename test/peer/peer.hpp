@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
 #include "pipeline/client_settings.hpp"

@@ -1,4 +1,4 @@
-#include "control/grpc/client.hpp"
+#include "control/client.hpp"
 
 #include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
