@@ -15,9 +15,11 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 using Duration = Clock::duration;
 
-inline constexpr Time kNever = Time::max();
+/// Well short of the clock's end. Some builds of libstdc++, such as conda-forge's, turn a condition
+/// variable's deadline into wall-clock time, and spin with the lock held if that overflows.
+inline constexpr Time kNever{std::chrono::years(150)};
 
-/// `now + timeout`, where a timeout too long to add means never.
+/// `now + timeout`, but no later than kNever.
 constexpr Time deadline_after(Time now, Duration timeout) {
   return timeout >= kNever - now ? kNever : now + timeout;
 }

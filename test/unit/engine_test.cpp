@@ -19,6 +19,15 @@ TEST_CASE("UTF-8 ends at U+10FFFF, and has no surrogate or overlong form", "[eng
     CHECK_FALSE(engine::is_utf8(text));
 }
 
+TEST_CASE("no deadline overflows the wall clock", "[engine]") {
+  using Wall = std::chrono::system_clock;
+  const Duration timeout = GENERATE(Duration::max(), Duration(std::chrono::years(280)));
+  const Time now = Clock::now();
+  const Time deadline = deadline_after(now, timeout);
+  CHECK(deadline.time_since_epoch().count() == kNever.time_since_epoch().count());
+  CHECK(to_seconds(deadline - now) < to_seconds(Wall::time_point::max() - Wall::now()));
+}
+
 /// Takes every descriptor that the process may still open.
 class Famine : Immovable {
  public:
