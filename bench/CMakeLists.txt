@@ -30,6 +30,9 @@ set_source_files_properties(${generated}/sample.c PROPERTIES COMPILE_OPTIONS -w 
 
 add_executable(framecast-bench-ways ways/main.cpp ways/cyclone.cpp ways/host_flag.cpp ways/iceoryx.cpp ways/raw.cpp
   ways/zeromq.cpp ${generated}/sample.c)
+# Later versions deprecate the only call for batching that Debian 12's has.
+set_source_files_properties(ways/cyclone.cpp PROPERTIES
+  COMPILE_OPTIONS -Wno-deprecated-declarations SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast-bench-ways SYSTEM PRIVATE ${generated} ${FRAMECAST_ICEORYX_INCLUDE})
 target_link_libraries(framecast-bench-ways PRIVATE framecast_trials framecast_sdk framecast_test_support
   PkgConfig::peers ${FRAMECAST_ICEORYX})

@@ -67,4 +67,8 @@ Window Window::adopt(engine::Device& device, std::size_t frame_bytes, std::size_
   return {{}, array, {}, {array.bytes()}};
 }
 
+Window Window::lend() const {
+  return {{}, slots, buffers, regions, file};
+}
+
 }  // namespace framecast::pipeline

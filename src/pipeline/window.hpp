@@ -20,7 +20,7 @@ struct Window {
                       const AdoptedWindow& user);
 
   /// The same slots, for as long as this window lives.
-  [[nodiscard]] Window lend() const { return {{}, slots, buffers, regions, file}; }
+  [[nodiscard]] Window lend() const;
   [[nodiscard]] std::byte* at(std::uint32_t slot) const {
     return buffers.empty() ? slots.at(slot) : buffers[slot];
   }
