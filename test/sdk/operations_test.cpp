@@ -81,11 +81,19 @@ TEST_CASE("frames over a direction's limit are staged at that end alone", "[sdk]
   check_contains(sent_direct ? received.why : publisher.paths().front().why, "over the limit of 49999 B");
 }
 
-TEST_CASE("the daemon's service level goes into the group's address", "[sdk][rdma]") {
-  Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1));
-  rig.control = std::make_shared<InProcessControl>(control::Network{.marking = {.service_level = 5}});
+TEST_CASE("the daemon's service level goes into the group's address, and on RoCE into unicast ones",
+          "[sdk][rdma]") {
+  const bool infiniband = GENERATE(false, true);
+  const std::uint8_t asked = GENERATE(std::uint8_t{0}, std::uint8_t{5});
+  CAPTURE(infiniband, asked);
+  Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1),
+          {.infiniband_group_mtu = infiniband ? 2048U : 0});
+  rig.control = std::make_shared<InProcessControl>(control::Network{.marking = {.service_level = asked}});
   const Publisher publisher = rig.publisher();
-  CHECK(StandInFabric::counters().service_level == 5);
+  const Subscriber subscriber = rig.subscriber(Delivery::best_effort);  // A lossless one repairs by READ.
+  const FabricCounters counters = StandInFabric::counters();
+  CHECK(counters.group_service_level == (infiniband && asked == 0 ? kManagedServiceLevel : asked));
+  CHECK(counters.unicast_service_level == (infiniband ? kManagedServiceLevel : asked));
 }
 
 TEST_CASE("members report latency, losses by cause, and each subscriber's lag", "[sdk]") {

@@ -171,6 +171,24 @@ TEST_CASE("a subscriber behind a smaller RDMA MTU is told both numbers", "[sdk][
                  "RDMA MTU of 4096, and stand-in has 1024");
 }
 
+TEST_CASE("on InfiniBand, packets fit the group and not just the port", "[sdk][rdma]") {
+  // What IPoIB shows, and the group's MTU. In connected mode, the first says nothing of the second.
+  using Mtus = std::pair<std::size_t, std::size_t>;
+  const auto [shown, of_group] =
+      GENERATE(Mtus(1020, 1024), Mtus(2044, 2048), Mtus(4092, 4096), Mtus(65520, 2048));
+  INFO("the interface shows " << shown);
+  const Rig rig({Transport::rdma, "host"}, Workload::random({100'000}, 5),
+                {.loss = 0.03, .infiniband_group_mtu = of_group});
+  pipeline::Routing routing{{engine::interface_named("lo")}};
+  routing.interfaces.front().mtu = shown;
+  Publisher publisher = rig.client(routing).publisher(Rig::kStream, rig.options());
+  Subscriber subscriber = rig.client(routing).subscriber(Rig::kStream, rig.reading(Delivery::lossless));
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 5);
+  CHECK(publisher.paths().front().fragment_bytes > of_group / 2);
+}
+
 TEST_CASE("a join whose probes are all lost is tried once more", "[sdk][rdma]") {
   const Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1), {.loss = 1});
   const Publisher publisher = rig.publisher();

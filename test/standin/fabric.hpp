@@ -13,6 +13,9 @@
 
 namespace framecast::test {
 
+/// What the subnet manager gives to groups and connections.
+inline constexpr std::uint8_t kManagedServiceLevel = 2;
+
 struct FabricSettings {
   /// The chance of each, for every UD packet and receiver.
   double loss = 0;
@@ -20,6 +23,8 @@ struct FabricSettings {
   double duplication = 0;
   std::uint64_t seed = 1;
   std::size_t mtu = 4096;
+  /// If not zero, the port is InfiniBand's, and its groups have this MTU and kManagedServiceLevel.
+  std::size_t infiniband_group_mtu = 0;
   bool dmabuf = true;
   bool peermem = true;
   std::size_t bar_bytes = SIZE_MAX;  ///< The most GPU memory that may be registered at once.
@@ -37,9 +42,10 @@ struct FabricCounters {
   std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;
-  std::uint64_t receive_overruns = 0;  ///< UD packets that found no receive posted.
-  std::uint64_t connections = 0;       ///< RC requests that were accepted.
-  std::uint8_t service_level = 0;      ///< Of the last multicast address.
+  std::uint64_t receive_overruns = 0;    ///< UD packets that found no receive posted.
+  std::uint64_t connections = 0;         ///< RC requests that were accepted.
+  std::uint8_t group_service_level = 0;  ///< Of the last such address, as is the next.
+  std::uint8_t unicast_service_level = 0;
 };
 
 /// The fabric exists while this does. Everything that uses it must be gone first.

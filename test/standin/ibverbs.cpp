@@ -68,7 +68,7 @@ int(ibv_query_port)(ibv_context* /*context*/, uint8_t /*port_num*/, _compat_ibv_
   const std::lock_guard lock(card->mutex);
   auto* port = reinterpret_cast<ibv_port_attr*>(port_attr);
   port->state = IBV_PORT_ACTIVE;
-  port->link_layer = IBV_LINK_LAYER_ETHERNET;
+  port->link_layer = card->infiniband() ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
   port->active_mtu = static_cast<ibv_mtu>(std::countr_zero(card->settings.mtu / 128));
   return 0;
 }
@@ -121,7 +121,8 @@ ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* attr) {
   const std::lock_guard lock(card->mutex);
   auto* handle = card->make<Handle>();
   handle->group = attr->grh.flow_label;
-  if (handle->group != 0) card->counters.service_level = attr->sl;
+  auto& counters = card->counters;
+  (handle->group != 0 ? counters.group_service_level : counters.unicast_service_level) = attr->sl;
   return handle;
 }
 
@@ -189,7 +190,9 @@ int ibv_modify_qp(ibv_qp* /*qp*/, ibv_qp_attr* /*attr*/, int /*attr_mask*/) {
 }
 
 int ibv_query_qp(ibv_qp* /*qp*/, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_init_attr* /*init_attr*/) {
+  const std::lock_guard lock(card->mutex);
   *attr = {};
+  attr->ah_attr.sl = card->service_level();
   return 0;
 }
 

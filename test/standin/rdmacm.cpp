@@ -233,6 +233,7 @@ int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr
   post_event(*static_cast<Id*>(id), RDMA_CM_EVENT_MULTICAST_JOIN);
   rdma_ud_param& joined = static_cast<EventChannel*>(id->channel)->events.items.back().param.ud;
   joined.ah_attr.grh.flow_label = group;
+  joined.ah_attr.sl = card->service_level();
   joined.qp_num = kMulticastQueuePair;
   joined.qkey = kQueueKey;
   return 0;

@@ -122,6 +122,10 @@ struct Card {
   std::set<Id*> ids;
   std::jthread wire;
 
+  [[nodiscard]] bool infiniband() const { return settings.infiniband_group_mtu != 0; }
+  /// As the card reports it of a group or a connection.
+  [[nodiscard]] std::uint8_t service_level() const { return infiniband() ? kManagedServiceLevel : 0; }
+
   /// Notes a broken rule, and returns the errno value to fail with.
   int broke(const std::string& rule) {
     faults.push_back(rule);
