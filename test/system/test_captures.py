@@ -163,6 +163,23 @@ def test_live_datagrams_become_frames(host, tmp_path, address):
     assert "9001 B is over --frame-bytes" in publisher.err
 
 
+OFFLOADING_SENSOR = """
+import socket, sys
+sensor = socket.socket(type=socket.SOCK_DGRAM)
+sensor.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton("127.0.0.1"))
+sensor.setsockopt(socket.SOL_UDP, 103, 1000)  # UDP_SEGMENT
+sensor.sendto(b"a" * 1000 + b"b" * 1000 + b"c" * 48, (sys.argv[1], 7502))
+"""
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "239.1.2.3"])
+def test_datagrams_that_offload_has_joined_stay_frames_of_their_own(host, tmp_path, address):
+    _, frames = publish(host, tmp_path, f"udp://{address}:7502", "--count", 3, "--sensor-interface", "lo")
+    await_publisher(host)
+    host.start(sys.executable, "-c", OFFLOADING_SENSOR, address).succeed()
+    assert [frame.payload for frame in frames()] == [b"a" * 1000, b"b" * 1000, b"c" * 48]
+
+
 def test_datagrams_that_the_kernel_drops_enter_the_account(host, tmp_path):
     subscriber = host.start("framecast", "sub", "s", "--json", "--out", tmp_path / "out.npy")
     publisher = host.start("framecast", "pub", "s", "udp://127.0.0.1:7502", "--wait-for", 1)
