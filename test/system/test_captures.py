@@ -135,10 +135,12 @@ def test_a_bad_capture_is_refused_before_anything_else(bare_host, tmp_path, name
     )
 
 
-SENSOR = """
+SENSOR_SOCKET = """
 import socket, sys
 sensor = socket.socket(type=socket.SOCK_DGRAM)
 sensor.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton("127.0.0.1"))
+"""
+SENSOR = f"""{SENSOR_SOCKET}
 for number, size in enumerate(sys.argv[2:]):
     sensor.sendto((number.to_bytes(2, "little") * 32768)[: int(size)], (sys.argv[1], 7502))
 """
@@ -163,10 +165,7 @@ def test_live_datagrams_become_frames(host, tmp_path, address):
     assert "9001 B is over --frame-bytes" in publisher.err
 
 
-OFFLOADING_SENSOR = """
-import socket, sys
-sensor = socket.socket(type=socket.SOCK_DGRAM)
-sensor.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton("127.0.0.1"))
+OFFLOADING_SENSOR = f"""{SENSOR_SOCKET}
 sensor.setsockopt(socket.SOL_UDP, 103, 1000)  # UDP_SEGMENT
 sensor.sendto(b"a" * 1000 + b"b" * 1000 + b"c" * 48, (sys.argv[1], 7502))
 """
