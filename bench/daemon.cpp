@@ -85,8 +85,8 @@ control::Enrolment new_member(std::size_t stream, bool publishes) {
 
 std::size_t scrape() {
   const engine::Fd socket(::socket(AF_INET, SOCK_STREAM, 0));
-  sockaddr_in address = engine::Address::resolve(kMetrics).native();
-  engine::check(connect(socket.get(), engine::as_sockaddr(address), sizeof address), "reach the metrics");
+  engine::NativeAddress address = engine::Address::resolve(kMetrics).native();
+  engine::check(connect(socket.get(), address.get(), address.size), "reach the metrics");
   constexpr std::string_view kRequest = "GET /metrics HTTP/1.0\r\nConnection: close\r\n\r\n";
   engine::check(write(socket.get(), kRequest.data(), kRequest.size()), "ask for the metrics");
   std::vector<char> buffer(1 << 20);

@@ -24,9 +24,10 @@ find_library(FRAMECAST_CUDART libcudart_static.a HINTS ${cuda_bin}/../lib64 ${cu
 set(FRAMECAST_HAS_CUDA ON)
 message(STATUS "Building with CUDA: ${nvcc}")
 
-# Compiles `source` to `output`, with machine code for Turing to Hopper and PTX for what comes after.
+# Compiles `source` to `output`, with machine code for Turing to Hopper. Its PTX is for the oldest of
+# those, so that it also serves a GPU between them that runs no other's code, such as a Jetson Orin.
 function(framecast_nvcc output source)
-  set(architectures -gencode=arch=compute_90,code=compute_90)
+  set(architectures -gencode=arch=compute_75,code=compute_75)
   foreach(sm 75 80 90)
     list(APPEND architectures -gencode=arch=compute_${sm},code=sm_${sm})
   endforeach()

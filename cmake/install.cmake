@@ -10,7 +10,7 @@ install(DIRECTORY include/framecast TYPE INCLUDE)
 install(DIRECTORY proto/framecast DESTINATION ${CMAKE_INSTALL_DATADIR}/framecast/proto)
 install(DIRECTORY deploy docs examples TYPE DOC USE_SOURCE_PERMISSIONS
   PATTERN secrets EXCLUDE PATTERN __pycache__ EXCLUDE PATTERN CMakeLists.txt EXCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 
 # Later releases keep the API, so any of them will do.

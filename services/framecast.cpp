@@ -25,6 +25,11 @@ void add_routing(CLI::App& app, ClientOptions& client) {
   app.add_option("--interface", client.interface,
                  "The network interface, or several to choose the nearest of (default: follow the route)")
       ->type_name("NAME,...");
+  app.add_option("--ports", client.ports, "The TCP and UDP ports for peers' traffic (default: any)")
+      ->type_name("FIRST-LAST");
+  app.add_option("--advertise", client.advertise,
+                 "The address that peers call, if NAT forwards those ports from it")
+      ->type_name("HOST");
   add_bytes(app, "--gpu-direct-send-limit", client.gpu_direct_send_limit,
             "Stage larger frames that are sent (default: by the topology)");
   add_bytes(app, "--gpu-direct-receive-limit", client.gpu_direct_receive_limit,
@@ -50,11 +55,13 @@ void add_stream_options(CLI::App& app, StreamArguments& arguments) {
 }
 
 void add_output_options(CLI::App& app, OutputArguments& arguments) {
-  add_count(app, "--wait-for", arguments.wait_for, "Wait for this many subscribers first");
-  add_names(app, "--require", arguments.required, "Publish only while the subscriber of this name is there");
+  add_count(app, "--wait-for", arguments.wait_for,
+            "Wait for this many subscribers first (default: 1; for a live source or a relay, 0)");
+  add_names(app, "--require", arguments.required,
+            "Keep each frame until the subscriber of this name has released it");
   add_count(app, "--history", arguments.history, "Keep this many frames for subscribers that join late");
   add_limit(app, "--stall-limit", arguments.stall_limit,
-            "Drop a subscriber that stalls this long (default: 10)");
+            "Drop a subscriber that stalls this long (default: 10; but a file waits for a lossless one)");
   add_parsed(app, "--repair-budget", arguments.repair_budget, "a share above zero",
              "Packets that a subscriber may be sent again, for each sent once (default: 0.5)", parse_positive)
       ->type_name("SHARE");
@@ -79,6 +86,7 @@ void add_send_options(CLI::App& app, SendArguments& arguments) {
   add_count(app, "--loop", arguments.passes, "Send the file this many times; 0 means until interrupted");
   add_stream_options(app, arguments);
   add_output_options(app, arguments);
+  app.add_flag("--live", arguments.live, "Let only required subscribers hold it back (default: for udp://)");
   add_names(app, "--wait-for-name", arguments.awaited, "Wait for the subscriber of this name first");
   add_seconds(app, "--timeout", arguments.timeout, "Fail if they have not joined by then");
 }
@@ -86,13 +94,16 @@ void add_send_options(CLI::App& app, SendArguments& arguments) {
 CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("pub", "Publish the frames of a file, a pipe or a UDP sensor");
   add_stream(app, arguments.stream);
-  app.add_option(
-         "FILE", arguments.file,
-         "A .npy array, a pcap capture or raw records; - for standard input; or udp://HOST:PORT to listen on")
+  app.add_option("FILE", arguments.file,
+                 "A .npy or .npz array, a pcap capture or raw records, compressed or not; - for standard "
+                 "input; or udp://HOST:PORT to listen on")
       ->required();
   add_count(app, "--frame-bytes", arguments.reading.frame_bytes,
             "The size of a raw record, or of the largest datagram");
   add_port(app, arguments.reading.port, "Take a capture's datagrams to this UDP port");
+  app.add_option("--dataset", arguments.reading.dataset,
+                 "The array or file to read, where an archive has several")
+      ->type_name("NAME");
   app.add_option("--sensor-interface", arguments.reading.interface,
                  "Where to join a sensor's multicast group")
       ->type_name("NAME");
@@ -100,7 +111,8 @@ CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   add_speed(app, arguments.speed, "Times a capture's own pace");
   app.get_option("--speed")->excludes("--rate");
   add_count(app, "--count", arguments.count, "Stop after this many frames");
-  add_count(app, "--source", arguments.source, "A number that tells this source from the stream's others");
+  add_count(app, "--source", arguments.reading.source,
+            "A number that tells this source from the stream's others");
   add_send_options(app, arguments);
   return &app;
 }
@@ -109,7 +121,8 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("sub", "Receive a stream's frames");
   add_stream(app, arguments.stream);
   add_input_options(app, arguments, true);
-  app.add_option("--out", arguments.out, "Write x.npy as an array, any other name or - as raw bytes")
+  app.add_option("--out", arguments.out,
+                 "Write x.npy as an array, x.mcap as a recording, and x.raw or - as bytes")
       ->type_name("FILE");
   app.add_flag("--force", arguments.force, "Replace the file if it exists");
   add_count(app, "--count", arguments.count, "Stop after this many frames");
@@ -135,7 +148,9 @@ CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
 
 CLI::App* add_replay(CLI::App& parent, ReplayArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("replay", "Publish the streams of an MCAP file");
-  app.add_option("FILE", arguments.file, "A recording, or - for standard input")->required();
+  app.add_option("FILE", arguments.file,
+                 "A recording, compressed or not; a ROS 2 bag's folder; or - for standard input")
+      ->required();
   add_speed(app, arguments.speed, "Times the recorded pace, or as fast as subscribers take it (default: 1)");
   add_names(app, "--stream", arguments.streams, "Replay this stream (default: all)");
   app.add_option("--prefix", arguments.prefix, "Put this before each stream's name, such as replay/");

@@ -1,8 +1,8 @@
 # One library a layer. Each links only those below it.
 
 add_library(framecast_engine STATIC
-  engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/log.cpp engine/loop.cpp
-  engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
+  engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp engine/log.cpp
+  engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/inventory.cpp
@@ -32,7 +32,7 @@ add_library(framecast_mcast STATIC
   mcast/protocol/receiver.cpp mcast/protocol/receiver_repair.cpp mcast/protocol/roster.cpp
   mcast/protocol/sender.cpp mcast/protocol/sender_repair.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
   mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
-  mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
+  mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
@@ -77,7 +77,8 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/site.cpp pipeline/stage.cpp pipeline/window.cpp
-  pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp pipeline/publish/turn.cpp
+  pipeline/publish/reach.cpp pipeline/publish/calls.cpp pipeline/publish/handles.cpp
+  pipeline/publish/open.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
@@ -87,12 +88,20 @@ target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_regist
 
 # Files, captures and recordings, which programs that only use the SDK do without.
 add_library(framecast_files STATIC
-  pipeline/files/array_source.cpp pipeline/files/capture_source.cpp pipeline/files/file_sink.cpp
+  pipeline/files/array_source.cpp pipeline/files/capture_reader.cpp pipeline/files/capture_source.cpp
+  pipeline/files/datagram_joiner.cpp pipeline/files/file_kind.cpp pipeline/files/file_sink.cpp
   pipeline/files/fortran_reader.cpp pipeline/files/frame_source.cpp pipeline/files/input_file.cpp
-  pipeline/files/npy.cpp pipeline/files/output_file.cpp pipeline/files/packets.cpp pipeline/files/sensor_source.cpp
-  pipeline/recording/mcap_reader.cpp pipeline/recording/mcap_writer.cpp pipeline/recording/recording_reader.cpp
-  pipeline/recording/recording_writer.cpp)
-target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json PRIVATE PkgConfig::files)
+  pipeline/files/npy.cpp pipeline/files/output_file.cpp pipeline/files/output_format.cpp pipeline/files/packets.cpp
+  pipeline/files/sensor_socket.cpp pipeline/files/sensor_source.cpp pipeline/files/unpack.cpp
+  pipeline/recording/foreign_topics.cpp pipeline/recording/mcap_reader.cpp pipeline/recording/mcap_writer.cpp
+  pipeline/recording/recording_pass.cpp pipeline/recording/recording_reader.cpp
+  pipeline/recording/recording_writer.cpp pipeline/recording/ros_bag.cpp)
+# The shared libarchive needs libxml2, and with that 30 MB of ICU, which the wheel would have to carry.
+find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRARY_DIRS} REQUIRED)
+list(REMOVE_ITEM archive_STATIC_LIBRARIES acl archive xml2)
+target_include_directories(framecast_files SYSTEM PRIVATE ${archive_INCLUDE_DIRS})
+target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json
+  PRIVATE PkgConfig::files ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
 
 # The whole SDK, for the programs here, which also use its insides.
 add_library(framecast_sdk STATIC pipeline/connect.cpp)
@@ -102,7 +111,7 @@ target_link_libraries(framecast_sdk PUBLIC framecast_pipeline PRIVATE framecast_
 add_library(framecast_shared SHARED $<TARGET_OBJECTS:framecast_sdk> $<TARGET_OBJECTS:framecast_pipeline>)
 add_library(framecast::framecast ALIAS framecast_shared)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(framecast_shared PROPERTIES OUTPUT_NAME framecast EXPORT_NAME framecast SOVERSION 1
+set_target_properties(framecast_shared PROPERTIES OUTPUT_NAME framecast EXPORT_NAME framecast SOVERSION 2
   LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 target_compile_features(framecast_shared PUBLIC cxx_std_20)
 target_include_directories(framecast_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

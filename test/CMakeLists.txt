@@ -19,8 +19,8 @@ endif()
 set_source_files_properties(support/main.cpp sdk/allocation_test.cpp standin/rdmacm.cpp unit/registry_test.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(framecast_contract OBJECT
-  support/main.cpp contract/channel_test.cpp contract/every_delivery_test.cpp contract/lossy_test.cpp
-  contract/worker_test.cpp)
+  support/main.cpp contract/channel_test.cpp contract/every_delivery_test.cpp contract/live_test.cpp
+  contract/lossy_test.cpp contract/required_test.cpp contract/worker_test.cpp)
 target_link_libraries(framecast_contract PUBLIC framecast_test_support Catch2::Catch2)
 
 # The stand-in's functions take the place of libibverbs' and librdmacm's.
@@ -30,8 +30,9 @@ target_link_libraries(framecast_standin PUBLIC framecast_test_support)
 add_executable(framecast-tests
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
-  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
-  sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/rdma_test.cpp sdk/recovery_test.cpp
+  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
+  sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/pool_test.cpp sdk/rdma_test.cpp
+  sdk/recovery_test.cpp sdk/runs_test.cpp
   unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/protocol_test.cpp
   unit/registry_test.cpp unit/topology_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
@@ -58,12 +59,13 @@ target_link_libraries(framecast-contract-tests PRIVATE framecast_contract framec
 
 function(framecast_test name filter)
   add_test(NAME ${name} COMMAND framecast-tests ${filter})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900
     ENVIRONMENT "FRAMECAST_DATA=${data};${ARGN}")
 endfunction()
 
 framecast_test(units "~[sim]~[sdk]~[cuda]")
-framecast_test(sdk "[sdk]~[large]~[data]")
+framecast_test(sdk "[sdk]~[contract]~[large]~[data]")
+framecast_test(contract "[sdk][contract]~[large]~[data]")
 framecast_test(sdk-real-data "[data]" FRAMECAST_TEST_NEEDS=data)
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   framecast_test(simulator "[sim]" FRAMECAST_SEEDS=1000)

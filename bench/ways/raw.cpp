@@ -45,8 +45,8 @@ class RawSource final : public Source {
         window_(engine::allocate_host(Pool::bytes_for(ends.trial))),
         pool_(ends.trial, ends.payloads, window_.data()) {
     engine::set_option(socket_, SOL_UDP, UDP_SEGMENT, kDatagramBytes, "turn on segmentation offload");
-    sockaddr_in group = kRawGroup.native();
-    engine::check(connect(socket_.get(), engine::as_sockaddr(group), sizeof group), "address the group");
+    engine::NativeAddress group = kRawGroup.native();
+    engine::check(connect(socket_.get(), group.get(), group.size), "address the group");
   }
 
   std::span<Parcel> acquire(std::size_t /*most*/) override { return pool_.take(1); }

@@ -33,9 +33,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 7461}
             - {name: metrics, containerPort: 9461}
-          # The kubelet's gRPC probe has no TLS.
+          # The kubelet's gRPC probe has no TLS. This one also fails while etcd is out of reach.
           readinessProbe:
-            tcpSocket: {port: grpc}
+            httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
           resources:
             requests: {cpu: 500m, memory: 512Mi}

@@ -1,5 +1,6 @@
 # A subscriber with a GPU and an RDMA card, to copy for programs of your own. It needs NVIDIA's device plugin,
-# the RDMA shared device plugin, and a secret:
+# the RDMA shared device plugin, an image with the kernels, and a secret:
+#   docker build -f deploy/Dockerfile --build-arg CI=true -t framecast:0.1.0-cuda .
 #   kubectl create secret generic framecast-analysis --from-file=ca.crt --from-file=analysis.token
 apiVersion: apps/v1
 kind: Deployment
@@ -19,7 +20,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: viewer
-          image: framecast:0.1.0
+          image: framecast:0.1.0-cuda
           command: [framecast, sub, camera/front, --memory, cuda, --delivery, latest]
           env:
             - {name: FRAMECAST_CONTROL, value: "framecastd:7461"}

@@ -19,7 +19,7 @@ struct ClientOptions {
   /// The network interface for frames, or several with commas between, of which each stream takes the nearest
   /// to its GPU. Empty means FRAMECAST_INTERFACE, or else the nearest RDMA card and, for sockets, the route.
   std::string interface{};
-  Timeout timeout = std::chrono::seconds(4);  ///< For each call to the registry.
+  Timeout timeout = std::chrono::seconds(4);  ///< For a late link, and each call to the registry.
 
   // Each of the rest defaults to the variable of its name, such as FRAMECAST_TLS_CA.
 
@@ -32,6 +32,10 @@ struct ClientOptions {
   /// either, they follow from what lies between the GPU and the card.
   std::optional<std::size_t> gpu_direct_send_limit{};
   std::optional<std::size_t> gpu_direct_receive_limit{};
+  /// Such as "7500-7599": the TCP and UDP ports on which to take peers' traffic. By default, any.
+  std::string ports{};
+  /// The host or address that peers are told to call, where NAT forwards those ports from it.
+  std::string advertise{};
 };
 
 /// A connection to the registry, and a thread for each NUMA node that moves its streams' frames. Copies share

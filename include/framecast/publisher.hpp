@@ -15,6 +15,8 @@ namespace pipeline {
 class PublisherCore;
 }
 
+struct Event;
+
 /// Memory of the user's to publish from: one range, or a driver's separate buffers. It must outlive the
 /// Publisher and every Slot.
 struct AdoptedWindow {
@@ -36,6 +38,7 @@ struct PublisherOptions {
   Attributes attributes{};
   Memory memory{};
   /// Zero means all that fit an adopted window, or else about 64 MiB of frames, from 4 to 1,024 of them.
+  /// A live publisher has about 256 MiB, up to 16,384 frames.
   std::size_t slots = 0;
   AdoptedWindow window{};  ///< Left empty, Framecast allocates the window.
   /// `automatic` offers all four, or three where there is no RDMA port. It sends only on those with a
@@ -49,13 +52,20 @@ struct PublisherOptions {
   std::size_t mtu = 0;
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
   std::size_t history = 0;          ///< The newest frames to keep for late joiners. They stay in their slots.
-  /// Subscribers, by name, without which no slot is lent and no frame is sent. They are never dropped for
-  /// stalling, and if one is missing at the end, `finish` fails.
+  /// Subscribers, by name, that must miss nothing. Each frame is kept until they have released it, and goes
+  /// again to the next subscriber of that name. While one is missing, no slot is lent and no frame is sent.
+  /// They are never dropped for stalling. If one is still owed frames at the end, `finish` fails.
   std::vector<std::string> required{};
   bool busy_poll = false;  ///< `acquire` never sleeps, and `publish` itself sends frames up to 16 KiB.
   /// The packets that one subscriber may be sent again, for each that is sent once. The default makes good a
   /// loss of a third. A lossless subscriber that needs more throughout the stall limit is dropped for good.
   double repair_budget = 0.5;
+  /// For a source that cannot wait, such as a sensor. Only required subscribers hold it back. Any other that
+  /// falls a window behind loses frames, and is told which.
+  bool live = false;
+  /// Waits for a stalled lossless subscriber for as long as it lives. The stall limit still applies to
+  /// workers.
+  bool patient = false;
 };
 
 struct FrameOptions {
@@ -78,6 +88,12 @@ struct PublisherStats {
   std::uint64_t rejected_packets = 0;         ///< Malformed or stray.
   std::uint64_t joined = 0;                   ///< Subscribers ever admitted.
   std::uint64_t shared_repair_fragments = 0;  ///< Of the repairs, those that were multicast.
+  /// Of the dropped subscribers, the lossless ones that may have been alive: stalled, or out of reach. An
+  /// `abort` after `finish` adds each subscriber or group that was still owed frames.
+  std::uint64_t abandoned_subscribers = 0;
+  std::uint64_t given_up = 0;  ///< Frames that no worker finished, counted once for each group.
+  /// Of those that are there now, the lossless ones that it waits for.
+  std::uint64_t lossless_subscribers = 0;
 };
 
 /// The loan of one slot of the window. Dropped unpublished, it goes back after the work on the stream that
@@ -129,7 +145,7 @@ class Publisher {
   ~Publisher();
 
   /// Waits for a free slot. There is none while lossless subscribers lack a whole window of frames, or a
-  /// required one is missing. Slots may be published in any order.
+  /// required one is missing. After a timeout, the message names them. Slots may be published in any order.
   Result<Slot> acquire(Timeout timeout, CudaStream stream = nullptr);
   /// The same, but appends as many as are free, up to `most`.
   Result<> acquire(std::vector<Slot>& slots, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
@@ -151,6 +167,9 @@ class Publisher {
   void mark(const Marker& marker, std::optional<std::uint64_t> source = {});
   /// Uses up `count` sequence numbers for frames that the source lost, so that they enter every account.
   void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source = {});
+  /// For a program that publishes what it has made of another stream. Repeats an event of that stream which
+  /// subscribers here need too: a marker, lost frames with their cause, or a crash. Ignores any other.
+  void pass_on(const Event& event);
 
   /// Waits until there are so many subscribers.
   Result<> wait_for(std::size_t subscribers, Timeout timeout);

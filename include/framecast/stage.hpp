@@ -9,8 +9,9 @@ namespace framecast {
 
 /// A step of a pipeline: it takes a frame, has your work fill a slot from it, and publishes that. Nothing
 /// waits for the GPU, so as many frames are in flight as both ends have slots. The source id, the index, the
-/// capture time, markers, losses and the end are passed on, as is the control block if the output has room
-/// for one. If the input is a worker, each step also waits in `Publisher::flush` before its frame is done.
+/// capture time, markers, losses, crashes and the end are passed on, as is the control block if the output
+/// has room for one. If the input is a worker or is required, each step also waits in `Publisher::flush`
+/// before its frame is done.
 ///
 /// One thread at a time, but for `abort`.
 class Stage {
@@ -22,7 +23,7 @@ class Stage {
     FrameOptions options;  ///< For the output. Change what differs, such as its size.
     bool publish = true;   ///< Clear it to leave this frame out.
   };
-  /// If it throws, the frame is rejected and the exception leaves `step` or `run`. Where either end is plain
+  /// If it throws, the frame is rejected and the exception leaves `step`. Where either end is plain
   /// host memory, it must have finished with that end when it returns.
   using Work = std::function<void(Job&)>;
 
@@ -36,7 +37,8 @@ class Stage {
 
   /// Handles one frame or event. Waits up to `timeout` for each of a slot and a frame.
   Result<> step(Timeout timeout);
-  /// Steps until the input is over, and then finishes or fails the output in the same way.
+  /// Steps until the input is over, and then finishes or fails the output in the same way. If the input is a
+  /// worker, an exception from the work is logged and the run goes on, unless that is the 64th in a row.
   Result<> run();
 
   /// Aborts the output, closes the input, and ends another thread's `step` or `run`.

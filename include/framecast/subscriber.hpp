@@ -30,6 +30,7 @@ struct SubscriberOptions {
   std::vector<std::size_t> shape{};
   std::optional<DType> dtype{};
   /// A publisher that is stopped or cut off for this long has crashed. Until then it is joined again.
+  /// Publishers likewise give this subscriber up once its host has been out of reach for this long.
   Timeout silence_limit = std::chrono::seconds(60);
   bool require_gpu_direct = false;  ///< Fail rather than stage GPU memory through the host.
   /// For `best_effort`: how long a frame may wait for repair, or to be taken while there is a newer one.
@@ -41,6 +42,9 @@ struct SubscriberOptions {
   bool busy_poll = false;          ///< Waits never sleep, and may read the network themselves.
   /// After a publisher's crash, how long the stream stays open for a new one with the same source id.
   Timeout restart_limit = std::chrono::seconds(10);
+  /// Stays subscribed after the stream's end. One wait gives that outcome, and later ones are for the next
+  /// run.
+  bool persistent = false;
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
@@ -55,8 +59,7 @@ struct SubscriberStats {
   std::uint64_t repair_fragments = 0;
   std::uint64_t duplicate_packets = 0;
   std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
-  /// Frames that a worker got at a second or later attempt. Only those newer than all it had count as
-  /// delivered.
+  /// Frames whose `attempt` was above 1. Of a worker's, only those newer than all it had count as delivered.
   std::uint64_t redelivered = 0;
   std::uint64_t copied = 0;  ///< See `Frame::copied`.
 };
@@ -69,6 +72,9 @@ struct Event {
     missed,
     finished,  ///< Last, or else `failed` is.
     failed,
+    /// To one member of a worker group: frames that the whole group has lost. Its own account is as it was.
+    group_missed,
+    upstream_failed,  ///< A publisher further up the pipeline has crashed. This one goes on.
   };
 
   Kind kind = Kind::joined;
@@ -76,9 +82,11 @@ struct Event {
   std::uint64_t epoch = 0;
   Marker marker{};
   Missed missed{};
-  std::string message{};  ///< The name of a publisher that has joined, or why it failed.
+  std::string message{};  ///< The name of a publisher that has joined, or why one failed.
   /// For `failed`, if it broke off: nothing is known of frames from this sequence number on.
   std::optional<std::uint64_t> unknown_from{};
+  std::optional<Description> description{};  ///< For `joined`: what this publisher's frames hold.
+  std::size_t slots = 0;  ///< For `joined`: to hold this many of its frames is to stop it, or to lose some.
 };
 
 constexpr std::string_view to_string(Event::Kind kind) {
@@ -87,6 +95,8 @@ constexpr std::string_view to_string(Event::Kind kind) {
     case Event::Kind::marker: return "marker";
     case Event::Kind::missed: return "missed";
     case Event::Kind::finished: return "finished";
+    case Event::Kind::group_missed: return "group_missed";
+    case Event::Kind::upstream_failed: return "upstream_failed";
     case Event::Kind::failed: break;
   }
   return "failed";
@@ -118,8 +128,13 @@ class Frame {
   /// Always in host memory.
   [[nodiscard]] std::span<const std::byte> control() const;
 
-  /// Above 1 if another worker, or this one, has had it before.
+  /// Above 1 if it is a repeat: a worker, or an earlier subscriber of this required name, may have had it.
   [[nodiscard]] unsigned attempt() const;
+  /// Whether its publisher requires this subscriber, and so keeps the frame for a successor until its
+  /// release.
+  [[nodiscard]] bool required() const;
+  /// Its publisher's, which may differ from that of an earlier run. It lasts while the frame is held.
+  [[nodiscard]] const Description& description() const;
   /// Whether it came by `local`, and yet is a copy: memory differs, or lossy readers hold all that they may.
   [[nodiscard]] bool copied() const;
 
@@ -140,7 +155,8 @@ class Frame {
     done(frames, frames.empty() ? nullptr : frames.front().stream_);
   }
   /// A worker marks it done, or rejects it, once the work now on `stream` has finished, and yet keeps it.
-  /// Only the first verdict on a frame counts. Never blocks.
+  /// Only the first verdict on a frame counts. Never blocks. A required subscriber's successor gets a frame
+  /// that was rejected, or dropped by an exception, unless this one has since asked for another.
   void judge(bool done, CudaStream stream);
   /// The same, on the stream that it was received for.
   void judge(bool done) { judge(done, stream_); }
@@ -168,8 +184,8 @@ class Subscriber {
 
   /// Waits for the next frame, and passes over events. Any CUDA stream may read it at once; its slot is
   /// reused only after the work that is on `stream` when it is dropped. Once the last publisher has gone and
-  /// every whole frame has been taken, the outcome is `ended`, or `failed` if any publisher did, except by a
-  /// crash after which it started again.
+  /// every whole frame has been taken, the outcome is `ended`. It is `failed` if any publisher did, except by
+  /// a crash after which it started again, or if there is a `loss`.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
   /// The same, but appends all that have come, up to `most`.
   Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
@@ -179,18 +195,25 @@ class Subscriber {
   /// may be more. Never read or close it.
   [[nodiscard]] int fd() const;
 
-  /// Waits until the subscriber has joined a publisher.
+  /// That of the publisher that it joined last. Waits until there is one.
   Result<Description> description(Timeout timeout) const;
   /// From the first publisher that it joined. Absent until then.
   [[nodiscard]] std::optional<Path> path() const;
   [[nodiscard]] SubscriberStats stats() const;
   /// One for each publisher: all that are there, and up to limits::kPublishers that have gone.
   [[nodiscard]] std::vector<Account> accounts() const;
+  /// What a lossless subscriber has lost so far, with the ranges, or empty. Frames that the source declared
+  /// dropped do not count. If nothing else has failed, this is also the message of the outcome. A
+  /// persistent subscriber starts afresh with each run.
+  [[nodiscard]] std::string loss() const;
   [[nodiscard]] Memory memory() const;
   [[nodiscard]] Delivery delivery() const;
 
   /// Leaves the stream, and ends other threads' waits. Held frames stay valid. Blocks for the goodbye.
+  /// If it is required and has been given the stream's end, they count as released.
   void close();
+  /// The same for a program that has failed, so they never do. An exception that destroys it does this.
+  void abort();
 
  private:
   friend class Client;

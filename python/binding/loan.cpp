@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "values.hpp"
+
 namespace framecast::python {
 namespace {
 
@@ -20,6 +22,30 @@ nb::object view_of(nb::handle owner, const std::vector<std::size_t>& shape,
                                                on_gpu ? nb::device::cuda::value : nb::device::cpu::value,
                                                on_gpu ? loan.memory().device : 0)
       .cast(nb::rv_policy::reference);
+}
+
+using HostBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::device::cpu>;
+
+nb::object view_of_copy(nb::handle copy, const std::vector<std::size_t>& shape,
+                        const std::vector<std::int64_t>& strides, ElementType type) {
+  return nb::ndarray<nb::array_api>(nb::cast<HostBytes>(copy).data(), shape.size(), shape.data(), copy,
+                                    strides.data(), {type.first, type.second, 1}, nb::device::cpu::value)
+      .cast(nb::rv_policy::reference);
+}
+
+// Only a capsule of DLPack 1 has flags.
+nb::handle mark_copied(nb::handle capsule) {
+  struct Head {
+    std::array<std::uint32_t, 2> version;
+    void* manager;
+    void* deleter;
+    std::uint64_t flags;
+  };
+  constexpr const char* kVersioned = "dltensor_versioned";
+  constexpr std::uint64_t kIsCopied = 2;
+  if (PyCapsule_IsValid(capsule.ptr(), kVersioned) != 0)
+    static_cast<Head*>(PyCapsule_GetPointer(capsule.ptr(), kVersioned))->flags |= kIsCopied;
+  return capsule;
 }
 
 /// Holds another library's array, which has come as a DLPack capsule.
@@ -86,6 +112,8 @@ CudaStream Loan::last_stream() {
 
 void bind_loan(nb::module_& module) {
   module.attr("Buffer") = make_buffer_type();
+  module.def("view_of_copy", view_of_copy);
+  module.def("mark_copied", mark_copied);
 
   nb::class_<Loan>(module, "Loan")
       .def_prop_ro("address", [](const Loan& loan) { return reinterpret_cast<std::uintptr_t>(loan.data()); })
@@ -113,6 +141,7 @@ void bind_loan(nb::module_& module) {
                           pointer_of<CudaStream>(stream));
              });
            })
+      .def("description", [](Loan& loan) { return value_of(std::get<Frame>(loan.held()).description()); })
       .def("judge",
            [](Loan& loan, bool done) { std::get<Frame>(loan.held()).judge(done, loan.last_stream()); });
 

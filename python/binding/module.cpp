@@ -32,6 +32,8 @@ void bind_client(nb::module_& module) {
              given.text("token_file", options.token_file);
              given.count("gpu_direct_send_limit", options.gpu_direct_send_limit);
              given.count("gpu_direct_receive_limit", options.gpu_direct_receive_limit);
+             given.text("ports", options.ports);
+             given.text("advertise", options.advertise);
              new (self) Client(unlocked([&] { return Client::connect(options); }));
            })
       .def("streams",
@@ -54,6 +56,7 @@ void bind_limits(nb::module_& module) {
            {"attempts", limits::kAttempts},
            {"message_bytes", limits::kMessageBytes},
            {"unread_markers", limits::kUnreadMarkers},
+           {"unread_marker_bytes", limits::kUnreadMarkerBytes},
            {"missed_ranges", limits::kMissedRanges}}) {
     all[name] = limit;
   }

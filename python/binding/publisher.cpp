@@ -30,6 +30,8 @@ PublisherOptions publisher_options(const Options& given) {
   given.read("required", options.required, "a list of names");
   given.flag("busy_poll", options.busy_poll);
   given.read("repair_budget", options.repair_budget, "a number");
+  given.flag("live", options.live);
+  given.flag("patient", options.patient);
 
   std::uintptr_t address = 0;
   given.count("window_address", address);
@@ -53,6 +55,18 @@ FrameOptions frame_options(const Options& given) {
   if (nb::bytes control; given.read("control", control, "bytes"))
     options.control = {static_cast<const std::byte*>(control.data()), control.size()};
   return options;
+}
+
+// For any kind but a marker.
+Event event_of(const Options& given) {
+  Event event;
+  given.choice("kind", event.kind, Event::Kind::upstream_failed);
+  given.count("source", event.source);
+  given.count("count", event.missed.count);
+  given.choice("cause", event.missed.cause, Missed::Cause::lagged);
+  given.text("message", event.message);
+  given.count("unknown_from", event.unknown_from);
+  return event;
 }
 
 nb::object acquire_slots(nb::handle self, std::size_t most, double seconds) {
@@ -125,6 +139,8 @@ void bind_publisher(nb::module_& module) {
              given.count("source", source);
              end.publisher.declare_dropped(count, source);
            })
+      .def("pass_on", [](PublisherEnd& end,
+                         nb::dict fields) { end.publisher.pass_on(event_of(Options(std::move(fields)))); })
       .def("flush",
            [](PublisherEnd& end, double seconds) {
              return wait_for(seconds, [&](Timeout timeout) { return end.publisher.flush(timeout); });

@@ -27,6 +27,7 @@ SubscriberOptions subscriber_options(const Options& given) {
   given.count("publishers", options.publishers);
   given.flag("busy_poll", options.busy_poll);
   given.seconds("restart_limit", options.restart_limit);
+  given.flag("persistent", options.persistent);
   return options;
 }
 
@@ -36,7 +37,7 @@ nb::object lend(const Lender& lender, Frame frame) {
   const nb::tuple fields =
       nb::make_tuple(frame.size(), frame.source(), frame.epoch(), frame.sequence(), frame.index(),
                      frame.capture_time().count(), nb::bytes(control.data(), control.size()), frame.attempt(),
-                     frame.copied());
+                     frame.required(), frame.copied());
   const void* data = frame.data();
   return nb::make_tuple(Loan::make(lender, std::move(frame), data), fields);
 }
@@ -114,7 +115,9 @@ void bind_subscriber(nb::module_& module) {
              return path ? value_of(*path) : nb::none();
            })
       .def("stats", [](const SubscriberEnd& end) { return value_of(end.subscriber.stats()); })
+      .def("loss", [](const SubscriberEnd& end) { return text_of(end.subscriber.loss()); })
       .def("accounts", [](const SubscriberEnd& end) { return values_of(end.subscriber.accounts()); })
+      .def("abort", [](SubscriberEnd& end) { unlocked([&] { end.subscriber.abort(); }); })
       .def("close", [](SubscriberEnd& end) { unlocked([&] { end.subscriber.close(); }); });
 }
 

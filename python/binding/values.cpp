@@ -59,7 +59,8 @@ nb::object value_of(const Missed& of) {
 
 nb::object value_of(const Account& of) {
   nb::dict made = tally_fields(of);
-  fill(made, FIELD(publisher), FIELD(source), FIELD(epoch), FIELD(state), "path", value_of(of.path));
+  fill(made, FIELD(publisher), FIELD(source), FIELD(epoch), FIELD(state), "path", value_of(of.path),
+       "description", value_of(of.description));
   return made;
 }
 
@@ -73,14 +74,17 @@ nb::object value_of(const Event& of) {
   const nb::object marker = of.kind != Event::Kind::marker
                                 ? nb::none()
                                 : nb::object(fields("kind", of.marker.kind, "metadata", of.marker.metadata));
+  const bool missed = of.kind == Event::Kind::missed || of.kind == Event::Kind::group_missed;
   return fields(FIELD(kind), FIELD(source), FIELD(epoch), FIELD(message), FIELD(unknown_from), "marker",
-                marker, "missed", of.kind == Event::Kind::missed ? value_of(of.missed) : nb::none());
+                marker, "missed", missed ? value_of(of.missed) : nb::none(), "description",
+                of.description ? value_of(*of.description) : nb::none(), FIELD(slots));
 }
 
 nb::object value_of(const PublisherStats& of) {
   return fields(FIELD(published), FIELD(bytes), FIELD(subscribers), FIELD(dropped_subscribers),
                 FIELD(fragments), FIELD(repair_fragments), FIELD(sent_bytes), FIELD(rejected_packets),
-                FIELD(joined), FIELD(shared_repair_fragments));
+                FIELD(joined), FIELD(shared_repair_fragments), FIELD(abandoned_subscribers), FIELD(given_up),
+                FIELD(lossless_subscribers));
 }
 
 nb::object value_of(const SubscriberStats& of) {
@@ -92,9 +96,12 @@ nb::object value_of(const SubscriberStats& of) {
 nb::object value_of(const MemberInfo& of) {
   nb::list transports;
   for (const Transport transport : of.transports) transports.append(plain(transport));
+  nb::list holders;
+  for (const std::string& holder : of.holders) holders.append(plain(holder));
   return fields(FIELD(name), FIELD(host), "transports", transports, FIELD(frames), FIELD(bytes), FIELD(lost),
                 FIELD(backlog), FIELD(skipped), FIELD(delivery), FIELD(held_back_by), FIELD(lag),
-                FIELD(reported));
+                FIELD(reported), "holders", holders, FIELD(source), "description",
+                of.description ? value_of(*of.description) : nb::none());
 }
 
 nb::object value_of(const StreamInfo& of) {

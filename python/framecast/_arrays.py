@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _dtypes
-from ._cuda import CUDA, HOST, Place, Stream, handle_of
+from ._cuda import CUDA, HOST, Place, Stream, capsule_of, handle_of
 from ._layout import Layout
 from .errors import InvalidArgument
 
@@ -92,7 +92,8 @@ def _by_dlpack(array: Any, stream: Stream) -> Located:
         )
     on_gpu = _DLPACK_KINDS[kind] == CUDA
     ready = handle_of(stream) if on_gpu and stream is not None else 0
-    borrowed = _core.Borrowed(array.__dlpack__(stream=ready or 1) if on_gpu else array.__dlpack__())
+    options = {"stream": ready or 1} if on_gpu else {}
+    borrowed = _core.Borrowed(capsule_of(array, (1, 0), **options))
     address, shape, strides, element = borrowed.describe()
     dtype = _dtypes.from_dlpack(*element)
     layout = Layout(tuple(shape), dtype, tuple(stride * dtype.numpy.itemsize for stride in strides))

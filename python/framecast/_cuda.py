@@ -66,3 +66,23 @@ def note_dlpack_stream(loan: _core.Loan, place: Place, number: int | None) -> No
     else:
         cupy = sys.modules.get("cupy")
         loan.use_on(number, cupy.cuda.get_current_stream(place.device) if cupy else None)
+
+
+def capsule_of(array: Any, max_version: tuple[int, int] | None, **options: int | None) -> object:
+    try:
+        return array.__dlpack__(max_version=max_version, **options)
+    except TypeError:  # As the protocol has it for a library from before DLPack 1.
+        return array.__dlpack__(**options)
+
+
+def copy_on_gpu(
+    array: object, place: Place, stream: int | None, max_version: tuple[int, int] | None
+) -> object:
+    """A DLPack capsule that is ready on `stream`. Its memory comes from the pool of PyTorch or CuPy."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        with torch.cuda.device(place.device):
+            return capsule_of(torch.from_dlpack(array).clone(), max_version, stream=stream)
+    if cupy := sys.modules.get("cupy"):
+        with cupy.cuda.Device(place.device):
+            return capsule_of(cupy.from_dlpack(array).copy(), max_version, stream=stream)
+    raise BufferError("a copy on a GPU needs PyTorch or CuPy; take a view, and copy that")

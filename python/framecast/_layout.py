@@ -65,6 +65,7 @@ class Frames:
     """The layouts of one stream's frames."""
 
     def __init__(self, description: Description) -> None:
+        self.description = description
         self.most_bytes = description.frame_bytes
         self._dtype = _dtypes.BY_NAME[description.dtype]
         self._encoded = bool(description.format)

@@ -65,6 +65,8 @@ class Client:
         gpu_direct_send_limit: The largest frame, in bytes, that is sent by GPUDirect rather than through
             pinned memory. With no variable either, it follows from what lies between the GPU and the card.
         gpu_direct_receive_limit: The same for frames that are received.
+        ports: Such as "7500-7599": the TCP and UDP ports on which to take peers' traffic. By default, any.
+        advertise: The host or address that peers are told to call, where NAT forwards those ports from it.
     """
 
     def __init__(
@@ -80,6 +82,8 @@ class Client:
         token_file: str | os.PathLike[str] | None = None,
         gpu_direct_send_limit: int | None = None,
         gpu_direct_receive_limit: int | None = None,
+        ports: str | None = None,
+        advertise: str | None = None,
     ) -> None:
         files = {
             "tls_ca": tls_ca,
@@ -94,6 +98,8 @@ class Client:
             "token": token,
             "gpu_direct_send_limit": gpu_direct_send_limit,
             "gpu_direct_receive_limit": gpu_direct_receive_limit,
+            "ports": ports,
+            "advertise": advertise,
             **{
                 name: os.fspath(file) if isinstance(file, os.PathLike) else file
                 for name, file in files.items()
@@ -142,6 +148,8 @@ class Client:
         required: Sequence[str] | None = None,
         busy_poll: bool = False,
         repair_budget: float | None = None,
+        live: bool = False,
+        patient: bool = False,
     ) -> Publisher:
         """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes` or `window`.
 
@@ -158,7 +166,8 @@ class Client:
             control_bytes: The largest control block. Every packet carries this much.
             attributes: Text for subscribers.
             memory: "host" (the default), "pinned[:N]", "cuda[:N]" or a `torch.device`.
-            slots: Frames in the window. By default about 64 MiB of them, from 4 to 1,024.
+            slots: Frames in the window. By default about 64 MiB of them, from 4 to 1,024. A live
+                publisher has about 256 MiB, up to 16,384.
             window: Your own memory to publish from: an array with a frame for each slot along its first axis,
                 or a list of arrays. It gives the shape, type and memory. Fill `window[slot.index]` after
                 `acquire`.
@@ -169,10 +178,13 @@ class Client:
             mtu: Makes packets smaller than the interface allows.
             require_gpu_direct: Fail rather than stage GPU memory through the host.
             history: The newest frames to keep for late joiners.
-            required: Subscribers, by name, without which no slot is lent. They are never dropped for
-                stalling.
+            required: Subscribers, by name, that must miss nothing. Each frame is kept until they have
+                released it, and goes again to the next of that name. While one is missing, no slot is lent.
             busy_poll: Waits spin, and never sleep.
             repair_budget: Packets that a subscriber may be sent again, for each sent once. By default 0.5.
+            live: For a source that cannot wait. Only required subscribers hold it back; any other that falls
+                a window behind loses frames, and is told which.
+            patient: Waits for a stalled lossless subscriber for as long as it lives.
         """
         options = _options(locals())
         arrays = [] if window is None else _window.adopt(window, options)
@@ -205,6 +217,7 @@ class Client:
         publishers: int | None = None,
         busy_poll: bool = False,
         restart_limit: float | None = None,
+        persistent: bool = False,
     ) -> Subscriber:
         """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
 
@@ -229,6 +242,8 @@ class Client:
             publishers: The stream does not end until this many have come and gone.
             busy_poll: Waits spin, and never sleep.
             restart_limit: How long to wait for a crashed publisher to start again. By default 10 s.
+            persistent: Stays subscribed after the stream's end. One wait raises that, and later ones are for
+                the next run.
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)

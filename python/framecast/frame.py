@@ -7,6 +7,7 @@ from . import _core
 from ._cuda import Place, Stream, note_streams
 from ._layout import Frames
 from .payload import Payload
+from .values import Description
 
 
 class Frame(Payload):
@@ -14,8 +15,9 @@ class Frame(Payload):
 
     PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first.
 
-    Dropping it releases it. A `with` block ends in `done`, or in `release` if it raises. Its fields can still
-    be read after that.
+    Dropping it releases it. A `with` block ends in `done` or, if it raises, rejects the frame. A required
+    subscriber's successor gets such a frame again, unless this one goes on. Its fields can still be read
+    after its release.
 
     Attributes:
         source: The publisher's id for itself, which it keeps across restarts.
@@ -24,8 +26,10 @@ class Frame(Payload):
         index: The publisher's own number for it, such as a trigger's.
         capture_time_ns: By default, since 1970.
         control: The publisher's control block.
-        attempt: Above 1 if a worker has had it before.
+        attempt: Above 1 if it is a repeat, which a worker or an earlier required subscriber may have had.
+        required: Whether its publisher keeps it for a successor of this subscriber until it is released.
         copied: Whether it came from this host, and yet is a copy.
+        description: Its publisher's, which may differ from that of an earlier run.
     """
 
     __slots__ = (
@@ -35,8 +39,10 @@ class Frame(Payload):
         "capture_time_ns",
         "control",
         "copied",
+        "description",
         "epoch",
         "index",
+        "required",
         "sequence",
         "source",
     )
@@ -54,6 +60,7 @@ class Frame(Payload):
             self.capture_time_ns,
             self.control,
             self.attempt,
+            self.required,
             self.copied,
         ) = fields
         Payload.__init__(
@@ -63,6 +70,7 @@ class Frame(Payload):
             nbytes,
             frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes),
         )
+        self.description: Description = frames.description
         self._worker = worker
         self._stream = stream
         if stream is not None:
@@ -89,8 +97,8 @@ class Frame(Payload):
     ) -> None:
         if cause is None:
             self.done()
-        else:
-            self.release()
+        elif loan := self._let_go():
+            loan.judge(False)
 
     def __repr__(self) -> str:
         return f"<Frame {self.sequence}: {self._summary()}>"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._cuda import CUDA, Place, Stream, note_dlpack_stream, note_streams
+from ._cuda import CUDA, Place, Stream, copy_on_gpu, note_dlpack_stream, note_streams
 from ._layout import Layout
 from .errors import InvalidArgument
 
@@ -44,7 +44,7 @@ class Payload(_core.Buffer):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The stream's or, of a shorter frame, its whole rows.
+        """The stream's or, of a shorter frame with no format, its whole rows.
 
         What has no shape is one run of elements or bytes.
         """
@@ -128,17 +128,23 @@ class Payload(_core.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        to_host = self._place.kind != CUDA or dl_device == (_DLPACK_CPU, 0)
-        if to_host and (copy or (copy is None and self._place.kind == CUDA)):
-            return self.to_numpy().__dlpack__()
+        here = self.__dlpack_device__()
+        wanted = here if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if wanted not in (here, (_DLPACK_CPU, 0)):
+            raise BufferError(f"it is in {self._place} memory, and can be copied only there or to the host")
+        if wanted != here and copy is False:
+            raise BufferError(f"it is in {self._place} memory, so the host can have only a copy")
+        if wanted[0] == _DLPACK_CPU and (copy or wanted != here):
+            view = _core.view_of_copy(self.raw.to_numpy(), *self._layout.dlpack)
+            return _core.mark_copied(view.__dlpack__(max_version=max_version))
+        if copy:
+            return _core.mark_copied(copy_on_gpu(self, self._place, stream, max_version))
         loan = self._held()
         if self._place.kind == CUDA:
             note_dlpack_stream(loan, self._place, stream)
         else:
             note_streams(loan, self._place)
-        return loan.view(*self._layout.dlpack).__dlpack__(
-            max_version=max_version, dl_device=dl_device, copy=copy
-        )
+        return loan.view(*self._layout.dlpack).__dlpack__(max_version=max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ._layout import Frames
 from ._waits import Attempt, at_least, wait, wait_async
 from .errors import InvalidArgument
 from .slot import FrameOptions, Slot
-from .values import Description, GroupAccount, Marker, MarkerKind, Path, PublisherStats
+from .values import Description, Event, GroupAccount, Marker, MarkerKind, Path, PublisherStats
 
 
 class Publisher(Handle):
@@ -159,6 +159,13 @@ class Publisher(Handle):
     def declare_dropped(self, count: int, *, source: int | None = None) -> None:
         """Uses up sequence numbers for frames that the source lost, so that they enter every account."""
         self._core.declare_dropped({"count": count, "source": source})
+
+    def pass_on(self, event: Event) -> None:
+        """Repeats another stream's marker, lost frames with their cause, or crash. Ignores other events."""
+        if event.marker:
+            self.mark(event.marker, source=event.source)
+            return
+        self._core.pass_on({**vars(event), **(vars(event.missed) if event.missed else {})})
 
     def _joining(self, subscribers: int | str | Iterable[str]) -> Attempt[None]:
         if isinstance(subscribers, Iterable):

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,10 @@ from .publisher import Publisher
 from .slot import FrameOptions, Slot
 from .subscriber import Subscriber
 from .values import Event
+
+# A worker whose work raises for so many frames in a row is broken, and should leave them to the others.
+_MOST_FAILURES_IN_A_ROW = 64
+_log = logging.getLogger("framecast")
 
 
 @dataclass
@@ -32,9 +37,9 @@ class Job:
 class Stage:
     """Takes a frame, has your work fill a slot from it, and publishes that. Nothing waits for the GPU.
 
-    The source id, the index, the capture time, markers, losses and the end are passed on, as is the control
-    block if the output has room for one. If the input is a worker, each step also waits in `Publisher.flush`
-    before its frame is done. One thread at a time may use it, but for `abort`.
+    The source id, the index, the capture time, markers, losses, crashes and the end are passed on, as is the
+    control block if the output has room for one. If the input is a worker or is required, each step also
+    waits in `Publisher.flush` before its frame is done. One thread at a time may use it, but for `abort`.
 
     Args:
         input: Where frames come from.
@@ -53,6 +58,8 @@ class Stage:
         self._work = work
         self._streams = itertools.cycle(streams or [None])
         self._stream = next(self._streams)
+        self._working = False
+        self._failures = 0
 
     def step(self, timeout: float | None = None) -> None:
         """Handles one frame or event.
@@ -73,10 +80,9 @@ class Stage:
                 raise
 
     def _pass_on(self, event: Event) -> None:
-        if event.marker:
-            self.output.mark(event.marker, source=event.source)
-        elif event.missed and event.missed.lost:
-            self.output.declare_dropped(event.missed.count, source=event.source)
+        # Every worker's account has the source's drops, but only one is told of them for the group.
+        if event.kind != "missed" or self.input.delivery != "worker":
+            self.output.pass_on(event)
 
     def _process(self, frame: Frame, slot: Slot) -> None:
         stream, self._stream = self._stream, next(self._streams)
@@ -90,28 +96,63 @@ class Stage:
             job.options["control"] = frame.control
         current: Any = stream if hasattr(stream, "__enter__") else contextlib.nullcontext()
         with current, frame:
+            self._working = True
             try:
                 result = self._work(job)
             except Ended as other:
+                self._working = False  # No later frame would fare better.
                 raise Failed("something that the stage's work reads has ended") from other
+            if job.publish and result is not None:
+                slot.write(result)
+            self._working, self._failures = False, 0
             if job.publish:
-                if result is not None:
-                    slot.write(result)
                 self.output.publish(slot, **job.options)
-            if self.input.delivery == "worker":  # Once its frame is done, nobody would make the result again.
+            # Once such a frame is done, nobody would make the result again.
+            if self.input.delivery == "worker" or frame.required:
                 self.output.flush()
 
+    def _step_or_reject(self) -> None:
+        self._working = False
+        try:
+            self.step()
+        except Ended:
+            raise
+        except Exception:
+            self._failures += 1
+            if (
+                not self._working
+                or self.input.delivery != "worker"
+                or self._failures >= _MOST_FAILURES_IN_A_ROW
+            ):
+                raise
+            _log.warning(
+                "a stage rejected a frame of %s, as its work raised", self.input.stream, exc_info=True
+            )
+
+    def _only_lost(self, failure: Failed) -> bool:
+        whole = all(account.state != "unknown" for account in self.input.accounts())
+        return whole and str(failure) == self.input.loss()
+
     def run(self) -> None:
-        """Steps until the input is over, and then ends the output in the same way. Closes both."""
+        """Steps until the input is over, and then ends the output in the same way. Closes both.
+
+        If the input is a worker, what the work raises is logged and the run goes on, unless that is the 64th
+        in a row.
+        """
         with self.output, self.input:
             try:
                 while True:
-                    self.step()
+                    self._step_or_reject()
             except Ended:
                 pass
             except Failed as failure:
                 with contextlib.suppress(Failed):
-                    self.output.fail(str(failure))
+                    if self._only_lost(
+                        failure
+                    ):  # Subscribers have been told, and end as their deliveries say.
+                        self.output.finish()
+                    else:
+                        self.output.fail(str(failure))
                 raise
 
     def abort(self) -> None:

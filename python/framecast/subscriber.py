@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from . import _core
 from ._cuda import Place, Stream
 from ._handle import Handle
 from ._layout import Frames
-from ._waits import at_least, wait, wait_async
-from .errors import Ended
+from ._waits import Attempt, at_least, wait, wait_async
+from .errors import Ended, Failed
 from .frame import Frame
 from .values import Account, Delivery, Description, Event, Path, SubscriberStats
 
@@ -18,7 +18,8 @@ class Subscriber(Handle):
     """Receives the frames of all of one stream's publishers, each one's in order. Threads may share it.
 
     `Client.subscriber` makes it. `for` and `async for` give its frames until the stream ends, and raise
-    `Failed` if a publisher did. It closes when its `with` block ends, when it is dropped, or at exit.
+    `Failed` if a publisher did, or if there is a `loss`.
+    It closes when its `with` block ends, when it is dropped, or at exit.
 
     Attributes:
         stream: The stream's name.
@@ -35,14 +36,19 @@ class Subscriber(Handle):
         self.delivery = delivery
         self.stream = stream
         self.memory = str(place)
+        self._runs: dict[int, Frames] = {}
         super().__init__()
 
-    @cached_property
-    def _frames(self) -> Frames:
-        return Frames(self.description(0))
-
     def _frame(self, lent: "_core.Lent", stream: Stream) -> Frame:
-        return Frame(lent, self._place, self._frames, self._worker, stream)
+        loan, fields = lent
+        frames = self._runs.get(fields[2]) or self._meet(fields[2], loan)
+        return Frame(lent, self._place, frames, self._worker, stream)
+
+    def _meet(self, epoch: int, loan: _core.Loan) -> Frames:
+        if len(self._runs) >= 2 * _core.limits["publishers"]:
+            self._runs.clear()
+        frames = self._runs[epoch] = Frames(Description._of(loan.description()))
+        return frames
 
     def _item(self, got: "_core.Lent | _core.Fields", stream: Stream) -> Frame | Event:
         return Event._of(got) if isinstance(got, dict) else self._frame(got, stream)
@@ -53,7 +59,7 @@ class Subscriber(Handle):
         Its slot is reused only after the work on `stream`, and on each stream on which a view of it is made.
         Raises `TimedOut`, or `Ended` or `Failed` once every whole frame has been taken.
         """
-        return Frame(wait(self._core.next, timeout), self._place, self._frames, self._worker, stream)
+        return self._frame(wait(self._core.next, timeout), stream)
 
     async def next_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
         """`next`, for asyncio. Cancelling it loses no frame."""
@@ -112,7 +118,7 @@ class Subscriber(Handle):
         return self._core.fd()
 
     def description(self, timeout: float | None = None) -> Description:
-        """Waits until it has joined a publisher."""
+        """That of the publisher that it joined last. Waits until there is one."""
         return Description._of(wait(self._core.description, timeout))
 
     async def description_async(self, timeout: float | None = None) -> Description:
@@ -132,9 +138,33 @@ class Subscriber(Handle):
         """One for each publisher, present or recent."""
         return [Account._of(account) for account in self._core.accounts()]
 
+    def loss(self) -> str:
+        """What a lossless subscriber has lost so far, with the ranges, or "".
+
+        Frames that the source declared dropped do not count.
+        """
+        return self._core.loss()
+
     def close(self) -> None:
         """Leaves the stream, and ends other threads' waits. Frames that are held stay valid."""
         self._close(None)
+
+    def abort(self) -> None:
+        """The same for a program that has failed, as when an exception leaves its `with` block.
+
+        If it is required, the frames that it holds go to its successor, even after the stream's end.
+        """
+        self._claim()
+        self._core.abort()
+
+    def _ending(self, cause: BaseException | None) -> tuple[Attempt[None], float | None]:
+        if (
+            cause is None
+            or isinstance(cause, Ended | Failed)
+            or (isinstance(cause, SystemExit) and not cause.code)
+        ):
+            return super()._ending(cause)
+        return lambda _: self._core.abort(), None
 
     def _leave(self) -> None:
         self._core.close()

@@ -37,6 +37,12 @@ class Description:
         return cls(**given)
 
 
+def _described(given: _Fields) -> _Fields:
+    if given.get("description"):
+        given["description"] = Description._of(given["description"])
+    return given
+
+
 @dataclass(frozen=True)
 class Path:
     """How frames travel at one end: `copies` that Framecast makes there, and `why` this transport."""
@@ -66,7 +72,9 @@ class Missed:
 
     first: int
     count: int
-    cause: Literal["superseded", "overrun", "other_worker", "source", "network", "broken", "attempts"]
+    cause: Literal[
+        "superseded", "overrun", "other_worker", "source", "network", "broken", "attempts", "lagged"
+    ]
     lost: bool
 
 
@@ -75,22 +83,26 @@ class Event:
     """What happens between one publisher's frames.
 
     `message` is the name of a publisher that has joined, or why it failed. If it broke off, nothing is known
-    of frames from `unknown_from` on.
+    of frames from `unknown_from` on. A `joined` event has that publisher's `description`, and to hold
+    `slots` of its frames is to stop it. One worker of a group gets `group_missed` for what the whole group
+    has lost. `upstream_failed` tells of a crash further up the pipeline.
     """
 
-    kind: Literal["joined", "marker", "missed", "finished", "failed"]
+    kind: Literal["joined", "marker", "missed", "finished", "failed", "group_missed", "upstream_failed"]
     source: int
     epoch: int
     marker: Marker | None
     missed: Missed | None
     message: str
     unknown_from: int | None
+    description: Description | None = None
+    slots: int = 0
 
     @classmethod
     def _of(cls, given: _Fields) -> Self:
         marker, missed = given["marker"], given["missed"]
         given.update(marker=marker and Marker(**marker), missed=missed and Missed(**missed))
-        return cls(**given)
+        return cls(**_described(given))
 
 
 @dataclass(frozen=True)
@@ -109,7 +121,7 @@ class Tally:
         given["missed"] = [Missed(**missed) for missed in given["missed"]]
         if "path" in given:
             given["path"] = Path(**given["path"])
-        return cls(**given)
+        return cls(**_described(given))
 
 
 @dataclass(frozen=True)
@@ -121,6 +133,7 @@ class Account(Tally):
     epoch: int
     state: Literal["open", "finished", "failed", "unknown"]
     path: Path
+    description: Description
 
 
 @dataclass(frozen=True)
@@ -134,7 +147,11 @@ class GroupAccount(Tally):
 
 @dataclass(frozen=True)
 class PublisherStats:
-    """`subscribers` are there now, `joined` ever were, and `dropped_subscribers` stalled, failed or died."""
+    """`subscribers` are there now, `joined` ever were, and `dropped_subscribers` stalled, failed or died.
+
+    Of those, `abandoned_subscribers` were lossless, and may have been alive. `given_up` counts the frames
+    that no worker finished, and `lossless_subscribers` those present that it waits for.
+    """
 
     published: int
     bytes: int
@@ -146,6 +163,9 @@ class PublisherStats:
     rejected_packets: int
     joined: int
     shared_repair_fragments: int
+    abandoned_subscribers: int
+    given_up: int
+    lossless_subscribers: int
 
 
 @dataclass(frozen=True)
@@ -167,9 +187,11 @@ class SubscriberStats:
 
 @dataclass(frozen=True)
 class MemberInfo:
-    """A publisher or subscriber, as it last reported itself. A publisher's `held_back_by`, or else a
-    subscriber itself, is `lag` frames behind. One that is not `reported` reports to a daemon that this
-    client was not given, and counts nothing.
+    """A publisher or subscriber, as it last reported itself.
+
+    A publisher's `holders`, or else a subscriber itself, are `lag` frames behind; `held_back_by` has their
+    names with commas between. `source` and `description` are a publisher's own. One that is not `reported`
+    reports to a daemon that this client was not given, and counts nothing.
     """
 
     name: str
@@ -184,11 +206,14 @@ class MemberInfo:
     held_back_by: str
     lag: int
     reported: bool
+    holders: list[str]
+    source: int
+    description: Description | None
 
 
 @dataclass(frozen=True)
 class StreamInfo:
-    """A stream in the registry. It has no description until a publisher opens it."""
+    """A stream in the registry. Its description is that of its newest publisher, if it has one."""
 
     name: str
     description: Description | None
@@ -198,7 +223,8 @@ class StreamInfo:
     @classmethod
     def _of(cls, given: _Fields) -> Self:
         publishers, subscribers = (
-            [MemberInfo(**member) for member in given[role]] for role in ("publishers", "subscribers")
+            [MemberInfo(**_described(member)) for member in given[role]]
+            for role in ("publishers", "subscribers")
         )
         return cls(
             given["name"],
@@ -225,4 +251,5 @@ class Limits:
     attempts: int
     message_bytes: int
     unread_markers: int
+    unread_marker_bytes: int
     missed_ranges: int

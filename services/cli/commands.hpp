@@ -22,11 +22,11 @@ struct StreamArguments {
 
 /// What `pub`, `replay` and `relay` share.
 struct OutputArguments {
-  std::size_t wait_for = 0;
+  std::optional<std::size_t> wait_for;
   std::size_t mtu = 0;
   std::size_t history = 0;
   std::vector<std::string> required;
-  Timeout stall_limit = PublisherOptions().stall_limit;
+  std::optional<Timeout> stall_limit;
   double repair_budget = PublisherOptions().repair_budget;
 
   [[nodiscard]] PublisherOptions output_options(const StreamArguments& stream) const {
@@ -34,7 +34,7 @@ struct OutputArguments {
             .slots = stream.slots,
             .transport = stream.transport,
             .name = stream.name,
-            .stall_limit = stall_limit,
+            .stall_limit = stall_limit.value_or(PublisherOptions().stall_limit),
             .mtu = mtu,
             .require_gpu_direct = stream.require_gpu_direct,
             .history = history,
@@ -48,7 +48,7 @@ struct OutputArguments {
 struct SendArguments : StreamArguments, OutputArguments {
   std::string file;
   std::uint64_t passes = 1;
-  std::uint64_t source = 0;
+  bool live = false;
   std::vector<std::string> awaited;
   std::optional<double> speed;  ///< Times the recorded pace. Infinite means as fast as possible.
 };
@@ -71,6 +71,8 @@ struct InputArguments : StreamArguments {
   std::size_t publishers = 1;
   Timeout silence_limit = SubscriberOptions().silence_limit;
   Timeout restart_limit = SubscriberOptions().restart_limit;
+  std::string group;
+  std::size_t attempts = SubscriberOptions().attempts;
 
   [[nodiscard]] SubscriberOptions options() const {
     return {.memory = memory,
@@ -81,25 +83,23 @@ struct InputArguments : StreamArguments {
             .silence_limit = silence_limit,
             .require_gpu_direct = require_gpu_direct,
             .deadline = deadline,
+            .group = group,
+            .attempts = attempts,
             .publishers = publishers,
             .busy_poll = busy_poll,
             .restart_limit = restart_limit};
   }
 };
 
+/// What `sub` and `record` share.
 struct SubArguments : InputArguments {
   std::string out;
   bool force = false;
   std::optional<std::uint64_t> count;
-  std::string group;
-  std::size_t attempts = SubscriberOptions().attempts;
 };
 
-struct RecordArguments : InputArguments {
-  std::vector<std::string> streams;
-  std::string out;
-  bool force = false;
-  std::optional<std::uint64_t> count;
+struct RecordArguments : SubArguments {
+  std::vector<std::string> streams;  ///< If there is none, it records `stream`, and reports as `sub` does.
   Timeout duration = kForever;
 };
 

@@ -8,7 +8,7 @@
 #include "cli/report.hpp"
 #include "control/control.hpp"
 #include "engine/net/interface.hpp"
-#include "pipeline/files/array_source.hpp"
+#include "pipeline/files/frame_source.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -18,20 +18,20 @@ constexpr int kSubscribers = 3;
 constexpr Timeout kPatience = std::chrono::seconds(60);
 
 /// Three seconds of full-HD frames, showing a gradient that drifts.
-class SyntheticCamera {
+class SyntheticCamera final : public pipeline::FrameSource {
  public:
-  static Description description() {
-    return {.shape = {kRows, kColumns}, .dtype = DType::u16, .frame_bytes = kRows * kColumns * sizeof(Pixel)};
-  }
+  [[nodiscard]] const Description& description() const override { return description_; }
 
-  bool read(Bytes frame) {
+  std::optional<Sample> read(Bytes frame) override {
+    if (taken_ == kFrames) return std::nullopt;
     auto* pixel = reinterpret_cast<Pixel*>(frame.data());
     for (std::size_t row = 0; row < kRows; ++row) {
       for (std::size_t column = 0; column < kColumns; ++column) {
         *pixel++ = static_cast<Pixel>(31 * row + 17 * column + 257 * taken_);
       }
     }
-    return ++taken_ <= kFrames;
+    ++taken_;
+    return Sample{frame.size()};
   }
 
  private:
@@ -40,6 +40,8 @@ class SyntheticCamera {
   static constexpr std::size_t kColumns = 1920;
   static constexpr std::size_t kFrames = 180;
 
+  Description description_{
+      .shape = {kRows, kColumns}, .dtype = DType::u16, .frame_bytes = kRows * kColumns * sizeof(Pixel)};
   std::size_t taken_ = 0;
 };
 
@@ -91,15 +93,14 @@ void subscribe(int number, const DemoArguments& arguments) {
              latencies_ms[latencies_ms.size() * 99 / 100]);
 }
 
-template <class Source>
-int broadcast(Source source, const DemoArguments& arguments) {
+int broadcast(pipeline::FrameSource& source, const DemoArguments& arguments) {
   engine::enter_private_network();
   std::optional<Publisher> publisher;
   Children subscribers;
   for (int number = 1; number <= kSubscribers; ++number)
     subscribers.start([&] { subscribe(number, arguments); });
 
-  const Description description = source.description();
+  const Description& description = source.description();
   const Memory memory = memory_for(arguments);
   publisher = connect().publisher(kStream, {.shape = description.shape,
                                             .dtype = description.dtype,
@@ -118,12 +119,15 @@ int broadcast(Source source, const DemoArguments& arguments) {
   HostView view(memory);
   for (Pacer pacer;;) {
     Slot slot = *publisher->acquire(kPatience);
-    const Bytes frame = view.open(slot);
-    if (!source.read(frame)) break;
+    const Bytes room = view.open(slot);
+    const std::optional<pipeline::FrameSource::Sample> sample = source.read(room);
+    if (!sample) break;
+    const ConstBytes frame = room.first(sample->bytes.value_or(0));
     const Checksum sum = checksum(frame);
     view.commit(slot, frame.size());
     pacer.wait_for_rate(arguments.rate_hz);
-    publisher->publish(std::move(slot), {.control = std::as_bytes(std::span(&sum, 1))});
+    publisher->publish(std::move(slot),
+                       {.bytes = frame.size(), .control = std::as_bytes(std::span(&sum, 1))});
   }
   const bool finished = static_cast<bool>(publisher->finish());
   if (!subscribers.wait() || !finished) engine::fail(ErrorCode::system, "the demo failed");
@@ -137,10 +141,13 @@ int broadcast(Source source, const DemoArguments& arguments) {
 }  // namespace
 
 int demo(const DemoArguments& arguments) {
-  if (arguments.file.empty()) return broadcast(SyntheticCamera(), arguments);
-  return broadcast(pipeline::ArraySource(pipeline::InputFile(arguments.file), arguments.frame_bytes,
-                                         pipeline::has_npy_suffix(arguments.file)),
-                   arguments);
+  if (arguments.file.starts_with("udp://"))
+    engine::fail(ErrorCode::invalid_argument,
+                 "the demo's private network hears no sensor; use framecast pub");
+  const std::unique_ptr<pipeline::FrameSource> source =
+      arguments.file.empty() ? std::make_unique<SyntheticCamera>()
+                             : pipeline::open_source(arguments.file, {.frame_bytes = arguments.frame_bytes});
+  return broadcast(*source, arguments);
 }
 
 }  // namespace framecast::cli

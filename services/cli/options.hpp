@@ -88,7 +88,8 @@ inline void add_seconds(CLI::App& app, Text name, Timeout& target, Text help) {
 }
 
 /// Also takes 0, and `inf` for no limit.
-inline void add_limit(CLI::App& app, Text name, Timeout& target, Text help) {
+template <class Target>
+void add_limit(CLI::App& app, Text name, Target& target, Text help) {
   add_parsed(app, name, target, "a time, 0 or inf", help, [](Text text) -> std::optional<Timeout> {
     if (text == "0" || text == "inf") return text == "0" ? Timeout() : kForever;
     return parse_seconds(text);

@@ -1,4 +1,6 @@
 #include "cli/host_view.hpp"
+#include "cli/loop_shift.hpp"
+#include "cli/loss.hpp"
 #include "cli/pacer.hpp"
 #include "cli/progress.hpp"
 #include "cli/publishing.hpp"
@@ -8,6 +10,9 @@
 
 namespace framecast::cli {
 namespace {
+
+// After a signal, so long is spent on sending a sensor's queued datagrams. The rest are counted as lost.
+constexpr Duration kLastDatagrams = std::chrono::seconds(1);
 
 std::unique_ptr<pipeline::FrameSource> open_checked(const PubArguments& arguments) {
   const Progress progress("checking " + engine::quote(arguments.file));
@@ -21,56 +26,107 @@ std::unique_ptr<pipeline::FrameSource> open_checked(const PubArguments& argument
   return source;
 }
 
-void send(pipeline::FrameSource& source, Publisher& publisher, const PubArguments& arguments,
-          Progress& progress) {
-  HostView view(arguments.memory);
-  Pacer pacer;
-  const std::uint64_t in_file = source.length().value_or(0) * arguments.passes;
-  const std::uint64_t all =
-      std::min(in_file > 0 ? in_file : UINT64_MAX, arguments.count.value_or(UINT64_MAX));
-  for (std::uint64_t sent = 0, passes = 0; sent != arguments.count;) {
-    std::optional<Slot> slot = await_slot(publisher);
-    if (!slot) return;
-    const std::optional<pipeline::FrameSource::Sample> sample = source.read(view.open(*slot));
-    if (!sample) {
-      if (++passes == arguments.passes || sent == 0) return;
-      source.rewind();
-      pacer.restart();
-      continue;
+/// Publishes a source's frames.
+class Sender {
+ public:
+  Sender(pipeline::FrameSource& source, Output& output, const PubArguments& arguments)
+      : source_(source), output_(output), arguments_(arguments), view_(arguments.memory) {}
+
+  /// Until the end, or a signal.
+  void send(Progress& progress) {
+    const std::uint64_t in_file = source_.length().value_or(0) * arguments_.passes;
+    const std::uint64_t all =
+        std::min(in_file > 0 ? in_file : UINT64_MAX, arguments_.count.value_or(UINT64_MAX));
+    for (std::uint64_t passes = 0; sent_ != arguments_.count;) {
+      std::optional<Slot> slot = output_.await_slot();
+      if (!slot) return;
+      if (const std::optional<Sample> sample = source_.read(view_.open(*slot))) {
+        pass_on(*sample, std::move(*slot));
+        if (sample->bytes) progress.add(*sample->bytes);
+        if (all != UINT64_MAX) progress.set_share(sent_, all);
+        continue;
+      }
+      if (++passes == arguments_.passes || sent_ == 0) return;
+      source_.rewind();
+      pacer_.restart();
+      shift_.next_pass();
     }
-    publisher.declare_dropped(sample->dropped);
-    if (!sample->bytes) continue;
-    view.commit(*slot, *sample->bytes);
-    pacer.wait_for_rate(arguments.rate_hz);
-    if (arguments.speed && sample->capture_time)
-      pacer.wait_for_recorded(*sample->capture_time, *arguments.speed);
-    publisher.publish(std::move(*slot), {.bytes = sample->bytes, .capture_time = sample->capture_time});
-    ++sent;
-    progress.add(*sample->bytes);
-    if (all != UINT64_MAX) progress.set_share(sent, all);
   }
-}
+
+  /// Sends or counts what a live source has already received.
+  void drain() {
+    source_.stop();
+    std::vector<std::byte> discarded(source_.description().frame_bytes);
+    const Time limit = Clock::now() + kLastDatagrams;
+    std::uint64_t unsent = 0;
+    while (sent_ != arguments_.count) {
+      Result<Slot> slot =
+          unsent > 0 ? Result<Slot>(Outcome::timed_out) : output_.publisher.acquire(limit - Clock::now());
+      const std::optional<Sample> sample = source_.read(slot ? view_.open(*slot) : discarded);
+      if (!sample) break;
+      if (slot) {
+        pass_on(*sample, *std::move(slot));
+      } else {
+        unsent += sample->dropped + (sample->bytes ? 1 : 0);
+      }
+    }
+    declare_lost(unsent);
+  }
+
+  [[nodiscard]] std::uint64_t lost() const { return lost_; }
+
+ private:
+  using Sample = pipeline::FrameSource::Sample;
+
+  void declare_lost(std::uint64_t count) {
+    output_.publisher.declare_dropped(count);
+    lost_ += count;
+  }
+
+  void pass_on(const Sample& sample, Slot slot) {
+    declare_lost(sample.dropped);
+    if (!sample.bytes) return;
+    view_.commit(slot, *sample.bytes);
+    pacer_.wait_for_rate(arguments_.rate_hz);
+    if (arguments_.speed && sample.capture_time)
+      pacer_.wait_for_recorded(*sample.capture_time, *arguments_.speed);
+    FrameOptions options{.bytes = sample.bytes, .capture_time = sample.capture_time, .source = sample.source};
+    if (arguments_.passes != 1) shift_.apply(output_.stream, options);
+    output_.publisher.publish(std::move(slot), options);
+    ++sent_;
+  }
+
+  pipeline::FrameSource& source_;
+  Output& output_;
+  const PubArguments& arguments_;
+  HostView view_;
+  Pacer pacer_;
+  LoopShift shift_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t lost_ = 0;
+};
 
 }  // namespace
 
 int pub(const PubArguments& arguments) {
   control::check_stream_name(arguments.stream);
   const std::unique_ptr<pipeline::FrameSource> source = open_checked(arguments);
-  std::map<std::string, Publisher> publishers;
-  Publisher& publisher =
-      publishers
-          .emplace(arguments.stream, open_publisher(Client::connect(arguments.client), arguments.stream,
-                                                    source->description(), arguments))
-          .first->second;
+  Publishing publishing(arguments, arguments.live || source->live());
   catch_signals();
+  Output& output = publishing.open(arguments.stream, source->description(), arguments.reading.source);
+  Sender sender(*source, output, arguments);
   Time started = Clock::now();
-  send_and_finish(publishers, [&] {
+  publishing.run([&] {
     Progress progress(arguments.stream);
-    await_subscribers(publisher, arguments);
+    publishing.await_subscribers(output);
     started = Clock::now();
-    send(*source, publisher, arguments, progress);
+    sender.send(progress);
+    if (source->live()) sender.drain();
   });
-  report_pub(arguments.stream, publisher, to_seconds(Clock::now() - started), arguments.json);
+  Sending sent = publishing.sent().at(arguments.stream);
+  sent.lost = sender.lost();
+  report_pub(arguments.stream, sent, to_seconds(Clock::now() - started), arguments.json);
+  check_losses({sending_loss(arguments.stream, sent.stats, sent.lost)});
   return exit_status();
 }
 

@@ -3,11 +3,15 @@
 #include <set>
 
 #include "cli/commands.hpp"
+#include "cli/connect.hpp"
 #include "cli/host_view.hpp"
+#include "cli/loss.hpp"
 #include "cli/progress.hpp"
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
+#include "cli/unsaved.hpp"
 #include "engine/bell.hpp"
+#include "pipeline/files/output_format.hpp"
 #include "pipeline/recording/recording_writer.hpp"
 
 namespace framecast::cli {
@@ -23,9 +27,12 @@ class Recorder {
         file_(arguments.out, arguments.force),
         writer_(file_, "framecast " FRAMECAST_VERSION),
         view_(arguments.memory) {
-    const Client client = Client::connect(arguments.client);
-    for (const std::string& name : std::set(arguments.streams.begin(), arguments.streams.end()))
-      inputs_.push_back({name, client.subscriber(name, arguments.options())});
+    const Client client = connect_within(arguments.timeout, arguments.client);
+    std::set names(arguments.streams.begin(), arguments.streams.end());
+    if (names.empty()) names.insert(arguments.stream);
+    SubscriberOptions options = arguments.options();
+    options.persistent = names.size() > 1;  // Each may start again while another runs.
+    for (const std::string& name : names) inputs_.push_back({name, client.subscriber(name, options)});
   }
 
   /// Throws only if the file cannot be written.
@@ -36,91 +43,154 @@ class Recorder {
       std::vector<pollfd> open;
       bool any = false;
       for (Input& input : inputs_) {
-        for (int turn = 0; turn < kItemsPerTurn && !input.over && take(input, progress); ++turn) any = true;
-        if (!input.over) open.push_back({input.subscriber.fd(), POLLIN, 0});
+        for (int turn = 0; turn < kItemsPerTurn && !full(input) && take(input, progress); ++turn) any = true;
+        if (!full(input)) open.push_back({input.subscriber.fd(), POLLIN, 0});
       }
-      if (open.empty()) return;
-      writer_.flush_older_than(kFlushAge);
+      if (std::ranges::all_of(inputs_, &Input::ended)) return;
       const Time now = Clock::now();
+      if (now >= flush_at_) save();
       if (any) {
         heard = now;
       } else if (now - heard >= arguments_.timeout) {
         return time_out();
       } else if (!arguments_.busy_poll) {
-        engine::poll_until(open, now + kFlushAge);
+        engine::poll_until(open, std::min(flush_at_, now + kSignalCheck));
       }
     }
   }
 
   void finish() {
+    for (Input& input : inputs_) {
+      if (input.ended && input.track) writer_.end(*input.track, input.failure);
+    }
+    save();
     for (Input& input : inputs_) input.subscriber.close();
     writer_.finish();
   }
 
   void conclude() const {
     std::map<std::string, Reading> readings;
+    std::vector<std::string> failures{timeout_};
+    std::vector<std::string> losses;
     for (const Input& input : inputs_) {
       const Subscriber& subscriber = input.subscriber;
       readings[input.name] = {subscriber.stats(), subscriber.path(), subscriber.accounts()};
+      const bool unseen = !input.track && input.failure.empty() && timeout_.empty() && arguments_.count != 0U;
+      const bool interrupted_sub = arguments_.streams.empty() && stop_signal() != 0;
+      failures.push_back(unseen && !interrupted_sub
+                             ? fmt::format("{} never appeared; check its name with framecast ls", input.name)
+                             : input.failure);
+      std::set runs = input.losses;
+      runs.insert(subscriber.loss());
+      losses.insert(losses.end(), runs.begin(), runs.end());
     }
-    report_record(arguments_.out == "-" ? stderr : stdout, readings, first_ ? to_seconds(last_ - *first_) : 0,
-                  arguments_.json);
-    if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
+    std::FILE* to = arguments_.out == "-" ? stderr : stdout;
+    const double seconds = first_ ? to_seconds(last_ - *first_) : 0;
+    if (arguments_.streams.empty()) {
+      report_sub(to, arguments_.stream, readings.at(arguments_.stream), seconds, arguments_.json);
+    } else {
+      report_record(to, readings, seconds, arguments_.json);
+    }
+    std::erase(failures, "");
+    if (!failures.empty()) engine::fail(ErrorCode::system, "{}", fmt::join(failures, "; "));
+    check_losses(losses);
   }
 
  private:
+  using Track = pipeline::RecordingWriter::Track;
+
   struct Input {
     std::string name;
     Subscriber subscriber;
-    std::optional<pipeline::RecordingWriter::Track> track{};
+    std::map<std::uint64_t, Track> tracks{};  ///< By epoch, of the publishers that are there.
+    std::optional<Track> track{};             ///< The newest publisher's.
     std::uint64_t frames = 0;
     std::string awaited{};
-    bool over = false;
+    std::string failure{};           ///< The first.
+    std::set<std::string> losses{};  ///< Of the runs that have ended.
+    bool ended = false;              ///< Until a publisher comes again.
   };
 
-  // Returns whether anything came. One stream's failure does not stop the others.
-  bool take(Input& input, Progress& progress) {
-    Result<Item> item =
-        input.frames == arguments_.count ? Result<Item>(Outcome::ended) : input.subscriber.receive({});
-    if (item.outcome() == Outcome::timed_out) {
-      input.awaited = item.message();
-      return false;
-    }
-    if (!input.track) {
-      if (const Result<Description> description = input.subscriber.description({}))
-        input.track = writer_.add_stream(input.name, *description);
-    }
-    if (!item) {
-      input.over = true;
+  bool full(Input& input) {
+    if (input.frames != arguments_.count) return false;
+    if (!std::exchange(input.ended, true)) {
+      save();
       input.subscriber.close();
-      if (failure_.empty()) failure_ = item.message();
-      if (input.track) writer_.end(*input.track, item.message());
-    } else if (const auto* frame = std::get_if<Frame>(&*item); frame != nullptr && input.track) {
-      if (!first_) first_ = Clock::now();
-      writer_.write(*input.track, *frame, view_.read(*frame));
-      last_ = Clock::now();
-      ++input.frames;
-      progress.add(frame->size());
-    } else if (input.track) {
-      writer_.write(*input.track, std::get<Event>(*item));
     }
     return true;
   }
 
+  // Returns whether anything came. One stream's failure does not stop the others.
+  bool take(Input& input, Progress& progress) {
+    Result<Item> item = input.subscriber.receive({});
+    if (item.outcome() == Outcome::timed_out) {
+      input.awaited = item.message();
+      return false;
+    }
+    input.ended = !item;
+    if (!item) {
+      const std::string& loss = *input.losses.insert(input.subscriber.loss()).first;
+      if (input.failure.empty()) input.failure = failure_beyond(loss, item);
+      return false;
+    }
+    if (auto* frame = std::get_if<Frame>(&*item)) {
+      progress.add(frame->size());
+      write(input, std::move(*frame));
+    } else {
+      write(input, std::get<Event>(*item));
+    }
+    if (flush_at_ == kNever) flush_at_ = Clock::now() + kFlushAge;
+    return true;
+  }
+
+  void write(Input& input, Frame frame) {
+    if (!first_) first_ = Clock::now();
+    const Frame& held = unsaved_.add(std::move(frame));
+    writer_.write(input.tracks.at(held.epoch()), held, view_.read(held));
+    last_ = Clock::now();
+    ++input.frames;
+    if (is_lossy(arguments_.delivery)) unsaved_.saved(1);  // Nobody would send it again.
+    if (unsaved_.full() || writer_.flushed()) save();
+  }
+
+  void write(Input& input, const Event& event) {
+    unsaved_.note(event);
+    if (event.description)
+      input.track = input.tracks[event.epoch] = writer_.track(input.name, *event.description);
+    const auto track = input.tracks.find(event.epoch);
+    if (track == input.tracks.end()) return;  // It could not be joined, as the stream's end will say.
+    writer_.write(track->second, event);
+    const bool last = event.kind == Event::Kind::finished || event.kind == Event::Kind::failed;
+    if (last) input.tracks.erase(track);
+    if (last || event.description) save();
+  }
+
+  void save() {
+    writer_.flush();
+    unsaved_.saved(unsaved_.frames().size());
+    flush_at_ = kNever;
+  }
+
   void time_out() {
-    const Input& input = *std::ranges::find(inputs_, false, &Input::over);
-    failure_ = fmt::format("timed out after {:g} s waiting for {}{}{}", to_seconds(arguments_.timeout),
-                           input.name, input.awaited.empty() ? "" : ": ", input.awaited);
+    for (const Input& input : inputs_) {
+      if (input.ended) continue;
+      timeout_ += timeout_.empty()
+                      ? fmt::format("timed out after {:g} s waiting for ", to_seconds(arguments_.timeout))
+                      : "; and for ";
+      timeout_ += input.name + (input.awaited.empty() ? "" : ": " + input.awaited);
+    }
   }
 
   const RecordArguments& arguments_;
   pipeline::OutputFile file_;
   pipeline::RecordingWriter writer_;
   HostView view_;
+  Unsaved unsaved_;  // Outlives the subscribers.
   std::vector<Input> inputs_;
   std::optional<Time> first_;
   Time last_;
-  std::string failure_;
+  Time flush_at_ = kNever;
+  std::string timeout_;
 };
 
 }  // namespace
@@ -129,6 +199,11 @@ int record(const RecordArguments& arguments) {
   if (arguments.out == "-" && isatty(STDOUT_FILENO) != 0)
     engine::fail(ErrorCode::invalid_argument,
                  "a recording cannot go to a terminal; name a file, or use a pipe");
+  if (pipeline::output_format(arguments.out) == pipeline::OutputFormat::npy) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "cannot write {}: record writes MCAP; use .mcap, or framecast sub for an array",
+                 engine::quote(arguments.out));
+  }
   catch_signals();
   Recorder recorder(arguments);
   try {

@@ -2,83 +2,61 @@
 
 #include <set>
 
+#include "cli/cast.hpp"
+#include "cli/loop_shift.hpp"
+#include "cli/loss.hpp"
+#include "cli/message_sizes.hpp"
 #include "cli/pacer.hpp"
 #include "cli/progress.hpp"
 #include "cli/publishing.hpp"
 #include "cli/report.hpp"
 #include "engine/log.hpp"
-#include "pipeline/files/input_file.hpp"
-#include "pipeline/recording/recording_reader.hpp"
 
 namespace framecast::cli {
 namespace {
 
+using pipeline::RecordingPass;
 using pipeline::RecordingReader;
 
-/// One reading of a recording, from its start.
-class RecordingPass : Immovable {
- public:
-  explicit RecordingPass(const std::string& path) : file_(path) {
-    if (file_.size()) file_.seek(0);
-  }
+std::string as_recorded(const std::string& failure) {
+  return failure.empty() ? failure : "as recorded: " + failure;
+}
 
-  std::optional<RecordingReader::Entry> next() try {
-    if (!reader_) {
-      reader_.emplace(pipeline::mcap::Reader([this](Bytes bytes) {
-        const std::size_t count = file_.fill(bytes);
-        read_ += count;
-        return count;
-      }));
-    }
-    return stop_signal() == 0 ? reader_->next() : std::nullopt;
-  } catch (const Error& error) {
-    throw file_.about(error);
-  }
-
-  [[nodiscard]] const pipeline::InputFile& file() const { return file_; }
-  [[nodiscard]] std::uint64_t bytes_read() const { return read_; }
-  [[nodiscard]] bool cut() const { return reader_ && reader_->cut(); }
-
- private:
-  pipeline::InputFile file_;
-  std::optional<RecordingReader> reader_;
-  std::uint64_t read_ = 0;
-};
-
-/// Each stream has one publisher, which opens when the recording first speaks of it.
+/// Each recorded publisher gets one of its own, which opens when the recording first speaks of it.
 class Replay {
  public:
-  Replay(const ReplayArguments& arguments, std::map<std::string, Publisher>& publishers)
-      : arguments_(arguments), publishers_(publishers) {}
+  Replay(const ReplayArguments& arguments, Publishing& publishing)
+      : arguments_(arguments), publishing_(publishing) {}
 
   void run() {
+    constexpr std::uint64_t kSteps = 1000;
     Progress progress("replaying");
     for (std::uint64_t round = 0; stop_signal() == 0 && (arguments_.passes == 0 || round < arguments_.passes);
          ++round) {
       RecordingPass pass(arguments_.file);
-      if (arguments_.passes != 1) need_file(pass, "--loop");
+      if (looped() && !pass.repeatable())
+        engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe");
       pacer_.restart();
-      while (const std::optional<RecordingReader::Entry> entry = pass.next()) {
+      while (const std::optional<RecordingReader::Entry> entry =
+                 stop_signal() == 0 ? pass.next() : std::nullopt) {
         play(*entry, pass, progress);
-        if (const std::uint64_t size = pass.file().size().value_or(0); size > 0 && arguments_.passes > 0)
-          progress.set_share(round * size + pass.bytes_read(), arguments_.passes * size);
+        if (const std::optional<double> share = pass.share(); share && arguments_.passes > 0)
+          progress.set_share(round * kSteps + static_cast<std::uint64_t>(*share * kSteps),
+                             arguments_.passes * kSteps);
       }
       if (round == 0 && stop_signal() == 0) review(pass);
-      if (!started_) return;
+      if (!started_) break;
+      shift_.next_pass();
     }
+    for (auto& [name, cast] : casts_) cast.end("");
   }
 
   [[nodiscard]] bool cut() const { return cut_; }
   [[nodiscard]] double seconds() const { return started_ ? to_seconds(Clock::now() - *started_) : 0; }
 
  private:
-  void need_file(const RecordingPass& pass, std::string_view what) const {
-    if (arguments_.file == "-" || !pass.file().size())
-      engine::fail(ErrorCode::invalid_argument, "{} needs a file, not a pipe", what);
-  }
-
   void review(const RecordingPass& pass) {
-    const std::string& file = pass.file().name();
+    const std::string& file = pass.name();
     cut_ = pass.cut();
     if (seen_.empty()) {
       engine::fail(ErrorCode::invalid_argument, "{} {}", file,
@@ -94,73 +72,91 @@ class Replay {
           file + " is truncated, as after a kill or a full disk; it was replayed up to its last whole frame");
   }
 
-  std::size_t largest_frame(const std::string& stream, const RecordingPass& current) {
-    if (largest_.empty()) {
-      need_file(current, "another program's recording");
-      RecordingPass survey(arguments_.file);
-      while (const std::optional<RecordingReader::Entry> entry = survey.next()) {
-        std::size_t& largest = largest_[entry->stream->name];
-        if (const auto* frame = std::get_if<RecordingReader::Payload>(&entry->content))
-          largest = std::max(largest, frame->bytes.size());
-      }
-    }
-    return std::max<std::size_t>(largest_[stream], 1);
+  Output& output_for(const RecordingReader::Entry& entry, Cast& cast) {
+    if (Output* output = cast.find(entry.epoch)) return *output;
+    return cast.open(entry.epoch.value_or(0), entry.source.value_or(0), entry.stream->description);
   }
 
-  Publisher& publisher_of(const RecordingReader::Stream& stream, const RecordingPass& pass) {
-    const std::string name = arguments_.prefix + stream.name;
-    if (const auto open = publishers_.find(name); open != publishers_.end()) return open->second;
+  // A topic whose messages outgrow its publisher goes on with a larger one.
+  Output& foreign_output(const RecordingReader::Stream& stream, std::size_t bytes, Cast& cast,
+                         const RecordingPass& pass) {
+    Output* output = cast.find(std::nullopt);
+    if (output != nullptr && bytes <= output->publisher.description().frame_bytes) return *output;
+    if (output != nullptr) cast.rest("");
+    if (!sizes_) sizes_ = pass.repeatable() ? MessageSizes(arguments_.file) : MessageSizes();
     Description description = stream.description;
-    if (stream.foreign) description.frame_bytes = largest_frame(stream.name, pass);
-    if (!client_) client_ = Client::connect(arguments_.client);
-    Publisher& publisher =
-        publishers_.emplace(name, open_publisher(*client_, name, description, arguments_)).first->second;
-    await_subscribers(publisher, arguments_);
-    return publisher;
+    description.frame_bytes = sizes_->frame_bytes(stream.name, bytes);
+    return cast.open(++foreign_epochs_, 0, description);
+  }
+
+  void keep_pace(const RecordingReader::Entry& entry) {
+    pacer_.wait_for_recorded(std::chrono::nanoseconds(entry.log_time), arguments_.speed.value_or(1));
   }
 
   void play(const RecordingReader::Entry& entry, const RecordingPass& pass, Progress& progress) {
     const std::string& name = entry.stream->name;
-    seen_.insert(name);
-    if (!arguments_.streams.empty() && std::ranges::count(arguments_.streams, name) == 0) return;
-    if (ended_.contains(name)) {
+    if (seen_.insert(name).second && (chosen(name) || chosen(entry.stream->plain_name)))
+      std::ranges::for_each(entry.stream->warnings, engine::log_warning);
+    if (!chosen(name)) return;
+    Cast& cast = casts_.try_emplace(name, publishing_, arguments_.prefix + name, looped()).first->second;
+    if (cast.ended()) {
       engine::fail(
           ErrorCode::invalid_argument,
           "{} goes on with {} after that has ended, as merged recordings do; replay them one at a time",
-          pass.file().name(), name);
+          pass.name(), name);
     }
-    Publisher& publisher = publisher_of(*entry.stream, pass);
-    const auto* frame = std::get_if<RecordingReader::Payload>(&entry.content);
-    const auto* mark = std::get_if<RecordingReader::Mark>(&entry.content);
-    // The schedule starts with the first frame, however long the recorder waited for it.
-    if (frame != nullptr || (mark != nullptr && started_))
-      pacer_.wait_for_recorded(std::chrono::nanoseconds(entry.log_time), arguments_.speed.value_or(1));
-    if (frame != nullptr) {
-      std::optional<Slot> slot = await_slot(publisher);
-      if (!slot) return;
-      if (!started_) started_ = Clock::now();
-      slot->write(frame->bytes);
-      publisher.publish(std::move(*slot), frame->options);
+    if (const auto* frame = std::get_if<RecordingReader::Payload>(&entry.content)) {
+      const bool foreign = entry.stream->foreign;
+      play_frame(
+          entry, *frame,
+          foreign ? foreign_output(*entry.stream, frame->bytes.size(), cast, pass) : output_for(entry, cast));
       progress.add(frame->bytes.size());
-    } else if (mark != nullptr) {
-      publisher.mark(mark->marker, mark->source);
-    } else if (const auto* loss = std::get_if<RecordingReader::Loss>(&entry.content)) {
-      publisher.declare_dropped(loss->count);
+    } else if (const auto* event = std::get_if<Event>(&entry.content)) {
+      play_event(entry, *event, output_for(entry, cast), cast);
     } else if (const auto* end = std::get_if<RecordingReader::Ending>(&entry.content);
-               end != nullptr && arguments_.passes == 1) {
-      ended_.insert(name);
-      std::ignore =
-          end->failure.empty() ? publisher.finish({}) : publisher.fail("as recorded: " + end->failure, {});
+               end != nullptr && !looped()) {
+      output_for(entry, cast);  // A stream that had no frame ends too.
+      cast.end(as_recorded(end->failure));
     }
   }
 
+  void play_frame(const RecordingReader::Entry& entry, const RecordingReader::Payload& frame,
+                  Output& output) {
+    keep_pace(entry);
+    std::optional<Slot> slot = output.await_slot();
+    if (!slot) return;
+    if (!started_) started_ = Clock::now();
+    FrameOptions options = frame.options;
+    if (looped()) shift_.apply(output.stream, options, entry.log_time);
+    slot->write(frame.bytes);
+    output.publisher.publish(std::move(*slot), options);
+  }
+
+  void play_event(const RecordingReader::Entry& entry, const Event& event, Output& output, Cast& cast) {
+    // The schedule starts with the first frame, however long the recorder waited for it.
+    if (event.kind == Event::Kind::marker && started_) keep_pace(entry);
+    Event repeated = event;
+    repeated.source = entry.source.value_or(output.source);
+    output.publisher.pass_on(repeated);
+    // Whether a crash was made good is told by the stream's end.
+    if (event.kind == Event::Kind::finished || event.kind == Event::Kind::failed)
+      cast.rest(event.unknown_from ? "" : as_recorded(event.message));
+  }
+
+  [[nodiscard]] bool chosen(const std::string& name) const {
+    return arguments_.streams.empty() || std::ranges::count(arguments_.streams, name) > 0;
+  }
+
+  [[nodiscard]] bool looped() const { return arguments_.passes != 1; }
+
   const ReplayArguments& arguments_;
-  std::map<std::string, Publisher>& publishers_;
-  std::optional<Client> client_;
+  Publishing& publishing_;
+  std::map<std::string, Cast> casts_;
   std::set<std::string> seen_;
-  std::set<std::string> ended_;
-  std::map<std::string, std::size_t> largest_;
+  std::optional<MessageSizes> sizes_;
+  std::uint64_t foreign_epochs_ = 0;
   Pacer pacer_;
+  LoopShift shift_;
   std::optional<Time> started_;
   bool cut_ = false;
 };
@@ -169,10 +165,13 @@ class Replay {
 
 int replay(const ReplayArguments& arguments) {
   catch_signals();
-  std::map<std::string, Publisher> publishers;
-  Replay replay(arguments, publishers);
-  send_and_finish(publishers, [&] { replay.run(); });
-  report_replay(publishers, replay.cut(), replay.seconds(), arguments.json);
+  Publishing publishing(arguments, arguments.live);
+  Replay replay(arguments, publishing);
+  publishing.run([&] { replay.run(); });
+  report_replay(publishing.sent(), replay.cut(), replay.seconds(), arguments.json);
+  std::vector<std::string> losses;
+  for (const auto& [stream, sent] : publishing.sent()) losses.push_back(sending_loss(stream, sent.stats));
+  check_losses(losses);
   return exit_status();
 }
 

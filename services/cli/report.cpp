@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/fail.hpp"
+#include "pipeline/publish/holders.hpp"
 #include "pipeline/recording/recording_format.hpp"
 
 namespace framecast::cli {
@@ -43,6 +44,9 @@ Json list_members(const std::vector<MemberInfo>& members, bool publishers) {
                                          {"lag", member.lag}});
     if (publishers) {
       entry["held_back_by"] = member.held_back_by.empty() ? Json() : Json(member.held_back_by);
+      entry["holders"] = member.holders;
+      entry["source"] = member.source;
+      entry["description"] = member.description ? pipeline::json_of(*member.description) : Json();
     } else {
       entry.update(
           {{"delivery", to_string(member.delivery)}, {"skipped", member.skipped}, {"lost", member.lost}});
@@ -71,7 +75,8 @@ Json json_of(const Account& account) {
                      {"source", account.source},
                      {"epoch", fmt::format("{:016x}", account.epoch)},
                      {"state", to_string(account.state)},
-                     {"transport", to_string(account.path.transport)}},
+                     {"transport", to_string(account.path.transport)},
+                     {"description", pipeline::json_of(account.description)}},
                     account);
 }
 
@@ -86,23 +91,27 @@ Json list_of(const std::vector<T>& items) {
   return list;
 }
 
-Json json_of(const std::string& stream, const Publisher& publisher, double seconds) {
-  const PublisherStats stats = publisher.stats();
+Json json_of(const std::string& stream, const Sending& sent, double seconds) {
+  const PublisherStats& stats = sent.stats;
   std::vector<Transport> transports;
-  for (const Path& path : publisher.paths()) transports.push_back(path.transport);
+  transports.reserve(sent.paths.size());
+  for (const Path& path : sent.paths) transports.push_back(path.transport);
   return {{"stream", stream},
           {"transports", names_of(transports)},
           {"published", stats.published},
           {"bytes", stats.bytes},
           {"seconds", seconds},
+          {"lost", sent.lost},
           {"dropped_subscribers", stats.dropped_subscribers},
+          {"abandoned_subscribers", stats.abandoned_subscribers},
+          {"given_up", stats.given_up},
           {"fragments", stats.fragments},
           {"repair_fragments", stats.repair_fragments},
           {"shared_repair_fragments", stats.shared_repair_fragments},
           {"sent_bytes", stats.sent_bytes},
           {"rejected_packets", stats.rejected_packets},
-          {"paths", list_of(publisher.paths())},
-          {"groups", list_of(publisher.groups())}};
+          {"paths", list_of(sent.paths)},
+          {"groups", list_of(sent.groups)}};
 }
 
 Json json_of(const std::string& stream, const Reading& reading, double seconds) {
@@ -143,11 +152,11 @@ void print_member(const MemberInfo& member, bool publishes) {
              engine::quote(member.host));
   const std::string ways = describe_transports(member.transports);
   if (!member.reported) {
-    fmt::print("reports to another daemon\n");
+    fmt::print("reports to another daemon{}\n", publishes ? fmt::format(", source {}", member.source) : "");
   } else if (publishes) {
-    fmt::print("{}, {} frames, backlog {}{}\n", ways.empty() ? "opening" : ways, member.frames,
-               member.backlog,
-               member.held_back_by.empty() ? "" : "; " + describe_hold(member.held_back_by, member.lag));
+    const std::string hold = pipeline::Holders{member.holders, member.lag}.text();
+    fmt::print("{}, {} frames, backlog {}, source {}{}{}\n", ways.empty() ? "opening" : ways, member.frames,
+               member.backlog, member.source, hold.empty() ? "" : "; ", hold);
   } else if (ways.empty()) {
     fmt::print("{}, waiting\n", to_string(member.delivery));
   } else {
@@ -156,15 +165,48 @@ void print_member(const MemberInfo& member, bool publishes) {
   }
 }
 
+void print_attributes(const Description& description, std::string_view indent) {
+  for (const auto& [name, value] : description.attributes)
+    fmt::print("{}attribute {} = {}\n", indent, engine::quote(name), engine::quote(value));
+}
+
 }  // namespace
+
+void Reading::count_as_lost(const Frame& frame) {
+  stats.bytes -= frame.size();
+  const auto account = std::ranges::find(accounts, frame.epoch(), &Account::epoch);
+  const auto covers = [&](const Missed& missed) { return frame.sequence() - missed.first < missed.count; };
+  // A worker's account has a frame that came again among those that it skipped.
+  if (account == accounts.end() || account->delivered == 0 || std::ranges::any_of(account->missed, covers))
+    return;
+  --stats.delivered;
+  ++stats.lost;
+  --account->delivered;
+  ++account->lost;
+  std::vector<Missed>& missed = account->missed;
+  const auto later = std::ranges::upper_bound(missed, frame.sequence(), {}, &Missed::first);
+  if (later != missed.begin() && later[-1].cause == Missed::Cause::broken &&
+      later[-1].first + later[-1].count == frame.sequence()) {
+    ++later[-1].count;
+  } else {
+    missed.insert(later, {frame.sequence(), 1, Missed::Cause::broken});
+  }
+}
+
+void Sending::add(const Publisher& publisher) {
+  using Stats = PublisherStats;
+  const Stats more = publisher.stats();
+  for (const auto counter :
+       {&Stats::published, &Stats::bytes, &Stats::dropped_subscribers, &Stats::fragments,
+        &Stats::repair_fragments, &Stats::sent_bytes, &Stats::rejected_packets, &Stats::joined,
+        &Stats::shared_repair_fragments, &Stats::abandoned_subscribers, &Stats::given_up})
+    stats.*counter += more.*counter;
+  paths = publisher.paths();
+  std::ranges::copy(publisher.groups(), std::back_inserter(groups));
+}
 
 std::string describe_transports(const std::vector<Transport>& transports) {
   return fmt::format("{}", fmt::join(names_of(transports), "+"));
-}
-
-std::string describe_hold(const std::string& subscriber, std::uint64_t lag) {
-  return fmt::format("held back by {}, {}", engine::quote(subscriber),
-                     lag > 0 ? fmt::format("{} frames behind", lag) : "which is required and missing");
 }
 
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds) {
@@ -175,15 +217,15 @@ std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seco
   return text;
 }
 
-void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json) {
+void report_pub(const std::string& stream, const Sending& sent, double seconds, bool json) {
   if (json) {
-    print(stdout, json_of(stream, publisher, seconds));
+    print(stdout, json_of(stream, sent, seconds));
     return;
   }
-  const PublisherStats stats = publisher.stats();
-  fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published, stats.bytes, seconds),
+  const PublisherStats& stats = sent.stats;
+  fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published - sent.lost, stats.bytes, seconds),
              stats.published > 0 && stats.joined == 0 ? ", to nobody; see --wait-for" : "");
-  for (const GroupAccount& group : publisher.groups()) {
+  for (const GroupAccount& group : sent.groups) {
     fmt::print("  workers {}: {} done, {} lost, {} redelivered\n", engine::quote(group.group),
                group.delivered, group.lost, group.redelivered);
   }
@@ -201,11 +243,11 @@ void report_sub(std::FILE* to, const std::string& stream, const Reading& reading
   }
 }
 
-void report_replay(const std::map<std::string, Publisher>& publishers, bool cut, double seconds, bool json) {
+void report_replay(const std::map<std::string, Sending>& sent, bool cut, double seconds, bool json) {
   Json streams = Json::array();
-  for (const auto& [name, publisher] : publishers) {
-    streams.push_back(json_of(name, publisher, seconds));
-    if (!json) report_pub(name, publisher, seconds, false);
+  for (const auto& [name, sending] : sent) {
+    streams.push_back(json_of(name, sending, seconds));
+    if (!json) report_pub(name, sending, seconds, false);
   }
   if (json) print(stdout, with_sums(streams, {"published", "bytes"}, {{"cut", cut}, {"seconds", seconds}}));
 }
@@ -239,10 +281,13 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
                stream.description          ? to_string(*stream.description)
                : stream.publishers.empty() ? "no publisher yet"
                                            : "of an element type that needs a newer Framecast");
-    for (const auto& [name, value] : stream.description.value_or(Description()).attributes) {
-      fmt::print("  attribute {} = {}\n", engine::quote(name), engine::quote(value));
+    print_attributes(stream.description.value_or(Description()), "  ");
+    for (const MemberInfo& member : stream.publishers) {
+      print_member(member, true);
+      if (!member.description || member.description == stream.description) continue;
+      fmt::print("    its own description: {}\n", to_string(*member.description));
+      print_attributes(*member.description, "    ");
     }
-    for (const MemberInfo& member : stream.publishers) print_member(member, true);
     for (const MemberInfo& member : stream.subscribers) print_member(member, false);
   }
 }

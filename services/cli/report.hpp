@@ -14,17 +14,29 @@ struct Reading {
   std::optional<Path> path;
   std::vector<Account> accounts;
   std::vector<Path> onward{};  ///< A relay's.
+
+  /// For a frame that was delivered, and could not be saved.
+  void count_as_lost(const Frame& frame);
 };
 
-void report_pub(const std::string& stream, const Publisher& publisher, double seconds, bool json);
+/// What one stream's publishers have sent.
+struct Sending {
+  PublisherStats stats;
+  std::vector<Path> paths;
+  std::vector<GroupAccount> groups;
+  std::uint64_t lost = 0;  ///< A sensor's datagrams.
+
+  void add(const Publisher& publisher);
+};
+
+void report_pub(const std::string& stream, const Sending& sent, double seconds, bool json);
 void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json);
-void report_replay(const std::map<std::string, Publisher>& publishers, bool cut, double seconds, bool json);
+void report_replay(const std::map<std::string, Sending>& sent, bool cut, double seconds, bool json);
 void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
 /// Such as "local+udp".
 std::string describe_transports(const std::vector<Transport>& transports);
-std::string describe_hold(const std::string& subscriber, std::uint64_t lag);
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds);
 

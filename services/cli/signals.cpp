@@ -16,7 +16,11 @@ void catch_signals() {
   action.sa_flags = static_cast<int>(SA_RESETHAND);
   sigaction(SIGINT, &action, nullptr);
   sigaction(SIGTERM, &action, nullptr);
-  action = {};
+  // A terminal that closes may send two, and nohup has asked for none.
+  struct sigaction before = {};
+  sigaction(SIGHUP, nullptr, &before);
+  action.sa_flags = 0;
+  if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
   action.sa_handler = SIG_IGN;
   sigaction(SIGPIPE, &action, nullptr);
   sigaction(SIGXFSZ, &action, nullptr);

@@ -6,8 +6,8 @@
 
 namespace framecast::cli {
 
-/// From now on the first SIGINT or SIGTERM only sets `stop_signal`, and interrupts a blocked read. A second
-/// one ends the process. A closed pipe, or a file at its size limit, becomes a write error.
+/// From now on SIGHUP, and the first SIGINT or SIGTERM, only set `stop_signal`, and interrupt a blocked read.
+/// A second one ends the process. A closed pipe, or a file at its size limit, becomes a write error.
 void catch_signals();
 
 /// The signal that asked the program to stop, or zero.
@@ -29,13 +29,6 @@ auto wait_interruptibly(Timeout timeout, Wait wait) {
     if (result.outcome() != Outcome::timed_out || timeout <= kSignalCheck || stop_signal() != 0)
       return result;
   }
-}
-
-/// Waits in `finish` for as long as it takes. After a signal, subscribers get 3 s to fetch what is published.
-template <class Finish>
-Result<> finish_interruptibly(Finish finish) {
-  Result<> finished = wait_interruptibly(kForever, finish);
-  return finished.outcome() == Outcome::timed_out ? finish(std::chrono::seconds(3)) : finished;
 }
 
 }  // namespace framecast::cli

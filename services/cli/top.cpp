@@ -8,6 +8,7 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
+#include "pipeline/publish/holders.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast::cli {
@@ -58,8 +59,8 @@ struct Trend {
 };
 
 const Member* held_back(const control::Stream& stream) {
-  const auto found = std::ranges::find_if(
-      stream.publishers, [](const Member& one) { return !one.counters.held_back_by.empty(); });
+  const auto found = std::ranges::find_if(stream.publishers,
+                                          [](const Member& one) { return !one.counters.holders.empty(); });
   return found == stream.publishers.end() ? nullptr : &*found;
 }
 
@@ -87,7 +88,8 @@ class TopView {
   static std::string heading(const control::Stream& stream) {
     const Member* publisher = held_back(stream);
     if (publisher == nullptr) return stream.name + (stream.publishers.empty() ? ": no publisher yet" : "");
-    return stream.name + ": " + describe_hold(publisher->counters.held_back_by, publisher->counters.lag);
+    return stream.name + ": " +
+           pipeline::Holders{publisher->counters.holders, publisher->counters.lag}.text();
   }
 
   std::string row(const control::Stream& stream, const Member& member, bool publishes) {
@@ -98,10 +100,12 @@ class TopView {
     if (counters.transports().size() > 2) path = fmt::format("{} ways", counters.transports().size());
     const char* idle = counters.reported_ns == 0 ? "elsewhere" : "waiting";
     const auto own = [&](std::uint64_t value) { return publishes ? "-" : fmt::to_string(value); };
-    const Member* publisher = held_back(stream);
     const std::uint64_t lag = stream.lag_of(member.id);
-    const bool slow = !publishes && publisher != nullptr && publisher->counters.held_back_by == member.name &&
-                      lag >= publisher->counters.lag;
+    // Subscribers may share a name, and a healthy one lags by far less than those that hold the stream.
+    const bool slow = !publishes && std::ranges::any_of(stream.publishers, [&](const Member& publisher) {
+      return std::ranges::count(publisher.counters.holders, member.name) > 0 &&
+             lag > publisher.counters.lag / 2;
+    });
     const bool staged = !publishes && std::ranges::any_of(counters.paths, &Path::staged);
     return fmt::format(kRow, (publishes ? "  pub " : "  sub ") + engine::printable(member.name),
                        engine::printable(member.host), path.empty() ? idle : path + (staged ? " staged" : ""),

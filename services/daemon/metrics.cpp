@@ -10,6 +10,7 @@
 #include <limits>
 #include <ostream>
 
+#include <set>
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
@@ -151,10 +152,10 @@ class Scrape {
     add("publisher_given_up_frames_total", "Frames that no member of a worker group marked done.", labels,
         counters.given_up);
     add("publisher_backlog_frames", "Slots in use.", labels, counters.backlog);
-    if (!counters.held_back_by.empty()) {
+    for (const std::string& holder : std::set(counters.holders.begin(), counters.holders.end())) {
       add("publisher_held_back",
           "One while that subscriber lags by half the window, or is required and missing.", labels, 1,
-          {{"subscriber", engine::printable(counters.held_back_by)}});
+          {{"subscriber", engine::printable(holder)}});
     }
     add_paths("publisher_path", labels, member);
   }
@@ -165,11 +166,9 @@ class Scrape {
     add("subscriber_bytes_total", "Their payloads.", labels, counters.bytes);
     add("subscriber_skipped_frames_total", "Frames that its delivery passed over.", labels, counters.skipped,
         {{"delivery", std::string(to_string(counters.delivery))}});
-    for (const auto& [cause, frames] :
-         {std::pair("source", counters.lost.source), std::pair("network", counters.lost.network),
-          std::pair("broken", counters.lost.broken)}) {
-      add("subscriber_lost_frames_total", "Frames that it will never get.", labels, frames,
-          {{"cause", cause}});
+    for (control::Losses lost = counters.lost; const Missed::Cause cause : control::kLosses) {
+      add("subscriber_lost_frames_total", "Frames that it will never get.", labels, lost[cause],
+          {{"cause", std::string(to_string(cause))}});
     }
     add("subscriber_packets_total", "Packets that came at the first try.", labels, counters.fragments);
     add("subscriber_repairs_total", "Packets that came as repairs.", labels, counters.repairs);
@@ -196,6 +195,8 @@ class Metrics::Page final : public CivetHandler {
   }
 
   bool handleGet(CivetServer* /*server*/, mg_connection* connection) override {
+    if (std::string_view(mg_get_request_info(connection)->local_uri).starts_with("/healthz"))
+      return tell_health(connection);
     Scrape scrape;
     collect(scrape);
     Body body(connection);
@@ -208,6 +209,15 @@ class Metrics::Page final : public CivetHandler {
   }
 
  private:
+  bool tell_health(mg_connection* connection) {
+    const std::string trouble = store_->outage();
+    const std::string answer =
+        fmt::format("HTTP/1.1 {}\r\nContent-Type: text/plain; charset=utf-8\r\nConnection: close\r\n\r\n{}\n",
+                    trouble.empty() ? "200 OK" : "503 Service Unavailable", trouble.empty() ? "ok" : trouble);
+    mg_write(connection, answer.data(), answer.size());
+    return true;
+  }
+
   void collect(Scrape& scrape) {
     bool serving = true;
     try {
@@ -231,6 +241,12 @@ class Metrics::Page final : public CivetHandler {
 
 Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
     : address_(listen), page_(std::make_unique<Page>(std::move(store))) {
+  if (listen.is_ipv6() && mg_check_feature(MG_FEATURES_IPV6) == 0) {
+    engine::fail(
+        ErrorCode::unavailable,
+        "cannot serve metrics on {}: this system's CivetWeb was built without IPv6; give an IPv4 address",
+        listen.text());
+  }
   try {
     server_ = std::make_unique<CivetServer>(std::vector<std::string>{
         "listening_ports", listen.text(), "num_threads", "2", "request_timeout_ms", "5000"});
@@ -240,6 +256,7 @@ Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
                  listen.text());
   }
   server_->addHandler("/metrics", *page_);
+  server_->addHandler("/healthz", *page_);
   address_.port = static_cast<std::uint16_t>(server_->getListeningPorts().front());
 }
 

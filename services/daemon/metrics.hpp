@@ -8,7 +8,7 @@ class CivetServer;
 
 namespace framecast::daemon {
 
-/// Serves /metrics over HTTP, from threads of its own, until it is destroyed.
+/// Serves /metrics and /healthz over HTTP, from threads of its own, until it is destroyed.
 class Metrics : Immovable {
  public:
   /// Throws if it cannot listen.

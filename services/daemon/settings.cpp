@@ -84,7 +84,14 @@ void parse_endpoints(Settings& settings, Text text) {
 std::span<const Setting> all_settings() {
   static const std::vector<Setting> settings{
       {"listen", Kind::text, "HOST:PORT", "Where to serve; port 0 takes a free one (default: 127.0.0.1:7461)",
-       [](Settings& to, Text text) { to.server.listen = engine::Address::resolve(text); }},
+       [](Settings& to, Text text) {
+         to.server.listen = engine::Address::resolve(text);
+         if (engine::stands_for_this_host(text, to.server.listen)) {
+           engine::log_warning(
+               fmt::format("{} is {} here, which no other host can reach; for them, listen on 0.0.0.0",
+                           engine::quote(engine::host_of(text)), to.server.listen.host()));
+         }
+       }},
       {"metrics", Kind::text, "HOST:PORT", "Where Prometheus may scrape /metrics (default: nowhere)",
        [](Settings& to, Text text) { to.metrics = engine::Address::resolve(text); }},
       {"public_metrics", Kind::flag, "",

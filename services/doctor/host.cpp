@@ -16,6 +16,9 @@ constexpr std::size_t kEnoughLocked = 512U << 20U;
 void check_port(const engine::verbs::PortFacts& port, const Report& report) {
   const std::string name =
       port.number == 0 ? port.device : fmt::format("{} port {} ({})", port.device, port.number, port.kind);
+  if (port.kind == "EFA")
+    return report(
+        {"port", Status::note, name + " has neither RC nor multicast, so frames travel by udp or tcp"});
   if (!port.trouble.empty()) {
     return report({"port", Status::warning, name + " " + port.trouble,
                    port.number == 0

@@ -22,7 +22,7 @@ void check_streams_fit(const pipeline::Routing& routing, control::Control& contr
         continue;
       const engine::Interface own =
           choose_site(routing, "", Direction::receive, udp->address, false).interface;
-      const std::size_t needed = udp->packet_bytes + engine::kUdpOverheadBytes;
+      const std::size_t needed = udp->packet_bytes + engine::udp_overhead_bytes(udp->address);
       if (needed <= own.mtu) continue;
       return report(
           {"mtu", Status::warning,
@@ -34,13 +34,13 @@ void check_streams_fit(const pipeline::Routing& routing, control::Control& contr
 }
 
 bool takes_connections(const std::string& daemon) try {
-  const engine::Fd socket = engine::open_socket(SOCK_STREAM);
-  sockaddr_in address = engine::Address::resolve(daemon).native();
-  if (connect(socket.get(), engine::as_sockaddr(address), sizeof address) != 0 && errno != EINPROGRESS)
-    return false;
-  pollfd watched{socket.get(), POLLOUT, 0};
-  engine::poll_until({&watched, 1}, Clock::now() + std::chrono::seconds(1));
-  return watched.revents == POLLOUT;
+  return std::ranges::any_of(engine::Address::resolve_all(daemon), [](engine::Address address) {
+    const engine::Fd socket = engine::open_socket(SOCK_STREAM, address.family());
+    if (!engine::try_connect(socket, address)) return false;
+    pollfd watched{socket.get(), POLLOUT, 0};
+    engine::poll_until({&watched, 1}, Clock::now() + std::chrono::seconds(1));
+    return watched.revents == POLLOUT;
+  });
 } catch (const Error&) {
   return false;
 }

@@ -1,6 +1,7 @@
 // Fetches real frames from another doctor, through the SDK, and works out from what fails what is wrong.
 #include <cstring>
 
+#include <fstream>
 #include "doctor/test_frames.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
@@ -78,7 +79,11 @@ class PeerCheck {
     }
     pipeline::Site site =
         choose_site(routing, gpu_of(client_, memory_), pipeline::Direction::receive, address, rdma);
-    if (site.interface.index == route->index || site.interface.on_subnet(address)) return site;
+    if (site.interface.index == route->index) return site;
+    if (site.interface.on_subnet(address)) {
+      if (transport == Transport::udp) check_route(site.interface, *route);
+      return site;
+    }
     return refuse(fmt::format("{} ({}) does not lead to the peer at {}, and {} does", site.interface.name,
                               site.interface.address.host(), address.host(), route->name),
                   fmt::format("give --interface {}, or none", route->name));
@@ -117,15 +122,49 @@ class PeerCheck {
              "both --interface"});
         return false;
       }
+      const Path path = subscriber->path().value_or(Path());
+      if (path.why.find(mcast::kNoMulticast) != std::string::npos) {  // It has come over RC instead.
+        refusal = path.why;
+        continue;
+      }
       if (mtu != largest) report_mtu(transport, *site, largest, mtu);
       fetch(*subscriber, transport, mtu);
-      const Path path = subscriber->path().value_or(Path());
       subscriber.reset();
+      if (transport == Transport::udp) try_unicast(offer.stream);
       if (transport == Transport::rdma && path.staged) try_gpu_direct(offer.stream, mtu);
       return true;
     }
     report_silence(transport, *site, refusal);
     return true;
+  }
+
+  // A worker's packets come as repairs do.
+  void try_unicast(const std::string& stream) try {
+    std::ignore = client_.subscriber(stream, {.transport = Transport::udp, .group = "doctor"});
+  } catch (const Error& error) {
+    report_(
+        {"repairs", Status::failure,
+         fmt::format("repairs blocked: multicast arrives, but datagrams for this host alone do not ({})",
+                     error.what()),
+         "let this host's firewall admit replies to its UDP datagrams, or the ports that --ports gives it"});
+  }
+
+  // Linux sends by the route, whatever address a socket has.
+  void check_route(const engine::Interface& named, const engine::Interface& route) const {
+    int strictness = 0;
+    for (const std::string& name : {std::string("all"), named.name}) {
+      int value = 0;
+      std::ifstream("/proc/sys/net/ipv4/conf/" + name + "/rp_filter") >> value;
+      strictness = std::max(strictness, value);
+    }
+    const bool drops = strictness == 1 && !named.address.is_ipv6();
+    report_({"route", drops ? Status::failure : Status::warning,
+             fmt::format("the main route to the peer is by {}, so with no rule of its own, all but multicast "
+                         "leaves by that and not by {}{}",
+                         route.name, named.name,
+                         drops ? ", where strict rp_filter drops what the peer sends" : ""),
+             fmt::format("add a rule and a route for packets from {}, and set arp_filter to 1",
+                         named.address.host())});
   }
 
   // The topology may have chosen to stage these frames, and would not stage smaller ones.

@@ -26,6 +26,15 @@ struct Endpoint {
   engine::Address address{};
   std::uint32_t packet_bytes = 0;
   bool unicast = false;
+
+  bool operator==(const Endpoint&) const = default;
+};
+
+/// A subscriber's request to be called by a publisher that it cannot reach.
+struct Invitation {
+  MemberId publisher = 0;
+  engine::Address address{};
+  std::uint64_t secret = 0;
 };
 
 struct Member {
@@ -35,6 +44,15 @@ struct Member {
   std::string network{};
   std::vector<Endpoint> endpoints{};
   Counters counters{};
+  std::uint64_t source = 0;
+  std::uint64_t process = 0;
+  std::optional<Description> description{};
+  std::vector<Invitation> invitations{};  ///< Never listed.
+
+  /// A process may open a stream's next run while its last is still open, as a notebook does.
+  [[nodiscard]] bool shares_process(const Member& other) const {
+    return process != 0 && process == other.process;
+  }
 };
 
 struct Stream {
@@ -42,6 +60,10 @@ struct Stream {
   std::optional<Description> description{};
   std::vector<Member> publishers{};
   std::vector<Member> subscribers{};
+
+  [[nodiscard]] const std::optional<Description>& description_of(const Member& publisher) const {
+    return publisher.description ? publisher.description : description;
+  }
 
   /// The frames that a subscriber has yet to finish with, as the publishers see it.
   [[nodiscard]] std::uint64_t lag_of(MemberId subscriber) const {
@@ -61,8 +83,12 @@ struct Grant {
   engine::Address udp_group{};
   engine::Marking marking{};
 
-  [[nodiscard]] engine::Address group(Transport transport) const {
-    return transport == Transport::rdma ? rdma_group : udp_group;
+  /// For a sender or a listener at the address `own`.
+  [[nodiscard]] engine::Address group(Transport transport, const engine::Address& own) const {
+    engine::Address address = transport == Transport::rdma ? rdma_group : udp_group;
+    constexpr std::array<std::uint8_t, 12> kOrganisationLocal{0xff, 0x18};
+    if (own.is_ipv6()) std::ranges::copy(kOrganisationLocal, address.ip.begin());
+    return address;
   }
   bool operator==(const Grant&) const = default;
 };
@@ -80,6 +106,8 @@ struct Enrolment {
 struct Admission {
   std::map<MemberId, Grant> grants{};  ///< A publisher gets its own, and a subscriber every publisher's.
   std::uint32_t waiting = 0;
+  std::string same_source{};
+  std::vector<Invitation> invitations{};  ///< For a publisher.
 };
 
 using Reports = std::map<MemberId, Counters>;
@@ -98,7 +126,7 @@ class Control : Immovable {
   [[nodiscard]] virtual std::string name() const = 0;
   virtual Admission enrol(const Enrolment& enrolment) = 0;
   virtual void leave(MemberId member) = 0;
-  /// Returns the members that must enrol again.
+  /// Returns the members that must enrol again: those that it does not know, and publishers that are invited.
   virtual std::vector<MemberId> report(const Reports& reports) = 0;
   /// All streams if `name` is empty.
   virtual std::vector<Stream> list(const std::string& name) = 0;

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "framecast/core/account.hpp"
 #include "framecast/core/delivery.hpp"
 #include "framecast/core/path.hpp"
 
@@ -15,12 +16,28 @@ namespace framecast::control {
 
 using MemberId = std::uint64_t;
 
+/// Every cause for which a frame is lost.
+inline constexpr std::array kLosses{Missed::Cause::source, Missed::Cause::network, Missed::Cause::broken,
+                                    Missed::Cause::lagged, Missed::Cause::attempts};
+
 struct Losses {
   std::uint64_t source = 0;
   std::uint64_t network = 0;
   std::uint64_t broken = 0;
+  std::uint64_t lagged = 0;
+  std::uint64_t attempts = 0;
 
-  [[nodiscard]] std::uint64_t all() const { return source + network + broken; }
+  [[nodiscard]] std::uint64_t all() const { return source + network + broken + lagged + attempts; }
+  /// For a cause of loss, and not of skipping.
+  std::uint64_t& operator[](Missed::Cause cause) {
+    switch (cause) {
+      case Missed::Cause::source: return source;
+      case Missed::Cause::network: return network;
+      case Missed::Cause::lagged: return lagged;
+      case Missed::Cause::attempts: return attempts;
+      default: return broken;
+    }
+  }
 };
 
 struct Latency {
@@ -48,13 +65,14 @@ struct Counters {
   std::vector<Path> paths{};  ///< Only each one's transport, interface and `staged` travel.
   std::uint64_t skipped = 0;
   Delivery delivery = Delivery::lossless;
-  std::string held_back_by{};
+  std::vector<std::string> holders{};
   std::uint64_t lag = 0;
   std::int64_t reported_ns = 0;
   std::uint64_t fragments = 0;
   std::uint64_t repairs = 0;
   std::uint64_t dropped_subscribers = 0;
   std::uint64_t given_up = 0;
+  std::uint64_t descriptor_limit = 0;
   std::map<MemberId, std::uint64_t> lags{};
   Latency latency{};
 

@@ -19,7 +19,8 @@ constexpr std::size_t kMostLags = 8 * limits::kSubscribers;
 constexpr Duration kLively = 2 * kReportInterval;
 
 void check_counters(const Counters& counters) {
-  check_text("a member's name", counters.held_back_by, limits::kNameBytes);
+  check_limit("the number of holders", counters.holders.size(), kMostLags);
+  for (const std::string& name : counters.holders) check_text("a member's name", name, limits::kNameBytes);
   check_limit("the number of paths", counters.paths.size(), kMostEndpoints);
   for (const Path& path : counters.paths)
     check_text("an interface's name", path.interface, limits::kNameBytes);
@@ -32,6 +33,15 @@ Counters stamped(Counters counters, Time now) {
 }
 
 }  // namespace
+
+std::vector<Invitation> Registry::Record::invitations_to(MemberId publisher) const {
+  std::vector<Invitation> found;
+  for (const MemberId id : inviters) {
+    std::ranges::copy_if(subscribers.at(id).invitations, std::back_inserter(found),
+                         [&](const Invitation& one) { return one.publisher == publisher; });
+  }
+  return found;
+}
 
 bool Registry::has(const Enrolment& enrolment) const {
   const auto stream = streams_.find(enrolment.stream);
@@ -52,6 +62,8 @@ void Registry::check(const Enrolment& enrolment) const {
     check_text("a member's name", *text, limits::kNameBytes);
   }
   check_limit("the number of endpoints", member.endpoints.size(), kMostEndpoints);
+  check_limit("the number of invitations", member.invitations.size(),
+              enrolment.description ? 0 : limits::kPublishers);
   check_counters(member.counters);
   if (enrolment.description) check_description(*enrolment.description);
 
@@ -71,11 +83,14 @@ void Registry::check(const Enrolment& enrolment) const {
     fail(ErrorCode::exhausted, "the daemon has its limit of {} streams", limits::kStreams);
   }
   const Record& record = stream->second;
-  if (!enrolment.description || !record.description) return;
-  if (!same_frames(*record.description, *enrolment.description)) {
+  if (!enrolment.description) return;
+  for (const auto& [id, other] : record.publishers) {
+    if (!other.description || same_frames(*other.description, *enrolment.description) ||
+        member.shares_process(other))
+      continue;
     fail(ErrorCode::conflict,
          "the frame description ({}) conflicts with that of stream {} ({}); use another name",
-         to_string(*enrolment.description), quote(enrolment.stream), to_string(*record.description));
+         to_string(*enrolment.description), quote(enrolment.stream), to_string(*other.description));
   }
   if (!known && record.publishers.size() >= limits::kPublishers) {
     fail(ErrorCode::exhausted, "stream {} has its limit of {} publishers", quote(enrolment.stream),
@@ -107,15 +122,17 @@ void Registry::put(const Enrolment& approved, Time expiry) {
   const Lease& lease = leases_[member.id] = {approved.stream, approved.owner, expiry};
   if (!known) note(lease, member, approved.description.has_value(), "came");
   if (!approved.description) {
-    record.subscribers[member.id] = member;
+    (record.subscribers[member.id] = member).description.reset();
+    record.inviters.erase(member.id);
+    if (!member.invitations.empty()) record.inviters.insert(member.id);
     return;
   }
-  if (!known) groups_.insert((record.grants[member.id] = approved.grant.value_or(Grant())).rdma_group.ip);
-  if (!known && groups_.count(record.grants.at(member.id).rdma_group.ip) > 1) {
+  if (!known) groups_.insert((record.grants[member.id] = approved.grant.value_or(Grant())).rdma_group.ipv4());
+  if (!known && groups_.count(record.grants.at(member.id).rdma_group.ipv4()) > 1) {
     note(lease, member, true, "came back with groups that another has now; their keys keep them apart");
   }
-  if (!record.description) record.description = approved.description;
-  record.publishers[member.id] = member;
+  if (!known) record.arrivals.push_back(member.id);
+  (record.publishers[member.id] = member).description = approved.description;
   observer_(approved.stream);
 }
 
@@ -127,10 +144,16 @@ Admission Registry::admit(const Enrolment& enrolment, Time now) const {
   const auto grant = record.grants.find(enrolment.description ? enrolment.member.id : *enrolment.wanted);
   if (grant != record.grants.end()) admission.grants.insert(*grant);
   if (!enrolment.description) return admission;
+  admission.invitations = record.invitations_to(enrolment.member.id);
   admission.waiting =
       static_cast<std::uint32_t>(std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
         return leases_.at(subscriber.first).expiry - kLease + kLively > now;
       }));
+  for (const auto& [id, other] : record.publishers) {
+    const Member& own = enrolment.member;
+    if (id != own.id && other.source == own.source && !own.shares_process(other))
+      admission.same_source = other.name;
+  }
   return admission;
 }
 
@@ -165,8 +188,9 @@ void Registry::leave(MemberId member, std::string_view why) {
   const bool published = record.publishers.contains(member);
   note(lease.mapped(), (published ? record.publishers : record.subscribers).extract(member).mapped(),
        published, why);
-  if (record.publishers.empty()) record.description.reset();
-  if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ip));
+  record.inviters.erase(member);
+  if (published) std::erase(record.arrivals, member);
+  if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ipv4()));
   if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
   if (published) observer_(name);
 }
@@ -184,6 +208,7 @@ std::vector<MemberId> Registry::report(const Reports& reports, Time now, const s
     Record& record = streams_.at(lease.stream);
     (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters =
         stamped(counters, now);
+    if (record.publishers.contains(id) && !record.invitations_to(id).empty()) unknown.push_back(id);
   }
   return unknown;
 }
@@ -209,9 +234,13 @@ std::vector<std::string> Registry::names() const {
 
 Stream Registry::view(const std::string& name) const {
   Stream stream{.name = name};
-  if (const auto found = streams_.find(name); found != streams_.end()) {
-    stream.description = found->second.description;
-    for (const auto& [id, member] : found->second.publishers) stream.publishers.push_back(member);
+  const auto found = streams_.find(name);
+  if (found == streams_.end() || found->second.arrivals.empty()) return stream;
+  const Record& record = found->second;
+  stream.description = record.publishers.at(record.arrivals.back()).description;
+  for (const MemberId id : record.arrivals) {
+    Member& publisher = stream.publishers.emplace_back(record.publishers.at(id));
+    if (publisher.description == stream.description) publisher.description.reset();
   }
   return stream;
 }
@@ -221,7 +250,8 @@ std::vector<Stream> Registry::list(const std::string& name) const {
   auto [entry, end] = name.empty() ? std::pair(streams_.begin(), streams_.end()) : streams_.equal_range(name);
   for (; entry != end; ++entry) {
     Stream& stream = streams.emplace_back(view(entry->first));
-    for (const auto& [id, member] : entry->second.subscribers) stream.subscribers.push_back(member);
+    for (const auto& [id, member] : entry->second.subscribers)
+      stream.subscribers.emplace_back(member).invitations.clear();
   }
   return streams;
 }

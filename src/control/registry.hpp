@@ -40,7 +40,7 @@ class Registry {
 
   /// Does nothing for a member that is not there.
   void leave(MemberId member, std::string_view why = "left");
-  /// Gives the members that it does not know, or not as `owner`'s.
+  /// Gives the members that it does not know, or not as `owner`'s, and the publishers that are invited.
   std::vector<MemberId> report(const Reports& reports, Time now, const std::string& owner = {});
   /// The members whose lease has run out.
   [[nodiscard]] std::vector<MemberId> expired(Time now) const;
@@ -55,10 +55,13 @@ class Registry {
 
  private:
   struct Record {
-    std::map<MemberId, Grant> grants;  // By publisher.
-    std::optional<Description> description;
-    std::map<MemberId, Member> publishers;
+    std::map<MemberId, Grant> grants;       // By publisher.
+    std::map<MemberId, Member> publishers;  // Each with its description.
+    std::vector<MemberId> arrivals;         // Of those, oldest first.
     std::map<MemberId, Member> subscribers;
+    std::set<MemberId> inviters;  // Of those.
+
+    [[nodiscard]] std::vector<Invitation> invitations_to(MemberId publisher) const;
   };
   struct Lease {
     std::string stream;

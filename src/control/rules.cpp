@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <tuple>
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
 #include "framecast/core/limits.hpp"
@@ -64,9 +65,11 @@ void check_text(std::string_view what, std::string_view text, std::size_t most_b
     fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));
 }
 
-bool same_frames(Description one, Description other) {
-  one.attributes = other.attributes = {};
-  return one == other;
+bool same_frames(const Description& one, const Description& other) {
+  const auto frames = [](const Description& of) {
+    return std::tie(of.shape, of.dtype, of.strides, of.format, of.frame_bytes, of.control_bytes);
+  };
+  return frames(one) == frames(other);
 }
 
 std::size_t extent_bytes(const Description& description) {

@@ -32,7 +32,7 @@ void check_attributes(const Attributes& attributes);
 void check_description(const Description& description);
 
 /// Whether they differ in nothing but their attributes.
-bool same_frames(Description one, Description other);
+bool same_frames(const Description& one, const Description& other);
 
 /// The bytes that the shape and strides span. Saturates rather than overflows.
 std::size_t extent_bytes(const Description& description);

@@ -16,9 +16,8 @@ template <class... Args>
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
-inline std::string error_text(int error = errno) {
-  return std::generic_category().message(error);
-}
+/// For EMFILE, it names the limit.
+std::string error_text(int error = errno);
 
 /// Passes a system call's result through, or throws "cannot <action>: <errno>" if it is negative.
 template <class Result>

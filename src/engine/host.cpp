@@ -9,7 +9,10 @@
 #include <cstdlib>
 #include <fstream>
 
+#include <fcntl.h>
+#include <atomic>
 #include "engine/fail.hpp"
+#include "engine/fd.hpp"
 
 namespace framecast::engine {
 
@@ -28,6 +31,27 @@ std::string process_name() {
   return fmt::format("{:.64}:{}", program_invocation_short_name, getpid());
 }
 
+std::uint64_t process_identity() {
+  static const std::uint64_t base = random_id();
+  return base + static_cast<std::uint64_t>(getpid());
+}
+
+namespace {
+
+std::atomic<unsigned> closed_streams = 0;
+
+}  // namespace
+
+void fill_standard_streams() {
+  int fd = open("/dev/null", O_RDWR);
+  for (; fd >= 0 && fd <= STDERR_FILENO; fd = open("/dev/null", O_RDWR)) closed_streams |= 1U << fd;
+  close(fd);
+}
+
+bool was_closed(int standard_stream) {
+  return (closed_streams & (1U << standard_stream)) != 0;
+}
+
 std::string network_identity() {
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
@@ -42,6 +66,23 @@ void allow_many_descriptors() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::uint64_t reached_descriptor_limit() {
+  constexpr rlim_t kFewest = 8;  // A join needs several at once.
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const Fd lowest_free(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
+  const bool reached =
+      lowest_free ? static_cast<rlim_t>(lowest_free.get()) + kFewest > limit.rlim_cur : errno == EMFILE;
+  return reached ? limit.rlim_cur : 0;
+}
+
+bool is_stopped(int process) {
+  std::string status;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), status, '\0');
+  const std::size_t name_end = status.rfind(") ");
+  return name_end != std::string::npos && (status[name_end + 2] == 'T' || status[name_end + 2] == 't');
 }
 
 std::uint64_t random_id() {

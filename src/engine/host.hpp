@@ -14,11 +14,26 @@ std::string host_name();
 /// "program:pid".
 std::string process_name();
 
+/// Random, and the same for as long as this process lives. A forked child has its own.
+std::uint64_t process_identity();
+
 /// Equal for two processes exactly when they share a loopback interface.
 std::string network_identity();
 
+/// Puts /dev/null in the place of standard input, output or error, if that is closed. The next file or socket
+/// would otherwise take its number, and get the text that was meant for it.
+void fill_standard_streams();
+/// Whether it has done so for this descriptor.
+bool was_closed(int standard_stream);
+
 /// Raises the limit of open files as far as this process may.
 void allow_many_descriptors();
+
+/// That limit, if this process has all but reached it. Otherwise zero.
+std::uint64_t reached_descriptor_limit();
+
+/// Whether a signal or a debugger has stopped it, as far as /proc shows.
+bool is_stopped(int process);
 
 /// From the operating system, and never zero.
 std::uint64_t random_id();

@@ -1,19 +1,30 @@
 #include "engine/log.hpp"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/sinks/base_sink.h>
 
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "engine/line_queue.hpp"
 
 namespace framecast::engine {
 namespace {
+
+class QueuedSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {  // NOLINT(readability-identifier-naming)
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    LineQueue::of_process().add({line.data(), line.size()});
+  }
+  void flush_() override {}  // NOLINT(readability-identifier-naming)
+};
 
 // Not in spdlog's registry, so a program's own use of spdlog is left alone. Never destroyed, as a client's
 // threads may outlast the program's statics.
 spdlog::logger& logger() {
   static auto* const instance = new spdlog::logger([] {
-    spdlog::logger made("framecast", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    spdlog::logger made("framecast", std::make_shared<QueuedSink>());
+    std::ignore = std::atexit(flush_log);
     made.set_pattern("%H:%M:%S.%e framecast %l: %v");
     const std::string level = environment("FRAMECAST_LOG_LEVEL", "warn");
     const bool known = is_log_level(level);
@@ -36,6 +47,10 @@ void set_log_level(const std::string& level) {
 
 void log_info(std::string_view line) {
   logger().info(line);
+}
+
+void flush_log() {
+  LineQueue::of_process().drain(std::chrono::seconds(1));
 }
 
 void log_warning(std::string_view line) {

@@ -1,6 +1,8 @@
 #include "engine/text.hpp"
 
+#include <fnmatch.h>
 #include <iconv.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <fstream>
@@ -45,6 +47,16 @@ std::vector<std::string> split_list(std::string_view text) {
   return items;
 }
 
+std::string_view shorten(std::string_view text, std::size_t bytes) {
+  while (bytes > 0 && bytes < text.size() && (static_cast<unsigned char>(text[bytes]) & 0xC0U) == 0x80U)
+    --bytes;
+  return text.substr(0, bytes);
+}
+
+bool has_suffix(const std::string& name, std::string_view suffixes) {
+  return fnmatch(fmt::format("*.@({})", suffixes).c_str(), name.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+}
+
 std::string read_text(const std::string& path) {
   constexpr std::streamsize kMostBytes = 4 << 20;
   std::string text(kMostBytes + 1, '\0');
@@ -54,6 +66,12 @@ std::string read_text(const std::string& path) {
     fail(ErrorCode::invalid_argument, "{} is over the limit of 4 MiB", quote(path));
   if (!file.eof()) fail(ErrorCode::invalid_argument, "cannot read {}: {}", quote(path), error_text());
   return text.substr(0, static_cast<std::size_t>(file.gcount()));
+}
+
+std::string error_text(int error) {
+  rlimit files{};
+  if (error != EMFILE || getrlimit(RLIMIT_NOFILE, &files) != 0) return std::generic_category().message(error);
+  return fmt::format("the process has reached its limit of {} open files; raise ulimit -n", files.rlim_cur);
 }
 
 // Debian 12's libspdlog exports an older fmt, which aborts on a character that is cut short.

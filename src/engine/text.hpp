@@ -20,10 +20,16 @@ std::string_view trim(std::string_view text);
 /// The items between commas, trimmed. Empty ones are left out.
 std::vector<std::string> split_list(std::string_view text);
 
-/// Returns whether all of the text is one decimal number that fits.
+/// As much of its start as fits in `bytes`, with no character cut in two.
+std::string_view shorten(std::string_view text, std::size_t bytes);
+
+/// Whether the name ends in a dot and one of the `suffixes`, in any case. They are given as "tif|tiff".
+bool has_suffix(const std::string& name, std::string_view suffixes);
+
+/// Returns whether all of the text is one number that fits. An integer may be given a `base` other than 10.
 template <class Number>
-bool parse_whole(std::string_view text, Number& number) {
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+bool parse_whole(std::string_view text, Number& number, auto... base) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base...);
   return error == std::errc() && end == text.data() + text.size();
 }
 

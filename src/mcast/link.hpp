@@ -10,6 +10,10 @@
 
 namespace framecast::mcast {
 
+namespace tcp {
+struct Calls;
+}
+
 /// What both ends of a link start from.
 struct LinkSetup {
   Transport transport = Transport::udp;
@@ -27,12 +31,19 @@ struct LinkSetup {
   std::uint64_t ticket = 0;
   std::string staging{};   ///< Why GPU payloads should be staged, even if the card can reach them.
   std::string distance{};  ///< From the card to the GPU, if it is known.
+  std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
 };
 
 /// Where subscribers find a publisher's link.
 struct Endpoint {
   engine::Address address{};
   std::size_t packet_bytes = 0;
+};
+
+struct CallBack {
+  engine::Interface from;
+  engine::Address to;
+  std::uint64_t secret;
 };
 
 class SendLink : public SenderPort, Immovable {
@@ -44,6 +55,12 @@ class SendLink : public SenderPort, Immovable {
   /// Fills in the transport's part.
   virtual void configure(SenderConfig& config) const = 0;
   virtual SendQueue& queue() = 0;
+  /// Goes on with the same ports at a new address, if it is a link of sockets. If it throws, it can be tried
+  /// again.
+  virtual void move_to(const engine::Interface& /*interface*/) {}
+
+  /// Connects to a subscriber that cannot, if it is a link of `tcp`.
+  virtual void call(const CallBack& /*request*/, Sender& /*sender*/, Time /*now*/) {}
 
   /// Hands the sender what has arrived. Returns whether there may be more.
   virtual bool poll(Sender& sender, Time now) = 0;

@@ -26,8 +26,9 @@ class NetworkInlet final : public Inlet {
       : link_(std::move(link)),
         path_(link_->path()),
         slots_(slots),
-        interest_(config.interest),
         receiver_(configured(std::move(config), *link_), *link_, Clock::now()),
+        interest_(receiver_.session().interest()),
+        skips_(interest_.skips()),
         landing_(slots.count),
         ready_(slots.count),
         returned_(2 * slots.count),
@@ -133,7 +134,7 @@ class NetworkInlet final : public Inlet {
     bool kept = false;
   };
 
-  [[nodiscard]] bool lossy() const { return is_lossy(interest_.delivery); }
+  [[nodiscard]] bool lossy() const { return skips_; }
 
   Time converse(Time now) {
     engine::Mover& mover = link_->mover();
@@ -185,7 +186,7 @@ class NetworkInlet final : public Inlet {
 
   // A turn that never arrived was sent and lost, unless it was already too old after a pause.
   void note_losses(std::uint64_t turn, std::uint64_t sequence) {
-    if (interest_.delivery != Delivery::best_effort) return;
+    if (interest_.delivery != Delivery::best_effort || !lossy()) return;
     const Start expected = expected_.value_or(receiver_.session().start().value_or(Start()));
     const std::uint64_t first = std::max(expected.sequence, receiver_.session().floor());
     expected_ = {turn, 0, sequence};
@@ -222,8 +223,9 @@ class NetworkInlet final : public Inlet {
   std::unique_ptr<ReceiveLink> link_;
   Path path_;
   SlotArray slots_;
-  Interest interest_;
   Receiver receiver_;
+  const Interest& interest_;
+  bool skips_;  // Known from the start, so any thread may read it.
   engine::Fifo<Placing> landing_;
   engine::Backoff placing_;
   Time spin_until_{};

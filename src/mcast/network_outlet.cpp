@@ -28,6 +28,9 @@ class NetworkOutlet final : public Outlet {
   Time receive(Time now) override { return link_->poll(sender_, now) ? now : kNever; }
   Time exchange(Time now) override { return sender_.exchange(link_->queue().finished(), now); }
 
+  void move_to(const engine::Interface& interface) override { link_->move_to(interface); }
+  void call(const CallBack& request, Time now) override { link_->call(request, sender_, now); }
+
   Time send(Time now) override {
     SendQueue& queue = link_->queue();
     const bool moved = queue.refill(sender_, now);

@@ -18,6 +18,9 @@ class Outlet : Immovable {
 
   virtual Time receive(Time now) = 0;
   virtual Time send(Time now) = 0;
+  /// These two are as in `SendLink`.
+  virtual void move_to(const engine::Interface& /*interface*/) {}
+  virtual void call(const CallBack& /*request*/, Time /*now*/) {}
 
   /// These need the lock that guards the dispatcher.
   virtual Time exchange(Time now) = 0;

@@ -24,6 +24,11 @@ class Encoder {
   void operator()(const Fields&... fields) {
     (put(fields), ...);
   }
+  /// Fields that were added to the end of a message. They are left out while all are zero.
+  template <class... Fields>
+  void optional(const Fields&... fields) {
+    if (((fields != Fields()) || ...)) (*this)(fields...);
+  }
   [[nodiscard]] std::size_t used() const { return used_; }
 
  private:
@@ -56,6 +61,10 @@ class Decoder {
   template <class... Fields>
   void operator()(Fields&... fields) {
     (get(fields), ...);
+  }
+  template <class... Fields>
+  void optional(Fields&... fields) {
+    if (in_.size() >= (sizeof(Fields) + ...)) (*this)(fields...);
   }
   [[nodiscard]] bool whole() const { return whole_; }
   [[nodiscard]] bool at_end() const { return in_.empty(); }
@@ -100,10 +109,13 @@ void fields(Codec& codec, Value& v) {
     auto& wants = v.interest;
     codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
           wants.resume_sequence, wants.resume_notes, v.group);
+    codec.optional(v.silence_ms);
   } else if constexpr (std::is_same_v<T, Welcome>) {
     codec(v.features, v.source, v.slots, v.feedback_port);
+    codec.optional(v.role, v.age_ms, v.kind);
   } else if constexpr (std::is_same_v<T, Start>) {
     codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below);
+    codec.optional(v.repeats_below);
   } else if constexpr (std::is_same_v<T, Status>) {
     codec(v.received_below, v.turn_limit, v.packet_limit, v.spacing_ns);
   } else if constexpr (std::is_same_v<T, Gaps>) {
@@ -129,6 +141,10 @@ void fields(Codec& codec, Value& v) {
     codec(v.sequence);
   } else if constexpr (std::is_same_v<T, Gone>) {
     codec(v.turn);
+  } else if constexpr (std::is_same_v<T, Progress>) {
+    codec(v.released_below, v.losses_taken);
+  } else if constexpr (std::is_same_v<T, GroupLoss>) {
+    codec(v.missed.first, v.missed.count, v.missed.cause, v.source);
   } else {
     static_assert(std::is_empty_v<T>);
   }
@@ -163,6 +179,10 @@ void check_dialect(std::string_view format, std::string_view peer, Dialect their
   if (const std::uint64_t lacking = theirs.features & feature::kNeeded & ~ours.features; lacking != 0) {
     engine::fail(ErrorCode::conflict, "the {} needs the {} features {:#x}; upgrade the {}", peer, format,
                  lacking, self);
+  }
+  if (const std::uint64_t lacking = ours.features & feature::kNeeded & ~theirs.features; lacking != 0) {
+    engine::fail(ErrorCode::conflict, "the {} needs the {} features {:#x}; upgrade the {}", self, format,
+                 lacking, peer);
   }
 }
 

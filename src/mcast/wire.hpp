@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "engine/basics.hpp"
+#include "framecast/core/account.hpp"
 #include "framecast/core/delivery.hpp"
 #include "framecast/core/limits.hpp"
 #include "framecast/core/marker.hpp"
@@ -34,7 +35,9 @@ inline constexpr Duration kLongestSpacing = std::chrono::milliseconds(4);
 /// Peers use the features that both know. One in the upper half cannot be done without.
 namespace feature {
 inline constexpr std::uint64_t kSharedRepair = 1;
-inline constexpr std::uint64_t kKnown = kSharedRepair;
+/// Roles, releases, and losses with their causes. A peer without it would lose frames with no word.
+inline constexpr std::uint64_t kCustody = std::uint64_t{1} << 32U;
+inline constexpr std::uint64_t kKnown = kSharedRepair | kCustody;
 inline constexpr std::uint64_t kNeeded = ~std::uint64_t{UINT32_MAX};
 }  // namespace feature
 
@@ -71,6 +74,8 @@ enum class Type : std::uint8_t {
   floor = 29,
   gone = 30,
   nudge = 31,
+  progress = 32,
+  group_loss = 33,
 };
 
 /// Whose packet this is: one run of one publisher, and its random key.
@@ -150,6 +155,16 @@ void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Byt
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
 
+/// What a publisher makes of a subscriber.
+enum class Role : std::uint8_t {
+  ordinary,
+  required,  ///< It is lossless, and each frame is kept until it has released it.
+  guest,     ///< It is lossless, but the publisher is live and does not wait for it.
+};
+
+/// How a publisher treats subscribers that lag. A relay does likewise.
+enum class SourceKind : std::uint8_t { plain, patient, live };
+
 /// Which frames a subscriber wants.
 struct Interest {
   std::uint64_t subscriber = 0;  ///< The same on each transport that it tries.
@@ -161,12 +176,23 @@ struct Interest {
   /// For a subscriber that joins again: the frame and the note that it needs next.
   std::uint64_t resume_sequence = kNoSequence;
   std::uint32_t resume_notes = 0;
+  Role role = Role::ordinary;  ///< The publisher decides it, and says so in its Welcome.
+
+  /// Both ends serve a guest as a best-effort subscriber for which no frame is ever too old.
+  void take_role(Role given) {
+    role = given;
+    if (role != Role::guest) return;
+    delivery = Delivery::best_effort;
+    deadline_ns = kNever.time_since_epoch().count();
+  }
+  /// Whether it has agreed to miss frames. A guest has not.
+  [[nodiscard]] bool skips() const { return is_lossy(delivery) && role != Role::guest; }
 };
 
 struct Hello {
   static constexpr Type kType = Type::hello;
   std::uint64_t ticket = 0;
-  std::uint64_t features = 0;
+  std::uint64_t features = feature::kKnown;
   Layout layout{};
   std::uint32_t ring_entries = 0;
   std::uint32_t repair_port = 0;  ///< A UDP port, or a UD queue pair's number.
@@ -174,14 +200,18 @@ struct Hello {
   std::string_view name{};
   Interest interest{};
   std::string_view group{};
+  std::uint64_t silence_ms = 0;  ///< Its silence limit. Zero means none.
 };
 
 struct Welcome {
   static constexpr Type kType = Type::welcome;
-  std::uint64_t features = 0;
+  std::uint64_t features = feature::kKnown;
   std::uint64_t source = 0;
   std::uint32_t slots = 0;
   std::uint32_t feedback_port = 0;
+  Role role = Role::ordinary;
+  std::uint64_t age_ms = 0;  ///< Since the publisher began to open.
+  SourceKind kind = SourceKind::plain;
 };
 
 struct Ready {
@@ -194,7 +224,8 @@ struct Start {
   std::uint32_t packet = 0;
   std::uint64_t sequence = 0;
   std::uint32_t notes = 0;
-  std::uint64_t begun_below = 0;  ///< Turns from `turn` up to here are history, to be asked for as gaps.
+  std::uint64_t begun_below = 0;    ///< Turns from `turn` up to here are history, to be asked for as gaps.
+  std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
 };
 
 /// Acknowledgement and credit. Any one Status replaces all before it.
@@ -255,17 +286,29 @@ struct Refuse {
   std::uint8_t may_return = 0;
 };
 
-/// A marker, or a declaration of dropped frames. Metadata that is too long for one goes on in the next.
+/// A marker, lost frames, or a crash upstream. Metadata that is too long for one goes on in the next.
 struct Note {
   static constexpr Type kType = Type::note;
-  static constexpr std::uint8_t kDropped = 128;
-  std::uint8_t kind = 0;  ///< A Marker::Kind, or kDropped.
+  static constexpr std::uint8_t kUpstreamFailed = 64;  ///< Its metadata has the `message`.
+  static constexpr std::uint8_t kDropped = 128;  ///< By the source. The other causes of loss follow in order.
+  std::uint8_t kind = 0;                         ///< A Marker::Kind, or one of the above.
   std::uint8_t continues = 0;
   std::uint64_t turn = 0;      ///< The frames before it that this subscriber gets have lower turns.
   std::uint64_t sequence = 0;  ///< Of the frame after a marker, or of the first dropped.
   std::uint64_t count = 0;
   std::uint64_t source = 0;
   ConstBytes metadata{};
+
+  static constexpr std::uint8_t kind_of(Missed::Cause loss) {
+    return static_cast<std::uint8_t>(kDropped + static_cast<int>(loss) -
+                                     static_cast<int>(Missed::Cause::source));
+  }
+  /// The frames that it says are lost, if it is of such a kind.
+  [[nodiscard]] std::optional<Missed> loss() const {
+    if (kind < kDropped || kind > kind_of(Missed::Cause::lagged)) return std::nullopt;
+    return Missed{sequence, count,
+                  static_cast<Missed::Cause>(kind - kDropped + static_cast<int>(Missed::Cause::source))};
+  }
 };
 
 /// A worker has finished with a frame.
@@ -296,9 +339,26 @@ struct Nudge {
   static constexpr Type kType = Type::nudge;
 };
 
+/// What the subscriber's program has finished with. Any one Progress replaces all before it.
+struct Progress {
+  static constexpr Type kType = Type::progress;
+  std::uint64_t released_below =
+      0;  ///< A required subscriber has released every frame before this sequence number.
+  std::uint64_t losses_taken = 0;  ///< A worker has taken this many GroupLoss messages.
+
+  bool operator==(const Progress&) const = default;
+};
+
+/// Frames that a worker group has lost. One member is told, to pass that on.
+struct GroupLoss {
+  static constexpr Type kType = Type::group_loss;
+  Missed missed{};
+  std::uint64_t source = 0;
+};
+
 /// The first alternative stands for a type or version that this build does not know.
 using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse,
-                          Note, Verdict, Sync, Floor, Gone, Nudge>;
+                          Note, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss>;
 
 struct Message {
   Prefix prefix{};

@@ -1,5 +1,7 @@
 #include "framecast/client.hpp"
 
+#include <fmt/ranges.h>
+
 #include "control/rules.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/subscribe/core.hpp"
@@ -12,13 +14,15 @@ using pipeline::Runtime;
 std::vector<MemberInfo> describe(const control::Stream& stream, const std::vector<control::Member>& members) {
   std::vector<MemberInfo> infos;
   infos.reserve(members.size());
+  const bool publishes = &members == &stream.publishers;
   for (const control::Member& member : members) {
     const control::Counters& counters = member.counters;
     infos.push_back({member.name, member.host, counters.transports(), counters.frames, counters.bytes,
                      counters.lost.all(), counters.backlog, counters.skipped, counters.delivery,
-                     counters.held_back_by,
-                     &members == &stream.publishers ? counters.lag : stream.lag_of(member.id),
-                     counters.reported_ns != 0});
+                     fmt::to_string(fmt::join(counters.holders, ", ")),
+                     publishes ? counters.lag : stream.lag_of(member.id), counters.reported_ns != 0,
+                     counters.holders, member.source,
+                     publishes ? stream.description_of(member) : std::nullopt});
   }
   return infos;
 }

@@ -24,6 +24,27 @@ std::optional<std::size_t> limit_of(std::optional<std::size_t> given, const char
   return bytes;
 }
 
+engine::PortRange ports_of(const std::string& text) {
+  engine::PortRange ports;
+  const std::size_t dash = std::min(text.find('-'), text.size());
+  if (!text.empty() && (dash == text.size() || !engine::parse_whole(text.substr(0, dash), ports.first) ||
+                        !engine::parse_whole(text.substr(dash + 1), ports.last) || ports.first == 0 ||
+                        ports.first > ports.last)) {
+    engine::fail(ErrorCode::invalid_argument, "the ports {} are not a range, such as 7500-7599",
+                 engine::quote(text));
+  }
+  return ports;
+}
+
+std::optional<engine::Address> advertised_of(const std::string& host) {
+  if (host.empty()) return std::nullopt;
+  const auto colons = std::ranges::count(host, ':');
+  if (colons == 1 || (host.starts_with('[') && !host.ends_with(']')))
+    engine::fail(ErrorCode::invalid_argument, "the address to advertise, {}, takes no port",
+                 engine::quote(host));
+  return engine::Address::resolve((colons > 0 && !host.starts_with('[') ? '[' + host + ']' : host) + ":0");
+}
+
 }  // namespace
 
 std::string daemons_of(const ClientOptions& options) {
@@ -69,7 +90,9 @@ control::Credentials credentials_of(const ClientOptions& options) {
 Routing routing_of(const ClientOptions& options) {
   Routing routing{
       .send_limit = limit_of(options.gpu_direct_send_limit, "FRAMECAST_GPU_DIRECT_SEND_LIMIT"),
-      .receive_limit = limit_of(options.gpu_direct_receive_limit, "FRAMECAST_GPU_DIRECT_RECEIVE_LIMIT")};
+      .receive_limit = limit_of(options.gpu_direct_receive_limit, "FRAMECAST_GPU_DIRECT_RECEIVE_LIMIT"),
+      .ports = ports_of(setting(options.ports, "FRAMECAST_PORTS")),
+      .advertised = advertised_of(setting(options.advertise, "FRAMECAST_ADVERTISE"))};
   for (const std::string& name : engine::split_list(setting(options.interface, "FRAMECAST_INTERFACE"))) {
     routing.interfaces.push_back(engine::interface_named(name));
   }

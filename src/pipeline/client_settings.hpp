@@ -13,4 +13,9 @@ std::string daemons_of(const ClientOptions& options);
 control::Credentials credentials_of(const ClientOptions& options);
 Routing routing_of(const ClientOptions& options);
 
+/// Whether connecting may succeed later, with nothing changed by the user.
+inline bool may_pass(const Error& error) {
+  return error.code() == ErrorCode::unreachable || error.code() == ErrorCode::unavailable;
+}
+
 }  // namespace framecast::pipeline

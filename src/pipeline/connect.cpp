@@ -1,5 +1,6 @@
 // Apart from the rest of Client, so that only programs that talk to a registry link gRPC.
 #include "control/client.hpp"
+#include "engine/host.hpp"
 #include "pipeline/client_settings.hpp"
 #include "pipeline/runtime.hpp"
 
@@ -7,14 +8,24 @@ namespace framecast {
 
 Client Client::connect(const ClientOptions& options) {
   engine::refuse_if_inherited();
+  engine::fill_standard_streams();
   const engine::ForkWatch fork_watch;  // Sockets are opened before there is a client.
   pipeline::check_positive("the client's timeout", options.timeout);
-  pipeline::Routing routing = pipeline::routing_of(options);
   const std::string daemons = pipeline::daemons_of(options);
-  return pipeline::Runtime::make_client(
-      daemons.empty() ? control::connect_embedded(options.timeout)
-                      : control::connect(daemons, options.timeout, pipeline::credentials_of(options)),
-      std::move(routing));
+  // A link, or the name service, may still be coming up.
+  constexpr Duration kPause = std::chrono::milliseconds(100);
+  for (const Time limit = deadline_after(Clock::now(), options.timeout);;
+       std::this_thread::sleep_for(kPause)) {
+    try {
+      pipeline::Routing routing = pipeline::routing_of(options);
+      return pipeline::Runtime::make_client(
+          daemons.empty() ? control::connect_embedded(options.timeout)
+                          : control::connect(daemons, options.timeout, pipeline::credentials_of(options)),
+          std::move(routing));
+    } catch (const Error& error) {
+      if (!pipeline::may_pass(error) || Clock::now() + kPause >= limit) throw;
+    }
+  }
 }
 
 }  // namespace framecast

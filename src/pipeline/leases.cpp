@@ -1,6 +1,7 @@
 #include "pipeline/leases.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/host.hpp"
 #include "engine/log.hpp"
 
 namespace framecast::pipeline {
@@ -8,19 +9,20 @@ namespace framecast::pipeline {
 Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-control::Admission Leases::hold(control::Enrolment enrolment, Meter meter) {
+control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Reach reach) {
   const control::MemberId id = enrolment.member.id;
   {
     const std::lock_guard lock(mutex_);
     known_.insert(id);
     // Now, so that `enrol_again` cannot undo this call with what was there before.
-    if (const auto held = held_.find(id); held != held_.end()) held->second = {enrolment, meter, ++versions_};
+    if (const auto held = held_.find(id); held != held_.end())
+      held->second = {enrolment, meter, reach, ++versions_};
   }
   control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
-  held_[id] = {std::move(enrolment), std::move(meter), ++versions_};
+  held_[id] = {std::move(enrolment), std::move(meter), std::move(reach), ++versions_};
   return admission;
 }
 
@@ -45,12 +47,19 @@ void Leases::report_now() {
 
 void Leases::run(const std::stop_token& stop) {
   bool failing = false;
+  Time due = Clock::now();
+  const auto check_pace = [&](Duration until_next) {
+    const Time now = Clock::now();
+    if (now > std::exchange(due, now + until_next) + control::kReportInterval) lapsed_at_ = now;
+  };
   for (;;) {
+    check_pace(control::kReportInterval);
     {
       std::unique_lock lock(mutex_);
       wake_.wait_for(lock, stop, control::kReportInterval, [&] { return std::exchange(report_now_, false); });
     }
     if (stop.stop_requested()) return;
+    check_pace({});
     try {
       renew();
       failing = false;
@@ -71,7 +80,10 @@ void Leases::enrol_again(control::MemberId member) {
     if (std::exchange(sent, held->second.version) == held->second.version) return;
     const control::Enrolment enrolment = held->second.enrolment;
     lock.unlock();
-    control_.enrol(enrolment);
+    const control::Admission admission = control_.enrol(enrolment);
+    lock.lock();
+    if (const auto still = held_.find(member); still != held_.end() && still->second.reach.invite)
+      std::ranges::for_each(admission.invitations, still->second.reach.invite);
   }
   control_.leave(member);
 }
@@ -87,20 +99,53 @@ void Leases::recall_publishers(const std::string& stream) {
   for (const control::MemberId id : publishers) enrol_again(id);
 }
 
+void Leases::follow_addresses() try {
+  std::optional<std::vector<engine::Interface>> present;
+  const std::lock_guard lock(mutex_);
+  for (auto& [id, held] : held_) {
+    if (!held.reach.locate) continue;
+    if (!present) present = engine::usable_interfaces();
+    std::vector<control::Endpoint> endpoints = held.reach.locate(*present);
+    if (endpoints == held.enrolment.member.endpoints) continue;
+    held.enrolment.member.endpoints = std::move(endpoints);
+    held.version = ++versions_;
+    moved_.insert(id);
+  }
+} catch (const Error& error) {
+  engine::log_info(error.what());  // It is out of descriptors, which must still be reported.
+}
+
+std::uint64_t Leases::check_descriptors() {
+  const std::uint64_t limit = engine::reached_descriptor_limit();
+  if (limit != 0 && !std::exchange(warned_of_descriptors_, true)) {
+    engine::log_warning("nobody new can join: " + engine::error_text(EMFILE));
+  }
+  return limit;
+}
+
 void Leases::renew() {
+  follow_addresses();
+
+  const std::uint64_t descriptor_limit = check_descriptors();
   control::Reports reports;
   std::unique_lock lock(mutex_);
-  for (auto& [id, held] : held_) reports[id] = held.enrolment.member.counters = held.meter();
+  for (auto& [id, held] : held_) {
+    control::Counters& counters = held.enrolment.member.counters = held.meter();
+    counters.descriptor_limit = descriptor_limit;
+    reports[id] = counters;
+  }
   lock.unlock();
   if (reports.empty()) return;
 
   std::exception_ptr refusal;  // One member's must not keep the others out.
-  const std::vector<control::MemberId> unknown = control_.report(reports);
+  std::vector<control::MemberId> unknown = control_.report(reports);
+  unknown.insert(unknown.end(), moved_.begin(), moved_.end());
   const Time next_report = Clock::now() + control::kReportInterval;
   for (const control::MemberId id : unknown) {
     if (Clock::now() > next_report && !refusal) return report_now();  // Or those that are back would expire.
     try {
       enrol_again(id);
+      moved_.erase(id);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::unreachable) throw;
       refusal = std::current_exception();

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <set>
 #include <thread>
 
 #include "control/control.hpp"
+#include "engine/net/interface.hpp"
 
 namespace framecast::pipeline {
 
@@ -14,14 +16,22 @@ namespace framecast::pipeline {
 class Leases : Immovable {
  public:
   using Meter = std::function<control::Counters()>;
+  /// What keeps a publisher within its subscribers' reach.
+  struct Reach {
+    /// Told the host's interfaces each second, it gives the member's endpoints.
+    std::function<std::vector<control::Endpoint>(const std::vector<engine::Interface>&)> locate;
+    std::function<void(const control::Invitation&)> invite;
+  };
 
   explicit Leases(control::Control& control);
 
-  /// Enrols a member, or updates it. `meter` is called until `drop` returns. Blocks; throws.
-  control::Admission hold(control::Enrolment enrolment, Meter meter);
+  /// Enrols a member, or updates it. `meter` and `reach` are called until `drop` returns. Blocks; throws.
+  control::Admission hold(control::Enrolment enrolment, Meter meter, Reach reach = {});
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   void report_now();
+  /// When a report last came so late that new publishers may not have waited for this client's subscribers.
+  [[nodiscard]] Time lapsed_at() const { return lapsed_at_; }
   /// Enrols this client's publishers of `stream` again, in case the registry has just changed hands. Blocks;
   /// throws.
   void recall_publishers(const std::string& stream);
@@ -30,11 +40,14 @@ class Leases : Immovable {
   struct Held {
     control::Enrolment enrolment;
     Meter meter;
+    Reach reach;
     std::uint64_t version = 0;
   };
 
   void run(const std::stop_token& stop);
   void renew();
+  void follow_addresses();
+  std::uint64_t check_descriptors();
   void enrol_again(control::MemberId member);
 
   control::Control& control_;
@@ -44,6 +57,9 @@ class Leases : Immovable {
   std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
   std::uint64_t versions_ = 0;
   bool report_now_ = false;
+  std::set<control::MemberId> moved_;  // The thread's. The registry has yet to hear of their endpoints.
+  bool warned_of_descriptors_ = false;
+  std::atomic<Time> lapsed_at_{};
   std::jthread thread_;
 };
 

@@ -5,50 +5,8 @@
 
 namespace framecast::pipeline {
 
-/// A publisher whose window is a feed's. A slot is the feed's until a frame lands in it, and then the
-/// publisher's until it can be acquired again.
-class Relay::Branch : Immovable {
- public:
-  Branch(std::shared_ptr<Runtime> runtime, const std::string& stream, const PublisherOptions& options,
-         std::shared_ptr<Feed> feed)
-      : feed_(std::move(feed)), publisher_(std::move(runtime), stream, options, &feed_->window()) {
-    publisher_.open(options);
-  }
-
-  ~Branch() { publisher_.close(); }
-
-  [[nodiscard]] const Feed* feed() const { return feed_.get(); }
-  PublisherCore& publisher() { return publisher_; }
-
-  /// Takes every slot from the publisher, which waits for required subscribers. Returns whether it has.
-  Result<> start(Timeout timeout) {
-    if (reclaimer_.joinable()) return Result<>(std::monostate());
-    Result<> taken = publisher_.acquire(publisher_.slots(), timeout, nullptr, [](mcast::SlotId) {});
-    if (taken) reclaimer_ = std::jthread([this] { reclaim(); });
-    return taken;
-  }
-
-  void publish(mcast::SlotId slot) {
-    const mcast::FrameInfo& info = *feed_->held(slot).info;
-    const FrameOptions options{info.bytes, info.index, std::chrono::nanoseconds(info.capture_ns),
-                               info.control, info.source};
-    publisher_.publish(1, [slot](std::size_t) { return slot; }, nullptr, {&options, 1});
-  }
-
-  std::optional<Event> open_run;
-
- private:
-  void reclaim() {
-    mcast::SlotId slot = 0;
-    while (publisher_.acquire(1, kForever, nullptr, [&](mcast::SlotId free) { slot = free; })) {
-      feed_->release(1, [slot](std::size_t) { return slot; }, nullptr, true);
-    }
-  }
-
-  std::shared_ptr<Feed> feed_;
-  PublisherCore publisher_;
-  std::jthread reclaimer_;
-};
+// How often a relay that waits for frames looks at what its subscribers have finished with.
+constexpr Timeout kVouchEvery = std::chrono::milliseconds(10);
 
 Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
     : downstream_(Runtime::of(downstream)),
@@ -72,9 +30,11 @@ Relay::~Relay() {
 Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed) {
   std::unique_ptr<Branch>& branch = branches_[feed->epoch()];
   if (branch && branch->feed() == feed.get()) return *branch;
-  PublisherOptions options = describing(plan_.output, *input_.description({}));
+  PublisherOptions options = describing(plan_.output, feed->description());
   options.memory = plan_.input.memory;
-  options.source = feed->source();
+  options.source = feed->welcome().source;
+  options.live = feed->welcome().kind == mcast::SourceKind::live && feed->slots() > 1;
+  options.patient = options.patient && feed->welcome().kind == mcast::SourceKind::patient;
   // Told as a crash, this has subscribers wait for the new publisher, and read the old one's frames first.
   if (branch)
     std::ignore = branch->publisher().finish({"its relay had to join the input again", Clock::now()}, {});
@@ -86,13 +46,37 @@ Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed) {
     finishing_.push_back(std::move(branch));
   }
   branch = std::move(next);
+  if (resting_) end(std::move(resting_), {});
   return *branch;
+}
+
+void Relay::end(std::unique_ptr<Branch> branch, const mcast::Ending& ending) {
+  std::ignore = branch->publisher().finish(ending, {});
+  finishing_.push_back(std::move(branch));
+}
+
+Result<> Relay::take(Timeout timeout) {
+  const auto receive = [&](Timeout slice) {
+    return input_.receive(1, true, slice, [&](Delivered&& item) { pending_ = std::move(item); });
+  };
+  const bool required = std::ranges::any_of(
+      branches_, [](const auto& entry) { return entry.second && entry.second->feed()->required(); });
+  if (!required) return receive(timeout);
+  for (Timeout slice{};; slice = std::min(timeout, kVouchEvery)) {
+    Result<> got = receive(slice);
+    timeout -= slice;
+    if (got.outcome() != Outcome::timed_out || timeout <= Timeout()) return got;
+    for (const auto& [epoch, branch] : branches_) {
+      if (branch) branch->vouch();
+    }
+  }
 }
 
 Result<> Relay::step(Timeout timeout) try {
   std::erase_if(finishing_, [&](const std::unique_ptr<Branch>& branch) { return finished(*branch, {}); });
   if (!pending_) {
-    Result<> got = input_.receive(1, true, timeout, [&](Delivered&& item) { pending_ = std::move(item); });
+    Result<> got = take(timeout);
+    input_ended_ = got.outcome() >= Outcome::ended;
     if (!pending_) return got;
   }
   const Delivered item = *pending_;
@@ -120,20 +104,25 @@ void Relay::pass_on(const Event& event, std::optional<Time> crashed_at) {
     branch.publisher().mark(event.marker, event.source);
     if (event.marker.kind == Marker::Kind::run_start) branch.open_run = event;
     if (event.marker.kind == Marker::Kind::run_end) branch.open_run.reset();
-  } else if (event.kind == Event::Kind::missed) {
-    if (event.missed.lost()) branch.publisher().declare_dropped(event.missed.count, event.source);
+  } else if (event.kind != Event::Kind::finished && event.kind != Event::Kind::failed) {
+    branch.publisher().pass_on(event);
   } else {
-    std::ignore = branch.publisher().finish({event.message, crashed_at}, {});
-    finishing_.push_back(std::move(branches_.extract(found).mapped()));
+    std::unique_ptr<Branch> over = std::move(branches_.extract(found).mapped());
+    // Subscribers would take the end of the last publisher for that of the stream.
+    if (event.kind == Event::Kind::finished && branches_.empty() && input_.has_publishers() && !resting_) {
+      resting_ = std::move(over);
+    } else {
+      end(std::move(over), {event.message, crashed_at});
+    }
   }
 }
 
+// An input that has ended stays, as its publishers may be waiting to hear that their frames are safe.
 Result<> Relay::finish(const std::string& failure, Timeout timeout) {
-  input_.close();
+  if (!input_ended_) input_.close();
+  if (resting_) end(std::move(resting_), {});
   for (auto& [epoch, branch] : std::exchange(branches_, {})) {
-    if (!branch) continue;
-    std::ignore = branch->publisher().finish({failure}, {});
-    finishing_.push_back(std::move(branch));
+    if (branch) end(std::move(branch), {failure});
   }
   for (; !finishing_.empty(); finishing_.pop_back()) {
     if (!finished(*finishing_.back(), timeout)) return Result<>(Outcome::timed_out);
@@ -144,7 +133,23 @@ Result<> Relay::finish(const std::string& failure, Timeout timeout) {
 bool Relay::finished(Branch& branch, Timeout timeout) {
   const Result<> result = branch.publisher().finish({}, timeout);
   if (result.outcome() == Outcome::failed && failure_.empty()) failure_ = result.message();
-  return result.outcome() != Outcome::timed_out;
+  if (result.outcome() == Outcome::timed_out) return false;
+  if (result) branch.vouch_for_all();
+  count_losses(branch);
+  return true;
+}
+
+void Relay::count_losses(Branch& branch) {
+  branch.publisher().close();
+  const PublisherStats stats = branch.publisher().stats();
+  losses_.abandoned_subscribers += stats.abandoned_subscribers;
+  losses_.given_up += stats.given_up;
+}
+
+PublisherStats Relay::close() {
+  input_.close();
+  for (const std::unique_ptr<Branch>& branch : std::exchange(finishing_, {})) count_losses(*branch);
+  return losses_;
 }
 
 }  // namespace framecast::pipeline

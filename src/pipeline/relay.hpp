@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pipeline/publish/core.hpp"
+#include "pipeline/relay_branch.hpp"
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
@@ -13,7 +13,9 @@ class Relay : Immovable {
     std::string from;
     SubscriberOptions input;
     std::string to;
-    PublisherOptions output;  ///< The description, the memory and the window come from the input.
+    /// The description, the memory, the window and `live` come from the input. It is `patient` only if that
+    /// is too.
+    PublisherOptions output;
     std::size_t wait_for = 0;
   };
 
@@ -28,11 +30,16 @@ class Relay : Immovable {
   SubscriberCore& input() { return input_; }
   /// Those of the output's latest publisher.
   [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
+  /// Closes the output, and gives the subscribers that it has abandoned and the frames that it gave up.
+  PublisherStats close();
 
  private:
-  class Branch;
+  using Branch = RelayBranch;
 
   Branch& branch_for(const std::shared_ptr<Feed>& feed);
+  Result<> take(Timeout timeout);
+  void end(std::unique_ptr<Branch> branch, const mcast::Ending& ending);
+  void count_losses(Branch& branch);
   void pass_on(const Event& event, std::optional<Time> crashed_at);
   bool finished(Branch& branch, Timeout timeout);
 
@@ -41,8 +48,11 @@ class Relay : Immovable {
   SubscriberCore input_;
   std::map<std::uint64_t, std::unique_ptr<Branch>> branches_;  // By the input's epoch.
   std::vector<std::unique_ptr<Branch>> finishing_;
+  std::unique_ptr<Branch> resting_;  // Its source has finished, and it stays until the next one's is open.
+  bool input_ended_ = false;
   std::optional<Delivered> pending_;  // Until its branch is ready.
   std::vector<Path> paths_;
+  PublisherStats losses_;
   std::string failure_;  // The output's first.
 };
 

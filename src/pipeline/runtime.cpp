@@ -43,7 +43,7 @@ void Runtime::place(mcast::LinkSetup& setup, const Site& site, Direction directi
                     const control::Grant& grant) const {
   setup.interface = site.interface;
   setup.interface.marking = grant.marking;
-  setup.group = grant.group(setup.transport);
+  setup.group = grant.group(setup.transport, site.interface.address);
   setup.ticket = grant.ticket;
   if (setup.device->cpu_accessible()) return;
   setup.staging =
@@ -53,8 +53,11 @@ void Runtime::place(mcast::LinkSetup& setup, const Site& site, Direction directi
 
 control::Member Runtime::new_member(const std::string& name) {
   control::check_text("a member's name", name, limits::kNameBytes);
-  return {engine::random_id(), name.empty() ? engine::process_name() : name, engine::host_name(),
-          engine::network_identity()};
+  return {.id = engine::random_id(),
+          .name = name.empty() ? engine::process_name() : name,
+          .host = engine::host_name(),
+          .network = engine::network_identity(),
+          .process = engine::process_identity()};
 }
 
 std::string trace_name(const engine::Device& device, std::string_view action, const std::string& stream) {
@@ -69,13 +72,13 @@ void check_positive(std::string_view what, Timeout timeout) {
   if (timeout <= Timeout::zero()) engine::fail(ErrorCode::invalid_argument, "{} must be above zero", what);
 }
 
-std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes) {
+std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes, bool live) {
   if (wanted > limits::kSlots) {
     engine::fail(ErrorCode::invalid_argument, "{} slots is over the limit of {}", wanted, limits::kSlots);
   }
-  constexpr std::size_t kDefaultBytes = 64U << 20U;
+  const std::size_t bytes = (live ? 256U : 64U) << 20U;
   const auto fitting =
-      std::clamp<std::size_t>(kDefaultBytes / std::max<std::size_t>(frame_bytes, 1), 4, 1024);
+      std::clamp<std::size_t>(bytes / std::max<std::size_t>(frame_bytes, 1), 4, live ? 16384 : 1024);
   return static_cast<std::uint32_t>(wanted != 0 ? wanted : fitting);
 }
 

@@ -65,8 +65,9 @@ std::string describe_way(const Path& path);
 /// Throws unless `timeout` is above zero. `what` names the option.
 void check_positive(std::string_view what, Timeout timeout);
 
-/// Throws past the limit. Zero gets the default for frames of this size.
-std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes);
+/// Throws past the limit. Zero gets the default for frames of this size. That of a `live` publisher is
+/// larger, as its window is all that carries a subscriber through a delay.
+std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes, bool live = false);
 
 /// How long a wait looks at shared memory before it sleeps. Waking a thread costs about as much.
 inline constexpr Duration kSpin = std::chrono::microseconds(50);

@@ -1,5 +1,6 @@
 #include "pipeline/site.hpp"
 
+#include "engine/fail.hpp"
 #include "engine/verbs/port.hpp"
 
 namespace framecast::pipeline {
@@ -9,16 +10,27 @@ using engine::Distance;
 using engine::Interface;
 using engine::Topology;
 
+// RDMA needs an IPv4 address, whatever the way to the registry.
 std::vector<Interface> candidates(const Routing& routing, Direction direction, engine::Address peer,
                                   bool rdma) {
   std::vector<Interface> all = routing.interfaces;
-  if (all.empty()) {
-    all.push_back(engine::interface_towards(peer));
-    if (!rdma || all.front().address.is_loopback()) return all;
-    // The way to the registry is often a management network, beside the fabric.
-    for (const Interface& other : engine::usable_interfaces()) {
-      const bool useful = direction == Direction::send ? !other.address.is_loopback() : other.on_subnet(peer);
-      if (useful && other.index != all.front().index) all.push_back(other);
+  const bool routed = all.empty();
+  if (routed) all.push_back(engine::interface_towards(peer));
+  if (routed && (!rdma || all.front().address.is_loopback())) return all;
+  const std::vector<Interface> present = engine::usable_interfaces();
+  const engine::Address like = rdma && peer.is_ipv6() ? engine::Address() : peer;
+  for (Interface& one : all) one = one.among(present, like).value_or(one);
+  // The way to the registry is often a management network, beside the fabric.
+  for (const Interface& other : present) {
+    const bool useful = direction == Direction::send ? !other.address.is_loopback() : other.on_subnet(peer);
+    if (routed && useful && !other.address.is_ipv6() && other.index != all.front().index)
+      all.push_back(other);
+  }
+  if (direction == Direction::receive) {
+    std::erase_if(all, [&](const Interface& one) { return one.address.family() != peer.family(); });
+    if (all.empty()) {
+      engine::fail(ErrorCode::unavailable, "no interface that is named has an IPv{} address, to reach {}",
+                   peer.is_ipv6() ? 6 : 4, peer.host());
     }
   }
   const auto elsewhere = [&](const Interface& one) { return !one.on_subnet(peer); };
@@ -46,8 +58,10 @@ std::optional<unsigned> node_of_gpu(const std::string& gpu) {
 Site choose_site(const Routing& routing, const std::string& gpu, Direction direction, engine::Address peer,
                  bool rdma) {
   std::vector<Site> sites;
-  for (const Interface& one : candidates(routing, direction, peer, rdma))
+  for (Interface& one : candidates(routing, direction, peer, rdma)) {
+    one.ports = routing.ports;
     sites.push_back(rdma ? with_card(one) : Site{one});
+  }
   // With no card at all, the first is left to fail with its own reason.
   std::ranges::stable_partition(sites, [](const Site& site) { return !site.card.empty(); });
   if (!sites.front().card.empty()) std::erase_if(sites, [](const Site& site) { return site.card.empty(); });

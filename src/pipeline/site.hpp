@@ -4,6 +4,7 @@
 
 #include "engine/net/interface.hpp"
 #include "engine/topology.hpp"
+#include "framecast/core/path.hpp"
 
 namespace framecast::pipeline {
 
@@ -13,6 +14,14 @@ struct Routing {
   /// The largest frames that go by GPUDirect. Absent, the topology decides.
   std::optional<std::size_t> send_limit{};
   std::optional<std::size_t> receive_limit{};
+  engine::PortRange ports{};
+  std::optional<engine::Address> advertised{};
+
+  /// Where peers are told to find a listener.
+  [[nodiscard]] engine::Address public_address(Transport transport, engine::Address listener) const {
+    const bool sockets = transport == Transport::udp || transport == Transport::tcp;
+    return sockets ? advertised.value_or(listener).with_port(listener.port) : listener;
+  }
 };
 
 enum class Direction : std::uint8_t { send, receive };

@@ -1,12 +1,16 @@
 #include "framecast/stage.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "engine/text.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast {
 namespace {
 
 constexpr const char* kMovedStage = "stage was moved from";
+// A worker whose work throws for so many frames in a row is broken, and should leave them to the others.
+constexpr unsigned kMostFailuresInARow = 64;
 
 CudaStream for_memory(Memory memory, CudaStream stream) {
   return memory.kind == Memory::Kind::host ? nullptr : stream;
@@ -20,11 +24,12 @@ struct Stage::Parts {
   Work work;
   std::vector<CudaStream> streams;
   std::size_t turn = 0;
+  unsigned failures = 0;     // Of the work, in a row.
+  bool work_failed = false;  // In this step.
 
+  // Every worker's account has the source's drops, but only one is told of them for the group.
   void pass_on(const Event& event) {
-    if (event.kind == Event::Kind::marker) output.mark(event.marker, event.source);
-    if (event.kind == Event::Kind::missed && event.missed.lost())
-      output.declare_dropped(event.missed.count, event.source);
+    if (event.kind != Event::Kind::missed || input.delivery() != Delivery::worker) output.pass_on(event);
   }
 
   Result<> process(Frame& frame, Slot& slot, CudaStream stream) {
@@ -34,11 +39,17 @@ struct Stage::Parts {
             stream,
             {.index = frame.index(), .capture_time = frame.capture_time(), .source = frame.source()}};
     if (output.description().control_bytes > 0) job.options.control = frame.control();
+    work_failed = true;
     work(job);
+    work_failed = false;
+    failures = 0;
     if (job.publish) output.publish(std::move(slot), job.options);
-    // Once a worker's frame is done, nobody would make its result again.
-    if (input.delivery() == Delivery::worker) {
-      if (Result<> flushed = output.flush(kForever); !flushed) return flushed;
+    // Once such a frame is done, nobody would make its result again.
+    if (input.delivery() == Delivery::worker || frame.required()) {
+      if (Result<> flushed = output.flush(kForever); !flushed) {
+        frame.judge(false);
+        return flushed;
+      }
     }
     frame.done();
     return Result<>(std::monostate());
@@ -90,8 +101,25 @@ void Stage::abort() {
 }
 
 Result<> Stage::run() {
-  Result<> last = step(kForever);
-  while (last) last = step(kForever);
+  Parts& parts = pipeline::live(parts_, kMovedStage);
+  Result<> last(std::monostate{});
+  while (last) {
+    try {
+      parts.work_failed = false;
+      last = step(kForever);
+    } catch (const std::exception& error) {
+      if (!parts.work_failed || input().delivery() != Delivery::worker ||
+          ++parts.failures >= kMostFailuresInARow)
+        throw;
+      engine::log_warning("a stage rejected a frame, as its work threw " + engine::quote(error.what()));
+    }
+  }
+  // Lost frames have been passed on, and subscribers end as their deliveries say.
+  const bool whole = std::ranges::count(input().accounts(), Account::State::unknown, &Account::state) == 0;
+  if (last.outcome() == Outcome::failed && whole && last.message() == input().loss()) {
+    std::ignore = output().finish();
+    return last;
+  }
   if (last.outcome() != Outcome::failed) return output().finish();
   std::ignore = output().fail(last.message());
   return last;

@@ -36,14 +36,16 @@ Window adopt_buffers(engine::Device& device, std::size_t frame_bytes, std::size_
 
 }  // namespace
 
-Window Window::allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared) {
+Window Window::allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared,
+                        bool spare) {
   const std::size_t stride = mcast::SlotArray::stride_for(frame_bytes);
   const std::uint32_t count = slot_count(slots, frame_bytes);
-  engine::SharedBuffer memory = shared ? device.allocate_shared(stride * count)
-                                       : engine::SharedBuffer{device.allocate(stride * count), {}};
+  const std::size_t bytes = stride * (count + (spare ? 1 : 0));
+  engine::SharedBuffer memory =
+      shared ? device.allocate_shared(bytes) : engine::SharedBuffer{device.allocate(bytes), {}};
   const mcast::SlotArray array{memory.buffer.data(), stride, count};
   const int file = memory.file.get();
-  return {std::move(memory), array, {}, {array.bytes()}, file};
+  return {std::move(memory), array, {}, {Bytes(array.data, bytes)}, file, spare};
 }
 
 Window Window::adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots,

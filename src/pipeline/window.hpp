@@ -13,9 +13,11 @@ struct Window {
   std::vector<std::byte*> buffers{};  ///< By slot, if they are separate.
   std::vector<Bytes> regions{};       ///< All of it, in order of address.
   int file = -1;                      ///< What another process maps it from, if it can.
+  bool spare = false;                 ///< It has a place for one more frame, after the last slot.
 
   /// For each, zero `slots` means the default.
-  static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared);
+  static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared,
+                         bool spare = false);
   static Window adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots,
                       const AdoptedWindow& user);
 

@@ -11,6 +11,7 @@ inline constexpr std::array kDeliveries{Delivery::lossless, Delivery::best_effor
 struct Story {
   std::vector<std::uint64_t> frames;
   std::vector<Missed> missed;
+  std::vector<Missed> group_missed;
   /// Each with the first sequence number that was not yet accounted for.
   std::vector<std::pair<Marker, std::uint64_t>> markers;
   std::optional<std::uint64_t> next;
@@ -32,6 +33,7 @@ inline void add_event(Story& story, const Event& event) {
   story.finished = event.kind == Event::Kind::finished || event.kind == Event::Kind::failed;
   if (event.kind == Event::Kind::failed) story.failure = event.message;
   if (event.kind == Event::Kind::marker) story.markers.emplace_back(event.marker, story.next.value_or(0));
+  if (event.kind == Event::Kind::group_missed) story.group_missed.push_back(event.missed);
   if (event.kind != Event::Kind::missed) return;
   require(event.missed.count > 0 && story.next.value_or(event.missed.first) == event.missed.first,
           "a gap is misplaced");

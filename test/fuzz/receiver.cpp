@@ -26,7 +26,9 @@ class Subject final : ReceiverPort {
                    .can_move = true},
                   *this, now_) {
     receiver_.session().on_connect();
-    receiver_.on_message(message(Welcome{.slots = input.number<std::uint32_t>()}), now_);
+    receiver_.on_message(
+        message(Welcome{.slots = input.number<std::uint32_t>(), .role = static_cast<Role>(input.below(4))}),
+        now_);
     offer({{kWireVersion, Type::heartbeat, 0, kIdentity}}, kLayout.fragment_bytes);
     receiver_.advance(now_, 8);
     receiver_.on_message(message(Start{input.number<std::uint64_t>(), input.number<std::uint32_t>(), 0, 0,

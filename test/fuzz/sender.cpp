@@ -15,19 +15,24 @@ class Subject final : SenderPort {
  public:
   explicit Subject(Input& input)
       : input_(input),
-        dispatcher_({kSlots, input.below(2), std::chrono::seconds(1)}),
+        dispatcher_({kSlots, input.below(2), std::chrono::seconds(1),
+                     input.below(2) == 0 ? std::set<std::string>() : std::set<std::string>{"r"},
+                     input.below(2) == 0}),
         sender_({{kIdentity, 0, kLayout, {.slots = kSlots}}, true, input.below(4) == 0}, dispatcher_, *this) {
   }
 
   void step() {
     const PeerId peer = last_peer_ - std::min(last_peer_, input_.below(kPeers));
-    switch (input_.below(8)) {
+    switch (input_.below(9)) {
       case 0: join(); break;
       case 1: sender_.on_message(peer, any_message(input_, peer), now_); break;
       case 2: sender_.on_close(peer, "", static_cast<Hangup>(input_.below(2))); break;
       case 3: now_ += any_wait(input_); break;
       case 4: publish(); break;
       case 5: sender_.on_message(peer, message(Verdict{input_.number<std::uint64_t>(), 1}), now_); break;
+      case 7:
+        sender_.on_datagram(message(Progress{number<std::uint64_t>(), number<std::uint64_t>()}, peer), now_);
+        break;
       case 6:
         sender_.on_datagram(
             message(Status{number<std::uint64_t>(), number<std::uint64_t>(), number(), number()}, peer),
@@ -43,7 +48,8 @@ class Subject final : SenderPort {
 
   void finish() {
     for (PeerId peer = 1; peer <= last_peer_; ++peer) sender_.on_close(peer, "");
-    for (int round = 0; round < 4; ++round, now_ += std::chrono::seconds(1)) turn();
+    dispatcher_.finish({});
+    for (int round = 0; round < 6; ++round, now_ += std::chrono::seconds(1)) turn();
     promise(sender_.idle() && dispatcher_.shelf().free() + dispatcher_.shelf().history() >= kSlots);
   }
 
@@ -79,15 +85,17 @@ class Subject final : SenderPort {
                             number<std::uint64_t>(),
                             number()};
     sender_.on_connect(++last_peer_, now_);
-    sender_.on_message(
-        last_peer_,
-        message(Hello{0, input_.below(2), kLayout, number(), 0, number<std::uint8_t>(), "", interest}), now_);
+    sender_.on_message(last_peer_,
+                       message(Hello{0, feature::kCustody | input_.below(2), kLayout, number(), 0,
+                                     number<std::uint8_t>(), input_.below(2) == 0 ? "" : "r", interest}),
+                       now_);
     sender_.on_message(last_peer_, message(Ready{}), now_);
   }
 
   void publish() {
-    const std::optional<SlotId> slot = dispatcher_.shelf().acquire([](SlotId) { return true; });
+    const std::optional<SlotId> slot = dispatcher_.acquire([](SlotId) { return true; });
     if (!slot) return;
+    if (!dispatcher_.absent().empty()) return dispatcher_.shelf().release(*slot);
     const FrameInfo info{.bytes = input_.below(kLayout.frame_bytes + 1),
                          .sequence = dispatcher_.next_sequence()};
     dispatcher_.dispatch({info, &window_[std::size_t{*slot} * kLayout.frame_bytes], *slot}, now_);

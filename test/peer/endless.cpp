@@ -56,9 +56,11 @@ class Actor {
     expect(delivery != kDeliveries.end(), "there is no such delivery");
     Subscriber subscriber = join(*delivery);
     std::uint64_t reported = 0;
+    bool lost = false;
     for (Time report{};;) {
       Result<Item> item = subscriber.receive(1s, worker_->stream());
-      if (item.outcome() == Outcome::ended) break;
+      lost = item.outcome() == Outcome::failed && item.message() == subscriber.loss();
+      if (item.outcome() == Outcome::ended || lost) break;
       if (item.outcome() != Outcome::timed_out) std::visit([&](auto& one) { see(one, *delivery); }, *item);
       while (held_.size() > (*delivery == Delivery::worker ? 0 : 2)) let_go();
       if (frames_ == reported || Clock::now() < report) continue;
@@ -71,6 +73,7 @@ class Actor {
     say(fmt::format(R"({{"frames":{},"lost":{},"repair_fragments":{},"mean_latency_ms":{}}})", frames_,
                     stats.lost, stats.repair_fragments,
                     1e3 * to_seconds(latency_) / static_cast<double>(std::max<std::uint64_t>(frames_, 1))));
+    expect(!lost, subscriber.loss());
   }
 
   void lend() {

@@ -10,15 +10,15 @@
 // endless.cpp has more roles.
 #include <sstream>
 
+#include "engine/text.hpp"
 #include "peer/peer.hpp"
-#include "pipeline/files/npy.hpp"
 #include "support/guarded.hpp"
 
 namespace framecast::test {
 namespace {
 
 Workload parse_workload(const std::string& text) {
-  if (pipeline::has_npy_suffix(text)) return Workload::from_npy(text);
+  if (engine::has_suffix(text, "npy")) return Workload::from_npy(text);
   std::istringstream in(text);
   std::size_t count = 0;
   std::vector<std::size_t> sizes;

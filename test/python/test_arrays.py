@@ -1,6 +1,7 @@
 """Frames as arrays, in host memory."""
 
 import array
+import ctypes
 import gc
 import pickle
 
@@ -154,6 +155,51 @@ def test_views_are_no_copies_and_frames_are_read_only(pair):
         pickle.dumps(frame)
     with pytest.raises(framecast.InvalidArgument, match="already"):
         publisher.publish(slot)
+
+
+class OnlyDLPack1:
+    """NumPy gives read-only memory in no older capsule."""
+
+    def __init__(self, array):
+        array.flags.writeable = False
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class BeforeDLPack1:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = lambda: array.__dlpack__(), array.__dlpack_device__
+
+
+@pytest.mark.parametrize("library", [OnlyDLPack1, BeforeDLPack1])
+def test_an_array_of_either_dlpack_version_is_published(pair, library):
+    publisher, subscriber = pair(shape=(6, 8), dtype="f4")
+    publisher.publish(library(BASE.astype("f4")))
+    assert np.array_equal(subscriber.next(10), BASE)
+
+
+def flags_of(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dlpack_gives_the_version_the_copy_and_the_device_that_are_asked_for(pair, dtype):
+    sent = torch.arange(4).to(dtype)
+    publisher, subscriber = pair(shape=4, dtype=dtype)
+    publisher.publish(sent)
+    frame = subscriber.next(10)
+    read_only, copied = 1, 2
+    assert flags_of(frame.__dlpack__(max_version=(1, 0))) == read_only
+    assert flags_of(frame.__dlpack__(max_version=(1, 0), copy=True)) == copied
+    assert '"dltensor"' in repr(frame.__dlpack__(copy=True))
+    assert torch.from_dlpack(frame, copy=False).data_ptr() == frame.address
+    assert torch.equal(torch.from_dlpack(frame, copy=True).add_(1), sent + 1)
+    assert torch.equal(torch.from_dlpack(frame), sent)
+    for copy in (None, False, True):
+        with pytest.raises(BufferError, match="only there or to the host"):
+            frame.__dlpack__(dl_device=(2, 0), copy=copy)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Frames as tensors on a GPU: no copies, and no stale or torn frame."""
 
 import json
+import sys
 
 import framecast
 import numpy as np
@@ -349,6 +350,24 @@ def test_any_array_goes_into_any_memory(pair, monkeypatch, memory):
         assert np.array_equal(frame.to_numpy(), values + number), name
     publisher.publish(frame)
     assert torch.equal(torch.from_dlpack(subscriber.next(30)), torch.from_dlpack(frame))
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_copy_of_a_gpu_frame_is_writable_and_holds_no_slot(pair, monkeypatch, library):
+    view = {"torch": torch, "cupy": cupy}[library].from_dlpack
+    if library == "cupy":
+        monkeypatch.setitem(sys.modules, "torch", None)
+    publisher, subscriber = pair(shape=4, memory="cuda", slots=1)
+    publisher.publish(b"abcd")
+    with subscriber.next(30) as frame:
+        copy = view(frame, copy=True)
+        assert np.from_dlpack(frame, device="cpu").tobytes() == b"abcd"
+        with pytest.raises(BufferError, match="only a copy"):
+            np.from_dlpack(frame, device="cpu", copy=False)
+    publisher.publish(b"wxyz", timeout=30)
+    assert subscriber.next(30).to_numpy().tobytes() == b"wxyz"
+    copy += 1
+    assert bytes(copy.tolist()) == b"bcde"
 
 
 def test_what_a_gpu_frame_refuses(pair):

@@ -299,7 +299,7 @@ def test_closing_ends_another_threads_loop(pair):
         (lambda client: client.subscriber("s").next(0), TimeoutError, "no publisher has come"),
         (lambda client: client.subscriber("s").next_batch(0), ValueError, "most must be"),
         (
-            lambda client: [client.publisher("s", shape=size) for size in (1, 2)],
+            lambda client: [client.publisher("s", shape=1), client.subscriber("s", shape=2)],
             framecast.Conflict,
             "conflicts",
         ),
@@ -353,9 +353,14 @@ def test_a_type_name_that_means_another_width_in_cpp_is_refused(client, name):
         client.publisher("s", shape=1, dtype=name)
 
 
-def test_a_workers_result_outlives_it_once_its_frame_is_done(client, pair):
-    publisher, worker = pair({"group": "pool"}, shape=1)
-    stage = framecast.Stage(worker, client.publisher("results", shape=4_000_000), lambda job: None)
+@pytest.mark.parametrize(
+    ("reading", "required"),
+    [({"group": "pool"}, []), ({"name": "keeper"}, ["keeper"])],
+    ids=["worker", "required"],
+)
+def test_a_stages_result_outlives_it_once_its_frame_is_done(client, pair, reading, required):
+    publisher, reader = pair(reading, shape=1, required=required)
+    stage = framecast.Stage(reader, client.publisher("results", shape=4_000_000), lambda job: None)
     collector = client.subscriber("results", transport="udp")
     for _ in range(4):
         publisher.publish(b"x")

@@ -188,7 +188,9 @@ TEST_CASE("a description or a transport that conflicts with the stream's is refu
                  "u16[6], conflicts");
   check_contains(error_of([&] { std::ignore = client.subscriber("s", {.transport = Transport::rdma}); }),
                  "offers udp, not rdma");
-  check_contains(error_of([&] { std::ignore = client.publisher("s", {.shape = {12}}); }),
+  const control::Enrolment elsewhere{
+      "s", {.id = 1, .name = "other", .process = 1}, Description{.shape = {12}, .frame_bytes = 12}};
+  check_contains(error_of([&] { rig.control->enrol(elsewhere); }),
                  "(u8[12], 12 B) conflicts with that of stream \"s\" (u16[2,3], 12 B)");
   CHECK(opening.get().stats().subscribers == 0);
 }

@@ -86,8 +86,7 @@ TEST_CASE("the daemon's service level goes into the group's address, and on RoCE
   const bool infiniband = GENERATE(false, true);
   const std::uint8_t asked = GENERATE(std::uint8_t{0}, std::uint8_t{5});
   CAPTURE(infiniband, asked);
-  Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1),
-          {.infiniband_group_mtu = infiniband ? 2048U : 0});
+  Rig rig({Transport::rdma, "host"}, Workload::random({100}, 1), {.infiniband = infiniband});
   rig.control = std::make_shared<InProcessControl>(control::Network{.marking = {.service_level = asked}});
   const Publisher publisher = rig.publisher();
   const Subscriber subscriber = rig.subscriber(Delivery::best_effort);  // A lossless one repairs by READ.

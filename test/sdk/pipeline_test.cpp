@@ -76,12 +76,17 @@ TEST_CASE("a stage has several frames in flight, and may leave one out", "[sdk]"
   CHECK(subscriber.next(kPatience)->index() == rig.work.frame_options(2).index);
 }
 
-TEST_CASE("a worker's result outlives it once its frame is done", "[sdk]") {
+TEST_CASE("the result of a worker, or of a required stage, outlives it once its frame is done", "[sdk]") {
   const Transport transport = GENERATE(Transport::local, Transport::rdma, Transport::udp, Transport::tcp);
-  CAPTURE(transport);
+  const bool required = GENERATE(false, true);
+  CAPTURE(transport, required);
   const Rig rig({Transport::local, "host"}, Workload::random({8}, 4));
-  Publisher publisher = rig.publisher();
-  Stage stage(rig.client().subscriber(Rig::kStream, {.group = "pool"}),
+  Publisher publisher = publisher_with(rig, [&](PublisherOptions& options) {
+    if (required) options.required = {"keeper"};
+  });
+  SubscriberOptions input{.group = required ? "" : "pool"};
+  input.name = "keeper";
+  Stage stage(rig.client().subscriber(Rig::kStream, input),
               rig.client().publisher(kOutput, {.frame_bytes = 4'000'000, .transport = transport}),
               [](Stage::Job&) {});
   Subscriber collector = rig.client().subscriber(kOutput);

@@ -171,22 +171,30 @@ TEST_CASE("a subscriber behind a smaller RDMA MTU is told both numbers", "[sdk][
                  "RDMA MTU of 4096, and stand-in has 1024");
 }
 
-TEST_CASE("on InfiniBand, packets fit the group and not just the port", "[sdk][rdma]") {
-  // What IPoIB shows, and the group's MTU. In connected mode, the first says nothing of the second.
-  using Mtus = std::pair<std::size_t, std::size_t>;
-  const auto [shown, of_group] =
-      GENERATE(Mtus(1020, 1024), Mtus(2044, 2048), Mtus(4092, 4096), Mtus(65520, 2048));
-  INFO("the interface shows " << shown);
-  const Rig rig({Transport::rdma, "host"}, Workload::random({100'000}, 5),
-                {.loss = 0.03, .infiniband_group_mtu = of_group});
+TEST_CASE("on InfiniBand, packets have the port's MTU, and a smaller port gets them over RC", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({100'000}, 5), {.infiniband = true});
   pipeline::Routing routing{{engine::interface_named("lo")}};
-  routing.interfaces.front().mtu = shown;
+  routing.interfaces.front().mtu = 2044;  // IPoIB's.
   Publisher publisher = rig.client(routing).publisher(Rig::kStream, rig.options());
-  Subscriber subscriber = rig.client(routing).subscriber(Rig::kStream, rig.reading(Delivery::lossless));
+  CHECK(publisher.paths().front().fragment_bytes > 2048);
+  StandInFabric::change({.mtu = 2048, .infiniband = true});
+  Subscriber subscriber = rig.subscriber();
+  check_contains(subscriber.path().value_or(Path()).why, "over RC");
   auto received = rig.drain(subscriber);
   rig.work.publish_all(publisher, *rig.worker());
   CHECK(received.get().delivered == 5);
-  CHECK(publisher.paths().front().fragment_bytes > of_group / 2);
+}
+
+TEST_CASE("a GPU's ring is as long as the card allows, whatever it reports", "[sdk][rdma]") {
+  const std::uint32_t allowed = GENERATE(8192U, 32768U);
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({4'000'000}, 1),
+                {.most_receives = allowed});
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber(16);
+  CHECK(StandInFabric::counters().longest_receive_queue == allowed * 3 / 4);
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 1);
 }
 
 TEST_CASE("a join whose probes are all lost is tried once more", "[sdk][rdma]") {
@@ -198,15 +206,18 @@ TEST_CASE("a join whose probes are all lost is tried once more", "[sdk][rdma]") 
   CHECK(joining.get());
 }
 
-TEST_CASE("repair does not hide a fabric that drops all multicast", "[sdk][rdma]") {
-  const Rig rig({Transport::automatic, "host"}, Workload::random({10'000}, 1), {.loss = 1});
-  const Publisher publisher = rig.publisher();
-  check_contains(
-      error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, {.transport = Transport::rdma}); }),
-      "its multicast does not arrive");
+TEST_CASE("a fabric that takes the join and drops all multicast leads to RC, and is not hidden",
+          "[sdk][rdma]") {
+  const Rig rig({Transport::automatic, "host"}, Workload::random({10'000}, 3), {.loss = 1});
+  Publisher publisher = rig.publisher();
   rig.control->hide_local();
-  const Path path = rig.subscriber().path().value_or(Path());
-  CHECK(path.transport == Transport::udp);
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 3);
+  const Path path = subscriber.path().value_or(Path());
+  CHECK(path.transport == Transport::rdma);
+  check_contains(path.why, "over RC");
   check_contains(path.why, "not rdma: the publisher answers, but its multicast does not arrive");
 }
 
@@ -218,6 +229,30 @@ TEST_CASE("a subscriber settles for udp only after a second silence on rdma", "[
   const Path path = rig.subscriber().path().value_or(Path());
   CHECK(path.transport == (silences == 1 ? Transport::rdma : Transport::udp));
   CHECK((path.why.find("(no answer)") != std::string::npos) == (silences == 2));
+}
+
+TEST_CASE("a channel whose queue pairs break again and again loses and doubles no message", "[sdk][rdma]") {
+  const bool of_listener = GENERATE(false, true);
+  const Rig rig({Transport::rdma, "host"}, Workload::random({8, 20'000, 3'000'000}, 30));
+  Channel one = rig.client().channel("a", "b", {.transport = Transport::rdma, .silence_limit = kPatience});
+  Channel other = rig.client().channel("b", "a", {.transport = Transport::rdma, .silence_limit = kPatience});
+  const auto content = [&](std::size_t number) {
+    return ConstBytes(rig.work.reference)
+        .subspan(rig.work.frames[number].offset, rig.work.frames[number].bytes);
+  };
+  for (std::size_t number = 0; number < 30; ++number) {
+    for (Channel* end : {&one, &other}) REQUIRE(end->send(content(number), kPatience));
+  }
+  for (std::size_t number = 0; number < 30; ++number) {
+    if (number % 10 == 1) StandInFabric::break_queue_pairs(false, of_listener);
+    for (Channel* end : {&one, &other}) {
+      const Channel::Message message = *end->receive(kPatience);
+      CHECK(std::ranges::equal(ConstBytes(message.as<std::byte>(), message.size()), content(number)));
+    }
+  }
+  CHECK(one.finish(kPatience));
+  CHECK(other.receive(kPatience).outcome() == Outcome::ended);
+  CHECK(StandInFabric::counters().connections > 1);
 }
 
 TEST_CASE("a channel settles for tcp only after a second silence on rdma", "[sdk][rdma]") {

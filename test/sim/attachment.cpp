@@ -109,13 +109,16 @@ Time Attachment::run() {
   }
   land_packets();
   while (const std::optional<Reassembly::Settled> frame = receiver.pop()) {
-    world.require(frame->whole || is_lossy(reader.plan.delivery), "a frame was given up");
+    ++popped_;
+    world.require(frame->whole || is_lossy(reader.plan.delivery) || session().welcome().role == Role::guest,
+                  "a frame was given up");
     if (frame->whole && reader.on_frame(*this, receiver.record(frame->slot).info)) {
       hold(frame->slot);
     } else {
       receiver.release(frame->slot);
     }
   }
+  report_progress();
   if (reader.result.delivered >= reader.plan.leaves_after) session().close(Session::Cause::left);
   const Time deadline = receiver.advance(world.now, reader.plan.ring_entries);
   if (session().take_complaint()) reader.join();
@@ -123,6 +126,20 @@ Time Attachment::run() {
   hang_up();
   reader.on_end(*this);
   return kNever;
+}
+
+void Attachment::report_progress() {
+  if (!started_) return;
+  for (const GroupLoss& loss : session().take_group_losses()) {
+    publisher.result.reported += loss.missed.count;
+    ++losses_taken_;
+  }
+  const std::optional<Unreleased>& unreleased = reader.unreleased;
+  session().confirm({unreleased ? unreleased->released_below() : 0, losses_taken_});
+  const std::optional<End>& end = session().end();
+  if (unreleased && unreleased->empty() && end &&
+      session().start().value_or(Start()).turn + popped_ >= end->turn)
+    session().close(Session::Cause::finished);
 }
 
 void Attachment::verify(SlotId slot, std::uint64_t sequence) {
@@ -149,6 +166,7 @@ void Attachment::hold(SlotId slot) {
       if (done) publisher.done.insert(sequence);
       session().report({sequence, static_cast<std::uint8_t>(done)});
     }
+    if (plan.required) reader.on_release(*this, sequence);
     receiver.release(slot);
   };
   world.at(world.now + world.up_to(plan.longest_hold), [this, release] { post(release); });

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "mcast/delivery/unreleased.hpp"
 #include "sim/world.hpp"
 
 namespace framecast::test::sim {
@@ -25,6 +26,7 @@ class Run final : public Host, public mcast::SenderPort {
   bool tell(mcast::PeerId peer, ConstBytes message) override;
   void route(mcast::PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes*/) override {}
   void close(mcast::PeerId peer) override;
+  [[nodiscard]] std::optional<Duration> unanswered(mcast::PeerId peer) const override;
 
   [[nodiscard]] mcast::Identity identity() const { return {11, epoch}; }
   [[nodiscard]] bool connected(mcast::PeerId peer) const { return !dead && peers_.contains(peer); }
@@ -34,12 +36,15 @@ class Run final : public Host, public mcast::SenderPort {
   mcast::Sender sender;
   std::uint64_t published = 0;
   std::uint32_t notes = 0;
-  std::set<std::uint64_t> done;  ///< By workers.
+  std::set<std::uint64_t> done;                          ///< By workers.
+  std::map<std::string, std::set<std::uint64_t>> taken;  ///< By each required name, in all its lives.
+  std::map<std::string, std::set<std::uint64_t>> released;
   SimResult result;
 
  private:
   Time run() override;
   Time publish();
+  void take_free_slots();
   void post_note(mcast::Note note);
   void transmit(mcast::PacketBatch& batch);
 
@@ -81,6 +86,7 @@ class Attachment final : public Host, public mcast::ReceiverPort {
  private:
   Time run() override;
   void land_packets();
+  void report_progress();
   void hold(mcast::SlotId slot);
   void verify(mcast::SlotId slot, std::uint64_t sequence);
 
@@ -88,6 +94,8 @@ class Attachment final : public Host, public mcast::ReceiverPort {
   std::vector<Packet> slots_;
   std::deque<std::shared_ptr<Packet>> ring_;
   std::uint32_t next_note_ = 0;
+  std::uint64_t losses_taken_ = 0;
+  std::uint64_t popped_ = 0;
   bool started_ = false;
   bool open_ = true;
 };
@@ -105,6 +113,7 @@ class Reader : Immovable {
   /// Returns whether the frame is new.
   bool on_frame(Attachment& attachment, const mcast::FrameInfo& frame);
   void on_note(std::uint32_t number);
+  void on_release(Attachment& attachment, std::uint64_t sequence);
   void on_end(Attachment& attachment);
 
   World& world;
@@ -114,10 +123,13 @@ class Reader : Immovable {
   Wire down;
   std::deque<Attachment> attachments;
   SimResult::Subscriber result;
+  std::optional<mcast::Unreleased> unreleased;  ///< If it is required: in this life, of this run.
 
  private:
   void crash();
   void miss_until(std::uint64_t sequence);
+  void take_into_custody(Run& run, std::uint64_t sequence);
+  [[nodiscard]] bool owed_all() const { return world.scenario.waits_for(plan); }
 
   std::deque<Run>& runs_;
   std::uint64_t member_;
@@ -125,6 +137,7 @@ class Reader : Immovable {
   Attachment* trying_ = nullptr;
   std::optional<mcast::Ledger> ledger_;
   std::uint32_t next_note_ = 0;
+  std::uint64_t repeats_below_ = 0;
   bool over_ = false;
 };
 

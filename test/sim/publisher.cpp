@@ -4,10 +4,23 @@ namespace framecast::test::sim {
 
 using namespace mcast;
 
+namespace {
+
+Dispatcher::Config terms_of(const Scenario& scenario) {
+  Dispatcher::Config config{scenario.slots, scenario.history, scenario.stall_limit, {},
+                            scenario.live,  scenario.patient};
+  for (std::size_t number = 0; number < scenario.subscribers.size(); ++number) {
+    if (scenario.subscribers[number].required) config.required.insert(std::to_string(number));
+  }
+  return config;
+}
+
+}  // namespace
+
 Run::Run(World& given, std::deque<Reader>& readers, std::uint64_t its_epoch, bool last)
     : Host(given, given.scenario.outages),
       epoch(its_epoch),
-      dispatcher({world.scenario.slots, world.scenario.history, world.scenario.stall_limit}),
+      dispatcher(terms_of(world.scenario)),
       sender({{identity(), 0, world.scenario.layout, {.slots = world.scenario.slots}},
               true,
               false,
@@ -60,24 +73,40 @@ void Run::close(PeerId peer) {
   world.at(world.now + world.up_to(1ms), [this, peer] { hang_up(peer, Hangup::closed); });
 }
 
-// Every free slot is taken and scribbled on at once, as by a camera's driver.
-Time Run::publish() {
-  const Scenario& scenario = world.scenario;
-  while (const std::optional<SlotId> slot = dispatcher.shelf().acquire([](SlotId) { return true; })) {
+// A queue pair gives up by itself.
+std::optional<Duration> Run::unanswered(PeerId peer) const {
+  const SimSubscriber& plan = peers_.at(peer)->reader.plan;
+  return plan.reads ? std::nullopt : std::optional(world.age_of(Outage::Kind::partition, plan.outages));
+}
+
+// Every free slot is taken and scribbled on at once, as by a camera's driver. A live source takes one at a
+// time, as each that it takes is lost to its guests.
+void Run::take_free_slots() {
+  while (!world.scenario.live || free_.empty()) {
+    const std::optional<SlotId> slot = dispatcher.acquire([](SlotId) { return true; });
+    if (!slot) return;
     std::ranges::fill(slots_[*slot], std::byte{0xDD});
     free_.push_back(*slot);
   }
+}
+
+Time Run::publish() {
+  const Scenario& scenario = world.scenario;
+  take_free_slots();
   const auto awaits = [&](bool at_start) {
     return std::ranges::any_of(readers_, [&](Reader& reader) { return reader.awaited_by(*this, at_start); });
   };
   for (; published < scenario.frames && !free_.empty(); ++published, free_.pop_back()) {
     if (world.now < next_frame_) return next_frame_;
+    if (!dispatcher.absent().empty()) return kNever;
     if (published == 0 && epoch == 1 && awaits(true)) return world.now + 10ms;
     if (const std::optional<Duration> healed = scenario.healed_at();
         healed && published + 1 == scenario.frames) {
       if (!last_) return kNever;
       if (world.now < world.zero + *healed || awaits(false)) return world.now + 100ms;
     }
+    if (published > 0 && published + 1 < scenario.frames)
+      result.longest_delay = std::max(result.longest_delay, world.now - next_frame_);
     next_frame_ = world.now + scenario.frame_interval;
     first_frame_ = std::min(first_frame_, world.now);
     result.last_published = world.now - first_frame_;
@@ -142,15 +171,20 @@ Time Run::run() {
   PacketBatch batch(headers_, world.scenario.layout.header_bytes());
   sender.fill(batch, now);
   transmit(batch);
-  if (!batch.packets().empty() || dispatcher.shelf().free() > 0) return wire_free_;
+  if (!batch.packets().empty() || (dispatcher.shelf().free() > 0 && (!world.scenario.live || free_.empty())))
+    return wire_free_;
   return std::min({next_frame, timers, sender.fill_due()});
 }
 
 void Run::check_all_is_returned() {
   world.require(sender.done(), "the publisher is still waiting");
   world.require(sender.idle() && dispatcher.subscribers() == 0, "a seat was never given back");
-  world.require(free_.size() + std::min<std::uint64_t>(world.scenario.history, published) == slots_.size(),
-                "a slot was never given back");
+  for (const std::string& name : dispatcher.config().required)
+    world.require(released[name].size() == published, "a required subscriber never released some frame");
+  world.require(
+      free_.size() + dispatcher.shelf().free() + std::min<std::uint64_t>(world.scenario.history, published) ==
+          slots_.size(),
+      "a slot was never given back");
 }
 
 }  // namespace framecast::test::sim

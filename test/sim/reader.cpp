@@ -54,17 +54,20 @@ void Reader::on_start(Attachment& attachment) {
   Attachment* old = std::exchange(current_, &attachment);
   trying_ = nullptr;
   if (old == nullptr) {
-    ledger_.emplace(start.sequence);
+    ledger_.emplace(
+        std::max(start.sequence, world.scenario.first_sequence));  // Those before were declared dropped.
     next_note_ = start.notes;
-    result.first = start.sequence - world.scenario.first_sequence;
+    result.first = std::max(start.sequence, world.scenario.first_sequence) - world.scenario.first_sequence;
     result.delivered = result.missed = result.end = 0;
+    if (plan.required) unreleased.emplace(plan.slots);
+    repeats_below_ = start.repeats_below;
     return;
   }
   ++result.rejoins;
   old->hang_up();
   const std::uint64_t missed = result.missed;
   miss_until(start.sequence);
-  world.require(plan.delivery != Delivery::lossless || result.missed <= missed || result.dropped,
+  world.require(!owed_all() || result.missed <= missed || (result.dropped && !plan.required),
                 "a lossless subscriber lost frames that should have been kept for it");
 }
 
@@ -81,19 +84,35 @@ bool Reader::on_frame(Attachment& attachment, const FrameInfo& frame) {
   const std::uint64_t next = ledger_->counts().first + ledger_->counts().published;
   world.require(number < attachment.publisher.published, "a frame was made up");
   if (frame.sequence >= next) {
-    world.require(plan.delivery != Delivery::lossless || frame.sequence == next, "a frame went missing");
+    world.require(!owed_all() || frame.sequence == next, "a frame went missing");
     miss_until(frame.sequence);
     ledger_->deliver();
   } else if (frame.attempt == 1) {
     // A lossy subscriber may be sent frames from just before its join, and any may after joining again.
-    const bool early = is_lossy(plan.delivery) && frame.sequence < ledger_->counts().first;
+    const bool early =
+        !owed_all() && plan.delivery != Delivery::worker && frame.sequence < ledger_->counts().first;
     world.require(early || result.rejoins > 0, "a frame was out of order");
     if (plan.delivery != Delivery::worker) return false;
   }
+  if (plan.required) take_into_custody(attachment.publisher, frame.sequence);
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
   result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(frame.capture_ns)));
   return true;
+}
+
+void Reader::take_into_custody(Run& run, std::uint64_t sequence) {
+  const bool repeat = !run.taken[name].insert(sequence).second;
+  world.require(!repeat || sequence < repeats_below_, "a repeat was not flagged");
+  result.repeats += repeat ? 1 : 0;
+  if (unreleased) unreleased->take(sequence);
+}
+
+void Reader::on_release(Attachment& attachment, std::uint64_t sequence) {
+  attachment.publisher.released[name].insert(sequence);
+  if (!unreleased || current_ == nullptr || &current_->publisher != &attachment.publisher) return;
+  unreleased->release(sequence);
+  current_->wake_at(world.now);
 }
 
 void Reader::on_note(std::uint32_t number) {
@@ -118,8 +137,7 @@ void Reader::on_end(Attachment& attachment) {
   if (session.cause() == Cause::finished && current_ == &attachment) {
     const std::uint64_t missed = result.missed;
     miss_until(session.end().value_or(End()).sequence);
-    world.require(plan.delivery != Delivery::lossless || result.missed == missed,
-                  "the last frames went missing");
+    world.require(!owed_all() || result.missed == missed, "the last frames went missing");
     world.require(ledger_ && ledger_->counts().first + ledger_->counts().published == published,
                   "an account does not add up");
     world.require(next_note_ == run.notes, "the last markers went missing");

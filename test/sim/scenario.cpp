@@ -59,6 +59,11 @@ Scenario Scenario::random(std::uint64_t seed) {
          .link = {.packet_time = microseconds(pick({0, 0, 0, 50})), .queue = pick({8U, 40U})},
          .outages = outages({Kind::pause, Kind::partition, Kind::partition, Kind::crash})});
   }
+  scenario.live = pick({false, false, true}) && scenario.slots > 1;
+  for (SimSubscriber& plan : scenario.subscribers) {
+    plan.required =
+        plan.delivery == Delivery::lossless && plan.leaves_after == UINT64_MAX && pick({false, false, true});
+  }
   return scenario;
 }
 

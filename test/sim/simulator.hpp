@@ -42,6 +42,7 @@ struct SimSubscriber {
   double rejections = 0;                    ///< The share of its frames that a worker rejects.
   SimLink link{};
   std::vector<Outage> outages{};  ///< In order, and apart.
+  bool required = false;          ///< It is lossless, and never leaves.
 };
 
 struct Scenario {
@@ -69,7 +70,13 @@ struct Scenario {
   Duration clock = std::chrono::seconds(1);  ///< At time zero.
   std::vector<Outage> outages{};             ///< The publisher's.
   bool markers = true;                       ///< Before every eighth frame.
+  bool live = false;
+  bool patient = false;
 
+  /// Whether the publisher waits for this subscriber, and so owes it every frame.
+  [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {
+    return plan.delivery == Delivery::lossless && (plan.required || !live);
+  }
   /// Everything above, drawn from the seed.
   static Scenario random(std::uint64_t seed);
   /// When the last outage is over, if there is any. The last frame waits until everyone is back after that.
@@ -89,7 +96,8 @@ struct SimResult {
     std::uint64_t ring_overruns = 0;
     Duration longest_latency{};
     std::uint64_t rejoins = 0;
-    bool dropped = false;  ///< By any run of the publisher.
+    bool dropped = false;       ///< By any run of the publisher.
+    std::uint64_t repeats = 0;  ///< In all its lives.
   };
 
   std::vector<Subscriber> subscribers;
@@ -97,8 +105,11 @@ struct SimResult {
   mcast::SenderCounters sender;
   std::vector<mcast::Departure> departures;
   std::vector<GroupAccount> groups;
-  std::uint64_t done = 0;     ///< Distinct frames that workers marked done.
-  Duration last_published{};  ///< After the first.
+  std::uint64_t done = 0;      ///< Distinct frames that workers marked done.
+  std::uint64_t reported = 0;  ///< Frames that workers were told that their group had lost.
+  Duration last_published{};   ///< After the first.
+  Duration
+      longest_delay{};  ///< From when a frame was due until it was published, but for the first and last.
   std::uint64_t payload_bytes = 0;
   std::uint64_t wire_bytes = 0;  ///< Packets, messages and READs, as the wires count them.
   Duration elapsed{};
@@ -111,7 +122,8 @@ struct SimResult {
 inline constexpr std::uint16_t kSimAttempts = 3;
 
 /// Throws, naming the seed, if a frame is wrong, torn, out of order, changes while held or goes missing
-/// unannounced; if an account is wrong; if a slot or a seat is never given back; or if the run does not end.
+/// unannounced; if a required subscriber, over all its lives, does not release every frame, or gets one twice
+/// with no flag; if an account is wrong; if a slot or a seat is never given back; or if the run does not end.
 SimResult simulate(const Scenario& scenario);
 
 }  // namespace framecast::test

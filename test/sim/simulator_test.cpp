@@ -15,16 +15,18 @@ void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const
   const bool calm = !scenario.healed_at();
   // A third, which is all that the repair budget makes good, with what a slow link loses.
   const bool harsh = scenario.loss >= 0.3 || (scenario.loss >= 0.1 && plan.link.packet_time > Duration());
-  if (harsh && got.why.find("repair budget") != std::string::npos) return;
+  if (harsh && !plan.required && got.why.find("repair budget") != std::string::npos) return;
   if (plan.outages.empty()) REQUIRE_FALSE(got.dropped);
   // Here workers hear the group, as on a fabric with no send-only joins, and must turn its packets down.
   if (calm && plan.delivery != Delivery::worker) REQUIRE(got.counters.rejected == 0);
-  if (calm && plan.joins_at == Duration()) REQUIRE(got.first == 0);
+  if (calm && (plan.joins_at == Duration() || plan.required)) REQUIRE(got.first == 0);
   if (got.delivered >= plan.leaves_after) return;
   REQUIRE(got.cause == Cause::finished);
   if (plan.delivery != Delivery::lossless) return;
   REQUIRE(got.first + got.delivered + got.missed == scenario.frames);
-  if (!calm) REQUIRE(got.end == scenario.frames);
+  // A required subscriber may have released everything in an earlier life.
+  if (!calm && (!plan.required || got.first < scenario.frames)) REQUIRE(got.end == scenario.frames);
+  if (plan.required) REQUIRE(got.missed == 0);
 }
 
 void check_group(const Scenario& scenario, const SimResult& result) {
@@ -39,7 +41,12 @@ void check_group(const Scenario& scenario, const SimResult& result) {
   // Workers that come after the group has finished form another, which starts with the history.
   if (result.groups.size() == 1) REQUIRE(group.delivered == result.done);
   REQUIRE(group.published == scenario.frames);
-  for (const Missed& missed : group.missed) REQUIRE(missed.cause == Missed::Cause::attempts);
+  for (const Missed& missed : group.missed)
+    REQUIRE((missed.cause == Missed::Cause::attempts ||
+             (scenario.live && missed.cause == Missed::Cause::lagged)));
+  const bool nobody_left = std::ranges::all_of(
+      scenario.subscribers, [](const SimSubscriber& plan) { return plan.leaves_after == UINT64_MAX; });
+  if (nobody_left && result.groups.size() == 1) REQUIRE(result.reported == group.lost);
 }
 
 // FRAMECAST_SEEDS=N runs so many, from FRAMECAST_SEED on. That alone runs one.
@@ -148,6 +155,66 @@ TEST_CASE("an outage within the stall limit costs no frame, and a longer one onl
   CHECK(result.subscribers[1].delivered == 300);
   CHECK((result.subscribers[0].missed > 0) == (lasts > 10s));
   CHECK(result.subscribers[0].missed < 90);
+}
+
+TEST_CASE("a required subscriber that dies again and again releases every frame in the end", "[sim]") {
+  SimSubscriber keeper{.slots = 8, .reads = GENERATE(false, true), .longest_hold = 50ms, .required = true};
+  for (int death = 0; death < 100; ++death)
+    keeper.outages.push_back({Outage::Kind::crash, 100ms + death * 217ms, 10ms});
+  const SimResult result = simulate({.frames = 5000,
+                                     .slots = 16,
+                                     .subscribers = {keeper, {}},
+                                     .loss = 0.02,
+                                     .live = GENERATE(false, true)});
+  CHECK(result.departures.size() == 100);
+  CHECK(result.subscribers[0].repeats > 100);
+}
+
+TEST_CASE("guests of a live source that stall or stop delay no frame, and cost the others none", "[sim]") {
+  const SimSubscriber slow{.slots = 1, .longest_hold = 100ms};
+  const SimSubscriber stopped{.outages = {{Outage::Kind::pause, 100ms, 5s}}};
+  const SimResult result = simulate({.frames = 1000,
+                                     .slots = 64,
+                                     .frame_interval = 1ms,
+                                     .subscribers = {{.slots = 64, .required = GENERATE(false, true)},
+                                                     {.slots = 64, .delivery = Delivery::latest},
+                                                     slow,
+                                                     stopped},
+                                     .live = true});
+  CHECK(result.longest_delay < 1ms);
+  CHECK(result.subscribers[0].delivered == 1000);
+  CHECK(result.subscribers[1].delivered == 1000);
+  for (const SimResult::Subscriber& guest : std::span(result.subscribers).last(2)) {
+    CHECK(guest.missed > 500);
+    CHECK(guest.delivered + guest.missed == 1000);
+  }
+}
+
+TEST_CASE("a guest that keeps up loses nothing on a lossy link", "[sim]") {
+  const SimResult result = simulate({.frames = 1000,
+                                     .slots = 256,
+                                     .frame_interval = 1ms,
+                                     .subscribers = {{.slots = 64, .reads = GENERATE(false, true)}},
+                                     .loss = 0.05,
+                                     .live = true});
+  CHECK(result.subscribers[0].counters.repair_fragments > 0);
+  CHECK(result.subscribers[0].delivered == 1000);
+}
+
+TEST_CASE(
+    "a patient publisher waits for a stopped subscriber, and not past the silence limit for a vanished one",
+    "[sim]") {
+  const Outage::Kind kind = GENERATE(Outage::Kind::pause, Outage::Kind::partition);
+  const SimResult result = simulate({.frames = 300,
+                                     .frame_interval = 100ms,
+                                     .subscribers = {{.outages = {{kind, 1s, 150s}}}, {}},
+                                     .stall_limit = 10s,
+                                     .patient = true});
+  const bool vanished = kind == Outage::Kind::partition;
+  CHECK(std::ranges::count(result.departures, true, &mcast::Departure::abandoned) == (vanished ? 1 : 0));
+  CHECK((result.subscribers[0].missed > 0) == vanished);
+  CHECK(result.subscribers[1].delivered == 300);
+  if (vanished) CHECK(result.subscribers[1].longest_latency <= 1min);
 }
 
 TEST_CASE("a publisher that was stopped for longer than the stall limit drops nobody for it", "[sim]") {

@@ -61,6 +61,14 @@ class World {
     return now;
   }
 
+  /// For how long such an outage has been going on.
+  [[nodiscard]] Duration age_of(Outage::Kind kind, const std::vector<Outage>& outages) const {
+    for (const auto& [its_kind, start, lasts] : outages) {
+      if (its_kind == kind && now >= zero + start && now < zero + start + lasts) return now - zero - start;
+    }
+    return {};
+  }
+
   /// Frames differ from one epoch to the next.
   [[nodiscard]] ConstBytes payload(std::uint64_t epoch, std::uint64_t number) const {
     return ConstBytes(bytes_).subspan(number + epoch, sizes_.at(number));

@@ -120,8 +120,6 @@ void send_datagram(Qp& qp, const Request& request) {
   const Packet packet = gather(qp, request.parts, 0);
   if (packet.size() > card->settings.mtu) card->broke("a UD send was larger than the MTU");
   const std::uint32_t group = static_cast<const Handle*>(to.ah)->group;
-  if (group != 0 && card->infiniband() && packet.size() > card->settings.infiniband_group_mtu)
-    card->broke("a UD send was larger than its group's MTU");
   for (const auto& [number, other] : card->queue_pairs) {
     const bool addressed = to.remote_qpn == kMulticastQueuePair ? group != 0 && other->group == group
                                                                 : group == 0 && number == to.remote_qpn;

@@ -23,8 +23,8 @@ struct FabricSettings {
   double duplication = 0;
   std::uint64_t seed = 1;
   std::size_t mtu = 4096;
-  /// If not zero, the port is InfiniBand's, and its groups have this MTU and kManagedServiceLevel.
-  std::size_t infiniband_group_mtu = 0;
+  bool infiniband = false;  ///< Its groups have kManagedServiceLevel, and their first joiner's MTU.
+  std::uint32_t most_receives = 32768;  ///< In one queue. The card reports only the send queue's limit.
   bool dmabuf = true;
   bool peermem = true;
   std::size_t bar_bytes = SIZE_MAX;  ///< The most GPU memory that may be registered at once.
@@ -42,8 +42,9 @@ struct FabricCounters {
   std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;
-  std::uint64_t receive_overruns = 0;    ///< UD packets that found no receive posted.
-  std::uint64_t connections = 0;         ///< RC requests that were accepted.
+  std::uint64_t receive_overruns = 0;  ///< UD packets that found no receive posted.
+  std::uint64_t connections = 0;       ///< RC requests that were accepted.
+  std::uint32_t longest_receive_queue = 0;
   std::uint8_t group_service_level = 0;  ///< Of the last such address, as is the next.
   std::uint8_t unicast_service_level = 0;
 };

@@ -24,6 +24,7 @@ namespace framecast::test::standin {
 inline constexpr std::uint32_t kMulticastQueuePair = 0xFFFFFF;
 inline constexpr std::uint32_t kQueueKey = 0x01234567;
 inline constexpr std::uint32_t kMostRequests = 32768;
+inline constexpr std::uint32_t kMostSends = 8192;
 inline constexpr int kReadDepth = 16;
 
 using Packet = std::vector<std::byte>;
@@ -122,7 +123,7 @@ struct Card {
   std::set<Id*> ids;
   std::jthread wire;
 
-  [[nodiscard]] bool infiniband() const { return settings.infiniband_group_mtu != 0; }
+  [[nodiscard]] bool infiniband() const { return settings.infiniband; }
   /// As the card reports it of a group or a connection.
   [[nodiscard]] std::uint8_t service_level() const { return infiniband() ? kManagedServiceLevel : 0; }
 

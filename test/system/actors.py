@@ -47,6 +47,12 @@ class Actor:
         self.signal(signal.SIGKILL)
         self.job.wait()
 
+    def lost(self):
+        """Waits for a lossless reader's end, which must be a failure exactly if it has lost frames."""
+        status, lost = self.job.wait(), self.job.json()["lost"]
+        assert (status, "were lost:" in self.job.err) == ((1, True) if lost else (0, False)), self.job.err
+        return lost
+
     def finish(self):
         self.signal(signal.SIGTERM)
         return self.job.succeed()

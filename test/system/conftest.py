@@ -46,8 +46,8 @@ def host(bare_host):
 def make_network(namespaces, tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def make(hosts, mtu=1500):
-            network = stack.enter_context(contextlib.closing(Network(tmp_path, mtu)))
+        def make(hosts, mtu=1500, ipv6=False):
+            network = stack.enter_context(contextlib.closing(Network(tmp_path, mtu, ipv6)))
             network.add_namespaces(hosts)
             network.start_daemon()
             return network

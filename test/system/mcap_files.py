@@ -32,6 +32,32 @@ def frames_in(path):
     return frames
 
 
+def frames_in_cut(path):
+    """The whole frames of one stream's recording that may stop anywhere, found with no reader."""
+
+    def records(data):
+        while len(data) >= 9:
+            length = int.from_bytes(data[1:9], "little")
+            yield data[0], data[9 : 9 + length], len(data) >= 9 + length
+            data = data[9 + length :]
+
+    chunks = [body for opcode, body, _ in records(memoryview(path.read_bytes())[8:]) if opcode == 6]
+    return [
+        parse_frame(bytes(body[22:]))
+        for chunk in chunks
+        for opcode, body, whole in records(chunk[40:])
+        if opcode == 5 and whole and body[:2] == bytes(2)
+    ]
+
+
+def events_in(path):
+    return [
+        json.loads(message.data)
+        for channel, message in messages_in(path)
+        if channel.message_encoding == "json"
+    ]
+
+
 def story_in(path):
     """For each stream, its description and then what a replay must repeat, in order."""
     story = {}

@@ -64,9 +64,10 @@ def test_arrays_come_back_equal_however_numpy_saved_them(host, tmp_path, name):
     array = ARRAYS[name]
     with (tmp_path / "in.NPY").open("wb") as file:
         np.lib.format.write_array(file, array, version=(1 + list(ARRAYS).index(name) % 3, 0))
-    subscriber = host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
+    subscriber = host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy", "--json")
     host.start("framecast", "pub", "s", tmp_path / "in.NPY", "--wait-for", 1).succeed()
-    subscriber.succeed()
+    [account] = subscriber.succeed().json()["accounts"]
+    assert np.dtype(account["description"]["numpy_dtype"]) == array.dtype.newbyteorder("<")
     got = np.load(tmp_path / "out.npy")
     assert (got.shape, got.dtype) == (array.shape, array.dtype.newbyteorder("<"))
     assert np.array_equal(got, array)
@@ -84,7 +85,9 @@ def test_raw_records_loop_and_keep_their_rate(host, tmp_path):
 
 def test_one_frame_in_a_loop_keeps_its_rate(host, tmp_path):
     np.save(tmp_path / "one.npy", np.zeros((1, 4)))
-    job = host.start("framecast", "pub", "s", tmp_path / "one.npy", "--loop", 5, "--rate", 10, "--json")
+    job = host.start(
+        "framecast", "pub", "s", tmp_path / "one.npy", "--loop", 5, "--rate", 10, "--wait-for", 0, "--json"
+    )
     assert job.succeed().json()["seconds"] >= 0.4
 
 

@@ -165,11 +165,7 @@ def test_stopped_readers_are_dropped_and_come_back_knowing_what_they_lost(host):
     camera.finish()
     assert steady.job.succeed().json()["lost"] == 0
     for reader in stopped:
-        assert (
-            reader.job.succeed().json()["lost"]
-            == sum(int(line.split()[0]) for line in reader.lines("lost "))
-            > 0
-        )
+        assert reader.lost() == sum(int(line.split()[0]) for line in reader.lines("lost ")) > 0
         assert len(reader.lines("first of")) == 1
 
 

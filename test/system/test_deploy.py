@@ -47,6 +47,51 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
     assert "framecast-users:" in (tmp_path / "etc/group").read_text()
 
 
+PROBE = """[Unit]
+Wants=framecastd.service systemd-sysusers.service
+After=framecastd.service
+SuccessAction=exit
+FailureAction=exit
+
+[Service]
+Type=oneshot
+StandardOutput=append:/etc/said
+Environment=FRAMECAST_CONTROL=127.0.0.1:7461
+ExecStart=framecast ls --json
+ExecStart=systemctl kill --signal=KILL framecastd
+ExecStart=sh -c 'for try in $(seq 20); do sleep 1; framecast ls && exit; done; false'
+ExecStart=systemctl show framecastd -p NRestarts -p User
+ExecStart=sh -c 'grep Seccomp: /proc/$(systemctl show framecastd -P MainPID)/status'
+"""
+
+
+def test_the_unit_serves_under_systemd_in_its_sandbox_and_comes_back(bare_host, tmp_path):
+    root = tmp_path / "root"
+    files = {
+        "os-release": Path("/etc/os-release").read_text(),
+        "machine-id": "1" * 32,
+        "framecast/framecastd.toml": "",
+        "sysusers.d/framecast.conf": (DEPLOY / "systemd/sysusers.conf").read_text(),
+        "systemd/system/framecastd.service": (DEPLOY / "systemd/framecastd.service").read_text(),
+        "systemd/system/probe.service": PROBE,
+    }
+    for name, text in files.items():
+        (root / "etc" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "etc" / name).write_text(text)
+    for name in ("bin", "sbin", "lib", "lib64"):
+        (root / name).symlink_to(f"usr/{name}")
+    (root / "usr").mkdir()
+    (root / "etc/alternatives").mkdir()
+    mounts = ["--bind-ro=/usr", "--bind-ro=/etc/alternatives", f"--bind-ro={BIN}:/usr/local/bin"]
+    alone = ["--private-network", "--register=no", "--keep-unit", "--console=pipe", "--kill-signal=SIGKILL"]
+    boot = ["/usr/lib/systemd/systemd", "--unit=probe.service"]
+    bare_host.start("systemd-nspawn", "--quiet", "-D", root, *mounts, *alone, *boot).succeed()
+    said = (root / "etc/said").read_text()
+    assert all(line in said for line in ('{"streams":[]}', "NRestarts=1", "User=framecast", "Seccomp:\t2")), (
+        said
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "key"),
     [

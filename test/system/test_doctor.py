@@ -147,6 +147,28 @@ def test_a_firewall_between_the_hosts(network):
     assert "does not answer" in examine(network.hosts[1], "--peer", "far")[0]["udp"]["finding"]
 
 
+def test_a_firewall_that_admits_multicast_and_no_repair(network):
+    serve(network.hosts[0])
+    network.drop("oifname port2 ip protocol udp ip daddr 10.77.0.2")
+    failures, _ = examine(network.hosts[1], "--peer", "far")
+    assert set(failures) == {"repairs"}
+
+
+def test_strict_rp_filter_on_a_second_card_of_one_subnet(network):
+    serve(network.hosts[0])
+    second = network.hosts[1]
+    network.switch.shell(
+        f"ip link add port9 type veth peer name eth1 netns {second.holder.pid};"
+        "ip link set port9 master bridge0 up"
+    )
+    second.shell(
+        "ip link set eth1 up; ip address add 10.77.0.9/24 dev eth1;"
+        "echo 1 >/proc/sys/net/ipv4/conf/eth1/rp_filter"
+    )
+    failures, _ = examine(second, "--peer", "far", "--interface", "eth1")
+    assert "strict rp_filter" in failures["route"]["finding"]
+
+
 def test_on_soft_roce_it_reads_the_port_and_fetches_by_rdma(guests):
     first, second, _ = guests.hosts
     server = serve(first)

@@ -15,7 +15,9 @@ def test_two_terminals_find_each_other_in_either_order(bare_host, inputs, tmp_pa
     wait_until(bare_host.streams, "the first to register")
     ((second, arguments),) = commands.items()
     jobs.append(bare_host.start("framecast", second, "s", *arguments))
-    assert [job.succeed().err for job in jobs] == ["", ""]
+    assert [
+        line for job in jobs for line in job.succeed().err.splitlines() if "0 of 1 subscribers" not in line
+    ] == []
     assert out.read_bytes() == inputs("1KiB").read_bytes()
     assert bare_host.streams() == []
 
@@ -57,13 +59,32 @@ def test_processes_that_start_together_agree_on_one_registry(bare_host, inputs):
     assert [job.wait() for job in publishers] == [0] * 6
 
 
-def test_a_stopped_host_is_named(bare_host):
-    hosting = bare_host.start("env", "FRAMECAST_LOG_LEVEL=info", BIN / "framecast", "sub", "s")
+def test_a_stopped_host_keeps_nobody_out_and_finds_the_others_when_it_goes_on(bare_host, inputs):
+    def listed():
+        return {stream["name"] for stream in bare_host.streams()}
+
+    hosting = bare_host.start("env", "FRAMECAST_LOG_LEVEL=info", BIN / "framecast", "sub", "own", "--json")
     wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the host")
-    hosting.process.send_signal(signal.SIGSTOP)
-    bare_host.start("framecast", "ls").fail_with(
-        f"process {hosting.process.pid} hosts it, and may be stopped"
-    )
+    early = bare_host.start("framecast", "sub", "s", "--json")
+    wait_until(lambda: listed() == {"own", "s"}, "both subscribers")
+    hosting.signal(signal.SIGSTOP)
+    bare_host.start("framecast", "ls").succeed()
+    publisher = bare_host.start("framecast", "pub", "own", inputs("1KiB"))
+    wait_until(lambda: listed() == {"own", "s"}, "the early subscriber to move")
+    bare_host.start("framecast", "pub", "s", inputs("1KiB")).succeed()
+    hosting.signal(signal.SIGCONT)
+    publisher.succeed()
+    assert [job.succeed().json()["delivered"] for job in (early, hosting)] == [300, 300]
+
+
+def test_a_publisher_that_takes_over_from_a_stopped_host_waits_for_its_subscribers(bare_host, inputs):
+    hosting = bare_host.start("env", "FRAMECAST_LOG_LEVEL=info", BIN / "framecast", "sub", "other")
+    wait_until(lambda: "now hosts the embedded registry" in hosting.err, "the host")
+    early = bare_host.start("framecast", "sub", "s", "--json")
+    bare_host.await_subscribers(2)
+    hosting.signal(signal.SIGSTOP)
+    bare_host.start("framecast", "pub", "s", inputs("1KiB"), "--wait-for", 0).succeed()
+    assert early.succeed().json()["delivered"] == 300
 
 
 @pytest.mark.parametrize(

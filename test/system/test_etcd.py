@@ -145,6 +145,8 @@ def test_frames_flow_while_etcd_is_down_and_joins_resume_after(site, rpc, fate):
             lambda number=number: "\nframecast_daemon_serving 0" in site.metrics(number), "the outage to show"
         )
     site.host.start("framecast", "sub", "s").fail_with("etcd is out of reach")
+    probe = site.host.start("busybox", "wget", "-q", "-Y", "off", "-O", "-", "http://127.0.0.1:9461/healthz")
+    assert (probe.wait(), "503" in probe.err) == (1, True)
     assert rpc(site.host, "health").succeed().json() == {"status": "NOT_SERVING"}
     viewer.await_frames(400)
 
@@ -165,7 +167,19 @@ def test_a_publisher_leaves_the_host_if_any_listed_daemon_is_beyond_it(make_netw
     first.control = f"127.0.0.1:7461,{first.control}"
     start_daemon(first, "127.0.0.1:7461")
     job = first.start(
-        "framecast", "pub", "s", "/dev/zero", "--frame-bytes", 1, "--count", 1, "--transport", "udp", "--json"
+        "framecast",
+        "pub",
+        "s",
+        "/dev/zero",
+        "--frame-bytes",
+        1,
+        "--count",
+        1,
+        "--transport",
+        "udp",
+        "--wait-for",
+        0,
+        "--json",
     )
     assert job.succeed().json()["paths"][0]["interface"] == "eth0"
 

@@ -71,9 +71,10 @@ def test_progress_shows_on_a_terminal_and_never_in_a_pipe(host, inputs, tmp_path
             on_terminal("record", "s", "--out", tmp_path / "out.mcap"),
             on_terminal("relay", "s", "t"),
         ]
+        host.await_subscribers(5)
         publisher = on_terminal("pub", "s", inputs("1KiB"), "--wait-for", 5, "--rate", 150)
         texts = [shown(*each) for each in [publisher, *readers]]
-        texts.append(shown(*on_terminal("replay", tmp_path / "out.mcap")))
+        texts.append(shown(*on_terminal("replay", tmp_path / "out.mcap", "--wait-for", 0)))
     for text in texts:
         assert re.search(r"\d+ frames, [\d.]+ MB, \d+ frames/s", text)
         assert "\n" not in text

@@ -31,6 +31,7 @@ def shell(request, bare_host, unpacked_deb, tmp_path):
             LD_LIBRARY_PATH=unpacked_deb / "lib",
             LIBRARY_PATH=linked,
             CUDA_VISIBLE_DEVICES="",  # The manual shows the output with no GPU. test-gpu runs it with one.
+            PYTHONUNBUFFERED="",  # Or the lines of two programs could mix.
         )
         return job.succeed().out
 

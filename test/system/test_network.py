@@ -126,8 +126,9 @@ def test_readers_go_on_after_an_outage(make_network, fault):
         reader.await_frames(100)
     camera.finish()
     assert steady.job.succeed().json()["lost"] == 0
-    assert [reader.job.succeed().json()["lost"] > 0 for reader in lossless] == [fault == "long partition"] * 3
-    assert [(reader.job.wait(), len(reader.lines("first of"))) for reader in readers] == [(0, 1)] * 5
+    assert [reader.lost() > 0 for reader in lossless] == [fault == "long partition"] * 3
+    assert [reader.job.wait() for reader in readers[3:]] == [0, 0]
+    assert [len(reader.lines("first of")) for reader in readers] == [1] * 5
 
 
 # Alone, since frames that are kept for another subscriber would serve this one too.

@@ -39,7 +39,7 @@ def venv(packages, tmp_path_factory):
 
 
 def library_in(prefix):
-    return next(prefix.rglob("libframecast.so.1"))
+    return next(prefix.rglob("libframecast.so.2"))
 
 
 @pytest.mark.parametrize("package", ["installed", "unpacked_deb", "venv"])
@@ -79,11 +79,11 @@ def test_a_program_builds_against_the_installation(bare_host, installed, tmp_pat
 
 
 def test_the_library_exports_the_api_and_nothing_else(installed):
-    assert "[libframecast.so.1]" in output("readelf", "--dynamic", installed / "lib/libframecast.so")
+    assert "[libframecast.so.2]" in output("readelf", "--dynamic", installed / "lib/libframecast.so")
     exported = output(
         "nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library_in(installed)
     )
-    assert sorted(set(exported.splitlines())) == (ROOT / "test/fixtures/abi-1.txt").read_text().splitlines()
+    assert sorted(set(exported.splitlines())) == (ROOT / "test/fixtures/abi-2.txt").read_text().splitlines()
 
 
 def test_the_deb_depends_on_every_library_that_it_links(packages, unpacked_deb):
@@ -107,7 +107,7 @@ def test_the_wheel_carries_its_libraries_and_their_licences(venv):
     ] == []
     assert not [name for name in loaded if re.search("verbs|rdmacm", name)]  # They must be the host's.
     licences = " ".join(path.name for path in site.glob("framecast-*/licenses/*"))
-    assert all(name in licences for name in ("LICENSE", "libgrpc", "libssl", "libhwloc"))
+    assert all(name in licences for name in ("LICENSE", "libgrpc", "libssl", "libhwloc", "libarchive"))
 
 
 def test_the_wheel_runs_on_a_host_with_no_rdma_core(bare_host, venv, tmp_path):
@@ -135,4 +135,4 @@ def kernels_in(path):
 def test_the_packages_carry_the_kernels_with_ptx(unpacked_deb, venv):
     commands = [unpacked_deb / "bin/framecast", *venv.glob("lib/*/site-packages/framecast/bin/framecast")]
     for path in [library_in(unpacked_deb), library_in(venv), *commands]:
-        assert sorted(kernels_in(path)) == [("ptx", 90), ("sm", 75), ("sm", 80), ("sm", 90)]
+        assert sorted(kernels_in(path)) == [("ptx", 75), ("sm", 75), ("sm", 80), ("sm", 90)]

@@ -1,11 +1,13 @@
 """The rdma transport on the real verbs stack: three guests with Soft-RoCE."""
 
+import signal
+
 import broadcast
 import numpy as np
 import pytest
 from actors import PEER, film, watch
-from numbered import NUMBERED_FRAMES, numbers_in
-from testbed import BIN, start_daemon
+from numbered import NUMBERED_FRAMES, numbered, numbers_in
+from testbed import BIN, start_daemon, wait_until
 
 # Loss is random, so a run must be long enough that 97% is many deviations below the expected 99%.
 TOOTH_PASSES = 4
@@ -252,6 +254,35 @@ def test_udp_needs_no_privilege_and_no_tuning(guests, inputs):
     )
     guests.lose(0)
     assert outcome.overhead < 1.2
+
+
+def test_keepers_that_are_killed_on_soft_roce_miss_no_frame(guests):
+    first, second, _ = guests.hosts
+    np.save(guests.file("kept.npy"), numbered(range(600)))
+    publisher = first.start(
+        "framecast",
+        "pub",
+        "kept",
+        guests.file("kept.npy"),
+        "--require",
+        "keeper",
+        "--slots",
+        16,
+        "--rate",
+        100,
+    )
+    paths = [guests.file(f"kept{number}") for number in range(4)]
+    for path in paths:
+        keeper = second.start(
+            "framecast", "sub", "kept", "--name", "keeper", "--transport", "rdma", "--out", path
+        )
+        wait_until(lambda: numbers_in(path), "a frame")  # noqa: B023
+        if path != paths[-1]:
+            keeper.signal(signal.SIGKILL)
+            keeper.wait()
+    keeper.succeed()
+    publisher.succeed()
+    assert sorted({number for path in paths for number in numbers_in(path)}) == list(range(600))
 
 
 def test_strict_mode_fails_at_once_where_the_card_refuses_the_memory(guests):

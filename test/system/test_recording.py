@@ -21,7 +21,7 @@ SAVED = Path(__file__).parents[1] / "fixtures/recording-1.mcap"
 
 def description(**given):
     plain = {"dtype": "u8", "shape": [], "strides": [], "format": "", "control_bytes": 0, "attributes": {}}
-    return plain | given
+    return plain | {"numpy_dtype": {"u8": "uint8", "u16": "uint16"}[given.get("dtype", "u8")]} | given
 
 
 def frame(number, size, control=b"", source=7):
@@ -282,7 +282,7 @@ def test_an_existing_file_is_replaced_only_when_asked_and_only_by_a_recording(ho
 def test_a_recorder_that_is_stopped_finishes_its_file(host, inputs, tmp_path, how):
     path = tmp_path / "out.mcap"
     host.start("framecast", "pub", "s", inputs("1KiB"), "--loop", 0, "--rate", 200)
-    recorder = record(host, path, "s", "absent", *(["--duration", 0.3] if how == "duration" else []))
+    recorder = record(host, path, "s", *(["--duration", 0.3] if how == "duration" else []))
     if how == "ctrl_c":
         wait_until(lambda: path.exists() and path.stat().st_size > 5000, "frames")
         recorder.signal(signal.SIGINT)

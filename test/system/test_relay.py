@@ -80,5 +80,5 @@ def test_readers_go_on_when_their_relay_was_dropped_and_the_daemon_is_down(host)
     start_daemon(host, host.control)
     reader.await_lines("first of", 2).await_frames()
     camera.finish()
-    relay.succeed()
-    assert reader.job.succeed().json()["lost"] > 0
+    relay.lose("(broken)")
+    assert reader.lost() > 0

@@ -115,8 +115,8 @@ def test_a_stopped_subscriber_is_dropped_and_the_rest_finish(make_network, input
     )
     wait_until(lambda: out.exists() and out.stat().st_size > 0, "a frame")
     stopped.process.send_signal(signal.SIGSTOP)
-    assert publisher.succeed().json()["dropped_subscribers"] == 1
+    assert publisher.lose().json()["dropped_subscribers"] == 1
     assert '"viewer": it made no progress for 1 s' in publisher.err
     assert healthy.succeed().json()["delivered"] == 300
     stopped.process.send_signal(signal.SIGCONT)
-    stopped.fail_with("the publisher dropped this subscriber")
+    stopped.lose("the publisher dropped this subscriber")

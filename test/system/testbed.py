@@ -64,6 +64,13 @@ class Job:
         assert self.wait() == 0, self.err
         return self
 
+    def lose(self, *parts):
+        """Checks for the status that says that frames were lost, with each of `parts` in the last line."""
+        assert self.wait() == 3, self.err
+        for part in parts:
+            assert part in self.err.splitlines()[-1]
+        return self
+
     def json(self):
         return json.loads(self.out.splitlines()[-1])
 
@@ -187,9 +194,11 @@ class Guest:
 
 
 class Network:
-    """A bridge, with hosts at 10.77.0.1, 10.77.0.2 and so on. The daemon runs on the first."""
+    """A bridge, with hosts at 10.77.0.1, 10.77.0.2 and so on, or at fd77::1. The daemon is on the first."""
 
-    def __init__(self, folder, mtu):
+    def __init__(self, folder, mtu, ipv6=False):
+        self.ipv6 = ipv6
+        self.control = "[fd77::1]:7461" if ipv6 else CONTROL
         self.switch = Host(folder)
         self.switch.shell("ip link add bridge0 type bridge; ip link set bridge0 up")
         self.mtu = mtu
@@ -198,11 +207,13 @@ class Network:
 
     def plug(self, number):
         self.switch.shell(f"ip link set port{number} mtu {self.mtu} master bridge0 up")
-        return f"ip link set eth0 mtu {self.mtu} up; ip address add 10.77.0.{number}/24 dev eth0"
+        address = f"fd77::{number}/64 nodad" if self.ipv6 else f"10.77.0.{number}/24"
+        return f"ip link set eth0 mtu {self.mtu} up; ip address add {address} dev eth0"
 
     def add_namespaces(self, count):
         for number in range(1, count + 1):
             host = Host(self.switch.folder)
+            host.control = self.control
             self.hosts.append(host)
             self.switch.shell(f"ip link add port{number} type veth peer name eth0 netns {host.holder.pid}")
             host.shell(self.plug(number))
@@ -221,7 +232,7 @@ class Network:
             job.succeed()
 
     def start_daemon(self):
-        self.daemon = start_daemon(self.hosts[0], CONTROL, "--insecure")
+        self.daemon = start_daemon(self.hosts[0], self.control, "--insecure")
 
     def split_offloaded_sends(self):
         """So that each datagram of the first host is counted, and can be lost, on its own."""

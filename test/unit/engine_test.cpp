@@ -19,6 +19,13 @@ TEST_CASE("UTF-8 ends at U+10FFFF, and has no surrogate or overlong form", "[eng
     CHECK_FALSE(engine::is_utf8(text));
 }
 
+TEST_CASE("text is shortened between characters", "[engine]") {
+  const std::string text = "aé€";
+  const std::array expected{"", "a", "a", "aé", "aé", "aé", "aé€", "aé€"};
+  for (std::size_t bytes = 0; bytes < expected.size(); ++bytes)
+    CHECK(engine::shorten(text, bytes) == expected.at(bytes));
+}
+
 TEST_CASE("no deadline overflows the wall clock", "[engine]") {
   using Wall = std::chrono::system_clock;
   const Duration timeout = GENERATE(Duration::max(), Duration(std::chrono::years(280)));

@@ -21,7 +21,7 @@ std::string written(const Description& description, const std::vector<std::size_
     sink.begin(description);
     sink.flush();
     result = error_of([&] {
-      for (const std::size_t size : sizes) sink.write(std::vector<std::byte>(size));
+      for (const std::size_t size : sizes) sink.write(description, std::vector<std::byte>(size));
     });
     sink.flush();
   }
@@ -56,7 +56,7 @@ TEST_CASE("a Fortran-ordered array gives the same frames in blocks of any size",
   REQUIRE(write(memory.get(), stored.data(), stored.size() * 4) > 0);
   const pipeline::InputFile file("/proc/self/fd/" + std::to_string(memory.get()));
 
-  pipeline::FortranReader reader({.shape = {frames, 2, 3}, .dtype = DType::u32}, block_bytes);
+  pipeline::FortranReader reader({.shape = {frames, 2, 3}, .item_bytes = 4}, block_bytes);
   std::size_t wrong = 0;
   for (std::size_t turn = 0; turn < frames + 2; ++turn) {
     std::array<std::uint32_t, 6> frame{};

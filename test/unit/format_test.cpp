@@ -63,7 +63,9 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"sync", Sync{}},
       {"floor", Floor{1}},
       {"gone", Gone{1}},
-      {"nudge", Nudge{}}};
+      {"nudge", Nudge{}},
+      {"progress", Progress{1, 2}},
+      {"group-loss", GroupLoss{{1, 2, Missed::Cause::lagged}, 3}}};
   CHECK(cases.size() + 1 == std::variant_size_v<Body>);
   for (const auto& [name, body] : cases) {
     std::vector<std::byte> saved = fixture("wire-1.txt", name);
@@ -76,6 +78,21 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
     saved.resize(saved.size() + 5);  // Trailing bytes are a later release's fields.
     const Message read = decode_message(saved).value_or(Message());
     CHECK(hex(encode(read.prefix.identity, read.prefix.number, read.body, buffer)) == expected);
+  }
+}
+
+TEST_CASE("the fields that a message may leave out have the saved layout", "[format]") {
+  const std::map<std::string, Body> cases{
+      {"long-hello",
+       Hello{1, 2, {3, 4, 5}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15}},
+      {"long-welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
+      {"long-start", Start{1, 2, 3, 4, 5, 6}}};
+  for (const auto& [name, body] : cases) {
+    const std::vector<std::byte> saved = fixture("wire-1.txt", name);
+    MessageBuffer buffer{};
+    CHECK(hex(encode(kSavedIdentity, 7, body, buffer)) == hex(saved));
+    CHECK(hex(encode(kSavedIdentity, 7, decode_message(saved).value_or(Message()).body, buffer)) ==
+          hex(saved));
   }
 }
 

@@ -47,7 +47,7 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
   std::set<std::uint32_t> groups;
   for (MemberId id = 1; id <= 3000; ++id) {
     const Grant grant = registry.enrol(publisher(std::to_string(id), id), kNow).grants.at(id);
-    groups.insert({grant.rdma_group.ip, grant.udp_group.ip});
+    groups.insert({grant.rdma_group.ipv4(), grant.udp_group.ipv4()});
   }
   CHECK(groups.size() == 6000);
   CHECK(*groups.begin() >= 0xEFC00000);
@@ -57,7 +57,7 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
 TEST_CASE("groups that switches flood are never given out", "[registry]") {
   Registry registry(ignore, {.first_group = 0xEF800000, .groups = 512});
   for (MemberId id = 1; id <= 128; ++id) {
-    CHECK(registry.enrol(publisher("a", id), kNow).grants.at(id).rdma_group.ip >= 0xEF800100);
+    CHECK(registry.enrol(publisher("a", id), kNow).grants.at(id).rdma_group.ipv4() >= 0xEF800100);
   }
   CHECK_THROWS_AS(registry.enrol(publisher("a", 129), kNow), Error);
 }
@@ -67,7 +67,7 @@ TEST_CASE("a small range of groups is used to the last, and then refused", "[reg
   std::set<std::uint32_t> groups;
   for (MemberId id = 1; id <= 8; ++id) {
     const Grant grant = registry.enrol(publisher("a", id), kNow).grants.at(id);
-    groups.insert({grant.rdma_group.ip, grant.udp_group.ip});
+    groups.insert({grant.rdma_group.ipv4(), grant.udp_group.ipv4()});
     CHECK(grant.udp_group.port == 9);
     CHECK(grant.marking == engine::Marking{96, 3, 8});
   }
@@ -138,6 +138,19 @@ TEST_CASE("a shape's extent follows its strides", "[registry]") {
   CHECK(extent_bytes({.shape = {SIZE_MAX, 0}}) == 0);
   CHECK(extent_bytes({.shape = {SIZE_MAX, 2}}) == SIZE_MAX);
   CHECK(extent_bytes({.dtype = DType::cf64}) == 16);
+}
+
+TEST_CASE("an invitation reaches its publisher alone, and is never listed", "[registry]") {
+  control::Registry registry([](const std::string&) {});
+  for (const MemberId id : {1U, 2U}) registry.enrol(publisher("a", id), kNow);
+  control::Enrolment subscriber{"a", {.id = 3, .invitations = {{1, {0x0A000001, 7}, 42}}}};
+  registry.enrol(subscriber, kNow);
+  CHECK(registry.report({{1, {}}, {2, {}}, {3, {}}}, kNow) == std::vector<MemberId>{1});
+  CHECK(registry.enrol(publisher("a", 1), kNow).invitations.at(0).secret == 42);
+  CHECK(registry.enrol(publisher("a", 2), kNow).invitations.empty());
+  CHECK(registry.list("a").at(0).subscribers.at(0).invitations.empty());
+  registry.leave(3);
+  CHECK(registry.report({{1, {}}}, kNow).empty());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "framecast/core/description.hpp"
 #include "framecast/core/path.hpp"
 
 namespace framecast {
@@ -20,6 +21,7 @@ struct Missed {
     broken,        ///< Lost: the publisher died, this subscriber was dropped or cut off, or the group had no
                    ///< member.
     attempts,      ///< Lost: no worker marked them done within the attempt limit.
+    lagged,        ///< Lost: a live source needed their slots before this subscriber, or a worker, took them.
   };
 
   std::uint64_t first = 0;  ///< A sequence number.
@@ -38,6 +40,7 @@ constexpr std::string_view to_string(Missed::Cause cause) {
     case Missed::Cause::source: return "source";
     case Missed::Cause::network: return "network";
     case Missed::Cause::attempts: return "attempts";
+    case Missed::Cause::lagged: return "lagged";
     case Missed::Cause::broken: break;
   }
   return "broken";
@@ -67,6 +70,7 @@ struct Account : Tally {
   std::uint64_t epoch = 0;
   State state = State::open;
   Path path{};
+  Description description{};  ///< That publisher's own, with its attributes.
 };
 
 constexpr std::string_view to_string(Account::State state) {

@@ -21,6 +21,8 @@ inline constexpr std::size_t kMessageBytes = std::size_t{256} << 20U;  ///< Of a
 
 /// A subscriber that has this many of a publisher's markers and declared drops unread fails.
 inline constexpr std::size_t kUnreadMarkers = 65536;
+/// So does one whose unread markers have this much metadata.
+inline constexpr std::size_t kUnreadMarkerBytes = std::size_t{256} << 20U;
 /// An account lists this many ranges. Its counts cover all.
 inline constexpr std::size_t kMissedRanges = 1024;
 

@@ -22,15 +22,20 @@ struct MemberInfo {
   std::uint64_t backlog = 0;  ///< Slots in use: frames not yet received by all, or not yet released.
   std::uint64_t skipped = 0;
   Delivery delivery = Delivery::lossless;  ///< A subscriber's.
-  std::string held_back_by{};  ///< The subscriber that lags a publisher by half its window or more.
-  std::uint64_t lag = 0;       ///< In frames: that subscriber's or, for a subscriber, its own.
+  std::string held_back_by{};              ///< The names in `holders`, with commas between.
+  std::uint64_t lag = 0;                   ///< In frames: that of the holders or, for a subscriber, its own.
   bool reported =
       true;  ///< If not, it reports to a daemon that this client was not given, and counts nothing.
+  /// The subscribers that hold a publisher back: those that lag most, by half its window or more, or else the
+  /// required ones that are missing.
+  std::vector<std::string> holders{};
+  std::uint64_t source = 0;                  ///< A publisher's.
+  std::optional<Description> description{};  ///< A publisher's own.
 };
 
 struct StreamInfo {
   std::string name{};
-  std::optional<Description> description{};  ///< Absent until a publisher opens the stream.
+  std::optional<Description> description{};  ///< Its newest publisher's. Absent while it has none.
   std::vector<MemberInfo> publishers{};
   std::vector<MemberInfo> subscribers{};
 };

@@ -57,7 +57,10 @@ class GrpcControl final : public Control {
       v1::OpenRequest request;
       pack(enrolment, request);
       const v1::OpenResponse response = call(&Stub::Open, request, true);
-      return {{{enrolment.member.id, unpack(response.grant())}}, response.waiting()};
+      return {{{enrolment.member.id, unpack(response.grant())}},
+              response.waiting(),
+              response.same_source(),
+              unpack(response.invitations())};
     }
     v1::JoinRequest request;
     request.set_stream(enrolment.stream);
@@ -162,13 +165,14 @@ class GrpcControl final : public Control {
   Response call(Method<Request, Response> method, const Request& request, bool patient) {
     const Time deadline =
         Clock::now() + std::min<Duration>(patient ? timeout_ : kCourtesyLimit, std::chrono::hours(24));
-    const std::size_t servers = dialler_->servers().size();
+    const std::size_t servers = dialler_->ways();
     const bool embedded = servers == 0;
     Duration limit = servers > 1 ? kCourtesyLimit : deadline - Clock::now();
     grpc::Status failure;
     std::unique_ptr<Presence> earlier;
     for (std::size_t tries = 1;; ++tries) {
-      const std::shared_ptr<Line> used = line();
+      std::shared_ptr<Line> used = line();
+      if (!std::is_same_v<Request, v1::LeaveRequest> && dialler_->outdated()) used = line(used);
       if constexpr (requires { request.member().id(); }) {
         std::unique_ptr<Presence> replaced = attend(used->stub, request.member().id());
         if (!earlier) earlier = std::move(replaced);
@@ -183,13 +187,21 @@ class GrpcControl final : public Control {
       if (failure.ok() || (!silent && !failure.error_message().starts_with(kOutage))) failure = status;
       // Nobody takes over the embedded registry just to leave it.
       if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
-      line(used);
+      const std::shared_ptr<Line> next = line(used);
       const bool tried_all = !embedded && tries % servers == 0;
       if (tried_all && !patient) raise(failure);
       if (tried_all && silent) limit *= 2;
-      if (tried_all || embedded) std::this_thread::sleep_for(embedded ? kTakeoverPause : kRoundPause);
+      if (embedded) std::this_thread::sleep_for(kTakeoverPause);
+      if (tried_all) rest(*next->channel);
       if (Clock::now() >= deadline) raise(failure);
     }
+  }
+
+  // gRPC notices that it has connected only while some thread waits on it, or else every 5 s.
+  static void rest(grpc::Channel& channel) {
+    const auto until = std::chrono::system_clock::now() + kRoundPause;
+    channel.WaitForConnected(until);
+    std::this_thread::sleep_until(until);
   }
 
   static void check_accepted(const grpc::Status& status) {

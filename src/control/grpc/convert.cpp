@@ -15,13 +15,24 @@ bool is_known(int transport) {
   return transport != v1::TRANSPORT_UNSPECIFIED && v1::Transport_IsValid(transport);
 }
 
+template <class Message>
+bool has_known_description(const Message& message) {
+  return message.has_description() && v1::ElementType_IsValid(message.description().element_type());
+}
+
 void pack(engine::Address from, v1::Address& to) {
-  to.set_ipv4(from.ip);
+  if (from.is_ipv6()) {
+    to.set_ipv6(from.ip.data(), from.ip.size());
+  } else {
+    to.set_ipv4(from.ipv4());
+  }
   to.set_port(from.port);
 }
 
 engine::Address unpack(const v1::Address& from) {
-  return {from.ipv4(), static_cast<std::uint16_t>(from.port())};
+  engine::Address address(from.ipv4(), static_cast<std::uint16_t>(from.port()));
+  if (from.ipv6().size() == address.ip.size()) std::ranges::copy(from.ipv6(), address.ip.begin());
+  return address;
 }
 
 }  // namespace
@@ -56,18 +67,22 @@ void pack(const Counters& from, v1::Counters& to) {
   to.set_backlog(from.backlog);
   to.set_skipped(from.skipped);
   to.set_delivery(static_cast<v1::Delivery>(from.delivery));
-  to.set_held_back_by(from.held_back_by);
+  if (!from.holders.empty()) to.set_held_back_by(from.holders.front());
+  to.mutable_holders()->Add(from.holders.begin(), from.holders.end());
   to.set_lag(from.lag);
   to.set_reported_ns(from.reported_ns);
   to.set_fragments(from.fragments);
   to.set_repair_fragments(from.repairs);
   to.set_dropped_subscribers(from.dropped_subscribers);
   to.set_given_up(from.given_up);
+  to.set_descriptor_limit(from.descriptor_limit);
   to.mutable_lags()->insert(from.lags.begin(), from.lags.end());
   if (from.lost.all() > 0) {
     to.mutable_lost()->set_source(from.lost.source);
     to.mutable_lost()->set_network(from.lost.network);
     to.mutable_lost()->set_broken(from.lost.broken);
+    to.mutable_lost()->set_lagged(from.lost.lagged);
+    to.mutable_lost()->set_attempts(from.lost.attempts);
   }
   if (from.latency.count() > 0) {
     to.mutable_latency()->mutable_counts()->Add(from.latency.counts.begin(), from.latency.counts.end());
@@ -84,18 +99,21 @@ void pack(const Counters& from, v1::Counters& to) {
 Counters unpack(const v1::Counters& from) {
   Counters counters{.frames = from.frames(),
                     .bytes = from.bytes(),
-                    .lost = {from.lost().source(), from.lost().network(), from.lost().broken()},
+                    .lost = {from.lost().source(), from.lost().network(), from.lost().broken(),
+                             from.lost().lagged(), from.lost().attempts()},
                     .backlog = from.backlog(),
                     .skipped = from.skipped(),
-                    .held_back_by = from.held_back_by(),
+                    .holders = {from.holders().begin(), from.holders().end()},
                     .lag = from.lag(),
                     .reported_ns = from.reported_ns(),
                     .fragments = from.fragments(),
                     .repairs = from.repair_fragments(),
                     .dropped_subscribers = from.dropped_subscribers(),
                     .given_up = from.given_up(),
+                    .descriptor_limit = from.descriptor_limit(),
                     .lags = {from.lags().begin(), from.lags().end()},
                     .latency = {.seconds = from.latency().sum_seconds()}};
+  if (counters.holders.empty() && !from.held_back_by().empty()) counters.holders = {from.held_back_by()};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
   const auto& counts = from.latency().counts();
   std::copy_n(counts.begin(), std::min<int>(counts.size(), Latency::kBounds.size() + 1),
@@ -107,6 +125,22 @@ Counters unpack(const v1::Counters& from) {
                               .staged = path.staged()});
   }
   return counters;
+}
+
+void pack(const std::vector<Invitation>& from, google::protobuf::RepeatedPtrField<v1::Invitation>& to) {
+  for (const Invitation& invitation : from) {
+    v1::Invitation& packed = *to.Add();
+    packed.set_publisher(invitation.publisher);
+    pack(invitation.address, *packed.mutable_address());
+    packed.set_secret(invitation.secret);
+  }
+}
+
+std::vector<Invitation> unpack(const google::protobuf::RepeatedPtrField<v1::Invitation>& from) {
+  std::vector<Invitation> invitations;
+  for (const v1::Invitation& one : from)
+    invitations.push_back({one.publisher(), unpack(one.address()), one.secret()});
+  return invitations;
 }
 
 void pack(const Member& from, v1::Member& to) {
@@ -122,10 +156,17 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_unicast(endpoint.unicast);
   }
   pack(from.counters, *to.mutable_counters());
+  to.set_source(from.source);
+  to.set_process(from.process);
+  pack(from.invitations, *to.mutable_invitations());
+  if (from.description) pack(*from.description, *to.mutable_description());
 }
 
 Member unpack(const v1::Member& from) {
-  Member member{from.id(), from.name(), from.host(), from.network_id(), {}, unpack(from.counters())};
+  Member member{from.id(),     from.name(),   from.host(), from.network_id(), {}, unpack(from.counters()),
+                from.source(), from.process()};
+  member.invitations = unpack(from.invitations());
+  if (has_known_description(from)) member.description = unpack(from.description());
   for (const v1::Endpoint& endpoint : from.endpoints()) {
     if (!is_known(endpoint.transport())) continue;
     member.endpoints.push_back({static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()),
@@ -143,8 +184,7 @@ void pack(const Stream& from, v1::Stream& to) {
 
 Stream unpack(const v1::Stream& from) {
   Stream stream{.name = engine::printable(from.name())};
-  if (from.has_description() && v1::ElementType_IsValid(from.description().element_type()))
-    stream.description = unpack(from.description());
+  if (has_known_description(from)) stream.description = unpack(from.description());
   for (const v1::Member& member : from.publishers()) stream.publishers.push_back(unpack(member));
   for (const v1::Member& member : from.subscribers()) stream.subscribers.push_back(unpack(member));
   return stream;
@@ -165,8 +205,9 @@ Grant unpack(const v1::Grant& from) {
                                 static_cast<std::uint8_t>(from.service_level()),
                                 static_cast<std::uint8_t>(from.ttl())};
   const Grant grant{from.key(), from.ticket(), unpack(from.rdma_group()), unpack(from.udp_group()), marking};
-  if (!IN_MULTICAST(grant.rdma_group.ip) || !IN_MULTICAST(grant.udp_group.ip)) {
-    engine::fail(ErrorCode::invalid_argument, "a grant's groups must be multicast addresses");
+  const auto is_group = [](engine::Address address) { return !address.is_ipv6() && address.is_multicast(); };
+  if (!is_group(grant.rdma_group) || !is_group(grant.udp_group)) {
+    engine::fail(ErrorCode::invalid_argument, "a grant's groups must be IPv4 multicast addresses");
   }
   return grant;
 }

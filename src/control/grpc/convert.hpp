@@ -25,4 +25,7 @@ Grant unpack(const v1::Grant& from);
 /// Always a publisher's.
 Enrolment unpack(const v1::OpenRequest& from);
 
+void pack(const std::vector<Invitation>& from, google::protobuf::RepeatedPtrField<v1::Invitation>& to);
+std::vector<Invitation> unpack(const google::protobuf::RepeatedPtrField<v1::Invitation>& from);
+
 }  // namespace framecast::control

@@ -26,14 +26,18 @@ class Dialler : Immovable {
   virtual Channel dial() = 0;
   /// One for each server that was named and found, and so none for the embedded registry.
   [[nodiscard]] virtual std::vector<Channel> servers() const { return {}; }
+  /// How many times to dial before every address of every server has been tried.
+  [[nodiscard]] virtual std::size_t ways() const { return 0; }
+  /// Whether to dial again although no call has failed. Any thread may ask.
+  [[nodiscard]] virtual bool outdated() const { return false; }
   [[nodiscard]] virtual engine::Address address() const = 0;
   /// For messages: the registry, and what to do if it does not answer.
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual std::string remedy() const = 0;
 };
 
-/// Takes each HOST:PORT in turn. Throws if one is malformed or none can be found, and, unless `in_the_clear`
-/// is allowed, if one would be reached across a network without TLS.
+/// Takes each address of each HOST:PORT in turn. Throws if one is malformed or none can be found, and, unless
+/// `in_the_clear` is allowed, if one would be reached across a network without TLS.
 std::unique_ptr<Dialler> dial_servers(const std::vector<std::string>& servers, const Tls& tls,
                                       bool in_the_clear);
 std::unique_ptr<Dialler> dial_embedded();

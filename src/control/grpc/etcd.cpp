@@ -45,7 +45,8 @@ void Etcd::move_on() {
 void Etcd::raise(const grpc::Status& status) {
   if (status.error_code() == grpc::RESOURCE_EXHAUSTED) {
     engine::fail(ErrorCode::exhausted,
-                 "etcd has no room ({}); compact it, and run it with --auto-compaction-retention",
+                 "etcd has no room ({}); run etcdctl compact, defrag and alarm disarm, and start it with "
+                 "--auto-compaction-retention",
                  describe(status));
   }
   engine::fail(ErrorCode::unreachable, "{} ({})", kOutage, describe(status));

@@ -42,7 +42,7 @@ class Server::Host : Immovable {
       : store_(std::move(store)), service_(options, *store_), grace_(kGrace) {
     // gRPC would only log why it cannot listen, so find that out first.
     {
-      const engine::Fd trial = engine::open_socket(SOCK_STREAM);
+      const engine::Fd trial = engine::open_socket(SOCK_STREAM, address.family());
       engine::try_option(trial, SOL_SOCKET, SO_REUSEADDR, 1);
       engine::bind_to(trial, address);
     }

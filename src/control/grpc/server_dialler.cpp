@@ -11,12 +11,20 @@
 #include "control/grpc/dialler.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
+#include "engine/net/interface.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::control {
 namespace {
 
 constexpr Duration kLookupInterval = std::chrono::seconds(1);
+
+// A URI, in which the sign before a link-local address's interface is escaped.
+std::string target_of(engine::Address address) {
+  std::string text = address.text();
+  if (const std::size_t sign = text.find('%'); sign != std::string::npos) text.insert(sign + 1, "25");
+  return (address.is_ipv6() ? "ipv6:" : "ipv4:") + text;
+}
 
 std::shared_ptr<grpc::Channel> channel_to(engine::Address address, const std::string& host, const Tls& tls) {
   grpc::ChannelArguments arguments;
@@ -31,7 +39,7 @@ std::shared_ptr<grpc::Channel> channel_to(engine::Address address, const std::st
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, static_cast<int>(kLease / std::chrono::milliseconds(1)));
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   if (!tls.authority.empty()) arguments.SetSslTargetNameOverride(host);  // The name that the user gave.
-  return grpc::CreateCustomChannel("ipv4:" + address.text(),
+  return grpc::CreateCustomChannel(target_of(address),
                                    tls.authority.empty()
                                        ? grpc::InsecureChannelCredentials()
                                        : grpc::SslCredentials({tls.authority, tls.key, tls.certificate}),
@@ -46,7 +54,7 @@ class ServerDialler final : public Dialler {
     for (const std::string& text : servers) {
       Entry& entry = entries_.emplace_back(Entry{text});
       try {
-        point(entry, engine::Address::resolve(text));
+        point(entry, engine::Address::resolve_all(text));
       } catch (const Error& error) {
         const bool last_hope = &text == &servers.back() && std::ranges::none_of(entries_, &Entry::found);
         if (error.code() != ErrorCode::unreachable || last_hope) throw;
@@ -58,28 +66,45 @@ class ServerDialler final : public Dialler {
   Channel dial() override {
     const std::lock_guard lock(mutex_);
     if (current_) std::ranges::for_each(entries_, [this](Entry& entry) { look_again(entry); });
+    if (current_) {
+      Entry& failed = entries_[*current_];
+      failed.chosen = (failed.chosen + 1) % failed.ways.size();
+      if (failed.chosen != 0) return failed.way().channel;
+    }
     do {
       current_ = current_ ? (*current_ + 1) % entries_.size() : 0;
     } while (!entries_[*current_].found());
-    return entries_[*current_].channel;
+    return entries_[*current_].way().channel;
   }
 
   [[nodiscard]] std::vector<Channel> servers() const override {
     const std::lock_guard lock(mutex_);
     std::vector<Channel> channels;
     for (const Entry& entry : entries_) {
-      if (entry.found()) channels.push_back(entry.channel);
+      if (entry.found()) channels.push_back(entry.way().channel);
     }
     return channels;
+  }
+
+  [[nodiscard]] std::size_t ways() const override {
+    const std::lock_guard lock(mutex_);
+    std::size_t count = 0;
+    for (const Entry& entry : entries_) count += entry.ways.size();
+    return count;
   }
 
   // Not loopback while there is another, or publishers here would be out of reach of that one's clients.
   [[nodiscard]] engine::Address address() const override {
     const std::lock_guard lock(mutex_);
-    const engine::Address current = entries_[current_.value_or(0)].address;
-    const auto remote = std::ranges::find_if(
-        entries_, [](const Entry& one) { return one.found() && !one.address.is_loopback(); });
-    return current.is_loopback() && remote != entries_.end() ? remote->address : current;
+    const Entry& current = entries_[current_.value_or(0)];
+    const auto is_remote = [](const Entry& one) { return one.found() && !one.way().address.is_loopback(); };
+    const auto remote = std::ranges::find_if(entries_, is_remote);
+    if (is_remote(current) || remote != entries_.end())
+      return plainest(is_remote(current) ? current : *remote);
+    const engine::Address own = current.way().address;
+    const auto outward =
+        engine::stands_for_this_host(current.text, own) ? engine::outward_interface() : std::nullopt;
+    return outward ? outward->address.with_port(own.port) : own;
   }
 
   [[nodiscard]] std::string name() const override {
@@ -98,34 +123,56 @@ class ServerDialler final : public Dialler {
   }
 
  private:
-  struct Entry {
-    std::string text;
-    engine::Address address{};
-    Channel channel{};
-    std::future<engine::Address> lookup{};
-    Time looked_at{};
+  using Addresses = std::vector<engine::Address>;
 
-    [[nodiscard]] bool found() const { return channel != nullptr; }
+  struct Way {
+    engine::Address address;
+    Channel channel;
   };
 
-  void point(Entry& entry, engine::Address address) {
-    if (entry.found() && address == entry.address) return;
-    if (tls_.authority.empty() && !in_the_clear_ && !address.is_loopback()) {
-      engine::fail(ErrorCode::denied, "secrets would cross the network to {} without TLS", address.text());
+  struct Entry {
+    std::string text;
+    std::vector<Way> ways{};
+    std::size_t chosen = 0;
+    std::future<Addresses> lookup{};
+    Time looked_at{};
+
+    [[nodiscard]] bool found() const { return !ways.empty(); }
+    [[nodiscard]] const Way& way() const { return ways.at(chosen); }
+  };
+
+  // Publishers take this one's family, which should not depend on which address happened to answer first.
+  static engine::Address plainest(const Entry& entry) try {
+    const engine::Address first = entry.ways.front().address;
+    if (first.family() == entry.way().address.family() || first.is_loopback()) return entry.way().address;
+    engine::interface_towards(first);
+    return first;
+  } catch (const Error&) {
+    return entry.way().address;
+  }
+
+  void point(Entry& entry, const Addresses& addresses) {
+    if (std::ranges::is_permutation(entry.ways, addresses, {}, &Way::address)) return;
+    std::vector<Way> ways;
+    for (const engine::Address& address : addresses) {
+      if (tls_.authority.empty() && !in_the_clear_ && !address.is_loopback()) {
+        engine::fail(ErrorCode::denied, "secrets would cross the network to {} without TLS", address.text());
+      }
+      ways.push_back({address, channel_to(address, engine::host_of(entry.text), tls_)});
     }
-    entry.address = address;
-    entry.channel = channel_to(address, entry.text.substr(0, entry.text.rfind(':')), tls_);
+    entry.ways = std::move(ways);
+    entry.chosen = 0;
   }
 
   // A server may come back at another address. Looking it up can take long, so nobody waits for that.
   void look_again(Entry& entry) try {
-    if (entry.text == entry.address.text()) return;
+    if (entry.found() && entry.text == entry.way().address.text()) return;
     if (entry.lookup.valid()) {
       if (entry.lookup.wait_for(Duration()) == std::future_status::ready) point(entry, entry.lookup.get());
     } else if (Clock::now() >= entry.looked_at + kLookupInterval) {
       entry.looked_at = Clock::now();
-      std::packaged_task<engine::Address()> task(
-          [text = entry.text] { return engine::Address::resolve(text); });
+      std::packaged_task<Addresses()> task(
+          [text = entry.text] { return engine::Address::resolve_all(text); });
       entry.lookup = task.get_future();
       std::thread(std::move(task)).detach();
     }

@@ -126,6 +126,8 @@ Service::Reactor* Service::Open(Context* context, const v1::OpenRequest* request
     const Admission admission = store_.enrol(enrolment);
     pack(admission.grants.at(enrolment.member.id), *response->mutable_grant());
     response->set_waiting(admission.waiting);
+    response->set_same_source(admission.same_source);
+    pack(admission.invitations, *response->mutable_invitations());
   });
 }
 

@@ -65,7 +65,8 @@ std::string uuid_of(int ordinal) {
   CUdevice device = 0;
   CUuuid uuid{};
   check(driver().cuDeviceGet(&device, ordinal), "open the GPU");
-  check(driver().cuDeviceGetUuid(&uuid, device), "identify the GPU");
+  // On CUDA 12, the name with no version gives all of a GPU's MIG instances the same answer.
+  check(driver().cuDeviceGetUuid_v2(&uuid, device), "identify the GPU");
   return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(uuid.bytes)), ""));
 }
 

@@ -19,7 +19,7 @@ namespace framecast::engine::cuda {
   X(cuMemGetHandleForAddressRange) X(cuMemHostAlloc) X(cuMemMap) X(cuMemRelease) X(cuMemSetAccess) \
   X(cuMemUnmap) X(cuMemcpyAsync) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
   X(cuPointerGetAttributes) X(cuStreamCreateWithPriority) X(cuStreamDestroy) X(cuStreamGetCtx) \
-  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid) X(cuMemHostRegister) \
+  X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid_v2) X(cuMemHostRegister) \
   X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
   X(cuStreamQuery) X(cuStreamWaitEvent) X(cuDeviceGetName) X(cuDeviceGetPCIBusId) X(cuDriverGetVersion) \
   X(cuCtxGetCurrent) X(cuMemcpy2DAsync) X(cuStreamIsCapturing) X(cuStreamWaitValue32) X(cuStreamWriteValue32)

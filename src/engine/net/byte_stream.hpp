@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include <optional>
 #include "engine/basics.hpp"
 #include "engine/net/address.hpp"
 
@@ -27,6 +28,11 @@ class ByteStream : Immovable {
   [[nodiscard]] virtual Address remote() const = 0;
   /// Known once all that came before it has been read.
   [[nodiscard]] virtual const Ending& ending() const = 0;
+  /// For how long the peer's host has not acknowledged what was written. Nothing for a stream that would have
+  /// ended by itself within seconds.
+  [[nodiscard]] virtual std::optional<Duration> unanswered() const { return std::nullopt; }
+  /// The least round trip that it has seen. Zero if that is not known, or if bytes wait to be sent.
+  [[nodiscard]] virtual Duration clear_round_trip() const { return {}; }
 
   /// Each returns how many bytes. After a failure, all counts as written.
   virtual std::size_t write(std::span<iovec> parts) = 0;

@@ -24,6 +24,10 @@ class FramedConnection : Immovable {
   ~FramedConnection() { poller_.remove(stream_->fd()); }
 
   [[nodiscard]] Address remote() const { return stream_->remote(); }
+  [[nodiscard]] std::optional<Duration> unanswered() const { return stream_->unanswered(); }
+  [[nodiscard]] Duration clear_round_trip() const {
+    return backlog() == 0 ? stream_->clear_round_trip() : Duration();
+  }
   [[nodiscard]] const ByteStream::Ending& ending() const {
     return garbled_.why.empty() ? stream_->ending() : garbled_;
   }

@@ -5,8 +5,10 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 
+#include <algorithm>
 #include <fstream>
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "engine/fail.hpp"
@@ -23,6 +25,33 @@ ifreq request_for(const std::string& name) {
 
 }  // namespace
 
+bool Interface::on_subnet(Address other) const {
+  for (std::size_t at = 0; at < netmask.size(); ++at) {
+    if (((address.ip[at] ^ other.ip[at]) & netmask[at]) != 0) return false;
+  }
+  return address.family() == other.family();
+}
+
+Interface Interface::at_port(std::uint16_t port) const {
+  Interface other = *this;
+  other.ports = {port, port};
+  return other;
+}
+
+std::optional<Interface> Interface::among(const std::vector<Interface>& present, Address peer) const {
+  const auto merit = [&](const Interface& one) {
+    return std::tuple(one.name == name, one.on_subnet(peer), one.address.family() == peer.family(),
+                      one.address == address);
+  };
+  const auto best = std::ranges::max_element(present, {}, merit);
+  if (best == present.end() || best->name != name) return std::nullopt;
+  Interface now = *this;
+  now.index = best->index;
+  now.address = best->address;
+  now.netmask = best->netmask;
+  return now;
+}
+
 std::vector<Interface> usable_interfaces() {
   ifaddrs* first = nullptr;
   check(getifaddrs(&first), "list network interfaces");
@@ -30,15 +59,15 @@ std::vector<Interface> usable_interfaces() {
   const Fd socket = open_socket(SOCK_DGRAM);
   std::vector<Interface> interfaces;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
+    const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family != AF_INET && family != AF_INET6) || Address::from(entry->ifa_addr).is_link_local()) continue;
     ifreq request = request_for(entry->ifa_name);
     if ((entry->ifa_flags & IFF_UP) == 0 || ioctl(socket.get(), SIOCGIFMTU, &request) != 0) continue;
-    interfaces.push_back(
-        {.name = entry->ifa_name,
-         .index = static_cast<int>(if_nametoindex(entry->ifa_name)),
-         .address = Address::from(*reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)),
-         .mtu = static_cast<std::size_t>(request.ifr_mtu),
-         .netmask = Address::from(*reinterpret_cast<const sockaddr_in*>(entry->ifa_netmask)).ip});
+    interfaces.push_back({.name = entry->ifa_name,
+                          .index = static_cast<int>(if_nametoindex(entry->ifa_name)),
+                          .address = Address::from(entry->ifa_addr),
+                          .mtu = static_cast<std::size_t>(request.ifr_mtu),
+                          .netmask = Address::from(entry->ifa_netmask).ip});
   }
   return interfaces;
 }
@@ -50,21 +79,34 @@ Interface interface_named(const std::string& name) {
     choices +=
         fmt::format("{}{} ({})", choices.empty() ? "" : ", ", interface.name, interface.address.host());
   }
-  fail(ErrorCode::unavailable, "no interface {} is up with an IPv4 address; this host has: {}", quote(name),
+  fail(ErrorCode::unavailable, "no interface {} is up with an IP address; this host has: {}", quote(name),
        choices.empty() ? "none" : choices);
 }
 
 Interface interface_towards(Address peer) {
-  const Fd socket = open_socket(SOCK_DGRAM);
-  sockaddr_in target = peer.native();
-  if (connect(socket.get(), as_sockaddr(target), sizeof target) != 0) {
-    fail(ErrorCode::unreachable, "no route to {}: {}", peer.host(), error_text());
+  const Fd socket = open_socket(SOCK_DGRAM, peer.family());
+  if (!try_connect(socket, peer)) {
+    const std::string why = error_text();
+    fail(ErrorCode::unreachable, "no route to {}: {}", peer.host(), why);
   }
   const Address source = local_address(socket);
   for (const Interface& interface : usable_interfaces()) {
-    if (interface.address.ip == source.ip) return interface;
+    if (source.is_link_local() ? std::cmp_equal(interface.index, source.scope)
+                               : interface.address.ip == source.ip)
+      return interface;
   }
   fail(ErrorCode::unavailable, "no interface that is up has the address {}; name one", source.host());
+}
+
+std::optional<Interface> outward_interface() try {
+  constexpr Address kFarAway(0xCB007101,
+                             9);  // Reserved for documentation, so only a default route leads there.
+  return interface_towards(kFarAway);
+} catch (const Error&) {
+  const std::vector<Interface> all = usable_interfaces();
+  const auto found =
+      std::ranges::find_if(all, [](const Interface& one) { return !one.address.is_loopback(); });
+  return found != all.end() ? std::optional(*found) : std::nullopt;
 }
 
 void enter_private_network() {

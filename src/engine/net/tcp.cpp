@@ -1,6 +1,6 @@
 #include "engine/net/tcp.hpp"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <sys/epoll.h>
 
 #include <optional>
@@ -12,27 +12,47 @@ namespace framecast::engine {
 namespace {
 
 Fd open_tcp_socket(const Interface& interface) {
-  Fd socket = open_socket(SOCK_STREAM);
-  mark(socket, interface.marking);
-  bind_to(socket, interface.address);
+  Fd socket = open_socket(SOCK_STREAM, interface.address.family());
+  mark(socket, interface);
   return socket;
+}
+
+Fd open_listener(const Interface& interface) {
+  return on_free_port(
+      interface, [&] { return open_tcp_socket(interface); },
+      [](const Fd& socket, Address address) {
+        if (address.port != 0) try_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);  // For a quick restart.
+        return try_bind(socket, address) && listen(socket.get(), SOMAXCONN) == 0;
+      });
 }
 
 class TcpStream final : public ByteStream {
  public:
   explicit TcpStream(Fd socket, std::optional<Address> callee = {}) : socket_(std::move(socket)) {
     try_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
-    sockaddr_in native = callee.value_or(Address()).native();
-    socklen_t size = sizeof native;
-    if (!callee) getpeername(fd(), as_sockaddr(native), &size);
-    if (callee && connect(fd(), as_sockaddr(native), size) != 0 && errno != EINPROGRESS) end(errno);
-    remote_ = Address::from(native);
+    NativeAddress caller;
+    if (!callee) getpeername(fd(), caller.get(), &caller.size);
+    if (callee && !try_connect(socket_, *callee)) end(errno);
+    remote_ = callee.value_or(Address::from(caller.get()));
   }
 
   [[nodiscard]] int fd() const override { return socket_.get(); }
   [[nodiscard]] std::uint32_t room_event() const override { return EPOLLOUT; }
   [[nodiscard]] Address remote() const override { return remote_; }
   [[nodiscard]] const Ending& ending() const override { return ending_; }
+
+  // TCP_USER_TIMEOUT would also end the connection to a stopped process, once that had no room left.
+  [[nodiscard]] std::optional<Duration> unanswered() const override {
+    const tcp_info info = state();
+    const bool retrying = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
+    return std::chrono::milliseconds(retrying ? info.tcpi_last_ack_recv : 0);
+  }
+
+  [[nodiscard]] Duration clear_round_trip() const override {
+    const tcp_info info = state();
+    const bool known = info.tcpi_min_rtt != UINT32_MAX;
+    return std::chrono::microseconds(known && info.tcpi_notsent_bytes == 0 ? info.tcpi_min_rtt : 0);
+  }
 
   // `read` reports a failure, after whatever the peer said last.
   std::size_t write(std::span<iovec> parts) override {
@@ -57,8 +77,16 @@ class TcpStream final : public ByteStream {
   }
 
  private:
+  [[nodiscard]] tcp_info state() const {
+    tcp_info info{};
+    socklen_t size = sizeof info;
+    getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
+    return info;
+  }
+
   void end(int error) {
-    ending_ = {error == 0 ? "the connection closed" : error_text(error), error == ECONNREFUSED};
+    ending_ = {error == 0 ? "the connection closed" : error_text(error), error == ECONNREFUSED,
+               error == ETIMEDOUT || error == EHOSTUNREACH};
   }
 
   Fd socket_;
@@ -69,9 +97,7 @@ class TcpStream final : public ByteStream {
 
 class TcpListener final : public StreamListener {
  public:
-  explicit TcpListener(const Interface& interface) : acceptor_(open_tcp_socket(interface)) {
-    check(listen(fd(), SOMAXCONN), "listen for connections");
-  }
+  explicit TcpListener(const Interface& interface) : acceptor_(open_listener(interface)) {}
 
   [[nodiscard]] int fd() const override { return acceptor_.fd(); }
   [[nodiscard]] Address address() const override { return local_address(acceptor_.socket()); }
@@ -92,7 +118,9 @@ std::unique_ptr<StreamListener> listen_tcp(const Interface& interface) {
 }
 
 std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to) {
-  return std::make_unique<TcpStream>(open_tcp_socket(interface), to);
+  Fd socket = open_tcp_socket(interface);
+  bind_to(socket, interface.address);
+  return std::make_unique<TcpStream>(std::move(socket), to);
 }
 
 std::unique_ptr<ByteStream> adopt_tcp(Fd socket) {

@@ -6,7 +6,7 @@
 
 namespace framecast::engine {
 
-/// On a free port.
+/// On a free one of the interface's ports.
 std::unique_ptr<StreamListener> listen_tcp(const Interface& interface);
 std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to);
 /// For a socket that is connected already.

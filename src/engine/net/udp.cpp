@@ -11,7 +11,7 @@ namespace framecast::engine {
 namespace {
 
 constexpr std::size_t kMostSegments = 64;  // Newer kernels allow 128.
-constexpr std::size_t kMostOffloadBytes = 65535 - kUdpOverheadBytes;
+constexpr std::size_t kMostOffloadBytes = 65535 - 48;
 
 // A privileged process may exceed the system's cap; any other gets the cap, and less credit with it.
 void grow_buffer(const Fd& socket, int forced, int capped) {
@@ -20,42 +20,72 @@ void grow_buffer(const Fd& socket, int forced, int capped) {
   }
 }
 
-Fd open_udp_socket(Merging merging) {
-  Fd socket = open_socket(SOCK_DGRAM);
-  grow_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
-  if (merging == Merging::on) try_option(socket, SOL_UDP, UDP_GRO, 1);
+int level_of(const Address& address) {
+  return address.is_ipv6() ? int{IPPROTO_IPV6} : IPPROTO_IP;
+}
+
+void set_membership(const Fd& socket, int change, const Interface& interface, Address group) {
+  group_req request{.gr_interface = static_cast<std::uint32_t>(interface.index), .gr_group = {}};
+  const NativeAddress native = group.native();
+  std::memcpy(&request.gr_group, &native.storage, native.size);
+  if (try_option(socket, level_of(group), change, request) || change == MCAST_LEAVE_GROUP) return;
+  const std::string why = error_text();
+  fail(ErrorCode::system, "cannot join the group {} on {}: {}", group.host(), interface.name, why);
+}
+
+Fd open_sending_socket(const Interface& interface) {
+  const bool six = interface.address.is_ipv6();
+  const int level = level_of(interface.address);
+  Fd socket = open_udp_socket(interface.address.family(), Merging::on);
+  grow_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
+  constexpr const char* kChoose = "choose the multicast interface";
+  if (six) {
+    set_option(socket, level, IPV6_MULTICAST_IF, interface.index, kChoose);
+  } else {
+    set_option(socket, level, IP_MULTICAST_IF,
+               ip_mreqn{{}, {htonl(interface.address.ipv4())}, interface.index}, kChoose);
+  }
+  static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO);
+  set_option(socket, level, six ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, IP_PMTUDISC_DO,
+             "forbid IP fragmentation");
+  set_option(socket, level, six ? IPV6_MULTICAST_HOPS : IP_MULTICAST_TTL, int{interface.marking.ttl},
+             "set the multicast TTL");
+  mark(socket, interface);
+  return socket;
+}
+
+Fd connect_to_group(const Interface& interface, Address group) {
+  Fd socket = open_unicast_socket(interface.at_port(0));
+  check(try_connect(socket, group) ? 0 : -1, "address the multicast group");
   return socket;
 }
 
 }  // namespace
 
-Fd open_unicast_socket(const Interface& interface) {
-  Fd socket = open_udp_socket(Merging::on);
-  grow_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
-  const ip_mreqn through{{}, interface.address.native().sin_addr, interface.index};
-  set_option(socket, IPPROTO_IP, IP_MULTICAST_IF, through, "choose the multicast interface");
-  set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, "forbid IP fragmentation");
-  set_option(socket, IPPROTO_IP, IP_MULTICAST_TTL, int{interface.marking.ttl}, "set the multicast TTL");
-  mark(socket, interface.marking);
-  bind_to(socket, interface.address);
+Fd open_udp_socket(int family, Merging merging) {
+  Fd socket = open_socket(SOCK_DGRAM, family);
+  grow_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
+  if (merging == Merging::on) try_option(socket, SOL_UDP, UDP_GRO, 1);
   return socket;
 }
 
-Fd open_port_socket(Address address) {
-  Fd socket = open_udp_socket(Merging::off);
-  bind_to(socket, address);
-  return socket;
+Fd open_unicast_socket(const Interface& interface) {
+  return on_free_port(interface, [&] { return open_sending_socket(interface); }, try_bind);
 }
 
 Fd open_group_socket(const Interface& interface, Address group, Merging merging) {
-  Fd socket = open_udp_socket(merging);
+  Fd socket = open_udp_socket(group.family(), merging);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");
-  try_option(socket, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+  try_option(socket, level_of(group), group.is_ipv6() ? IPV6_MULTICAST_ALL : IP_MULTICAST_ALL, 0);
+  group.scope = static_cast<std::uint32_t>(interface.index);
   bind_to(socket, group);
-  const ip_mreqn membership{group.native().sin_addr, interface.address.native().sin_addr, interface.index};
-  set_option(socket, IPPROTO_IP, IP_ADD_MEMBERSHIP, membership,
-             fmt::format("join the group {} on {}", group.host(), interface.name));
+  set_membership(socket, MCAST_JOIN_GROUP, interface, group);
   return socket;
+}
+
+void renew_membership(const Fd& socket, const Interface& interface, Address group) {
+  set_membership(socket, MCAST_LEAVE_GROUP, interface, group);
+  set_membership(socket, MCAST_JOIN_GROUP, interface, group);
 }
 
 std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes) {
@@ -96,14 +126,20 @@ std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
 }
 
 DatagramWriter::DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams)
-    : socket_(open_unicast_socket(interface)),
-      group_(group),
+    : group_(group),
+      group_socket_(connect_to_group(interface, group)),
+      peer_socket_(open_unicast_socket(interface)),
       messages_(most_datagrams),
       envelopes_(most_datagrams) {
-  sockaddr_in native = group.native();
-  check(connect(fd(), as_sockaddr(native), sizeof native), "address the multicast group");
   datagrams_.reserve(most_datagrams);
   parts_.reserve(2 * most_datagrams);
+}
+
+void DatagramWriter::move_to(const Interface& interface) {
+  Fd to_group = connect_to_group(interface, group_);
+  if (const Address old = local_address(peer_socket_); old.ip != interface.address.ip)
+    peer_socket_ = open_unicast_socket(interface.at_port(old.port));
+  group_socket_ = std::move(to_group);
 }
 
 void DatagramWriter::add(Address to, ConstBytes head, ConstBytes body) {
@@ -126,17 +162,20 @@ std::size_t DatagramWriter::run_length(std::size_t first) const {
   return length;
 }
 
+// As many as leave from one socket.
 std::size_t DatagramWriter::pack() {
+  const bool to_group = datagrams_[written_].to == group_;
   std::size_t count = 0;
-  for (std::size_t first = written_; first < datagrams_.size(); ++count) {
+  for (std::size_t first = written_;
+       first < datagrams_.size() && (datagrams_[first].to == group_) == to_group; ++count) {
     const std::size_t length = run_length(first);
     Envelope& envelope = envelopes_[count];
     msghdr& message = messages_[count].msg_hdr;
     message = {};
-    if (datagrams_[first].to != group_) {
+    if (!to_group) {
       envelope.to = datagrams_[first].to.native();
-      message.msg_name = &envelope.to;
-      message.msg_namelen = sizeof envelope.to;
+      message.msg_name = envelope.to.get();
+      message.msg_namelen = envelope.to.size;
     }
     message.msg_iov = &parts_[2 * first];
     message.msg_iovlen = 2 * length;
@@ -157,7 +196,7 @@ std::size_t DatagramWriter::pack() {
 
 bool DatagramWriter::write() {
   while (written_ < datagrams_.size()) {
-    int sent = sendmmsg(fd(), messages_.data(), static_cast<unsigned>(pack()), 0);
+    int sent = sendmmsg(next_socket().get(), messages_.data(), static_cast<unsigned>(pack()), 0);
     if (sent < 0) {
       if (errno == EAGAIN) return false;
       if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");

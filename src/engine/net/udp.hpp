@@ -11,21 +11,28 @@
 
 namespace framecast::engine {
 
-inline constexpr std::size_t kUdpOverheadBytes = 28;  ///< The IPv4 and UDP headers.
+/// The IP and UDP headers.
+inline std::size_t udp_overhead_bytes(const Address& address) {
+  return address.is_ipv6() ? 48 : 28;
+}
 
 inline constexpr int kSocketBufferBytes = 4 << 20;  ///< What each socket asks for.
 
 /// Whether receive offload may join datagrams, which only a DatagramReader splits again.
 enum class Merging : std::uint8_t { off, on };
 
-/// A socket on a free port of `interface`. It multicasts through that interface and never IP-fragments.
+/// A socket on a free one of `interface`'s ports. It multicasts through that interface and never
+/// IP-fragments.
 Fd open_unicast_socket(const Interface& interface);
 
-/// A socket that hears what is sent to `address`, which is one of this host's. It merges nothing.
-Fd open_port_socket(Address address);
+/// One that is not yet bound.
+Fd open_udp_socket(int family, Merging merging);
 
 /// A socket that hears `group` on `interface`, and no other group.
 Fd open_group_socket(const Interface& interface, Address group, Merging merging = Merging::on);
+
+/// Leaves the group and joins it again, so that the host reports its membership unasked.
+void renew_membership(const Fd& socket, const Interface& interface, Address group);
 
 /// How many datagrams of this size the socket can surely hold unread.
 std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes);
@@ -60,10 +67,19 @@ class DatagramReader : Immovable {
 /// Sends many two-part datagrams a call. Runs of one size to one address use segmentation offload.
 class DatagramWriter : Immovable {
  public:
-  /// Sends to `group`, which its socket is connected to, cost no route lookup.
   DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams);
 
-  [[nodiscard]] int fd() const { return socket_.get(); }
+  /// It is connected to the group, which saves a route lookup for each send.
+  [[nodiscard]] const Fd& group_socket() const { return group_socket_; }
+  /// All else leaves from this one. Peers should send to it too, so that their firewalls expect its
+  /// datagrams.
+  [[nodiscard]] const Fd& peer_socket() const { return peer_socket_; }
+  /// The one that was full, after `write` has returned false.
+  [[nodiscard]] const Fd& next_socket() const {
+    return datagrams_[written_].to == group_ ? group_socket_ : peer_socket_;
+  }
+  /// Goes on through another address or card, with the same port. If it throws, nothing has changed.
+  void move_to(const Interface& interface);
 
   /// The bytes must stay as they are until `write` returns true.
   void add(Address to, ConstBytes head, ConstBytes body);
@@ -77,14 +93,15 @@ class DatagramWriter : Immovable {
   };
   struct alignas(cmsghdr) Envelope {
     std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> ancillary;
-    sockaddr_in to;
+    NativeAddress to;
   };
 
   [[nodiscard]] std::size_t run_length(std::size_t first) const;
   std::size_t pack();
 
-  Fd socket_;
   Address group_;
+  Fd group_socket_;
+  Fd peer_socket_;
   std::vector<Datagram> datagrams_;
   std::vector<iovec> parts_;
   std::vector<mmsghdr> messages_;

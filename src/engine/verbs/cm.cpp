@@ -37,8 +37,8 @@ CmId CmChannel::make_id(rdma_port_space space) {
 
 CmId CmChannel::bind(rdma_port_space space, Address local) {
   CmId id = make_id(space);
-  sockaddr_in native = local.native();
-  if (rdma_bind_addr(id.get(), as_sockaddr(native)) != 0 || id->verbs == nullptr) {
+  NativeAddress native = local.native();
+  if (local.is_ipv6() || rdma_bind_addr(id.get(), native.get()) != 0 || id->verbs == nullptr) {
     fail(ErrorCode::unavailable, "no RDMA port has the address {}; name the interface of one, or use udp",
          local.host());
   }

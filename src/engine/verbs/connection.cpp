@@ -55,9 +55,9 @@ std::unique_ptr<Connection> Connection::connect(Port& port, CmChannel& channel, 
     rdma_set_option(connection->id_.get(), RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
                     sizeof traffic_class);
   }
-  sockaddr_in from = port.address().native();
-  sockaddr_in to = remote.native();
-  if (rdma_resolve_addr(connection->id_.get(), as_sockaddr(from), as_sockaddr(to), kResolveLimitMs) != 0) {
+  NativeAddress from = port.address().native();
+  NativeAddress to = remote.native();
+  if (rdma_resolve_addr(connection->id_.get(), from.get(), to.get(), kResolveLimitMs) != 0) {
     connection->end(error_text());
   }
   return connection;

@@ -10,7 +10,7 @@ constexpr const char* kFailed = "its multicast queue pair failed";
 }  // namespace
 
 Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
-    : group_{group.ip, 0},
+    : group_(group.with_port(0)),
       id_(channel_.bind(RDMA_PS_UDP, port.address())),
       completions_(port, capacity.max_send_wr + capacity.max_recv_wr + 1),
       queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)) {
@@ -42,14 +42,14 @@ Group::~Group() {
 }
 
 void Group::leave() {
-  sockaddr_in native = group_.native();
-  rdma_leave_multicast(id_.get(), as_sockaddr(native));
+  NativeAddress native = group_.native();
+  rdma_leave_multicast(id_.get(), native.get());
 }
 
 std::optional<CmEvent> Group::join(std::uint32_t flags) {
-  sockaddr_in native = group_.native();
+  NativeAddress native = group_.native();
   rdma_cm_join_mc_attr_ex request{RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS, flags,
-                                  as_sockaddr(native)};
+                                  native.get()};
   if (rdma_join_multicast_ex(id_.get(), &request, nullptr) != 0) return std::nullopt;
   std::optional<CmEvent> event = channel_.next(kJoinLimit);
   if (event && event->type == RDMA_CM_EVENT_MULTICAST_JOIN) return event;

@@ -9,6 +9,8 @@
 namespace framecast::engine::verbs {
 namespace {
 
+constexpr std::uint32_t kAmazon = 0x1d0f;
+
 std::vector<std::string> ipv4_gids(ibv_context* context, std::uint8_t port, int entries) {
   std::vector<std::string> gids;
   for (int index = 0; index < entries; ++index) {
@@ -17,7 +19,7 @@ std::vector<std::string> ipv4_gids(ibv_context* context, std::uint8_t port, int 
     in6_addr address{};
     std::memcpy(&address, entry.gid.raw, sizeof address);
     if (entry.gid_type == IBV_GID_TYPE_ROCE_V2 && IN6_IS_ADDR_V4MAPPED(&address)) {
-      gids.push_back(Address{ntohl(address.s6_addr32[3])}.host());
+      gids.push_back(Address(ntohl(address.s6_addr32[3]), 0).host());
     }
   }
   return gids;
@@ -35,6 +37,7 @@ void add_ports(ibv_device* device, std::vector<PortFacts>& ports) {
     ibv_port_attr port{};
     if (ibv_query_port(context.get(), number, &port) != 0) continue;
     const char* kind = port.link_layer == IBV_LINK_LAYER_ETHERNET ? "RoCE" : "InfiniBand";
+    if (limits.vendor_id == kAmazon) kind = "EFA";
     ports.push_back(
         {.device = name,
          .number = number,

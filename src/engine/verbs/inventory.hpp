@@ -9,7 +9,7 @@ namespace framecast::engine::verbs {
 struct PortFacts {
   std::string device{};
   unsigned number = 0;
-  std::string kind{};     ///< InfiniBand, RoCE or iWARP.
+  std::string kind{};     ///< InfiniBand, RoCE, iWARP or EFA.
   std::string trouble{};  ///< Why it cannot be used: its state, or an error. Empty if it is active.
   std::size_t mtu = 0;
   std::size_t largest_mtu = 0;

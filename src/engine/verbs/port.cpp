@@ -2,13 +2,10 @@
 
 #include <sys/resource.h>
 
-#include <bit>
-
 namespace framecast::engine::verbs {
 namespace {
 
 constexpr std::uint32_t kSoftwareVendor = 0xFFFFFF;
-constexpr std::size_t kUsualGroupMtu = 2048;
 
 // Relaxed ordering is safe because nothing reads a payload before its completion has been polled.
 ibv_mr* register_range(ibv_pd* domain, Bytes range, unsigned access) {
@@ -37,12 +34,7 @@ Port::Port(const Interface& interface)
   succeed(ibv_query_port(context(), anchor_->port_num, &port), "query the RDMA port");
   if (port.state != IBV_PORT_ACTIVE) fail(ErrorCode::unavailable, "the RDMA port of {} is down", name());
   infiniband_ = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
-  mtu_ = std::size_t{128} << port.active_mtu;
-  // An InfiniBand group has the MTU of IPoIB's broadcast group, which may be below the port's. The
-  // interface shows it, less IPoIB's own four bytes. In connected mode it shows far more, so the usual one is
-  // taken.
-  const std::size_t shown = interface.mtu + 4;
-  if (infiniband_) mtu_ = std::min(mtu_, shown > kLargestMtu ? kUsualGroupMtu : std::bit_floor(shown));
+  mtu_ = std::size_t{128} << port.active_mtu;  // An InfiniBand group has its first joiner's, and not IPoIB's.
   domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"));
   completion_channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
   set_nonblocking(fd());
@@ -51,6 +43,16 @@ Port::Port(const Interface& interface)
 bool Port::active() const {
   ibv_port_attr port{};
   return ibv_query_port(context(), anchor_->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
+}
+
+// Recent kernels report the limit of mlx5's send queue, which is a quarter of that of its receive queue.
+bool Port::allows_receives(std::uint32_t count, std::uint32_t parts) try {
+  if (std::cmp_less_equal(count, limits_.max_qp_wr)) return true;
+  const CompletionQueue completions(*this, count + 1);
+  const CmId id = channel_.bind(RDMA_PS_UDP, address_);
+  return make_queue_pair(*id, domain(), IBV_QPT_UD, completions.get(), {1, count, 1, parts, 0}) != nullptr;
+} catch (const Error&) {
+  return false;
 }
 
 bool Port::is_software() const {

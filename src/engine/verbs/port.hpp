@@ -36,6 +36,8 @@ class Port : Immovable {
   [[nodiscard]] bool is_infiniband() const { return infiniband_; }
   [[nodiscard]] const Marking& marking() const { return marking_; }
   [[nodiscard]] bool active() const;
+  /// Whether a UD queue pair can have so many receives, each of so many `parts`.
+  bool allows_receives(std::uint32_t count, std::uint32_t parts);
   [[nodiscard]] ibv_context* context() const { return anchor_->verbs; }
   [[nodiscard]] ibv_pd* domain() const { return domain_.get(); }
   [[nodiscard]] ibv_comp_channel* completion_channel() const { return completion_channel_.get(); }

@@ -10,22 +10,45 @@ constexpr std::size_t kRememberedGroups = 64;
 
 }  // namespace
 
+Dispatcher::Dispatcher(Config config) : config_(std::move(config)), shelf_(config_.slots, config_.history) {
+  for (const std::string& name : config_.required) claims_.try_emplace(name, shelf_);
+  recount();
+}
+
+Role Dispatcher::role_of(const std::string& name, Delivery delivery) const {
+  if (delivery != Delivery::lossless) return Role::ordinary;
+  if (config_.required.contains(name)) return Role::required;
+  return config_.live ? Role::guest : Role::ordinary;
+}
+
 void Dispatcher::dispatch(OutFrame frame, Time now) {
   frame.info.notes = notes_.end();
   next_sequence_ = frame.info.sequence + 1;
   shelf_.add(frame, now);
+  for (auto& [name, claim] : claims_) {
+    if (claim.by_workers) claim.release_below(next_sequence_);
+  }
+}
+
+void Dispatcher::overwrite(const OutFrame& frame) {
+  if (frame.ordinal == kNoSequence) return;
+  for (Group& group : groups_) group.workers->abandon_through(frame.ordinal, Missed::Cause::lagged);
 }
 
 void Dispatcher::post(const NoteLog::Shared& note) {
   notes_.add(note, shelf_.head());
   std::size_t needed = 0;
-  for (const Reader& reader : readers_) needed = std::max(needed, notes_.untold(reader.notes));
+  for (const Reader& reader : readers_) needed = std::max(needed, notes_.since(reader.notes.next).count);
+  for (const auto& [name, claim] : claims_) {
+    const NoteLog::Amount unreleased = notes_.since(notes_.join_at(claim.notes()).next);
+    needed = std::max(needed, unreleased.count - (unreleased.exceeds(NoteLog::kMost) ? 1 : 0));
+  }
   notes_.trim(needed);
-  if (note->note.kind != Note::kDropped) return;
-  next_sequence_ = note->note.sequence + note->note.count;
+  const std::optional<Missed> loss = note->note.loss();
+  if (!loss) return;
+  next_sequence_ = loss->first + loss->count;
   for (Group& group : groups_) {
-    if (group.workers->dissolved()) continue;
-    group.workers->ledger().miss({note->note.sequence, note->note.count, Missed::Cause::source});
+    if (!group.workers->dissolved()) group.workers->lose({*loss, note->note.source});
   }
 }
 
@@ -46,56 +69,86 @@ std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
   return first;
 }
 
-WorkerGroup& Dispatcher::group_for(const std::string& name, const Interest& interest) {
+Dispatcher::Group& Dispatcher::group_for(const std::string& name, const Interest& interest) {
+  const auto found = std::ranges::find_if(
+      groups_, [&](const Group& group) { return group.name == name && !group.workers->dissolved(); });
+  if (found != groups_.end()) {
+    if (found->workers->attempts() == interest.attempts) return *found;
+    engine::fail(ErrorCode::conflict, "its group has a limit of {} attempts, not {}",
+                 found->workers->attempts(), interest.attempts);
+  }
+  const std::uint64_t first = first_ordinal(interest);
+  auto workers =
+      std::make_unique<WorkerGroup>(shelf_, first, sequence_at(first), interest.attempts, given_up_);
+  // A group that forms again has lost the frames between, and still has to tell its subscribers what it lost.
+  for (Group& earlier : groups_) {
+    if (earlier.name != name || std::exchange(earlier.followed, true)) continue;
+    const Tally& counts = earlier.workers->ledger().counts();
+    const std::uint64_t from = counts.first + counts.published;
+    if (sequence_at(first) > from) {
+      earlier.workers->lose({{from, sequence_at(first) - from, Missed::Cause::broken}, config_.source});
+      given_up_ += sequence_at(first) - from;
+    }
+    workers->reports() = std::move(earlier.workers->reports());
+  }
   if (groups_.size() >= kRememberedGroups) {
     std::erase_if(groups_, [](const Group& group) { return group.workers->dissolved(); });
   }
-  auto found = std::ranges::find_if(
-      groups_, [&](const Group& group) { return group.name == name && !group.workers->dissolved(); });
-  if (found == groups_.end()) {
-    const std::uint64_t first = first_ordinal(interest);
-    found = groups_.insert(found, {name, std::make_unique<WorkerGroup>(shelf_, first, sequence_at(first),
-                                                                       interest.attempts, given_up_)});
+  return groups_.emplace_back(Group{name, std::move(workers)});
+}
+
+// Decides at which frame and which note the reader starts.
+void Dispatcher::place(Reader& reader, const std::string& group_name) {
+  const Interest& interest = reader.interest;
+  const bool resumes = interest.resume_sequence != kNoSequence;
+  Group* group = interest.delivery == Delivery::worker ? &group_for(group_name, interest) : nullptr;
+  if (reader.claim != nullptr) {
+    reader.claim->by_workers = group != nullptr;
+    if (group != nullptr) reader.claim->settle(next_sequence_, notes_.end());
+    for (Group& other : groups_) other.claims.erase(reader.claim);
   }
-  Group& group = *found;
-  if (group.workers->attempts() != interest.attempts) {
-    engine::fail(ErrorCode::conflict, "its group has a limit of {} attempts, not {}",
-                 group.workers->attempts(), interest.attempts);
+  if (group != nullptr) {
+    if (reader.claim != nullptr) group->claims.insert(reader.claim);
+    group->abandoned_at = kNever;
+    reader.group = group->workers.get();
+    reader.member = &reader.group->add(interest.slots);
+  } else if (reader.claim != nullptr && !resumes) {
+    reader.first_ordinal = reader.claim->ordinal();
+    reader.first_sequence = reader.claim->sequence();
+    reader.repeats_below = next_sequence_;
+    reader.notes = notes_.join_at(reader.claim->notes());
+    return;
   }
-  group.abandoned_at = kNever;
-  return *group.workers;
+  reader.first_ordinal = group != nullptr ? reader.group->cursor() : first_ordinal(interest);
+  reader.first_sequence = sequence_at(reader.first_ordinal);
+  if (!resumes) {
+    const OutFrame* first = shelf_.find(reader.first_ordinal);
+    reader.notes = notes_.join_at(first != nullptr ? first->info.notes : notes_.end());
+    return;
+  }
+  const bool kept = notes_.has(interest.resume_notes);
+  reader.notes = kept ? NoteLog::Cursor{interest.resume_notes} : notes_.join_at(interest.resume_notes);
+  // A worker has lost only the frames that passed while there was no group.
+  if (group != nullptr) reader.first_sequence = reader.group->ledger().counts().first;
 }
 
 Reader& Dispatcher::admit(const std::string& name, const Interest& interest, const std::string& group,
                           bool own_tap) {
   const bool resumes = interest.resume_sequence != kNoSequence;
-  Reader reader{.name = name, .interest = interest, .required = config_.required.contains(name)};
-  if (reader.required && is_lossy(interest.delivery)) {
+  Reader reader{.name = name, .interest = interest};
+  if (const auto claim = claims_.find(name); claim != claims_.end()) reader.claim = &claim->second;
+  if (reader.claim != nullptr && is_lossy(interest.delivery)) {
     engine::fail(ErrorCode::conflict, "a subscriber of this name is required, so it cannot be {}",
                  to_string(interest.delivery));
   }
-  if (interest.delivery == Delivery::worker) {
-    reader.group = &group_for(group, interest);
-    reader.member = &reader.group->add(interest.slots);
-    reader.first_ordinal = reader.group->cursor();
-  } else {
-    reader.first_ordinal = first_ordinal(interest);
+  place(reader, group);
+  if (own_tap && reader.group == nullptr) {
     const Tap::Kind kind = is_lossy(interest.delivery) ? Tap::Kind::lossy : Tap::Kind::firm;
-    if (own_tap) reader.tap = std::make_unique<Tap>(shelf_, kind, reader.first_ordinal);
-  }
-  reader.first_sequence = sequence_at(reader.first_ordinal);
-  const OutFrame* first = shelf_.find(reader.first_ordinal);
-  if (!resumes) {
-    reader.notes = notes_.join_at(first != nullptr ? first->info.notes : notes_.end());
-  } else {
-    const bool kept = notes_.has(interest.resume_notes);
-    reader.notes = kept ? NoteLog::Cursor{interest.resume_notes} : notes_.join_at(interest.resume_notes);
-    // A worker has lost only the frames that passed while there was no group.
-    if (reader.group != nullptr) reader.first_sequence = reader.group->ledger().counts().first;
+    reader.tap = std::make_unique<Tap>(shelf_, kind, reader.first_ordinal);
   }
   for (Reader& other : readers_) {
     other.superseded = other.superseded || (resumes && other.interest.subscriber == interest.subscriber) ||
-                       (other.away && other.required && other.name == name);
+                       (other.away && other.claim != nullptr && other.name == name);
   }
   admitted_ += resumes ? 0 : 1;
   readers_.push_back(std::move(reader));
@@ -104,29 +157,60 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
 }
 
 void Dispatcher::remove(Reader& reader, Parting parting, Time now) {
-  if (parting == Parting::satisfied) config_.required.erase(reader.name);
+  if (parting == Parting::satisfied && reader.claim != nullptr) {
+    reader.claim->settle(next_sequence_, notes_.end());
+    reader.claim->closed = true;
+  }
   for (Group& group : groups_) {
     if (group.workers.get() != reader.group) continue;
     group.workers->remove(*reader.member, parting == Parting::died);
     if (group.workers->members() > 0) continue;
-    group.abandoned_at = parting == Parting::died ? now : kNever;
-    if (parting != Parting::died) group.workers->dissolve();
+    group.abandoned_at = now;
+    if (parting != Parting::died && group.claims.empty()) group.workers->dissolve();
   }
   readers_.remove_if([&](const Reader& other) { return &other == &reader; });
   recount();
 }
 
+bool Dispatcher::confirm(Reader& reader, const Progress& progress) {
+  if (reader.member != nullptr) LossReports::confirm(reader.member->courier, progress.losses_taken);
+  if (reader.interest.role != Role::required) return false;
+  const std::uint64_t before = reader.claim->ordinal();
+  reader.claim->release_below(progress.released_below);
+  return reader.claim->ordinal() != before;
+}
+
 void Dispatcher::recount() {
   seats_.clear();
-  bool lossy = false;
+  lossless_seats_.clear();
+  lossy_readers_ = false;
+  for (auto& [name, claim] : claims_) claim.readers = 0;
   for (const Reader& reader : readers_) {
     seats_.insert(reader.interest.subscriber);
-    lossy = lossy || is_lossy(reader.interest.delivery);
+    if (reader.interest.delivery == Delivery::lossless) lossless_seats_.insert(reader.interest.subscriber);
+    lossy_readers_ = lossy_readers_ || is_lossy(reader.interest.delivery);
+    if (reader.claim != nullptr && !reader.superseded) ++reader.claim->readers;
   }
-  shelf_.set_lossy_readers(lossy);
-  const auto missing =
-      std::ranges::find_if(config_.required, [&](const std::string& name) { return !has(name); });
-  absent_ = missing == config_.required.end() ? nullptr : &*missing;
+  absent_.clear();
+  for (const auto& [name, claim] : claims_) {
+    if (claim.readers == 0 && !claim.closed) absent_.push_back(name);
+  }
+  set_terms();
+}
+
+// Groups that a live publisher does not wait for share the slots that neither it nor lossy readers need.
+void Dispatcher::set_terms() {
+  const auto optional = [&](const Group& group) {
+    return config_.live && group.claims.empty() && !group.workers->dissolved();
+  };
+  const auto sharers = static_cast<std::uint32_t>(std::ranges::count_if(groups_, optional));
+  shelf_.set_lossy_readers(lossy_readers_ || sharers > 0);
+  const std::uint32_t usable = shelf_.size() - 1 - shelf_.stranded();
+  const std::uint32_t unkept = usable - std::max(shelf_.history(), shelf_.lossy_share());
+  const std::uint32_t share = (lossy_readers_ ? unkept / 2 : unkept) / std::max(sharers, 1U);
+  for (Group& group : groups_) {
+    if (!group.workers->dissolved()) group.workers->set_terms(!optional(group), std::max(share, 1U));
+  }
 }
 
 bool Dispatcher::has(const std::string& name) const {
@@ -146,31 +230,95 @@ std::uint64_t Dispatcher::floor(const Reader& reader, Time now) const {
   return is_lossy(reader.interest.delivery) ? sequence_at(shelf_.fresh_from(0, reader.deadline(), now)) : 0;
 }
 
-Time Dispatcher::advance(Time now) {
-  Time deadline = kNever;
-  for (Group& group : groups_) {
-    if (group.workers->dissolved()) continue;
-    const Time expiry = deadline_after(group.abandoned_at, config_.stall_limit);
-    if (now >= expiry) group.workers->dissolve();
-    deadline = std::min(deadline, expiry);
+bool Dispatcher::owed(const Claim& claim) const {
+  if (!claim.by_workers) return claim.frames() > 0 || claim.notes() != notes_.end();
+  return std::ranges::any_of(groups_, [&](const Group& group) {
+    return group.claims.contains(&claim) && group.workers->unfinished() > 0;
+  });
+}
+
+void Dispatcher::forfeit() {
+  for (const std::string& name : absent_) {
+    Claim& claim = claims_.at(name);
+    if (owed(claim)) forfeited_.push_back(name);
+    claim.settle(next_sequence_, notes_.end());
+    claim.closed = true;
+    for (Group& group : groups_) {
+      if (group.claims.erase(&claim) > 0 && group.claims.empty() && group.workers->members() == 0)
+        group.workers->dissolve();
+    }
   }
+  recount();
+}
+
+Time Dispatcher::advance(Time now) {
+  const bool awaited = ending_ && std::ranges::any_of(absent_, [&](const std::string& name) {
+                         return owed(claims_.at(name));
+                       });
+  forfeit_at_ = awaited ? std::min(forfeit_at_, deadline_after(now, config_.stall_limit)) : kNever;
+  Time deadline = forfeit_at_;
+  if (ending_ && !absent_.empty() && (!awaited || now >= forfeit_at_)) {
+    forfeit();
+    deadline = now;
+  }
+  for (Group& group : groups_) {
+    if (group.workers->dissolved() || !group.claims.empty()) continue;
+    const Time expiry = deadline_after(group.abandoned_at, config_.stall_limit);
+    deadline = std::min(deadline, expiry);
+    if (now >= expiry) group.workers->dissolve();
+  }
+  if (config_.live) set_terms();
   return deadline;
 }
 
-const Reader* Dispatcher::laggard() const {
-  const auto slowest = std::ranges::max_element(readers_, {}, &Reader::lag);
-  return slowest != readers_.end() && 2 * slowest->lag >= shelf_.size() ? &*slowest : nullptr;
+std::vector<const Reader*> Dispatcher::laggards(std::uint64_t least) const {
+  std::uint64_t most = 0;
+  for (const Reader& reader : readers_) most = std::max(most, reader.lag);
+  std::vector<const Reader*> found;
+  for (const Reader& reader : readers_) {
+    if (reader.lag >= std::max(least, most - most / 8) && !reader.superseded) found.push_back(&reader);
+  }
+  return found;
 }
 
-bool Dispatcher::groups_done() const {
-  return std::ranges::all_of(groups_, [](const Group& group) { return group.workers->unfinished() == 0; });
+std::uint64_t Dispatcher::retained_from() const {
+  std::uint64_t first = shelf_.history_from();
+  for (const auto& [name, claim] : claims_) first = std::min(first, claim.ordinal());
+  return first;
+}
+
+bool Dispatcher::settled(std::uint64_t ordinal) const {
+  return std::ranges::all_of(groups_, [](const Group& group) { return group.workers->unfinished() == 0; }) &&
+         std::ranges::all_of(absent_,
+                             [&](const std::string& name) { return claims_.at(name).ordinal() >= ordinal; });
 }
 
 bool Dispatcher::secured(std::uint64_t ordinal) const {
-  return groups_done() && std::ranges::all_of(readers_, [&](const Reader& reader) {
+  return settled(ordinal) && std::ranges::all_of(readers_, [&](const Reader& reader) {
            return reader.interest.delivery != Delivery::lossless || reader.superseded ||
                   reader.secured >= ordinal;
          });
+}
+
+std::vector<std::string> Dispatcher::creditors() const {
+  std::vector<std::string> names;
+  for (const auto& [name, claim] : claims_) {
+    if (claim.frames() > 0) names.push_back(name);
+  }
+  for (const Reader& reader : readers_) {
+    const bool promised = reader.interest.delivery == Delivery::lossless && reader.claim == nullptr;
+    if (promised && !reader.superseded && reader.secured < shelf_.head()) names.push_back(reader.name);
+  }
+  for (const Group& group : groups_) {
+    if (group.workers->unfinished() > 0) names.push_back(group.name);
+  }
+  return names;
+}
+
+std::uint64_t Dispatcher::safe_below() const {
+  std::uint64_t ordinal = shelf_.head();
+  for (const auto& [name, claim] : claims_) ordinal = std::min(ordinal, claim.ordinal());
+  return secured(ordinal) ? ordinal : 0;
 }
 
 std::vector<GroupAccount> Dispatcher::group_accounts() {

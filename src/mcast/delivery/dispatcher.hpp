@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "mcast/delivery/claim.hpp"
 #include "mcast/delivery/note_log.hpp"
 #include "mcast/delivery/worker_group.hpp"
 
@@ -14,11 +15,12 @@ struct Reader {
   Interest interest;
   std::uint64_t first_ordinal = 0;
   std::uint64_t first_sequence = 0;
+  std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
   NoteLog::Cursor notes{};
-  bool required = false;
+  Claim* claim = nullptr;     ///< If its name is required.
   bool away = false;          ///< It was cut off, and its place is being kept.
   bool superseded = false;    ///< Its subscriber has joined again, or a required one's replacement has come.
-  std::uint64_t lag = 0;      ///< Frames that it has yet to receive, as its transport last said.
+  std::uint64_t lag = 0;      ///< Frames that the publisher keeps because of it, as its transport last said.
   std::uint64_t secured = 0;  ///< It has the frames before this ordinal, likewise.
 
   std::unique_ptr<Tap> tap{};
@@ -46,15 +48,30 @@ class Dispatcher : Immovable {
     std::uint32_t history = 0;
     Duration stall_limit{};
     std::set<std::string> required{};
+    bool live = false;
+    bool patient = false;
+    std::uint64_t source = 0;
   };
 
   enum class Parting : std::uint8_t { satisfied, left, died };
 
-  explicit Dispatcher(Config config) : config_(std::move(config)), shelf_(config_.slots, config_.history) {}
+  explicit Dispatcher(Config config);
 
   Shelf& shelf() { return shelf_; }
   [[nodiscard]] const NoteLog& notes() const { return notes_; }
-  [[nodiscard]] Duration stall_limit() const { return config_.stall_limit; }
+  /// These two need no lock.
+  [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] Role role_of(const std::string& name, Delivery delivery) const;
+
+  /// Gives the caller the only hold on a free slot that `retire` agrees to empty.
+  template <class Retire>
+  std::optional<SlotId> acquire(Retire retire) {
+    return shelf_.acquire([&](SlotId slot) {
+      if (!retire(slot)) return false;
+      if (config_.live) overwrite(shelf_.frame_in(slot));
+      return true;
+    });
+  }
 
   /// Frames and notes come in the order of their sequence numbers.
   void dispatch(OutFrame frame, Time now);
@@ -72,22 +89,42 @@ class Dispatcher : Immovable {
   [[nodiscard]] static std::uint64_t passed(const Reader& reader);
   /// Frames before this sequence number are too old for the reader.
   [[nodiscard]] std::uint64_t floor(const Reader& reader, Time now) const;
-  /// Dissolves the groups whose dead members nobody has replaced. Returns when to call again.
+  /// Takes note of what a reader's program has finished with. Returns whether that has freed any frame.
+  static bool confirm(Reader& reader, const Progress& progress);
+  /// Gives up what is kept for required subscribers that are missing. For use once the stream has ended.
+  void forfeit();
+
+  /// Gives up on the dead workers, and at the end the required subscribers, that nobody has replaced. Returns
+  /// when to call again.
   Time advance(Time now);
 
   /// Counts each subscriber once, though it may be on two transports while it changes over.
   [[nodiscard]] std::size_t subscribers() const { return seats_.size(); }
+  [[nodiscard]] std::size_t lossless_subscribers() const { return lossless_seats_.size(); }
   [[nodiscard]] std::uint64_t admitted() const { return admitted_; }
   [[nodiscard]] bool has(const std::string& name) const;
-  /// A required subscriber that is not there, or null.
-  [[nodiscard]] const std::string* absent() const { return absent_; }
-  /// The reader that holds the publisher back, or null.
-  [[nodiscard]] const Reader* laggard() const;
+  /// The required subscribers that are not there.
+  [[nodiscard]] const std::vector<std::string>& absent() const { return absent_; }
+  /// Those that the stream has ended without.
+  [[nodiscard]] const std::vector<std::string>& forfeited() const { return forfeited_; }
+  /// The readers that lag most, if that is by `least` frames or more. Those that are nearly level count as
+  /// tied.
+  [[nodiscard]] std::vector<const Reader*> laggards(std::uint64_t least) const;
+  /// The ordinal of the oldest frame that a subscriber yet to come may start at.
+  [[nodiscard]] std::uint64_t retained_from() const;
+  /// Whether there may ever be such a frame.
+  [[nodiscard]] bool retains() const { return shelf_.history() > 0 || !claims_.empty(); }
   [[nodiscard]] const std::list<Reader>& readers() const { return readers_; }
-  /// Whether no group waits for a worker to finish its frames.
-  [[nodiscard]] bool groups_done() const;
+  /// Whether no group, and no required name, is owed a frame before this ordinal that only waits here.
+  [[nodiscard]] bool settled(std::uint64_t ordinal = kNoSequence) const;
   /// Whether no lossless reader and no group would lose a frame before this ordinal, if the publisher died.
   [[nodiscard]] bool secured(std::uint64_t ordinal) const;
+  /// The subscribers, required names and groups that would lack frames which they were promised, if the
+  /// publisher went now.
+  [[nodiscard]] std::vector<std::string> creditors() const;
+  /// Frames before this ordinal have reached all who were promised them, and required subscribers have
+  /// released them. It may be too low while frames are on their way.
+  [[nodiscard]] std::uint64_t safe_below() const;
   /// Frames that worker groups have given up, counted once for each group.
   [[nodiscard]] std::uint64_t given_up() const { return given_up_; }
   std::vector<GroupAccount> group_accounts();
@@ -97,12 +134,18 @@ class Dispatcher : Immovable {
     std::string name;
     std::unique_ptr<WorkerGroup> workers;
     Time abandoned_at = kNever;
+    std::set<const Claim*> claims{};  ///< Of its required members, present or awaited.
+    bool followed = false;            ///< A later group of its name has formed.
   };
 
   [[nodiscard]] std::uint64_t first_ordinal(const Interest& interest) const;
   [[nodiscard]] std::uint64_t sequence_at(std::uint64_t ordinal) const;
-  WorkerGroup& group_for(const std::string& name, const Interest& interest);
+  Group& group_for(const std::string& name, const Interest& interest);
+  void place(Reader& reader, const std::string& group);
+  void overwrite(const OutFrame& frame);
+  [[nodiscard]] bool owed(const Claim& claim) const;
   void recount();
+  void set_terms();
 
   Config config_;
   Shelf shelf_;
@@ -111,7 +154,12 @@ class Dispatcher : Immovable {
   std::vector<Group> groups_;   // One that forms again is a new one, with an account of its own.
   std::list<Reader> readers_;
   std::set<std::uint64_t> seats_;
-  const std::string* absent_ = config_.required.empty() ? nullptr : &*config_.required.begin();
+  std::set<std::uint64_t> lossless_seats_;
+  std::map<std::string, Claim> claims_;
+  std::vector<std::string> absent_;
+  std::vector<std::string> forfeited_;
+  Time forfeit_at_ = kNever;
+  bool lossy_readers_ = false;
   std::uint64_t next_sequence_ = 0;
   std::uint64_t admitted_ = 0;
   std::optional<Ending> ending_;

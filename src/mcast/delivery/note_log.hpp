@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 
+#include "framecast/core/limits.hpp"
 #include "mcast/wire.hpp"
 
 namespace framecast::mcast {
@@ -10,8 +11,18 @@ namespace framecast::mcast {
 /// A publisher's markers and declared drops, until every subscriber has been told them.
 class NoteLog {
  public:
-  /// This many stay for subscribers that start in the history, or join again.
-  static constexpr std::size_t kKept = 1024;
+  /// A number of notes, and the size of their metadata.
+  struct Amount {
+    std::size_t count = 0;
+    std::size_t bytes = 0;
+
+    [[nodiscard]] bool exceeds(Amount limit) const { return count > limit.count || bytes > limit.bytes; }
+  };
+
+  /// So much stays for subscribers that start in the history, or join again.
+  static constexpr Amount kKept{1024, std::size_t{16} << 20U};
+  /// No more is ever kept for anybody.
+  static constexpr Amount kMost{limits::kUnreadMarkers, limits::kUnreadMarkerBytes};
 
   struct Content {
     Note note;  ///< Without its turn and its metadata.
@@ -28,7 +39,8 @@ class NoteLog {
 
   /// `ordinal` is that of the frame that will follow it.
   void add(Shared content, std::uint64_t ordinal) {
-    entries_.push_back({content, ordinal, open_run_});
+    entries_.push_back({content, ordinal, open_run_, bytes_});
+    bytes_ += content->metadata.size();
     if (content->note.kind == static_cast<std::uint8_t>(Marker::Kind::run_end)) open_run_.reset();
     if (content->note.kind == static_cast<std::uint8_t>(Marker::Kind::run_start))
       open_run_ = std::move(content);
@@ -36,12 +48,15 @@ class NoteLog {
 
   /// Forgets all but the newest `needed`, or kKept.
   void trim(std::size_t needed) {
-    for (; entries_.size() > std::max(needed, kKept); ++first_) entries_.pop_front();
+    for (; entries_.size() > needed && since(first_).exceeds(kKept); ++first_) entries_.pop_front();
   }
 
   [[nodiscard]] std::uint32_t end() const { return first_ + static_cast<std::uint32_t>(entries_.size()); }
   [[nodiscard]] bool has(std::uint32_t number) const { return number - first_ <= entries_.size(); }
-  [[nodiscard]] std::size_t untold(const Cursor& cursor) const { return end() - cursor.next; }
+  /// The notes from this one on, which the log has.
+  [[nodiscard]] Amount since(std::uint32_t number) const {
+    return {end() - number, number == end() ? 0 : bytes_ - entries_[number - first_].bytes_before};
+  }
 
   /// For a subscriber that starts at this note, or as near as the log reaches.
   [[nodiscard]] Cursor join_at(std::uint32_t number) const {
@@ -70,10 +85,12 @@ class NoteLog {
     Shared content;
     std::uint64_t ordinal;
     Shared open_run;  ///< Just before it.
+    std::size_t bytes_before;
   };
 
   std::deque<Entry> entries_;
   std::uint32_t first_ = 0;
+  std::size_t bytes_ = 0;  // Of all the metadata that was ever added.
   Shared open_run_;
 };
 

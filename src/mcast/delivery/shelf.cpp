@@ -67,18 +67,19 @@ std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now)
 }
 
 bool Shelf::contested(const OutFrame& frame) const {
-  return (free_ == 0 || starved_) && frame.ordinal < kept_from_ && entries_[frame.slot].holds <= lossy_lanes_;
+  return (free_ == 0 || starved_) && frame.ordinal < kept_from_ && entries_[frame.slot].holds <= lanes_;
 }
 
-Tap::Tap(Shelf& shelf, Kind kind, std::uint64_t first) : shelf_(shelf), kind_(kind), cursor_(first) {
-  if (kind == Kind::lossy_lane) ++shelf_.lossy_lanes_;
+Tap::Tap(Shelf& shelf, Kind kind, std::uint64_t first, bool lane)
+    : shelf_(shelf), kind_(kind), lane_(lane), cursor_(first) {
+  if (lane) ++shelf_.lanes_;
   if (kind != Kind::firm) return;
   ++shelf_.firm_taps_;
   for (; first < shelf_.head(); ++first) shelf_.hold(shelf_.find(first)->slot);
 }
 
 Tap::~Tap() {
-  if (kind_ == Kind::lossy_lane) --shelf_.lossy_lanes_;
+  if (lane_) --shelf_.lanes_;
   if (kind_ != Kind::firm) return;
   --shelf_.firm_taps_;
   while (const OutFrame* frame = take({})) shelf_.release(frame->slot);

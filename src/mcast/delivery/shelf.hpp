@@ -7,6 +7,11 @@
 
 namespace framecast::mcast {
 
+/// How much of a live source's window its guests can count on.
+constexpr std::uint32_t guest_slots(std::uint32_t slots) {
+  return slots - std::max(slots / 4, 1U);
+}
+
 /// A frame in the window. Its payload and control stay as they are while anyone has a hold on its slot.
 struct OutFrame {
   FrameInfo info{};
@@ -38,7 +43,7 @@ class Shelf : Immovable {
       }
       entry.listed = false;
       if (entry.holds > 0) continue;
-      entry.frame.ordinal = kNoSequence;
+      empty(slot);
       hold(slot);
       starved_ = false;
       return slot;
@@ -51,6 +56,9 @@ class Shelf : Immovable {
   void add(const OutFrame& frame, Time now);
   void hold(SlotId slot) { free_ -= entries_[slot].holds++ == 0 ? 1U : 0U; }
   void release(SlotId slot);
+  /// Makes the slot's frame one that can no longer be found.
+  void empty(SlotId slot) { entries_[slot].frame.ordinal = kNoSequence; }
+  [[nodiscard]] std::uint32_t holds(SlotId slot) const { return entries_[slot].holds; }
   /// While there are any, a quarter of the window is kept for them.
   void set_lossy_readers(bool any);
   /// How many slots subscribers that are gone still hold. The shelf keeps fewer frames, to leave one slot
@@ -70,13 +78,16 @@ class Shelf : Immovable {
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
   [[nodiscard]] std::uint32_t free() const { return free_; }
   [[nodiscard]] std::uint32_t history() const { return std::min(history_, spare_); }
+  /// How many of the newest frames the shelf itself holds.
+  [[nodiscard]] std::uint32_t kept() const { return static_cast<std::uint32_t>(head_ - kept_from_); }
+  [[nodiscard]] std::uint32_t stranded() const { return size() - 1 - spare_; }
   /// The ordinal of the oldest frame of the history.
   [[nodiscard]] std::uint64_t history_from() const {
     return head_ - std::min<std::uint64_t>(head_ - kept_from_, history());
   }
   /// How many of the newest frames are kept for lossy readers.
   [[nodiscard]] std::uint32_t lossy_share() const { return std::min(std::max(size() / 4, 1U), spare_); }
-  /// Whether the publisher lacks a slot, and only lanes with no lossless subscriber hold this frame's.
+  /// Whether the publisher lacks a slot, and only multicast lanes hold this frame's.
   [[nodiscard]] bool contested(const OutFrame& frame) const;
 
  private:
@@ -99,7 +110,7 @@ class Shelf : Immovable {
   std::uint64_t head_ = 0;
   std::uint64_t kept_from_ = 0;
   std::uint32_t firm_taps_ = 0;
-  std::uint32_t lossy_lanes_ = 0;
+  std::uint32_t lanes_ = 0;
   bool lossy_readers_ = false;
   bool starved_ = false;  // Free slots may all be pinned.
 };
@@ -108,13 +119,13 @@ class Shelf : Immovable {
 class Tap : Immovable {
  public:
   enum class Kind : std::uint8_t {
-    firm,        ///< Holds every frame until it is taken.
-    lossy,       ///< Holds none, and passes over those that are gone or stale.
-    lossy_lane,  ///< The same, for a taker that gives up what `Shelf::contested` names.
+    firm,   ///< Holds every frame until it is taken.
+    lossy,  ///< Holds none, and passes over those that are gone or stale.
   };
 
-  /// A firm tap needs every frame from `first` on to be there.
-  Tap(Shelf& shelf, Kind kind, std::uint64_t first);
+  /// A firm tap needs every frame from `first` on to be there. One that feeds a multicast `lane` has a taker
+  /// that gives up what `Shelf::contested` names, if it can.
+  Tap(Shelf& shelf, Kind kind, std::uint64_t first, bool lane = false);
   ~Tap();
 
   /// The next frame, or null. A lossy tap passes over frames older than `deadline`.
@@ -129,6 +140,7 @@ class Tap : Immovable {
  private:
   Shelf& shelf_;
   Kind kind_;
+  bool lane_;
   std::uint64_t cursor_;
 };
 

@@ -12,6 +12,27 @@ WorkerGroup::WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_
   retries_.reserve(shelf.size());
 }
 
+void WorkerGroup::set_terms(bool firm_now, std::uint64_t most_jobs) {
+  most_jobs_ = firm_now ? UINT64_MAX : most_jobs;
+  if (firm_now != firm())
+    tap_ = std::make_unique<Tap>(shelf_, firm_now ? Tap::Kind::firm : Tap::Kind::lossy, cursor());
+}
+
+// No frame is too old, and none is gone before `abandon_through` has passed it.
+OutFrame WorkerGroup::take_next() {
+  ++open_jobs_;
+  return *tap_->take({}, Duration::max());
+}
+
+void WorkerGroup::abandon_through(std::uint64_t ordinal, Missed::Cause cause) {
+  while (cursor() <= ordinal && cursor() < shelf_.head()) close({take_next()}, cause);
+}
+
+void WorkerGroup::lose(const GroupLoss& loss) {
+  ledger_.miss(loss.missed);
+  reports_.add(loss);
+}
+
 WorkerGroup::Member& WorkerGroup::add(std::size_t depth) {
   Member& member = members_.emplace_back(Member{++ticks_, std::min<std::size_t>(depth, shelf_.size())});
   member.jobs.reserve(member.depth);
@@ -21,6 +42,7 @@ WorkerGroup::Member& WorkerGroup::add(std::size_t depth) {
 // Were all of a dead member's frames blamed, those queued behind a fatal one would be given up with it.
 void WorkerGroup::remove(Member& member, bool died) {
   for (const Job& job : member.jobs) retry(job, std::exchange(died, false));
+  reports_.take_back(member.courier);
   members_.remove_if([&](const Member& other) { return &other == &member; });
 }
 
@@ -49,10 +71,10 @@ void WorkerGroup::assign() {
     redelivered_ += member != nullptr ? 1 : 0;
     return member != nullptr;
   });
-  for (; cursor() < shelf_.head(); ++open_jobs_) {
+  while (cursor() < shelf_.head() && open_jobs_ < most_jobs_) {
     Member* member = idlest(0);
     if (member == nullptr) return;
-    give(*member, {*tap_->take({})});
+    give(*member, {take_next()});
   }
 }
 
@@ -91,7 +113,7 @@ void WorkerGroup::retry(Job job, bool blamed) {
 
 void WorkerGroup::close(const Job& job, std::optional<Missed::Cause> loss) {
   if (loss) {
-    ledger_.miss({job.frame.info.sequence, 1, *loss});
+    lose({{job.frame.info.sequence, 1, *loss}, job.frame.info.source});
     ++given_up_;
   } else {
     ledger_.deliver();
@@ -102,10 +124,7 @@ void WorkerGroup::close(const Job& job, std::optional<Missed::Cause> loss) {
 
 void WorkerGroup::dissolve() {
   for (const Job& job : std::exchange(retries_, {})) close(job, Missed::Cause::broken);
-  while (cursor() < shelf_.head()) {
-    ++open_jobs_;
-    close({*tap_->take({})}, Missed::Cause::broken);
-  }
+  abandon_through(kNoSequence, Missed::Cause::broken);
   tap_.reset();
 }
 

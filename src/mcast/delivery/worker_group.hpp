@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "mcast/delivery/ledger.hpp"
+#include "mcast/delivery/loss_reports.hpp"
 #include "mcast/delivery/shelf.hpp"
 
 namespace framecast::mcast {
@@ -24,12 +25,21 @@ class WorkerGroup : Immovable {
     std::size_t taken = 0;    ///< The first so many have gone to its transport.
     std::uint64_t verdicts = 0;
     std::uint64_t served_at = 0;
+    LossReports::Courier courier{};
   };
 
-  /// Adds one to `given_up` for each frame that it closes undone.
+  /// Adds one to `given_up` for each frame that it closes undone. It starts out firm.
   WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence, std::uint16_t attempts,
               std::uint64_t& given_up);
   ~WorkerGroup() { dissolve(); }
+
+  /// A firm group holds every frame from its arrival. Any other holds only those that members are working on,
+  /// and has up to `most_jobs` of them. It must be told of each frame that is to be overwritten.
+  void set_terms(bool firm, std::uint64_t most_jobs);
+  /// Gives up the frames up to this ordinal that no member has been given.
+  void abandon_through(std::uint64_t ordinal, Missed::Cause cause);
+  /// Enters frames in its account as lost, and has a member told.
+  void lose(const GroupLoss& loss);
 
   Member& add(std::size_t depth);
   /// Its frames go to the others. If it `died`, the oldest of them takes the blame.
@@ -41,6 +51,7 @@ class WorkerGroup : Immovable {
   void dissolve();
 
   [[nodiscard]] bool dissolved() const { return !tap_; }
+  [[nodiscard]] bool firm() const { return tap_ && tap_->kind() == Tap::Kind::firm; }
   [[nodiscard]] std::size_t members() const { return members_.size(); }
   [[nodiscard]] std::uint16_t attempts() const { return attempts_; }
   /// The first frame that no member has been given.
@@ -51,9 +62,11 @@ class WorkerGroup : Immovable {
   [[nodiscard]] std::uint64_t unfinished() const { return shelf_.head() - cursor() + open_jobs_; }
   [[nodiscard]] std::uint64_t redelivered() const { return redelivered_; }
   Ledger& ledger() { return ledger_; }
+  LossReports& reports() { return reports_; }
 
  private:
   void assign();
+  OutFrame take_next();
   Member* idlest(std::uint64_t except);
   void give(Member& member, Job job);
   void retry(Job job, bool blamed);
@@ -66,6 +79,8 @@ class WorkerGroup : Immovable {
   std::list<Member> members_;
   std::vector<Job> retries_;
   Ledger ledger_;
+  LossReports reports_;
+  std::uint64_t most_jobs_ = UINT64_MAX;
   std::uint64_t open_jobs_ = 0;
   std::uint64_t redelivered_ = 0;
   std::uint64_t ticks_ = 0;

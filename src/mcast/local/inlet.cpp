@@ -104,9 +104,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
     const bool withdrawn = shared_->mailbox.head().withdrawn != 0;
     int read = 0;
     while (read < kReadsPerTurn && read_message(now)) ++read;
-    if (withdrawn && read < kReadsPerTurn) {  // The socket had no room for the reason.
-      session_.close(Session::Cause::broken, "the publisher dropped this subscriber");
-    }
+    if (withdrawn && read < kReadsPerTurn) session_.on_drop();  // The socket had no room for the reason.
     if (const std::uint64_t beats = shared_->board.head().beats; std::exchange(beats_, beats) != beats) {
       session_.on_packet(true, now);
     }
@@ -130,14 +128,14 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
   bool release(SlotId id, bool done) override {
     end_loan(handles_[id], done);
+    judge(id, done);
     free_.push_back(id);
     return false;
   }
 
   bool judge(SlotId id, bool done) override {
-    Handle& handle = handles_[id];
-    handle.judged = handle.borrowed.has_value();
-    if (handle.borrowed) post_return(*handle.borrowed, Mailbox::kKept, done);
+    if (const std::optional<SlotId> slot = std::exchange(handles_[id].unjudged, std::nullopt))
+      post_return(*slot, Mailbox::kKept, done);
     return false;
   }
 
@@ -160,7 +158,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
     FrameInfo info;
     std::optional<SlotId> borrowed;
     std::optional<std::uint32_t> pin;
-    bool judged = false;
+    std::optional<SlotId> unjudged;  ///< The slot of a worker's frame, until its verdict. A copy has no loan.
   };
 
   bool tell(ConstBytes message) override {
@@ -211,20 +209,29 @@ class LocalInlet final : public Inlet, ReceiverPort {
     Mailbox::Head& head = shared_->mailbox.head();
     const Mailbox::Offer& offer = shared_->mailbox.offer(turn_);
     const SlotId slot = offer.slot;
+    const std::uint32_t place = place_of(slot);  // Before `taken`, after which the slot may move.
     head.taken = turn_ + 1;
     Handle& handle = handles_[free_.back()];
     handle.borrowed = slot;
     ++borrowed_;
     if (head.withdrawn != 0) {
-      end_loan(handle, false);
+      end_loan(handle, false, place != slot);
       return std::nullopt;
     }
     if (!read_control(slot, offer.facts, offer.attempt))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
     const std::uint32_t stranded = shared_->board.head().stranded;
-    const bool copied = full || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
-    const std::byte* payload = copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
-    if (copied && !worker) end_loan(handle, false);
+    const bool copied =
+        full || place != slot || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
+    const std::byte* payload =
+        copied ? view.copy(place, free_.back(), handle.info.bytes) : view.payload(place);
+    if (copied) {
+      __sync_synchronize();
+      const bool torn = place != slot && head.withdrawn != 0;  // The spare place is taken back at once.
+      end_loan(handle, false, place != slot);
+      if (torn) return std::nullopt;
+    }
+    if (worker) handle.unjudged = slot;
     ++turn_;
     return hand_out(payload, copied);
   }
@@ -244,12 +251,14 @@ class LocalInlet final : public Inlet, ReceiverPort {
           now - Duration(board.card(slot).published_ns) > Duration(config_.interest.deadline_ns))
         continue;
       Handle& handle = handles_[free_.back()];
-      if (view.in_place()) handle.pin = shared_->pins.pin(slot, shared_->pin_owner, board.head().pin_budget);
+      const std::uint32_t place = place_of(slot);
+      if (view.in_place() && place == slot)
+        handle.pin = shared_->pins.pin(slot, shared_->pin_owner, board.head().pin_budget);
       // With no pin the slot may be reused at any time, so only the stamp after the copy proves it whole.
       const bool sound = read_control(slot, board.card(slot).facts, 1);
       const bool copied = !handle.pin;
       const std::byte* payload =
-          sound && copied ? view.copy(slot, free_.back(), handle.info.bytes) : view.payload(slot);
+          sound && copied ? view.copy(place, free_.back(), handle.info.bytes) : view.payload(place);
       __sync_synchronize();  // GCC refuses the standard fence under ThreadSanitizer.
       if (sound && intact()) return hand_out(payload, copied);
       end_loan(handle, false);
@@ -258,12 +267,18 @@ class LocalInlet final : public Inlet, ReceiverPort {
     return std::nullopt;
   }
 
-  void end_loan(Handle& handle, bool done) {
+  [[nodiscard]] std::uint32_t place_of(SlotId slot) const {
+    return shared_->view->has_spare() && shared_->board.head().moved == slot + 1 ? shared_->slots : slot;
+  }
+
+  // A worker's verdict goes with the return, unless it has been given or is yet to be.
+  void end_loan(Handle& handle, bool done, bool spare = false) {
     if (const std::optional<std::uint32_t> pin = std::exchange(handle.pin, std::nullopt)) {
       shared_->pins.unpin(*pin, shared_->pin_owner);
       wake_publisher();
     } else if (const std::optional<SlotId> slot = std::exchange(handle.borrowed, std::nullopt)) {
-      post_return(*slot, std::exchange(handle.judged, false) ? Mailbox::kJudged : 0, done);
+      const bool verdict = std::exchange(handle.unjudged, std::nullopt).has_value();
+      post_return(*slot, (verdict ? 0U : Mailbox::kJudged) | (spare ? Mailbox::kSpare : 0U), done);
       --borrowed_;
     }
   }

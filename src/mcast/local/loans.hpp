@@ -26,6 +26,7 @@ class Loans : Immovable {
   [[nodiscard]] std::uint64_t taken() const { return std::min(mailbox_.head().taken.load(), offered_); }
   [[nodiscard]] std::uint64_t returned() const { return returned_; }
   [[nodiscard]] std::uint32_t outstanding() const { return outstanding_; }
+  [[nodiscard]] std::uint32_t holds(SlotId slot) const { return lent_[slot].holds; }
 
   /// Whether a return should ring the publisher's bell. Set it before `reap`.
   void set_dozing(bool dozing) {
@@ -62,12 +63,13 @@ class Loans : Immovable {
     const std::uint64_t claimed = mailbox_.head().returned;
     for (std::size_t most = mailbox_.returns(); returned_ < claimed && most > 0; --most) {
       const Mailbox::Return entry = mailbox_.return_at(returned_++);
-      if (entry.slot >= lent_.size() || lent_[entry.slot].holds == 0) continue;
+      if (entry.slot >= lent_.size()) continue;
       if (reader != nullptr && reader->group != nullptr && (entry.flags & Mailbox::kJudged) == 0) {
         reader->group->judge(*reader->member, {lent_[entry.slot].sequence,
                                                static_cast<std::uint8_t>(entry.flags & Mailbox::kDone)});
       }
-      if ((entry.flags & Mailbox::kKept) == 0) end_loan(shelf, entry.slot);
+      const bool from_old_place = entry.slot == moved_ && (entry.flags & Mailbox::kSpare) == 0;
+      if ((entry.flags & Mailbox::kKept) == 0 && !from_old_place) end_loan(shelf, entry.slot);
     }
   }
 
@@ -78,13 +80,18 @@ class Loans : Immovable {
     for (std::uint64_t turn = std::max(taken(), oldest); turn < offered_; ++turn) {
       end_loan(shelf, offers_[turn & (offers_.size() - 1)]);
     }
+    if (moved_) end_loans(shelf, *moved_);  // If it is copying that frame, it will throw the copy away.
+  }
+
+  /// The slot has moved to the spare place, so what the subscriber holds of it no longer keeps it from use.
+  void move(Shelf& shelf, SlotId slot) {
+    end_loans(shelf, slot);
+    moved_ = slot;
   }
 
   /// For a subscriber that can read nothing any more.
   void end_all(Shelf& shelf) {
-    for (SlotId slot = 0; outstanding_ > 0; ++slot) {
-      while (lent_[slot].holds > 0) end_loan(shelf, slot);
-    }
+    for (SlotId slot = 0; outstanding_ > 0; ++slot) end_loans(shelf, slot);
   }
 
  private:
@@ -99,11 +106,16 @@ class Loans : Immovable {
     if (--lent_[slot].holds == 0) --outstanding_;
   }
 
+  void end_loans(Shelf& shelf, SlotId slot) {
+    while (lent_[slot].holds > 0) end_loan(shelf, slot);
+  }
+
   Mailbox mailbox_;
   engine::SharedBuffer memory_;
   engine::Bell bell_;
   std::vector<SlotId> offers_;
   std::vector<Lent> lent_;  // By slot.
+  std::optional<SlotId> moved_;
   std::uint64_t offered_ = 0;
   std::uint64_t announced_ = 0;
   std::uint64_t returned_ = 0;

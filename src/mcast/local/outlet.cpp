@@ -1,10 +1,13 @@
 #include "mcast/local/outlet.hpp"
+#include "engine/host.hpp"
 
 namespace framecast::mcast::local {
 namespace {
 
 constexpr std::uint64_t kBellTag = std::uint64_t{1} << 32U;
 constexpr int kReadsPerCaller = 32;
+// How long a jam may last if a subscriber that has been dropped is part of it. Else it has the stall limit.
+constexpr Duration kStrandedJam = std::chrono::milliseconds(250);
 
 RosterConfig with_layout(RosterConfig config, const LocalOutlet::Setup& setup) {
   config.layout = whole_frames(setup.frame_bytes, setup.control_bytes);
@@ -44,6 +47,7 @@ LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& di
   head.mirrored = mirrored ? 1 : 0;
   setup.device->home().copy(head.home.data(), head.home.size());
   head.pin_budget = pin_cells_;
+  head.spares = mirrored || setup.move_slot ? 1 : 0;
   if (dispatcher.shelf().history() > 0) make_mirror();
   poller_.add(listener_.fd(), kEveryone);
   poller_.add(bell_.fd(), kBellTag);
@@ -69,7 +73,7 @@ Time LocalOutlet::receive(Time now) {
     } else if (tag == kEveryone) {
       accept(now);
     } else {
-      listen_to(static_cast<PeerId>(tag));
+      listen_to(static_cast<PeerId>(tag), now);
     }
   }
   return kNever;
@@ -83,12 +87,12 @@ void LocalOutlet::accept(Time now) {
   roster_.on_connect(last_peer_, now);
 }
 
-void LocalOutlet::listen_to(PeerId peer) {
+void LocalOutlet::listen_to(PeerId peer, Time now) {
   engine::UnixConnection& connection = callers_.at(peer).connection;
   for (int read = 0; read < kReadsPerCaller; ++read) {
     const std::optional<ConstBytes> message = connection.receive();
     if (!message) break;
-    roster_.on_message(peer, decode_message(*message));
+    roster_.on_message(peer, decode_message(*message), now);
   }
   if (!connection.fault().empty()) roster_.on_close(peer, connection.fault());
 }
@@ -117,7 +121,9 @@ Time LocalOutlet::send(Time now) {
 void LocalOutlet::greet(PeerId id, const Hello& hello) {
   Caller& caller = callers_.at(id);
   std::vector<engine::Fd>& files = caller.connection.files();
-  if (files.empty()) engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive");
+  if (files.empty())
+    engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive{}",
+                 engine::reached_descriptor_limit() != 0 ? ": " + engine::error_text(EMFILE) : "");
   make_mirror();
   std::uint32_t owner = is_lossy(hello.interest.delivery) ? 0 : Pins::kOwners;
   const auto taken = [&](const auto& entry) { return entry.second == owner; };
@@ -130,6 +136,7 @@ void LocalOutlet::greet(PeerId id, const Hello& hello) {
 void LocalOutlet::seat(PeerId id, Reader& reader, Start& start, Time /*now*/) {
   Caller& caller = callers_.at(id);
   caller.seated = true;
+  if (moved_) caller.loans->move(dispatcher_.shelf(), *moved_);
   // A worker, or a subscriber that joins again, may be given frames from before it came.
   const Shelf& shelf = dispatcher_.shelf();
   for (SlotId slot = 0; mirrored_from_ > 0 && slot < shelf.size(); ++slot) {
@@ -153,8 +160,9 @@ Carrier::Standing LocalOutlet::standing(PeerId id) const {
           .secured = Dispatcher::passed(reader),
           .progress = taken + loans.returned(),
           .lag = loans.outstanding(),
+          .has_all = loans.outstanding() == 0,
           .awaited = taken < loans.offered() && dispatcher_.shelf().free() <= pins_.used(),
-          .self_sufficient = !reader.required || loans.outstanding() == 0};
+          .self_sufficient = true};
 }
 
 void LocalOutlet::unseat(PeerId id) {
@@ -177,7 +185,8 @@ void LocalOutlet::forget(PeerId id) {
 
 Time LocalOutlet::exchange(Time now) {
   pump(now);
-  const Time deadline = roster_.exchange(now);
+  const Time roster_due = roster_.exchange(now);
+  const Time deadline = std::min(roster_due, watch_for_jam(now));
   std::uint32_t stranded = 0;  // Held by subscribers that no longer hold the publisher back.
   for (const auto& [id, seat] : seats_) stranded += seat.reader == nullptr ? seat.loans->outstanding() : 0;
   dispatcher_.shelf().set_stranded(stranded);
@@ -185,6 +194,53 @@ Time LocalOutlet::exchange(Time now) {
   board_.head().pin_budget = pin_cells_ - std::min(pin_cells_, stranded);
   ++board_.head().beats;
   return seats_.empty() ? deadline : std::min(deadline, now + kIdleHeartbeat);
+}
+
+// Subscribers that hang can hold the whole window between them, though each holds only part. A frame may not
+// change while it is held, so one slot then moves to the spare place, where frames are copied and never lent.
+Time LocalOutlet::watch_for_jam(Time now) {
+  Shelf& shelf = dispatcher_.shelf();
+  bool jammed = !moved_ && board_.head().spares != 0 && shelf.free() <= pin_cells_ && !seats_.empty();
+  std::size_t held = shelf.kept();
+  bool stranded = false;
+  for (auto seat = seats_.begin(); jammed && seat != seats_.end(); ++seat) {
+    const Loans& loans = *seat->second.loans;
+    held += loans.outstanding();
+    stranded = stranded || (seat->second.reader == nullptr && loans.outstanding() > 0);
+    // One that has offers to take will either go on, or be found to have stalled.
+    jammed = seat->second.reader == nullptr || loans.taken() == loans.offered();
+  }
+  const std::uint32_t pinned = jammed && pinners_ > 0 ? pins_.used() : 0;
+  jammed = jammed && shelf.free() <= pinned && held + pinned >= shelf.size();
+  jammed_since_ = jammed ? std::min(jammed_since_, now) : kNever;
+  const Time due = deadline_after(jammed_since_, stranded ? kStrandedJam : dispatcher_.config().stall_limit);
+  if (now < due) return due;
+
+  jammed_since_ = kNever;
+  const std::optional<SlotId> slot = slot_to_move();
+  if (!slot || !retire(*slot)) return kNever;
+  shelf.empty(*slot);
+  moved_ = slot;
+  board_.head().moved = *slot + 1;
+  mirror_ ? mirror_->move(*slot) : setup_.move_slot(*slot);
+  for (auto& [id, seat] : seats_) seat.loans->move(shelf, *slot);
+  return now;
+}
+
+// One that only subscribers on this host hold, unless some slot will come back without them.
+std::optional<SlotId> LocalOutlet::slot_to_move() const {
+  const Shelf& shelf = dispatcher_.shelf();
+  std::optional<SlotId> found;
+  for (SlotId slot = 0; slot < shelf.size(); ++slot) {
+    std::uint32_t loans = 0;
+    for (const auto& [id, seat] : seats_) loans += seat.loans->holds(slot);
+    const std::uint64_t ordinal = shelf.frame_in(slot).ordinal;
+    const bool kept = ordinal != kNoSequence && shelf.head() - ordinal <= shelf.kept();
+    if (pins_.pinned(slot, pin_cells_) || kept) continue;
+    if (loans == 0) return std::nullopt;
+    if (loans == shelf.holds(slot)) found = slot;
+  }
+  return found;
 }
 
 bool LocalOutlet::prepare(const OutFrame& frame) {

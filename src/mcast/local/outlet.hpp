@@ -20,6 +20,8 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
     std::size_t stride;
     std::size_t frame_bytes;
     std::size_t control_bytes;
+    /// Set if the window has a spare place after its last slot. It is to move that slot there.
+    std::function<void(SlotId)> move_slot{};
   };
 
   LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& dispatcher);
@@ -70,9 +72,11 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   void forget(PeerId id) override;
 
   void accept(Time now);
-  void listen_to(PeerId peer);
+  void listen_to(PeerId peer, Time now);
   void make_mirror();
   bool post_new_frames();
+  Time watch_for_jam(Time now);
+  [[nodiscard]] std::optional<SlotId> slot_to_move() const;
 
   Setup setup_;
   Dispatcher& dispatcher_;
@@ -99,6 +103,8 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   std::uint64_t posted_ = 0;
   std::uint64_t mirrored_from_ = 0;  // Earlier frames may have passed while nobody needed a copy.
   bool copying_ = false;
+  Time jammed_since_ = kNever;
+  std::optional<SlotId> moved_;
   bool dozing_ = false;
 };
 

@@ -60,6 +60,9 @@ class Board {
     alignas(kLine) std::atomic<std::uint64_t> beats;  ///< Changes while the publisher runs.
     std::atomic<std::uint32_t> pin_budget;
     std::atomic<std::uint32_t> stranded;  ///< Slots held by subscribers that have left or were dropped.
+    /// Zero, or one more than the slot that now lies in the spare place. Its frames are only ever copied.
+    std::atomic<std::uint32_t> moved;
+    std::uint32_t spares;  ///< Places after the last slot: none, or one.
   };
 
   /// Followed by the control block.
@@ -126,6 +129,7 @@ class Mailbox {
   static constexpr std::uint16_t kDone = 1;
   static constexpr std::uint16_t kKept = 2;    ///< A verdict alone.
   static constexpr std::uint16_t kJudged = 4;  ///< A return alone.
+  static constexpr std::uint16_t kSpare = 8;   ///< The frame was in the spare place.
   static_assert(limits::kSlots - 1 <= UINT16_MAX);
 
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}

@@ -10,14 +10,17 @@ namespace framecast::mcast::local {
 
 View::View(const InletSetup& setup, const Board::Head& head, std::uint32_t window_slots,
            const engine::Fd& file)
-    : setup_(setup), copier_(setup.device), window_{nullptr, head.stride, window_slots} {
+    : setup_(setup),
+      copier_(setup.device),
+      has_spare_(head.spares != 0),
+      window_{nullptr, head.stride, window_slots + (has_spare_ ? 1 : 0)} {
   if (window_.stride < std::max<std::size_t>(setup.frame_bytes, 1) ||
       window_.stride > 2 * limits::kFrameBytes || window_.stride % kPayloadAlignment != 0) {
     engine::fail(ErrorCode::conflict, "the publisher's slots of {} B do not suit its frames", window_.stride);
   }
   engine::Device& device = *setup.device;
   const std::string home(head.home.data(), strnlen(head.home.data(), head.home.size()));
-  const std::size_t bytes = window_.stride * window_slots;
+  const std::size_t bytes = window_.stride * window_.count;
   const char* obstacle = nullptr;
   if (home.empty()) {
     mapping_ = engine::map_shared_host(file, bytes, engine::Access::read);
@@ -59,9 +62,9 @@ void View::prepare_copies() {
   queue_ = copier_->copy_queue(engine::Device::Route::across_bus);
 }
 
-const std::byte* View::copy(SlotId slot, SlotId id, std::size_t bytes) {
+const std::byte* View::copy(std::uint32_t place, SlotId id, std::size_t bytes) {
   prepare_copies();
-  const engine::Move move{setup_.slots.at(id), payload(slot), bytes};
+  const engine::Move move{setup_.slots.at(id), payload(place), bytes};
   if (bytes == 0) return move.to;
   queue_->submit({&move, 1});
   for (++copies_; queue_->finished() < copies_;) std::this_thread::yield();

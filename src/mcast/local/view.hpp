@@ -25,11 +25,13 @@ class View : Immovable {
   [[nodiscard]] const Path& path() const { return path_; }
   /// Whether the subscriber can use `payload`.
   [[nodiscard]] bool in_place() const { return in_place_; }
-  [[nodiscard]] const std::byte* payload(SlotId slot) const { return window_.at(slot); }
+  /// A slot's place has its number, and the spare place comes after the last.
+  [[nodiscard]] const std::byte* payload(std::uint32_t place) const { return window_.at(place); }
+  [[nodiscard]] bool has_spare() const { return has_spare_; }
   /// Allocates what `copy` needs, which otherwise its first call does.
   void prepare_copies();
   /// Copies a frame to the subscriber's slot `id`, and returns where that is. Blocks.
-  const std::byte* copy(SlotId slot, SlotId id, std::size_t bytes);
+  const std::byte* copy(std::uint32_t place, SlotId id, std::size_t bytes);
 
  private:
   engine::Device& gpu_of(const std::string& home, int hint) const;
@@ -38,6 +40,7 @@ class View : Immovable {
   engine::Device* copier_;
   engine::Buffer mapping_;
   std::optional<engine::Buffer> pinning_;
+  bool has_spare_;
   SlotArray window_;
   engine::Buffer own_memory_;
   std::unique_ptr<engine::CopyQueue> queue_;

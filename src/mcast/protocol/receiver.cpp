@@ -61,7 +61,8 @@ void Receiver::on_heartbeat(const Header& header, Time now) {
     return;
   }
   // The frame before the position may be the newest that there will ever be.
-  if (lossy() && position.turn >= begun_below_ && position.turn > frames_.next() + config_.interest.slots) {
+  if (config_.interest.skips() && position.turn >= begun_below_ &&
+      position.turn > frames_.next() + config_.interest.slots) {
     skip_to(position.turn - 1, now);
   }
   note_sent(position, header.prefix, now);
@@ -112,7 +113,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   const bool sound = plausible(header.position, header.frame) &&
                      payload_bytes == std::min(fragment_bytes, header.frame.bytes - offset);
-  if (sound && lossy() && turn >= frames_.limit()) make_room(turn, now);
+  if (sound && config_.interest.skips() && turn >= frames_.limit()) make_room(turn, now);
   const bool wanted = turn >= frames_.next() && turn < frames_.limit();
   Reassembly::Frame* frame = sound && wanted ? frames_.open(turn, header.frame) : nullptr;
   if (!sound || (wanted && frame == nullptr)) {
@@ -122,6 +123,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
 
   known_below_ = std::max(known_below_, header.frame.sequence + 1);
   const bool repair = header.prefix.type != Type::data;
+  if (repair) asked_in_vain_ = {};
   if (header.prefix.type == Type::repair) {
     round_trip_.sample(header.prefix.number, now);
     congestion_.on_repair();
@@ -202,6 +204,7 @@ void Receiver::send_status(Time now, std::uint32_t free_entries) {
   if (now < status_due_) return;
   const bool sent = session_.feed_back(status);
   if (sent) told_ = status;
+  if (sent) session_.repeat_progress();
   status_due_ = sent ? kNever : now + kStatusDelay;
 }
 

@@ -77,6 +77,7 @@ class Receiver : Immovable {
   void report_new_gaps(Time now);
   void report_old_gaps(Time now);
   void send_gaps(Time now);
+  void check_repairs_arrive(Time now);
 
   ReceiverConfig config_;
   ReceiverPort& port_;
@@ -92,6 +93,8 @@ class Receiver : Immovable {
   std::uint32_t next_packet_ = 0;
   Time retry_at_ = kNever;
   Gaps gaps_;
+  Time asked_again_at_{};
+  Duration asked_in_vain_{};  // With no repair at all, while the publisher was heard.
   Status told_;
   Time status_due_ = kNever;
   std::uint64_t known_below_ = 0;

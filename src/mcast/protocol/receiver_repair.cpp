@@ -8,6 +8,7 @@ namespace {
 constexpr std::uint32_t kMostReadBytes = 1U << 20U;
 // While the publisher is heard, the link is only lossy, and to wait ever longer would not help.
 constexpr std::uint32_t kHeardAttempts = 6;
+constexpr Duration kMostAskingInVain = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -72,6 +73,18 @@ void Receiver::report_old_gaps(Time now) {
     }
     retry_at_ = std::min(retry_at_, frame.retry_at);
   }
+  check_repairs_arrive(now);
+}
+
+// A firewall may admit multicast alone. A pause at either end must not look like that, so it counts for
+// little.
+void Receiver::check_repairs_arrive(Time now) {
+  const Duration waited = std::min(now - std::exchange(asked_again_at_, now), kIdleHeartbeat);
+  if (now - session_.heard_at() < kIdleHeartbeat) asked_in_vain_ += waited;
+  if (retry_at_ == kNever || config_.interest.skips()) asked_in_vain_ = {};
+  if (asked_in_vain_ < kMostAskingInVain) return;
+  asked_in_vain_ = {};
+  session_.complain("its multicast arrives, but its repairs do not");
 }
 
 // A report that finds no room is as good as lost, and its timer repeats it.
@@ -87,6 +100,7 @@ void Receiver::send_gaps(Time now) {
 
 // While repairs are arriving, the rest of them are probably on their way.
 void Receiver::note_repair(Reassembly::Frame& frame, Time now) {
+  asked_in_vain_ = {};
   frame.attempts = 0;
   frame.retry_at = now + round_trip_.timeout(0);
   retry_at_ = std::min(retry_at_, frame.retry_at);

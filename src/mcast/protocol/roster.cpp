@@ -7,7 +7,13 @@ namespace framecast::mcast {
 namespace {
 
 constexpr Duration kHandshakeLimit = std::chrono::seconds(10);
-constexpr Duration kNudgeInterval = std::chrono::seconds(5);
+constexpr Duration kNudgeInterval = std::chrono::seconds(1);
+// A queue pair gets only one nudge in so many, since those that a stopped process leaves unread fill it.
+constexpr unsigned kRareNudges = 5;
+// A required subscriber whose host is silent for this long makes way for another of its name.
+constexpr Duration kStandbySilence = std::chrono::seconds(2);
+// A subscriber that skips frames anyway is owed no more markers than this. It is dropped, and may join again.
+constexpr NoteLog::Amount kMostForViewers{limits::kUnreadMarkers, NoteLog::kKept.bytes};
 // Heartbeats give a roster with subscribers a turn more often than this, unless its process is stopped.
 constexpr Duration kStopped = 4 * kIdleHeartbeat;
 
@@ -32,26 +38,29 @@ void Roster::on_close(PeerId id, std::string_view why, Hangup hangup) {
   Peer& peer = found->second;
   const bool active = peer.state == Peer::State::active;
   const bool awaited = active && hangup == Hangup::cut_off && peer.interest.delivery == Delivery::lossless;
-  if (active && !awaited) departures_.push_back({peer.name, std::string(why)});
+  if (active && !awaited) note_departure(peer, std::string(why), false);
   peer.state = awaited ? Peer::State::away : Peer::State::closing;
   peer.outage = why;
   peer.gone = true;
 }
 
-void Roster::on_message(PeerId id, const std::optional<Message>& message) {
+void Roster::on_message(PeerId id, const std::optional<Message>& message, Time now) {
   const auto found = peers_.find(id);
   if (found == peers_.end() || found->second.state >= Peer::State::away) return;
   Peer& peer = found->second;
   if (!message) {
     refuse(id, peer, "it sent a malformed message");
   } else if (peer.state == Peer::State::connected) {
-    greet(id, peer, *message);
+    greet(id, peer, *message, now);
   } else if (peer.state == Peer::State::probed && std::holds_alternative<Ready>(message->body)) {
     peer.state = Peer::State::ready;
   } else if (std::holds_alternative<Sync>(message->body)) {
     peer.asked_floor = true;
   } else if (const auto* verdict = std::get_if<Verdict>(&message->body)) {
     if (peer.verdicts.size() < peer.interest.slots) peer.verdicts.push_back(*verdict);
+  } else if (const auto* progress = std::get_if<Progress>(&message->body)) {
+    peer.confirmed = {std::max(peer.confirmed.released_below, progress->released_below),
+                      std::max(peer.confirmed.losses_taken, progress->losses_taken)};
   } else if (const auto* bye = std::get_if<Bye>(&message->body)) {
     peer.parting =
         peer.end_told && bye->has_all != 0 ? Dispatcher::Parting::satisfied : Dispatcher::Parting::left;
@@ -69,13 +78,14 @@ bool Roster::probed(PeerId id) const {
   return found != peers_.end() && found->second.state == Peer::State::probed;
 }
 
-void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
+void Roster::greet(PeerId id, Peer& peer, const Message& message, Time now) try {
   using engine::fail;
   const auto* greeting = std::get_if<Hello>(&message.body);
-  check_dialect("wire", "subscriber", {message.prefix.version, greeting != nullptr ? greeting->features : 0},
+  check_dialect("wire", "subscriber",
+                {message.prefix.version, greeting != nullptr ? greeting->features : feature::kKnown},
                 {kWireVersion, feature::kKnown});
   if (!has_ticket(message)) fail(ErrorCode::conflict, "the subscriber has no ticket for this publisher");
-  const auto& hello = std::get<Hello>(message.body);
+  Hello hello = std::get<Hello>(message.body);
   if (hello.layout != config_.layout) {
     fail(ErrorCode::conflict, "the subscriber expects another frame or packet size");
   }
@@ -85,14 +95,21 @@ void Roster::greet(PeerId id, Peer& peer, const Message& message) try {
       fail(ErrorCode::conflict, "its name or its group's is not UTF-8 of up to {} B", limits::kNameBytes);
     }
   }
+  peer.name = hello.name;
+  hello.interest.take_role(dispatcher_.role_of(peer.name, hello.interest.delivery));
   carrier_.greet(id, hello);
   peer.state = Peer::State::probed;
-  peer.name = hello.name;
+  peer.silence_limit = hello.silence_ms == 0 || hello.silence_ms > UINT32_MAX
+                           ? Duration::max()
+                           : std::chrono::milliseconds(hello.silence_ms);
   peer.group = hello.group;
   peer.interest = hello.interest;
   if (peer.interest.delivery == Delivery::worker) peer.verdicts.reserve(peer.interest.slots);
   Welcome welcome = config_.welcome;
   welcome.features = hello.features & feature::kKnown;
+  welcome.role = hello.interest.role;
+  welcome.age_ms = static_cast<std::uint64_t>(
+      std::chrono::ceil<std::chrono::milliseconds>(now - config_.opened_at).count());
   tell(id, welcome);
 } catch (const Error& error) {
   refuse(id, peer, error.what());
@@ -118,7 +135,9 @@ void Roster::admit(PeerId id, Peer& peer, Time now) {
     return;
   }
   const NoteLog::Cursor& notes = peer.reader->notes;
-  Start start{.sequence = peer.reader->first_sequence, .notes = notes.next - (notes.open_run ? 1 : 0)};
+  Start start{.sequence = peer.reader->first_sequence,
+              .notes = notes.next - (notes.open_run ? 1 : 0),
+              .repeats_below = peer.reader->repeats_below};
   carrier_.seat(id, *peer.reader, start, now);
   peer.state = Peer::State::active;
   peer.waiting_since = kNever;
@@ -138,6 +157,7 @@ Time Roster::exchange(Time now) {
       deadline = now;
     }
     peer.verdicts.clear();
+    if (reader != nullptr && Dispatcher::confirm(*reader, peer.confirmed)) deadline = now;
     if (absence > kStopped && peer.reader != nullptr)
       peer.waiting_since = deadline_after(peer.waiting_since, absence);
     if (peer.state == Peer::State::ready) admit(id, peer, now);
@@ -147,10 +167,7 @@ Time Roster::exchange(Time now) {
     }
     if (peer.state == Peer::State::away) deadline = std::min(deadline, hold_place(peer, now));
     if (peer.state < Peer::State::away) deadline = std::min(deadline, serve(id, peer, now));
-    if (peer.state != Peer::State::closing && peer.reader != nullptr &&
-        dispatcher_.notes().untold(peer.reader->notes) > limits::kUnreadMarkers) {
-      refuse(id, peer, fmt::format("it is more than {} markers behind", limits::kUnreadMarkers));
-    }
+    if (peer.state != Peer::State::closing && peer.reader != nullptr) check_markers(id, peer);
     if (peer.state == Peer::State::closing && peer.reader != nullptr) {
       carrier_.unseat(id);
       dispatcher_.remove(*std::exchange(peer.reader, nullptr), peer.parting, now);
@@ -160,6 +177,7 @@ Time Roster::exchange(Time now) {
     if (over || peer.reader != reader) deadline = now;  // Frames may now move, on any transport.
     entry = over ? peers_.erase(entry) : std::next(entry);
   }
+
   return deadline;
 }
 
@@ -171,36 +189,76 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
 
   Reader& reader = *peer.reader;
   Carrier::Standing standing = carrier_.standing(id);
-  const bool lossy = is_lossy(peer.interest.delivery);
-  const bool told = inform(id, peer, standing, lossy && now >= lossy_cutoff_, now);
+  const bool skips = peer.interest.skips();
+  const bool told = inform(id, peer, standing, skips && now >= lossy_cutoff_, now);
   const Time retry = told && !peer.asked_floor ? kNever : now + kTellRetry;
-  const bool complete = peer.end_told && standing.self_sufficient;
+  const std::uint64_t unreleased = peer.interest.role == Role::required ? reader.claim->frames() : 0;
+  const bool complete = peer.end_told && standing.self_sufficient && unreleased == 0;
   done_ = done_ && complete;
-  if (lossy) {
+  if (!check_link(id, peer, standing)) return now;
+  if (skips) {
     if (complete || now < lossy_cutoff_) return complete ? retry : std::min(retry, lossy_cutoff_);
     close(id, peer);
     return now;
   }
 
-  if (!reader.required && standing.over_budget >= dispatcher_.stall_limit()) {
-    refuse(id, peer,
-           fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
-                       to_seconds(dispatcher_.stall_limit()), 100 * config_.repair_budget));
-    return now;
-  }
   if (reader.group != nullptr) {
     standing.awaited = standing.awaited || !reader.member->jobs.empty();
     standing.progress += reader.member->verdicts;
-    standing.lag = reader.member->jobs.empty() ? 0 : reader.group->unfinished();
+    standing.lag = reader.member->jobs.empty() || !reader.group->firm() ? 0 : reader.group->unfinished();
   }
-  reader.lag = standing.lag;
+  // A guest is waited for only once there is no more to publish.
+  const bool matters = peer.interest.role != Role::guest || dispatcher_.ending();
+  // Frames that have yet to reach a required subscriber may be waiting for another's credit.
+  const std::uint64_t lacked = dispatcher_.shelf().head() - standing.secured;
+  const std::uint64_t unsent = lacked - std::min(lacked, standing.lag);
+  reader.lag = matters ? std::max(standing.lag, unreleased - std::min(unreleased, unsent)) : 0;
   reader.secured = standing.secured;
   const bool awaited =
-      !complete && !reader.required && (standing.awaited || (peer.end_told && standing.lag == 0) || !told);
+      matters && !complete && (standing.awaited || (peer.end_told && standing.has_all) || !told);
   const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.notes.next);
   if (std::exchange(peer.progress, progress) != progress || !awaited) peer.waiting_since = kNever;
   if (awaited) peer.waiting_since = std::min(peer.waiting_since, now);
-  return std::min(retry, watch_progress(id, peer, dispatcher_.stall_limit(), now));
+  // One that has stopped holds the window too, though another's credit may have run out first.
+  if (awaited && reader.group == nullptr && now - peer.waiting_since > kStopped)
+    reader.lag = std::max(reader.lag, lacked);
+  return std::min(retry, watch_progress(id, peer, stall_limit(reader), now));
+}
+
+Duration Roster::stall_limit(const Reader& reader) const {
+  const Dispatcher::Config& config = dispatcher_.config();
+  const bool waited_for = reader.claim != nullptr
+                              ? reader.claim->readers == 1
+                              : config.patient && reader.interest.delivery == Delivery::lossless;
+  return waited_for ? Duration::max() : config.stall_limit;
+}
+
+// Drops a subscriber whose host has vanished, or whose link loses too much. Returns whether it stays.
+bool Roster::check_link(PeerId id, Peer& peer, const Carrier::Standing& standing) {
+  const Claim* claim = peer.reader->claim;
+  const Duration stall = dispatcher_.config().stall_limit;
+  const Duration silence = claim != nullptr && claim->readers > 1
+                               ? std::min(kStandbySilence, peer.silence_limit)
+                               : peer.silence_limit;
+  // It is looked at only as often as it is nudged, so the next look might be too late.
+  if (peer.unanswered >= std::max(silence - kNudgeInterval, kNudgeInterval)) {
+    refuse(id, peer, fmt::format("its host has not answered for {:.0f} s", to_seconds(peer.unanswered)),
+           true);
+  } else if (claim == nullptr && !is_lossy(peer.interest.delivery) && standing.over_budget >= stall) {
+    refuse(id, peer,
+           fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
+                       to_seconds(stall), 100 * config_.repair_budget));
+  }
+  return peer.state != Peer::State::closing;
+}
+
+void Roster::check_markers(PeerId id, Peer& peer) {
+  const NoteLog::Amount limit = peer.interest.skips() ? kMostForViewers : NoteLog::kMost;
+  if (!dispatcher_.notes().since(peer.reader->notes.next).exceeds(limit)) return;
+  refuse(
+      id, peer,
+      fmt::format("it is more than {} markers, or {} MiB of them, behind", limit.count, limit.bytes >> 20U),
+      is_lossy(peer.interest.delivery));
 }
 
 // Tells the notes that its frames have reached, and then the end. Returns false if there was no room.
@@ -208,12 +266,16 @@ bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bo
   Reader& reader = *peer.reader;
   const std::uint64_t head = dispatcher_.shelf().head();
   const std::uint64_t reached = hurry ? head : standing.ordinal;
-  const bool told = dispatcher_.notes().tell(reader.notes, reached, [&](Note note) {
+  bool told = dispatcher_.notes().tell(reader.notes, reached, [&](Note note) {
     note.turn = standing.turn;
     return tell(id, note);
   });
   const std::optional<Ending>& ending = dispatcher_.ending();
   const bool more = reached < head || (reader.group != nullptr && reader.group->unfinished() > 0);
+  if (told && reader.group != nullptr && !peer.end_told) {
+    told = reader.group->reports().tell(reader.member->courier, ending && !more,
+                                        [&](const GroupLoss& loss) { return tell(id, loss); });
+  }
   if (!told || !ending || more || peer.end_told) return told;
   End end{standing.turn, ending->failure, dispatcher_.next_sequence()};
   if (ending->crashed_at)
@@ -228,19 +290,23 @@ void Roster::nudge(Time now) {
   nudged_at_ = std::min(nudged_at_, now);
   if (now - nudged_at_ < kNudgeInterval) return;
   nudged_at_ = now;
-  for (const auto& [id, peer] : peers_) {
-    if (peer.state == Peer::State::active) tell(id, Nudge{});
+  ++nudges_;
+  for (auto& [id, peer] : peers_) {
+    if (peer.state != Peer::State::active) continue;
+    const std::optional<Duration> unanswered = port_.unanswered(id);
+    peer.unanswered = unanswered.value_or(Duration());
+    if (unanswered || nudges_ % kRareNudges == 0) tell(id, Nudge{});
   }
 }
 
 Time Roster::hold_place(Peer& peer, Time now) {
   done_ = false;
   peer.reader->away = true;
-  if (peer.reader->required && !dispatcher_.ending()) return kNever;
   peer.waiting_since = std::min(peer.waiting_since, now);
-  const Time expiry = deadline_after(peer.waiting_since, dispatcher_.stall_limit());
+  const Time expiry =
+      deadline_after(peer.waiting_since, std::min(stall_limit(*peer.reader), peer.silence_limit));
   if (now < expiry) return expiry;
-  departures_.push_back({peer.name, peer.outage + ", and it did not come back"});
+  note_departure(peer, peer.outage + ", and it did not come back", true);
   peer.state = Peer::State::closing;
   return now;
 }
@@ -253,9 +319,14 @@ Time Roster::watch_progress(PeerId id, Peer& peer, Duration limit, Time now) {
 
 void Roster::refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return) {
   if (peer.state == Peer::State::active || peer.state == Peer::State::away)
-    departures_.push_back({peer.name, reason});
+    note_departure(peer, reason, true);
   tell(id, Refuse{reason, static_cast<std::uint8_t>(may_return)});
   close(id, peer);
+}
+
+void Roster::note_departure(const Peer& peer, std::string cause, bool by_publisher) {
+  const bool promised = peer.interest.delivery == Delivery::lossless && peer.interest.role == Role::ordinary;
+  departures_.push_back({peer.name, std::move(cause), by_publisher && promised});
 }
 
 void Roster::close(PeerId id, Peer& peer) {

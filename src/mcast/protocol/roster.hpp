@@ -17,6 +17,9 @@ class RosterPort {
   virtual bool tell(PeerId peer, ConstBytes message) = 0;
   /// Ends the connection after what was told. Report `on_close` once the peer can read the window no more.
   virtual void close(PeerId peer) = 0;
+  /// For how long the peer's host has not acknowledged what it was sent. That of a stopped process still
+  /// does. Nothing where the connection itself soon reports a host that has gone.
+  [[nodiscard]] virtual std::optional<Duration> unanswered(PeerId /*peer*/) const { return std::nullopt; }
 };
 
 /// What a roster asks of the part that carries frames.
@@ -29,6 +32,7 @@ class Carrier {
     std::uint64_t secured = 0;   ///< A lossless one keeps the frames before this though the publisher dies.
     std::uint64_t progress = 0;  ///< Changes whenever it does something.
     std::uint64_t lag = 0;
+    bool has_all = false;  ///< It has received every frame so far.
     bool awaited = false;
     bool self_sufficient = false;  ///< It can get all its frames though the publisher goes.
     Duration over_budget{};        ///< For so long it has needed more repair than it may have.
@@ -54,12 +58,14 @@ struct RosterConfig {
   Layout layout{};
   Welcome welcome{};
   double repair_budget = 0.5;
+  Time opened_at{};
 };
 
 /// A subscriber that stopped receiving without saying goodbye.
 struct Departure {
   std::string name;
   std::string cause;
+  bool abandoned = false;  ///< It was promised every frame, and the publisher gave it up.
 };
 
 /// A publisher's subscribers on one transport: the handshake, notes, the end, and who has stalled.
@@ -70,10 +76,10 @@ class Roster : Immovable {
       : config_(config), dispatcher_(dispatcher), port_(port), carrier_(carrier) {}
 
   void on_connect(PeerId id, Time now);
-  /// A lossless subscriber that is cut off keeps its place, up to the stall limit unless it is required.
+  /// A lossless subscriber that is cut off keeps its place for a time.
   void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   /// Nothing stands for a malformed message.
-  void on_message(PeerId id, const std::optional<Message>& message);
+  void on_message(PeerId id, const std::optional<Message>& message, Time now);
 
   /// Admits, informs and removes subscribers. Returns when to call again.
   Time exchange(Time now);
@@ -98,7 +104,10 @@ class Roster : Immovable {
     std::string outage;  ///< Why it is away.
     Interest interest;
     Reader* reader = nullptr;
+    Duration silence_limit{};
+    Duration unanswered{};  ///< At the last nudge.
     std::vector<Verdict> verdicts;
+    Progress confirmed;
     Dispatcher::Parting parting = Dispatcher::Parting::died;
     bool asked_floor = false;
     bool end_told = false;
@@ -107,15 +116,19 @@ class Roster : Immovable {
     Time waiting_since = kNever;  ///< Since when the publisher has waited on it with no progress.
   };
 
-  void greet(PeerId id, Peer& peer, const Message& message);
+  void greet(PeerId id, Peer& peer, const Message& message, Time now);
   void check_room(const Interest& interest) const;
   void admit(PeerId id, Peer& peer, Time now);
   Time serve(PeerId id, Peer& peer, Time now);
   bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry, Time now);
+  bool check_link(PeerId id, Peer& peer, const Carrier::Standing& standing);
+  void check_markers(PeerId id, Peer& peer);
+  [[nodiscard]] Duration stall_limit(const Reader& reader) const;
   Time hold_place(Peer& peer, Time now);
   Time watch_progress(PeerId id, Peer& peer, Duration limit, Time now);
   void refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return = false);
   void close(PeerId id, Peer& peer);
+  void note_departure(const Peer& peer, std::string cause, bool by_publisher);
 
   RosterConfig config_;
   Dispatcher& dispatcher_;
@@ -126,6 +139,7 @@ class Roster : Immovable {
   Time lossy_cutoff_ = kNever;
   Time ran_at_{};
   Time nudged_at_ = kNever;
+  unsigned nudges_ = 0;
   bool done_ = false;
 };
 

@@ -30,13 +30,15 @@ void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
 
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
-  if (!message || !on_feedback(id, *message, now)) roster_.on_message(id, message);
+  if (!message || !on_feedback(id, *message, now)) roster_.on_message(id, message, now);
 }
 
 void Sender::on_datagram(ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
   if (!message || message->prefix.identity != config_.identity) {
     ++counters_.rejected;
+  } else if (std::holds_alternative<Progress>(message->body)) {
+    if (seats_.contains(message->prefix.number)) roster_.on_message(message->prefix.number, message, now);
   } else {
     on_feedback(message->prefix.number, *message, now);
   }
@@ -110,7 +112,7 @@ Sender::Flow Sender::flow_of(const Seat& seat, Time now) {
   const Lane& lane = *seat.lane;
   if (lane.next().turn < lane.head()) allows(seat.pace, now);
   credit.packets = std::min(credit.packets, seat.pace.allowance(now));
-  return {credit, 1, awaits(seat)};
+  return {credit, 1, awaits(seat) || seat.unreleased};
 }
 
 // The slowest lossless subscriber decides or, with none, the fastest lossy one.
@@ -196,7 +198,7 @@ Time Sender::fill_due() const {
   Time due = held_until_;
   for (const auto& [id, seat] : seats_) {
     if (seat.reader != nullptr) {
-      due = std::min(due, seat.lane->heartbeat_due(awaits(seat)));
+      due = std::min(due, seat.lane->heartbeat_due(awaits(seat) || seat.unreleased));
     } else if (roster_.probed(id)) {
       due = std::min(due, probe_due_);
     }

@@ -14,6 +14,8 @@ class SenderPort : public RosterPort {
  public:
   /// Says where packets addressed to `peer` go, and how many bytes of them may be on their way at once.
   virtual void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) = 0;
+  /// As `ByteStream::clear_round_trip`, of the connection for this peer's packets.
+  [[nodiscard]] virtual Duration clear_round_trip(PeerId /*peer*/) const { return {}; }
   /// The key for READs of this payload.
   [[nodiscard]] virtual std::uint32_t read_key(const std::byte* /*payload*/) const { return 0; }
 };
@@ -85,14 +87,17 @@ class Sender final : Carrier, Immovable {
     Reader* reader = nullptr;                      ///< While it is receiving.
     Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
     bool connected = true;
+    bool unreleased = false;  ///< It is required, and has yet to release some frame.
     std::uint64_t progress = 0;
     engine::Fifo<Repair> repairs{1024};
     Duration round_trip{};
     Pace pace{};         ///< For all that it is sent.
     Pace repair_pace{};  ///< Its own repairs take no credit, so this keeps them to its window.
     RepairBudget budget{};
+    std::vector<Time> fed_at{};  ///< By turn, in a ring, if it takes the latest over a reliable link.
 
     [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
+    [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
     void note_sent(std::size_t fragments, Time now) {
       pace.spend(fragments, now);
       budget.earn(fragments);
@@ -115,6 +120,7 @@ class Sender final : Carrier, Immovable {
   void forget(PeerId id) override;
   [[nodiscard]] std::uint64_t lossy_depth(const Interest& interest) const;
   bool afford(SlotId slot);
+  [[nodiscard]] bool link_is_idle(const Seat& seat, Time now) const;
   void feed_own(Seat& seat, Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);

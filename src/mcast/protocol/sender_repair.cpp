@@ -41,7 +41,7 @@ void Sender::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
       if (!std::exchange(told_gone, true)) roster_.tell(seat.id, Gone{lane.floor()});
       continue;
     }
-    if (room == 0 || seat.repairs.full() || (seat.lossy() && seat.budget.spent())) return;
+    if (room == 0 || seat.repairs.full() || (seat.interest.skips() && seat.budget.spent())) return;
     const std::uint32_t sent =
         gap.turn == lane.next().turn ? lane.next().offset : lane.frame(gap.turn).info.bytes;
     if (gap.begin != 0 && gap.begin >= sent) continue;
@@ -64,7 +64,7 @@ void Sender::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) 
     Gap& range = repair.range;
     // The frame may have lost its slot since the subscriber asked.
     if (range.turn < std::max(seat.status.received_below, seat.lane->floor()) ||
-        (seat.lossy() && seat.budget.spent())) {
+        (seat.interest.skips() && seat.budget.spent())) {
       seat.repairs.pop();
       continue;
     }

@@ -8,6 +8,7 @@ namespace {
 // slot. A best-effort one may have this many bytes of them unacknowledged, or two frames.
 constexpr std::size_t kLossyBytes = 2U << 20U;
 constexpr std::uint32_t kMostRingEntries = 65536;
+constexpr std::size_t kMostLatestInFlight = 256;
 
 }  // namespace
 
@@ -37,7 +38,11 @@ void Sender::greet(PeerId id, const Hello& hello) {
                 packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
   }
   Lane* lane = own ? own.get() : &shared_;
-  seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads, hello.features});
+  Seat& seat =
+      seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads, hello.features})
+          .first->second;
+  if (config_.reliable && hello.interest.delivery == Delivery::latest)
+    seat.fed_at.resize(kMostLatestInFlight);
   probe_due_ = {};
 }
 
@@ -46,13 +51,14 @@ void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
   Seat& seat = seats_.at(id);
   const Shelf& shelf = dispatcher_.shelf();
   if (!seat.own) {
-    const bool firm = !seat.lossy() || shelf.history() > 0;
+    const bool firm = !seat.lossy() || dispatcher_.retains();
     if (firm || !shared_tap_)
-      choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy_lane, reader.first_ordinal, now);
-    start.turn =
-        shared_.head() - std::min(shelf.head() - reader.first_ordinal, shared_.head() - shared_.floor());
+      choose_tap(firm ? Tap::Kind::firm : Tap::Kind::lossy, reader.first_ordinal, now);
+    const std::uint64_t wanted = shelf.head() - reader.first_ordinal;
+    start.turn = shared_.head() - std::min(wanted, shared_.head() - shared_.floor());
     start.begun_below = shared_.next().turn + 1;
-    if (!seat.lossy()) {  // The lane may no longer have all that the shelf has.
+    if (!seat.lossy() &&
+        shared_.head() - start.turn < wanted) {  // The lane no longer has all that the shelf has.
       start.sequence = start.turn < shared_.head()
                            ? std::max(start.sequence, shared_.frame(start.turn).info.sequence)
                            : dispatcher_.next_sequence();
@@ -73,8 +79,8 @@ void Sender::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
   Shelf& shelf = dispatcher_.shelf();
   const bool fresh = !shared_tap_;
   if (fresh || shared_tap_->kind() != kind) {
-    const std::uint64_t from = fresh ? std::min(first, shelf.history_from()) : shared_tap_->cursor();
-    shared_tap_ = std::make_unique<Tap>(shelf, kind, shelf.unbroken_from(from));
+    const std::uint64_t from = fresh ? std::min(first, dispatcher_.retained_from()) : shared_tap_->cursor();
+    shared_tap_ = std::make_unique<Tap>(shelf, kind, shelf.unbroken_from(from), true);
   }
   if (kind != Tap::Kind::firm) return;
   while (shared_.has_room() && shared_tap_->cursor() < shelf.head()) shared_.push(*shared_tap_->take(now));
@@ -86,11 +92,17 @@ Carrier::Standing Sender::standing(PeerId id) const {
   const std::uint64_t head = seat.lane->head();
   const std::uint64_t ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor();
   const std::uint64_t lacked = std::max(seat.status.received_below, seat.lane->oldest());
+  // On the shared lane, what has yet to be sent is the fault only of those whose credit has run out.
+  const Lane::Credit credit = credit_of(seat);
+  const bool withholds = seat.own || credit.turn_limit <= seat.lane->next().turn || credit.packets <= 0;
+  const std::uint64_t owed_below =
+      std::max(withholds ? head : seat.lane->next().turn, seat.status.received_below);
   return {.turn = head,
           .ordinal = ordinal,
           .secured = lacked < head ? seat.lane->frame(lacked).ordinal : ordinal,
           .progress = seat.progress,
-          .lag = head - seat.status.received_below,
+          .lag = owed_below - seat.status.received_below,
+          .has_all = seat.status.received_below >= head,
           .awaited = awaits(seat),
           .over_budget = seat.budget.overdrawn()};
 }
@@ -118,6 +130,18 @@ bool Sender::afford(SlotId slot) {
   return true;
 }
 
+// Whether all that a `latest` reader lacks is merely on its way, so that another frame would wait behind
+// none.
+bool Sender::link_is_idle(const Seat& seat, Time now) const {
+  const Lane& lane = *seat.own;
+  const std::uint64_t oldest = seat.status.received_below;
+  if (lane.head() >= std::min(seat.status.turn_limit, oldest + seat.fed_at.size()) ||
+      lane.next().turn < lane.head())
+    return false;
+  return seat.reader->tap->peek(now, seat.reader->deadline()) != nullptr &&
+         now - seat.fed_at[oldest % seat.fed_at.size()] < port_.clear_round_trip(seat.id) * 5 / 4;
+}
+
 void Sender::feed_own(Seat& seat, Time now) {
   Lane& lane = *seat.own;
   Reader& reader = *seat.reader;
@@ -125,11 +149,12 @@ void Sender::feed_own(Seat& seat, Time now) {
   const std::uint64_t limit =
       seat.lossy() ? std::min(status.turn_limit, status.received_below + lossy_depth(seat.interest))
                    : kNoSequence;
-  while (lane.head() < limit && lane.has_room()) {
+  while (lane.has_room() && (lane.head() < limit || (!seat.fed_at.empty() && link_is_idle(seat, now)))) {
     const OutFrame* frame = seat.lossy() ? reader.tap->peek(now, reader.deadline()) : nullptr;
     if (frame != nullptr && !afford(frame->slot)) return;
     frame = Dispatcher::take(reader, now);
     if (frame == nullptr) return;
+    if (!seat.fed_at.empty()) seat.fed_at[lane.head() % seat.fed_at.size()] = now;
     lane.push(*frame);
     last_fed_ = seat.lossy() ? seat.id : last_fed_;
   }
@@ -163,6 +188,7 @@ void Sender::tend_shared(Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   std::uint64_t pinned_from = kNoSequence;
   std::uint64_t slowest_lossy = kNoSequence;
+  std::uint64_t slowest_guest = kNoSequence;
   std::uint64_t fastest_lossy = 0;
   Duration deadline{};
   bool lossless = false;
@@ -174,6 +200,7 @@ void Sender::tend_shared(Time now) {
     } else if (seat.reader != nullptr) {
       slowest_lossy = std::min(slowest_lossy, seat.status.received_below);
       fastest_lossy = std::max(fastest_lossy, seat.status.received_below);
+      if (seat.guest()) slowest_guest = std::min(slowest_guest, seat.status.received_below);
       deadline = std::max(deadline, seat.reader->deadline());
     }
   }
@@ -184,19 +211,23 @@ void Sender::tend_shared(Time now) {
     return;
   }
 
-  const std::uint64_t share = std::max(shelf.lossy_share(), 1U);
+  // Guests are repaired from as much of the window as the publisher can spare.
+  const std::uint64_t guest_share = slowest_guest == kNoSequence ? 0 : guest_slots(shelf.size());
+  const std::uint64_t share = std::max<std::uint64_t>({shelf.lossy_share(), guest_share, 1});
+  const std::uint64_t retained = shelf.head() - dispatcher_.retained_from();
   const auto newest = [&](std::uint64_t count) { return shared_.head() - std::min(shared_.head(), count); };
-  choose_tap(lossless || shelf.history() > 0 ? Tap::Kind::firm : Tap::Kind::lossy_lane, shelf.head(), now);
+  choose_tap(lossless || dispatcher_.retains() ? Tap::Kind::firm : Tap::Kind::lossy, shelf.head(), now);
   while (shared_.head() < fastest_lossy + share && shared_.has_room()) {
     const OutFrame* frame = shared_tap_->take(now, deadline);
     if (frame == nullptr) break;
     shared_.push(*frame);
   }
   if (!lossless) shared_.pass_to(newest(std::max<std::uint64_t>(share, shelf.history())));
-  const std::uint64_t needed_from = std::min(pinned_from, newest(shelf.history()));
-  const std::uint64_t wanted_from = std::max(slowest_lossy, newest(shelf.lossy_share()));
+  const std::uint64_t needed_from = std::min(pinned_from, newest(retained));
+  const std::uint64_t wanted_from = std::min(std::max(slowest_lossy, newest(shelf.lossy_share())),
+                                             std::max(slowest_guest, newest(guest_share)));
   shared_.raise_floor(std::min({needed_from, wanted_from, shared_.next().turn}));
-  if (!lossless && shared_.floor() < needed_from && shelf.contested(shared_.frame(shared_.floor()))) {
+  if (shared_.floor() < needed_from && shelf.contested(shared_.frame(shared_.floor()))) {
     shared_.raise_floor(shared_.floor() + 1);
   }
 }
@@ -210,6 +241,11 @@ Time Sender::exchange(std::uint64_t finished_batches, Time now) {
     lane->release(shelf, finished_batches);
     return lane->empty();
   });
+  // Heartbeats then come soon, and draw another Progress in place of one that was lost.
+  for (auto& [id, seat] : seats_) {
+    seat.unreleased =
+        seat.reader != nullptr && seat.interest.role == Role::required && seat.reader->claim->frames() > 0;
+  }
   roster_.nudge(now);
   return roster_.exchange(now);
 }

@@ -22,7 +22,7 @@ constexpr std::size_t kMostMetadataBytes = 9 * limits::kAttributeBytes + 8;
 
 }  // namespace
 
-Session::Session(const ReceiverConfig& config, ReceiverPort& port, Time now)
+Session::Session(ReceiverConfig& config, ReceiverPort& port, Time now)
     : config_(config),
       port_(port),
       step_deadline_(now + kStepLimit),
@@ -30,14 +30,15 @@ Session::Session(const ReceiverConfig& config, ReceiverPort& port, Time now)
 
 Hello Session::hello() const {
   return {.ticket = config_.ticket,
-          .features = feature::kKnown,
           .layout = config_.layout,
           .ring_entries = config_.ring_entries,
           .repair_port = config_.repair_port,
           .can_read = static_cast<std::uint8_t>(config_.can_read),
           .name = config_.name,
           .interest = config_.interest,
-          .group = config_.group};
+          .group = config_.group,
+          .silence_ms =
+              static_cast<std::uint64_t>(std::chrono::ceil<milliseconds>(config_.silence_limit).count())};
 }
 
 void Session::on_connect() {
@@ -52,13 +53,15 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
     return;
   }
   const Message& message = *decoded;
+  told_at_ = now;
   if (const auto* refusal = std::get_if<Refuse>(&message.body)) {
     on_refusal(*refusal);
     return;
   }
   const auto* welcome = std::get_if<Welcome>(&message.body);
   try {
-    check_dialect("wire", "publisher", {message.prefix.version, welcome != nullptr ? welcome->features : 0},
+    check_dialect("wire", "publisher",
+                  {message.prefix.version, welcome != nullptr ? welcome->features : feature::kKnown},
                   {kWireVersion, feature::kKnown});
   } catch (const Error& error) {
     close(Cause::failed, error.what());
@@ -66,12 +69,7 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
   const auto* start = std::get_if<Start>(&message.body);
   const auto* end = std::get_if<End>(&message.body);
   if (welcome != nullptr && state_ == State::greeting) {
-    state_ = State::probing;
-    step_deadline_ = now + kStepLimit;
-    id_ = message.prefix.number;
-    welcome_ = *welcome;
-    next_check_ = now + kProbingCheck;
-    if (config_.attaches) feed_back(hello());
+    on_welcome(*welcome, message.prefix.number, now);
   } else if (start != nullptr && std::max(start->turn, start->sequence) > INT64_MAX) {
     close(Cause::failed, "the publisher sent a malformed start");
   } else if (start != nullptr && state_ == State::starting) {
@@ -88,12 +86,41 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
       source_failure_ = "the publisher's source failed: " + engine::quote(end->failure);
   } else if (const auto* note = std::get_if<Note>(&message.body); note != nullptr && start_) {
     on_note(*note);
+  } else if (const auto* loss = std::get_if<GroupLoss>(&message.body); loss != nullptr && start_) {
+    if (!loss->missed.lost() || loss->missed.cause > Missed::Cause::lagged) {
+      close(Cause::failed, "the publisher sent a malformed loss");
+    } else {
+      group_losses_.push_back(*loss);
+    }
   } else if (const auto* floor = std::get_if<Floor>(&message.body)) {
     on_floor(*floor, now);
   }
 }
 
+void Session::on_welcome(const Welcome& welcome, std::uint32_t id, Time now) {
+  state_ = State::probing;
+  step_deadline_ = now + kStepLimit;
+  id_ = id;
+  welcome_ = welcome;
+  next_check_ = now + kProbingCheck;
+  if (config_.attaches) feed_back(hello());
+  port_.knock(welcome_.feedback_port);
+  if (config_.interest.delivery == Delivery::lossless) config_.interest.take_role(welcome.role);
+}
+
+// Across a network, a running subscriber's releases go with its Status instead, as one lost TCP segment would
+// hold the publisher up for 200 ms. Returns false if there was no room.
+bool Session::tell_progress() {
+  const bool with_status =
+      config_.remote && state_ == State::running && progress_.losses_taken == told_progress_.losses_taken;
+  if (progress_ == told_progress_ || with_status || hung_up_) return true;
+  if (!tell(progress_)) return false;
+  told_progress_ = progress_;
+  return true;
+}
+
 void Session::on_refusal(const Refuse& refusal) {
+  dropped_ = dropped_ || state_ == State::running;
   const Cause passing = start_ ? Cause::broken : Cause::unanswered;
   close(refusal.may_return != 0 ? passing : Cause::failed,
         fmt::format("the publisher {} this subscriber: {}", start_ ? "dropped" : "refused",
@@ -102,14 +129,15 @@ void Session::on_refusal(const Refuse& refusal) {
 
 void Session::on_note(const Note& note) {
   metadata_.insert(metadata_.end(), note.metadata.begin(), note.metadata.end());
-  const bool fits = metadata_.size() <= kMostMetadataBytes;
+  const std::size_t bytes = metadata_.size();
+  const bool fits = bytes <= kMostMetadataBytes;
   if (fits && note.continues != 0) return;
   std::optional<Attributes> metadata = decode_metadata(std::exchange(metadata_, {}));
   if (!fits || !metadata || note.count > kNoSequence - note.sequence) {
     close(Cause::failed, "the publisher sent a malformed marker");
     return;
   }
-  notices_.push_back({note, std::move(*metadata)});
+  notices_.push_back({note, std::move(*metadata), bytes});
   notices_.back().note.metadata = {};
 }
 
@@ -131,6 +159,7 @@ Time Session::check_hearing(Time now) {
   }
   sync_due_ = (sync_due_ || now >= due) && state_ != State::closed;
   if (!sync_due_ || sync_sent_) return due;
+  if (probing) port_.knock(welcome_.feedback_port);
   sync_sent_ = tell(Sync{});
   sync_due_ = !sync_sent_;
   return sync_sent_ ? kNever : now + kTellRetry;
@@ -138,7 +167,9 @@ Time Session::check_hearing(Time now) {
 
 Time Session::check_silence(Time now) {
   if (state_ != State::running || !config_.remote) return kNever;
-  const Time due = std::max(next_complaint_, deafness_ != nullptr ? now : heard_at_ + kLongSilence);
+  // When either end's address has changed, multicast still arrives.
+  const Time quiet_since = config_.nudged ? std::min(heard_at_, told_at_) : heard_at_;
+  const Time due = std::max(next_complaint_, deafness_ != nullptr ? now : quiet_since + kLongSilence);
   if (now < due) return due;
   complaint_ = {false, deafness_ != nullptr ? deafness_ : "its publisher fell silent"};
   next_complaint_ = now + kIdleHeartbeat;
@@ -159,7 +190,9 @@ Time Session::advance(Time now, std::uint64_t received_below) {
     state_ = State::starting;
     step_deadline_ = now + kStepLimit;
   }
-  if (end_ && (received_below >= end_->turn || (hung_up_ && config_.outlasts))) close(Cause::finished);
+  const bool may_finish = hung_up_ || config_.interest.role != Role::required;
+  if (end_ && may_finish && (received_below >= end_->turn || (hung_up_ && config_.outlasts)))
+    close(Cause::finished);
   if (hung_up_ && start_) {
     close(Cause::broken, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));
   } else if (hung_up_) {
@@ -170,9 +203,9 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   if (state_ != State::closed && now >= deadline) time_out(now);
   const Time check = std::min(check_hearing(now), check_silence(now));
   while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
-  if (!said_all() && verdicts_.empty())
-    bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
-  const Time retry = verdicts_.empty() && said_all() ? kNever : now + kTellRetry;
+  const bool current = tell_progress() && verdicts_.empty();
+  if (!said_all() && current) bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
+  const Time retry = current && said_all() ? kNever : now + kTellRetry;
   return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }
 

@@ -30,6 +30,8 @@ class ReceiverPort {
   virtual bool tell(ConstBytes message) = 0;
   /// Sends credit or a gap report by the quickest way, which may lose it.
   virtual bool feed_back(std::uint32_t port, ConstBytes message) = 0;
+  /// Makes a firewall on this side expect the packets that will come from that port.
+  virtual void knock(std::uint32_t /*port*/) {}
   /// Report `on_read` when it has finished.
   virtual bool read(const Fetch& fetch) = 0;
 };
@@ -51,12 +53,15 @@ struct ReceiverConfig {
   bool can_move = false;  ///< There is another transport to try.
   bool remote = true;     ///< A network lies between, which may leave a connection dead with no word.
   bool outlasts = false;  ///< Once it knows the end, it needs nothing more of the publisher.
+  /// Its publisher sends a message each second, by a connection that can die while packets still come.
+  bool nudged = false;
 };
 
 /// A whole Note.
 struct Notice {
   Note note;  ///< Without its metadata.
   Attributes metadata;
+  std::size_t bytes = 0;  ///< Of the metadata, as it travelled.
 };
 
 /// Why a running subscriber would do better to join again.
@@ -80,13 +85,19 @@ class Session {
     failed,
   };
 
-  Session(const ReceiverConfig& config, ReceiverPort& port, Time now);
+  /// `config.interest` takes the role that the publisher gives it.
+  Session(ReceiverConfig& config, ReceiverPort& port, Time now);
 
   void on_connect();
   /// Takes effect in `advance`, which first sees whether everything has arrived after all.
   void on_close(std::string_view why, Hangup hangup = Hangup::closed) {
     hung_up_ = why;
     hangup_ = hangup;
+  }
+  /// The publisher has given this subscriber up, and could not say why.
+  void on_drop() {
+    dropped_ = dropped_ || state_ == State::running;
+    close(Cause::broken, "the publisher dropped this subscriber");
   }
   /// Its link can take no more packets. `why` outlives the session.
   void on_deafness(const char* why) { deafness_ = why; }
@@ -100,6 +111,9 @@ class Session {
     if (heard_full_size_) unheard_answers_ = 0;
   }
 
+  /// Whether the publisher has given this subscriber up.
+  [[nodiscard]] bool dropped() const { return dropped_; }
+
   /// Says goodbye, unless already closed.
   void close(Cause cause, std::string why = {});
   /// `received_below` is the oldest frame still awaited. Returns when to call again.
@@ -110,6 +124,12 @@ class Session {
     if (!verdicts_.full()) verdicts_.push(verdict);
   }
 
+  /// Says what the program has finished with. A required subscriber's session ends only when it is closed.
+  void confirm(const Progress& progress) { progress_ = progress; }
+  /// Sends a required subscriber's progress by the quickest way. Call it with each Status.
+  void repeat_progress() {
+    if (config_.interest.role == Role::required) feed_back(progress_);
+  }
   /// Asks which frames are too old. `syncing` holds until `floor` has the answer.
   void sync() { sync_due_ = true; }
   [[nodiscard]] bool syncing() const { return state_ == State::running && (sync_due_ || sync_sent_); }
@@ -121,6 +141,8 @@ class Session {
   }
   std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
   std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
+  std::vector<GroupLoss> take_group_losses() { return std::exchange(group_losses_, {}); }
+  [[nodiscard]] const Interest& interest() const { return config_.interest; }
 
   [[nodiscard]] State state() const { return state_; }
   [[nodiscard]] Cause cause() const { return cause_; }
@@ -144,13 +166,15 @@ class Session {
   bool tell(const Body& body);
   [[nodiscard]] Hello hello() const;
   void on_note(const Note& note);
+  void on_welcome(const Welcome& welcome, std::uint32_t id, Time now);
+  bool tell_progress();
   void on_floor(const Floor& floor, Time now);
   void on_refusal(const Refuse& refusal);
   Time check_hearing(Time now);
   Time check_silence(Time now);
   void time_out(Time now);
 
-  const ReceiverConfig& config_;
+  ReceiverConfig& config_;
   ReceiverPort& port_;
   State state_ = State::connecting;
   Cause cause_ = Cause::failed;
@@ -158,8 +182,10 @@ class Session {
   std::optional<std::string> hung_up_;
   Hangup hangup_ = Hangup::closed;
   bool bye_due_ = false;
+  bool dropped_ = false;
   Time step_deadline_;
   Time heard_at_{};
+  Time told_at_{};  // The last message.
   Time ended_at_ = kNever;
   bool heard_any_ = false;
   bool heard_full_size_ = false;
@@ -171,6 +197,9 @@ class Session {
   engine::Fifo<Verdict> verdicts_;
   std::vector<std::byte> metadata_;  // Of a note that continues.
   std::vector<Notice> notices_;
+  std::vector<GroupLoss> group_losses_;
+  Progress progress_;
+  Progress told_progress_;  // By the reliable connection.
   bool sync_due_ = false;
   bool sync_sent_ = false;
   std::uint64_t floor_ = 0;

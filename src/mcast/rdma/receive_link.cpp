@@ -23,7 +23,8 @@ constexpr Ring::Entry kNotLent = UINT32_MAX;
 Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs::Port& port) {
   if (!port.multicasts()) engine::fail(ErrorCode::unavailable, "{} cannot multicast", port.name());
   if (publisher.packet_bytes > port.mtu()) {
-    engine::fail(ErrorCode::conflict,
+    // On InfiniBand, RC can still serve: its MTU is that of the path.
+    engine::fail(port.is_infiniband() ? ErrorCode::unavailable : ErrorCode::conflict,
                  "the publisher's packets need an RDMA MTU of {0}, and {1} has {2}; raise the MTU of {3}, or "
                  "publish with an MTU of {2}",
                  publisher.packet_bytes, port.name(), port.mtu(), setup.interface.name);

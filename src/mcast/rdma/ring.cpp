@@ -13,18 +13,18 @@ namespace verbs = engine::verbs;
 constexpr std::size_t kFewestEntries = 256;
 
 // Small streams get a small ring, though one large enough to lend an entry to every slot.
-std::uint32_t entries_for(const verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
+std::uint32_t entries_for(verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
-  const auto allowed = std::bit_floor(static_cast<std::size_t>(port.limits().max_qp_wr));
-  return static_cast<std::uint32_t>(std::min(
-      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries),
-      allowed));
+  auto entries = static_cast<std::uint32_t>(
+      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries));
+  while (entries > 1 && !port.allows_receives(entries - entries / 4, Ring::kParts)) entries /= 2;
+  return entries;
 }
 
 }  // namespace
 
 // Where BAR1 has no room for a GPU's whole ring, one as small as a host's still beats staging.
-Ring::Payloads Ring::make_payloads(const verbs::Port& port, engine::Device& device, const Layout& layout,
+Ring::Payloads Ring::make_payloads(verbs::Port& port, engine::Device& device, const Layout& layout,
                                    std::uint32_t slots, bool card_reaches_device) {
   const std::uint32_t fewest = entries_for(port, layout, slots, false);
   for (std::uint32_t entries = entries_for(port, layout, slots, !device.cpu_accessible());

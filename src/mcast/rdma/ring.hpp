@@ -63,7 +63,7 @@ class Ring {
     engine::verbs::Region region{};
   };
 
-  static Payloads make_payloads(const engine::verbs::Port& port, engine::Device& device, const Layout& layout,
+  static Payloads make_payloads(engine::verbs::Port& port, engine::Device& device, const Layout& layout,
                                 std::uint32_t slots, bool card_reaches_device);
   Entry next_free();
 

@@ -17,6 +17,12 @@ class Door : Immovable {
 
   [[nodiscard]] engine::Address address() const { return listener_->address(); }
   [[nodiscard]] engine::Address remote(PeerId peer) const { return connections_.at(peer).remote(); }
+  [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const {
+    return connections_.at(peer).unanswered();
+  }
+  void move_to(const engine::Interface& interface) {
+    move_listener(listener_, interface, poller_, kEveryone);
+  }
   bool tell(PeerId peer, ConstBytes message) { return connections_.at(peer).send(message); }
   /// Takes effect in `finish_closings`.
   void close(PeerId peer, std::string why = {}, Hangup hangup = Hangup::closed) {
@@ -25,7 +31,8 @@ class Door : Immovable {
 
   void on_ready(std::uint64_t tag, Sender& sender, Time now) {
     if (tag == kEveryone) {
-      accept(sender, now);
+      if (std::unique_ptr<engine::ByteStream> stream = listener_->accept())
+        adopt(std::move(stream), sender, now);
       return;
     }
     const auto peer = static_cast<PeerId>(tag);
@@ -48,17 +55,16 @@ class Door : Immovable {
     return any;
   }
 
- private:
-  void accept(Sender& sender, Time now) {
-    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
-    if (!stream) return;
+  PeerId adopt(std::unique_ptr<engine::ByteStream> stream, Sender& sender, Time now) {
     ++last_peer_;
     connections_.try_emplace(last_peer_,
                              engine::FramedConnection::Setup{poller_, last_peer_, kMostMessageBytes},
                              std::move(stream));
     sender.on_connect(last_peer_, now);
+    return last_peer_;
   }
 
+ private:
   engine::Poller& poller_;
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<PeerId, engine::FramedConnection> connections_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/net/framed.hpp"
+#include "engine/net/tcp.hpp"
 #include "mcast/link.hpp"
 
 /// What `udp` and `tcp` have in common.
@@ -23,6 +24,17 @@ inline Hangup hangup_of(const engine::FramedConnection& connection) {
 
 inline void report_hangup(const engine::FramedConnection& connection, Receiver& receiver) {
   receiver.session().on_close(connection.fault(), hangup_of(connection));
+}
+
+/// Puts one on the same port of the interface's address in place of a TCP listener, also in the poller.
+inline void move_listener(std::unique_ptr<engine::StreamListener>& listener,
+                          const engine::Interface& interface, engine::Poller& poller, std::uint64_t tag) {
+  const engine::Address old = listener->address();
+  if (old.ip == interface.address.ip) return;
+  std::unique_ptr<engine::StreamListener> moved = engine::listen_tcp(interface.at_port(old.port));
+  poller.remove(listener->fd());
+  listener = std::move(moved);
+  poller.add(listener->fd(), tag);
 }
 
 inline constexpr std::size_t kMostBatchPackets = 512;

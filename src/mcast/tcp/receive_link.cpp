@@ -43,7 +43,8 @@ class TcpReceiveLink final : public ReceiveLink {
     if (!packets_) {
       packets_ = std::make_unique<FramedConnection>(
           FramedConnection::Setup{poller_, kPacketsTag, kMostPacketBytes},
-          connect_for(Purpose::packets, setup_, {messages_->remote().ip, static_cast<std::uint16_t>(port)}));
+          connect_for(Purpose::packets, setup_,
+                      messages_->remote().with_port(static_cast<std::uint16_t>(port))));
     }
     return packets_->send(message);
   }

@@ -39,9 +39,32 @@ class TcpSendLink final : public SendLink {
 
   bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
   void close(PeerId peer) override { door_.close(peer); }
+  [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
+    return door_.unanswered(peer);
+  }
 
   void route(PeerId peer, std::uint32_t /*repair_port*/, std::size_t bytes_in_flight) override {
     routes_[peer].reserve_bytes = std::min(bytes_in_flight, kMostReservedBytes);
+  }
+
+  [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
+    const auto route = routes_.find(peer);
+    const bool attached = route != routes_.end() && route->second.connection != nullptr;
+    return attached ? route->second.connection->clear_round_trip() : Duration();
+  }
+
+  void move_to(const engine::Interface& interface) override {
+    if (setup_.unicast) return;
+    sockets::move_listener(listener_, interface, poller_, kListenerTag);
+    door_.move_to(interface);
+  }
+
+  void call(const CallBack& request, Sender& sender, Time now) override {
+    if (setup_.unicast) return;
+    const auto connect = [&] { return engine::connect_tcp(request.from, request.to); };
+    door_.tell(door_.adopt(connect(), sender, now),
+               Greeting{request.secret, std::uint64_t(Purpose::messages)}.bytes());
+    add_line(connect()).connection.send(Greeting{request.secret, std::uint64_t(Purpose::packets)}.bytes());
   }
 
   bool poll(Sender& sender, Time now) override {
@@ -49,7 +72,7 @@ class TcpSendLink final : public SendLink {
       if (tag < kListenerTag) {
         door_.on_ready(tag, sender, now);
       } else if (tag == kListenerTag) {
-        accept();
+        if (std::unique_ptr<engine::ByteStream> stream = listener_->accept()) add_line(std::move(stream));
       } else {
         serve(tag, sender, now);
       }
@@ -82,15 +105,15 @@ class TcpSendLink final : public SendLink {
     FramedConnection* connection = nullptr;
   };
 
-  void accept() {
-    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
-    if (!stream) return;
+  Line& add_line(std::unique_ptr<engine::ByteStream> stream) {
     if (lines_.size() >= 2 * limits::kSubscribers) {  // Callers that never spoke make way.
       std::erase_if(lines_, [](const auto& line) { return line.second.peer == kEveryone; });
     }
     ++last_tag_;
-    lines_.try_emplace(last_tag_, FramedConnection::Setup{poller_, last_tag_, kMostMessageBytes},
-                       std::move(stream));
+    return lines_
+        .try_emplace(last_tag_, FramedConnection::Setup{poller_, last_tag_, kMostMessageBytes},
+                     std::move(stream))
+        .first->second;
   }
 
   void serve(std::uint64_t tag, Sender& sender, Time now) {

@@ -3,6 +3,7 @@
 #include "engine/net/tcp.hpp"
 #include "engine/verbs/rc_stream.hpp"
 #include "mcast/sockets/sockets.hpp"
+#include "mcast/tcp/call_back.hpp"
 
 /// Two TCP connections for each subscriber. Packets and credit have one to themselves, so that markers and
 /// the end never wait behind a frame that a stopped reader has not taken. With `unicast`, RC queue pairs take
@@ -16,8 +17,6 @@ inline constexpr std::size_t kMostPacketBytes =
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
-enum class Purpose : std::uint8_t { messages, packets };
-
 inline engine::verbs::RcTerms terms_for(Purpose purpose, const LinkSetup& setup) {
   const bool messages = purpose == Purpose::messages;
   return {setup.ticket, messages ? 2048U : 16384U, messages};
@@ -30,6 +29,7 @@ inline std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const
 
 inline std::unique_ptr<engine::ByteStream> connect_for(Purpose purpose, const LinkSetup& setup,
                                                        engine::Address to) {
+  if (setup.calls) return std::move(setup.calls->streams.at(static_cast<std::size_t>(purpose)));
   return setup.unicast ? engine::verbs::connect_rc(setup.interface, to, terms_for(purpose, setup))
                        : engine::connect_tcp(setup.interface, to);
 }
@@ -38,7 +38,7 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
   Path path = sockets::describe(setup, layout, host_copies + (setup.unicast ? 1 : 0));
   if (setup.unicast) {
     path.why = std::string(path.staged ? "staged through pinned memory" : "host memory") +
-               ", over RC, as the card at one end cannot multicast";
+               ", over RC, as there is no multicast between the two";
   }
   return path;
 }

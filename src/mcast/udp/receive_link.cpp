@@ -15,7 +15,7 @@ constexpr unsigned kPollsPerSurvey = 8;
 enum Tag : std::uint8_t { kGroupTag, kUnicastTag, kConnectionTag };
 
 Layout layout_for(const LinkSetup& setup, const Endpoint& publisher) {
-  const std::size_t needed = publisher.packet_bytes + engine::kUdpOverheadBytes;
+  const std::size_t needed = publisher.packet_bytes + engine::udp_overhead_bytes(publisher.address);
   if (needed > setup.interface.mtu) {
     engine::fail(
         ErrorCode::conflict,
@@ -50,15 +50,18 @@ class UdpReceiveLink final : public ReceiveLink {
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;
     config.ring_entries = capacity_;
+    config.nudged = true;
     config.repair_port = engine::local_address(unicast_).port;
   }
 
   bool tell(ConstBytes message) override { return connection_->send(message); }
 
   bool feed_back(std::uint32_t port, ConstBytes message) override {
-    sockaddr_in to = engine::Address{connection_->remote().ip, static_cast<std::uint16_t>(port)}.native();
-    return sendto(unicast_.get(), message.data(), message.size(), 0, engine::as_sockaddr(to), sizeof to) >= 0;
+    engine::NativeAddress to = connection_->remote().with_port(static_cast<std::uint16_t>(port)).native();
+    return sendto(unicast_.get(), message.data(), message.size(), 0, to.get(), to.size) >= 0;
   }
+
+  void knock(std::uint32_t port) override { feed_back(port, {}); }
 
   bool read(const Fetch& /*fetch*/) override { return false; }
 

@@ -15,7 +15,7 @@ constexpr std::uint64_t kSocketTag = sockets::Door::kFirstFreeTag;
 Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t usable = std::min({mtu, setup.interface.mtu, kLargestMtu});
   return Layout::fit(setup.frame_bytes, setup.control_bytes,
-                     usable - std::min(usable, engine::kUdpOverheadBytes));
+                     usable - std::min(usable, engine::udp_overhead_bytes(setup.interface.address)));
 }
 
 class UdpSendLink final : public SendLink {
@@ -24,11 +24,10 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-        feedback_(engine::open_unicast_socket(setup.interface)),
+
         door_(poller_, engine::listen_tcp(setup.interface)),
         writer_(setup.interface, setup.group, sockets::kMostBatchPackets) {
-    poller_.add(feedback_.get(), kSocketTag);
-    poller_.add(writer_.fd(), kSocketTag);
+    watch_sockets();
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -38,14 +37,30 @@ class UdpSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.welcome.feedback_port = engine::local_address(feedback_).port;
+    config.welcome.feedback_port = engine::local_address(writer_.peer_socket()).port;
   }
 
   bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
   void close(PeerId peer) override { door_.close(peer); }
+  [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
+    return door_.unanswered(peer);
+  }
 
   void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
-    routes_[peer] = {door_.remote(peer).ip, static_cast<std::uint16_t>(repair_port)};
+    routes_[peer] = door_.remote(peer).with_port(static_cast<std::uint16_t>(repair_port));
+  }
+
+  void move_to(const engine::Interface& interface) override {
+    for (const engine::Fd* socket : {&writer_.peer_socket(), &writer_.group_socket()})
+      poller_.remove(socket->get());
+    try {
+      writer_.move_to(interface);
+    } catch (const Error&) {
+      watch_sockets();
+      throw;
+    }
+    watch_sockets();
+    door_.move_to(interface);
   }
 
   bool poll(Sender& sender, Time now) override {
@@ -67,9 +82,25 @@ class UdpSendLink final : public SendLink {
  private:
   static constexpr int kReadsPerTurn = 32;
 
+  void watch_sockets() {
+    for (const engine::Fd* socket : {&writer_.peer_socket(), &writer_.group_socket()})
+      poller_.add(socket->get(), kSocketTag);
+    awaited_ = -1;
+  }
+
+  void await_room(int socket) {
+    if (socket == awaited_) return;
+    if (awaited_ >= 0) poller_.change(awaited_, kSocketTag, EPOLLIN);
+    if (socket >= 0) poller_.change(socket, kSocketTag, EPOLLIN | EPOLLOUT);
+    awaited_ = socket;
+  }
+
+  // An empty datagram only opens the subscriber's firewall.
   void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
-      for (const ConstBytes datagram : reader_.read(feedback_)) sender.on_datagram(datagram, now);
+      for (const ConstBytes datagram : reader_.read(writer_.peer_socket())) {
+        if (!datagram.empty()) sender.on_datagram(datagram, now);
+      }
       if (reader_.drained()) return;
     }
   }
@@ -94,7 +125,7 @@ class UdpSendLink final : public SendLink {
       load(*batch);
     }
     const bool written = writer_.write();
-    if (blocked_ == written) poller_.change(writer_.fd(), kSocketTag, written ? EPOLLIN : EPOLLIN | EPOLLOUT);
+    await_room(written ? -1 : writer_.next_socket().get());
     blocked_ = !written;
     if (written) queue_.finish();
     return written;
@@ -104,12 +135,13 @@ class UdpSendLink final : public SendLink {
   Layout layout_;
   SendQueue queue_;
   engine::Poller poller_;
-  engine::Fd feedback_;
+
   sockets::Door door_;
   engine::DatagramReader reader_;
   engine::DatagramWriter writer_;
   std::map<PeerId, engine::Address> routes_;
   bool blocked_ = false;
+  int awaited_ = -1;  // The socket that is full.
 };
 
 }  // namespace

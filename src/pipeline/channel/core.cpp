@@ -1,6 +1,7 @@
 #include "pipeline/channel/core.hpp"
 
 #include "control/rules.hpp"
+#include "engine/log.hpp"
 #include "framecast/core/limits.hpp"
 
 namespace framecast::pipeline {
@@ -124,6 +125,7 @@ void ChannelCore::run(const std::stop_token& stop) {
     failure = fmt::format("the channel to {} failed: {}", peer_, error.what());
   }
   pipe_.reset();
+  replaced_.clear();
   meeting_.reset();
   const std::lock_guard lock(mutex_);
   failure_ = failure;
@@ -131,62 +133,105 @@ void ChannelCore::run(const std::stop_token& stop) {
   changed_.notify_all();
 }
 
+void ChannelCore::take_up_pipe() {
+  const std::lock_guard lock(mutex_);
+  const bool on_device = pipe_->direct() && device_.has_streams();
+  if (!path_) {
+    path_ = pipe_->path();
+    path_->why += meeting_->passed_over();
+    if (on_device) most_sent_bytes_ = pipe_->most_sent_bytes();
+    changed_.notify_all();
+  }
+  const Intake& earlier = replaced_.empty() ? intake_ : replaced_.back().first;
+  intake_ = earlier.successor(pipe_->most_sent_bytes(), on_device ? &device_ : nullptr);
+}
+
+void ChannelCore::change_pipe(std::unique_ptr<Pipe> pipe) {
+  engine::log_warning(fmt::format("the channel to {} has connected again after an outage", peer_));
+  replaced_.emplace_back(std::move(intake_), std::exchange(pipe_, std::move(pipe)));
+  take_up_pipe();
+  resuming_ = true;
+  begun_ = false;
+  sent_bytes_ = 0;
+  heartbeat_due_ = {};
+}
+
+int ChannelCore::read_messages() {
+  int count = 0;
+  for (; count < kMessagesPerTurn; ++count) {
+    const std::optional<ConstBytes> message = pipe_->receive();
+    if (!message) break;
+    replaced_.clear();
+    on_message(*message);
+  }
+  return count;
+}
+
 void ChannelCore::converse(const std::stop_token& stop) {
-  pipe_->settle();
   const std::optional<unsigned> node = meeting_->node(pipe_->path().transport);
   if (node) engine::Topology::of_host().run_on(*node);
   const engine::NodeScope near(node);
-  {
-    const std::lock_guard lock(mutex_);
-    path_ = pipe_->path();
-    path_->why += meeting_->passed_over();
-    const bool on_device = pipe_->direct() && device_.has_streams();
-    if (on_device) most_sent_bytes_ = pipe_->most_sent_bytes();
-    intake_ = {pipe_->most_sent_bytes(), on_device ? &device_ : nullptr};
-    changed_.notify_all();
-  }
-  meeting_.reset();
+  take_up_pipe();
+  Reunion reunion = meeting_->part(*pipe_);
+  Time step_at{};
   for (Time heard_at = Clock::now();;) {
     bell_.silence();
     if (stop.stop_requested()) return;
-    int count = 0;
-    for (; count < kMessagesPerTurn; ++count) {
-      const std::optional<ConstBytes> message = pipe_->receive();
-      if (!message) break;
-      on_message(*message);
+    const int count = read_messages();
+    const Time now = Clock::now();
+    if (count > 0) heard_at = now;
+    if ((count == 0 || now >= step_at) && !pipe_->hung_up()) {
+      step_at = now + kHeartbeat / 2;
+      if (std::unique_ptr<Pipe> pipe = reunion.step(pipe_->stuck(now - heard_at), now)) {
+        change_pipe(std::move(pipe));
+        heard_at = now;
+        continue;
+      }
     }
-    if (count > 0) heard_at = Clock::now();
-    const Time limit = deadline_after(heard_at, silence_limit_);
-    if (Clock::now() >= limit)
-      fail(ErrorCode::unreachable, "it has been silent for {:g} s", to_seconds(silence_limit_));
     deliver(intake_.fetch(*pipe_));
     transmit();
     std::unique_lock lock(mutex_);
     if (end_sent_ && theirs_.messages == sent_) return;
     if (count == kMessagesPerTurn) continue;
-    if (!pipe_->fault().empty()) {
-      if (peer_ended_) return;
-      fail(ErrorCode::unreachable, "it went away ({})", pipe_->fault());
-    }
+    const Time limit = deadline_after(heard_at, silence_limit_);
+    if (peer_ended_ && (pipe_->hung_up() || now >= limit)) return;
+    if (pipe_->hung_up()) fail(ErrorCode::unreachable, "it went away ({})", pipe_->fault());
+    if (now >= limit)
+      fail(ErrorCode::unreachable, "it has been silent for {:g} s", to_seconds(silence_limit_));
     lock.unlock();
-    std::array watched{pollfd{bell_.fd(), POLLIN, 0}, pollfd{pipe_->fd(), POLLIN, 0}};
-    engine::poll_until(watched, std::min(limit, Clock::now() + kHeartbeat));
+    // A socket that has failed stays readable.
+    const bool failed = !pipe_->fault().empty();
+    std::array watched{pollfd{bell_.fd(), POLLIN, 0}, pollfd{failed ? -1 : pipe_->fd(), POLLIN, 0},
+                       pollfd{reunion.fd(), POLLIN, 0}};
+    engine::poll_until(watched, std::min(limit, Clock::now() + (failed ? kHeartbeat / 10 : kHeartbeat)));
+    if (watched.back().revents != 0) step_at = {};
   }
 }
 
 void ChannelCore::on_message(ConstBytes message) {
   const std::optional<Label> label = label_of(message);
   if (!label) fail(ErrorCode::system, "it sent a malformed message");
+  if (label->kind == Kind::status || label->kind == Kind::end) return on_progress(*label);
   std::unique_lock lock(mutex_);
-  if (label->kind == Kind::status || label->kind == Kind::end) {
-    theirs_ = {std::min(label->first, sent_), std::min(label->second, queued_cost_)};
-    if (label->kind == Kind::end && !std::exchange(peer_ended_, true)) ++ours_.messages;
-    changed_.notify_all();
-    return;
-  }
   const std::uint64_t taken_cost = ours_.taken_cost;
   lock.unlock();
   deliver(intake_.accept(*label, message.subspan(sizeof(Label)), taken_cost));
+}
+
+void ChannelCore::on_progress(const Label& label) {
+  const std::uint64_t had = std::clamp(label.first, theirs_.messages, resuming_ ? most_sent_ : sent_);
+  for (std::uint64_t count = had - theirs_.messages; count > 0 && !unconfirmed_.empty(); --count) {
+    if (unconfirmed_.front().bytes().size() > pipe_->most_sent_bytes()) pipe_->expose(nullptr);
+    unconfirmed_.pop_front();
+  }
+  if (std::exchange(resuming_, false)) {
+    end_sent_ = end_sent_ && had == most_sent_;
+    sent_ = had;
+  }
+  const std::lock_guard lock(mutex_);
+  theirs_ = {had, std::min(label.second, queued_cost_)};
+  if (label.kind == Kind::end && !std::exchange(peer_ended_, true)) ++ours_.messages;
+  changed_.notify_all();
 }
 
 void ChannelCore::deliver(std::optional<Parcel> parcel) {
@@ -205,38 +250,36 @@ void ChannelCore::transmit() {
     told_ = ours_;
     heartbeat_due_ = now + kHeartbeat;
   }
-  while (outgoing_ || !outbox_.empty()) {
-    if (!outgoing_) {
-      outgoing_ = std::move(outbox_.front());
-      outbox_.pop_front();
-    }
-    lock.unlock();
-    if (!transmit_parcel(*outgoing_)) return;
-    outgoing_.reset();
+  if (resuming_) return;
+  std::ranges::move(outbox_, std::back_inserter(unconfirmed_));
+  outbox_.clear();
+  lock.unlock();
+  // Only this thread changes `theirs_`. A pipe exposes one parcel at a time, so all else waits behind an
+  // offer.
+  for (std::size_t next = sent_ - theirs_.messages; next < unconfirmed_.size(); ++next) {
+    if (next > 0 && unconfirmed_[next - 1].bytes().size() > pipe_->most_sent_bytes()) return;
+    if (!transmit_parcel(unconfirmed_[next])) return;
+    most_sent_ = std::max(most_sent_, ++sent_);
     begun_ = false;
     sent_bytes_ = 0;
-    lock.lock();
   }
-  if (finishing_ && !end_sent_ && sent_ == queued_) {
+  lock.lock();
+  const bool offering =
+      !unconfirmed_.empty() && unconfirmed_.back().bytes().size() > pipe_->most_sent_bytes();
+  if (finishing_ && !end_sent_ && sent_ == queued_ && !offering) {
     end_sent_ = pipe_->send({.kind = Kind::end, .first = ours_.messages, .second = ours_.taken_cost});
-    sent_ += end_sent_ ? 1 : 0;
+    if (end_sent_) most_sent_ = ++sent_;
   }
 }
 
-// Returns whether the parcel is no longer needed. Only this thread changes `theirs_`.
+// Returns whether all of it, or its offer, has gone.
 bool ChannelCore::transmit_parcel(Parcel& parcel) {
   const Bytes bytes = parcel.bytes();
   if (bytes.size() > pipe_->most_sent_bytes()) {
-    if (!begun_) {
-      begun_ = pipe_->send({.kind = Kind::offer,
-                            .key = pipe_->expose(&parcel),
-                            .first = bytes.size(),
-                            .second = reinterpret_cast<std::uintptr_t>(bytes.data())});
-      sent_ += begun_ ? 1 : 0;
-    }
-    if (!begun_ || theirs_.messages < sent_) return false;
-    pipe_->expose(nullptr);
-    return true;
+    return pipe_->fault().empty() && pipe_->send({.kind = Kind::offer,
+                                                  .key = pipe_->expose(&parcel),
+                                                  .first = bytes.size(),
+                                                  .second = reinterpret_cast<std::uintptr_t>(bytes.data())});
   }
   while (!begun_ || sent_bytes_ < bytes.size()) {
     const ConstBytes chunk =
@@ -245,7 +288,6 @@ bool ChannelCore::transmit_parcel(Parcel& parcel) {
     begun_ = true;
     sent_bytes_ += chunk.size();
   }
-  ++sent_;
   return true;
 }
 

@@ -40,6 +40,10 @@ class ChannelCore : Immovable {
 
   void run(const std::stop_token& stop);
   void converse(const std::stop_token& stop);
+  void take_up_pipe();
+  void change_pipe(std::unique_ptr<Pipe> pipe);
+  int read_messages();
+  void on_progress(const Label& label);
   void on_message(ConstBytes message);
   void deliver(std::optional<Parcel> parcel);
   void transmit();
@@ -74,16 +78,21 @@ class ChannelCore : Immovable {
   std::string failure_;
 
   // The thread's.
-  std::optional<Parcel> outgoing_;
+  std::deque<Parcel> unconfirmed_;  // From the oldest that the peer is not known to have.
   std::size_t sent_bytes_ = 0;
   bool begun_ = false;
-  std::uint64_t sent_ = 0;  // Messages, the end included.
+  std::uint64_t sent_ = 0;  // Messages, the end included, up to the one that is on its way.
+  std::uint64_t most_sent_ = 0;
+  bool resuming_ = false;  // The pipe is new, and the peer has yet to say what it has.
   bool end_sent_ = false;
   Intake intake_{SIZE_MAX, nullptr};
   Progress told_;
   Time heartbeat_due_{};
   std::unique_ptr<Meeting> meeting_;
   std::unique_ptr<Pipe> pipe_;
+  // Closed only once the peer is heard on the new one, as it would take that for a hang-up. READs may still
+  // land.
+  std::vector<std::pair<Intake, std::unique_ptr<Pipe>>> replaced_;
   std::jthread thread_;
 };
 

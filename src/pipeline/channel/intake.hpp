@@ -38,10 +38,18 @@ class Intake {
     return std::exchange(incoming_, std::nullopt);
   }
 
+  /// For the next connection, on which a message that is not whole here comes again.
+  [[nodiscard]] Intake successor(std::size_t most_sent_bytes, engine::Device* device) const {
+    Intake next(most_sent_bytes, device);
+    next.cost_ = incoming_ ? cost_ - last_cost_ : cost_;
+    return next;
+  }
+
  private:
   void begin(const Label& label, std::uint64_t taken_cost) {
     const bool offered = label.kind == Label::Kind::offer;
-    cost_ += cost_of(std::min<std::uint64_t>(label.first, limits::kMessageBytes + 1));
+    last_cost_ = cost_of(std::min<std::uint64_t>(label.first, limits::kMessageBytes + 1));
+    cost_ += last_cost_;
     if (incoming_ || cost_ - taken_cost > limits::kMessageBytes ||
         offered != (label.first > most_sent_bytes_)) {
       engine::fail(ErrorCode::system, "it sent a message that it may not");
@@ -57,6 +65,7 @@ class Intake {
   std::optional<Label> offer_;
   std::size_t filled_ = 0;
   std::uint64_t cost_ = 0;
+  std::uint64_t last_cost_ = 0;
 };
 
 }  // namespace framecast::pipeline

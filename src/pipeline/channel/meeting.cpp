@@ -14,34 +14,12 @@ constexpr Duration kLongestPause = std::chrono::milliseconds(400);
 // A listener that does not answer may have died. If the registry lists it for longer than this, it has not.
 constexpr Duration kListenerPatience = control::kLease + 2 * kCallLimit;
 
-// A caller greets, is answered, and confirms: without the last, it may have given up meanwhile.
-enum Step : std::uint8_t { kGreeting, kAnswer, kConfirmation };
-
-Label hello(std::uint64_t ticket, Step step) {
-  return {.kind = Label::Kind::hello, .first = ticket, .second = step};
-}
-
-// Reads until a hello of this step shows the ticket, and answers greetings on the way.
-bool hear(Pipe& pipe, std::uint64_t ticket, Step step) {
-  while (const std::optional<ConstBytes> message = pipe.receive()) {
-    const std::optional<Label> label = label_of(*message);
-    if (!label || label->kind != Label::Kind::hello || label->first != ticket) continue;
-    if (label->second == kGreeting) pipe.send(hello(ticket, kAnswer));
-    if (label->version != Label::kVersion) {
-      fail(ErrorCode::conflict, "the peer speaks channel version {} and this end version {}", label->version,
-           Label::kVersion);
-    }
-    if (label->second == step) return true;
-  }
-  return false;
-}
-
 // Returns whether the listener answered in time.
-bool greet(Pipe& pipe, std::uint64_t ticket, const std::stop_token& stop, const engine::Bell& bell) {
+bool greet(Pipe& pipe, Handshake& handshake, const std::stop_token& stop, const engine::Bell& bell) {
   bool sent = false;
   for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
-    if (hear(pipe, ticket, kAnswer)) return true;
-    sent = sent || pipe.send(hello(ticket, kGreeting));
+    if (handshake.hear(pipe, Handshake::kAnswer)) return true;
+    sent = sent || handshake.say(pipe, Handshake::kGreeting);
     if (!pipe.fault().empty()) break;
     std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe.fd(), POLLIN, 0}};
     engine::poll_until(watched, limit);
@@ -80,10 +58,11 @@ Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& p
 // The listeners need the grant, and the caller needs their ports.
 void Meeting::listen(const control::Grant& grant) {
   grant_ = grant;
+  handshake_.ticket = grant.ticket;
   for (const Transport transport : {Transport::rdma, Transport::tcp}) {
     std::unique_ptr<Pipe> pipe = open(transport, std::nullopt, grant);
     if (!pipe) continue;
-    member_.endpoints.push_back({transport, pipe->address()});
+    member_.endpoints.push_back({transport, runtime_.routing().public_address(transport, pipe->address())});
     listeners_.push_back(std::move(pipe));
   }
   enrol();
@@ -122,7 +101,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
-      if (hear(*pipe, grant_.value_or(control::Grant()).ticket, kConfirmation)) return std::move(pipe);
+      if (handshake_.hear(*pipe, Handshake::kConfirmation)) return std::move(pipe);
       watched.push_back({pipe->fd(), POLLIN, 0});
     }
     engine::poll_until(watched, kNever);
@@ -135,6 +114,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
 // try.
 std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const control::Grant& grant,
                                     const std::stop_token& stop, const engine::Bell& bell) {
+  handshake_ = {grant.ticket, static_cast<std::uint32_t>(member_.id) | 1U};
   bool tried = false;
   bool met_silence = false;
   bool second_try = false;
@@ -147,19 +127,28 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
     std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address, grant);
     if (!pipe) continue;
     tried = true;
-    const bool answered = greet(*pipe, grant.ticket, stop, bell);
+    const bool answered = greet(*pipe, handshake_, stop, bell);
     if (answered && met_silence && !std::exchange(second_try, true)) {
       passed_over_.clear();
       next = 0;
       continue;
     }
-    if (answered && pipe->send(hello(grant.ticket, kConfirmation))) return pipe;
+    if (answered && handshake_.say(*pipe, Handshake::kConfirmation)) {
+      dial_ = [this, endpoint, grant] { return open(endpoint.transport, endpoint.address, grant); };
+      return pipe;
+    }
     met_silence = met_silence || pipe->fault().empty();
     passed_over_ += fmt::format("; not {}: {} at {}", to_string(endpoint.transport),
                                 pipe->fault().empty() ? "no answer" : pipe->fault(), endpoint.address.text());
   }
   if (!tried) fail(ErrorCode::unavailable, "the two ends have no transport in common{}", passed_over_);
   return nullptr;
+}
+
+Reunion Meeting::part(Pipe& pipe) {
+  listeners_.clear();
+  runtime_.leases().drop(member_.id);
+  return listens_ ? Reunion(handshake_, pipe.settle()) : Reunion(handshake_, dial_);
 }
 
 std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Bell& bell) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/bell.hpp"
-#include "pipeline/channel/pipe.hpp"
+#include "pipeline/channel/reunion.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast::pipeline {
@@ -17,6 +17,9 @@ class Meeting : Immovable {
   /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring `bell`.
   /// Throws if they never can.
   std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Bell& bell);
+  /// Leaves the registry, and listens no more but for the end that `hold` has met by this pipe. It must
+  /// outlive the result.
+  Reunion part(Pipe& pipe);
   /// Of the card that a pipe of this kind was opened on.
   std::optional<unsigned> node(Transport transport) { return nodes_[transport]; }
   /// Why the pipe is not of a better kind.
@@ -39,6 +42,8 @@ class Meeting : Immovable {
   control::Member member_;
   std::vector<std::unique_ptr<Pipe>> listeners_;
   std::optional<control::Grant> grant_;  // A listener's.
+  Handshake handshake_;
+  Reunion::Dial dial_;  // A caller's way to the listener that answered.
   std::map<Transport, std::optional<unsigned>> nodes_;
   std::string passed_over_;
 };

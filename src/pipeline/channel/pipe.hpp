@@ -44,9 +44,15 @@ class Pipe : Immovable {
   [[nodiscard]] virtual Path path() const = 0;
   /// Where it listens. Until `settle`, each new caller takes the place of the last.
   [[nodiscard]] virtual engine::Address address() const = 0;
-  virtual void settle() = 0;
+  /// Keeps its caller. Gives a pipe that goes on listening at that address, or null if this one does not
+  /// listen.
+  virtual std::unique_ptr<Pipe> settle() = 0;
   /// Why the connection ended. Empty while it has not, or there is none.
   [[nodiscard]] virtual std::string fault() const = 0;
+  /// Whether it has ended by the peer's closing or death, and not by the network's failure.
+  [[nodiscard]] virtual bool hung_up() const = 0;
+  /// Whether a new connection would do better, when the peer has not been heard for `silence`.
+  virtual bool stuck(Duration silence) = 0;
 
   /// The most that may follow a label.
   [[nodiscard]] virtual std::size_t chunk_bytes() const = 0;

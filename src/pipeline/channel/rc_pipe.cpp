@@ -16,6 +16,8 @@ constexpr std::size_t kMostSentBytes = 16 * kChunkBytes;
 // Under every device's largest message. Few at a time, because Soft-RoCE drops a long burst of responses.
 constexpr std::size_t kReadBytes = 256U << 10U;
 constexpr std::size_t kMostReads = 8;
+// A card gives up much sooner. Soft-RoCE never does.
+constexpr Duration kLongestSilence = std::chrono::seconds(5);
 
 class RcPipe final : public Pipe {
  public:
@@ -40,6 +42,19 @@ class RcPipe final : public Pipe {
     poller_.add(channel_.fd(), 0);
   }
 
+  /// Listens in place of `other`.
+  RcPipe(const RcPipe& other, verbs::CmId listener)
+      : interface_(other.interface_),
+        device_(other.device_),
+        port_(interface_),
+        terms_(other.terms_),
+        means_(other.means_) {
+    channel_.take_over(*listener);
+    listener_ = std::move(listener);
+    poller_.add(port_.fd(), 0);
+    poller_.add(channel_.fd(), 0);
+  }
+
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] engine::Address address() const override {
     return verbs::listening_address(port_, *listener_);
@@ -48,7 +63,12 @@ class RcPipe final : public Pipe {
   [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
   [[nodiscard]] std::size_t most_sent_bytes() const override { return kMostSentBytes; }
   [[nodiscard]] bool direct() const override { return !means_.empty(); }
-  void settle() override { listener_.reset(); }
+  [[nodiscard]] bool hung_up() const override { return disconnected_; }
+  bool stuck(Duration silence) override { return !fault().empty() || silence >= kLongestSilence; }
+
+  std::unique_ptr<Pipe> settle() override {
+    return listener_ ? std::make_unique<RcPipe>(*this, std::move(listener_)) : nullptr;
+  }
 
   [[nodiscard]] Path path() const override {
     return {Transport::rdma,
@@ -109,11 +129,12 @@ class RcPipe final : public Pipe {
       if (!listener_) return verbs::CmId(event.id).reset();
       try {
         connection_ = Connection::accept(port_, event, terms_);
-        heard_ = false;
+        heard_ = disconnected_ = false;
       } catch (const Error& error) {  // It may have given up meanwhile, and will call again.
         engine::log_warning(fmt::format("turned a channel's caller away: {}", error.what()));
       }
     } else if (connection_ && connection_->id() == event.id) {
+      disconnected_ = disconnected_ || event.type == RDMA_CM_EVENT_DISCONNECTED;
       connection_->on_event(event);
     }
   }
@@ -138,6 +159,7 @@ class RcPipe final : public Pipe {
   std::size_t asked_ = 0;
   std::size_t reads_ = 0;
   bool heard_ = false;
+  bool disconnected_ = false;
   engine::Poller poller_;
 
   // The queue pair comes last, so that it is gone before the memory that it reaches.

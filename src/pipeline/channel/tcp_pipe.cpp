@@ -8,6 +8,8 @@ namespace {
 using engine::FramedConnection;
 
 constexpr std::size_t kTcpChunkBytes = 256U << 10U;
+// By then TCP's own retries are further apart than new calls are.
+constexpr Duration kLongestUnanswered = std::chrono::milliseconds(1500);
 
 class TcpPipe final : public Pipe {
  public:
@@ -20,6 +22,11 @@ class TcpPipe final : public Pipe {
       listener_ = engine::listen_tcp(interface_);
       poller_.add(listener_->fd(), 0);
     }
+  }
+
+  TcpPipe(engine::Interface interface, bool staged, std::unique_ptr<engine::StreamListener> listener)
+      : interface_(std::move(interface)), staged_(staged), listener_(std::move(listener)) {
+    poller_.add(listener_->fd(), 0);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -36,9 +43,17 @@ class TcpPipe final : public Pipe {
             staged_ ? "staged through host memory, as sockets cannot reach a GPU" : "host memory"};
   }
 
-  void settle() override {
-    if (listener_) poller_.remove(listener_->fd());
-    listener_.reset();
+  [[nodiscard]] bool hung_up() const override { return !fault().empty() && !connection_->ending().cut_off; }
+  // It stays so: one direction may recover long before the other's next retry.
+  bool stuck(Duration /*silence*/) override {
+    stuck_ = stuck_ || !fault().empty() || connection_->unanswered() >= kLongestUnanswered;
+    return stuck_;
+  }
+
+  std::unique_ptr<Pipe> settle() override {
+    if (!listener_) return nullptr;
+    poller_.remove(listener_->fd());
+    return std::make_unique<TcpPipe>(interface_, staged_, std::move(listener_));
   }
 
   bool send(const Label& label, ConstBytes chunk) override {
@@ -65,6 +80,7 @@ class TcpPipe final : public Pipe {
 
   engine::Interface interface_;
   bool staged_;
+  bool stuck_ = false;
   engine::Poller poller_;
   std::unique_ptr<engine::StreamListener> listener_;
   std::unique_ptr<FramedConnection> connection_;

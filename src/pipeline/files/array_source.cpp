@@ -2,21 +2,20 @@
 
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
+#include "engine/text.hpp"
+#include "framecast/core/limits.hpp"
 
 namespace framecast::pipeline {
 
 using engine::fail;
 
-ArraySource::ArraySource(InputFile file, std::optional<std::size_t> frame_bytes, bool named_npy)
+ArraySource::ArraySource(InputFile file, std::optional<std::size_t> frame_bytes, bool npy)
     : file_(std::move(file)) {
-  try {
-    if (frame_bytes && !named_npy) {
-      open_raw(*frame_bytes);
-    } else {
-      open_npy(frame_bytes);
-    }
-  } catch (const Error& error) {
-    throw file_.about(error);
+  if (frame_bytes && !npy) {
+    open_raw(*frame_bytes);
+  } else {
+    open_npy(frame_bytes);
   }
 }
 
@@ -24,14 +23,13 @@ void ArraySource::open_raw(std::size_t frame_bytes) {
   description_ = {.shape = {frame_bytes}, .frame_bytes = frame_bytes};
   control::check_description(description_);
   if (frame_bytes == 0) fail(ErrorCode::invalid_argument, "raw records need at least 1 byte each");
-  const std::optional<std::size_t> size = file_.size();
+  const std::optional<std::size_t> size = file_.measure();
   if (!size) return;
   frames_ = *size / frame_bytes;
   if (*size % frame_bytes != 0) {
     fail(ErrorCode::invalid_argument,
          "its {} B are not a whole number of {} B frames ({} B are left over); correct --frame-bytes or, if "
-         "it "
-         "is truncated, pipe it through head -c {}",
+         "it is truncated, pipe it through head -c {}",
          *size, frame_bytes, *size % frame_bytes, *size - *size % frame_bytes);
   }
 }
@@ -42,19 +40,29 @@ void ArraySource::open_npy(std::optional<std::size_t> frame_bytes) {
     fail(ErrorCode::invalid_argument, "it holds one number, with no axis to take frames from");
   frames_ = npy_.shape.front();
   description_ = {.shape = {npy_.shape.begin() + 1, npy_.shape.end()}, .dtype = npy_.dtype};
+  if (!npy_.fields.empty()) {
+    description_.shape.push_back(npy_.item_bytes);
+    constexpr std::string_view kKey = "numpy.descr";
+    if (kKey.size() + npy_.fields.size() <= limits::kAttributeBytes) {
+      description_.attributes.emplace(kKey, npy_.fields);
+    } else {
+      engine::log_warning(fmt::format("the fields of {} are too many for the attribute {}, which is left out",
+                                      file_.name(), kKey));
+    }
+  }
   description_.frame_bytes = control::extent_bytes(description_);
   control::check_description(description_);
   if (frame_bytes && *frame_bytes != description_.frame_bytes) {
     fail(ErrorCode::invalid_argument, "its frames are {} B, not {}; leave --frame-bytes out for a .npy file",
          description_.frame_bytes, *frame_bytes);
   }
-  const std::optional<std::size_t> size = file_.size();
+  const std::optional<std::size_t> size = file_.measure();
   if (!size) {
     if (npy_.fortran_order)
       fail(ErrorCode::invalid_argument, "a Fortran-ordered array needs a file, not a pipe");
     return;
   }
-  const std::size_t needed = control::extent_bytes({.shape = npy_.shape, .dtype = npy_.dtype});
+  const std::size_t needed = control::extent_bytes({.shape = {npy_.shape.front(), description_.frame_bytes}});
   const std::size_t present = *size - npy_.data_offset;
   if (present < needed) {
     fail(ErrorCode::invalid_argument,
@@ -67,7 +75,9 @@ void ArraySource::open_npy(std::optional<std::size_t> frame_bytes) {
          "array to a file",
          needed, present);
   }
-  if (npy_.fortran_order && needed > 0) fortran_.emplace(npy_);
+  if (!npy_.fortran_order || needed == 0) return;
+  file_.allow_random_access();
+  fortran_.emplace(npy_);
 }
 
 std::optional<FrameSource::Sample> ArraySource::read(Bytes frame) {
@@ -85,7 +95,7 @@ std::optional<FrameSource::Sample> ArraySource::read(Bytes frame) {
 
 bool ArraySource::read_next(Bytes frame) {
   if (next_ == frames_) {
-    if (!file_.size() && !file_.peek(1).empty())
+    if (!file_.seekable() && !file_.peek(1).empty())
       fail(ErrorCode::invalid_argument, "it holds more than one array's worth; save one array to a file");
     return false;
   }

@@ -9,13 +9,13 @@ namespace framecast::pipeline {
 /// out little-endian, last axis fastest. A regular file is checked whole before its first frame is read.
 class ArraySource final : public FrameSource {
  public:
-  /// With `frame_bytes` it is raw records, unless it is `named_npy`.
-  explicit ArraySource(InputFile file, std::optional<std::size_t> frame_bytes = {}, bool named_npy = false);
+  /// With `frame_bytes` it is raw records, unless it is `npy`. Its errors do not name the file.
+  explicit ArraySource(InputFile file, std::optional<std::size_t> frame_bytes = {}, bool npy = false);
 
   [[nodiscard]] const Description& description() const override { return description_; }
   std::optional<Sample> read(Bytes frame) override;
   [[nodiscard]] std::optional<std::uint64_t> length() const override {
-    return file_.size() ? frames_ : std::nullopt;
+    return file_.seekable() ? frames_ : std::nullopt;
   }
   void rewind() override;
 

@@ -9,7 +9,7 @@ constexpr std::size_t kLeastSkipBytes = 8192;  // To read less than this costs n
 }  // namespace
 
 FortranReader::FortranReader(const NpyHeader& header, std::size_t block_bytes)
-    : header_(header), element_(element_bytes(header.dtype)) {
+    : header_(header), element_(header.item_bytes) {
   for (const std::size_t length : std::span(header.shape).subspan(1)) columns_ *= length;
   most_ = std::max<std::size_t>(block_bytes / (columns_ * element_), 1);
 }

@@ -1,44 +1,38 @@
 #include "pipeline/files/frame_source.hpp"
 
-#include <fnmatch.h>
-
-#include <array>
-
 #include "engine/fail.hpp"
+
 #include "pipeline/files/array_source.hpp"
+#include "pipeline/files/capture_reader.hpp"
 #include "pipeline/files/capture_source.hpp"
+#include "pipeline/files/file_kind.hpp"
 #include "pipeline/files/sensor_source.hpp"
 
 namespace framecast::pipeline {
 namespace {
 
-using namespace std::string_view_literals;
-
-// pcap in micro- and nanoseconds and either byte order, and pcapng.
-constexpr std::array kCaptureMagic{"\xd4\xc3\xb2\xa1"sv, "\xa1\xb2\xc3\xd4"sv, "\x4d\x3c\xb2\xa1"sv,
-                                   "\xa1\xb2\x3c\x4d"sv, "\n\r\r\n"sv};
-
-bool has_capture_suffix(const std::string& path) {
-  return fnmatch("*.@(pcap|pcapng)", path.c_str(), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
+std::unique_ptr<FrameSource> open_raw(InputFile file, const std::string& path, const SourceOptions& options) {
+  file = unpack_as_named(std::move(file), path, options.dataset);
+  if (file.packed() && (file.peek(6) == "\x93NUMPY" || CaptureReader::knows(file.peek(4)))) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "it holds an array or a capture, and not raw records; leave --frame-bytes out");
+  }
+  return std::make_unique<ArraySource>(std::move(file), options.frame_bytes);
 }
 
-// Raw records may start with anything, so they are never told by their content.
-bool is_capture(InputFile& file, const std::string& path, const SourceOptions& options) try {
-  const bool named = options.port || has_capture_suffix(path);
-  if (options.frame_bytes && !named && !has_npy_suffix(path)) return false;
-  const std::string_view start = file.peek(4);
-  if (start.starts_with("\x1f\x8b") || start == "\x28\xb5\x2f\xfd") {
-    engine::fail(ErrorCode::invalid_argument, "it is compressed; unpack it, or pipe it through {} and give -",
-                 start.front() == '\x1f' ? "zcat" : "zstdcat");
-  }
-  if (start == "\x89MCA")
+std::unique_ptr<FrameSource> open_file(InputFile file, const std::string& path,
+                                       const SourceOptions& options) {
+  const bool named_capture = options.port || named_as(path, "pcap|pcapng");
+  if (options.frame_bytes && !named_capture && !named_as(path, "npy|npz"))
+    return open_raw(std::move(file), path, options);
+  const FileKind kind = identify(file, options.dataset);
+  if (kind == FileKind::mcap)
     engine::fail(ErrorCode::invalid_argument, "it is a recording; use framecast replay");
-  if (std::ranges::count(kCaptureMagic, start) > 0) return true;
-  if (options.port && !start.empty())
+  if (kind != FileKind::capture && options.port && !file.peek(1).empty())
     engine::fail(ErrorCode::invalid_argument, "it is not a pcap or pcapng capture, so it takes no --port");
-  return named;
-} catch (const Error& error) {
-  throw file.about(error);
+  if (kind == FileKind::capture || (kind == FileKind::unknown && named_capture))
+    return open_capture(std::move(file), options);
+  return std::make_unique<ArraySource>(std::move(file), options.frame_bytes, true);
 }
 
 }  // namespace
@@ -48,8 +42,12 @@ std::unique_ptr<FrameSource> open_source(const std::string& place, const SourceO
     return open_sensor(place.substr(kLive.size()), options);
   }
   InputFile file(place);
-  if (is_capture(file, place, options)) return open_capture(std::move(file), options);
-  return std::make_unique<ArraySource>(std::move(file), options.frame_bytes, has_npy_suffix(place));
+  const std::string name = file.name();
+  try {
+    return open_file(std::move(file), place, options);
+  } catch (const Error& error) {
+    throw InputFile::about(name, error);
+  }
 }
 
 }  // namespace framecast::pipeline

@@ -15,6 +15,7 @@ class FrameSource {
     std::optional<std::size_t> bytes{};  ///< Absent if no frame has come yet: read again.
     std::optional<std::chrono::nanoseconds> capture_time{};
     std::uint64_t dropped = 0;  ///< Frames that were lost just before it.
+    std::optional<std::uint64_t> source{};
   };
 
   virtual ~FrameSource() = default;
@@ -28,12 +29,18 @@ class FrameSource {
   virtual void rewind() {}
   /// Whether its frames bring their times, from the past.
   [[nodiscard]] virtual bool timed() const { return false; }
+  /// Whether it cannot be made to wait.
+  [[nodiscard]] virtual bool live() const { return false; }
+  /// Makes a live source end after the frames that have already reached this host.
+  virtual void stop() {}
 };
 
 struct SourceOptions {
   std::optional<std::size_t> frame_bytes{};  ///< Of a raw record, or of the largest datagram.
   std::optional<std::uint16_t> port{};       ///< In a capture.
+  std::string dataset{};                     ///< In an archive.
   std::string interface{};                   ///< On which to join a sensor's multicast group.
+  std::uint64_t source = 0;                  ///< Of the first sensor that is heard. Others count up from it.
 };
 
 /// `place` is a path, "-" for standard input, or udp://HOST:PORT. Throws with the cause and what to do.

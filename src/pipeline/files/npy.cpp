@@ -1,13 +1,13 @@
 #include "pipeline/files/npy.hpp"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
+#include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "pipeline/files/python_literal.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -20,17 +20,33 @@ constexpr std::size_t kMostHeaderBytes = 1U << 20U;
 struct NumpyType {
   DType dtype;
   std::string_view code;
+  std::string_view name;
   bool as_parts = false;
 };
 
 // Reading takes the first entry with a code.
 constexpr std::array<NumpyType, 21> kTypes{{
-    {DType::u8, "u1"},         {DType::u16, "u2"},        {DType::u32, "u4"},        {DType::u64, "u8"},
-    {DType::i8, "i1"},         {DType::i16, "i2"},        {DType::i32, "i4"},        {DType::i64, "i8"},
-    {DType::f16, "f2"},        {DType::f32, "f4"},        {DType::f64, "f8"},        {DType::cf32, "c8"},
-    {DType::cf64, "c16"},      {DType::boolean, "b1"},    {DType::bf16, "V2"},       {DType::ci8, "i1", true},
-    {DType::ci16, "i2", true}, {DType::ci32, "i4", true}, {DType::cf16, "f2", true}, {DType::f128, "f16"},
-    {DType::cf128, "c32"},
+    {DType::u8, "u1", "uint8"},
+    {DType::u16, "u2", "uint16"},
+    {DType::u32, "u4", "uint32"},
+    {DType::u64, "u8", "uint64"},
+    {DType::i8, "i1", "int8"},
+    {DType::i16, "i2", "int16"},
+    {DType::i32, "i4", "int32"},
+    {DType::i64, "i8", "int64"},
+    {DType::f16, "f2", "float16"},
+    {DType::f32, "f4", "float32"},
+    {DType::f64, "f8", "float64"},
+    {DType::cf32, "c8", "complex64"},
+    {DType::cf64, "c16", "complex128"},
+    {DType::boolean, "b1", "bool"},
+    {DType::bf16, "V2", "V2"},
+    {DType::ci8, "i1", "int8", true},
+    {DType::ci16, "i2", "int16", true},
+    {DType::ci32, "i4", "int32", true},
+    {DType::cf16, "f2", "float16", true},
+    {DType::f128, "f16", "longdouble"},
+    {DType::cf128, "c32", "clongdouble"},
 }};
 
 [[noreturn]] void damaged(std::string_view what) {
@@ -46,63 +62,97 @@ std::string read_exactly(const std::function<std::size_t(Bytes)>& read, std::siz
   return text;
 }
 
-// The header is a Python dict with three keys. Returns it from just after one key, and then after `opening`.
-std::string_view after(std::string_view dict, std::string_view key, std::string_view opening = "") {
-  const std::string marker = fmt::format("'{}':{}", key, opening);
-  const std::size_t found = dict.find(marker);
-  if (found == std::string_view::npos) damaged(fmt::format("it has no valid {}", key));
-  return dict.substr(found + marker.size());
+std::string from_latin1(std::string_view text) {
+  std::string utf8;
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    if (code >= 0x80) utf8 += static_cast<char>(0xc0U | code >> 6U);
+    utf8 += static_cast<char>(code & (code >= 0x80 ? 0xbfU : 0xffU));
+  }
+  return utf8;
 }
 
-void parse_type(std::string_view dict, NpyHeader& header) {
-  if (after(dict, "descr").starts_with('[')) {
-    fail(ErrorCode::invalid_argument, "it holds a structured array; save one field, or a view as uint8");
+const PythonLiteral& entry_of(const PythonLiteral& dict, std::string_view key) {
+  for (std::size_t at = 0; at + 1 < dict.items.size(); at += 2) {
+    if (dict.items[at].string() == key) return dict.items[at + 1];
   }
-  std::string_view code = after(dict, "descr", "'");
-  code = code.substr(0, code.find('\''));
-  const std::string_view whole = code;
-  code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
-  const auto* type = std::ranges::find(kTypes, code, &NumpyType::code);
-  if (type == kTypes.end() || type->dtype == DType::bf16) {
-    fail(ErrorCode::invalid_argument,
-         "it holds {}; convert it to integers, floats or complex numbers with astype",
-         code.starts_with('O') ? "an object array" : "elements of type " + engine::quote(whole));
-  }
-  header.dtype = type->dtype;
-  if (whole.starts_with('>'))
-    header.swap_bytes = element_bytes(type->dtype) / (code.starts_with('c') ? 2 : 1);
+  damaged(fmt::format("it has no {}", key));
 }
 
-std::vector<std::size_t> parse_shape(std::string_view rest) {
+std::vector<std::size_t> parse_shape(const PythonLiteral& tuple) {
+  if (!tuple.text.starts_with('(')) damaged("a shape is not a list of sizes");
   std::vector<std::size_t> shape;
-  while (!rest.starts_with(')')) {
-    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), shape.emplace_back());
-    if (error != std::errc()) damaged("its shape is not a list of sizes");
-    rest.remove_prefix(static_cast<std::size_t>(end - rest.data()));
-    if (rest.starts_with('L')) rest.remove_prefix(1);  // Python 2 wrote these.
-    if (rest.starts_with(',')) rest.remove_prefix(1);
+  for (const PythonLiteral& item : tuple.items) {
+    const std::string_view digits = item.text.substr(0, item.text.find('L'));  // Python 2 wrote these.
+    if (!engine::parse_whole(digits, shape.emplace_back())) damaged("a shape is not a list of sizes");
   }
   return shape;
 }
 
+/// Without its byte order.
+std::string_view code_of(const PythonLiteral& type) {
+  std::string_view code = type.string();
+  code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
+  if (code.starts_with('O')) {
+    fail(ErrorCode::invalid_argument,
+         "it holds an object array; convert it to integers, floats or complex numbers with astype");
+  }
+  return code;
+}
+
+// A structure is a list of (name, type) or (name, type, shape), in which padding has fields of its own.
+std::size_t bytes_of(const PythonLiteral& type) {
+  std::size_t bytes = 0;
+  if (type.is_string()) {
+    const std::string_view code = code_of(type);
+    if (code.empty() || !engine::parse_whole(code.substr(1, code.find('[') - 1), bytes))
+      damaged("a field has no size");
+    return control::extent_bytes({.shape = {bytes, code.starts_with('U') ? sizeof(char32_t) : 1}});
+  }
+  for (const PythonLiteral& field : type.items) {
+    if (field.items.size() < 2) damaged("a field has no type");
+    std::vector<std::size_t> shape =
+        field.items.size() > 2 ? parse_shape(field.items[2]) : std::vector<std::size_t>();
+    shape.push_back(bytes_of(field.items[1]));
+    bytes += std::min(control::extent_bytes({.shape = shape}), SIZE_MAX - bytes);
+  }
+  return bytes;
+}
+
+void parse_type(const PythonLiteral& descr, NpyHeader& header) {
+  if (descr.text.starts_with('[')) {
+    header.fields = descr.text;
+    header.item_bytes = bytes_of(descr);
+    return;
+  }
+  const std::string_view code = code_of(descr);
+  const auto* type = std::ranges::find(kTypes, code, &NumpyType::code);
+  if (type == kTypes.end() || type->dtype == DType::bf16) {
+    fail(ErrorCode::invalid_argument,
+         "it holds elements of type {}; convert it to integers, floats or complex numbers with astype",
+         engine::quote(descr.string()));
+  }
+  header.dtype = type->dtype;
+  header.item_bytes = element_bytes(type->dtype);
+  if (descr.string().starts_with('>'))
+    header.swap_bytes = header.item_bytes / (code.starts_with('c') ? 2 : 1);
+}
+
 }  // namespace
 
-bool has_npy_suffix(const std::string& path) {
-  return path.size() >= 4 && strcasecmp(&path[path.size() - 4], ".npy") == 0;
+std::string numpy_name(DType dtype) {
+  const NumpyType& type = *std::ranges::find(kTypes, dtype, &NumpyType::dtype);
+  return (type.as_parts ? "(2,)" : "") + std::string(type.name);
 }
 
 NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   std::string magic(kMagic.size(), '\0');
   magic.resize(read(std::as_writable_bytes(std::span(magic))));
   if (magic.empty()) fail(ErrorCode::invalid_argument, "it is empty");
-  if (magic.starts_with("PK")) {
-    fail(ErrorCode::invalid_argument,
-         "it is a zip or .npz archive, not a .npy file; save one array with numpy.save");
-  }
   if (!kMagic.starts_with(magic)) {
     fail(ErrorCode::invalid_argument,
-         "it is not a NumPy .npy file; for raw records, give --frame-bytes and a name that does not end in "
-         ".npy");
+         "it is not a NumPy .npy file, or a pcap or pcapng capture; for raw records, give --frame-bytes and "
+         "a name that does not end in .npy");
   }
   const unsigned version = static_cast<unsigned char>(read_exactly(read, 2).front());
   if (version < 1 || version > 3) fail(ErrorCode::invalid_argument, ".npy version {} is not known", version);
@@ -111,13 +161,16 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   length_field.copy(reinterpret_cast<char*>(&length), length_field.size());
   if (length > kMostHeaderBytes) damaged(fmt::format("it claims to be {} B long", length));
 
-  std::string dict = read_exactly(read, length);
-  std::erase_if(dict, [](unsigned char c) { return std::isspace(c) != 0; });
-  std::ranges::replace(dict, '"', '\'');
-  NpyHeader header{.shape = parse_shape(after(dict, "shape", "("))};
-  parse_type(dict, header);
-  header.fortran_order = after(dict, "fortran_order").starts_with("True");
-  if (!header.fortran_order) after(dict, "fortran_order", "False");
+  const std::string stored = read_exactly(read, length);
+  const std::string text = version < 3 ? from_latin1(stored) : stored;
+  std::string_view rest = text;
+  const std::optional<PythonLiteral> dict = PythonLiteral::parse(rest);
+  if (!dict) damaged("it is not a Python dict");
+  NpyHeader header{.shape = parse_shape(entry_of(*dict, "shape"))};
+  parse_type(entry_of(*dict, "descr"), header);
+  const std::string_view order = entry_of(*dict, "fortran_order").text;
+  if (order != "True" && order != "False") damaged("its fortran_order is neither True nor False");
+  header.fortran_order = order == "True";
   header.data_offset = kMagic.size() + 2 + length_field.size() + length;
   return header;
 }

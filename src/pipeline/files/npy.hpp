@@ -13,13 +13,15 @@ namespace framecast::pipeline {
 struct NpyHeader {
   std::vector<std::size_t> shape{};
   DType dtype = DType::u8;
+  std::size_t item_bytes = 1;
+  std::string fields{};  ///< Of a structured array, as NumPy lists them. Its records are taken as bytes.
   std::size_t swap_bytes = 0;  ///< The width of the big-endian numbers in the file, or zero.
   bool fortran_order = false;
   std::size_t data_offset = 0;
 };
 
-/// Whether the name ends in ".npy", in any case.
-bool has_npy_suffix(const std::string& path);
+/// What `numpy.dtype` takes for it. A type that NumPy lacks is given as `write_npy_header` stores it.
+std::string numpy_name(DType dtype);
 
 /// `read` fills what it can of a span and returns the count. Throws with the cause, but not the file's name.
 NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read);

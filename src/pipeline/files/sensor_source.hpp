@@ -10,7 +10,8 @@ inline Description describe_datagrams(const SourceOptions& options) {
   return {.frame_bytes = options.frame_bytes.value_or(kMostPayloadBytes)};
 }
 
-/// The datagrams that come to HOST:PORT, an address of this host or a multicast group. It never ends.
+/// The datagrams that come to HOST:PORT, an address of this host, with its network's broadcasts, or a
+/// multicast group. It never ends.
 std::unique_ptr<FrameSource> open_sensor(const std::string& address, const SourceOptions& options);
 
 }  // namespace framecast::pipeline

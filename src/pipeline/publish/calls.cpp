@@ -1,8 +1,11 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
 #include "engine/spin.hpp"
+#include "engine/text.hpp"
 #include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
+#include "pipeline/publish/holders.hpp"
 
 namespace framecast::pipeline {
 
@@ -27,13 +30,14 @@ bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Predicate ready) {
 
 }  // namespace
 
-Result<> PublisherCore::no_value(bool timed_out) const {
+Result<> PublisherCore::no_value(bool timed_out, std::optional<std::uint64_t> least_lag) const {
   if (!failure_.empty()) return Result<>(Outcome::failed, failure_);
   if (!timed_out) return Result<>(Outcome::ended);
-  const std::string* absent = dispatcher_.absent();
-  return Result<>(
-      Outcome::timed_out,
-      absent == nullptr ? "" : fmt::format("the required subscriber {} is missing", engine::quote(*absent)));
+  if (const std::vector<std::string>& absent = dispatcher_.absent(); !absent.empty()) {
+    return Result<>(Outcome::timed_out,
+                    fmt::format("the required subscriber {} is missing", engine::quote(absent.front())));
+  }
+  return Result<>(Outcome::timed_out, least_lag ? Holders::of(dispatcher_, *least_lag).text() : "");
 }
 
 void PublisherCore::add_sleepers(int count) {
@@ -48,14 +52,14 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
   const auto take_free = [&] {
     const auto retire = [&](mcast::SlotId slot) { return local_ == nullptr || local_->retire(slot); };
     for (; lent < most; ++lent) {
-      const std::optional<mcast::SlotId> slot = dispatcher_.shelf().acquire(retire);
+      const std::optional<mcast::SlotId> slot = dispatcher_.acquire(retire);
       if (!slot) return;
       lend(*slot);
     }
   };
   const auto attempt = [&] {
     if (ending_ || stopped()) return true;
-    if (dispatcher_.absent() != nullptr) return false;
+    if (!dispatcher_.absent().empty()) return false;
     take_free();
     if (lent < most && local_ != nullptr) {
       local_->pump(Clock::now());
@@ -81,7 +85,9 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
     }
     spins_ = woken;
   }
-  return lent > 0 ? Result<>(std::monostate()) : no_value(!woken);
+  if (lent > 0) return Result<>(std::monostate());
+  return no_value(!woken,
+                  timeout > Timeout::zero() ? std::optional(1) : std::nullopt);  // A poll allocates nothing.
 }
 
 void PublisherCore::check_frame(const FrameOptions& options) const {
@@ -183,10 +189,12 @@ void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
 
 void PublisherCore::queue_note(mcast::NoteLog::Content content) {
   check_open();
-  if (pending_notes_.size() >= limits::kUnreadMarkers) {
-    fail(ErrorCode::exhausted, "{} has its limit of {} markers waiting to be sent", stream_,
-         limits::kUnreadMarkers);
+
+  if (pending_notes_.size() >= limits::kUnreadMarkers || pending_note_bytes_ >= limits::kUnreadMarkerBytes) {
+    fail(ErrorCode::exhausted, "{} has its limit of {} markers, or {} MiB of them, waiting to be sent",
+         stream_, limits::kUnreadMarkers, limits::kUnreadMarkerBytes >> 20U);
   }
+  pending_note_bytes_ += content.metadata.size();
   content.note.sequence = stats_.published;
   pending_notes_.push_back(
       {std::make_shared<const mcast::NoteLog::Content>(std::move(content)), passed_on_ + pending_.size()});
@@ -195,20 +203,36 @@ void PublisherCore::queue_note(mcast::NoteLog::Content content) {
 void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> source) {
   control::check_attributes(marker.metadata);
   if (marker.kind > Marker::Kind::remark) fail(ErrorCode::invalid_argument, "the marker is of no known kind");
-  mcast::NoteLog::Content content{
-      {.kind = static_cast<std::uint8_t>(marker.kind), .source = source.value_or(source_)},
-      mcast::encode(marker.metadata)};
+  post({{.kind = static_cast<std::uint8_t>(marker.kind), .source = source.value_or(source_)},
+        mcast::encode(marker.metadata)});
+}
+
+void PublisherCore::post(mcast::NoteLog::Content content) {
   std::unique_lock lock(mutex_);
   queue_note(std::move(content));
   hand_over(lock);
 }
 
-void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source) {
+void PublisherCore::pass_on(const Event& event) {
+  using Kind = Event::Kind;
+  if (event.kind == Kind::marker) {
+    mark(event.marker, event.source);
+  } else if ((event.kind == Kind::missed || event.kind == Kind::group_missed) && event.missed.lost()) {
+    declare_dropped(event.missed.count, event.source, std::min(event.missed.cause, Missed::Cause::lagged));
+  } else if (event.kind == Kind::upstream_failed || (event.kind == Kind::failed && event.unknown_from)) {
+    post({{.kind = mcast::Note::kUpstreamFailed, .source = event.source},
+          mcast::encode(Attributes{
+              {"message", std::string(engine::shorten(event.message, limits::kAttributeBytes))}})});
+  }
+}
+
+void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source,
+                                    Missed::Cause cause) {
   if (count == 0) return;
   std::unique_lock lock(mutex_);
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
-  queue_note({{.kind = mcast::Note::kDropped, .count = count, .source = source.value_or(source_)}, {}});
+  queue_note({{.kind = mcast::Note::kind_of(cause), .count = count, .source = source.value_or(source_)}, {}});
   stats_.published += count;
   hand_over(lock);
 }
@@ -250,7 +274,7 @@ Result<> PublisherCore::flush(Timeout timeout) {
   const bool woken = wait(changed_, lock, timeout, [&] { return stopped() || flushed(); });
   add_sleepers(-1);
   --flushers_;
-  return woken && !stopped() ? Result<>(std::monostate()) : no_value(!woken);
+  return woken && !stopped() ? Result<>(std::monostate()) : no_value(!woken, 1);
 }
 
 Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
@@ -259,16 +283,23 @@ Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
   changed_.notify_all();
   loop_.wake(*this);
   const bool woken = wait(changed_, lock, timeout, [&] { return done_ || stopped(); });
-  if (!done_) return no_value(!woken);
+  if (!done_) return no_value(!woken, 1);
   const std::string unmet = unmet_;
   lock.unlock();
   close();
+  if (timeout > Timeout::zero()) engine::flush_log();  // So that its last warnings come before what follows.
   return unmet.empty() ? Result<>(std::monostate()) : Result<>(Outcome::failed, unmet);
 }
 
 PublisherStats PublisherCore::stats() {
   const std::lock_guard lock(mutex_);
+  stats_.given_up = dispatcher_.given_up();
   return stats_;
+}
+
+std::uint64_t PublisherCore::safe_frames() {
+  const std::lock_guard lock(mutex_);
+  return dispatcher_.safe_below();
 }
 
 std::vector<GroupAccount> PublisherCore::groups() {
@@ -289,12 +320,9 @@ control::Counters PublisherCore::counters() {
   for (const mcast::Reader& reader : dispatcher_.readers()) {
     if (reader.lag > 0) counters.lags[reader.interest.subscriber] = reader.lag;
   }
-  if (const std::string* absent = dispatcher_.absent()) {
-    counters.held_back_by = *absent;
-  } else if (const mcast::Reader* laggard = dispatcher_.laggard()) {
-    counters.held_back_by = laggard->name;
-    counters.lag = laggard->lag;
-  }
+  Holders holders = Holders::of(dispatcher_, divide_up(slots(), 2));
+  counters.holders = std::move(holders.names);
+  counters.lag = holders.lag;
   return counters;
 }
 

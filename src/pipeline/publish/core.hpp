@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "engine/backoff.hpp"
+#include "framecast/subscriber.hpp"
 #include "mcast/local/outlet.hpp"
 #include "pipeline/runtime.hpp"
 #include "pipeline/window.hpp"
@@ -32,7 +33,9 @@ class PublisherCore final : public engine::Task {
                         CudaStream stream, std::span<const FrameOptions> options);
   void give_back(mcast::SlotId slot, CudaStream stream) noexcept;
   void mark(const Marker& marker, std::optional<std::uint64_t> source);
-  void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source);
+  void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source,
+                       Missed::Cause cause = Missed::Cause::source);
+  void pass_on(const Event& event);
   Result<> wait_for_subscribers(std::size_t count, Timeout timeout);
   Result<> wait_for(const std::vector<std::string>& names, Timeout timeout);
   Result<> flush(Timeout timeout);
@@ -44,13 +47,17 @@ class PublisherCore final : public engine::Task {
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return memory_; }
   [[nodiscard]] std::uint32_t slots() const { return window_.slots.count; }
-  [[nodiscard]] std::byte* payload(mcast::SlotId slot) const { return window_.at(slot); }
+  [[nodiscard]] std::byte* payload(mcast::SlotId slot) const {
+    return window_.at(slot == moved_.load(std::memory_order_relaxed) ? slots() : slot);
+  }
   [[nodiscard]] const Description& description() const { return description_; }
   [[nodiscard]] std::uint64_t epoch() const { return member_.id; }
   [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
   /// Whether an exception that was thrown since the publisher opened is unwinding this thread's stack.
   [[nodiscard]] bool unwinding() const { return std::uncaught_exceptions() > exceptions_at_open_; }
   PublisherStats stats();
+  /// How many of its frames its own death could no longer cost anybody. It may be too low while they flow.
+  std::uint64_t safe_frames();
   std::vector<GroupAccount> groups();
 
  private:
@@ -77,16 +84,25 @@ class PublisherCore final : public engine::Task {
   control::Grant claim_name();
   control::Counters counters();
 
+  // reach.cpp has these.
+  std::vector<control::Endpoint> locate(const std::vector<engine::Interface>& present);
+  bool invite(const control::Invitation& invitation);
+  void tend_reach(Time now);
+  void move_sockets(const engine::Interface& next);
+
   Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
                         const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
+  void post(mcast::NoteLog::Content content);
+  void count_creditors();
   /// Returns whether there is work to wait for.
   bool fence(mcast::SlotId slot, CudaStream stream);
 
   // These need the lock.
   [[nodiscard]] bool stopped() const { return closed_ || !failure_.empty(); }
-  [[nodiscard]] Result<> no_value(bool timed_out) const;
+  /// After a timeout, the message names those that lag by `least_lag` frames or more, if that is given.
+  [[nodiscard]] Result<> no_value(bool timed_out, std::optional<std::uint64_t> least_lag = {}) const;
   void check_open() const;
   /// Counts threads that wait for local subscribers, which must then ring when they release a frame.
   void add_sleepers(int count);
@@ -107,6 +123,7 @@ class PublisherCore final : public engine::Task {
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
+  Time opened_at_ = Clock::now();
   Description description_;
   control::Member member_;
   std::optional<control::Grant> grant_;
@@ -119,14 +136,16 @@ class PublisherCore final : public engine::Task {
   std::string publish_trace_ = trace_name(device_, "publish", stream_);
   std::string send_trace_ = trace_name(device_, "send", stream_);
   Window window_;
-  std::unique_ptr<engine::Fences> fences_;  // By slot.
-  std::vector<std::byte> controls_;         // By slot.
+  std::atomic<mcast::SlotId> moved_ = UINT32_MAX;  // The slot that lies in the spare place, if any.
+  std::unique_ptr<engine::Fences> fences_;         // By slot.
+  std::vector<std::byte> controls_;                // By slot.
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;
   /// Until then another `publish` is expected, which will find the fences that have passed.
   alignas(64) std::atomic<Time> burst_until_{};
-  std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
+  std::atomic<bool> reach_changed_ = false;  // There is a `move_to_`, or there are `calls_`.
+  std::atomic<int> unasked_ = 0;             // Fences to come with no asking whether their stream is idle.
 
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
@@ -134,6 +153,7 @@ class PublisherCore final : public engine::Task {
   mcast::local::LocalOutlet* local_ = nullptr;
   engine::Fifo<Pending> pending_;
   std::deque<PendingNote> pending_notes_;
+  std::size_t pending_note_bytes_ = 0;
   std::uint64_t passed_on_ = 0;  // Slots that are no longer pending.
   bool gpu_awaited_ = false;
   bool remote_ = false;      // Some transport needs the loop for each frame.
@@ -149,6 +169,11 @@ class PublisherCore final : public engine::Task {
   std::string unmet_;  // Why a finished publisher has failed all the same.
   bool done_ = false;
   bool closed_ = false;
+  std::optional<engine::Interface> interface_;  // Of `udp` and `tcp`, unless it is loopback.
+  std::optional<engine::Interface> move_to_;
+  engine::Address first_address_;  // It returns to that subnet when it can.
+  std::vector<mcast::CallBack> calls_;
+  std::deque<std::uint64_t> answered_;  // The secrets of the last invitations.
   PublisherStats stats_;
 
   // The loop's.

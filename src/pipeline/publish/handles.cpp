@@ -146,6 +146,10 @@ void Publisher::declare_dropped(std::uint64_t count, std::optional<std::uint64_t
   live(core_, kMoved).declare_dropped(count, source);
 }
 
+void Publisher::pass_on(const Event& event) {
+  live(core_, kMoved).pass_on(event);
+}
+
 Result<> Publisher::flush(Timeout timeout) {
   return live(core_, kMoved).flush(timeout);
 }

@@ -4,6 +4,7 @@
 #include "engine/log.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/publish/core.hpp"
+#include "pipeline/publish/holders.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -35,15 +36,26 @@ Window make_window(engine::Device& device, std::size_t frame_bytes, const Publis
   control::check_limit("the number of required subscribers", options.required.size(), limits::kSubscribers);
   mcast::check_transport(options.transport);
   if (options.window.data == nullptr && options.window.bytes == 0 && options.window.buffers.empty()) {
-    return Window::allocate(device, frame_bytes, options.slots, permits(options.transport, Transport::local));
+    const bool shared = permits(options.transport, Transport::local);
+    return Window::allocate(device, frame_bytes, slot_count(options.slots, frame_bytes, options.live), shared,
+                            shared);
   }
   return Window::adopt(device, frame_bytes, options.slots, options.window);
+}
+
+mcast::SourceKind kind_of_source(const PublisherOptions& options) {
+  if (options.live) return mcast::SourceKind::live;
+  return options.patient ? mcast::SourceKind::patient : mcast::SourceKind::plain;
 }
 
 mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::uint32_t slots) {
   if (options.history >= slots) {
     engine::fail(ErrorCode::invalid_argument, "a history of {} frames needs more slots than the window's {}",
                  options.history, slots);
+  }
+  if (options.live && slots < 2) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "a live publisher needs at least 2 slots, or it overwrites each frame before it is read");
   }
   for (const std::string& name : options.required) {
     control::check_text("a required subscriber's name", name, limits::kNameBytes);
@@ -52,7 +64,10 @@ mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::
   return {slots,
           static_cast<std::uint32_t>(options.history),
           options.stall_limit,
-          {options.required.begin(), options.required.end()}};
+          {options.required.begin(), options.required.end()},
+          options.live,
+          options.patient,
+          options.source};
 }
 
 }  // namespace
@@ -74,7 +89,9 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
       fences_(device_.fences(slots())),
       controls_(slots() * description_.control_bytes),
       dispatcher_(dispatch_config(options, slots())),
-      pending_(slots()) {}
+      pending_(slots()) {
+  member_.source = source_;
+}
 
 Site PublisherCore::site_for(Transport transport) const {
   return choose_site(runtime_->routing(), device_.bus_address(), Direction::send,
@@ -92,14 +109,27 @@ std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
 }
 
 control::Admission PublisherCore::enrol() {
-  return runtime_->leases().hold({stream_, member_, description_, grant_}, [this] { return counters(); });
+  std::unique_lock lock(mutex_);
+  control::Enrolment enrolment{stream_, member_, description_, grant_};
+  Leases::Reach reach;
+  if (interface_)
+    reach = {std::bind_front(&PublisherCore::locate, this), std::bind_front(&PublisherCore::invite, this)};
+  lock.unlock();
+  return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, reach);
 }
 
 // A conflict may be with a predecessor whose death the registry is just learning of.
 control::Grant PublisherCore::claim_name() {
   for (const Time limit = Clock::now() + kHandover;; std::this_thread::sleep_for(kHandover / 20)) {
     try {
-      return enrol().grants.at(epoch());
+      const control::Admission admission = enrol();
+      if (!admission.same_source.empty()) {
+        engine::log_warning(
+            fmt::format("{}: the publisher {} has the source id {} too, so subscribers cannot tell the two "
+                        "apart; give each its own",
+                        stream_, engine::quote(admission.same_source), source_));
+      }
+      return admission.grants.at(epoch());
     } catch (const Error& error) {
       if (error.code() != ErrorCode::conflict || Clock::now() >= limit) throw;
     }
@@ -114,31 +144,40 @@ void PublisherCore::open(const PublisherOptions& options) {
   loop_.add(*this);
   member_.counters = counters();
   // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
-  for (const Time limit = Clock::now() + kWelcomeLimit; Clock::now() < limit;) {
-    const std::uint32_t waiting = enrol().waiting;
+  // One that asks to be called needs longer.
+  const Time opened = Clock::now();
+  for (Time limit = opened + kWelcomeLimit; Clock::now() < limit;) {
+    const control::Admission admission = enrol();
+    const std::uint32_t waiting = admission.waiting;
+    for (const control::Invitation& invitation : admission.invitations) {
+      if (invite(invitation)) limit = opened + 2 * kWelcomeLimit;
+    }
     if (await(kRecount, [&] { return stats_.joined >= waiting; }).outcome() != Outcome::timed_out) return;
   }
 }
 
 Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& options,
                                const control::Grant& grant) {
-  const mcast::RosterConfig config{.identity = {grant.key, epoch()},
-                                   .ticket = grant.ticket,
-                                   .welcome = {.source = source_, .slots = slots()},
-                                   .repair_budget = options.repair_budget};
+  const mcast::RosterConfig config{
+      .identity = {grant.key, epoch()},
+      .ticket = grant.ticket,
+      .welcome = {.source = source_, .slots = slots(), .kind = kind_of_source(options)},
+      .repair_budget = options.repair_budget,
+      .opened_at = opened_at_};
   const auto add = [&](std::unique_ptr<mcast::Outlet> outlet, bool unicast) {
     const mcast::Endpoint endpoint = outlet->endpoint();
-    member_.endpoints.push_back(
-        {transport, endpoint.address, static_cast<std::uint32_t>(endpoint.packet_bytes), unicast});
+    member_.endpoints.push_back({transport, runtime_->routing().public_address(transport, endpoint.address),
+                                 static_cast<std::uint32_t>(endpoint.packet_bytes), unicast});
     return outlets_.emplace_back(std::move(outlet))->path();
   };
   if (transport == Transport::local) {
-    const mcast::local::LocalOutlet::Setup setup{&device_,
-                                                 memory_.device,
-                                                 window_.file,
-                                                 window_.slots.stride,
-                                                 description_.frame_bytes,
-                                                 description_.control_bytes};
+    mcast::local::LocalOutlet::Setup setup{&device_,
+                                           memory_.device,
+                                           window_.file,
+                                           window_.slots.stride,
+                                           description_.frame_bytes,
+                                           description_.control_bytes};
+    if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
     return add(std::make_unique<mcast::local::LocalOutlet>(setup, config, dispatcher_), false);
   }
   const Site site = site_for(transport);
@@ -149,6 +188,10 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
                          .control_bytes = description_.control_bytes,
                          .require_gpu_direct = options.require_gpu_direct};
   runtime_->place(setup, site, Direction::send, grant);
+  if (transport != Transport::rdma && !site.interface.address.is_loopback()) {
+    interface_ = setup.interface;
+    first_address_ = site.interface.address;
+  }
   const auto add_link = [&](bool unicast) {
     setup.unicast = unicast;
     return add(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), unicast);
@@ -198,14 +241,25 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
   paths_ = std::move(paths);
 }
 
+// For a publisher that gives up waiting for its end.
+void PublisherCore::count_creditors() {
+  std::vector<std::string> names = dispatcher_.creditors();
+  if (names.empty() && !pending_.empty()) names = dispatcher_.absent();
+  if (names.empty()) return;
+  stats_.abandoned_subscribers += names.size();
+  stats_.dropped_subscribers += names.size();
+  engine::log_warning(fmt::format("{} closed with frames still owed to {}", stream_, Holders::quoted(names)));
+}
+
 void PublisherCore::close() {
   std::call_once(closing_, [this] {
     loop_.remove(*this);
     {
       const std::lock_guard lock(mutex_);
+      if (ending_ && !done_) count_creditors();
       closed_ = true;
       local_ = nullptr;
-      stats_.subscribers = 0;
+      stats_.subscribers = stats_.lossless_subscribers = 0;
       outlets_.clear();
     }
     changed_.notify_all();

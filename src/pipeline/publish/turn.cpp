@@ -3,6 +3,7 @@
 #include "engine/spin.hpp"
 #include "engine/trace.hpp"
 #include "pipeline/publish/core.hpp"
+#include "pipeline/publish/holders.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -60,6 +61,7 @@ bool PublisherCore::stays_aside(Time now) {
 
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
 Time PublisherCore::turn(Time now, bool listens) {
+  if (reach_changed_.load(std::memory_order_relaxed)) tend_reach(now);
   const bool passed = awaited_fence_ && fences_->passed(*awaited_fence_);
   if (now < listen_at_ && (awaited_fence_ ? !passed : stays_aside(now))) return now;
   Time deadline = kNever;
@@ -95,12 +97,13 @@ Time PublisherCore::turn(Time now, bool listens) {
 // had.
 bool PublisherCore::dispatch_pending(Time now) {
   const std::uint64_t before = passed_on_;
-  const bool allowed = dispatcher_.absent() == nullptr;
+  const bool allowed = dispatcher_.absent().empty();
   const bool discarding = dispatcher_.ending().has_value();
   gpu_awaited_ = false;
   for (;; ++passed_on_) {
     for (; allowed && !pending_notes_.empty() && pending_notes_.front().after <= passed_on_;
          pending_notes_.pop_front()) {
+      pending_note_bytes_ -= pending_notes_.front().content->metadata.size();
       dispatcher_.post(pending_notes_.front().content);
     }
     if (pending_.empty()) break;
@@ -124,19 +127,20 @@ bool PublisherCore::dispatch_pending(Time now) {
 // Frames that wait for a required subscriber get the stall limit.
 Time PublisherCore::announce_end(Time now) {
   if (!ending_ || dispatcher_.ending()) return kNever;
-  const std::string* absent = dispatcher_.absent();
-  if (pending_.empty()) {
+  const std::vector<std::string>& absent = dispatcher_.absent();
+  if (pending_.empty() && (pending_notes_.empty() || stats_.published == 0)) {
     pending_notes_.clear();
     dispatcher_.finish(*ending_);
     return kNever;
   }
-  absent_since_ = absent != nullptr ? std::min(absent_since_, now) : kNever;
-  const Time expiry = deadline_after(absent_since_, dispatcher_.stall_limit());
-  if (absent == nullptr || now < expiry) return expiry;
+  absent_since_ = absent.empty() ? kNever : std::min(absent_since_, now);
+  const Time expiry = deadline_after(absent_since_, dispatcher_.config().stall_limit);
+  if (now < expiry) return expiry;
   unmet_ = fmt::format("the last frames of {} were not sent, as its required subscriber {} is missing",
-                       stream_, engine::quote(*absent));
+                       stream_, Holders::quoted(absent));
   pending_notes_.clear();
   dispatcher_.finish({unmet_});
+  dispatcher_.forfeit();
   return now;
 }
 
@@ -156,14 +160,17 @@ void PublisherCore::settle() {
                      .bytes = stats_.bytes,
                      .subscribers = dispatcher_.subscribers(),
                      .dropped_subscribers = stats_.dropped_subscribers,
-                     .joined = dispatcher_.admitted()};
-  bool done = dispatcher_.ending() && dispatcher_.groups_done();
+                     .joined = dispatcher_.admitted(),
+                     .abandoned_subscribers = stats_.abandoned_subscribers,
+                     .lossless_subscribers = dispatcher_.lossless_subscribers()};
+  bool done = dispatcher_.ending() && dispatcher_.settled() && dispatcher_.absent().empty();
   remote_ = false;
   for (const auto& outlet : outlets_) {
     for (const mcast::Departure& departure : outlet->roster().take_departures()) {
       engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
                                       departure.cause));
       ++sum.dropped_subscribers;
+      sum.abandoned_subscribers += departure.abandoned ? 1 : 0;
     }
     done = done && outlet->done();
     remote_ = remote_ || outlet->wants_turns();
@@ -174,9 +181,9 @@ void PublisherCore::settle() {
     sum.sent_bytes += counters.sent_bytes;
     sum.rejected_packets += counters.rejected;
   }
-  if (const std::string* absent = dispatcher_.absent();
-      done && absent != nullptr && sum.published > 0 && unmet_.empty()) {
-    unmet_ = fmt::format("{} ended without its required subscriber {}", stream_, engine::quote(*absent));
+  if (done && !dispatcher_.forfeited().empty() && unmet_.empty()) {
+    unmet_ = fmt::format("{} ended without its required subscriber {}", stream_,
+                         Holders::quoted(dispatcher_.forfeited()));
   }
   const bool news = sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) ||
                     flushers_ > 0 || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);

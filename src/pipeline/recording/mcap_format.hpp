@@ -32,7 +32,8 @@ struct Channel {
   std::string topic;
   std::string encoding;
   Attributes metadata{};
-  std::string schema{};  ///< Its name. Framecast writes none.
+  std::string schema{};         ///< Its name. Framecast writes none.
+  std::size_t schema_hash = 0;  ///< Of its encoding and definition.
 };
 
 struct Message {

@@ -1,11 +1,12 @@
 #include "pipeline/recording/mcap_reader.hpp"
 
 #include <lz4frame.h>
-#include <zlib.h>
 #include <zstd.h>
 
 #include <array>
 #include <memory>
+
+#include "pipeline/recording/crc32.hpp"
 
 namespace framecast::pipeline::mcap {
 namespace {
@@ -62,6 +63,12 @@ std::optional<Message> Reader::next() {
   return std::nullopt;
 }
 
+std::size_t Reader::fill(Bytes bytes) {
+  const std::size_t count = fill_(bytes);
+  crc_ = crc_of(bytes.first(count), crc_);
+  return count;
+}
+
 // Memory grows with what the file holds, and not with what it claims to.
 ConstBytes Reader::load(std::uint64_t bytes, bool keep) {
   std::size_t held = 0;
@@ -69,7 +76,7 @@ ConstBytes Reader::load(std::uint64_t bytes, bool keep) {
     if (!keep) held = std::min(held, kLoadStep);
     const std::size_t step = std::min<std::uint64_t>(left, std::min(kLoadStep, most_record_bytes_));
     record_.resize(std::max(record_.size(), held + step));
-    const std::size_t filled = fill_(Bytes(record_).subspan(held, step));
+    const std::size_t filled = fill(Bytes(record_).subspan(held, step));
     held += filled;
     left -= filled;
     if (filled < step) over_ = cut_ = true;
@@ -86,10 +93,11 @@ void Reader::check_size(std::uint64_t bytes) const {
 bool Reader::next_is_zero() {
   std::array<std::byte, 4096> piece{};
   opcode_.reset();
-  if (fill_(std::span(piece).first(1)) == 0) return false;
+  crc_before_opcode_ = crc_;
+  if (fill(std::span(piece).first(1)) == 0) return false;
   opcode_ = piece.front();
   if (opcode_ != std::byte()) return false;
-  while (const std::size_t count = fill_(piece)) {
+  while (const std::size_t count = fill(piece)) {
     if (std::ranges::any_of(std::span(piece).first(count), std::to_integer<bool>))
       damaged("it has a gap of zeros");
   }
@@ -107,6 +115,11 @@ std::optional<Message> Reader::next_in_file() {
   const auto length = head.take<std::uint64_t>();
   if (opcode == Opcode::data_end || opcode == Opcode::footer) {
     if (length > kFooterBytes) damaged("its data ends in the middle");
+    // Damage to a record's head can hide a whole chunk, which only this checksum shows.
+    const ConstBytes stated = opcode == Opcode::data_end ? load(sizeof crc_, true) : ConstBytes();
+    const std::uint32_t crc = stated.size() == sizeof crc_ ? Cursor(stated).take<std::uint32_t>() : 0;
+    if (crc != 0 && crc != crc_before_opcode_)
+      damaged("its data fails its checksum, so frames may be missing");
     over_ = true;
     return std::nullopt;
   }
@@ -143,8 +156,7 @@ void Reader::open_chunk(ConstBytes record) {
     records = unpacked_;
   }
   if (records.size() != size) damaged("a chunk has another size than it claims");
-  if (crc != 0 && crc != crc32_z(0, reinterpret_cast<const Bytef*>(records.data()), records.size()))
-    damaged("a chunk fails its checksum");
+  if (crc != 0 && crc != crc_of(records)) damaged("a chunk fails its checksum");
   chunk_ = Cursor(records);
 }
 
@@ -164,11 +176,14 @@ std::optional<Message> Reader::next_in_chunk() {
 std::optional<Message> Reader::interpret(Opcode opcode, Cursor fields) {
   if (opcode == Opcode::schema) {
     const auto id = fields.take<std::uint16_t>();
-    schemas_[id] = fields.text();
+    std::string name = fields.text();
+    const std::string_view definition(reinterpret_cast<const char*>(fields.rest().data()),
+                                      fields.rest().size());
+    schemas_[id] = {std::move(name), std::hash<std::string_view>()(definition)};
   } else if (opcode == Opcode::channel) {
     const auto id = fields.take<std::uint16_t>();
     const auto schema = fields.take<std::uint16_t>();
-    Channel channel{fields.text(), fields.text(), {}, schemas_[schema]};
+    Channel channel{fields.text(), fields.text(), {}, schemas_[schema].first, schemas_[schema].second};
     for (Cursor pairs(fields.bytes(fields.take<std::uint32_t>())); !pairs.rest().empty();) {
       std::string name = pairs.text();
       channel.metadata[std::move(name)] = pairs.text();

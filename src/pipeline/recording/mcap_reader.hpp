@@ -21,14 +21,15 @@ class Reader {
 
   /// Its data is valid until the next call. Gives nothing at the end.
   std::optional<Message> next();
-  /// Of a message that `next` has given.
-  [[nodiscard]] const Channel& channel(std::uint16_t id) const { return channels_.at(id); }
+  /// Those that have been read so far, by id.
+  [[nodiscard]] const std::map<std::uint16_t, Channel>& channels() const { return channels_; }
   /// Whether the file has stopped short of its end.
   [[nodiscard]] bool cut() const { return cut_; }
 
  private:
   std::optional<Message> next_in_chunk();
   std::optional<Message> next_in_file();
+  std::size_t fill(Bytes bytes);
   ConstBytes load(std::uint64_t bytes, bool keep);
   bool next_is_zero();
   void check_size(std::uint64_t bytes) const;
@@ -41,7 +42,9 @@ class Reader {
   std::vector<std::byte> unpacked_;
   Cursor chunk_;
   std::optional<std::byte> opcode_;  // The next record's.
-  std::map<std::uint16_t, std::string> schemas_;
+  std::uint32_t crc_ = 0;            // Of all that has been read.
+  std::uint32_t crc_before_opcode_ = 0;
+  std::map<std::uint16_t, std::pair<std::string, std::size_t>> schemas_;  // Each one's name and hash.
   std::map<std::uint16_t, Channel> channels_;
   bool over_ = false;
   bool cut_ = false;

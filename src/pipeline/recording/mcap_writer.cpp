@@ -1,36 +1,29 @@
 #include "pipeline/recording/mcap_writer.hpp"
 
-#include <fcntl.h>
-
 #include <numeric>
 
-#include "engine/host.hpp"
+#include "pipeline/files/temporary.hpp"
+#include "pipeline/recording/crc32.hpp"
 
 namespace framecast::pipeline::mcap {
 namespace {
 
 constexpr std::size_t kChunkBytes = 1U << 20U;
-constexpr std::uint32_t kNoCrc = 0;  // It would cost about as much as the write.
 constexpr std::uint16_t kNoSchema = 0;
 constexpr const char* kKeepIndex = "keep the recording's index in $TMPDIR";
-
-std::FILE* open_temporary() {
-  std::string path = engine::environment("TMPDIR", "/tmp") + "/framecast-XXXXXX";
-  const int fd = engine::check(mkostemp(path.data(), O_CLOEXEC), kKeepIndex);
-  unlink(path.c_str());
-  return fdopen(fd, "w+");
-}
 
 }  // namespace
 
 Writer::Writer(OutputFile& file, std::string library)
-    : file_(file), library_(std::move(library)), chunk_indexes_(open_temporary(), std::fclose) {
+    : file_(file),
+      library_(std::move(library)),
+      chunk_indexes_(fdopen(open_temporary(kKeepIndex).release(), "w+"), std::fclose) {
   engine::check(chunk_indexes_ ? 0 : -1, kKeepIndex);
 }
 
 void Writer::write(std::initializer_list<ConstBytes> parts) {
   file_.write(parts);
-  for (const ConstBytes part : parts) offset_ += part.size();
+  for (const ConstBytes part : parts) crc_ = crc_of(part, crc_);
 }
 
 std::uint16_t Writer::add_channel(const Channel& channel) {
@@ -39,17 +32,19 @@ std::uint16_t Writer::add_channel(const Channel& channel) {
     write({std::as_bytes(std::span(kMagic)),
            Builder().record(Opcode::header, 0, std::string(), library_).bytes()});
   }
+  if (counts_.size() > UINT16_MAX)
+    engine::fail(ErrorCode::exhausted, "the recording has MCAP's limit of {} channels", counts_.size());
   const auto id = static_cast<std::uint16_t>(counts_.size());
   counts_.push_back(0);
   Builder metadata;
   for (const auto& [name, value] : channel.metadata) metadata.put(name, value);
   const std::size_t start = channels_.size();
   channels_.record(Opcode::channel, 0, id, kNoSchema, channel.topic, channel.encoding, metadata);
-  write({channels_.bytes().subspan(start)});
+  chunk_.put(channels_.bytes().subspan(start));  // Where a checksum covers it.
   return id;
 }
 
-void Writer::add(const Message& message, ConstBytes tail) {
+void Writer::add(const Message& message, ConstBytes tail, std::uint32_t tail_crc) {
   ++counts_.at(message.channel);
   for (Span* span : {&times_, &chunk_times_})
     *span = {std::min(span->first, message.log_time), std::max(span->last, message.log_time)};
@@ -59,18 +54,21 @@ void Writer::add(const Message& message, ConstBytes tail) {
   if (chunk_.size() + tail.size() < kChunkBytes) {
     chunk_.put(tail);
   } else {
-    end_chunk(tail);
+    end_chunk(tail, tail_crc);
   }
 }
 
-void Writer::end_chunk(ConstBytes tail) {
+void Writer::end_chunk(ConstBytes tail, std::uint32_t tail_crc) {
   if (chunk_.size() == 0) return;
   const std::string no_compression;
-  const auto [first, last] = std::exchange(chunk_times_, {});
-  const std::uint64_t start = offset_;
+  const Span times = std::exchange(chunk_times_, {});
+  const std::uint64_t first = std::min(times.first, times.last);
+  const std::uint64_t last = times.last;
+  const std::uint64_t start = file_.written();
   const std::uint64_t size = chunk_.size() + tail.size();
+  const std::uint32_t crc = join_crcs(crc_of(chunk_.bytes()), tail_crc, tail.size());
   Builder head;
-  head.record(Opcode::chunk, size, first, last, size, kNoCrc, no_compression, size);
+  head.record(Opcode::chunk, size, first, last, size, crc, no_compression, size);
   const std::uint64_t length = head.size() + size;
   Builder indexes;
   Builder index_offsets;
@@ -80,7 +78,8 @@ void Writer::end_chunk(ConstBytes tail) {
     indexes.record(Opcode::message_index, 0, channel, entries);
     entries.clear();
   }
-  write({head.bytes(), chunk_.bytes(), tail, indexes.bytes()});
+  file_.write({head.bytes(), chunk_.bytes(), tail, indexes.bytes()});
+  crc_ = crc_of(indexes.bytes(), join_crcs(crc_of(head.bytes(), crc_), crc, size));
   chunk_.clear();
   ++chunks_;
 
@@ -103,13 +102,15 @@ void Writer::copy_chunk_indexes() {
 void Writer::finish() {
   if (counts_.empty()) return;
   flush();
-  write({Builder().record(Opcode::data_end, 0, kNoCrc).bytes()});
-  const std::uint64_t summary_start = offset_;
+  write({Builder().record(Opcode::data_end, 0, crc_).bytes()});
+  crc_ = 0;
+  const std::uint64_t summary_start = file_.written();
   Builder groups;
   const auto group = [&](Opcode opcode, const auto& write_records) {
-    const std::uint64_t start = offset_;
+    const std::uint64_t start = file_.written();
     write_records();
-    if (offset_ > start) groups.record(Opcode::summary_offset, 0, opcode, start, offset_ - start);
+    if (file_.written() > start)
+      groups.record(Opcode::summary_offset, 0, opcode, start, file_.written() - start);
   };
   group(Opcode::channel, [&] { write({channels_.bytes()}); });
   group(Opcode::statistics, [&] {
@@ -125,8 +126,9 @@ void Writer::finish() {
                .bytes()});
   });
   group(Opcode::chunk_index, [&] { copy_chunk_indexes(); });
-  groups.record(Opcode::footer, 0, summary_start, offset_, kNoCrc);
-  write({groups.bytes(), std::as_bytes(std::span(kMagic))});
+  groups.record(Opcode::footer, sizeof crc_, summary_start, file_.written());
+  write({groups.bytes()});
+  write({Builder().put(crc_).bytes(), std::as_bytes(std::span(kMagic))});
   file_.sync();
 }
 

@@ -8,17 +8,20 @@
 
 namespace framecast::pipeline::mcap {
 
-/// Writes an indexed MCAP file of uncompressed chunks, in memory that does not grow with it. It only appends,
-/// so a file that is cut anywhere is good up to there. After it has thrown, it must not be used.
+/// Writes an indexed MCAP file of uncompressed chunks, with every checksum, in memory that does not grow with
+/// it. It only appends, so a file that is cut anywhere is good up to there. After it has thrown, it must not
+/// be used.
 class Writer {
  public:
   Writer(OutputFile& file, std::string library);
 
   std::uint16_t add_channel(const Channel& channel);
-  /// The message's data is followed by `tail`, which is not copied if it is large.
-  void add(const Message& message, ConstBytes tail = {});
+  /// The message's data is followed by `tail`, which is neither copied nor summed again if it is large.
+  void add(const Message& message, ConstBytes tail = {}, std::uint32_t tail_crc = 0);
+  /// Whether the kernel has every message so far.
+  [[nodiscard]] bool flushed() const { return chunk_.size() == 0; }
   /// Hands every message so far to the kernel.
-  void flush() { end_chunk({}); }
+  void flush() { end_chunk({}, 0); }
   /// Adds the summary, and waits for the disk. Does nothing if there is no channel.
   void finish();
 
@@ -29,12 +32,12 @@ class Writer {
   };
 
   void write(std::initializer_list<ConstBytes> parts);
-  void end_chunk(ConstBytes tail);
+  void end_chunk(ConstBytes tail, std::uint32_t tail_crc);
   void copy_chunk_indexes();
 
   OutputFile& file_;
   std::string library_;
-  std::uint64_t offset_ = 0;
+  std::uint32_t crc_ = 0;  // Of the section so far: the data, or the summary.
   Builder channels_;
   std::vector<std::uint64_t> counts_;  // Messages, by channel.
   Span times_;

@@ -1,6 +1,8 @@
 #include "pipeline/recording/recording_reader.hpp"
 
+#include "control/counters.hpp"
 #include "control/rules.hpp"
+#include "engine/text.hpp"
 #include "pipeline/recording/recording_format.hpp"
 
 namespace framecast::pipeline {
@@ -37,30 +39,8 @@ Description parse_description(const Json& json) {
   return description;
 }
 
-// Topics that differ in letters beyond ASCII stay apart.
-std::string name_for(const std::string& topic) {
-  std::string name;
-  for (const char letter : topic) {
-    const auto code = static_cast<unsigned char>(letter);
-    const bool starts_part = name.empty() || name.back() == '/';
-    if (letter == '/' && starts_part) continue;
-    const bool allowed =
-        control::kNameLetters.find(letter) != std::string::npos && (letter != '.' || !starts_part);
-    name += allowed ? std::string(1, letter) : code < 0x80 ? "_" : fmt::format("{:02x}", code);
-  }
-  if (name.ends_with('/')) name.pop_back();
-  return name.empty() ? "_" : name;
-}
-
-RecordingReader::Stream foreign_stream(const mcap::Channel& channel) {
-  Description description{.format = channel.encoding, .attributes = channel.metadata};
-  if (!channel.schema.empty()) description.attributes["mcap.schema"] = channel.schema;
-  return {name_for(channel.topic), description, true};
-}
-
-RecordingReader::Stream stream_of(const mcap::Channel& channel) {
+RecordingReader::Stream own_stream(const mcap::Channel& channel) {
   const auto version = channel.metadata.find(kVersionKey);
-  if (version == channel.metadata.end()) return foreign_stream(channel);
   if (version->second != kRecordingVersion) {
     engine::fail(ErrorCode::invalid_argument,
                  "it is a recording of version {}, and this Framecast reads version {}; upgrade it",
@@ -70,47 +50,101 @@ RecordingReader::Stream stream_of(const mcap::Channel& channel) {
   if (description == channel.metadata.end()) mcap::damaged("a stream has no description");
   const bool events = channel.topic.ends_with(kEventsSuffix);
   return {channel.topic.substr(0, channel.topic.size() - (events ? kEventsSuffix.size() : 0)),
-          parse_description(parse_json(description->second)), false, events};
+          parse_description(parse_json(description->second)), false, events,
+          channel.metadata.contains(kChecksumKey)};
 }
 
-RecordingReader::Payload parse_frame(ConstBytes data, const Description& description) {
-  const auto head = mcap::Cursor(data).take<RecordedHead>();
-  if (head.payload_offset > data.size() || head.payload_offset < sizeof head + head.control_bytes ||
-      head.control_bytes > description.control_bytes ||
-      data.size() - head.payload_offset > description.frame_bytes) {
+void parse_frame(ConstBytes data, RecordingReader::Entry& entry) {
+  const RecordingReader::Stream& stream = *entry.stream;
+  mcap::Cursor fields(data);
+  const auto head = fields.take<RecordedHead>();
+  const std::uint32_t crc = stream.summed ? fields.take<std::uint32_t>() : 0;
+  if (head.payload_offset > data.size() ||
+      head.payload_offset < data.size() - fields.rest().size() + head.control_bytes ||
+      head.control_bytes > stream.description.control_bytes ||
+      data.size() - head.payload_offset > stream.description.frame_bytes) {
     mcap::damaged("a frame does not fit its stream's description");
   }
   const ConstBytes payload = data.subspan(head.payload_offset);
-  return {payload,
-          {payload.size(), head.index, std::chrono::nanoseconds(head.capture_ns),
-           data.first(head.payload_offset).last(head.control_bytes), head.source}};
+  const ConstBytes control = data.first(head.payload_offset).last(head.control_bytes);
+  if (stream.summed && crc != frame_crc(head, control, mcap::crc_of(payload)))
+    mcap::damaged("a frame fails its checksum");
+  entry.content = RecordingReader::Payload{
+      payload, {payload.size(), head.index, std::chrono::nanoseconds(head.capture_ns), control, head.source}};
+  entry.epoch = head.epoch;
+  entry.source = head.source;
 }
 
-// Events and markers that a later version adds are passed over.
+std::uint64_t parse_epoch(const std::string& text) {
+  std::uint64_t epoch = 0;
+  if (!engine::parse_whole(text, epoch, 16)) mcap::damaged("an epoch is not a hexadecimal number");
+  return epoch;
+}
+
+Missed::Cause cause_named(const std::string& name) {
+  const auto* cause =
+      std::ranges::find_if(control::kLosses, [&](Missed::Cause loss) { return to_string(loss) == name; });
+  return cause == control::kLosses.end() ? Missed::Cause::broken : *cause;
+}
+
+// Gives nothing for an event or a marker that a later version adds, or that a publisher cannot repeat.
+std::optional<Event> event_in(const Json& json) {
+  using Kind = Event::Kind;
+  const std::string name = json.at("event");
+  Event event;
+  event.message = json.value("message", "");
+  if (name == "marker") {
+    const auto* marker = std::ranges::find(kMarkerNames, json.at("marker").get<std::string>());
+    if (marker == kMarkerNames.end()) return std::nullopt;
+    event.marker = {static_cast<Marker::Kind>(marker - kMarkerNames.begin()),
+                    json.at("metadata").get<Attributes>()};
+  } else if (name == "missed") {
+    if (!json.at("lost").get<bool>()) return std::nullopt;
+    event.missed = {.count = whole_number(json.at("count")),
+                    .cause = cause_named(json.value("cause", "source"))};
+  }
+  if (json.contains("unknown_from")) event.unknown_from = whole_number(json.at("unknown_from"));
+  for (const Kind kind :
+       {Kind::joined, Kind::marker, Kind::missed, Kind::finished, Kind::failed, Kind::upstream_failed}) {
+    event.kind = kind;
+    if (to_string(kind) == name) return event;
+  }
+  return std::nullopt;
+}
+
 void parse_event(ConstBytes data, RecordingReader::Entry& entry) {
   const Json json = parse_json({reinterpret_cast<const char*>(data.data()), data.size()});
-  const std::string kind = json.at("event");
-  if (kind == "marker") {
-    const auto* name = std::ranges::find(kMarkerNames, json.at("marker").get<std::string>());
-    if (name == kMarkerNames.end()) return;
-    entry.content = RecordingReader::Mark{
-        {static_cast<Marker::Kind>(name - kMarkerNames.begin()), json.at("metadata").get<Attributes>()},
-        whole_number(json.at("source"))};
-  } else if (kind == "missed" && json.at("lost").get<bool>()) {
-    entry.content = RecordingReader::Loss{whole_number(json.at("count"))};
-  } else if (kind == "ended") {
+  if (json.at("event") == "ended") {
     entry.content = RecordingReader::Ending{json.at("message")};
+  } else if (std::optional<Event> event = event_in(json)) {
+    entry.content = std::move(*event);
+    if (json.contains("epoch")) entry.epoch = parse_epoch(json.at("epoch"));
+    if (json.contains("source")) entry.source = whole_number(json.at("source"));
   }
 }
 
 }  // namespace
+
+RecordingReader::Stream RecordingReader::stream_of(const mcap::Channel& channel) {
+  if (!channel.metadata.contains(kVersionKey)) {
+    const ForeignTopics::Topic& topic = foreign_.topic_of(channel, mcap_.channels());
+    return {.name = topic.name,
+            .description = topic.description,
+            .foreign = true,
+            .plain_name = topic.plain_name,
+            .warnings = topic.warnings};
+  }
+  Stream stream = own_stream(channel);
+  foreign_.reserve(stream.name);
+  return stream;
+}
 
 std::optional<RecordingReader::Entry> RecordingReader::next() try {
   const std::optional<mcap::Message> message = mcap_.next();
   if (!message) return std::nullopt;
   auto known = streams_.find(message->channel);
   if (known == streams_.end()) {
-    Stream stream = stream_of(mcap_.channel(message->channel));
+    Stream stream = stream_of(mcap_.channels().at(message->channel));
     control::check_stream_name(stream.name);
     known = streams_.emplace(message->channel, std::move(stream)).first;
   }
@@ -123,7 +157,7 @@ std::optional<RecordingReader::Entry> RecordingReader::next() try {
   } else if (stream.events) {
     parse_event(message->data, entry);
   } else {
-    entry.content = parse_frame(message->data, stream.description);
+    parse_frame(message->data, entry);
   }
   return entry;
 } catch (const Json::exception& error) {

@@ -3,6 +3,8 @@
 #include <variant>
 
 #include "framecast/publisher.hpp"
+#include "framecast/subscriber.hpp"
+#include "pipeline/recording/foreign_topics.hpp"
 #include "pipeline/recording/mcap_reader.hpp"
 
 namespace framecast::pipeline {
@@ -13,20 +15,16 @@ class RecordingReader {
   struct Stream {
     std::string name;
     Description description;
-    bool foreign = false;  ///< Its largest frame is not known.
-    bool events = false;   ///< Of the channel that it was read from.
+    bool foreign = false;      ///< Its largest frame is not known.
+    bool events = false;       ///< Of the channel that it was read from.
+    bool summed = false;       ///< Each frame has a checksum of its own.
+    std::string plain_name{};  ///< These two are as in `ForeignTopics::Topic`.
+    std::vector<std::string> warnings{};
   };
 
   struct Payload {
     ConstBytes bytes;
     FrameOptions options;
-  };
-  struct Mark {
-    Marker marker;
-    std::uint64_t source;
-  };
-  struct Loss {
-    std::uint64_t count;
   };
   struct Ending {
     std::string failure;
@@ -36,16 +34,28 @@ class RecordingReader {
   struct Entry {
     const Stream* stream;
     std::uint64_t log_time;
-    std::variant<std::monostate, Payload, Mark, Loss, Ending> content{};
+    std::variant<std::monostate, Payload, Event, Ending> content{};
+    // The publisher that it came from, as far as the file says.
+    std::optional<std::uint64_t> epoch{};
+    std::optional<std::uint64_t> source{};
   };
 
   explicit RecordingReader(mcap::Reader mcap) : mcap_(std::move(mcap)) {}
+
+  /// Goes on with the next file of the same recording.
+  void continue_with(mcap::Reader mcap) {
+    mcap_ = std::move(mcap);
+    streams_.clear();
+  }
 
   std::optional<Entry> next();
   [[nodiscard]] bool cut() const { return mcap_.cut(); }
 
  private:
+  Stream stream_of(const mcap::Channel& channel);
+
   mcap::Reader mcap_;
+  ForeignTopics foreign_;
   std::map<std::uint16_t, Stream> streams_;  // By channel.
 };
 

@@ -4,22 +4,23 @@
 
 namespace framecast::pipeline {
 
-RecordingWriter::Track RecordingWriter::add_stream(const std::string& name, const Description& description) {
-  const Attributes metadata{{kVersionKey, kRecordingVersion},
-                            {kDescriptionKey, to_text(json_of(description))}};
-  return {mcap_.add_channel({name, kFrameEncoding, metadata}),
-          mcap_.add_channel({name + std::string(kEventsSuffix), "json", metadata})};
+RecordingWriter::Track RecordingWriter::track(const std::string& stream, const Description& description) {
+  const std::pair key(stream, to_text(json_of(description)));
+  if (const auto known = tracks_.find(key); known != tracks_.end()) return known->second;
+  const Attributes metadata{
+      {kVersionKey, kRecordingVersion}, {kDescriptionKey, key.second}, {kChecksumKey, "crc32"}};
+  return tracks_[key] = {mcap_.add_channel({stream, kFrameEncoding, metadata}),
+                         mcap_.add_channel({stream + std::string(kEventsSuffix), "json", metadata})};
 }
 
-std::uint64_t RecordingWriter::stamp() {
-  const Time now = Clock::now();
-  unflushed_since_ = std::min(unflushed_since_, now);
-  return static_cast<std::uint64_t>((now.time_since_epoch() + clock_offset_).count());
+std::uint64_t RecordingWriter::stamp() const {
+  return static_cast<std::uint64_t>((Clock::now().time_since_epoch() + clock_offset_).count());
 }
 
 void RecordingWriter::write(Track track, const Frame& frame, ConstBytes payload) {
   const ConstBytes control = frame.control();
-  const RecordedHead head{static_cast<std::uint32_t>(sizeof head + control.size()),
+  const std::uint32_t payload_crc = mcap::crc_of(payload);
+  const RecordedHead head{static_cast<std::uint32_t>(sizeof head + sizeof payload_crc + control.size()),
                           static_cast<std::uint32_t>(control.size()),
                           frame.source(),
                           frame.epoch(),
@@ -27,10 +28,10 @@ void RecordingWriter::write(Track track, const Frame& frame, ConstBytes payload)
                           frame.index(),
                           frame.capture_time().count()};
   head_.clear();
-  head_.put(ConstBytes(std::as_bytes(std::span(&head, 1))), control);
+  head_.put(ConstBytes(std::as_bytes(std::span(&head, 1))), frame_crc(head, control, payload_crc), control);
   mcap_.add({track.frames, static_cast<std::uint32_t>(head.sequence), stamp(),
              static_cast<std::uint64_t>(std::max<std::int64_t>(head.capture_ns, 0)), head_.bytes()},
-            payload);
+            payload, payload_crc);
 }
 
 void RecordingWriter::write(Track track, const Event& event) {
@@ -40,7 +41,7 @@ void RecordingWriter::write(Track track, const Event& event) {
   if (event.kind == Event::Kind::marker) {
     json["marker"] = to_string(event.marker.kind);
     json["metadata"] = event.marker.metadata;
-  } else if (event.kind == Event::Kind::missed) {
+  } else if (event.kind == Event::Kind::missed || event.kind == Event::Kind::group_missed) {
     json.update({{"first", event.missed.first},
                  {"count", event.missed.count},
                  {"cause", to_string(event.missed.cause)},
@@ -58,12 +59,6 @@ void RecordingWriter::end(Track track, const std::string& failure) {
 void RecordingWriter::write_event(Track track, const std::string& json) {
   const std::uint64_t now = stamp();
   mcap_.add({track.events, 0, now, now, std::as_bytes(std::span(json))});
-}
-
-void RecordingWriter::flush_older_than(Duration age) {
-  if (unflushed_since_ == kNever || Clock::now() - unflushed_since_ < age) return;
-  mcap_.flush();
-  unflushed_since_ = kNever;
 }
 
 }  // namespace framecast::pipeline

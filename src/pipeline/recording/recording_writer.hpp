@@ -8,7 +8,7 @@ namespace framecast::pipeline {
 /// Writes streams to an MCAP file. After it has thrown, it must not be used.
 class RecordingWriter {
  public:
-  /// One stream's channels.
+  /// The channels of one stream's frames of one description.
   struct Track {
     std::uint16_t frames;
     std::uint16_t events;
@@ -16,20 +16,20 @@ class RecordingWriter {
 
   RecordingWriter(OutputFile& file, const std::string& library) : mcap_(file, library) {}
 
-  Track add_stream(const std::string& name, const Description& description);
+  Track track(const std::string& stream, const Description& description);
   /// `payload` is the frame's, in host memory.
   void write(Track track, const Frame& frame, ConstBytes payload);
   void write(Track track, const Event& event);
   /// `failure` is empty if the stream has ended well.
   void end(Track track, const std::string& failure);
 
-  /// Call it often. It hands what has waited for `age` to the kernel, where this process's death cannot lose
-  /// it.
-  void flush_older_than(Duration age);
+  /// Hands everything to the kernel, where this process's death cannot lose it. A full chunk does so too.
+  void flush() { mcap_.flush(); }
+  [[nodiscard]] bool flushed() const { return mcap_.flushed(); }
   void finish() { mcap_.finish(); }
 
  private:
-  std::uint64_t stamp();
+  [[nodiscard]] std::uint64_t stamp() const;
   void write_event(Track track, const std::string& json);
 
   mcap::Writer mcap_;
@@ -37,7 +37,7 @@ class RecordingWriter {
   // Log times follow the steady clock, so that setting the system's does not disturb the pace.
   Duration clock_offset_ =
       std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
-  Time unflushed_since_ = kNever;
+  std::map<std::pair<std::string, std::string>, Track> tracks_;  // By stream and description.
 };
 
 }  // namespace framecast::pipeline

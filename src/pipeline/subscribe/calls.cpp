@@ -2,6 +2,13 @@
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
+namespace {
+
+constexpr std::size_t kMostNamedPublishers = 4;
+// How long a required subscriber that has been told of the end has to release its last frame.
+constexpr Duration kLastReleases = std::chrono::seconds(5);
+
+}  // namespace
 
 Source* SubscriberCore::source_of(std::uint64_t epoch) {
   const auto found = std::ranges::find(sources_, epoch, &Source::epoch);
@@ -18,6 +25,7 @@ void SubscriberCore::forget_old_sources() {
   const auto oldest = std::ranges::find_if(sources_, &Source::over);
   oldest->add_to(forgotten_);
   oldest->add_to(forgotten_counters_);
+  if (forgotten_loss_.empty()) forgotten_loss_ = oldest->loss();
   sources_.erase(oldest);
 }
 
@@ -35,14 +43,15 @@ std::optional<Delivered> SubscriberCore::next_of(Source& source) {
   return item;
 }
 
-// Publishers take turns, so that a fast one starves no other. But all that is left of one that may have died
-// comes before its successor's first word.
+// Publishers take turns, so that a fast one starves no other. But all that is left of one that has ended,
+// or may have died, comes before its successor's first word.
 std::optional<Delivered> SubscriberCore::next_of_any() {
   bool inquest = false;
   for (Source* source : active_) {
-    if (!source->in_doubt()) continue;
+    const bool doubted = source->in_doubt();
+    if (!doubted && !source->superseded()) continue;
     if (std::optional<Delivered> item = next_of(*source)) return item;
-    inquest = inquest || !source->retried();
+    inquest = inquest || (doubted && !source->retried());
   }
   for (std::size_t tries = active_.size(); tries > 0; --tries) {
     turn_ = (turn_ + 1) % active_.size();
@@ -52,11 +61,55 @@ std::optional<Delivered> SubscriberCore::next_of_any() {
   return std::nullopt;
 }
 
+std::string SubscriberCore::describe_loss() const {
+  std::string text = forgotten_loss_;
+  std::size_t publishers = text.empty() ? 0 : 1;
+  for (const Source& source : sources_) {
+    const std::string loss = source.loss();
+    if (!loss.empty() && ++publishers <= kMostNamedPublishers) text += (text.empty() ? "" : "; ") + loss;
+  }
+  if (publishers > kMostNamedPublishers)
+    text += fmt::format("; so were frames of {} more publishers", publishers - kMostNamedPublishers);
+  return text;
+}
+
+std::string SubscriberCore::loss() {
+  const auto lock = inbox_.lock();
+  const std::string loss = describe_loss();
+  return loss.empty() ? last_run_loss_ : loss;
+}
+
+bool SubscriberCore::has_publishers() {
+  const auto lock = inbox_.lock();
+  return !active_.empty() || unsettled_ > 0;
+}
+
+// A loop's variable still holds the last frame when the loop ends, and must not keep a publisher from
+// finishing.
+Result<> SubscriberCore::give_end() {
+  Result<> end = no_value(false);
+  if (closed_) return end;
+  for (const std::shared_ptr<Feed>& feed : retired_) {
+    if (!plan_.shareable) feed->excuse_at(Clock::now() + kLastReleases);  // A relay vouches for its frames.
+  }
+  if (plan_.options.persistent) {
+    last_run_loss_ = describe_loss();
+    forgotten_loss_.clear();
+    for (Source& source : sources_) source.write_off();
+    sources_ever_ = 0;
+    failure_.clear();
+    vacancies_.clear();
+  }
+  return end;
+}
+
 Result<> SubscriberCore::no_value(bool timed_out) const {
   const std::string& failure =
       failure_.empty() && !vacancies_.empty() ? vacancies_.front().message : failure_;
-  if (!timed_out)
-    return closed_ || failure.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, failure);
+  if (!timed_out) {
+    const std::string why = failure.empty() ? describe_loss() : failure;
+    return closed_ || why.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why);
+  }
   if (active_.empty() && !vacancies_.empty()) return Result<>(Outcome::timed_out, vacancies_.back().message);
   if (const auto lost = std::ranges::find_if(active_, &Source::stranded); lost != active_.end()) {
     return Result<>(Outcome::timed_out, (*lost)->trouble());
@@ -78,11 +131,12 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     while (!closed_ && count < most) {
       std::optional<Delivered> item = next_of_any();
       if (!item) break;
+      last_run_loss_.clear();
       if (item->event && !events) continue;
       accept(std::move(*item));
       ++count;
     }
-    return count > 0 || closed_ || (active_.empty() && complete());
+    return count > 0 || closed_ || (active_.empty() && (complete() || at_rest()));
   };
 
   std::vector<std::shared_ptr<Feed>> spent;  // Destroyed after the lock is released.
@@ -107,7 +161,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     spent.push_back(std::move(feed));
     return true;
   });
-  return count > 0 ? Result<>(std::monostate()) : no_value(!woken);
+  if (count > 0) return Result<>(std::monostate());
+  return woken ? give_end() : no_value(true);
 }
 
 Result<Description> SubscriberCore::description(Timeout timeout) {

@@ -20,7 +20,8 @@ class SubscriberCore : Immovable {
 
   /// Registers, and waits for the first try to join each publisher. Throws if all fail for good.
   void open();
-  void close();
+  /// If the program has `failed`, frames that it still holds never count as released.
+  void close(bool failed = false);
 
   /// Waits for something, and passes up to `most` that have come to `accept`, which must not throw.
   template <class Accept>
@@ -32,6 +33,9 @@ class SubscriberCore : Immovable {
   std::optional<Path> path();
   SubscriberStats stats();
   std::vector<Account> accounts();
+  std::string loss();
+  /// Whether any publisher is being joined, or its last event is yet to be given.
+  bool has_publishers();
   int fd();
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return plan_.options.memory; }
@@ -52,25 +56,31 @@ class SubscriberCore : Immovable {
   control::Admission enrol(control::MemberId publisher = 0);
   void search();
   bool consider(const control::Stream& stream);
-  void court(JoinPlan plan);
+  void court(JoinPlan plan, bool owed);
   Try try_to_join(JoinPlan& plan, bool last_try);
   void rejoin(const JoinPlan& plan, bool outage, const std::string& why);
   void pause(Duration time);
+  std::optional<bool> invite(const control::Invitation& invitation);
 
   // These need the inbox's lock.
   std::optional<Delivered> next_of(Source& source);
   std::optional<Delivered> next_of_any();
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
+  void note_missed_run(const control::Member& publisher);
   void fill_vacancy(Source& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   [[nodiscard]] SubscriberStats sum() const;
   [[nodiscard]] const Source* first_joined() const;
   Source* source_of(std::uint64_t epoch);
+  [[nodiscard]] std::string describe_loss() const;
+  [[nodiscard]] bool at_rest() const;
   bool complete();
+  Result<> give_end();
+  void warn_of_shared_sources(const control::Stream& stream);
   void run_errand(std::function<void()> work);
   template <class Start>
-  void add_source(const control::Member& publisher, Start start);
+  void add_source(const control::Member& publisher, Start start, bool from_first = false);
   void forget_old_sources();
 
   JoinPlan plan_;  // What is the same for every publisher.
@@ -79,6 +89,8 @@ class SubscriberCore : Immovable {
   engine::Device& device_;
   std::once_flag closing_;
   std::stop_source stop_;
+  std::mutex inviting_;  // Guards the next.
+  std::vector<control::Invitation> invitations_;
 
   // Under the inbox's lock.
   std::vector<std::shared_ptr<Feed>> retired_;
@@ -93,7 +105,11 @@ class SubscriberCore : Immovable {
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   std::string failure_;           // The first that the user has been given.
-  std::set<control::MemberId> listed_;
+  std::string last_run_loss_;     // A persistent one's, until the next run begins.
+  std::string forgotten_loss_;    // The first of a source that has been forgotten, or was never joined.
+  Time subscribed_at_ = kNever;
+  bool warned_of_sources_ = false;
+  std::map<control::MemberId, std::vector<control::Endpoint>> listed_;
   std::set<control::MemberId> courted_;  // Being joined, for the first time or again.
   std::size_t first_tries_ = 0;
   std::size_t unsettled_ = 0;  // Publishers that may yet be joined or start again, and so hold up the end.

@@ -14,6 +14,7 @@ Feed::Feed(Parts parts)
       inbox_(*parts_.inbox),
       path_(parts_.inlet->path()),
       arrivals_(parts_.slots),
+      attempts_(parts_.slots),
       fences_(parts_.device->fences(2 * parts_.slots)),
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
@@ -45,10 +46,44 @@ void Feed::leave() {
   loop_.wake(*this);
 }
 
+void Feed::leave_when_released() {
+  if (!required() || !at_end()) leave();
+}
+
+void Feed::excuse_at(Time time) {
+  if (time >= excused_at_) return;
+  excused_at_ = time;
+  loop_.wake(*this);
+}
+
+void Feed::excuse_all() {
+  if (excused_at_ != kNever) parts_.run->unreleased.release_through(mcast::kNoSequence);
+}
+
+void Feed::vouch_for(std::uint64_t sequence) {
+  const auto lock = inbox_.lock();
+  parts_.run->unreleased.release_through(sequence);
+  loop_.wake(*this);
+}
+
+mcast::GroupLoss Feed::take_group_loss() {
+  const mcast::GroupLoss loss = news_.group_losses.front();
+  news_.group_losses.pop_front();
+  ++group_losses_taken_;
+  loop_.wake(*this);
+  return loss;
+}
+
 std::optional<mcast::SlotId> Feed::take() try {
+  if (parts_.run->unreleased.go_on()) loop_.wake(*this);
   const std::optional<mcast::Inlet::Arrival> arrival = fault_.empty() ? inlet().take() : std::nullopt;
   if (!arrival) return std::nullopt;
   arrivals_[arrival->id] = *arrival;
+  attempts_[arrival->id] = arrival->info->attempt;
+  if (required()) {
+    parts_.run->unreleased.take(arrival->info->sequence);
+    attempts_[arrival->id] += arrival->info->sequence < parts_.run->repeats_below ? 1U : 0U;
+  }
   judged_[arrival->id] = false;
   ++lent_;
   return arrival->id;
@@ -74,6 +109,11 @@ void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::siz
   }
 }
 
+void Feed::reject(mcast::SlotId id) {
+  const auto lock = inbox_.lock();
+  if (required()) parts_.run->unreleased.reject(arrivals_[id].info->sequence);
+}
+
 void Feed::judge(mcast::SlotId id, CudaStream stream, bool done) {
   const auto lock = inbox_.lock();
   if (judged_[id]) return;
@@ -94,8 +134,12 @@ void Feed::queue(const Released& released) {
   loop_.wake(*this);
 }
 
-void Feed::give_back(const Released& released) {
+void Feed::give_back(const Released& released, bool seen) {
   if (!released.kept) --lent_;
+  if (required() && seen && !released.kept) {
+    parts_.run->unreleased.release(arrivals_[released.id].info->sequence);
+    loop_.wake(*this);
+  }
   if (released.kept ? inlet().judge(released.id, released.done)
                     : inlet().release(released.id, released.done)) {
     loop_.wake(*this);
@@ -142,16 +186,26 @@ Time Feed::turn(Time now) {
     if (passed) stay_alert(now + kSpin);
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
     exchange(now);
-    // A worker's verdicts go before its goodbye, if its kernels finish in time.
-    if (leave_by_ != kNever && (fenced_.empty() || now >= leave_by_)) {
-      inlet().session().close(at_end() ? Cause::finished : Cause::left);
-    }
+    end_session(now);
+    if (excused_at_ > now) deadline = std::min(deadline, excused_at_);
   }
   deadline = std::min(deadline, inlet().run(now));
   const auto lock = inbox_.try_lock();
   if (!lock) return now;
   gather_news(now);
   return deadline;
+}
+
+// Closes the session if its time has come. Verdicts and releases go before the goodbye, if the kernels that
+// they wait for finish in time.
+void Feed::end_session(Time now) {
+  mcast::Session& session = inlet().session();
+  const mcast::Unreleased& unreleased = parts_.run->unreleased;
+  session.confirm({required() ? unreleased.released_below() : 0, group_losses_taken_});
+  const bool has_all =
+      at_end() && (!required() || unreleased.empty() || (now >= excused_at_ && unreleased.only_newest()));
+  const bool leaves = leave_by_ != kNever && (fenced_.empty() || now >= leave_by_);
+  if (leaves || (required() && has_all)) session.close(has_all ? Cause::finished : Cause::left);
 }
 
 // Gives the inlet the frames that their CUDA streams have finished with. Returns whether there were any.
@@ -179,24 +233,35 @@ void Feed::gather_news(Time now) {
   bool changed = false;
   if (session.start() && !news_.start) {
     news_.start = session.start();
-    source_ = session.welcome().source;
+    welcome_ = session.welcome();
+    parts_.run->repeats_below = std::max(parts_.run->repeats_below, start().repeats_below);
     changed = true;
   }
   for (mcast::Notice& notice : session.take_notices()) {
+    news_.notice_bytes += notice.bytes;
     news_.notices.push_back(std::move(notice));
     changed = true;
   }
-  if (changed && news_.notices.size() > limits::kUnreadMarkers && fault_.empty()) {
+  for (const mcast::GroupLoss& loss : session.take_group_losses()) {
+    news_.group_losses.push_back(loss);
+    changed = true;
+  }
+  const mcast::NoteLog::Amount unread{std::max(news_.notices.size(), news_.group_losses.size()),
+                                      news_.notice_bytes};
+  if (changed && unread.exceeds(mcast::NoteLog::kMost) && fault_.empty()) {
     break_down(
-        Error(ErrorCode::exhausted, fmt::format("over {} markers are unread", limits::kUnreadMarkers)));
+        Error(ErrorCode::exhausted, fmt::format("over {} markers are unread, or over {} MiB of them",
+                                                limits::kUnreadMarkers, limits::kUnreadMarkerBytes >> 20U)));
   }
   if (session.end() && !news_.end) {
     news_.end = session.end();
     news_.source_failure = session.source_failure();
+    if (required()) loop_.wake(*this);  // It may have released all already.
     changed = true;
   }
   if (inlet().closed() && !news_.ending) {
-    news_.ending = fault_.empty() ? Ending{session.cause(), session.why()} : Ending{Cause::failed, fault_};
+    news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.dropped()}
+                                  : Ending{Cause::failed, fault_};
     news_.known_below = inlet().known_below();
     changed = true;
   }

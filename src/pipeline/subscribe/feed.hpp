@@ -5,6 +5,7 @@
 #include "engine/backoff.hpp"
 #include "mcast/inlet.hpp"
 #include "pipeline/subscribe/inbox.hpp"
+#include "pipeline/subscribe/run.hpp"
 #include "pipeline/window.hpp"
 
 namespace framecast::pipeline {
@@ -26,18 +27,22 @@ class Feed final : public engine::Task {
     std::function<void(mcast::Complaint)> on_complaint;
     std::string stream;
     std::optional<unsigned> node;
+    std::shared_ptr<Run> run;
   };
 
   /// Why a feed has stopped.
   struct Ending {
     mcast::Session::Cause cause;
     std::string why;
+    bool dropped = false;  ///< By the publisher.
   };
 
   /// What the loop's thread has learnt.
   struct News {
     std::optional<mcast::Start> start;
     std::deque<mcast::Notice> notices;
+    std::size_t notice_bytes = 0;  ///< Of their metadata.
+    std::deque<mcast::GroupLoss> group_losses;
     std::optional<mcast::End> end;
     std::string source_failure;
     std::optional<Ending> ending;
@@ -58,6 +63,11 @@ class Feed final : public engine::Task {
 
   /// Gives a verdict in the same way, and leaves the frame with the user.
   void judge(mcast::SlotId id, CudaStream stream, bool done);
+  /// For a frame that the user holds and has failed at: see `Unreleased::reject`.
+  void reject(mcast::SlotId id);
+  /// Tells a publisher that requires this subscriber that frames up to this one are safe, though some are
+  /// held.
+  void vouch_for(std::uint64_t sequence);
 
   /// Reads the network on this thread, in the loop's place.
   void drive() { loop_.drive(*this); }
@@ -65,8 +75,12 @@ class Feed final : public engine::Task {
   /// For a frame that the user holds.
   [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
-  /// The publisher's id for itself, once the feed has started.
-  [[nodiscard]] std::uint64_t source() const { return source_; }
+  [[nodiscard]] bool required() const { return welcome_.role == mcast::Role::required; }
+  [[nodiscard]] unsigned attempt(mcast::SlotId id) const { return attempts_[id]; }
+  [[nodiscard]] const Description& description() const { return parts_.run->description; }
+  /// What the publisher has said of itself and of this subscriber, once the feed has started.
+  [[nodiscard]] const mcast::Welcome& welcome() const { return welcome_; }
+  [[nodiscard]] std::uint32_t slots() const { return parts_.slots; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] engine::Device& device() const { return *parts_.device; }
   [[nodiscard]] const Window& window() const { return parts_.window; }
@@ -75,8 +89,16 @@ class Feed final : public engine::Task {
 
   std::optional<mcast::SlotId> take();
   /// Gives back a frame that the user never saw.
-  void discard(mcast::SlotId id) { give_back({id, false, false}); }
+  void discard(mcast::SlotId id) { give_back({id, false, false}, false); }
+  mcast::GroupLoss take_group_loss();
   void leave();
+  /// For a feed that has given its last frame. If its subscriber is required, it stays until all are
+  /// released.
+  void leave_when_released();
+  /// The user has been given the stream's end. From `time` on, its last frame counts as released.
+  void excuse_at(Time time);
+  /// If the user has been given the end, every frame counts as released.
+  void excuse_all();
   News& news() { return news_; }
   [[nodiscard]] mcast::Start start() const { return news_.start.value_or(mcast::Start()); }
   [[nodiscard]] mcast::Inlet& inlet() const { return *parts_.inlet; }
@@ -106,7 +128,8 @@ class Feed final : public engine::Task {
 
   // These need the inbox's lock.
   void queue(const Released& released);
-  void give_back(const Released& released);
+  void give_back(const Released& released, bool seen = true);
+  void end_session(Time now);
   bool reclaim();
   void exchange(Time now);
   void gather_news(Time now);
@@ -119,10 +142,11 @@ class Feed final : public engine::Task {
   std::string release_trace_ = trace_name(*parts_.device, "release", parts_.stream);
   Path path_;
   std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
+  std::vector<unsigned> attempts_;               // By id.
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
   std::unique_ptr<engine::Fences> fences_;
   engine::Backoff fence_wait_;
-  std::uint64_t source_ = 0;
+  mcast::Welcome welcome_;
   bool locked_out_ = false;
 
   // Under the inbox's lock.
@@ -133,6 +157,8 @@ class Feed final : public engine::Task {
   std::size_t lent_ = 0;
   std::string fault_;
   Time leave_by_ = kNever;
+  Time excused_at_ = kNever;
+  std::uint64_t group_losses_taken_ = 0;
 };
 
 }  // namespace framecast::pipeline

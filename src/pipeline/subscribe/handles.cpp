@@ -25,6 +25,7 @@ Frame& Frame::operator=(Frame&& other) noexcept {
 
 Frame::~Frame() {
   engine::abandon_if_inherited(feed_);
+  if (feed_ && std::uncaught_exceptions() > 0) feed_->reject(id_);
   if (feed_) feed_->release(1, [this](std::size_t) { return id_; }, stream_, false);
 }
 
@@ -61,7 +62,15 @@ std::span<const std::byte> Frame::control() const {
 }
 
 unsigned Frame::attempt() const {
-  return live(feed_, kSpent).held(id_).info->attempt;
+  return live(feed_, kSpent).attempt(id_);
+}
+
+bool Frame::required() const {
+  return live(feed_, kSpent).required();
+}
+
+const Description& Frame::description() const {
+  return live(feed_, kSpent).description();
 }
 
 bool Frame::copied() const {
@@ -83,6 +92,7 @@ void Frame::release(CudaStream stream) {
 
 void Frame::judge(bool done, CudaStream stream) {
   live(feed_, kSpent).device().check_stream(stream);
+  if (!done) feed_->reject(id_);
   feed_->judge(id_, stream, done);
 }
 
@@ -115,7 +125,7 @@ Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
 
 Subscriber::~Subscriber() {
   engine::abandon_if_inherited(core_);
-  if (core_) core_->close();
+  if (core_) core_->close(std::uncaught_exceptions() > 0);
 }
 
 Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
@@ -165,12 +175,19 @@ std::vector<Account> Subscriber::accounts() const {
   return live(core_, kMovedSubscriber).accounts();
 }
 
+std::string Subscriber::loss() const {
+  return live(core_, kMovedSubscriber).loss();
+}
 Delivery Subscriber::delivery() const {
   return live(core_, kMovedSubscriber).delivery();
 }
 
 Memory Subscriber::memory() const {
   return live(core_, kMovedSubscriber).memory();
+}
+
+void Subscriber::abort() {
+  live(core_, kMovedSubscriber).close(true);
 }
 
 void Subscriber::close() {

@@ -14,11 +14,16 @@ struct JoinPlan {
   std::string stream{};
 
   control::Member publisher{};
-  Description description{};
+  std::shared_ptr<Run> run{};
   control::Grant grant{};
   mcast::Interest interest{};
   std::string passed_over{};
   std::function<void(mcast::Complaint)> on_complaint{};
+  /// Puts it in the registry, or with no address takes it out again. Says whether the publisher is listed, if
+  /// the registry answers.
+  std::function<std::optional<bool>(const control::Invitation&)> invite{};
+  bool called = false;   ///< The last feed came by the publisher's call.
+  bool hung_up = false;  ///< That feed's connection has closed.
 };
 
 /// The interest that the options describe, for frames of this size.
@@ -29,11 +34,14 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 struct Joined {
   std::shared_ptr<Feed> feed;
   std::string silence{};
-  bool gone = false;  ///< Nobody listens where it did.
+  bool gone = false;    ///< Nobody listens where it did.
+  bool called = false;  ///< The publisher has called.
+  Time asked_at{};      ///< Just before the hello that was answered.
 };
 
 /// Tries each transport that both ends allow, best first. Blocks. Throws if none can ever work.
-/// One that resumes stops at the first that is silent, so that an outage does not leave it on a worse one.
+/// One that resumes stops at the first that is silent, so that an outage does not leave it on a worse one. A
+/// publisher that is out of reach is invited to call instead.
 Joined join(JoinPlan plan, const std::stop_token& stop);
 
 }  // namespace framecast::pipeline

@@ -16,6 +16,7 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
   if (source == nullptr || !source->can_rejoin() || !courted_.insert(epoch).second) return;
   JoinPlan plan = plans_.at(epoch);
   source->resume_in(plan.interest);
+  plan.hung_up = !complaint;
   const Transport used = source->path().transport;
   if (complaint && complaint->needs_tcp) {
     plan.options.transport = Transport::tcp;
@@ -30,8 +31,8 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
   });
 }
 
-// One try, which needs no registry. An old feed that still runs stays until the new one has started, so the
-// publisher keeps every frame that it lacks.
+// One try, which needs no registry unless the publisher has to call. An old feed that still runs stays until
+// the new one has started, so the publisher keeps every frame that it lacks.
 void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string& why) {
   Joined joined;
   try {

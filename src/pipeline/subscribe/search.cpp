@@ -13,6 +13,19 @@ constexpr Duration kRetryPause = std::chrono::milliseconds(200);
 // A publisher that does not answer may have died. If the registry lists it for longer than this, it has not.
 constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
 
+// A publisher with no descriptor left cannot answer, but still reports to the registry.
+std::optional<std::string> shortage_of(const JoinPlan& plan) try {
+  for (const control::Stream& stream : plan.runtime->control().list(plan.stream)) {
+    const auto found = std::ranges::find(stream.publishers, plan.publisher.id, &control::Member::id);
+    if (found == stream.publishers.end() || found->counters.descriptor_limit == 0) continue;
+    return fmt::format("its publisher {} has reached its limit of {} open files; raise ulimit -n there",
+                       engine::quote(found->name), found->counters.descriptor_limit);
+  }
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 SubscriberOptions checked(SubscriberOptions options) {
   check_positive("silence_limit", options.silence_limit);
   check_positive("the deadline", options.deadline);
@@ -44,13 +57,31 @@ SubscriberCore::SubscriberCore(std::shared_ptr<Runtime> runtime, std::string str
 control::Admission SubscriberCore::enrol(control::MemberId publisher) {
   control::Member member = plan_.subscriber;
   member.counters = counters();
+  {
+    const std::lock_guard lock(inviting_);
+    member.invitations = invitations_;
+  }
   return plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
                                       [this] { return counters(); });
+}
+
+std::optional<bool> SubscriberCore::invite(const control::Invitation& invitation) try {
+  {
+    const std::lock_guard lock(inviting_);
+    std::erase_if(invitations_,
+                  [&](const control::Invitation& old) { return old.publisher == invitation.publisher; });
+    if (invitation.address.port != 0) invitations_.push_back(invitation);
+  }
+  return enrol(invitation.publisher).grants.contains(invitation.publisher);
+} catch (const Error& error) {
+  engine::log_info(error.what());
+  return std::nullopt;
 }
 
 void SubscriberCore::open() {
   plan_.runtime->leases().recall_publishers(stream_);
   enrol();
+  subscribed_at_ = Clock::now();
   searcher_ = std::jthread([this] { search(); });
   auto lock = inbox_.lock();
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
@@ -59,8 +90,8 @@ void SubscriberCore::open() {
   if (refusal_ && !description_) throw Error(*refusal_);
 }
 
-void SubscriberCore::close() {
-  std::call_once(closing_, [this] {
+void SubscriberCore::close(bool failed) {
+  std::call_once(closing_, [this, failed] {
     {
       const auto lock = inbox_.lock();
       closed_ = complete_ = true;
@@ -74,6 +105,10 @@ void SubscriberCore::close() {
       auto lock = inbox_.lock();
       for (Source& source : sources_) source.close();
       feeds.swap(retired_);
+      for (const std::shared_ptr<Feed>& feed : feeds) {
+        if (!failed) feed->excuse_all();
+        feed->leave();
+      }
       inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] {
         return std::ranges::all_of(feeds, [](const auto& feed) { return feed->news().ending.has_value(); });
       });
@@ -110,10 +145,26 @@ void SubscriberCore::search() {
   if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
 }
 
+// Whether all the publishers that it expects have come, and none will send more.
+bool SubscriberCore::at_rest() const {
+  return sources_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && unsettled_ == 0 &&
+         !opening_ && std::ranges::all_of(active_, &Source::concluded);
+}
+
 bool SubscriberCore::complete() {
-  complete_ = complete_ || (sources_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) &&
-                            unsettled_ == 0 && !opening_ && std::ranges::all_of(active_, &Source::concluded));
+  complete_ = complete_ || (!plan_.options.persistent && at_rest());
   return complete_;
+}
+
+void SubscriberCore::warn_of_shared_sources(const control::Stream& stream) {
+  std::map<std::uint64_t, const control::Member*> by_source;
+  for (const control::Member& publisher : stream.publishers) {
+    const control::Member& first = *by_source.try_emplace(publisher.source, &publisher).first->second;
+    if (first.process == publisher.process || std::exchange(warned_of_sources_, true)) continue;
+    engine::log_warning(fmt::format(
+        "{}: the publishers {} and {} have the same source id, {}; only epochs tell their frames apart",
+        stream_, engine::quote(first.name), engine::quote(publisher.name), publisher.source));
+  }
 }
 
 // Returns true once the search is over.
@@ -123,19 +174,25 @@ bool SubscriberCore::consider(const control::Stream& stream) {
   if (!stream.publishers.empty() && !stream.description) {
     engine::log_warning(fmt::format("cannot join {}: its element type needs a newer Framecast", stream_));
   }
+  warn_of_shared_sources(stream);
   listed_.clear();
   opening_ = false;
   for (const control::Member& publisher : stream.publishers) {
-    listed_.insert(publisher.id);
+    listed_[publisher.id] = publisher.endpoints;
+    if (const auto joined = plans_.find(publisher.id); joined != plans_.end() && !publisher.endpoints.empty())
+      joined->second.publisher.endpoints = publisher.endpoints;
     opening_ = opening_ || publisher.endpoints.empty();
-    if (publisher.endpoints.empty() || !stream.description || source_of(publisher.id) != nullptr) continue;
+    const std::optional<Description>& description = stream.description_of(publisher);
+    if (publisher.endpoints.empty() || !description || source_of(publisher.id) != nullptr) continue;
     if (!courted_.insert(publisher.id).second) continue;
     ++first_tries_;
     ++unsettled_;
     JoinPlan plan = plan_;
     plan.publisher = publisher;
-    plan.description = *stream.description;
-    run_errand([this, plan] { court(plan); });
+    plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
+    plan.run = std::make_shared<Run>(*description, plan.interest.slots);
+    run_errand(
+        [this, plan, owed = looked_ && plan.options.delivery == Delivery::lossless] { court(plan, owed); });
   }
   looked_ = true;
   inbox_.notify_all();
@@ -152,14 +209,28 @@ void SubscriberCore::run_errand(std::function<void()> work) {
   });
 }
 
-// Tries to join one publisher, for as long as the registry lists it.
-void SubscriberCore::court(JoinPlan plan) {
-  const Time awaited_until = Clock::now() + kPatience;
+void SubscriberCore::note_missed_run(const control::Member& publisher) {
+  const std::string loss = fmt::format(
+      "{}: every frame of publisher {}, source {}, was lost, as it came and went while this subscriber was "
+      "stopped, or could not reach it",
+      stream_, engine::quote(publisher.name), publisher.source);
+  engine::log_warning(loss);
+  if (forgotten_loss_.empty()) forgotten_loss_ = loss;
+}
+
+// Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
+// than this subscriber. It waits for a while for one that reports to the registry, so only a lapse in that,
+// or a try that was not answered, can cost a whole run.
+void SubscriberCore::court(JoinPlan plan, bool owed) {
+  const Time heard_at = Clock::now();
+  const Time awaited_until = heard_at + kPatience;
   Time last_try = awaited_until;
   bool unsettled = true;
+  bool unanswered = false;
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
+    unanswered = unanswered || outcome == Try::unanswered;
     if (outcome == Try::no_grant)
       last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
     auto lock = inbox_.lock();
@@ -169,6 +240,8 @@ void SubscriberCore::court(JoinPlan plan) {
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
+      const bool lapsed = plan.runtime->leases().lapsed_at() + control::kReportInterval > heard_at;
+      if (owed && (lapsed || unanswered) && !decided && !complete_) note_missed_run(plan.publisher);
       settle();
       courted_.erase(plan.publisher.id);
       inbox_.notify_all();
@@ -177,14 +250,18 @@ void SubscriberCore::court(JoinPlan plan) {
       if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
       return;
     }
+    if (const auto& endpoints = listed_.at(plan.publisher.id); !endpoints.empty())
+      plan.publisher.endpoints = endpoints;
   }
 }
 
 template <class Start>
-void SubscriberCore::add_source(const control::Member& publisher, Start start) {
+void SubscriberCore::add_source(const control::Member& publisher, Start start, bool from_first) {
   forget_old_sources();
-  const Source::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery};
-  active_.push_back(&sources_.emplace_back(identity, std::move(start), retired_));
+  const Source::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery, from_first};
+  Source& newcomer = sources_.emplace_back(identity, std::move(start), retired_);
+  for (Source* source : active_) source->note_newcomer(newcomer);
+  active_.push_back(&newcomer);
   ++sources_ever_;
 }
 
@@ -197,10 +274,12 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
       fail(ErrorCode::unreachable, "its publisher has left the registry");
     plan.grant = admission.grants.at(plan.publisher.id);
     granted = true;
-    plan.interest = interest_of(plan.options, plan.subscriber.id, plan.description.frame_bytes);
+
     plan.on_complaint = [this, epoch = plan.publisher.id](mcast::Complaint complaint) {
       start_rejoin(epoch, complaint);
     };
+    plan.invite = std::bind_front(&SubscriberCore::invite, this);
+
     Joined joined = join(plan, stop_.get_token());
     if (!joined.feed && !last_try) return joined.gone ? Try::gone : Try::unanswered;
     if (!joined.feed) {
@@ -215,19 +294,23 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     log(fmt::format("receiving {} by {}: {}", stream_, describe_way(path), path.why));
     plan.runtime->leases().report_now();
     const auto lock = inbox_.lock();
-    if (!description_) description_ = plan.description;
-    if (!control::same_frames(*description_, plan.description)) {
-      fail(ErrorCode::conflict, "its new publisher's frames ({}) differ from the earlier ones ({})",
-           to_string(plan.description), to_string(*description_));
-    }
-    add_source(plan.publisher, std::move(joined.feed));
+    description_ = plan.run->description;
+    const Duration subscribed_for = joined.asked_at - subscribed_at_;
+    const mcast::Welcome& welcome = joined.feed->welcome();
+    const bool from_first =
+        plan.options.delivery == Delivery::lossless && welcome.role != mcast::Role::required &&
+        std::cmp_less(welcome.age_ms, std::chrono::floor<std::chrono::milliseconds>(subscribed_for).count());
+    add_source(plan.publisher, std::move(joined.feed), from_first);
+    plan.called = joined.called;
     plans_.emplace(plan.publisher.id, plan);
     fill_vacancy(sources_.back());
   } catch (const std::exception& error) {
     if (!granted) return Try::no_grant;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
+    const bool unanswered = known != nullptr && known->code() == ErrorCode::unreachable;
     const Error refusal(known != nullptr ? known->code() : ErrorCode::system,
-                        fmt::format("cannot join {}: {}", stream_, error.what()));
+                        fmt::format("cannot join {}: {}", stream_,
+                                    unanswered ? shortage_of(plan).value_or(error.what()) : error.what()));
     const auto lock = inbox_.lock();
     if (listed_.size() > 1)
       engine::log_warning(refusal.what());  // The others' frames will hide it until the end.

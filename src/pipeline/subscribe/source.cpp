@@ -1,7 +1,10 @@
 #include "pipeline/subscribe/source.hpp"
 
+#include <fmt/ranges.h>
+
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -10,6 +13,7 @@ using Ended = mcast::Session::Cause;
 
 // The rest wait in the feed, which has a limit.
 constexpr std::size_t kMostNotes = 64;
+constexpr std::size_t kMostNamedRanges = 8;
 
 void add_packets(SubscriberStats& stats, const mcast::ReceiverCounters& counters) {
   stats.fragments += counters.fragments;
@@ -25,9 +29,11 @@ Source::Source(Identity identity, std::shared_ptr<Feed> feed, std::vector<std::s
       retired_(retired),
       feed_(std::move(feed)),
       path_(feed_->path()),
-      source_(feed_->source()),
+      description_(feed_->description()),
+      source_(feed_->welcome().source),
       joined_(true),
-      next_sequence_(feed_->start().sequence),
+      outage_below_(identity_.from_first ? feed_->start().sequence : 0),
+      next_sequence_(feed_->start().sequence - outage_below_),
       next_note_(feed_->start().notes),
       feed_note_(next_note_),
       ledger_(next_sequence_) {}
@@ -54,8 +60,10 @@ void Source::absorb(Feed& feed, std::uint32_t& number, std::size_t most) {
     if (ahead > 0 && (!notes_.empty() || !alone)) return;
     if (ahead > 0) {
       engine::log_warning(fmt::format("{}: {} markers were lost in an outage", identity_.stream, ahead));
+      lost_markers_ += static_cast<std::uint64_t>(ahead);
       next_note_ = number;
     }
+    feed.news().notice_bytes -= notices.front().bytes;
     if (ahead >= 0) notes_.push_back({std::move(notices.front()), &feed});
   }
 }
@@ -94,9 +102,7 @@ bool Source::broke_off() const {
 std::optional<Delivered> Source::next() {
   if (over()) return std::nullopt;
   if (!feed_) return take_end();
-  if (!std::exchange(announced_, true)) {
-    return Delivered{feed_, 0, event(Event::Kind::joined, identity_.publisher)};
-  }
+  if (!std::exchange(announced_, true)) return take_joined();
   for (;;) {
     fetch();
     absorb(*feed_, feed_note_, kMostNotes);
@@ -106,6 +112,8 @@ std::optional<Delivered> Source::next() {
       const std::uint64_t place = notes_.front().notice.note.sequence;
       if (place > next_sequence_) return take_gap(place, exhausted && broke_off());
       if (std::optional<Delivered> note = take_note()) return note;
+    } else if (group_loss_due()) {
+      return take_group_loss();
     } else if (pending_) {
       const mcast::FrameInfo& info = *feed_->held(*pending_).info;
       const bool notes_may_come = successor_ || cut_off() || !feed_->news().ending;
@@ -123,22 +131,50 @@ std::optional<Delivered> Source::next() {
   }
 }
 
+Delivered Source::take_joined() {
+  Event made = event(Event::Kind::joined, identity_.publisher);
+  made.description = description_;
+  made.slots = std::min(feed_->slots(), feed_->welcome().slots);
+  return {feed_, 0, std::move(made)};
+}
+
+// If this worker has been cut off, the publisher tells another.
+bool Source::group_loss_due() const {
+  const std::deque<mcast::GroupLoss>& losses = feed_->news().group_losses;
+  if (losses.empty() || successor_ || cut_off()) return false;
+  return !pending_ || feed_->held(*pending_).info->sequence > losses.front().missed.first;
+}
+
+Delivered Source::take_group_loss() {
+  const mcast::GroupLoss loss = feed_->take_group_loss();
+  Event made = event(Event::Kind::group_missed);
+  made.source = loss.source;
+  made.missed = loss.missed;
+  return {nullptr, 0, std::move(made)};
+}
+
 // Gives nothing for a kind of note that this version does not know.
 std::optional<Delivered> Source::take_note() {
   mcast::Notice notice = std::move(notes_.front().notice);
   notes_.pop_front();
   ++next_note_;
   const mcast::Note& note = notice.note;
-  if (note.kind == mcast::Note::kDropped && note.sequence + note.count > next_sequence_) {
+  if (const std::optional<Missed> loss = note.loss(); loss && note.sequence + note.count > next_sequence_) {
     Delivered dropped =
-        take_missed({next_sequence_, note.sequence + note.count - next_sequence_, Missed::Cause::source});
+        take_missed({next_sequence_, note.sequence + note.count - next_sequence_, loss->cause});
     if (dropped.event) dropped.event->source = note.source;
     return dropped;
   }
-  if (note.kind > static_cast<std::uint8_t>(Marker::Kind::remark)) return std::nullopt;
   Event made = event(Event::Kind::marker);
   made.source = note.source;
-  made.marker = {static_cast<Marker::Kind>(note.kind), std::move(notice.metadata)};
+  if (note.kind == mcast::Note::kUpstreamFailed) {
+    made.kind = Event::Kind::upstream_failed;
+    made.message = engine::printable(notice.metadata["message"]);
+  } else if (note.kind <= static_cast<std::uint8_t>(Marker::Kind::remark)) {
+    made.marker = {static_cast<Marker::Kind>(note.kind), std::move(notice.metadata)};
+  } else {
+    return std::nullopt;
+  }
   return Delivered{nullptr, 0, std::move(made)};
 }
 
@@ -152,7 +188,7 @@ Delivered Source::take_frame(mcast::SlotId id) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   latency_.add((static_cast<double>(now.count()) - static_cast<double>(arrival.info->capture_ns)) / kSecond);
   extras_.bytes += arrival.info->bytes;
-  extras_.redelivered += arrival.info->attempt > 1 ? 1 : 0;
+  extras_.redelivered += feed_->attempt(id) > 1 ? 1 : 0;
   extras_.copied += arrival.copied ? 1 : 0;
   pending_.reset();
   return {feed_, id};
@@ -167,6 +203,8 @@ Delivered Source::take_gap(std::uint64_t until, bool broken) {
                                     missed.first, missed.first + missed.count - 1));
   } else if (identity_.delivery == Delivery::worker) {
     missed.cause = Missed::Cause::other_worker;
+  } else if (!broken && feed_->welcome().role == mcast::Role::guest) {
+    missed.cause = Missed::Cause::lagged;
   } else if (!broken && is_lossy(identity_.delivery)) {
     missed.cause =
         identity_.delivery == Delivery::latest ? Missed::Cause::superseded : Missed::Cause::overrun;
@@ -181,11 +219,7 @@ Delivered Source::take_gap(std::uint64_t until, bool broken) {
 
 Delivered Source::take_missed(const Missed& missed) {
   ledger_.miss(missed);
-  if (missed.lost()) {
-    (missed.cause == Missed::Cause::source    ? lost_.source
-     : missed.cause == Missed::Cause::network ? lost_.network
-                                              : lost_.broken) += missed.count;
-  }
+  if (missed.lost()) lost_[missed.cause] += missed.count;
   next_sequence_ += missed.count;
   Event made = event(Event::Kind::missed);
   made.missed = missed;
@@ -209,6 +243,10 @@ Delivered Source::take_end() {
     if (!why.empty())
       failure_ = fmt::format("{}: {} (publisher {}, source {})", identity_.stream, why,
                              engine::quote(identity_.publisher), source_);
+    if (broke_off() && news.ending && news.ending->dropped && identity_.delivery == Delivery::lossless) {
+      if (const std::string ranges = loss(); !ranges.empty()) failure_ += "; " + ranges;
+      abandoned_ = true;
+    }
   }
   close();
   const Event::Kind kind = state_ == Account::State::finished ? Event::Kind::finished : Event::Kind::failed;
@@ -224,7 +262,7 @@ void Source::doze() {
 
 void Source::retire(std::shared_ptr<Feed> feed) {
   if (!feed) return;
-  feed->leave();
+  feed->leave_when_released();
   add_packets(extras_, feed->news().counters);
   retired_.push_back(std::move(feed));
 }
@@ -247,14 +285,33 @@ bool Source::clogged(std::size_t slots) const {
   return feed_->lent() >= slots || (feed_->inlet().borrows() && feed_->lent() > 0 && !feed_->inlet().empty());
 }
 
+std::string Source::loss() const {
+  if (written_off_) return {};
+  if (abandoned_) return failure_;
+  const std::uint64_t frames = lost_.all() - lost_.source;
+  if (identity_.delivery != Delivery::lossless || frames + lost_markers_ == 0) return {};
+  std::vector<std::string> ranges;
+  std::uint64_t listed = 0;
+  for (const Missed& missed : ledger_.tally().missed) {
+    if (missed.cause == Missed::Cause::source || ranges.size() == kMostNamedRanges) continue;
+    const std::string last = missed.count > 1 ? fmt::format("-{}", missed.first + missed.count - 1) : "";
+    ranges.push_back(fmt::format("{}{} ({})", missed.first, last, to_string(missed.cause)));
+    listed += missed.count;
+  }
+  if (listed < frames) ranges.push_back(fmt::format("and {} more", frames - listed));
+  return fmt::format("{}: {} frames{} of publisher {}, source {}, were lost{}{}", identity_.stream, frames,
+                     lost_markers_ > 0 ? fmt::format(" and {} markers", lost_markers_) : "",
+                     engine::quote(identity_.publisher), source_, ranges.empty() ? "" : ": ",
+                     fmt::join(ranges, ", "));
+}
+
 Account Source::account() const {
-  return {ledger_.tally(), identity_.publisher, source_, identity_.epoch, state_, path_};
+  return {ledger_.tally(), identity_.publisher, source_, identity_.epoch, state_, path_, description_};
 }
 
 void Source::add_to(control::Counters& counters) const {
-  counters.lost.source += lost_.source;
-  counters.lost.network += lost_.network;
-  counters.lost.broken += lost_.broken;
+  for (control::Losses lost = lost_; const Missed::Cause cause : control::kLosses)
+    counters.lost[cause] += lost[cause];
   counters.latency.seconds += latency_.seconds;
   std::ranges::transform(counters.latency.counts, latency_.counts, counters.latency.counts.begin(),
                          std::plus());

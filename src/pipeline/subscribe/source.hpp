@@ -29,6 +29,8 @@ class Source : Immovable {
     std::string publisher;
     std::uint64_t epoch;
     Delivery delivery;
+    bool from_first =
+        false;  ///< The subscriber was there before the publisher, and so is owed its first frame.
   };
 
   /// The feed has started. Those that it has finished with go to `retired`, to be destroyed without the lock.
@@ -40,6 +42,16 @@ class Source : Immovable {
   void doze();
   /// Lets go of its feeds.
   void close();
+  /// What it has lost that a lossless subscriber must not, with the ranges. Empty if nothing.
+  [[nodiscard]] std::string loss() const;
+  /// Its loss has been part of an outcome, and belongs to no later one.
+  void write_off() { written_off_ = true; }
+  /// Takes note of a publisher that has joined later.
+  void note_newcomer(const Source& newcomer) {
+    followed_ = followed_ || (newcomer.joined_ && newcomer.source_ == source_);
+  }
+  /// Whether it has ended, and the next run of its source is there.
+  [[nodiscard]] bool superseded() const { return followed_ && feed_ && feed_->news().end; }
 
   // source_outage.cpp has these, down to `succeeds`.
 
@@ -98,6 +110,9 @@ class Source : Immovable {
   [[nodiscard]] bool broke_off() const;
   std::nullopt_t wait_for_more();
   std::optional<Delivered> take_note();
+  Delivered take_joined();
+  [[nodiscard]] bool group_loss_due() const;
+  Delivered take_group_loss();
   Delivered take_frame(mcast::SlotId id);
   Delivered take_gap(std::uint64_t until, bool broken);
   Delivered take_missed(const Missed& missed);
@@ -109,9 +124,14 @@ class Source : Immovable {
   std::shared_ptr<Feed> feed_;
   std::shared_ptr<Feed> successor_;
   Path path_;
+  Description description_;
   std::uint64_t source_ = 0;
   bool joined_ = false;
   bool announced_ = false;
+  bool followed_ = false;
+  bool written_off_ = false;
+  bool abandoned_ = false;  // It is lossless, and ended as its publisher had dropped it.
+  std::uint64_t lost_markers_ = 0;
   Account::State state_ = Account::State::open;
   std::string failure_;
   Time joined_at_ = Clock::now();

@@ -1,0 +1,71 @@
+// How a publisher stays within reach: it follows its interface to a new address, and calls the subscribers
+// that cannot call it.
+#include "engine/log.hpp"
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+
+std::vector<control::Endpoint> PublisherCore::locate(const std::vector<engine::Interface>& present) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<engine::Interface> now =
+      interface_ ? interface_->among(present, first_address_) : std::nullopt;
+  if (interface_ && now && now->address.family() == interface_->address.family() &&
+      (now->address != interface_->address || now->index != interface_->index)) {
+    move_to_ = now;
+    reach_changed_ = true;
+    loop_.wake(*this);
+  }
+  return member_.endpoints;
+}
+
+// Returns whether it will call. A subscriber must not make it call a service that only this host can reach.
+bool PublisherCore::invite(const control::Invitation& invitation) try {
+  const engine::Address to = invitation.address;
+  if (to.is_loopback() || to.is_any() || to.is_multicast() || to.is_link_local()) return false;
+  engine::Interface from = choose_site(runtime_->routing(), "", Direction::receive, to, false).interface;
+  const std::lock_guard lock(mutex_);
+  if (!interface_ || std::ranges::count(answered_, invitation.secret) > 0) return false;
+  answered_.push_back(invitation.secret);
+  if (answered_.size() > limits::kSubscribers) answered_.pop_front();
+  from.marking = grant_.value_or(control::Grant()).marking;
+  calls_.push_back({from, to, invitation.secret});
+  reach_changed_ = true;
+  loop_.wake(*this);
+  return true;
+} catch (const Error& error) {
+  engine::log_info(fmt::format("{} cannot call a subscriber: {}", stream_, error.what()));
+  return false;
+}
+
+void PublisherCore::tend_reach(Time now) {
+  const std::lock_guard lock(mutex_);
+  reach_changed_ = false;
+  if (const std::optional<engine::Interface> next = std::exchange(move_to_, std::nullopt))
+    move_sockets(*next);
+  for (const mcast::CallBack& request : std::exchange(calls_, {})) {
+    try {
+      for (const auto& outlet : outlets_) outlet->call(request, now);
+    } catch (const Error& error) {
+      engine::log_info(fmt::format("{} cannot call {}: {}", stream_, request.to.text(), error.what()));
+    }
+  }
+}
+
+void PublisherCore::move_sockets(const engine::Interface& next) {
+  try {
+    for (const auto& outlet : outlets_) outlet->move_to(next);
+  } catch (const Error& error) {  // A new IPv6 address cannot be used for a second or two.
+    return engine::log_info(
+        fmt::format("{} cannot move to {} yet: {}", stream_, next.address.host(), error.what()));
+  }
+  interface_ = next;
+  for (std::size_t at = 0; at < outlets_.size(); ++at) {
+    control::Endpoint& endpoint = member_.endpoints[at];
+    endpoint.address =
+        runtime_->routing().public_address(endpoint.transport, outlets_[at]->endpoint().address);
+  }
+  engine::log_warning(
+      fmt::format("{} is now published at {}, as {} has changed", stream_, next.address.host(), next.name));
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "pipeline/publish/core.hpp"
+#include "pipeline/subscribe/feed.hpp"
+
+namespace framecast::pipeline {
+
+/// A relay's publisher, whose window is a feed's. A slot is the feed's until a frame lands in it, and then
+/// the publisher's until it can be acquired again.
+class RelayBranch : Immovable {
+ public:
+  RelayBranch(std::shared_ptr<Runtime> runtime, const std::string& stream, const PublisherOptions& options,
+              std::shared_ptr<Feed> feed)
+      : feed_(std::move(feed)),
+        publisher_(std::move(runtime), stream, options, &feed_->window()),
+        for_guests_(options.live ? mcast::guest_slots(publisher_.slots()) : 0),
+        sequences_(publisher_.slots() + 1) {
+    publisher_.open(options);
+  }
+
+  ~RelayBranch() { publisher_.close(); }
+
+  [[nodiscard]] const Feed* feed() const { return feed_.get(); }
+  PublisherCore& publisher() { return publisher_; }
+
+  /// Takes every slot from the publisher, which waits for required subscribers. Returns whether it has.
+  Result<> start(Timeout timeout) {
+    if (reclaimer_.joinable()) return Result<>(std::monostate());
+    Result<> taken = publisher_.acquire(publisher_.slots(), timeout, nullptr, [](mcast::SlotId) {});
+    if (taken) reclaimer_ = std::jthread([this](const std::stop_token& stop) { reclaim(stop); });
+    return taken;
+  }
+
+  void publish(mcast::SlotId slot) {
+    const mcast::FrameInfo& info = *feed_->held(slot).info;
+    const FrameOptions options{info.bytes, info.index, std::chrono::nanoseconds(info.capture_ns),
+                               info.control, info.source};
+    sequences_[published_++ % sequences_.size()] = info.sequence;
+    publisher_.publish(1, [slot](std::size_t) { return slot; }, nullptr, {&options, 1});
+    if (for_guests_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    if (++unreclaimed_ > for_guests_) surplus_.notify_one();
+  }
+
+  /// A required relay releases a frame when its slot comes back. This also releases those that only a
+  /// history, a guest or a lossy reader keeps, any of which could otherwise stop the source.
+  void vouch() {
+    if (feed_->required()) vouch_below(publisher_.safe_frames());
+  }
+  /// For a publisher that has finished well.
+  void vouch_for_all() { vouch_below(published_); }
+
+  std::optional<Event> open_run;
+
+ private:
+  void vouch_below(std::uint64_t frames) {
+    if (frames <= vouched_ || published_ - frames >= sequences_.size()) return;
+    vouched_ = frames;
+    feed_->vouch_for(sequences_[(frames - 1) % sequences_.size()]);
+  }
+
+  // A frame is lost to a live source's guests as soon as its slot is acquired.
+  bool await_surplus(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    if (!surplus_.wait(lock, stop, [this] { return unreclaimed_ > for_guests_; })) return false;
+    --unreclaimed_;
+    return true;
+  }
+
+  void reclaim(const std::stop_token& stop) {
+    mcast::SlotId slot = 0;
+    while ((for_guests_ == 0 || await_surplus(stop)) &&
+           publisher_.acquire(1, kForever, nullptr, [&](mcast::SlotId free) { slot = free; })) {
+      feed_->release(1, [slot](std::size_t) { return slot; }, nullptr, true);
+    }
+  }
+
+  std::shared_ptr<Feed> feed_;
+  PublisherCore publisher_;
+  const std::uint32_t for_guests_;        // So many frames stay in their slots.
+  std::vector<std::uint64_t> sequences_;  // The input's, of the newest frames, in a ring.
+  std::uint64_t published_ = 0;
+  std::uint64_t vouched_ = 0;
+  std::mutex mutex_;
+  std::condition_variable_any surplus_;
+  std::uint32_t unreclaimed_ = 0;
+  std::jthread reclaimer_;
+};
+
+}  // namespace framecast::pipeline

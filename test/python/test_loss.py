@@ -1,0 +1,271 @@
+"""Nothing is lost by default, and never in silence."""
+
+import contextlib
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import framecast
+import numpy as np
+import pytest
+
+KEEPER = """
+import framecast, sys, time
+keeper = framecast.connect().subscriber("s", name="keeper", transport=transport)
+for _ in range(500):
+    with keeper.next() as frame:
+        last = frame.sequence
+time.sleep(0.5)
+print(last)
+time.sleep(60 if killed else 0)
+"""
+
+
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+@pytest.mark.parametrize("killed", [True, False], ids=["killed", "closed"])
+def test_a_keepers_successor_gets_all_that_it_did_not_release(
+    client, start, python, tmp_path, transport, killed
+):
+    np.save(tmp_path / "in.npy", np.arange(4000, dtype="u4")[:, None])
+    client.streams()  # This process hosts the registry.
+    publisher = start("framecast", "pub", "s", tmp_path / "in.npy", "--require", "keeper")
+    first = python(f"transport, killed = {transport!r}, {killed}", KEEPER)
+    assert first.stdout.readline() == "499\n"
+    if killed:
+        first.kill()
+    first.wait()
+    got = [
+        (int(frame.to_numpy()[0]), frame.attempt)
+        for frame in client.subscriber("s", name="keeper", transport=transport)
+    ]
+    assert [number for number, _ in got] == list(range(500, 4000))
+    assert (got[0][1], got[-1][1]) == (2, 1)
+    assert publisher.wait(60) == 0
+
+
+def test_a_frame_whose_block_raises_goes_to_the_keepers_successor(pair, client):
+    publisher, keeper = pair({"name": "keeper"}, shape=4, required="keeper")
+    send(publisher, 3)
+    keeper.next(30).release()
+    with contextlib.suppress(OSError), keeper, keeper.next(30):
+        raise OSError("the disk is full")
+    successor = client.subscriber("s", name="keeper")
+    assert [successor.next(30).sequence for _ in range(2)] == [1, 2]
+
+
+@pytest.mark.parametrize("fails", [True, False], ids=["fails", "succeeds"])
+def test_frames_held_past_the_end_go_to_a_successor_if_the_keeper_fails(pair, client, fails):
+    publisher, keeper = pair({"name": "keeper"}, shape=4, required="keeper")
+    send(publisher, 20)
+    with ThreadPoolExecutor() as threads:
+        finishing = threads.submit(publisher.finish, 60)
+        with contextlib.suppress(OSError), keeper:
+            frames = list(keeper)
+            if fails:
+                raise OSError("the disk is full")
+        if fails:
+            with client.subscriber("s", name="keeper") as successor:
+                assert [frame.sequence for frame in successor] == list(range(20))
+        finishing.result()
+    assert len(frames) == 20
+
+
+def test_a_viewer_that_hangs_behind_a_required_relay_stops_nobody(client, start):
+    viewer, reader = client.subscriber("t", delivery="latest"), client.subscriber("t")
+    relay = start("framecast", "relay", "s", "t", "--name", "relay", "--transport", "tcp", "--wait-for", 2)
+    with client.publisher("s", shape=4, slots=8, required="relay") as publisher:
+        send(publisher, 1)
+        held = viewer.next(60)
+        send(publisher, 200)
+    assert (len([frame.sequence for frame in reader]), held.sequence, relay.wait(60)) == (201, 0, 0)
+
+
+def test_a_persistent_subscribers_loss_belongs_to_its_own_run(client):
+    guest = client.subscriber("s", persistent=True)
+    with client.publisher("s", shape=4, slots=8, live=True) as publisher:
+        send(publisher, 20)
+    with pytest.raises(framecast.Failed, match="12 frames") as failure:
+        [frame.sequence for frame in guest]
+    assert guest.loss() == str(failure.value)
+    with client.publisher("s", shape=4, slots=8, live=True) as publisher:
+        send(publisher, 4)
+    assert ([frame.sequence for frame in guest], guest.loss()) == ([0, 1, 2, 3], "")
+
+
+def test_a_guest_that_falls_behind_raises_with_the_ranges(pair):
+    publisher, guest = pair(shape=4, slots=8, live=True)
+    with publisher:
+        for _ in range(100):
+            publisher.publish(b"abcd", timeout=0)
+    with pytest.raises(framecast.Failed, match=r"were lost: 0-91 \(lagged\)") as failure:
+        [frame.sequence for frame in guest]
+    assert guest.loss() == str(failure.value)
+    assert guest.accounts()[0].missed == [framecast.Missed(0, 92, "lagged", lost=True)]
+
+
+@contextlib.contextmanager
+def pool(client, work, size=3):
+    """Gives a list, which has the events and the indices of the pool's results once the block has ended."""
+    results, got = client.subscriber("results", publishers=size), []
+
+    def collect():
+        with contextlib.suppress(framecast.Failed):
+            got.extend(getattr(item, "index", item) for item in results.items())
+        got.append(results.loss())
+
+    stages = [
+        framecast.Stage(
+            client.subscriber("s", **({"group": "pool"} if size > 1 else {})),
+            client.publisher("results", shape=4, source=source),
+            work,
+        )
+        for source in range(size)
+    ]
+    with ThreadPoolExecutor(size + 1) as threads:
+        running = [threads.submit(collect), *(threads.submit(stage.run) for stage in stages)]
+        yield got
+        for future in running:
+            future.result(120)
+
+
+def send(publisher, count):
+    for _ in range(count):
+        publisher.publish(b"abcd", timeout=60)
+
+
+def events(got, kind):
+    return [item for item in got if isinstance(item, framecast.Event) and item.kind == kind]
+
+
+def test_a_pool_reports_a_sources_drop_once(client):
+    with pool(client, lambda job: job.input) as got, client.publisher("s", shape=4, source=9) as publisher:
+        send(publisher, 20)
+        publisher.declare_dropped(5)
+        send(publisher, 20)
+    assert [(event.source, event.missed.count, event.missed.cause) for event in events(got, "missed")] == [
+        (9, 5, "source")
+    ]
+    assert got[-1] == ""
+
+
+def test_a_crash_before_a_stage_is_told_beyond_it(client):
+    with pool(client, lambda job: job.input, 1) as got:
+        crashing = client.publisher("s", shape=4, source=9)
+        send(crashing, 5)
+        crashing.flush(60)
+        crashing.abort()
+        with client.publisher("s", shape=4, source=9) as publisher:
+            send(publisher, 5)
+    assert [event.source for event in events(got, "upstream_failed")] == [9]
+    assert [item for item in got if isinstance(item, int)] == 2 * list(range(5))
+
+
+def test_one_frame_that_makes_the_work_raise_ends_no_worker_and_is_accounted_for(client, caplog):
+    def work(job):
+        if job.input.sequence == 10:
+            raise ArithmeticError("a bad frame")
+
+    with pool(client, work) as got, client.publisher("s", shape=4) as publisher:
+        send(publisher, 60)
+    assert sorted(item for item in got if isinstance(item, int)) == [*range(10), *range(11, 60)]
+    assert [(event.missed.count, event.missed.cause) for event in events(got, "missed")] == [(1, "attempts")]
+    assert "(attempts)" in got[-1]
+    assert publisher.stats().given_up == 1
+    assert caplog.text.count("ArithmeticError: a bad frame") == 3
+
+
+def test_a_worker_whose_work_always_raises_gives_up(client):
+    stage = framecast.Stage(
+        client.subscriber("s", group="pool"), client.publisher("results", shape=4), lambda job: 1 / 0
+    )
+    publisher = client.publisher("s", shape=4)
+    send(publisher, 30)
+    with pytest.raises(ZeroDivisionError):
+        stage.run()
+
+
+@pytest.mark.parametrize("crashes", [True, False], ids=["crashes", "finishes"])
+def test_attributes_follow_a_restart(client, crashes):
+    stayed = client.subscriber("s", publishers=1 if crashes else 2)
+    first = client.publisher("s", shape=4, attributes={"exposure_ms": "10"})
+    send(first, 1)
+    before = stayed.next(30)
+    first.abort() if crashes else first.close()
+    second = client.publisher("s", shape=4, attributes={"exposure_ms": "20"})
+    newcomer = client.subscriber("s")
+    send(second, 1)
+    (stream,) = client.streams()
+    now = [
+        stayed.next(30).description,
+        stayed.description(),
+        newcomer.description(),
+        stream.description,
+        stream.publishers[0].description,
+    ]
+    assert [description.attributes for description in now] == 5 * [{"exposure_ms": "20"}]
+    assert before.description == stayed.accounts()[0].description == first.description
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["publisher_first", "subscriber_first"])
+def test_a_notebook_cell_can_be_edited_and_run_again(order):
+    opening = ['camera = client.publisher("s", shape=(side, side))', 'feed = client.subscriber("s")'][::order]
+    passing = ['camera.publish(np.full((side, side), run, "u1"))', "image = np.asarray(feed.next(30))"]
+    notebook = {"framecast": framecast, "np": np}
+    for run, side in enumerate([4, 8, 8, 2]):
+        notebook.update(run=run, side=side)
+        exec("\n".join(["client = framecast.connect()", *opening, *passing]), notebook)
+        assert np.array_equal(notebook["image"], np.full((side, side), run))
+    notebook.clear()
+
+
+def test_workers_that_hang_inside_with_stop_nobody(client):
+    publisher = client.publisher("s", shape=(64, 64), dtype="u2", slots=4, stall_limit=0.5)
+    lossless = client.subscriber("s")
+    workers = [client.subscriber("s", group="pool", attempts=10) for _ in range(5)]
+    over, done, hung = threading.Event(), set(), []
+
+    def work(number):
+        with contextlib.suppress(framecast.Error):
+            for frame in workers[number]:
+                with frame:
+                    image = np.asarray(frame)
+                    if number < 4 and frame.sequence >= 20 * number and not over.is_set():
+                        hung.append(number)
+                        over.wait(120)
+                    assert (image == frame.sequence).all()
+                    done.add(frame.sequence)
+
+    with ThreadPoolExecutor(6) as threads:
+        running = [threads.submit(work, number) for number in range(5)]
+        reading = threads.submit(lambda: [int(frame.to_numpy()[0, 0]) for frame in lossless])
+        try:
+            for number in range(150):
+                publisher.publish(np.full((64, 64), number, "u2"), timeout=30)
+            publisher.finish(60)
+            assert (sorted(hung), done) == ([0, 1, 2, 3], set(range(150)))
+            assert reading.result(60) == list(range(150))
+        finally:
+            over.set()
+            for subscriber in [lossless, *workers]:
+                subscriber.close()
+        for future in running:
+            future.result()
+
+
+def resident_mb():
+    return int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+
+
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+def test_markers_for_a_stopped_viewer_take_bounded_memory(client, start, transport):
+    publisher = client.publisher("s", shape=4)
+    viewer = start("framecast", "sub", "s", "--delivery", "latest", "--transport", transport)
+    publisher.wait_for(1, 60)
+    viewer.send_signal(signal.SIGSTOP)
+    before = resident_mb()
+    for _ in range(8000):
+        publisher.mark("remark", {"header": "h" * 60_000})
+        send(publisher, 1)
+    assert resident_mb() - before < 100  # All of them are 480 MB.

@@ -1,0 +1,64 @@
+// One run of a stream after another.
+#include "contract/reading.hpp"
+
+namespace framecast::test {
+namespace {
+
+void publish_one(Publisher& publisher) {
+  publisher.publish(*publisher.acquire(kPatience));
+}
+
+TEST_CASE("the description follows a restart, and each frame and account has its own publisher's", "[sdk]") {
+  const Rig rig(GENERATE(from_range(host_routes())), Workload::random({100}, 1));
+  const bool crashes = GENERATE(false, true);
+  CAPTURE(rig.route, crashes);
+  const Client client = rig.client();
+  const auto open = [&](std::size_t side, const char* exposure) {
+    return client.publisher(
+        "s",
+        {.shape = {side, side}, .attributes = {{"exposure_ms", exposure}}, .transport = rig.route.transport});
+  };
+  Subscriber any = rig.client().subscriber("s", {.publishers = crashes ? 1U : 2U});
+  Subscriber named = rig.client().subscriber("s", {.shape = {4, 4}, .publishers = 2, .restart_limit = 0s});
+  Publisher first = open(4, "10");
+  publish_one(first);
+  const Frame before = *any.next(kPatience);
+  CHECK(named.next(kPatience));
+  if (crashes) {
+    first.abort();
+  } else {
+    CHECK(first.finish(kPatience));
+  }
+  Publisher second = open(8, "20");
+  publish_one(second);
+
+  std::vector<Description> joined;
+  Item item = *any.receive(kPatience);
+  for (; std::holds_alternative<Event>(item); item = *any.receive(kPatience)) {
+    if (const std::optional<Description>& description = std::get<Event>(item).description)
+      joined.push_back(*description);
+  }
+  CHECK(joined == std::vector{second.description()});
+  CHECK(std::get<Frame>(item).description() == second.description());
+  CHECK(*any.description(0s) == second.description());
+  CHECK(client.streams().at(0).description == second.description());
+  CHECK(before.description() == first.description());
+  CHECK(any.accounts().at(0).description == first.description());
+  check_contains(named.next(kPatience).message(), "u8[4,4], conflicts with the stream's (u8[8,8], 64 B)");
+}
+
+TEST_CASE("a persistent subscriber gives each run's end once, and goes on", "[sdk]") {
+  const Rig rig({Transport::local, "host"}, Workload::random({100}, 1));
+  Subscriber subscriber = rig.client().subscriber("s", {.persistent = true});
+  for (const bool fails : {false, true, false}) {
+    Publisher publisher = rig.client().publisher("s", {.frame_bytes = 1});
+    publish_one(publisher);
+    CHECK((fails ? publisher.fail("overheated") : publisher.finish()));
+    CHECK(subscriber.next(kPatience)->epoch() == publisher.epoch());
+    CHECK(subscriber.next(kPatience).outcome() == (fails ? Outcome::failed : Outcome::ended));
+    CHECK(subscriber.next(0s).outcome() == Outcome::timed_out);
+  }
+}
+
+}  // namespace
+}  // namespace framecast::test
