@@ -4,8 +4,9 @@ add_library(framecast_engine STATIC
   engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp engine/log.cpp
   engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
-  engine/net/unix.cpp
-  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/group.cpp engine/verbs/inventory.cpp
+  engine/net/named_card.cpp engine/net/unix.cpp
+  engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/device_events.cpp engine/verbs/group.cpp
+  engine/verbs/inventory.cpp
   engine/verbs/loader.cpp engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
@@ -33,7 +34,8 @@ add_library(framecast_mcast STATIC
   mcast/protocol/sender.cpp mcast/protocol/sender_repair.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
   mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
-  mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
+  mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
+  mcast/rdma/window.cpp
   mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
@@ -78,12 +80,12 @@ add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/site.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/publish/reach.cpp pipeline/publish/calls.cpp pipeline/publish/handles.cpp
-  pipeline/publish/open.cpp pipeline/publish/turn.cpp
+  pipeline/publish/open.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
-  pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
+  pipeline/subscribe/attempt.cpp pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
-  pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp)
+  pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp)
 target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
 
 # Files, captures and recordings, which programs that only use the SDK do without.

@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "cli/cast.hpp"
 #include "cli/loop_shift.hpp"
 #include "cli/loss.hpp"
 #include "cli/message_sizes.hpp"
 #include "cli/pacer.hpp"
 #include "cli/progress.hpp"
 #include "cli/publishing.hpp"
+#include "cli/replayed_stream.hpp"
 #include "cli/report.hpp"
 #include "engine/log.hpp"
 
@@ -48,7 +48,7 @@ class Replay {
       if (!started_) break;
       shift_.next_pass();
     }
-    for (auto& [name, cast] : casts_) cast.end("");
+    for (auto& [name, replayed] : replayed_) replayed.end("");
   }
 
   [[nodiscard]] bool cut() const { return cut_; }
@@ -72,21 +72,21 @@ class Replay {
           file + " is truncated, as after a kill or a full disk; it was replayed up to its last whole frame");
   }
 
-  Output& output_for(const RecordingReader::Entry& entry, Cast& cast) {
-    if (Output* output = cast.find(entry.epoch)) return *output;
-    return cast.open(entry.epoch.value_or(0), entry.source.value_or(0), entry.stream->description);
+  Output& output_for(const RecordingReader::Entry& entry, ReplayedStream& replayed) {
+    if (Output* output = replayed.find(entry.epoch)) return *output;
+    return replayed.open(entry.epoch.value_or(0), entry.source.value_or(0), entry.stream->description);
   }
 
   // A topic whose messages outgrow its publisher goes on with a larger one.
-  Output& foreign_output(const RecordingReader::Stream& stream, std::size_t bytes, Cast& cast,
+  Output& foreign_output(const RecordingReader::Stream& stream, std::size_t bytes, ReplayedStream& replayed,
                          const RecordingPass& pass) {
-    Output* output = cast.find(std::nullopt);
+    Output* output = replayed.find(std::nullopt);
     if (output != nullptr && bytes <= output->publisher.description().frame_bytes) return *output;
-    if (output != nullptr) cast.rest("");
+    if (output != nullptr) replayed.rest("");
     if (!sizes_) sizes_ = pass.repeatable() ? MessageSizes(arguments_.file) : MessageSizes();
     Description description = stream.description;
     description.frame_bytes = sizes_->frame_bytes(stream.name, bytes);
-    return cast.open(++foreign_epochs_, 0, description);
+    return replayed.open(++foreign_epochs_, 0, description);
   }
 
   void keep_pace(const RecordingReader::Entry& entry) {
@@ -98,8 +98,9 @@ class Replay {
     if (seen_.insert(name).second && (chosen(name) || chosen(entry.stream->plain_name)))
       std::ranges::for_each(entry.stream->warnings, engine::log_warning);
     if (!chosen(name)) return;
-    Cast& cast = casts_.try_emplace(name, publishing_, arguments_.prefix + name, looped()).first->second;
-    if (cast.ended()) {
+    ReplayedStream& replayed =
+        replayed_.try_emplace(name, publishing_, arguments_.prefix + name, looped()).first->second;
+    if (replayed.ended()) {
       engine::fail(
           ErrorCode::invalid_argument,
           "{} goes on with {} after that has ended, as merged recordings do; replay them one at a time",
@@ -107,16 +108,16 @@ class Replay {
     }
     if (const auto* frame = std::get_if<RecordingReader::Payload>(&entry.content)) {
       const bool foreign = entry.stream->foreign;
-      play_frame(
-          entry, *frame,
-          foreign ? foreign_output(*entry.stream, frame->bytes.size(), cast, pass) : output_for(entry, cast));
+      play_frame(entry, *frame,
+                 foreign ? foreign_output(*entry.stream, frame->bytes.size(), replayed, pass)
+                         : output_for(entry, replayed));
       progress.add(frame->bytes.size());
     } else if (const auto* event = std::get_if<Event>(&entry.content)) {
-      play_event(entry, *event, output_for(entry, cast), cast);
+      play_event(entry, *event, output_for(entry, replayed), replayed);
     } else if (const auto* end = std::get_if<RecordingReader::Ending>(&entry.content);
                end != nullptr && !looped()) {
-      output_for(entry, cast);  // A stream that had no frame ends too.
-      cast.end(as_recorded(end->failure));
+      output_for(entry, replayed);  // A stream that had no frame ends too.
+      replayed.end(as_recorded(end->failure));
     }
   }
 
@@ -132,7 +133,8 @@ class Replay {
     output.publisher.publish(std::move(*slot), options);
   }
 
-  void play_event(const RecordingReader::Entry& entry, const Event& event, Output& output, Cast& cast) {
+  void play_event(const RecordingReader::Entry& entry, const Event& event, Output& output,
+                  ReplayedStream& replayed) {
     // The schedule starts with the first frame, however long the recorder waited for it.
     if (event.kind == Event::Kind::marker && started_) keep_pace(entry);
     Event repeated = event;
@@ -140,7 +142,7 @@ class Replay {
     output.publisher.pass_on(repeated);
     // Whether a crash was made good is told by the stream's end.
     if (event.kind == Event::Kind::finished || event.kind == Event::Kind::failed)
-      cast.rest(event.unknown_from ? "" : as_recorded(event.message));
+      replayed.rest(event.unknown_from ? "" : as_recorded(event.message));
   }
 
   [[nodiscard]] bool chosen(const std::string& name) const {
@@ -151,7 +153,7 @@ class Replay {
 
   const ReplayArguments& arguments_;
   Publishing& publishing_;
-  std::map<std::string, Cast> casts_;
+  std::map<std::string, ReplayedStream> replayed_;
   std::set<std::string> seen_;
   std::optional<MessageSizes> sizes_;
   std::uint64_t foreign_epochs_ = 0;

@@ -129,15 +129,15 @@ void check_topology(const std::vector<engine::Gpu>& gpus, const Ports& ports,
       continue;
     }
     for (const std::string& card : cards)
-      text += fmt::format(", {} from {}", to_string(topology.distance(gpu, card)), card);
+      text += fmt::format(", {} from {}", to_string(pipeline::distance_to_card(gpu, card)), card);
     const std::string& nearest = cards[topology.nearest(gpu, cards)];
-    const engine::Distance distance = topology.distance(gpu, nearest);
+    const engine::Distance distance = pipeline::distance_to_card(gpu, nearest);
     text += fmt::format(
         "; through the nearest, {}, frames would be sent {} and received {}", nearest,
         describe_limit(routing.send_limit.value_or(pipeline::default_limit(distance, Direction::send))),
         describe_limit(
             routing.receive_limit.value_or(pipeline::default_limit(distance, Direction::receive))));
-    if (distance <= engine::Distance::pxb) {
+    if (distance <= engine::Distance::c2c) {
       report({"topology", Status::ok, text});
     } else {
       report({"topology", distance == engine::Distance::sys ? Status::warning : Status::note, text,

@@ -21,11 +21,15 @@ inline constexpr const char* kEmbedded = "embedded";
 inline constexpr Duration kLease = std::chrono::seconds(5);
 inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
+inline constexpr std::size_t kMostAlternatives = 32;
+
 struct Endpoint {
   Transport transport = Transport::udp;
   engine::Address address{};
   std::uint32_t packet_bytes = 0;
   bool unicast = false;
+  bool readable = false;
+  std::vector<engine::Address> alternatives{};  ///< The same port at the host's other addresses.
 
   bool operator==(const Endpoint&) const = default;
 };

@@ -62,6 +62,8 @@ void Registry::check(const Enrolment& enrolment) const {
     check_text("a member's name", *text, limits::kNameBytes);
   }
   check_limit("the number of endpoints", member.endpoints.size(), kMostEndpoints);
+  for (const Endpoint& endpoint : member.endpoints)
+    check_limit("the number of an endpoint's alternatives", endpoint.alternatives.size(), kMostAlternatives);
   check_limit("the number of invitations", member.invitations.size(),
               enrolment.description ? 0 : limits::kPublishers);
   check_counters(member.counters);

@@ -121,6 +121,7 @@ struct Gpu {
   int kernels = 0;     ///< The oldest such that runs this build's kernels.
   bool dmabuf = false;
   bool gpu_direct = false;
+  bool c2c = false;  ///< NVLink joins it to the CPU, as on Grace Hopper.
 };
 
 /// In the order of their numbers. Opens no context. Throws `unavailable` without a driver, or CUDA support.

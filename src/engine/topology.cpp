@@ -62,7 +62,7 @@ Distance distance_between(hwloc_topology_t hwloc, hwloc_obj_t one, hwloc_obj_t o
 }  // namespace
 
 std::string_view to_string(Distance distance) {
-  constexpr std::array kNames{"PIX", "PXB", "PHB", "NODE", "SYS", "unknown"};
+  constexpr std::array kNames{"PIX", "PXB", "C2C", "PHB", "NODE", "SYS", "unknown"};
   return kNames.at(static_cast<std::size_t>(distance));
 }
 

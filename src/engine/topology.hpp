@@ -15,6 +15,7 @@ namespace framecast::engine {
 enum class Distance : std::uint8_t {
   pix,   ///< One PCIe switch.
   pxb,   ///< Several, and no host bridge.
+  c2c,   ///< A CPU that NVLink joins to the GPU. Only CUDA knows of it: see `with_c2c`.
   phb,   ///< A host bridge.
   node,  ///< The way between two host bridges of one NUMA node.
   sys,   ///< The link between NUMA nodes.
@@ -22,6 +23,11 @@ enum class Distance : std::uint8_t {
 };
 
 std::string_view to_string(Distance distance);
+
+/// What a distance that hwloc gives comes to for a GPU that has NVLink-C2C.
+constexpr Distance with_c2c(Distance distance) {
+  return distance == Distance::phb || distance == Distance::node ? Distance::c2c : distance;
+}
 
 /// A host's PCI devices and NUMA nodes, as hwloc sees them. Thread-safe. A device is named by its PCI
 /// address, such as 0000:17:00.0, or by its name, such as eth0 or mlx5_0.

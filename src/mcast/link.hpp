@@ -10,6 +10,9 @@
 
 namespace framecast::mcast {
 
+namespace rdma {
+class RegisteredWindow;
+}
 namespace tcp {
 struct Calls;
 }
@@ -25,19 +28,23 @@ struct LinkSetup {
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   bool require_gpu_direct = false;
-  bool own_lane = false;  ///< A subscriber that takes nothing from the group.
-  bool in_slots = false;  ///< A subscriber whose frames must lie in its slots.
-  bool unicast = false;   ///< On rdma: all goes over RC queue pairs.
+  bool own_lane = false;    ///< A subscriber that takes nothing from the group.
+  bool in_slots = false;    ///< A subscriber whose frames must lie in its slots.
+  bool everywhere = false;  ///< A publisher on tcp that listens at all of its host's addresses.
+  bool unicast = false;     ///< On rdma: all goes over RC queue pairs.
+  bool readable = false;    ///< With `unicast`: the subscriber READs each frame from the window.
   std::uint64_t ticket = 0;
   std::string staging{};   ///< Why GPU payloads should be staged, even if the card can reach them.
   std::string distance{};  ///< From the card to the GPU, if it is known.
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
+  std::shared_ptr<rdma::RegisteredWindow> window{};  ///< A publisher's, on rdma.
 };
 
 /// Where subscribers find a publisher's link.
 struct Endpoint {
   engine::Address address{};
   std::size_t packet_bytes = 0;
+  bool readable = false;  ///< As in `LinkSetup`.
 };
 
 struct CallBack {

@@ -12,26 +12,48 @@ SenderConfig configured(const RosterConfig& roster, const SendLink& link) {
   return config;
 }
 
-class NetworkOutlet final : public Outlet {
+/// The sender has no connected peer while there is no link.
+class NetworkOutlet final : public Outlet, SenderPort {
  public:
   NetworkOutlet(std::unique_ptr<SendLink> link, const RosterConfig& config, Dispatcher& dispatcher)
-      : link_(std::move(link)), sender_(configured(config, *link_), dispatcher, *link_) {}
+      : link_(std::move(link)), sender_(configured(config, *link_), dispatcher, *this) {}
 
-  [[nodiscard]] int fd() const override { return link_->fd(); }
-  [[nodiscard]] Path path() const override { return link_->path(); }
-  [[nodiscard]] Endpoint endpoint() const override { return link_->endpoint(); }
+  [[nodiscard]] int fd() const override { return link_ ? link_->fd() : -1; }
+  [[nodiscard]] Path path() const override { return link_ ? link_->path() : Path(); }
+  [[nodiscard]] Endpoint endpoint() const override { return link_ ? link_->endpoint() : last_endpoint_; }
   [[nodiscard]] SenderCounters counters() const override { return sender_.counters(); }
   [[nodiscard]] bool wants_turns() const override { return !sender_.idle(); }
   [[nodiscard]] bool done() const override { return sender_.done(); }
   Roster& roster() override { return sender_.roster(); }
 
-  Time receive(Time now) override { return link_->poll(sender_, now) ? now : kNever; }
-  Time exchange(Time now) override { return sender_.exchange(link_->queue().finished(), now); }
+  Time receive(Time now) override { return link_ && link_->poll(sender_, now) ? now : kNever; }
+  Time exchange(Time now) override {
+    return sender_.exchange(link_ ? link_->queue().finished() : batches_, now);
+  }
 
-  void move_to(const engine::Interface& interface) override { link_->move_to(interface); }
-  void call(const CallBack& request, Time now) override { link_->call(request, sender_, now); }
+  void move_to(const engine::Interface& interface) override {
+    if (link_) link_->move_to(interface);
+  }
+
+  void call(const CallBack& request, Time now) override {
+    if (link_) link_->call(request, sender_, now);
+  }
+
+  void replace_link(std::unique_ptr<SendLink> link) override {
+    if (link_) {
+      batches_ = link_->queue().filled();
+      last_endpoint_ = link_->endpoint();
+      link_.reset();  // Its queue pairs go first: only then may the sender free slots.
+      sender_.on_link_closed("the publisher's card or address changed");
+    }
+    link_ = std::move(link);
+    if (!link_) return;
+    link_->queue().continue_after(batches_);
+    sender_.on_link_opened(configured({}, *link_));
+  }
 
   Time send(Time now) override {
+    if (!link_) return sender_.idle() ? kNever : now + kIdleHeartbeat;  // Or the roster would count a pause.
     SendQueue& queue = link_->queue();
     const bool moved = queue.refill(sender_, now);
     const Time link = link_->flush(sender_, now);
@@ -40,9 +62,33 @@ class NetworkOutlet final : public Outlet {
   }
 
  private:
+  bool tell(PeerId peer, ConstBytes message) override { return link_->tell(peer, message); }
+  void close(PeerId peer) override { link_->close(peer); }
+  [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
+    return link_->unanswered(peer);
+  }
+  [[nodiscard]] std::uint32_t read_key(const std::byte* payload) const override {
+    return link_->read_key(payload);
+  }
+
+  void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) override {
+    link_->route(peer, repair_port, bytes_in_flight);
+  }
+
+  // These two are also called for a peer that has just gone.
+  [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
+    return link_ ? link_->clear_round_trip(peer) : Duration();
+  }
+
+  void revoke(PeerId peer, std::uint64_t turn) override {
+    if (link_) link_->revoke(peer, turn);
+  }
+
   std::unique_ptr<SendLink> link_;
   Sender sender_;
   engine::Backoff staging_;
+  std::uint64_t batches_ = 0;  // Of earlier links.
+  Endpoint last_endpoint_;
 };
 
 }  // namespace

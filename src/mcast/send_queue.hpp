@@ -21,6 +21,9 @@ class SendQueue {
   [[nodiscard]] Bytes host_memory() const { return memory_.bytes(); }
   [[nodiscard]] bool owns(const std::byte* payload) const;
 
+  /// For a new queue that takes the place of one that had filled so many batches.
+  void continue_after(std::uint64_t batches) { filled_ = taken_ = finished_ = batches; }
+
   /// Fills free batches. Returns whether anything moved.
   bool refill(Sender& sender, Time now);
   /// The next batch that can be sent, or null. Call `finish` once the transport is done with its bytes.

@@ -9,20 +9,20 @@ namespace framecast::pipeline {
 Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Reach reach) {
+control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Locator locator) {
   const control::MemberId id = enrolment.member.id;
   {
     const std::lock_guard lock(mutex_);
     known_.insert(id);
     // Now, so that `enrol_again` cannot undo this call with what was there before.
     if (const auto held = held_.find(id); held != held_.end())
-      held->second = {enrolment, meter, reach, ++versions_};
+      held->second = {enrolment, meter, locator, ++versions_};
   }
   control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
-  held_[id] = {std::move(enrolment), std::move(meter), std::move(reach), ++versions_};
+  held_[id] = {std::move(enrolment), std::move(meter), std::move(locator), ++versions_};
   return admission;
 }
 
@@ -82,8 +82,8 @@ void Leases::enrol_again(control::MemberId member) {
     lock.unlock();
     const control::Admission admission = control_.enrol(enrolment);
     lock.lock();
-    if (const auto still = held_.find(member); still != held_.end() && still->second.reach.invite)
-      std::ranges::for_each(admission.invitations, still->second.reach.invite);
+    if (const auto still = held_.find(member); still != held_.end() && still->second.locator.invite)
+      std::ranges::for_each(admission.invitations, still->second.locator.invite);
   }
   control_.leave(member);
 }
@@ -103,9 +103,9 @@ void Leases::follow_addresses() try {
   std::optional<std::vector<engine::Interface>> present;
   const std::lock_guard lock(mutex_);
   for (auto& [id, held] : held_) {
-    if (!held.reach.locate) continue;
+    if (!held.locator.locate) continue;
     if (!present) present = engine::usable_interfaces();
-    std::vector<control::Endpoint> endpoints = held.reach.locate(*present);
+    std::vector<control::Endpoint> endpoints = held.locator.locate(*present);
     if (endpoints == held.enrolment.member.endpoints) continue;
     held.enrolment.member.endpoints = std::move(endpoints);
     held.version = ++versions_;

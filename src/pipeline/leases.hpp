@@ -17,7 +17,7 @@ class Leases : Immovable {
  public:
   using Meter = std::function<control::Counters()>;
   /// What keeps a publisher within its subscribers' reach.
-  struct Reach {
+  struct Locator {
     /// Told the host's interfaces each second, it gives the member's endpoints.
     std::function<std::vector<control::Endpoint>(const std::vector<engine::Interface>&)> locate;
     std::function<void(const control::Invitation&)> invite;
@@ -25,8 +25,8 @@ class Leases : Immovable {
 
   explicit Leases(control::Control& control);
 
-  /// Enrols a member, or updates it. `meter` and `reach` are called until `drop` returns. Blocks; throws.
-  control::Admission hold(control::Enrolment enrolment, Meter meter, Reach reach = {});
+  /// Enrols a member, or updates it. `meter` and `locator` are called until `drop` returns. Blocks; throws.
+  control::Admission hold(control::Enrolment enrolment, Meter meter, Locator locator = {});
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   void report_now();
@@ -40,7 +40,7 @@ class Leases : Immovable {
   struct Held {
     control::Enrolment enrolment;
     Meter meter;
-    Reach reach;
+    Locator locator;
     std::uint64_t version = 0;
   };
 

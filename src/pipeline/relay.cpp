@@ -67,7 +67,7 @@ Result<> Relay::take(Timeout timeout) {
     timeout -= slice;
     if (got.outcome() != Outcome::timed_out || timeout <= Timeout()) return got;
     for (const auto& [epoch, branch] : branches_) {
-      if (branch) branch->vouch();
+      if (branch) branch->confirm();
     }
   }
 }
@@ -134,7 +134,7 @@ bool Relay::finished(Branch& branch, Timeout timeout) {
   const Result<> result = branch.publisher().finish({}, timeout);
   if (result.outcome() == Outcome::failed && failure_.empty()) failure_ = result.message();
   if (result.outcome() == Outcome::timed_out) return false;
-  if (result) branch.vouch_for_all();
+  if (result) branch.confirm_all();
   count_losses(branch);
   return true;
 }

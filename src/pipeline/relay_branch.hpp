@@ -44,19 +44,19 @@ class RelayBranch : Immovable {
 
   /// A required relay releases a frame when its slot comes back. This also releases those that only a
   /// history, a guest or a lossy reader keeps, any of which could otherwise stop the source.
-  void vouch() {
-    if (feed_->required()) vouch_below(publisher_.safe_frames());
+  void confirm() {
+    if (feed_->required()) confirm_below(publisher_.safe_frames());
   }
   /// For a publisher that has finished well.
-  void vouch_for_all() { vouch_below(published_); }
+  void confirm_all() { confirm_below(published_); }
 
   std::optional<Event> open_run;
 
  private:
-  void vouch_below(std::uint64_t frames) {
-    if (frames <= vouched_ || published_ - frames >= sequences_.size()) return;
-    vouched_ = frames;
-    feed_->vouch_for(sequences_[(frames - 1) % sequences_.size()]);
+  void confirm_below(std::uint64_t frames) {
+    if (frames <= confirmed_ || published_ - frames >= sequences_.size()) return;
+    confirmed_ = frames;
+    feed_->confirm_up_to(sequences_[(frames - 1) % sequences_.size()]);
   }
 
   // A frame is lost to a live source's guests as soon as its slot is acquired.
@@ -80,7 +80,7 @@ class RelayBranch : Immovable {
   const std::uint32_t for_guests_;        // So many frames stay in their slots.
   std::vector<std::uint64_t> sequences_;  // The input's, of the newest frames, in a ring.
   std::uint64_t published_ = 0;
-  std::uint64_t vouched_ = 0;
+  std::uint64_t confirmed_ = 0;
   std::mutex mutex_;
   std::condition_variable_any surplus_;
   std::uint32_t unreclaimed_ = 0;

@@ -1,5 +1,6 @@
 #include "pipeline/site.hpp"
 
+#include "engine/device.hpp"
 #include "engine/fail.hpp"
 #include "engine/verbs/port.hpp"
 
@@ -49,7 +50,19 @@ const std::string& device_of(const Site& site) {
   return site.card.empty() ? site.interface.name : site.card;
 }
 
+bool has_c2c(const std::string& gpu) try {
+  return std::ranges::any_of(engine::list_gpus(),
+                             [&](const engine::Gpu& one) { return one.c2c && one.bus_address == gpu; });
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
+
+Distance distance_to_card(const std::string& gpu, const std::string& card) {
+  const Distance distance = Topology::of_host().distance(gpu, card);
+  return with_c2c(distance) != distance && has_c2c(gpu) ? Distance::c2c : distance;
+}
 
 std::optional<unsigned> node_of_gpu(const std::string& gpu) {
   return gpu.empty() ? std::nullopt : Topology::of_host().node_of(gpu);
@@ -71,7 +84,7 @@ Site choose_site(const Routing& routing, const std::string& gpu, Direction direc
   std::vector<std::string> devices(sites.size());
   std::ranges::transform(sites, devices.begin(), device_of);
   Site site = sites[rdma && sites.front().card.empty() ? 0 : topology.nearest(gpu, devices)];
-  site.distance = topology.distance(gpu, device_of(site));
+  site.distance = distance_to_card(gpu, device_of(site));
   site.node = topology.node_of(device_of(site));
   if (!site.node) site.node = node_of_gpu(gpu);
   return site;

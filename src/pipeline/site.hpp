@@ -39,6 +39,8 @@ struct Site {
 Site choose_site(const Routing& routing, const std::string& gpu, Direction direction, engine::Address peer,
                  bool rdma);
 
+engine::Distance distance_to_card(const std::string& gpu, const std::string& card);
+
 /// For an end that needs no card.
 std::optional<unsigned> node_of_gpu(const std::string& gpu);
 

@@ -39,8 +39,9 @@ TEST_CASE("a guest that stops reading holds nobody back, and fails with the rang
   const Result<Frame> end = guest.next(kPatience);
   CHECK(end.outcome() == Outcome::failed);
   CHECK(end.message() == guest.loss());
-  check_contains(end.message(), fmt::format("{}-{} (lagged)", story.missed[0].first,
-                                            story.missed[0].first + story.missed[0].count - 1));
+  const Missed& first = story.missed[0];
+  const std::string last = first.count > 1 ? fmt::format("-{}", first.first + first.count - 1) : "";
+  check_contains(end.message(), fmt::format("lost: {}{} (lagged)", first.first, last));
   CHECK(recorder.next(kPatience).outcome() == Outcome::ended);
   CHECK(publisher.stats().abandoned_subscribers == 0);
 }

@@ -266,5 +266,24 @@ TEST_CASE("a channel settles for tcp only after a second silence on rdma", "[sdk
   CHECK((path.why.find("not rdma: no answer") != std::string::npos) == (silences == 2));
 }
 
+TEST_CASE("a channel registers its GPU memory once, and not for each message", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({1'000'000, 990'000}, 20));
+  const ChannelOptions options{.memory = memory_of(rig.route.memory), .transport = Transport::rdma};
+  Channel one = rig.client().channel("a", "b", options);
+  Channel other = rig.client().channel("b", "a", options);
+  REQUIRE(one.path(kPatience));
+  REQUIRE(other.path(kPatience));
+  const std::uint64_t before = StandInFabric::counters().gpu_registrations;
+  for (const auto& frame : rig.work.frames) {
+    const ConstBytes content = ConstBytes(rig.work.reference).subspan(frame.offset, frame.bytes);
+    REQUIRE(one.send(content, kPatience));
+    std::vector<std::byte> got(content.size());
+    other.receive(kPatience)->read(got);
+    CHECK(std::ranges::equal(got, content));
+  }
+  // The sender may need a second block before it has heard that the first has arrived.
+  CHECK(StandInFabric::counters().gpu_registrations - before <= 3);
+}
+
 }  // namespace
 }  // namespace framecast::test

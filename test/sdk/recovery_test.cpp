@@ -4,12 +4,23 @@
 namespace framecast::test {
 namespace {
 
-TEST_CASE("a failed queue pair or a revoked join costs a lossless subscriber no frame and no marker",
+void cause_fault(int fault) {
+  if (fault < 4) StandInFabric::break_queue_pairs(fault < 2, fault % 2 == 0);
+  if (fault == 4) StandInFabric::revoke_joins();
+  if (fault == 5) StandInFabric::move_gid();
+  if (fault >= 6 && fault < 10) StandInFabric::overrun_completion_queues(fault < 8, fault % 2 == 0);
+  if (fault != 10) return;
+  StandInFabric::unplug();
+  std::this_thread::sleep_for(300ms);
+  StandInFabric::plug_in();
+}
+
+TEST_CASE("a fault of the card or the fabric costs a lossless subscriber no frame and no marker",
           "[sdk][rdma][recovery]") {
-  const Route route =
-      GENERATE(Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
-               Route{Transport::rdma, gpu_memory(), false, false});
-  const int fault = GENERATE(0, 1, 2, 3, 4);
+  const Route route = GENERATE(
+      Route{Transport::rdma, gpu_memory()}, Route{Transport::rdma, gpu_memory(), false},
+      Route{Transport::rdma, gpu_memory(), false, false}, Route{Transport::rdma, gpu_memory(), true, false});
+  const int fault = GENERATE(range(0, 11));
   CAPTURE(route, fault);
   const Rig rig(route, Workload::random({60'000, 100}, 40), {.loss = 0.01});
   const auto worker = rig.worker();
@@ -30,8 +41,7 @@ TEST_CASE("a failed queue pair or a revoked join costs a lossless subscriber no 
   for (std::size_t number = 0; number < 40; ++number) {
     publisher.mark({Marker::Kind::remark, {{"before", std::to_string(number)}}});
     rig.work.publish(publisher, *worker, number);
-    if (number % 15 != 5) continue;
-    fault == 4 ? StandInFabric::revoke_joins() : StandInFabric::break_queue_pairs(fault < 2, fault % 2 == 0);
+    if (fault < 10 ? number % 15 == 5 : number == 20) cause_fault(fault);
   }
   CHECK(publisher.finish(kPatience));
   CHECK(reading.get() == std::array<std::uint64_t, 3>{40, 40, 0});

@@ -49,7 +49,8 @@ inline std::string real_card() {
 inline std::vector<Route> stream_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "guarded"}};
   std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
-                            {Transport::rdma, gpu_memory(), false, false}};
+                            {Transport::rdma, gpu_memory(), false, false},
+                            {Transport::rdma, gpu_memory(), true, false}};
   for (const Transport transport : pipeline::kByPreference) {
     routes.push_back({transport, gpu_memory()});
     if (on_real_gpu()) routes.push_back({transport, "pinned"});

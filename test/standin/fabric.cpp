@@ -12,6 +12,7 @@ constexpr std::size_t kGrhBytes = 40;
 
 void complete(Qp& qp, ibv_cq* queue, const ibv_wc& result, std::uint32_t frees) {
   auto& cq = static_cast<Cq&>(*queue);
+  if (cq.ruined) return;
   if (std::cmp_greater_equal(cq.entries.size(), cq.cqe)) card->broke("a completion queue overran");
   cq.entries.push_back({result, frees});
   cq.entries.back().completion.qp_num = qp.qp_num;
@@ -76,6 +77,7 @@ void scatter(const Qp& qp, const std::vector<ibv_sge>& parts, ConstBytes bytes) 
     if (!region->on_gpu || !card->settings.gpu_writes_vanish)
       dma(pointer_to(part), bytes.data(), count, region->on_gpu);
     if (region->on_gpu && qp.qp_type == IBV_QPT_UD) ++card->counters.scattered_to_gpu;
+    if (region->on_gpu && qp.qp_type == IBV_QPT_RC) card->counters.read_into_gpu += count;
     bytes = bytes.subspan(count);
   }
   if (!bytes.empty()) card->broke("a packet was larger than the posted receive");
@@ -120,6 +122,7 @@ void send_datagram(Qp& qp, const Request& request) {
   const Packet packet = gather(qp, request.parts, 0);
   if (packet.size() > card->settings.mtu) card->broke("a UD send was larger than the MTU");
   const std::uint32_t group = static_cast<const Handle*>(to.ah)->group;
+  if (static_cast<const Handle*>(to.ah)->gid_index != card->gid_index) return;
   for (const auto& [number, other] : card->queue_pairs) {
     const bool addressed = to.remote_qpn == kMulticastQueuePair ? group != 0 && other->group == group
                                                                 : group == 0 && number == to.remote_qpn;
@@ -140,6 +143,7 @@ bool step(Qp& qp) {
     break_queue_pair(qp);
     return true;
   } else if (request.header.opcode == IBV_WR_RDMA_READ) {
+    if (card->reads_held) return false;
     const auto& from = request.header.wr.rdma;
     const ibv_sge remote{from.remote_addr, request.parts.front().length, from.rkey};
     scatter(qp, request.parts, gather(*peer->second, {remote}, IBV_ACCESS_REMOTE_READ));
@@ -148,7 +152,9 @@ bool step(Qp& qp) {
     if (!card->settings.multicast) card->broke("an RC send found no receive, which iWARP does not survive");
     return false;
   } else {
-    receive(*peer->second, gather(qp, request.parts, 0));
+    const Packet message = gather(qp, request.parts, 0);
+    card->counters.rc_sent += message.size();
+    receive(*peer->second, message);
   }
   finish_send(qp, IBV_WC_SUCCESS);
   return true;
@@ -220,6 +226,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** refused) {
 
 int poll_completions(ibv_cq* handle, int most, ibv_wc* out) {
   const std::lock_guard lock(card->mutex);
+  if (static_cast<Cq*>(handle)->ruined) return 0;
   auto& entries = static_cast<Cq*>(handle)->entries;
   int count = 0;
   for (; count < most && !entries.empty(); entries.pop_front()) {
@@ -252,6 +259,7 @@ using standin::card;
 StandInFabric::StandInFabric(const FabricSettings& settings) {
   card = new standin::Card(settings);
   card->context.device = &card->device;
+  card->context.async_fd = card->events.signal.get();
   card->context.ops.post_send = standin::post_send;
   card->context.ops.post_recv = standin::post_receive;
   card->context.ops.poll_cq = standin::poll_completions;
@@ -285,14 +293,63 @@ void StandInFabric::revoke_joins() {
   }
 }
 
+namespace {
+
 // Only a subscriber's datagram queue pair receives, and its connected one is made before its peer.
-void StandInFabric::break_queue_pairs(bool datagram, bool of_publishers) {
+void for_queue_pairs(bool datagram, bool of_publishers, void (*act)(standin::Qp&)) {
   const std::lock_guard lock(card->mutex);
   for (const auto& [number, qp] : card->queue_pairs) {
     const bool publishers = datagram ? qp->capacity.max_recv_wr == 0 : number > qp->peer;
-    if ((qp->qp_type == IBV_QPT_UD) == datagram && publishers == of_publishers)
-      standin::break_queue_pair(*qp);
+    if ((qp->qp_type == IBV_QPT_UD) == datagram && publishers == of_publishers) act(*qp);
   }
+  card->work.notify_all();
+}
+
+void ruin(standin::Qp& qp) {
+  static_cast<standin::Cq*>(qp.send_cq)->ruined = true;
+  standin::break_queue_pair(qp);
+}
+
+}  // namespace
+
+void StandInFabric::break_queue_pairs(bool datagram, bool of_publishers) {
+  for_queue_pairs(datagram, of_publishers, standin::break_queue_pair);
+}
+
+void StandInFabric::overrun_completion_queues(bool datagram, bool of_publishers) {
+  for_queue_pairs(datagram, of_publishers, [](standin::Qp& qp) {
+    ruin(qp);
+    card->events.push({{.cq = qp.send_cq}, IBV_EVENT_CQ_ERR});
+  });
+}
+
+void StandInFabric::move_gid() {
+  const std::lock_guard lock(card->mutex);
+  ++card->gid_index;
+  card->events.push({{.port_num = 1}, IBV_EVENT_GID_CHANGE});
+}
+
+void StandInFabric::unplug() {
+  const std::lock_guard lock(card->mutex);
+  card->plugged_in = false;
+  ++card->plugging;
+  for (const auto& [number, qp] : card->queue_pairs) ruin(*qp);
+  card->events.push({{}, IBV_EVENT_DEVICE_FATAL});
+  for (standin::Id* id : card->ids) {
+    id->listening = false;
+    id->peer = nullptr;
+    standin::post_event(*id, RDMA_CM_EVENT_DEVICE_REMOVAL);
+  }
+}
+
+void StandInFabric::plug_in() {
+  const std::lock_guard lock(card->mutex);
+  card->plugged_in = true;
+}
+
+void StandInFabric::hold_reads(bool held) {
+  const std::lock_guard lock(card->mutex);
+  card->reads_held = held;
   card->work.notify_all();
 }
 

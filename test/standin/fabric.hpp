@@ -42,6 +42,9 @@ struct FabricCounters {
   std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;
+  std::uint64_t read_into_gpu = 0;  ///< Bytes.
+  std::uint64_t rc_sent = 0;        ///< Bytes.
+  std::uint64_t gpu_registrations = 0;
   std::uint64_t receive_overruns = 0;  ///< UD packets that found no receive posted.
   std::uint64_t connections = 0;       ///< RC requests that were accepted.
   std::uint32_t longest_receive_queue = 0;
@@ -62,6 +65,16 @@ class StandInFabric : Immovable {
   static void revoke_joins();
   /// Puts the publishers' queue pairs of one kind, or else the subscribers', in the error state.
   static void break_queue_pairs(bool datagram, bool of_publishers);
+
+  /// Ruins their completion queues instead. Only an asynchronous event tells of it.
+  static void overrun_completion_queues(bool datagram, bool of_publishers);
+  /// Gives the port's address another index. Address handles that have the old one then send nothing.
+  static void move_gid();
+  /// Nothing that was made on the card works again, even once it is back.
+  static void unplug();
+  static void plug_in();
+  /// While it is set, READs wait, as they do on a slow link.
+  static void hold_reads(bool held);
 
   static FabricCounters counters();
   /// The rules that were broken, and the handles that are still open.

@@ -32,6 +32,7 @@ ibv_mr* add_region(ibv_pd* pd, void* address, std::size_t bytes, unsigned access
   region->lkey = region->rkey = ++card->last_number;
   region->access = access;
   region->on_gpu = on_gpu(address);
+  if (region->on_gpu) ++card->counters.gpu_registrations;
   return card->regions[region->lkey] = region;
 }
 
@@ -73,9 +74,37 @@ int(ibv_query_port)(ibv_context* /*context*/, uint8_t /*port_num*/, _compat_ibv_
   return 0;
 }
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+int _ibv_query_gid_ex(ibv_context* /*context*/, uint32_t /*port_num*/, uint32_t gid_index,
+                      ibv_gid_entry* entry, uint32_t /*flags*/, size_t /*entry_size*/) {
+  const std::lock_guard lock(card->mutex);
+  if (gid_index != card->gid_index) return ENODATA;
+  entry->gid.global.interface_id = 1;
+  return 0;
+}
+
+const char* ibv_event_type_str(ibv_event_type /*event*/) {
+  return "an asynchronous event";
+}
+
+int ibv_get_async_event(ibv_context* /*context*/, ibv_async_event* event) {
+  const std::lock_guard lock(card->mutex);
+  const std::optional<ibv_async_event> next = card->events.pop();
+  if (!next) return -1;
+  *event = *next;
+  ++card->open_handles;
+  return 0;
+}
+
+void ibv_ack_async_event(ibv_async_event* /*event*/) {
+  const std::lock_guard lock(card->mutex);
+  --card->open_handles;
+}
+
 ibv_pd* ibv_alloc_pd(ibv_context* context) {
   const std::lock_guard lock(card->mutex);
-  auto* pd = card->make<ibv_pd>();
+  auto* pd = card->make<Domain>();
+  pd->plugging = card->plugging;
   pd->context = context;
   return pd;
 }
@@ -86,7 +115,7 @@ int ibv_dealloc_pd(ibv_pd* pd) {
       std::ranges::any_of(card->regions, [&](const auto& entry) { return entry.second->pd == pd; })) {
     return card->broke("a protection domain was destroyed in use");
   }
-  return card->dispose(pd);
+  return card->dispose(static_cast<Domain*>(pd));
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, size_t length, uint64_t iova, unsigned access) {
@@ -121,6 +150,7 @@ ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* attr) {
   const std::lock_guard lock(card->mutex);
   auto* handle = card->make<Handle>();
   handle->group = attr->grh.flow_label;
+  handle->gid_index = attr->grh.sgid_index;
   auto& counters = card->counters;
   (handle->group != 0 ? counters.group_service_level : counters.unicast_service_level) = attr->sl;
   return handle;
@@ -166,6 +196,9 @@ int ibv_destroy_cq(ibv_cq* cq) {
     return card->broke("a completion queue was destroyed in use");
   }
   std::erase(static_cast<CompletionChannel*>(cq->channel)->events.items, cq);
+  std::erase_if(card->events.items, [&](const ibv_async_event& event) {
+    return event.event_type == IBV_EVENT_CQ_ERR && event.element.cq == cq;
+  });
   --cq->channel->refcnt;
   return card->dispose(static_cast<Cq*>(cq));
 }
@@ -193,6 +226,7 @@ int ibv_query_qp(ibv_qp* /*qp*/, ibv_qp_attr* attr, int /*attr_mask*/, ibv_qp_in
   const std::lock_guard lock(card->mutex);
   *attr = {};
   attr->ah_attr.sl = card->service_level();
+  attr->ah_attr.grh.sgid_index = card->gid_index;
   return 0;
 }
 

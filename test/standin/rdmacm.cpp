@@ -122,6 +122,7 @@ int rdma_set_option(rdma_cm_id* /*id*/, int /*level*/, int /*optname*/, void* /*
 
 int rdma_bind_addr(rdma_cm_id* id, sockaddr* /*addr*/) {
   const std::lock_guard lock(card->mutex);
+  if (!card->plugged_in) return refuse(ENODEV);
   static_cast<Id*>(id)->port = static_cast<std::uint16_t>(++card->last_number);
   return 0;
 }
@@ -151,6 +152,7 @@ int rdma_resolve_route(rdma_cm_id* id, int /*timeout_ms*/) {
 
 int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const std::lock_guard lock(card->mutex);
+  if (static_cast<Domain*>(pd)->plugging != card->plugging) return refuse(EIO);
   const ibv_qp_cap& capacity = qp_init_attr->cap;
   if (capacity.max_send_wr > kMostSends)
     return refuse(card->broke("a send queue was longer than the card allows"));
@@ -234,6 +236,7 @@ int rdma_join_multicast_ex(rdma_cm_id* id, rdma_cm_join_mc_attr_ex* mc_join_attr
   post_event(*static_cast<Id*>(id), RDMA_CM_EVENT_MULTICAST_JOIN);
   rdma_ud_param& joined = static_cast<EventChannel*>(id->channel)->events.items.back().param.ud;
   joined.ah_attr.grh.flow_label = group;
+  joined.ah_attr.grh.sgid_index = card->gid_index;
   joined.ah_attr.sl = card->service_level();
   joined.qp_num = kMulticastQueuePair;
   joined.qkey = kQueueKey;

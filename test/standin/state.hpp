@@ -60,6 +60,11 @@ struct Region : ibv_mr {
 
 struct Handle : ibv_ah {
   std::uint32_t group = 0;
+  std::uint8_t gid_index = 0;
+};
+
+struct Domain : ibv_pd {
+  unsigned plugging = 0;
 };
 
 struct Cq : ibv_cq {
@@ -69,6 +74,7 @@ struct Cq : ibv_cq {
   };
   std::deque<Entry> entries;
   bool armed = false;
+  bool ruined = false;
   unsigned unacknowledged = 0;
 };
 
@@ -121,6 +127,11 @@ struct Card {
   std::map<std::uint32_t, Region*> regions;
   std::map<std::uint32_t, Qp*> queue_pairs;
   std::set<Id*> ids;
+  Events<ibv_async_event> events;
+  std::uint8_t gid_index = 0;
+  unsigned plugging = 0;  ///< Counts the times that it was removed.
+  bool plugged_in = true;
+  bool reads_held = false;
   std::jthread wire;
 
   [[nodiscard]] bool infiniband() const { return settings.infiniband; }

@@ -77,6 +77,26 @@ def test_a_card_with_no_multicast_gets_its_frames_over_rc(guests, loss, lacking)
     results = [job.succeed().json() for job in jobs][1:]
     assert [(result["transport"], result["delivered"]) for result in results] == [("rdma", 12)] * 2
     assert ["over RC" in result["path"]["why"] for result in results] == [True, lacking == 0]
+    assert (results[0]["path"]["staged"], results[0]["path"]["copies"]) == (False, 0)
+
+
+def test_a_fabric_that_forwards_no_multicast_serves_every_delivery_over_rc(guests, inputs):
+    first, second, third = guests.hosts
+    guests.drop("ip daddr 224.0.0.0/4")
+    jobs = {
+        name: host.start(
+            "framecast", "sub", "rc", "--json", "--delivery", name, "--out", guests.file(f"rc-{name}")
+        )
+        for name, host in {"lossless": second, "latest": third, "best-effort": third}.items()
+    }
+    status = first.start("framecast", "pub", "rc", inputs("numbered"), "--wait-for", 3, "--rate", 100).wait()
+    guests.drop()
+    assert status == 0
+    for name, job in jobs.items():
+        assert "over RC" in job.succeed().json()["path"]["why"]
+        got = numbers_in(guests.file(f"rc-{name}"))
+        assert (got, got[-1]) == (sorted(set(got)), NUMBERED_FRAMES - 1)
+    assert len(numbers_in(guests.file("rc-lossless"))) == NUMBERED_FRAMES
 
 
 def test_the_traffic_class_and_the_ttl_reach_the_wire(guests):
@@ -238,6 +258,26 @@ def test_nothing_is_lost_when_a_link_flaps_at_either_end(guests):
     assert [reader.job.succeed().json()["lost"] for reader in readers] == [0, 0]
     print(camera.job.err, readers[0].job.err)
     assert "joined flap again by rdma" in readers[0].job.err
+
+
+@pytest.mark.parametrize("whose", ["publisher", "subscriber"])
+def test_a_new_address_is_followed_on_soft_roce(guests, whose):
+    _, second, third = guests.hosts
+    second.environment["STALL_LIMIT"] = "60"
+    common = {"stream": f"moved/{whose}", "transport": "rdma"}
+    camera = film(second, 50, **common)
+    reader = watch(third, **common).await_frames()
+    host, own = (second, "10.77.0.2") if whose == "publisher" else (third, "10.77.0.3")
+    move = "ip -4 address flush eth0; ip address add {}/24 dev eth0; ip route add 224.0.0.0/4 dev eth0"
+    try:
+        host.script(move.format("10.77.0.9")).succeed()
+        wait_until(lambda: "again by rdma" in reader.job.err, "the reader to come back")
+        reader.await_frames(50)
+        camera.finish()
+        assert reader.job.succeed().json()["lost"] == 0
+    finally:
+        print(camera.job.err, reader.job.err)
+        host.script(move.format(own)).succeed()
 
 
 def test_udp_needs_no_privilege_and_no_tuning(guests, inputs):

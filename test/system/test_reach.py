@@ -131,7 +131,7 @@ def test_a_range_of_ports_is_all_that_a_firewall_must_open(make_network, inputs,
     crowded = second.start(
         "framecast", "pub", "s", inputs("1KiB"), "--ports", "7500-7500", "--transport", "tcp"
     )
-    crowded.fail_with("7500-7500 of 10.77.0.2 are all in use")
+    crowded.fail_with("7500-7500 of this host are all in use")
 
 
 @pytest.mark.parametrize("forwarded", [True, False], ids=["forwarded", "calling_out"])
@@ -208,6 +208,83 @@ def test_a_publisher_returns_from_an_alias_to_its_own_subnet(make_network, input
         second.shell(f"ip address {change} 10.77.0.2/24 dev eth0")
         wait_until(lambda address=address: f"published at {address}" in publisher.err, "the move")
     assert third.start("framecast", "sub", "s", "--json").succeed().json()["delivered"] == 300
+
+
+def join_up(one, other, name, subnet):
+    """Links two hosts directly. The first gets the subnet's address 1, and the other 2."""
+    one.shell(f"ip link add {name} type veth peer name {name} netns {other.holder.pid}")
+    for number, host in enumerate((one, other), 1):
+        address = f"{subnet}{number}/64 nodad" if ":" in subnet else f"{subnet}{number}/24"
+        host.shell(f"ip link set {name} up; ip address add {address} dev {name}")
+
+
+@pytest.mark.parametrize("subnet", ["10.88.0.", "fd88::"])
+def test_ends_that_reach_the_daemon_by_different_networks_meet_on_a_third(make_network, tmp_path, subnet):
+    network = make_network(3)
+    first, second, third = network.hosts
+    third.shell("ip link delete eth0")
+    join_up(first, third, "office", "10.99.0.")
+    join_up(second, third, "data", subnet)
+    for host in (second, third):
+        host.shell("ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0")
+    start_daemon(first, "0.0.0.0:7471", "--insecure")
+    first.control, second.control, third.control = "127.0.0.1:7471", "10.77.0.1:7471", "10.99.0.1:7471"
+    subscriber = third.start("framecast", "sub", "s", "--out", tmp_path / "out", "--json")
+    first.await_subscribers(1)
+    camera = Camera(second, "s", "--wait-for", 1)
+    camera.send(range(5))
+    wait_until(lambda: len(numbers_in(tmp_path / "out")) == 5, "the first frames")
+    if subnet == "10.88.0.":
+        second.shell("ip -4 address flush data; ip address add 10.88.0.9/24 dev data")
+    camera.send(range(5, 10))
+    camera.finish()
+    assert subscriber.succeed().json()["path"]["interface"] == "data"
+    assert numbers_in(tmp_path / "out") == list(range(10))
+
+
+def test_a_publisher_listens_only_on_an_interface_that_is_named(make_network, inputs):
+    _, second = make_network(2).hosts
+    publisher = second.start("framecast", "pub", "s", inputs("1KiB"), "--interface", "eth0")
+    wait_until(lambda: "waiting" in publisher.err, "the publisher")
+    listeners = second.start("ss", "-Hltn").succeed().out.splitlines()
+    assert [line.split()[3].rpartition(":")[0] for line in listeners] == ["10.77.0.2"] * 3
+
+
+def with_two_cards(make_network, rp_filter):
+    network = make_network(2)
+    second = network.hosts[1]
+    network.switch.shell(f"ip link add port3 type veth peer name eth1 netns {second.holder.pid}")
+    second.shell(network.plug(3).replace("eth0", "eth1"))
+    second.shell(f"echo {rp_filter} >/proc/sys/net/ipv4/conf/all/rp_filter")
+    return network
+
+
+def bytes_through(host, card, sent):
+    lines = Path(f"/proc/{host.holder.pid}/net/dev").read_text().replace(":", " ").splitlines()
+    return next(int(words[9 if sent else 1]) for words in map(str.split, lines) if words[0] == card)
+
+
+@pytest.mark.parametrize(("end", "transport"), [("pub", "udp"), ("pub", "tcp"), ("sub", "tcp")])
+def test_of_two_cards_on_one_subnet_the_named_one_is_used(make_network, inputs, end, transport):
+    first, second = with_two_cards(make_network, rp_filter=2).hosts
+    options = {"pub": [], "sub": ["--transport", transport]}
+    options[end] += ["--interface", "eth1"]
+    pair(*((second, first) if end == "pub" else (first, second)), inputs("8MiB"), **options)
+    assert bytes_through(second, "eth1", end == "pub") > 100 * bytes_through(second, "eth0", end == "pub")
+
+
+@pytest.mark.parametrize("end", ["pub", "sub"])
+def test_a_named_card_that_strict_filtering_rules_out_is_reported(make_network, inputs, end):
+    first, second = with_two_cards(make_network, rp_filter=1).hosts
+    jobs = {
+        name: (second if name == end else first).start(
+            "framecast", name, "s", *more, "--transport", "tcp", *(["--interface", "eth1"] * (name == end))
+        )
+        for name, more in {"sub": [], "pub": [inputs("1KiB")]}.items()
+    }
+    for job in jobs.values():
+        job.succeed()
+    assert "goes by eth0, and not eth1" in jobs[end].err
 
 
 def test_a_channel_outlives_an_outage(make_network):

@@ -87,6 +87,15 @@ TEST_CASE("where nothing is known, the first card is taken and GPUDirect is trie
   CHECK_FALSE(stages(Distance::unknown, Direction::send, 1U << 30U));
 }
 
+TEST_CASE("NVLink-C2C lifts a host bridge's limits, but not those between sockets", "[topology]") {
+  for (const Direction direction : {Direction::send, Direction::receive}) {
+    for (const Distance distance : {Distance::pix, Distance::phb, Distance::node})
+      CHECK_FALSE(stages(engine::with_c2c(distance), direction, 1U << 30U));
+    CHECK(stages(engine::with_c2c(Distance::sys), direction, 1));
+  }
+  CHECK(to_string(engine::with_c2c(Distance::node)) == "C2C");
+}
+
 TEST_CASE("each direction has its own limit, which the user's replaces", "[topology]") {
   for (const Distance distance : {Distance::phb, Distance::node}) {
     CHECK_FALSE(stages(distance, Direction::send, 16384));

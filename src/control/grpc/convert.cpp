@@ -154,6 +154,8 @@ void pack(const Member& from, v1::Member& to) {
     pack(endpoint.address, *packed.mutable_address());
     packed.set_packet_bytes(endpoint.packet_bytes);
     packed.set_unicast(endpoint.unicast);
+    packed.set_readable(endpoint.readable);
+    for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
   }
   pack(from.counters, *to.mutable_counters());
   to.set_source(from.source);
@@ -170,7 +172,9 @@ Member unpack(const v1::Member& from) {
   for (const v1::Endpoint& endpoint : from.endpoints()) {
     if (!is_known(endpoint.transport())) continue;
     member.endpoints.push_back({static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()),
-                                endpoint.packet_bytes(), endpoint.unicast()});
+                                endpoint.packet_bytes(), endpoint.unicast(), endpoint.readable()});
+    for (const v1::Address& address : endpoint.alternatives())
+      member.endpoints.back().alternatives.push_back(unpack(address));
   }
   return member;
 }

@@ -92,7 +92,9 @@ Gpu describe_gpu(int ordinal) {
           .driver = version,
           .kernels = CUDA_VERSION / 1000 * 1000,
           .dmabuf = number(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
-          .gpu_direct = number(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0};
+          .gpu_direct = number(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0,
+          .c2c = number(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0 &&
+                 number(CU_DEVICE_ATTRIBUTE_INTEGRATED) == 0};
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {

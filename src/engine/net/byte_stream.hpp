@@ -3,11 +3,11 @@
 #include <sys/uio.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
-#include <optional>
 #include "engine/basics.hpp"
-#include "engine/net/address.hpp"
+#include "engine/net/interface.hpp"
 
 namespace framecast::engine {
 
@@ -33,6 +33,9 @@ class ByteStream : Immovable {
   [[nodiscard]] virtual std::optional<Duration> unanswered() const { return std::nullopt; }
   /// The least round trip that it has seen. Zero if that is not known, or if bytes wait to be sent.
   [[nodiscard]] virtual Duration clear_round_trip() const { return {}; }
+
+  /// For one that was accepted: see named_card.hpp.
+  virtual void keep_to(const Interface& /*card*/) {}
 
   /// Each returns how many bytes. After a failure, all counts as written.
   virtual std::size_t write(std::span<iovec> parts) = 0;

@@ -17,9 +17,9 @@ struct PortRange {
 
 /// A network interface that is up, with one of its addresses.
 struct Interface {
-  std::string name;
+  std::string name{};
   int index = 0;
-  Address address;
+  Address address{};
   std::size_t mtu = 0;
   Address::Ip netmask{};
   Marking marking{};  ///< For what is sent through it.

@@ -72,7 +72,7 @@ Fd on_free_port(const Interface& interface, Open open, Take take) {
       fail(ErrorCode::system, "cannot bind to {}: {}", address.text(), error_text(error));
   }
   fail(ErrorCode::exhausted, "the ports {}-{} of {} are all in use; widen FRAMECAST_PORTS or --ports", first,
-       last, interface.address.host());
+       last, interface.address.is_any() ? "this host" : interface.address.host());
 }
 
 inline Address local_address(const Fd& socket) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "engine/net/acceptor.hpp"
+#include "engine/net/named_card.hpp"
 #include "engine/net/socket.hpp"
 
 namespace framecast::engine {
@@ -14,6 +15,10 @@ namespace {
 Fd open_tcp_socket(const Interface& interface) {
   Fd socket = open_socket(SOCK_STREAM, interface.address.family());
   mark(socket, interface);
+  if (interface.address.is_any() && interface.address.is_ipv6()) {  // It serves IPv4 too.
+    try_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    mark(socket, {.marking = interface.marking});
+  }
   return socket;
 }
 
@@ -40,6 +45,8 @@ class TcpStream final : public ByteStream {
   [[nodiscard]] std::uint32_t room_event() const override { return EPOLLOUT; }
   [[nodiscard]] Address remote() const override { return remote_; }
   [[nodiscard]] const Ending& ending() const override { return ending_; }
+
+  void keep_to(const Interface& card) override { engine::keep_to(card, socket_, remote_); }
 
   // TCP_USER_TIMEOUT would also end the connection to a stopped process, once that had no room left.
   [[nodiscard]] std::optional<Duration> unanswered() const override {
@@ -97,17 +104,22 @@ class TcpStream final : public ByteStream {
 
 class TcpListener final : public StreamListener {
  public:
-  explicit TcpListener(const Interface& interface) : acceptor_(open_listener(interface)) {}
+  explicit TcpListener(const Interface& interface)
+      : interface_(interface), acceptor_(open_listener(interface)) {}
 
   [[nodiscard]] int fd() const override { return acceptor_.fd(); }
   [[nodiscard]] Address address() const override { return local_address(acceptor_.socket()); }
 
   std::unique_ptr<ByteStream> accept() override {
     Fd socket = acceptor_.accept();
-    return socket ? adopt_tcp(std::move(socket)) : nullptr;
+    if (!socket) return nullptr;
+    std::unique_ptr<ByteStream> stream = adopt_tcp(std::move(socket));
+    attract(interface_, stream->remote());
+    return stream;
   }
 
  private:
+  Interface interface_;
   Acceptor acceptor_;
 };
 
@@ -117,7 +129,14 @@ std::unique_ptr<StreamListener> listen_tcp(const Interface& interface) {
   return std::make_unique<TcpListener>(interface);
 }
 
+std::unique_ptr<StreamListener> listen_tcp_everywhere(Interface interface) {
+  const bool has_ipv6 = static_cast<bool>(Fd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+  interface.address = has_ipv6 ? Address(Address::Ip{}, 0) : Address();
+  return listen_tcp(interface);
+}
+
 std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to) {
+  attract(interface, to);
   Fd socket = open_tcp_socket(interface);
   bind_to(socket, interface.address);
   return std::make_unique<TcpStream>(std::move(socket), to);

@@ -8,6 +8,8 @@ namespace framecast::engine {
 
 /// On a free one of the interface's ports.
 std::unique_ptr<StreamListener> listen_tcp(const Interface& interface);
+/// The same, at every address that the host has or will have.
+std::unique_ptr<StreamListener> listen_tcp_everywhere(Interface interface);
 std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to);
 /// For a socket that is connected already.
 std::unique_ptr<ByteStream> adopt_tcp(Fd socket);

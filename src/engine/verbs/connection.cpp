@@ -131,11 +131,21 @@ void Connection::on_event(const CmEvent& event) {
       break;
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
+    case RDMA_CM_EVENT_DEVICE_REMOVAL:
+      cut_off_ = cut_off_ || fault_.empty();
+      end("the RDMA card was removed");
+      break;
     default:
       refused_ = refused_ || (event.type == RDMA_CM_EVENT_REJECTED &&
                               (event.status == kNoListener || event.status == -ECONNREFUSED));
       end(event.text());
   }
+}
+
+void Connection::check_completions() {
+  if (!completions_.failed() || !fault_.empty()) return;
+  cut_off_ = true;
+  end("its completion queue failed");
 }
 
 void Connection::end(std::string why) {
@@ -197,7 +207,10 @@ std::optional<Connection::Arrival> Connection::next() {
   lent_.reset();
   for (;;) {
     if (polled_.empty()) polled_ = completions_.poll();
-    if (polled_.empty()) return std::nullopt;
+    if (polled_.empty()) {
+      check_completions();
+      return std::nullopt;
+    }
     const ibv_wc& completion = polled_.front();
     polled_ = polled_.subspan(1);
     if (completion.status != IBV_WC_SUCCESS) {

@@ -38,6 +38,8 @@ class Connection : Immovable {
 
   [[nodiscard]] const rdma_cm_id* id() const { return id_.get(); }
   void on_event(const CmEvent& event);
+  /// Ends it if its completion queue has failed. `next` does so too.
+  void check_completions();
 
   [[nodiscard]] bool established() const { return established_; }
   /// Why the connection ended. Empty while it has not. Messages that came before still arrive.

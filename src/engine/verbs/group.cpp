@@ -10,9 +10,11 @@ constexpr const char* kFailed = "its multicast queue pair failed";
 }  // namespace
 
 Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
-    : group_(group.with_port(0)),
+    : port_(port),
+      group_(group.with_port(0)),
       id_(channel_.bind(RDMA_PS_UDP, port.address())),
       completions_(port, capacity.max_send_wr + capacity.max_recv_wr + 1),
+      gid_changes_(port.events().gid_changes()),
       queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)) {
   std::optional<CmEvent> joined;
   if (!listens) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
@@ -29,6 +31,8 @@ Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
   if (!port.is_infiniband()) route.grh.hop_limit = port.marking().ttl;
   everyone_ = {AddressHandle(ibv_create_ah(port.domain(), &route)), joined->group.qp_num};
   queue_key_ = joined->group.qkey;
+  gid_index_ = route.grh.sgid_index;
+  gid_ = port.gid(gid_index_);
   if (!everyone_.handle) {
     const int error = errno;
     leave();
@@ -75,12 +79,20 @@ void Group::post(ibv_recv_wr& first) {
   if (fault_ == nullptr && ibv_post_recv(id_->qp, &first, &refused) != 0) fault_ = kFailed;
 }
 
+// An address handle names its source by an index, so its packets would vanish with no error.
+void Group::check_gid() {
+  const unsigned changes = port_.events().gid_changes();
+  if (std::exchange(gid_changes_, changes) != changes && port_.gid(gid_index_) != gid_)
+    fault_ = "its port's GID has changed";
+}
+
 std::span<const ibv_wc> Group::poll() {
+  check_gid();
   if (fault_ != nullptr) return {};
   const std::span<const ibv_wc> batch = completions_.poll();
   const auto failed =
       std::ranges::find_if(batch, [](const ibv_wc& one) { return one.status != IBV_WC_SUCCESS; });
-  if (failed != batch.end()) fault_ = kFailed;
+  if (failed != batch.end() || completions_.failed()) fault_ = kFailed;
   return {batch.begin(), failed};
 }
 

@@ -23,7 +23,8 @@ class Group : Immovable {
   /// Readable when `check_membership` has news.
   [[nodiscard]] int fd() const { return channel_.fd(); }
   void check_membership();
-  /// Null until the join is revoked or a request fails. From then on the group does nothing: make another.
+  /// Null until the join is revoked, its GID changes or a request fails. From then on the group does nothing:
+  /// make another.
   [[nodiscard]] const char* fault() const { return fault_; }
 
   [[nodiscard]] std::uint32_t queue_pair_number() const { return id_->qp->qp_num; }
@@ -39,13 +40,18 @@ class Group : Immovable {
  private:
   std::optional<CmEvent> join(std::uint32_t flags);
   void leave();
+  void check_gid();
 
+  Port& port_;
   Address group_;
   CmChannel channel_;
   CmId id_;
   CompletionQueue completions_;
   Destination everyone_;
   std::uint32_t queue_key_ = 0;
+  unsigned gid_changes_;
+  std::uint32_t gid_index_ = 0;
+  Gid gid_{};
   QueuePair queue_pair_;
   const char* fault_ = nullptr;
 };

@@ -22,7 +22,6 @@ struct Destroyer {
 template <class Handle, auto Destroy>
 using Owner = std::unique_ptr<Handle, Destroyer<Destroy>>;
 
-using ProtectionDomain = Owner<ibv_pd, ibv_dealloc_pd>;
 using Region = Owner<ibv_mr, ibv_dereg_mr>;
 using AddressHandle = Owner<ibv_ah, ibv_destroy_ah>;
 using CmId = Owner<rdma_cm_id, rdma_destroy_id>;

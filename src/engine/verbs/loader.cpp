@@ -45,6 +45,7 @@ void* find_function(const char* name) {
 FRAMECAST_FORWARD(int, _ibv_query_gid_ex, (ibv_context* context, uint32_t port_num, uint32_t gid_index,
   ibv_gid_entry* entry, uint32_t flags, size_t entry_size), (context, port_num, gid_index, entry, flags,
   entry_size))
+FRAMECAST_FORWARD(void, ibv_ack_async_event, (ibv_async_event* event), (event))
 FRAMECAST_FORWARD(void, ibv_ack_cq_events, (ibv_cq* cq, unsigned nevents), (cq, nevents))
 FRAMECAST_FORWARD(ibv_pd*, ibv_alloc_pd, (ibv_context* context), (context))
 FRAMECAST_FORWARD(int, ibv_close_device, (ibv_context* context), (context))
@@ -57,8 +58,10 @@ FRAMECAST_FORWARD(int, ibv_dereg_mr, (ibv_mr* mr), (mr))
 FRAMECAST_FORWARD(int, ibv_destroy_ah, (ibv_ah* ah), (ah))
 FRAMECAST_FORWARD(int, ibv_destroy_comp_channel, (ibv_comp_channel* channel), (channel))
 FRAMECAST_FORWARD(int, ibv_destroy_cq, (ibv_cq* cq), (cq))
+FRAMECAST_FORWARD(const char*, ibv_event_type_str, (ibv_event_type event), (event))
 FRAMECAST_FORWARD(int, ibv_fork_init, (), ())
 FRAMECAST_FORWARD(void, ibv_free_device_list, (ibv_device** list), (list))
+FRAMECAST_FORWARD(int, ibv_get_async_event, (ibv_context* context, ibv_async_event* event), (context, event))
 FRAMECAST_FORWARD(int, ibv_get_cq_event, (ibv_comp_channel* channel, ibv_cq** cq, void** cq_context),
   (channel, cq, cq_context))
 FRAMECAST_FORWARD(const char*, ibv_get_device_name, (ibv_device* device), (device))

@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include <bit>
+
 namespace framecast::engine::verbs {
 namespace {
 
@@ -25,17 +27,22 @@ ibv_mr* register_dmabuf(ibv_pd* domain, Device& device, Bytes range, unsigned ac
 
 }  // namespace
 
-Port::Port(const Interface& interface)
+Port::Port(const Interface& interface, const Port* sibling)
     : address_(interface.address),
       marking_(interface.marking),
-      anchor_(channel_.bind(RDMA_PS_TCP, address_)) {
+      anchor_(channel_.bind(RDMA_PS_TCP, address_)),
+      events_(DeviceEvents::of(*context())),
+      earlier_fatal_errors_(events_->fatal_errors()) {
   ibv_port_attr port{};
   succeed(ibv_query_device(context(), &limits_), "query the RDMA device");
   succeed(ibv_query_port(context(), anchor_->port_num, &port), "query the RDMA port");
   if (port.state != IBV_PORT_ACTIVE) fail(ErrorCode::unavailable, "the RDMA port of {} is down", name());
   infiniband_ = port.link_layer == IBV_LINK_LAYER_INFINIBAND;
   mtu_ = std::size_t{128} << port.active_mtu;  // An InfiniBand group has its first joiner's, and not IPoIB's.
-  domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"));
+  if (sibling != nullptr && sibling->context() != context())
+    fail(ErrorCode::unavailable, "{} is no longer an address of {}", address_.host(), sibling->name());
+  if (sibling != nullptr) domain_ = sibling->domain_;
+  if (!domain_) domain_.reset(made(ibv_alloc_pd(context()), "create a protection domain"), ibv_dealloc_pd);
   completion_channel_.reset(made(ibv_create_comp_channel(context()), "create a completion channel"));
   set_nonblocking(fd());
 }
@@ -43,6 +50,19 @@ Port::Port(const Interface& interface)
 bool Port::active() const {
   ibv_port_attr port{};
   return ibv_query_port(context(), anchor_->port_num, &port) == 0 && port.state == IBV_PORT_ACTIVE;
+}
+
+bool Port::gone() {
+  while (const std::optional<CmEvent> event = channel_.next())
+    removed_ = removed_ || event->type == RDMA_CM_EVENT_DEVICE_REMOVAL;
+  events_->read(Clock::now());
+  return removed_ || events_->fatal_errors() != earlier_fatal_errors_;
+}
+
+Gid Port::gid(std::uint32_t index) const {
+  ibv_gid_entry entry{};
+  return ibv_query_gid_ex(context(), anchor_->port_num, index, &entry, 0) == 0 ? std::bit_cast<Gid>(entry.gid)
+                                                                               : Gid();
 }
 
 // Recent kernels report the limit of mlx5's send queue, which is a quarter of that of its receive queue.
@@ -95,20 +115,23 @@ std::optional<Registration> Port::register_payload(Device& device, Bytes range, 
 }
 
 CompletionQueue::CompletionQueue(Port& port, std::size_t entries)
-    : queue_(
+    : events_(port.events()),
+      queue_(
           made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), 0),
-               "create a completion queue")) {}
+               "create a completion queue")) {
+  events_.watch(get(), failed_);
+}
 
 std::span<const ibv_wc> CompletionQueue::poll() {
   const auto take = [this] { return ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data()); };
   int count = take();
   if (count == 0 && !armed_) {
-    succeed(ibv_req_notify_cq(get(), 0), "arm a completion queue");
     armed_ = true;
-    count = take();  // What came before the arming raises no notification.
+    // What came before the arming raises no notification.
+    count = ibv_req_notify_cq(get(), 0) == 0 ? take() : -1;
   }
-  if (count < 0) fail(ErrorCode::system, "an RDMA completion queue failed");
-  return {batch_.data(), static_cast<std::size_t>(count)};
+  if (count < 0) failed_ = true;
+  return {batch_.data(), static_cast<std::size_t>(std::max(count, 0))};
 }
 
 }  // namespace framecast::engine::verbs

@@ -7,6 +7,7 @@
 #include "engine/device.hpp"
 #include "engine/net/interface.hpp"
 #include "engine/verbs/cm.hpp"
+#include "engine/verbs/device_events.hpp"
 
 namespace framecast::engine::verbs {
 
@@ -18,11 +19,14 @@ struct Registration {
   std::string_view means;
 };
 
-/// The RDMA port behind one interface, with a protection domain of its own. It outlives all made from it.
+using Gid = std::array<std::uint8_t, sizeof(ibv_gid)>;
+
+/// The RDMA port behind one interface, with a protection domain. It outlives all made from it.
 class Port : Immovable {
  public:
-  /// Throws `unavailable` unless the port exists and is active.
-  explicit Port(const Interface& interface);
+  /// Throws `unavailable` unless the port exists and is active. With a `sibling`, which is on the same card,
+  /// it shares that one's domain, and so its registered memory.
+  explicit Port(const Interface& interface, const Port* sibling = nullptr);
 
   [[nodiscard]] Address address() const { return address_; }
   [[nodiscard]] std::string name() const { return ibv_get_device_name(context()->device); }
@@ -36,6 +40,11 @@ class Port : Immovable {
   [[nodiscard]] bool is_infiniband() const { return infiniband_; }
   [[nodiscard]] const Marking& marking() const { return marking_; }
   [[nodiscard]] bool active() const;
+  /// Whether the card has failed or been removed. Nothing made from it works again, even if it comes back.
+  bool gone();
+  /// Zeros if the port's table has none there.
+  [[nodiscard]] Gid gid(std::uint32_t index) const;
+  [[nodiscard]] DeviceEvents& events() const { return *events_; }
   /// Whether a UD queue pair can have so many receives, each of so many `parts`.
   bool allows_receives(std::uint32_t count, std::uint32_t parts);
   [[nodiscard]] ibv_context* context() const { return anchor_->verbs; }
@@ -57,9 +66,12 @@ class Port : Immovable {
   bool infiniband_ = false;
   CmChannel channel_;
   CmId anchor_;
+  std::shared_ptr<DeviceEvents> events_;
+  unsigned earlier_fatal_errors_;
+  bool removed_ = false;
   ibv_device_attr limits_{};
   std::size_t mtu_ = 0;
-  ProtectionDomain domain_;
+  std::shared_ptr<ibv_pd> domain_;
   Owner<ibv_comp_channel, ibv_destroy_comp_channel> completion_channel_;
 };
 
@@ -67,14 +79,19 @@ class CompletionQueue : Immovable {
  public:
   /// `entries` must cover every request that can be outstanding, flushed ones too.
   CompletionQueue(Port& port, std::size_t entries);
+  ~CompletionQueue() { events_.forget(get()); }
 
   [[nodiscard]] ibv_cq* get() const { return queue_.get(); }
   /// Valid until the next call. After an empty result, the next completion makes the port readable.
   std::span<const ibv_wc> poll();
+  /// Then nothing completes on it any more. Only the device's events may show it.
+  [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
 
  private:
   friend class Port;
 
+  DeviceEvents& events_;
+  std::atomic<bool> failed_ = false;
   Owner<ibv_cq, ibv_destroy_cq> queue_;
   std::array<ibv_wc, 64> batch_{};
   bool armed_ = false;

@@ -18,10 +18,10 @@ constexpr ChunkCount kChunkWindow = 48;
 // A card acknowledges in microseconds, even for a process that is stopped.
 constexpr Duration kLastWordsLimit = std::chrono::milliseconds(100);
 
-class RcStream final : public ByteStream {
+class RcStream final : public RcCaller {
  public:
   RcStream(const Interface& interface, const RcTerms& terms)
-      : port_(interface),
+      : port_(interface, terms.memory),
         terms_{.ticket = terms.ticket, .message_bytes = terms.chunk_bytes},
         last_words_(terms.last_words) {
     for (const int source : {port_.fd(), channel_.fd(), bell_.fd()}) poller_.add(source, 0);
@@ -54,8 +54,17 @@ class RcStream final : public ByteStream {
   [[nodiscard]] std::uint32_t room_event() const override { return EPOLLIN; }
   [[nodiscard]] Address remote() const override { return remote_; }
   [[nodiscard]] const Ending& ending() const override { return ending_; }
+  [[nodiscard]] std::uint64_t fetched() const override { return fetched_; }
+
+  bool fetch(ibv_sge to, std::uint64_t address, std::uint32_t key) override {
+    const bool started = connection_->read(to, address, key, 0);
+    if (!connection_->fault().empty()) bell_.ring();
+    return started;
+  }
 
   std::size_t write(std::span<iovec> parts) override {
+    port_.events().read(Clock::now());
+    connection_->check_completions();
     std::size_t written = 0;
     ConstBytes part;
     const auto more = [&] {
@@ -117,6 +126,7 @@ class RcStream final : public ByteStream {
 
   bool take_chunk() {
     while (const std::optional<Connection::Arrival> arrival = connection_->next()) {
+      if (!arrival->message) ++fetched_;
       const ConstBytes chunk = arrival->message.value_or(ConstBytes());
       if (chunk.size() < sizeof credited_) continue;
       std::memcpy(&credited_, chunk.data(), sizeof credited_);
@@ -142,6 +152,7 @@ class RcStream final : public ByteStream {
   ChunkCount credited_ = 0;
   ChunkCount taken_ = 0;
   ChunkCount told_ = 0;
+  std::uint64_t fetched_ = 0;
   bool held_up_ = false;
 };
 
@@ -180,7 +191,7 @@ std::unique_ptr<StreamListener> listen_rc(const Interface& interface, const RcTe
   return std::make_unique<RcListener>(interface, terms);
 }
 
-std::unique_ptr<ByteStream> connect_rc(const Interface& interface, Address to, const RcTerms& terms) {
+std::unique_ptr<RcCaller> connect_rc(const Interface& interface, Address to, const RcTerms& terms) {
   auto stream = std::make_unique<RcStream>(interface, terms);
   stream->connect(to);
   return stream;

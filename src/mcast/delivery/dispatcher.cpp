@@ -300,7 +300,7 @@ bool Dispatcher::secured(std::uint64_t ordinal) const {
          });
 }
 
-std::vector<std::string> Dispatcher::creditors() const {
+std::vector<std::string> Dispatcher::unserved() const {
   std::vector<std::string> names;
   for (const auto& [name, claim] : claims_) {
     if (claim.frames() > 0) names.push_back(name);

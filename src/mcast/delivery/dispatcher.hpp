@@ -121,7 +121,7 @@ class Dispatcher : Immovable {
   [[nodiscard]] bool secured(std::uint64_t ordinal) const;
   /// The subscribers, required names and groups that would lack frames which they were promised, if the
   /// publisher went now.
-  [[nodiscard]] std::vector<std::string> creditors() const;
+  [[nodiscard]] std::vector<std::string> unserved() const;
   /// Frames before this ordinal have reached all who were promised them, and required subscribers have
   /// released them. It may be too low while frames are on their way.
   [[nodiscard]] std::uint64_t safe_below() const;

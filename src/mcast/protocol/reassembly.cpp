@@ -45,6 +45,9 @@ std::uint32_t Reassembly::find(const Frame& frame, bool had, std::uint32_t begin
 }
 
 bool Reassembly::skip_to(std::uint64_t turn) {
+  for (std::uint64_t earlier = next_; earlier < std::min(turn, limit_); ++earlier) {
+    if (at(earlier).reads > 0) turn = earlier;
+  }
   if (turn <= next_) return false;
   std::uint64_t unused = limit_ - next_;
   bool damaged = turn > limit_;

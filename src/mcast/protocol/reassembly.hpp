@@ -63,7 +63,8 @@ class Reassembly {
   [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin,
                                    std::uint32_t end) const;
 
-  /// Stops waiting for the frames below `turn`. Returns whether any was not whole.
+  /// Stops waiting for the frames below `turn`, as far as the first that a READ is writing. Returns whether
+  /// any was not whole.
   bool skip_to(std::uint64_t turn);
   /// The next frame in order, if it is whole or was skipped.
   std::optional<Settled> pop();

@@ -46,6 +46,19 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
   return std::nullopt;
 }
 
+std::optional<SlotId> Receiver::on_reference(ConstBytes header, std::size_t frame_bytes, Time now) {
+  const std::optional<Landing> landing = on_packet(header, frame_bytes, now);
+  if (!landing || frame_bytes == 0) return std::nullopt;
+  ++frames_.at(record(landing->slot).turn).reads;
+  return landing->slot;
+}
+
+void Receiver::on_torn_read(std::uint64_t turn) {
+  on_read(turn);
+  frames_.at(turn).missing = 1;
+  frames_.skip_to(turn + 1);
+}
+
 // Nothing is sent beyond a lossless subscriber's credit, unless it has been dropped.
 bool Receiver::in_reach(const Header& header) const {
   const Position position = header.position;
@@ -172,7 +185,8 @@ Time Receiver::expire(Time now) {
       session_.complain("its link completes too few multicast frames");
     trial_ = {};
   }
-  const Time expiry = frames_.at(frames_.next()).expires_at;
+  const Reassembly::Frame& oldest = frames_.at(frames_.next());
+  const Time expiry = oldest.reads > 0 ? kNever : oldest.expires_at;
   if (now >= expiry) skip_to(frames_.next() + 1, now);
   return std::min(expiry, trial_.ends_at);
 }

@@ -30,9 +30,13 @@ class Receiver : Immovable {
   /// `header` is the packet's first bytes, up to the layout's header size. If there is a result, the caller
   /// must put the payload there before it lets anyone see the frame.
   std::optional<Landing> on_packet(ConstBytes header, std::size_t payload_bytes, Time now);
+  /// The same, for a whole frame that the caller must now READ into the slot, and then report.
+  std::optional<SlotId> on_reference(ConstBytes header, std::size_t frame_bytes, Time now);
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);
   void on_read(std::uint64_t turn) { --frames_.at(turn).reads; }
+  /// In place of `on_read`, if the publisher has taken the frame back from this lossy subscriber.
+  void on_torn_read(std::uint64_t turn);
 
   /// The next frame in order, once nothing of it is missing or a lossy subscriber has given it up.
   std::optional<Reassembly::Settled> pop();

@@ -25,7 +25,7 @@ bool is_sound(const Interest& interest) {
 }  // namespace
 
 void Roster::on_connect(PeerId id, Time now) {
-  Peer& peer = peers_[id];
+  Peer& peer = peers_[last_peer_ = id];
   peer.waiting_since = now;
   if (peers_.size() > 2 * limits::kSubscribers) {  // Each may be joining again.
     refuse(id, peer, "the publisher has too many connections", true);
@@ -66,6 +66,14 @@ void Roster::on_message(PeerId id, const std::optional<Message>& message, Time n
         peer.end_told && bye->has_all != 0 ? Dispatcher::Parting::satisfied : Dispatcher::Parting::left;
     close(id, peer);
   }
+}
+
+std::vector<PeerId> Roster::connected() const {
+  std::vector<PeerId> ids;
+  for (const auto& [id, peer] : peers_) {
+    if (!peer.gone) ids.push_back(id);
+  }
+  return ids;
 }
 
 bool Roster::has_ticket(const Message& message) const {

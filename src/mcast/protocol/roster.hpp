@@ -87,6 +87,9 @@ class Roster : Immovable {
   bool tell(PeerId id, const Body& body);
   /// Across a network, a subscriber can vanish with no word. Call it with each `exchange`.
   void nudge(Time now);
+  void set_feedback_port(std::uint32_t port) { config_.welcome.feedback_port = port; }
+  [[nodiscard]] PeerId last_peer() const { return last_peer_; }
+  [[nodiscard]] std::vector<PeerId> connected() const;
   [[nodiscard]] bool has_ticket(const Message& message) const;
   /// Whether it has been welcomed, and has yet to show that packets reach it.
   [[nodiscard]] bool probed(PeerId id) const;
@@ -135,6 +138,7 @@ class Roster : Immovable {
   RosterPort& port_;
   Carrier& carrier_;
   std::map<PeerId, Peer> peers_;
+  PeerId last_peer_ = kEveryone;
   std::vector<Departure> departures_;
   Time lossy_cutoff_ = kNever;
   Time ran_at_{};

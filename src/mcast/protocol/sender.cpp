@@ -17,6 +17,7 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
       shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
               config.first_packet),
       afforded_at_(config.welcome.slots),
+      borrowers_(config.reliable ? config.welcome.slots : 0),
       log_(config.layout, config.reliable ? 1 : kLoggedFragments) {}
 
 // Its seat may be kept for it, but there is no way to it any more.
@@ -26,6 +27,15 @@ void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
     found->second.repairs.clear();
   }
   roster_.on_close(id, why, hangup);
+}
+
+void Sender::on_link_closed(std::string_view why) {
+  for (const PeerId id : roster_.connected()) on_close(id, why, Hangup::cut_off);
+}
+
+void Sender::on_link_opened(const SenderConfig& config) {
+  config_.readable = config.readable;
+  roster_.set_feedback_port(config.welcome.feedback_port);
 }
 
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {

@@ -18,10 +18,12 @@ class SenderPort : public RosterPort {
   [[nodiscard]] virtual Duration clear_round_trip(PeerId /*peer*/) const { return {}; }
   /// The key for READs of this payload.
   [[nodiscard]] virtual std::uint32_t read_key(const std::byte* /*payload*/) const { return 0; }
+  /// Makes it known, to a lossy peer that READs whole frames, that those below `turn` may now be overwritten.
+  virtual void revoke(PeerId /*peer*/, std::uint64_t /*turn*/) {}
 };
 
 struct SenderConfig : RosterConfig {
-  bool readable = false;  ///< Subscribers can READ the window.
+  bool readable = false;  ///< Subscribers can READ the window. On a reliable link, they READ every frame.
   bool reliable = false;  ///< Packets are never lost, and there is no multicast.
   std::uint32_t first_packet = 0;
 };
@@ -43,8 +45,13 @@ class Sender final : Carrier, Immovable {
  public:
   Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port);
 
+  [[nodiscard]] PeerId next_peer() const { return roster_.last_peer() + 1; }
   void on_connect(PeerId id, Time now) { roster_.on_connect(id, now); }
   void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
+  /// Every connection has been cut off.
+  void on_link_closed(std::string_view why);
+  /// Takes the transport's part of `config`, whose layout is as before.
+  void on_link_opened(const SenderConfig& config);
   /// From a subscriber's reliable connection.
   void on_message(PeerId id, ConstBytes bytes, Time now);
   /// Feedback that may have come from anywhere.
@@ -122,6 +129,7 @@ class Sender final : Carrier, Immovable {
   bool afford(SlotId slot);
   [[nodiscard]] bool link_is_idle(const Seat& seat, Time now) const;
   void feed_own(Seat& seat, Time now);
+  void revoke_contested(Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);
   void choose_tap(Tap::Kind kind, std::uint64_t first, Time now);
@@ -155,6 +163,7 @@ class Sender final : Carrier, Immovable {
   std::map<PeerId, Seat> seats_;
   std::vector<std::unique_ptr<Lane>> draining_;  // Of subscribers that have gone.
   std::vector<std::uint64_t> afforded_at_;       // By slot: the round in which a lossy lane last had it.
+  std::vector<int> borrowers_;  // By slot: the lossy lanes that have it. Zeros between calls.
   std::uint64_t round_ = 0;
   std::uint32_t afforded_ = 0;
   PeerId last_fed_ = kEveryone;

@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t kLossyBytes = 2U << 20U;
 constexpr std::uint32_t kMostRingEntries = 65536;
 constexpr std::size_t kMostLatestInFlight = 256;
+// In a window of one or two slots, every frame would otherwise be taken back before it could be READ.
+constexpr Duration kReadGrace = std::chrono::milliseconds(50);
 
 }  // namespace
 
@@ -18,7 +20,11 @@ bool Sender::own_tap(Delivery delivery) const {
 
 std::uint64_t Sender::lossy_depth(const Interest& interest) const {
   if (interest.delivery == Delivery::latest) return 1;
-  return std::max<std::size_t>(2, kLossyBytes / (config_.layout.header_bytes() + config_.layout.frame_bytes));
+  const auto depth =
+      std::max<std::size_t>(2, kLossyBytes / (config_.layout.header_bytes() + config_.layout.frame_bytes));
+  // Frames that wait to be READ keep their slots.
+  return config_.readable ? std::min<std::size_t>(depth, std::max(dispatcher_.shelf().lossy_share(), 1U))
+                          : depth;
 }
 
 void Sender::greet(PeerId id, const Hello& hello) {
@@ -160,17 +166,42 @@ void Sender::feed_own(Seat& seat, Time now) {
   }
 }
 
+// A lossy subscriber keeps a frame that it has yet to READ only while the publisher can spare the slot.
+void Sender::revoke_contested(Time now) {
+  const auto count_loans = [&](int step) {
+    for (const auto& [id, seat] : seats_) {
+      for (std::uint64_t turn = seat.lane->oldest(); seat.lossy() && turn < seat.lane->head(); ++turn)
+        borrowers_[seat.lane->frame(turn).slot] += step;
+    }
+  };
+  count_loans(1);
+  for (auto& [id, seat] : seats_) {
+    Lane& lane = *seat.lane;
+    const std::uint64_t turn = std::max(lane.floor(), seat.status.received_below);
+    if (!seat.lossy() || turn >= lane.next().turn) continue;
+    const OutFrame& frame = lane.frame(turn);
+    const bool had_time = dispatcher_.config().live || now - frame.published_at >= kReadGrace;
+    if (!had_time || !dispatcher_.shelf().contested(frame, borrowers_[frame.slot])) continue;
+    port_.revoke(id, turn + 1);
+    lane.raise_floor(turn + 1);
+  }
+  count_loans(-1);
+}
+
 void Sender::tend_own(std::uint64_t finished_batches, Time now) {
+  const bool lends = config_.reliable && config_.readable;
+  if (lends && dispatcher_.shelf().lacks_slot()) revoke_contested(now);
   ++round_;
   afforded_ = 0;
   for (auto& [id, seat] : seats_) {
     if (!seat.own) continue;
     Lane& lane = *seat.own;
     // An outage can end even a reliable connection, with all that is on its way.
-    const bool keeps = !config_.reliable || !seat.lossy();
+    const bool keeps = lends || !config_.reliable || !seat.lossy();
     lane.raise_floor(keeps ? std::min(lane.next().turn, seat.status.received_below) : lane.next().turn);
     lane.release(dispatcher_.shelf(), finished_batches);
-    for (std::uint64_t turn = lane.oldest(); seat.lossy() && turn < lane.head(); ++turn) {
+    for (std::uint64_t turn = lends ? lane.next().turn : lane.oldest(); seat.lossy() && turn < lane.head();
+         ++turn) {
       afforded_ += std::exchange(afforded_at_[lane.frame(turn).slot], round_) != round_ ? 1U : 0U;
     }
   }

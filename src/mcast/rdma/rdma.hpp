@@ -11,6 +11,8 @@ namespace framecast::mcast::rdma {
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
+inline constexpr const char* kOverRc = ", over RC, as there is no multicast between the two";
+
 /// For each link's poller.
 enum Tag : std::uint8_t { kCompletionTag, kConnectionTag, kGroupTag };
 
@@ -30,7 +32,8 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, const engine:
           .fragment_bytes = layout.fragment_bytes,
           .staged = registration == nullptr,
           .copies = copies,
-          .why = why + (setup.distance.empty() ? "" : fmt::format(" ({} from the GPU)", setup.distance))};
+          .why = why + (setup.distance.empty() ? "" : fmt::format(" ({} from the GPU)", setup.distance)) +
+                 (setup.unicast ? kOverRc : "")};
 }
 
 }  // namespace framecast::mcast::rdma

@@ -90,6 +90,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   }
 
   bool poll(Receiver& receiver, Time now) override {
+    port_.events().read(now);
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kCompletionTag) port_.take_notifications();
       if (tag == kConnectionTag) take_events(receiver);

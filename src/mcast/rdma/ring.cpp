@@ -17,7 +17,7 @@ std::uint32_t entries_for(verbs::Port& port, const Layout& layout, std::uint32_t
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
   auto entries = static_cast<std::uint32_t>(
       std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries));
-  while (entries > 1 && !port.allows_receives(entries - entries / 4, Ring::kParts)) entries /= 2;
+  while (entries > 1 && !port.allows_receives(Ring::postable(entries), Ring::kParts)) entries /= 2;
   return entries;
 }
 

@@ -19,13 +19,15 @@ class Ring {
   static constexpr std::uint32_t kMostBatch = 2048;
   static constexpr std::uint32_t kParts = 3;
 
+  static constexpr std::uint32_t postable(std::uint32_t entries) { return entries - entries / 4; }
+
   Ring(engine::verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
        bool card_reaches_device);
 
   /// Whether payloads arrive in the subscriber's own kind of memory.
   [[nodiscard]] bool direct() const { return payloads_.direct; }
   [[nodiscard]] std::uint32_t size() const { return payloads_.entries; }
-  [[nodiscard]] std::uint32_t most_posted() const { return size() - size() / 4; }
+  [[nodiscard]] std::uint32_t most_posted() const { return postable(size()); }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }
 
   [[nodiscard]] const std::byte* header(Entry entry) const {

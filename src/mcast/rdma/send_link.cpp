@@ -1,9 +1,9 @@
 #include "engine/log.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
-#include "engine/verbs/reach.hpp"
 #include "engine/verbs/send_group.hpp"
 #include "mcast/rdma/rdma.hpp"
+#include "mcast/rdma/window.hpp"
 
 namespace framecast::mcast::rdma {
 namespace {
@@ -14,28 +14,15 @@ namespace verbs = engine::verbs;
 constexpr std::uint32_t kBatchPackets = 256;
 constexpr std::uint32_t kBatches = 8;
 
-// Gives none unless the card reaches every region. One of them stands for all in the test with real bytes.
-std::vector<verbs::Registration> register_window(verbs::Port& port, const LinkSetup& setup) {
-  if (!setup.staging.empty()) return {};
-  std::vector<verbs::Registration> registrations;
-  for (const Bytes region : setup.regions) {
-    std::optional<verbs::Registration> registration =
-        registrations.empty() ? verbs::reach(port, *setup.device, region, IBV_ACCESS_REMOTE_READ)
-                              : port.register_payload(*setup.device, region, IBV_ACCESS_REMOTE_READ);
-    if (!registration) return {};
-    registrations.push_back(std::move(*registration));
-  }
-  return registrations;
-}
-
 class RdmaSendLink final : public SendLink {
  public:
   RdmaSendLink(const LinkSetup& setup, std::size_t mtu)
       : setup_(setup),
-        port_(setup.interface),
+        window_(*setup.window),
+        staged_(window_.registration() == nullptr),
+        port_(setup.interface, &window_.port()),
         layout_(Layout::fit(setup.frame_bytes, setup.control_bytes, std::min(mtu, port_.mtu()))),
-        window_(register_window(port_, setup)),
-        queue_(*setup.device, layout_, {kBatchPackets, kBatches, window_.empty()}),
+        queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
         group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, poller_, kGroupTag),
         listener_(verbs::listen(port_, channel_)),
@@ -47,8 +34,7 @@ class RdmaSendLink final : public SendLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override {
-    return describe(setup_, layout_, port_, window_.empty() ? nullptr : window_.data(),
-                    window_.empty() ? 1 : 0);
+    return describe(setup_, layout_, port_, window_.registration(), staged_ ? 1 : 0);
   }
   SendQueue& queue() override { return queue_; }
 
@@ -58,11 +44,11 @@ class RdmaSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.readable = !window_.empty();
+    config.readable = !staged_;
   }
 
   [[nodiscard]] std::uint32_t read_key(const std::byte* payload) const override {
-    return region_of(payload).rkey;
+    return window_.region_of(payload).rkey;
   }
 
   bool tell(PeerId peer, ConstBytes message) override {
@@ -76,6 +62,7 @@ class RdmaSendLink final : public SendLink {
   void close(PeerId peer) override { subscribers_.at(peer).closing = true; }
 
   bool poll(Sender& sender, Time now) override {
+    port_.events().read(now);
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kCompletionTag) port_.take_notifications();
       if (tag == kConnectionTag) take_events(sender, now);
@@ -125,11 +112,6 @@ class RdmaSendLink final : public SendLink {
     std::uint64_t needed_until = UINT64_MAX;
   };
 
-  [[nodiscard]] const ibv_mr& region_of(const std::byte* payload) const {
-    const auto after = std::ranges::upper_bound(setup_.regions, payload, {}, &Bytes::data);
-    return *window_[static_cast<std::size_t>(after - setup_.regions.begin()) - 1].region;
-  }
-
   void take_events(Sender& sender, Time now) {
     while (const std::optional<verbs::CmEvent> event = channel_.next()) {
       if (event->type == RDMA_CM_EVENT_CONNECT_REQUEST) accept(*event, sender, now);
@@ -143,9 +125,10 @@ class RdmaSendLink final : public SendLink {
 
   void accept(const verbs::CmEvent& request, Sender& sender, Time now) {
     try {
-      subscribers_.emplace(++last_peer_,
+      const PeerId peer = sender.next_peer();
+      subscribers_.emplace(peer,
                            Subscriber{verbs::Connection::accept(port_, request, {.ticket = setup_.ticket})});
-      sender.on_connect(last_peer_, now);
+      sender.on_connect(peer, now);
     } catch (const Error& error) {
       engine::log_warning(fmt::format("turned a subscriber away: {}", error.what()));
     }
@@ -184,8 +167,8 @@ class RdmaSendLink final : public SendLink {
       parts_[index] = {
           verbs::gather(header.data(), header.size(), queue_region_->lkey),
           verbs::gather(packet.payload, packet.bytes,
-                        window_.empty() || queue_.owns(packet.payload) ? queue_region_->lkey
-                                                                       : region_of(packet.payload).lkey)};
+                        staged_ || queue_.owns(packet.payload) ? queue_region_->lkey
+                                                               : window_.region_of(packet.payload).lkey)};
       ibv_send_wr& request = requests_[index];
       request.next = &request + 1;
       request.sg_list = parts_[index].data();
@@ -203,9 +186,10 @@ class RdmaSendLink final : public SendLink {
 
   // Queue pairs come last, so that they are gone before the memory and the address handles they use.
   LinkSetup setup_;
+  RegisteredWindow& window_;
+  bool staged_;
   verbs::Port port_;
   Layout layout_;
-  std::vector<verbs::Registration> window_;  // By region.
   SendQueue queue_;
   verbs::Region queue_region_;
   std::map<PeerId, Route> routes_;
@@ -219,7 +203,6 @@ class RdmaSendLink final : public SendLink {
   std::size_t posted_ = 0;  // Batches.
   std::vector<ibv_send_wr> requests_;
   std::vector<std::array<ibv_sge, 2>> parts_;
-  PeerId last_peer_ = kEveryone;
 };
 
 }  // namespace

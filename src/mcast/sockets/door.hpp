@@ -56,12 +56,11 @@ class Door : Immovable {
   }
 
   PeerId adopt(std::unique_ptr<engine::ByteStream> stream, Sender& sender, Time now) {
-    ++last_peer_;
-    connections_.try_emplace(last_peer_,
-                             engine::FramedConnection::Setup{poller_, last_peer_, kMostMessageBytes},
+    const PeerId peer = sender.next_peer();
+    connections_.try_emplace(peer, engine::FramedConnection::Setup{poller_, peer, kMostMessageBytes},
                              std::move(stream));
-    sender.on_connect(last_peer_, now);
-    return last_peer_;
+    sender.on_connect(peer, now);
+    return peer;
   }
 
  private:
@@ -69,7 +68,6 @@ class Door : Immovable {
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<PeerId, engine::FramedConnection> connections_;
   std::vector<std::tuple<PeerId, std::string, Hangup>> closing_;
-  PeerId last_peer_ = kEveryone;
 };
 
 }  // namespace framecast::mcast::sockets

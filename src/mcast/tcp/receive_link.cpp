@@ -1,3 +1,4 @@
+#include "mcast/rdma/fetcher.hpp"
 #include "mcast/sockets/unpacker.hpp"
 #include "mcast/tcp/tcp.hpp"
 
@@ -14,20 +15,32 @@ enum Tag : std::uint8_t { kMessagesTag, kPacketsTag };
 class TcpReceiveLink final : public ReceiveLink {
  public:
   TcpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
-      : setup_(setup),
-        layout_(Layout::fit(setup.frame_bytes, setup.control_bytes,
-                            std::min(publisher.packet_bytes, kMostPacketBytes))),
-        unpacker_(setup, layout_, (FramedConnection::kBurst + 1) * kMostPacketBytes),
-        messages_(std::make_unique<FramedConnection>(
-            FramedConnection::Setup{poller_, kMessagesTag, kMostMessageBytes},
-            connect_for(Purpose::messages, setup, publisher.address))) {}
+      : setup_(setup), layout_(layout_for(setup)) {
+    std::unique_ptr<engine::ByteStream> stream;
+    if (setup.readable) {
+      fetcher_ = std::make_unique<rdma::Fetcher>(setup, layout_);
+      auto caller = engine::verbs::connect_rc(setup.interface, publisher.address,
+                                              terms_for(Purpose::messages, setup, &fetcher_->port()));
+      reader_ = caller.get();
+      stream = std::move(caller);
+    } else {
+      unpacker_ = std::make_unique<sockets::Unpacker>(setup, layout_,
+                                                      (FramedConnection::kBurst + 1) * kMostPacketBytes);
+      stream = connect_for(Purpose::messages, setup, publisher.address);
+    }
+    messages_ = std::make_unique<FramedConnection>(
+        FramedConnection::Setup{poller_, kMessagesTag, kMostMessageBytes}, std::move(stream));
+  }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return describe(setup_, layout_, 1); }
-  engine::Mover& mover() override { return unpacker_.mover(); }
+  [[nodiscard]] Path path() const override {
+    return fetcher_ ? fetcher_->path() : describe(setup_, layout_, 1);
+  }
+  engine::Mover& mover() override { return fetcher_ ? fetcher_->mover() : unpacker_->mover(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
-    return static_cast<std::uint32_t>(std::min(kCreditBytes / layout_.packet_bytes(), kMostCredit));
+    return static_cast<std::uint32_t>(
+        fetcher_ ? kMostCredit : std::min(kCreditBytes / layout_.packet_bytes(), kMostCredit));
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -51,7 +64,7 @@ class TcpReceiveLink final : public ReceiveLink {
 
   bool poll(Receiver& receiver, Time now) override {
     receiver.session().on_connect();
-    const bool room = unpacker_.has_room();
+    const bool room = fetcher_ || unpacker_->has_room();
     if (packets_) packets_->pause(!room || !packets_->fault().empty());
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kMessagesTag) {
@@ -61,14 +74,16 @@ class TcpReceiveLink final : public ReceiveLink {
       } else if (room) {
         packets_->flush();
         while (const std::optional<ConstBytes> packet = packets_->receive())
-          unpacker_.land(*packet, receiver, now);
+          fetcher_ ? fetcher_->land(*packet, receiver, now) : unpacker_->land(*packet, receiver, now);
       }
     }
+    if (fetcher_) fetcher_->advance(*reader_, receiver);
     if (packets_ && packets_->ending().cut_off) sockets::report_hangup(*packets_, receiver);
-    // What a publisher sent before it went away is still worth having.
+    // What a publisher sent before it went away is still worth having, unless it has yet to be READ.
     const bool hung_up = !messages_->fault().empty();
     messages_->pause(hung_up);
-    if (hung_up && (!packets_ || !packets_->fault().empty())) sockets::report_hangup(*messages_, receiver);
+    if (hung_up && (fetcher_ || !packets_ || !packets_->fault().empty()))
+      sockets::report_hangup(*messages_, receiver);
     return false;
   }
 
@@ -84,7 +99,9 @@ class TcpReceiveLink final : public ReceiveLink {
  private:
   LinkSetup setup_;
   Layout layout_;
-  sockets::Unpacker unpacker_;
+  std::unique_ptr<rdma::Fetcher> fetcher_;  // There is this or the next.
+  std::unique_ptr<sockets::Unpacker> unpacker_;
+  engine::verbs::RcCaller* reader_ = nullptr;  // Under `messages_`, for the fetcher.
   engine::Poller poller_;
   std::unique_ptr<FramedConnection> messages_;
   std::unique_ptr<FramedConnection> packets_;

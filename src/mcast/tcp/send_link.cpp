@@ -1,3 +1,4 @@
+#include "mcast/rdma/lender.hpp"
 #include "mcast/sockets/door.hpp"
 #include "mcast/tcp/tcp.hpp"
 
@@ -8,11 +9,19 @@ using engine::FramedConnection;
 
 constexpr std::uint64_t kListenerTag = sockets::Door::kFirstFreeTag;
 constexpr std::size_t kMostReservedBytes = 128U << 20U;
+constexpr std::size_t kReservedForReferences = 256U << 10U;
 
-Layout layout_for(const LinkSetup& setup) {
-  return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),
-          static_cast<std::uint32_t>(std::clamp(round_up(setup.frame_bytes, kPayloadAlignment),
-                                                kPayloadAlignment, kMostFragmentBytes))};
+// A reference is all that a batch needs for a frame, and a probe needs no padding.
+SendQueue queue_for(const LinkSetup& setup, const Layout& layout) {
+  if (!setup.readable) return {*setup.device, layout, sockets::shape_for(setup, layout)};
+  return {
+      *setup.device, {layout.frame_bytes, layout.control_bytes, 0}, {sockets::kMostBatchPackets, 1, false}};
+}
+
+std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
+  if (setup.everywhere) return engine::listen_tcp_everywhere(setup.interface);
+  if (!setup.unicast) return engine::listen_tcp(setup.interface);
+  return engine::verbs::listen_rc(setup.interface, terms_for(purpose, setup, &setup.window->port()));
 }
 
 class TcpSendLink final : public SendLink {
@@ -20,20 +29,31 @@ class TcpSendLink final : public SendLink {
   explicit TcpSendLink(const LinkSetup& setup)
       : setup_(setup),
         layout_(layout_for(setup)),
-        queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
+        queue_(queue_for(setup, layout_)),
+        references_(setup.readable ? sockets::kMostBatchPackets : 0),
         door_(poller_, listen_for(Purpose::messages, setup)),
         listener_(listen_for(Purpose::packets, setup)) {
     poller_.add(listener_->fd(), kListenerTag);
+    if (setup.readable)
+      probe_.resize(engine::verbs::kLargestMtu / sizeof(rdma::Reference), {.bytes = layout_.fragment_bytes});
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return describe(setup_, layout_, 0); }
-  [[nodiscard]] Endpoint endpoint() const override { return {door_.address(), layout_.packet_bytes()}; }
+  [[nodiscard]] Endpoint endpoint() const override {
+    return {setup_.interface.address.with_port(door_.address().port), layout_.packet_bytes(),
+            setup_.readable};
+  }
   SendQueue& queue() override { return queue_; }
+
+  [[nodiscard]] Path path() const override {
+    if (!setup_.readable) return describe(setup_, layout_, 0);
+    return rdma::describe(setup_, layout_, setup_.window->port(), setup_.window->registration(), 0);
+  }
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
     config.reliable = true;
+    config.readable = setup_.readable;
     config.welcome.feedback_port = listener_->address().port;
   }
 
@@ -44,7 +64,16 @@ class TcpSendLink final : public SendLink {
   }
 
   void route(PeerId peer, std::uint32_t /*repair_port*/, std::size_t bytes_in_flight) override {
-    routes_[peer].reserve_bytes = std::min(bytes_in_flight, kMostReservedBytes);
+    Route& route = routes_[peer];
+    route.reserve_bytes =
+        std::min(bytes_in_flight, setup_.readable ? kReservedForReferences : kMostReservedBytes);
+    if (setup_.readable) route.lender.emplace(*setup_.window);
+  }
+
+  void revoke(PeerId peer, std::uint64_t turn) override {
+    const auto route = routes_.find(peer);
+    if (route == routes_.end()) return;
+    if (std::optional<rdma::Lender>& lender = route->second.lender) lender->revoke(turn);
   }
 
   [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
@@ -55,8 +84,11 @@ class TcpSendLink final : public SendLink {
 
   void move_to(const engine::Interface& interface) override {
     if (setup_.unicast) return;
-    sockets::move_listener(listener_, interface, poller_, kListenerTag);
-    door_.move_to(interface);
+    if (!setup_.everywhere) {
+      sockets::move_listener(listener_, interface, poller_, kListenerTag);
+      door_.move_to(interface);
+    }
+    setup_.interface = interface;
   }
 
   void call(const CallBack& request, Sender& sender, Time now) override {
@@ -72,7 +104,7 @@ class TcpSendLink final : public SendLink {
       if (tag < kListenerTag) {
         door_.on_ready(tag, sender, now);
       } else if (tag == kListenerTag) {
-        if (std::unique_ptr<engine::ByteStream> stream = listener_->accept()) add_line(std::move(stream));
+        accept_line();
       } else {
         serve(tag, sender, now);
       }
@@ -103,7 +135,15 @@ class TcpSendLink final : public SendLink {
     std::size_t reserve_bytes = 0;
     std::uint64_t tag = 0;
     FramedConnection* connection = nullptr;
+    std::optional<rdma::Lender> lender;
   };
+
+  void accept_line() {
+    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
+    if (!stream) return;
+    if (!setup_.everywhere) stream->keep_to(setup_.interface);
+    add_line(std::move(stream));
+  }
 
   Line& add_line(std::unique_ptr<engine::ByteStream> stream) {
     if (lines_.size() >= 2 * limits::kSubscribers) {  // Callers that never spoke make way.
@@ -147,6 +187,13 @@ class TcpSendLink final : public SendLink {
     return true;
   }
 
+  ConstBytes refer_to(const PacketBatch::Packet& packet, const rdma::Lender& lender,
+                      rdma::Reference& place) const {
+    if (packet.heartbeat && packet.bytes > 0) return std::as_bytes(std::span(probe_));
+    place = lender.refer_to(packet);
+    return std::as_bytes(std::span(&place, 1));
+  }
+
   // What a socket will not take is copied, so that one slow subscriber delays no other. Credit bounds that.
   void transmit(PacketBatch& batch) {
     FramedConnection* current = nullptr;
@@ -158,7 +205,11 @@ class TcpSendLink final : public SendLink {
       if (connection == nullptr || (packet.heartbeat && connection->backlog() > 0)) continue;
       if (current != nullptr && current != connection) current->flush();
       current = connection;
-      current->add(header, {packet.payload, packet.bytes});
+      if (const std::optional<rdma::Lender>& lender = route->second.lender) {
+        current->add(header, refer_to(packet, *lender, references_[index - 1]));
+      } else {
+        current->add(header, {packet.payload, packet.bytes});
+      }
     }
     if (current != nullptr) current->flush();
     queue_.finish();
@@ -167,17 +218,20 @@ class TcpSendLink final : public SendLink {
   LinkSetup setup_;
   Layout layout_;
   SendQueue queue_;
+  std::vector<rdma::Reference> references_;  // By packet of the batch.
+  std::vector<rdma::Reference> probe_;  // One, and padding that needs the fabric's whole MTU, as READs will.
+  std::map<PeerId, Route> routes_;      // Before the connections, which may READ from them.
   engine::Poller poller_;
   sockets::Door door_;
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<std::uint64_t, Line> lines_;  // By tag.
-  std::map<PeerId, Route> routes_;
   std::uint64_t last_tag_ = kListenerTag;
 };
 
 }  // namespace
 
-std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup) {
+std::unique_ptr<SendLink> open_send_link(LinkSetup setup) {
+  setup.readable = setup.unicast && setup.window->registration() != nullptr;
   return std::make_unique<TcpSendLink>(setup);
 }
 

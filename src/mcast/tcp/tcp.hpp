@@ -2,29 +2,35 @@
 
 #include "engine/net/tcp.hpp"
 #include "engine/verbs/rc_stream.hpp"
+#include "mcast/rdma/rdma.hpp"
 #include "mcast/sockets/sockets.hpp"
 #include "mcast/tcp/call_back.hpp"
 
 /// Two TCP connections for each subscriber. Packets and credit have one to themselves, so that markers and
 /// the end never wait behind a frame that a stopped reader has not taken. With `unicast`, RC queue pairs take
-/// the place of TCP.
+/// the place of TCP, and if the window is `readable`, packets only say where to READ each frame.
 namespace framecast::mcast::tcp {
 
 inline constexpr std::size_t kMostFragmentBytes = 65536;
 inline constexpr std::size_t kMostPacketBytes =
     kFixedHeaderBytes + limits::kControlBytes + kMostFragmentBytes;
 
-std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
+std::unique_ptr<SendLink> open_send_link(LinkSetup setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
-inline engine::verbs::RcTerms terms_for(Purpose purpose, const LinkSetup& setup) {
-  const bool messages = purpose == Purpose::messages;
-  return {setup.ticket, messages ? 2048U : 16384U, messages};
+inline Layout layout_for(const LinkSetup& setup) {
+  const std::size_t fragment_bytes =
+      std::max(round_up(setup.frame_bytes, kPayloadAlignment), kPayloadAlignment);
+  return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),
+          static_cast<std::uint32_t>(setup.readable ? fragment_bytes
+                                                    : std::min(fragment_bytes, kMostFragmentBytes))};
 }
 
-inline std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
-  return setup.unicast ? engine::verbs::listen_rc(setup.interface, terms_for(purpose, setup))
-                       : engine::listen_tcp(setup.interface);
+/// READs go by the connection for messages, whose end is what frees a subscriber's slots.
+inline engine::verbs::RcTerms terms_for(Purpose purpose, const LinkSetup& setup,
+                                        const engine::verbs::Port* memory = nullptr) {
+  if (purpose == Purpose::messages) return {setup.ticket, 2048, true, memory};
+  return {setup.ticket, setup.readable ? 8192U : 16384U};
 }
 
 inline std::unique_ptr<engine::ByteStream> connect_for(Purpose purpose, const LinkSetup& setup,
@@ -36,10 +42,8 @@ inline std::unique_ptr<engine::ByteStream> connect_for(Purpose purpose, const Li
 
 inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host_copies) {
   Path path = sockets::describe(setup, layout, host_copies + (setup.unicast ? 1 : 0));
-  if (setup.unicast) {
-    path.why = std::string(path.staged ? "staged through pinned memory" : "host memory") +
-               ", over RC, as there is no multicast between the two";
-  }
+  if (setup.unicast)
+    path.why = std::string(path.staged ? "staged through pinned memory" : "copied") + rdma::kOverRc;
   return path;
 }
 

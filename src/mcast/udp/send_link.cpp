@@ -24,7 +24,6 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-
         door_(poller_, engine::listen_tcp(setup.interface)),
         writer_(setup.interface, setup.group, sockets::kMostBatchPackets) {
     watch_sockets();
@@ -85,14 +84,14 @@ class UdpSendLink final : public SendLink {
   void watch_sockets() {
     for (const engine::Fd* socket : {&writer_.peer_socket(), &writer_.group_socket()})
       poller_.add(socket->get(), kSocketTag);
-    awaited_ = -1;
+    full_socket_ = -1;
   }
 
   void await_room(int socket) {
-    if (socket == awaited_) return;
-    if (awaited_ >= 0) poller_.change(awaited_, kSocketTag, EPOLLIN);
+    if (socket == full_socket_) return;
+    if (full_socket_ >= 0) poller_.change(full_socket_, kSocketTag, EPOLLIN);
     if (socket >= 0) poller_.change(socket, kSocketTag, EPOLLIN | EPOLLOUT);
-    awaited_ = socket;
+    full_socket_ = socket;
   }
 
   // An empty datagram only opens the subscriber's firewall.
@@ -119,14 +118,14 @@ class UdpSendLink final : public SendLink {
 
   // One batch a turn, so that feedback is read and the next copy started between them.
   bool transmit() {
-    if (!blocked_) {
+    if (!loaded_) {
       PacketBatch* batch = queue_.take();
       if (batch == nullptr) return false;
       load(*batch);
     }
     const bool written = writer_.write();
     await_room(written ? -1 : writer_.next_socket().get());
-    blocked_ = !written;
+    loaded_ = !written;
     if (written) queue_.finish();
     return written;
   }
@@ -135,13 +134,12 @@ class UdpSendLink final : public SendLink {
   Layout layout_;
   SendQueue queue_;
   engine::Poller poller_;
-
   sockets::Door door_;
   engine::DatagramReader reader_;
   engine::DatagramWriter writer_;
   std::map<PeerId, engine::Address> routes_;
-  bool blocked_ = false;
-  int awaited_ = -1;  // The socket that is full.
+  bool loaded_ = false;   // The writer has part of a batch left.
+  int full_socket_ = -1;  // The poller watches it for room.
 };
 
 }  // namespace

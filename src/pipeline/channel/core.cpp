@@ -21,7 +21,7 @@ ChannelCore::ChannelCore(std::shared_ptr<Runtime> runtime, const std::string& na
       peer_(peer),
       silence_limit_(options.silence_limit),
       device_(runtime_->device(options.memory)),
-      meeting_(std::make_unique<Meeting>(*runtime_, name, peer, options)),
+      meeting_(std::make_unique<Meeting>(*runtime_, *pool_, name, peer, options)),
       thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 template <class T>
@@ -48,7 +48,7 @@ Result<> ChannelCore::send(ConstBytes message, Timeout timeout, CudaStream strea
   const bool on_device = message.size() > most_sent_bytes_;
   lock.unlock();
   try {
-    Parcel parcel = Parcel::make(message.size(), on_device ? &device_ : nullptr);
+    Parcel parcel = Parcel::make(message.size(), on_device ? pool_.get() : nullptr);
     if (!message.empty()) device_.copy({parcel.bytes().data(), message.data(), message.size()}, stream);
     lock.lock();
     outbox_.push_back(std::move(parcel));
@@ -70,8 +70,8 @@ Result<std::unique_ptr<Received>> ChannelCore::receive(Timeout timeout, CudaStre
   if (inbox_.empty()) return no_value<std::unique_ptr<Received>>(!woken);
   Parcel& parcel = inbox_.front();
   const Bytes bytes = parcel.bytes();
-  if (device_.has_streams() && parcel.device.data() == nullptr && !bytes.empty()) {
-    Parcel moved = Parcel::make(bytes.size(), &device_);
+  if (device_.has_streams() && !parcel.block && !bytes.empty()) {
+    Parcel moved = Parcel::make(bytes.size(), pool_.get());
     device_.copy({moved.bytes().data(), bytes.data(), bytes.size()}, stream);
     parcel = std::move(moved);
   }
@@ -112,6 +112,7 @@ void ChannelCore::close() {
       closed_ = true;
     }
     thread_ = {};
+    pool_->trim();
   });
 }
 
@@ -143,7 +144,7 @@ void ChannelCore::take_up_pipe() {
     changed_.notify_all();
   }
   const Intake& earlier = replaced_.empty() ? intake_ : replaced_.back().first;
-  intake_ = earlier.successor(pipe_->most_sent_bytes(), on_device ? &device_ : nullptr);
+  intake_ = earlier.successor(pipe_->most_sent_bytes(), on_device ? pool_.get() : nullptr);
 }
 
 void ChannelCore::change_pipe(std::unique_ptr<Pipe> pipe) {
@@ -172,7 +173,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
   if (node) engine::Topology::of_host().run_on(*node);
   const engine::NodeScope near(node);
   take_up_pipe();
-  Reunion reunion = meeting_->part(*pipe_);
+  Reconnector reconnector = meeting_->part(*pipe_);
   Time step_at{};
   for (Time heard_at = Clock::now();;) {
     bell_.silence();
@@ -182,7 +183,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     if (count > 0) heard_at = now;
     if ((count == 0 || now >= step_at) && !pipe_->hung_up()) {
       step_at = now + kHeartbeat / 2;
-      if (std::unique_ptr<Pipe> pipe = reunion.step(pipe_->stuck(now - heard_at), now)) {
+      if (std::unique_ptr<Pipe> pipe = reconnector.step(pipe_->stuck(now - heard_at), now)) {
         change_pipe(std::move(pipe));
         heard_at = now;
         continue;
@@ -202,7 +203,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     // A socket that has failed stays readable.
     const bool failed = !pipe_->fault().empty();
     std::array watched{pollfd{bell_.fd(), POLLIN, 0}, pollfd{failed ? -1 : pipe_->fd(), POLLIN, 0},
-                       pollfd{reunion.fd(), POLLIN, 0}};
+                       pollfd{reconnector.fd(), POLLIN, 0}};
     engine::poll_until(watched, std::min(limit, Clock::now() + (failed ? kHeartbeat / 10 : kHeartbeat)));
     if (watched.back().revents != 0) step_at = {};
   }
@@ -221,7 +222,7 @@ void ChannelCore::on_message(ConstBytes message) {
 void ChannelCore::on_progress(const Label& label) {
   const std::uint64_t had = std::clamp(label.first, theirs_.messages, resuming_ ? most_sent_ : sent_);
   for (std::uint64_t count = had - theirs_.messages; count > 0 && !unconfirmed_.empty(); --count) {
-    if (unconfirmed_.front().bytes().size() > pipe_->most_sent_bytes()) pipe_->expose(nullptr);
+    if (is_offered(unconfirmed_.front())) pipe_->expose(nullptr);
     unconfirmed_.pop_front();
   }
   if (std::exchange(resuming_, false)) {
@@ -257,15 +258,14 @@ void ChannelCore::transmit() {
   // Only this thread changes `theirs_`. A pipe exposes one parcel at a time, so all else waits behind an
   // offer.
   for (std::size_t next = sent_ - theirs_.messages; next < unconfirmed_.size(); ++next) {
-    if (next > 0 && unconfirmed_[next - 1].bytes().size() > pipe_->most_sent_bytes()) return;
+    if (next > 0 && is_offered(unconfirmed_[next - 1])) return;
     if (!transmit_parcel(unconfirmed_[next])) return;
     most_sent_ = std::max(most_sent_, ++sent_);
     begun_ = false;
     sent_bytes_ = 0;
   }
   lock.lock();
-  const bool offering =
-      !unconfirmed_.empty() && unconfirmed_.back().bytes().size() > pipe_->most_sent_bytes();
+  const bool offering = !unconfirmed_.empty() && is_offered(unconfirmed_.back());
   if (finishing_ && !end_sent_ && sent_ == queued_ && !offering) {
     end_sent_ = pipe_->send({.kind = Kind::end, .first = ours_.messages, .second = ours_.taken_cost});
     if (end_sent_) most_sent_ = ++sent_;
@@ -275,7 +275,7 @@ void ChannelCore::transmit() {
 // Returns whether all of it, or its offer, has gone.
 bool ChannelCore::transmit_parcel(Parcel& parcel) {
   const Bytes bytes = parcel.bytes();
-  if (bytes.size() > pipe_->most_sent_bytes()) {
+  if (is_offered(parcel)) {
     return pipe_->fault().empty() && pipe_->send({.kind = Kind::offer,
                                                   .key = pipe_->expose(&parcel),
                                                   .first = bytes.size(),

@@ -48,6 +48,7 @@ class ChannelCore : Immovable {
   void deliver(std::optional<Parcel> parcel);
   void transmit();
   bool transmit_parcel(Parcel& parcel);
+  [[nodiscard]] bool is_offered(const Parcel& parcel) const { return parcel.size > pipe_->most_sent_bytes(); }
 
   // These need the lock.
   [[nodiscard]] bool over() const { return stopped_ || peer_ended_; }
@@ -58,6 +59,7 @@ class ChannelCore : Immovable {
   std::string peer_;
   Duration silence_limit_;
   engine::Device& device_;
+  std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>(device_);
   engine::Bell bell_;
   std::once_flag closing_;
 

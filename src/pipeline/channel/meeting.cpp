@@ -30,9 +30,10 @@ bool greet(Pipe& pipe, Handshake& handshake, const std::stop_token& stop, const 
 
 }  // namespace
 
-Meeting::Meeting(Runtime& runtime, const std::string& name, const std::string& peer,
+Meeting::Meeting(Runtime& runtime, BlockPool& pool, const std::string& name, const std::string& peer,
                  const ChannelOptions& options)
     : runtime_(runtime),
+      pool_(pool),
       record_(control::channel_record(name, peer)),
       listens_(name < peer),
       transport_(options.transport),
@@ -90,7 +91,7 @@ std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::A
   };
   const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
   return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
-      {site.interface, device_, remote, grant.ticket, staged});
+      {site.interface, device_, pool_, remote, grant.ticket, staged});
 } catch (const Error& error) {
   if (transport_ == transport || transport == Transport::tcp) throw;
   passed_over_ = fmt::format("; not rdma: {}", error.what());
@@ -145,10 +146,10 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
   return nullptr;
 }
 
-Reunion Meeting::part(Pipe& pipe) {
+Reconnector Meeting::part(Pipe& pipe) {
   listeners_.clear();
   runtime_.leases().drop(member_.id);
-  return listens_ ? Reunion(handshake_, pipe.settle()) : Reunion(handshake_, dial_);
+  return listens_ ? Reconnector(handshake_, pipe.settle()) : Reconnector(handshake_, dial_);
 }
 
 std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Bell& bell) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/bell.hpp"
-#include "pipeline/channel/reunion.hpp"
+#include "pipeline/channel/reconnector.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast::pipeline {
@@ -11,7 +11,8 @@ namespace framecast::pipeline {
 class Meeting : Immovable {
  public:
   /// Opens the listeners and registers. Throws.
-  Meeting(Runtime& runtime, const std::string& name, const std::string& peer, const ChannelOptions& options);
+  Meeting(Runtime& runtime, BlockPool& pool, const std::string& name, const std::string& peer,
+          const ChannelOptions& options);
   ~Meeting() { runtime_.leases().drop(member_.id); }
 
   /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring `bell`.
@@ -19,7 +20,7 @@ class Meeting : Immovable {
   std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Bell& bell);
   /// Leaves the registry, and listens no more but for the end that `hold` has met by this pipe. It must
   /// outlive the result.
-  Reunion part(Pipe& pipe);
+  Reconnector part(Pipe& pipe);
   /// Of the card that a pipe of this kind was opened on.
   std::optional<unsigned> node(Transport transport) { return nodes_[transport]; }
   /// Why the pipe is not of a better kind.
@@ -35,6 +36,7 @@ class Meeting : Immovable {
                              const std::stop_token& stop, const engine::Bell& bell);
 
   Runtime& runtime_;
+  BlockPool& pool_;
   std::string record_;
   bool listens_;
   Transport transport_;
@@ -43,7 +45,7 @@ class Meeting : Immovable {
   std::vector<std::unique_ptr<Pipe>> listeners_;
   std::optional<control::Grant> grant_;  // A listener's.
   Handshake handshake_;
-  Reunion::Dial dial_;  // A caller's way to the listener that answered.
+  Reconnector::Dial dial_;  // A caller's way to the listener that answered.
   std::map<Transport, std::optional<unsigned>> nodes_;
   std::string passed_over_;
 };

@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "control/control.hpp"
-#include "engine/device.hpp"
-#include "engine/net/interface.hpp"
+#include "pipeline/channel/block_pool.hpp"
 
 namespace framecast::pipeline {
 
@@ -27,12 +26,14 @@ static_assert(sizeof(Label) == 24);
 /// One of the user's messages, in host memory or in the channel's.
 struct Parcel {
   std::vector<std::byte> host{};
-  engine::Buffer device{};
+  std::shared_ptr<Block> block{};
+  std::size_t size = 0;
 
-  static Parcel make(std::size_t bytes, engine::Device* on) {
-    return on != nullptr ? Parcel{.device = on->allocate(bytes)} : Parcel{std::vector<std::byte>(bytes)};
+  static Parcel make(std::size_t bytes, BlockPool* pool) {
+    if (pool != nullptr) return {.block = pool->take(bytes), .size = bytes};
+    return {.host = std::vector<std::byte>(bytes), .size = bytes};
   }
-  Bytes bytes() { return device.data() != nullptr ? device.bytes() : Bytes(host); }
+  Bytes bytes() { return block ? block->memory.bytes().first(size) : Bytes(host); }
 };
 
 /// A reliable connection under a channel, and the listener that waits for it. One thread; never blocks.
@@ -65,7 +66,7 @@ class Pipe : Immovable {
   [[nodiscard]] virtual std::size_t most_sent_bytes() const { return SIZE_MAX; }
   /// Whether READs reach the channel's own memory.
   [[nodiscard]] virtual bool direct() const { return false; }
-  /// Lets the peer READ this parcel and no other, and gives the key. Null withdraws the last.
+  /// Lets the peer READ this parcel, and gives the key. Null withdraws the last, if that is in host memory.
   virtual std::uint32_t expose(Parcel* /*parcel*/) { return 0; }
   /// Call it again until it returns true. The parcel must outlive the pipe, or that.
   virtual bool fetch(Parcel& /*parcel*/, const Label& /*offer*/) { return false; }
@@ -74,6 +75,7 @@ class Pipe : Immovable {
 struct PipeSetup {
   engine::Interface interface;
   engine::Device& device;
+  BlockPool& pool;
   std::optional<engine::Address> remote;  ///< With none, it listens.
   std::uint64_t ticket;
   bool staged;  ///< Even if the card can reach the GPU.

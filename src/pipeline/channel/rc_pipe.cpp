@@ -24,21 +24,22 @@ class RcPipe final : public Pipe {
   explicit RcPipe(const PipeSetup& setup)
       : interface_(setup.interface),
         device_(setup.device),
-        port_(interface_),
+        pool_(setup.pool),
+        port_(std::make_shared<verbs::Port>(interface_)),
         terms_{Connection::Readers::both, setup.ticket} {
     // A channel's sends rely on the card to wait for a receive.
-    if (port_.is_iwarp())
-      engine::fail(ErrorCode::unavailable, "{} is iWARP, which carries no channel", port_.name());
+    if (port_->is_iwarp())
+      engine::fail(ErrorCode::unavailable, "{} is iWARP, which carries no channel", port_->name());
     const engine::Buffer trial = device_.allocate(verbs::kLargestMtu);
     const auto reached =
-        setup.staged ? std::nullopt : verbs::reach(port_, device_, trial.bytes(), IBV_ACCESS_LOCAL_WRITE);
+        setup.staged ? std::nullopt : verbs::reach(*port_, device_, trial.bytes(), IBV_ACCESS_LOCAL_WRITE);
     if (reached) means_ = reached->means;
     if (setup.remote) {
-      connection_ = Connection::connect(port_, channel_, *setup.remote, terms_);
+      connection_ = Connection::connect(*port_, channel_, *setup.remote, terms_);
     } else {
-      listener_ = verbs::listen(port_, channel_);
+      listener_ = verbs::listen(*port_, channel_);
     }
-    poller_.add(port_.fd(), 0);
+    poller_.add(port_->fd(), 0);
     poller_.add(channel_.fd(), 0);
   }
 
@@ -46,18 +47,19 @@ class RcPipe final : public Pipe {
   RcPipe(const RcPipe& other, verbs::CmId listener)
       : interface_(other.interface_),
         device_(other.device_),
-        port_(interface_),
+        pool_(other.pool_),
+        port_(std::make_shared<verbs::Port>(interface_)),
         terms_(other.terms_),
         means_(other.means_) {
     channel_.take_over(*listener);
     listener_ = std::move(listener);
-    poller_.add(port_.fd(), 0);
+    poller_.add(port_->fd(), 0);
     poller_.add(channel_.fd(), 0);
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] engine::Address address() const override {
-    return verbs::listening_address(port_, *listener_);
+    return verbs::listening_address(*port_, *listener_);
   }
   [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
   [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
@@ -76,7 +78,7 @@ class RcPipe final : public Pipe {
             kChunkBytes,
             !direct(),
             direct() ? 1U : 2U,
-            fmt::format("{} on {}", direct() ? means_ : "staged through host memory", port_.name())};
+            fmt::format("{} on {}", direct() ? means_ : "staged through host memory", port_->name())};
   }
 
   bool send(const Label& label, ConstBytes chunk) override {
@@ -87,7 +89,8 @@ class RcPipe final : public Pipe {
   }
 
   std::optional<ConstBytes> receive() override {
-    port_.take_notifications();
+    port_->take_notifications();
+    port_->events().read(Clock::now());
     while (const std::optional<verbs::CmEvent> event = channel_.next()) on_event(*event);
     if (!connection_) return std::nullopt;
     while (const std::optional<Connection::Arrival> arrival = connection_->next()) {
@@ -100,25 +103,21 @@ class RcPipe final : public Pipe {
 
   std::uint32_t expose(Parcel* parcel) override {
     exposed_.reset();
-    if (parcel != nullptr) exposed_ = register_parcel(*parcel, IBV_ACCESS_REMOTE_READ);
-    return exposed_ ? exposed_->rkey : 0;
+    return parcel != nullptr ? region_of(*parcel, exposed_, IBV_ACCESS_REMOTE_READ).rkey : 0;
   }
 
   bool fetch(Parcel& parcel, const Label& offer) override {
     const Bytes to = parcel.bytes();
-    if (!target_) {
-      target_ = register_parcel(parcel, IBV_ACCESS_LOCAL_WRITE);
-      asked_ = 0;
-    }
+    const std::uint32_t key = region_of(parcel, target_, IBV_ACCESS_LOCAL_WRITE).lkey;
     for (; asked_ < to.size() && reads_ < kMostReads; ++reads_) {
       const std::size_t bytes = std::min(kReadBytes, to.size() - asked_);
-      if (!connection_->read(verbs::gather(&to[asked_], bytes, target_->lkey), offer.second + asked_,
-                             offer.key, 0))
+      if (!connection_->read(verbs::gather(&to[asked_], bytes, key), offer.second + asked_, offer.key, 0))
         break;
       asked_ += bytes;
     }
     if (asked_ < to.size() || reads_ > 0) return false;
     target_.reset();
+    asked_ = 0;
     device_.order_peer_writes();
     return true;
   }
@@ -128,7 +127,7 @@ class RcPipe final : public Pipe {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       if (!listener_) return verbs::CmId(event.id).reset();
       try {
-        connection_ = Connection::accept(port_, event, terms_);
+        connection_ = Connection::accept(*port_, event, terms_);
         heard_ = disconnected_ = false;
       } catch (const Error& error) {  // It may have given up meanwhile, and will call again.
         engine::log_warning(fmt::format("turned a channel's caller away: {}", error.what()));
@@ -139,19 +138,38 @@ class RcPipe final : public Pipe {
     }
   }
 
-  verbs::Region register_parcel(Parcel& parcel, unsigned access) const {
-    if (parcel.device.data() == nullptr) return port_.register_host(parcel.bytes(), access);
-    std::optional<verbs::Registration> registration = port_.register_payload(device_, parcel.bytes(), access);
+  // Host memory is registered for one message, in `passing`. A block holds only what the peer has sent or is
+  // sent, so it may stay readable.
+  const ibv_mr& region_of(Parcel& parcel, verbs::Region& passing, unsigned access) {
+    if (!parcel.block) {
+      if (!passing) passing = port_->register_host(parcel.bytes(), access);
+      return *passing;
+    }
+    Block& block = *parcel.block;
+    if (block.port == port_) return *block.region;
+    block.region.reset();
+    block.port.reset();
+    const auto attempt = [&] {
+      return port_->register_payload(device_, block.memory.bytes(),
+                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+    };
+    std::optional<verbs::Registration> registration = attempt();
+    if (!registration) {
+      pool_.trim();
+      registration = attempt();
+    }
     if (!registration) {
       engine::fail(ErrorCode::exhausted, "{} cannot register {} B of GPU memory; check the size of BAR1",
-                   port_.name(), parcel.bytes().size());
+                   port_->name(), block.memory.bytes().size());
     }
-    return std::move(registration->region);
+    block.port = port_;
+    return *(block.region = std::move(registration->region));
   }
 
   engine::Interface interface_;
   engine::Device& device_;
-  verbs::Port port_;
+  BlockPool& pool_;
+  std::shared_ptr<verbs::Port> port_;
   Connection::Terms terms_;
   std::string_view means_;
   verbs::Region exposed_;

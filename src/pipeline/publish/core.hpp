@@ -5,6 +5,7 @@
 #include "engine/backoff.hpp"
 #include "framecast/subscriber.hpp"
 #include "mcast/local/outlet.hpp"
+#include "pipeline/publish/rdma_links.hpp"
 #include "pipeline/runtime.hpp"
 #include "pipeline/window.hpp"
 
@@ -78,7 +79,10 @@ class PublisherCore final : public engine::Task {
 
   [[nodiscard]] Site site_for(Transport transport) const;
   [[nodiscard]] std::optional<unsigned> choose_node(Transport choice) const;
+  mcast::Outlet& adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport, bool unicast = false);
   Path add_outlet(Transport transport, const PublisherOptions& options, const control::Grant& grant);
+  Path add_rdma_outlets(mcast::LinkSetup setup, bool multicasts, const mcast::RosterConfig& config,
+                        std::size_t mtu);
   void open_outlets(const PublisherOptions& options, const control::Grant& grant);
   control::Admission enrol();
   control::Grant claim_name();
@@ -86,16 +90,19 @@ class PublisherCore final : public engine::Task {
 
   // reach.cpp has these.
   std::vector<control::Endpoint> locate(const std::vector<engine::Interface>& present);
+  void list_alternatives(const std::vector<engine::Interface>& present);
   bool invite(const control::Invitation& invitation);
-  void tend_reach(Time now);
+  void signal_network_news();
+  void act_on_network_news(Time now);
   void move_sockets(const engine::Interface& next);
+  void announce_move(const engine::Interface& next, std::string_view transports);
 
   Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
                         const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
   void post(mcast::NoteLog::Content content);
-  void count_creditors();
+  void count_unserved();
   /// Returns whether there is work to wait for.
   bool fence(mcast::SlotId slot, CudaStream stream);
 
@@ -144,8 +151,8 @@ class PublisherCore final : public engine::Task {
   std::once_flag closing_;
   /// Until then another `publish` is expected, which will find the fences that have passed.
   alignas(64) std::atomic<Time> burst_until_{};
-  std::atomic<bool> reach_changed_ = false;  // There is a `move_to_`, or there are `calls_`.
-  std::atomic<int> unasked_ = 0;             // Fences to come with no asking whether their stream is idle.
+  std::atomic<bool> network_news_ = false;  // In `move_to_`, `calls_` or `rdma_links_`.
+  std::atomic<int> unasked_ = 0;            // Fences to come with no asking whether their stream is idle.
 
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
@@ -170,8 +177,10 @@ class PublisherCore final : public engine::Task {
   bool done_ = false;
   bool closed_ = false;
   std::optional<engine::Interface> interface_;  // Of `udp` and `tcp`, unless it is loopback.
+  bool everywhere_ = false;                     // `tcp` listens at every address.
   std::optional<engine::Interface> move_to_;
   engine::Address first_address_;  // It returns to that subnet when it can.
+  std::unique_ptr<RdmaLinks> rdma_links_;
   std::vector<mcast::CallBack> calls_;
   std::deque<std::uint64_t> answered_;  // The secrets of the last invitations.
   PublisherStats stats_;

@@ -2,6 +2,7 @@
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
 #include "engine/log.hpp"
+#include "mcast/rdma/window.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/publish/holders.hpp"
@@ -111,11 +112,11 @@ std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
 control::Admission PublisherCore::enrol() {
   std::unique_lock lock(mutex_);
   control::Enrolment enrolment{stream_, member_, description_, grant_};
-  Leases::Reach reach;
-  if (interface_)
-    reach = {std::bind_front(&PublisherCore::locate, this), std::bind_front(&PublisherCore::invite, this)};
+  Leases::Locator locator;
+  if (interface_ || rdma_links_)
+    locator = {std::bind_front(&PublisherCore::locate, this), std::bind_front(&PublisherCore::invite, this)};
   lock.unlock();
-  return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, reach);
+  return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, locator);
 }
 
 // A conflict may be with a predecessor whose death the registry is just learning of.
@@ -156,6 +157,15 @@ void PublisherCore::open(const PublisherOptions& options) {
   }
 }
 
+mcast::Outlet& PublisherCore::adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport,
+                                    bool unicast) {
+  const mcast::Endpoint endpoint = outlet->endpoint();
+  member_.endpoints.push_back({transport, runtime_->routing().public_address(transport, endpoint.address),
+                               static_cast<std::uint32_t>(endpoint.packet_bytes), unicast,
+                               endpoint.readable});
+  return *outlets_.emplace_back(std::move(outlet));
+}
+
 Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& options,
                                const control::Grant& grant) {
   const mcast::RosterConfig config{
@@ -164,12 +174,6 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
       .welcome = {.source = source_, .slots = slots(), .kind = kind_of_source(options)},
       .repair_budget = options.repair_budget,
       .opened_at = opened_at_};
-  const auto add = [&](std::unique_ptr<mcast::Outlet> outlet, bool unicast) {
-    const mcast::Endpoint endpoint = outlet->endpoint();
-    member_.endpoints.push_back({transport, runtime_->routing().public_address(transport, endpoint.address),
-                                 static_cast<std::uint32_t>(endpoint.packet_bytes), unicast});
-    return outlets_.emplace_back(std::move(outlet))->path();
-  };
   if (transport == Transport::local) {
     mcast::local::LocalOutlet::Setup setup{&device_,
                                            memory_.device,
@@ -178,7 +182,7 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
                                            description_.frame_bytes,
                                            description_.control_bytes};
     if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
-    return add(std::make_unique<mcast::local::LocalOutlet>(setup, config, dispatcher_), false);
+    return adopt(std::make_unique<mcast::local::LocalOutlet>(setup, config, dispatcher_), transport).path();
   }
   const Site site = site_for(transport);
   mcast::LinkSetup setup{.transport = transport,
@@ -188,29 +192,50 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
                          .control_bytes = description_.control_bytes,
                          .require_gpu_direct = options.require_gpu_direct};
   runtime_->place(setup, site, Direction::send, grant);
-  if (transport != Transport::rdma && !site.interface.address.is_loopback()) {
+  if (transport == Transport::rdma) return add_rdma_outlets(setup, site.multicasts, config, options.mtu);
+  if (!site.interface.address.is_loopback()) {
     interface_ = setup.interface;
     first_address_ = site.interface.address;
+    const Routing& routing = runtime_->routing();
+    everywhere_ = setup.everywhere =
+        transport == Transport::tcp && routing.interfaces.empty() && !routing.advertised;
   }
-  const auto add_link = [&](bool unicast) {
+  return adopt(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), transport)
+      .path();
+}
+
+// One multicasts. The other uses RC, for subscribers that multicast does not reach.
+Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
+                                     const mcast::RosterConfig& config, std::size_t mtu) {
+  setup.unicast = !multicasts;
+  setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
+  auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { signal_network_news(); });
+  const auto add = [&](bool unicast) {
     setup.unicast = unicast;
-    return add(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), unicast);
+    mcast::Outlet& outlet = adopt(mcast::make_outlet(mcast::open_send_link(setup, mtu), config, dispatcher_),
+                                  Transport::rdma, unicast);
+    links->add(outlet, unicast);
+    return outlet.path();
   };
-  if (!site.multicasts) return add_link(!site.card.empty());
-  Path path;
+  std::optional<Path> path;
+  std::optional<Error> refusal;
   try {
-    path = add_link(false);
+    if (multicasts) path = add(false);
   } catch (const Error& error) {  // As when the fabric refuses the join.
-    if (error.code() != ErrorCode::unavailable || options.require_gpu_direct) throw;
-    engine::log_warning(fmt::format("{} goes over RC, to each subscriber: {}", stream_, error.what()));
-    return add_link(true);
+    if (error.code() != ErrorCode::unavailable) throw;
+    refusal = error;
   }
   try {
-    add_link(true);  // For subscribers whose cards cannot multicast.
+    const Path unicast = add(true);
+    if (!path) path = unicast;
   } catch (const Error& error) {
+    if (!path) throw Error(refusal.value_or(error));
     engine::log_info(fmt::format("{} is not offered over RC: {}", stream_, error.what()));
   }
-  return path;
+  if (refusal)
+    engine::log_warning(fmt::format("{} goes over RC, to each subscriber: {}", stream_, refusal->what()));
+  rdma_links_ = std::move(links);
+  return path.value_or(Path());
 }
 
 void PublisherCore::open_outlets(const PublisherOptions& options, const control::Grant& grant) {
@@ -239,11 +264,12 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
   const std::lock_guard lock(mutex_);
   local_ = dynamic_cast<mcast::local::LocalOutlet*>(outlets_.front().get());
   paths_ = std::move(paths);
+  if (everywhere_) list_alternatives(engine::usable_interfaces());
 }
 
 // For a publisher that gives up waiting for its end.
-void PublisherCore::count_creditors() {
-  std::vector<std::string> names = dispatcher_.creditors();
+void PublisherCore::count_unserved() {
+  std::vector<std::string> names = dispatcher_.unserved();
   if (names.empty() && !pending_.empty()) names = dispatcher_.absent();
   if (names.empty()) return;
   stats_.abandoned_subscribers += names.size();
@@ -256,7 +282,7 @@ void PublisherCore::close() {
     loop_.remove(*this);
     {
       const std::lock_guard lock(mutex_);
-      if (ending_ && !done_) count_creditors();
+      if (ending_ && !done_) count_unserved();
       closed_ = true;
       local_ = nullptr;
       stats_.subscribers = stats_.lossless_subscribers = 0;
@@ -264,6 +290,7 @@ void PublisherCore::close() {
     }
     changed_.notify_all();
     runtime_->leases().drop(member_.id);
+    rdma_links_.reset();  // The window is no longer registered.
   });
 }
 

@@ -1,5 +1,5 @@
-// How a publisher stays within reach: it follows its interface to a new address, and calls the subscribers
-// that cannot call it.
+// How a publisher stays within reach: it follows its interface to a new address, lists its host's others, and
+// calls the subscribers that cannot call it.
 #include "engine/log.hpp"
 #include "pipeline/publish/core.hpp"
 
@@ -12,10 +12,22 @@ std::vector<control::Endpoint> PublisherCore::locate(const std::vector<engine::I
   if (interface_ && now && now->address.family() == interface_->address.family() &&
       (now->address != interface_->address || now->index != interface_->index)) {
     move_to_ = now;
-    reach_changed_ = true;
-    loop_.wake(*this);
+    signal_network_news();
   }
+  if (rdma_links_ && !closed_) rdma_links_->check(present);
+  if (everywhere_) list_alternatives(present);
   return member_.endpoints;
+}
+
+void PublisherCore::list_alternatives(const std::vector<engine::Interface>& present) {
+  control::Endpoint& tcp = member_.endpoints.back();
+  if (tcp.transport != Transport::tcp) return;
+  tcp.alternatives.clear();
+  for (const engine::Interface& one : present) {
+    if (one.address.is_loopback() || one.address.ip == tcp.address.ip) continue;
+    if (tcp.alternatives.size() < control::kMostAlternatives)
+      tcp.alternatives.push_back(one.address.with_port(tcp.address.port));
+  }
 }
 
 // Returns whether it will call. A subscriber must not make it call a service that only this host can reach.
@@ -29,17 +41,23 @@ bool PublisherCore::invite(const control::Invitation& invitation) try {
   if (answered_.size() > limits::kSubscribers) answered_.pop_front();
   from.marking = grant_.value_or(control::Grant()).marking;
   calls_.push_back({from, to, invitation.secret});
-  reach_changed_ = true;
-  loop_.wake(*this);
+  signal_network_news();
   return true;
 } catch (const Error& error) {
   engine::log_info(fmt::format("{} cannot call a subscriber: {}", stream_, error.what()));
   return false;
 }
 
-void PublisherCore::tend_reach(Time now) {
+void PublisherCore::signal_network_news() {
+  network_news_ = true;
+  loop_.wake(*this);
+}
+
+void PublisherCore::act_on_network_news(Time now) {
   const std::lock_guard lock(mutex_);
-  reach_changed_ = false;
+  network_news_ = false;
+  if (const std::optional<engine::Interface> next = rdma_links_ ? rdma_links_->install() : std::nullopt)
+    announce_move(*next, "rdma");
   if (const std::optional<engine::Interface> next = std::exchange(move_to_, std::nullopt))
     move_sockets(*next);
   for (const mcast::CallBack& request : std::exchange(calls_, {})) {
@@ -59,13 +77,18 @@ void PublisherCore::move_sockets(const engine::Interface& next) {
         fmt::format("{} cannot move to {} yet: {}", stream_, next.address.host(), error.what()));
   }
   interface_ = next;
+  announce_move(next, "udp and tcp");
+}
+
+void PublisherCore::announce_move(const engine::Interface& next, std::string_view transports) {
   for (std::size_t at = 0; at < outlets_.size(); ++at) {
-    control::Endpoint& endpoint = member_.endpoints[at];
-    endpoint.address =
-        runtime_->routing().public_address(endpoint.transport, outlets_[at]->endpoint().address);
+    control::Endpoint& listed = member_.endpoints[at];
+    const mcast::Endpoint endpoint = outlets_[at]->endpoint();
+    listed.address = runtime_->routing().public_address(listed.transport, endpoint.address);
+    listed.readable = endpoint.readable;
   }
-  engine::log_warning(
-      fmt::format("{} is now published at {}, as {} has changed", stream_, next.address.host(), next.name));
+  engine::log_warning(fmt::format("{} is now published at {} by {}, as {} has changed", stream_,
+                                  next.address.host(), transports, next.name));
 }
 
 }  // namespace framecast::pipeline

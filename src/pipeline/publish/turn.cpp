@@ -61,7 +61,7 @@ bool PublisherCore::stays_aside(Time now) {
 
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
 Time PublisherCore::turn(Time now, bool listens) {
-  if (reach_changed_.load(std::memory_order_relaxed)) tend_reach(now);
+  if (network_news_.load(std::memory_order_relaxed)) act_on_network_news(now);
   const bool passed = awaited_fence_ && fences_->passed(*awaited_fence_);
   if (now < listen_at_ && (awaited_fence_ ? !passed : stays_aside(now))) return now;
   Time deadline = kNever;

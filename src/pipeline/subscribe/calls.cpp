@@ -90,7 +90,8 @@ Result<> SubscriberCore::give_end() {
   Result<> end = no_value(false);
   if (closed_) return end;
   for (const std::shared_ptr<Feed>& feed : retired_) {
-    if (!plan_.shareable) feed->excuse_at(Clock::now() + kLastReleases);  // A relay vouches for its frames.
+    if (!plan_.shareable)
+      feed->release_last_at(Clock::now() + kLastReleases);  // A relay confirms its own frames.
   }
   if (plan_.options.persistent) {
     last_run_loss_ = describe_loss();

@@ -50,7 +50,7 @@ void Feed::leave_when_released() {
   if (!required() || !at_end()) leave();
 }
 
-void Feed::excuse_at(Time time) {
+void Feed::release_last_at(Time time) {
   if (time >= excused_at_) return;
   excused_at_ = time;
   loop_.wake(*this);
@@ -60,7 +60,7 @@ void Feed::excuse_all() {
   if (excused_at_ != kNever) parts_.run->unreleased.release_through(mcast::kNoSequence);
 }
 
-void Feed::vouch_for(std::uint64_t sequence) {
+void Feed::confirm_up_to(std::uint64_t sequence) {
   const auto lock = inbox_.lock();
   parts_.run->unreleased.release_through(sequence);
   loop_.wake(*this);

@@ -67,7 +67,7 @@ class Feed final : public engine::Task {
   void reject(mcast::SlotId id);
   /// Tells a publisher that requires this subscriber that frames up to this one are safe, though some are
   /// held.
-  void vouch_for(std::uint64_t sequence);
+  void confirm_up_to(std::uint64_t sequence);
 
   /// Reads the network on this thread, in the loop's place.
   void drive() { loop_.drive(*this); }
@@ -96,7 +96,7 @@ class Feed final : public engine::Task {
   /// released.
   void leave_when_released();
   /// The user has been given the stream's end. From `time` on, its last frame counts as released.
-  void excuse_at(Time time);
+  void release_last_at(Time time);
   /// If the user has been given the end, every frame counts as released.
   void excuse_all();
   News& news() { return news_; }

@@ -22,8 +22,9 @@ struct JoinPlan {
   /// Puts it in the registry, or with no address takes it out again. Says whether the publisher is listed, if
   /// the registry answers.
   std::function<std::optional<bool>(const control::Invitation&)> invite{};
-  bool called = false;   ///< The last feed came by the publisher's call.
-  bool hung_up = false;  ///< That feed's connection has closed.
+  bool called = false;                   ///< The last feed came by the publisher's call.
+  bool hung_up = false;                  ///< That feed's connection has closed.
+  std::optional<engine::Address> via{};  ///< The last feed came from this one of the endpoint's alternatives.
 };
 
 /// The interest that the options describe, for frames of this size.
@@ -37,11 +38,12 @@ struct Joined {
   bool gone = false;    ///< Nobody listens where it did.
   bool called = false;  ///< The publisher has called.
   Time asked_at{};      ///< Just before the hello that was answered.
+  std::optional<engine::Address> via{};
 };
 
 /// Tries each transport that both ends allow, best first. Blocks. Throws if none can ever work.
 /// One that resumes stops at the first that is silent, so that an outage does not leave it on a worse one. A
-/// publisher that is out of reach is invited to call instead.
+/// publisher that is out of reach is tried at its other addresses, and invited to call.
 Joined join(JoinPlan plan, const std::stop_token& stop);
 
 }  // namespace framecast::pipeline

@@ -53,7 +53,10 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   if (source != nullptr && joined.feed) {
     source->move_to(std::move(joined.feed), outage);
   } else if (source != nullptr && outage) {
-    source->rejoin_failed(joined.gone, plan.options.silence_limit);
+    // A card that has just come back refuses calls, until its publisher listens again.
+    const bool may_listen =
+        source->path().transport == Transport::rdma && listed_.contains(plan.publisher.id);
+    source->rejoin_failed(joined.gone && !may_listen, plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
   }

@@ -302,6 +302,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
         std::cmp_less(welcome.age_ms, std::chrono::floor<std::chrono::milliseconds>(subscribed_for).count());
     add_source(plan.publisher, std::move(joined.feed), from_first);
     plan.called = joined.called;
+    plan.via = joined.via;
     plans_.emplace(plan.publisher.id, plan);
     fill_vacancy(sources_.back());
   } catch (const std::exception& error) {

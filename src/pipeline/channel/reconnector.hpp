@@ -9,13 +9,13 @@ namespace framecast::pipeline {
 
 /// How a channel's ends get a new connection after an outage, with no registry. The listener listens on, and
 /// the caller calls again. Never blocks.
-class Reunion {
+class Reconnector {
  public:
   using Dial = std::function<std::unique_ptr<Pipe>()>;
 
-  Reunion(Handshake handshake, std::unique_ptr<Pipe> listener)
+  Reconnector(Handshake handshake, std::unique_ptr<Pipe> listener)
       : handshake_(handshake), pipe_(std::move(listener)) {}
-  Reunion(Handshake handshake, Dial dial) : handshake_(handshake), dial_(std::move(dial)) {}
+  Reconnector(Handshake handshake, Dial dial) : handshake_(handshake), dial_(std::move(dial)) {}
 
   /// Readable when `step` has work, or negative.
   [[nodiscard]] int fd() const { return pipe_ ? pipe_->fd() : -1; }

@@ -1,10 +1,10 @@
-#include "cli/cast.hpp"
+#include "cli/replayed_stream.hpp"
 
 namespace framecast::cli {
 
 // Ends the resting publishers that are chosen.
 template <class Choose>
-void Cast::dismiss(Choose choose) {
+void ReplayedStream::dismiss(Choose choose) {
   std::erase_if(parts_, [&](const auto& entry) {
     const Part& part = entry.second;
     const bool chosen = part.resting && choose(*part.output);
@@ -13,7 +13,7 @@ void Cast::dismiss(Choose choose) {
   });
 }
 
-Output* Cast::find(std::optional<std::uint64_t> epoch) {
+Output* ReplayedStream::find(std::optional<std::uint64_t> epoch) {
   const auto found =
       epoch || parts_.contains(current_) ? parts_.find(epoch.value_or(current_)) : parts_.begin();
   if (found == parts_.end()) return nullptr;
@@ -22,7 +22,7 @@ Output* Cast::find(std::optional<std::uint64_t> epoch) {
   return found->second.output;
 }
 
-Output& Cast::open(std::uint64_t epoch, std::uint64_t source, const Description& description) {
+Output& ReplayedStream::open(std::uint64_t epoch, std::uint64_t source, const Description& description) {
   const auto replaced = [&](const Output& other) { return !looped_ || other.source == source; };
   for (const auto& entry : parts_) {
     Output& other = *entry.second.output;
@@ -37,7 +37,7 @@ Output& Cast::open(std::uint64_t epoch, std::uint64_t source, const Description&
   return output;
 }
 
-void Cast::rest(const std::string& failure) {
+void ReplayedStream::rest(const std::string& failure) {
   Part& part = parts_.at(current_);
   part.resting = true;
   if (looped_) return;
@@ -45,7 +45,7 @@ void Cast::rest(const std::string& failure) {
   if (parts_.size() > 1) dismiss([](const Output&) { return true; });
 }
 
-void Cast::end(const std::string& failure) {
+void ReplayedStream::end(const std::string& failure) {
   for (const auto& [epoch, part] : std::exchange(parts_, {}))
     part.output->end(part.failure.empty() ? failure : part.failure);
   ended_ = true;

@@ -6,10 +6,10 @@ namespace framecast::cli {
 
 /// The publishers that stand for one stream's recorded ones. The last one stays open after its recorded end,
 /// until another takes over, so that subscribers do not take a pause between runs for the stream's end.
-class Cast {
+class ReplayedStream {
  public:
   /// If the file is `looped`, the newest run of each source keeps its publisher for the next pass.
-  Cast(Publishing& publishing, std::string stream, bool looped)
+  ReplayedStream(Publishing& publishing, std::string stream, bool looped)
       : publishing_(publishing), stream_(std::move(stream)), looped_(looped) {}
 
   /// The publisher that plays this recorded one, or null. With no epoch, the last that was asked for, or any.

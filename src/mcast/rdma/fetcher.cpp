@@ -1,0 +1,114 @@
+#include "mcast/rdma/fetcher.hpp"
+
+#include <cstring>
+
+#include "engine/host_device.hpp"
+#include "engine/verbs/reach.hpp"
+#include "mcast/rdma/rdma.hpp"
+
+namespace framecast::mcast::rdma {
+namespace {
+
+namespace verbs = engine::verbs;
+
+// 160 us of traffic at 100 Gb/s. Soft-RoCE drops a longer burst of responses.
+constexpr std::size_t kBytesInFlight = 2U << 20U;
+constexpr std::size_t kMostPieceBytes = 256U << 10U;
+constexpr std::size_t kMostReads = 128;
+
+}  // namespace
+
+Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
+    : setup_(std::move(setup)),
+      layout_(layout),
+      port_(setup_.interface),
+      slots_(register_slots()),
+      piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMostPieceBytes))),
+      depth_(std::min(kBytesInFlight / piece_bytes_, kMostReads)),
+      cell_bytes_(slots_ ? sizeof(std::uint64_t) : piece_bytes_),
+      cells_(slots_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
+                    : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
+      cell_region_(port_.register_host(cells_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+      mover_(setup_.device->copy_queue(engine::Device::Route::across_bus), 2 * depth_),
+      emptied_at_(2 * depth_),
+      wanted_(setup_.slots.count),
+      unchecked_(setup_.slots.count),
+      reads_(depth_) {}
+
+std::optional<verbs::Registration> Fetcher::register_slots() try {
+  if (!setup_.staging.empty()) return std::nullopt;
+  return verbs::reach(port_, *setup_.device, setup_.slots.bytes(), IBV_ACCESS_LOCAL_WRITE);
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::exhausted) throw;
+  setup_.staging = fmt::format("it {}", error.what());
+  return std::nullopt;
+}
+
+Path Fetcher::path() const {
+  return describe(setup_, layout_, port_, slots_ ? &*slots_ : nullptr, slots_ ? 0 : 1);
+}
+
+std::byte* Fetcher::cell(std::uint64_t read) const {
+  return cells_.data() + read % emptied_at_.size() * cell_bytes_;
+}
+
+void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
+  Reference source;
+  const bool sound = packet.size() >= layout_.header_bytes() + sizeof source;
+  if (sound) std::memcpy(&source, &packet[layout_.header_bytes()], sizeof source);
+  if (const auto slot =
+          receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now))
+    wanted_.push({receiver.record(*slot).turn, setup_.slots.at(*slot), source});
+}
+
+void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver) {
+  const bool any = finished_ < stream.fetched();
+  for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver);
+  if (any && slots_) setup_.device->order_peer_writes();
+  mover_.flush();
+  while (reads_.size() < depth_ && start_next(stream)) {
+  }
+}
+
+bool Fetcher::start_next(verbs::RcCaller& stream) {
+  const std::uint64_t number = finished_ + reads_.size();
+  if (!mover_.reached(emptied_at_[number % emptied_at_.size()])) return false;
+  const auto in_cell = [&](std::size_t bytes) {
+    return verbs::gather(cell(number), bytes, cell_region_->lkey);
+  };
+  if (!unchecked_.empty()) {
+    const Reference& source = unchecked_.front().source;
+    if (!stream.fetch(in_cell(sizeof(std::uint64_t)), source.floor_address, source.floor_key)) return false;
+    reads_.push({unchecked_.pop(), 0, 0});
+    return true;
+  }
+  if (wanted_.empty()) return false;
+  const Frame& frame = wanted_.front();
+  const std::uint32_t bytes = std::min(piece_bytes_, frame.source.bytes - asked_);
+  const ibv_sge to =
+      slots_ ? verbs::gather(frame.slot + asked_, bytes, slots_->region->lkey) : in_cell(bytes);
+  if (!stream.fetch(to, frame.source.address + asked_, frame.source.key)) return false;
+  reads_.push({frame, asked_, bytes});
+  asked_ = (asked_ + bytes) % frame.source.bytes;
+  if (asked_ == 0) wanted_.pop();
+  return true;
+}
+
+// The publisher may take a frame back from a lossy subscriber at any time. It raises the floor first, so a
+// floor that is READ after the frame shows whether the frame is whole.
+void Fetcher::finish(const Read& read, Receiver& receiver) {
+  const Frame& frame = read.frame;
+  if (read.bytes == 0) {
+    std::uint64_t floor = 0;
+    std::memcpy(&floor, cell(finished_), sizeof floor);
+    return frame.turn < floor ? receiver.on_torn_read(frame.turn) : receiver.on_read(frame.turn);
+  }
+  if (!slots_) {
+    mover_.add({frame.slot + read.offset, cell(finished_), read.bytes});
+    emptied_at_[finished_ % emptied_at_.size()] = mover_.ticket();
+  }
+  if (read.offset + read.bytes < frame.source.bytes) return;
+  is_lossy(receiver.session().interest().delivery) ? unchecked_.push(frame) : receiver.on_read(frame.turn);
+}
+
+}  // namespace framecast::mcast::rdma

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "mcast/outlet.hpp"
+
+namespace framecast::pipeline {
+
+/// Keeps a publisher's rdma outlets on their interface. It opens new links for them when its address is
+/// replaced, or its card comes back. That blocks, so it has a thread for it. Thread-safe.
+class RdmaLinks : Immovable {
+ public:
+  /// `wake` is called, from any thread, when `install` has work.
+  RdmaLinks(mcast::LinkSetup setup, std::optional<unsigned> node, std::function<void()> wake)
+      : setup_(std::move(setup)),
+        first_address_(setup_.interface.address),
+        node_(node),
+        wake_(std::move(wake)) {}
+
+  /// Only before the first `check`.
+  void add(mcast::Outlet& outlet, bool unicast) {
+    outlets_.push_back({&outlet, unicast, outlet.endpoint().packet_bytes});
+  }
+
+  /// Call it each second, with the host's interfaces. Never blocks.
+  void check(const std::vector<engine::Interface>& present);
+  /// For the thread that runs the outlets. Gives their interface, if they now have new links.
+  std::optional<engine::Interface> install();
+
+ private:
+  struct Served {
+    mcast::Outlet* outlet;
+    bool unicast;
+    std::size_t packet_bytes;
+  };
+  using Links = std::vector<std::unique_ptr<mcast::SendLink>>;
+
+  Links open_links(mcast::LinkSetup& setup) const;
+  void reopen(mcast::LinkSetup setup);
+
+  std::mutex mutex_;
+  mcast::LinkSetup setup_;  // It has no window while the card is gone.
+  engine::Address first_address_;
+  std::optional<unsigned> node_;
+  std::function<void()> wake_;
+  std::vector<Served> outlets_;
+  std::optional<Links> next_;  // By outlet. Null ones close the links.
+  bool opening_ = false;
+  std::string trouble_;
+  std::jthread opener_;
+};
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,160 @@
+#include "pipeline/subscribe/attempt.hpp"
+
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "engine/log.hpp"
+#include "engine/net/tcp.hpp"
+#include "mcast/local/inlet.hpp"
+#include "mcast/tcp/call_back.hpp"
+#include "mcast/transports.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+using engine::fail;
+
+// A publisher learns of an invitation at its next report.
+constexpr Duration kCallWait = 2 * control::kReportInterval + std::chrono::milliseconds(500);
+
+mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  return {.identity = {plan.grant.key, plan.publisher.id},
+          .ticket = plan.grant.ticket,
+          .name = plan.subscriber.name,
+          .interest = plan.interest,
+          .group = plan.options.group,
+          .silence_limit = plan.options.silence_limit,
+          .own_lane = plan.interest.delivery == Delivery::worker,
+          .can_move = permits(plan.options.transport, Transport::tcp) &&
+                      endpoint.transport != Transport::tcp && !endpoint.unicast &&
+                      plan.publisher.endpoints.back().transport == Transport::tcp,
+          .outlasts = is_lossy(plan.interest.delivery)};
+}
+
+mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
+  return mcast::local::open_inlet(
+      {.device = &device,
+       .open_device = [runtime = plan.runtime.get()](Memory memory) -> engine::Device& {
+         return runtime->device(memory);
+       },
+       .bell = plan.inbox->fd(),
+       .frame_bytes = plan.run->description.frame_bytes,
+       .control_bytes = plan.run->description.control_bytes,
+       .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
+      config_for(plan, {Transport::local}));
+}
+
+std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
+                                          const Site& site, engine::Device& device, const Window& window,
+                                          std::shared_ptr<mcast::tcp::Calls> calls) {
+  const mcast::ReceiverConfig config = config_for(plan, endpoint);
+  mcast::LinkSetup setup{.transport = endpoint.transport,
+                         .device = &device,
+                         .slots = window.slots,
+                         .frame_bytes = plan.run->description.frame_bytes,
+                         .control_bytes = plan.run->description.control_bytes,
+                         .require_gpu_direct = plan.options.require_gpu_direct,
+                         .own_lane = config.own_lane,
+                         .in_slots = plan.shareable,
+                         .unicast = endpoint.unicast,
+                         .readable = endpoint.unicast && endpoint.readable,
+                         .calls = std::move(calls)};
+  plan.runtime->place(setup, site, Direction::receive, plan.grant);
+  return mcast::make_inlet(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
+                           window.slots, config);
+}
+
+/// The connections that a publisher has opened, and where they came in.
+struct Called {
+  Site site;
+  std::shared_ptr<mcast::tcp::Calls> calls;
+};
+
+Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop,
+               bool again = false, const Called& called = {}) {
+  const bool local = endpoint.transport == Transport::local;
+  const bool same_network = plan.publisher.network == plan.subscriber.network;
+  if (!local && endpoint.address.is_loopback() && !same_network) {
+    fail(ErrorCode::unreachable,
+         "its publisher on {} keeps to that host's loopback; give it an interface to send on",
+         engine::quote(plan.publisher.host));
+  }
+  engine::Device& device = plan.runtime->device(plan.options.memory);
+  const Site site = called.calls ? called.site : site_for(plan, endpoint);
+  const engine::NodeScope near(site.node);
+  Window window;
+  if (!local || plan.shareable) {
+    window = Window::allocate(device, plan.run->description.frame_bytes, plan.interest.slots, plan.shareable);
+  }
+  const Time asked_at = Clock::now();
+  auto [inlet, listening] =
+      local ? open_local(plan, device, window)
+            : mcast::local::Opening{open_remote(plan, endpoint, site, device, window, called.calls)};
+  if (!inlet && (same_network || listening)) return {nullptr, "on its local socket", !listening};
+  if (!inlet)
+    fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
+
+  auto feed = std::make_shared<Feed>(Feed::Parts{
+      plan.runtime, plan.inbox, &device, plan.publisher.id, plan.interest.slots, std::move(window),
+      std::move(inlet), plan.passed_over, plan.on_complaint, plan.stream, site.node, plan.run});
+  const std::optional<Feed::Ending> ending = feed->await_start(stop);
+  if (!ending) return {.feed = std::move(feed), .asked_at = asked_at};
+  // Probes can also be missed by bad luck, which must not be final where there is no other way.
+  const bool unheard = ending->cause == mcast::Session::Cause::silent;
+  if (unheard && !again && !called.calls && !config_for(plan, endpoint).can_move) {
+    feed.reset();
+    return join_by(plan, endpoint, stop, true);
+  }
+  if (unheard || ending->cause == mcast::Session::Cause::failed)
+    throw Error(ErrorCode::unreachable, ending->why);
+  return {nullptr,
+          local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
+          ending->cause == mcast::Session::Cause::absent};
+}
+
+// The way to the registry is the likeliest to be open, unless the registry is on this host.
+Site site_for_calls(const JoinPlan& plan, engine::Address publisher) {
+  const Routing& routing = plan.runtime->routing();
+  Site site = choose_site(routing, "", Direction::send, plan.runtime->control().address(), false);
+  if (!site.interface.address.is_loopback() || !routing.interfaces.empty()) return site;
+  const std::optional<engine::Interface> outward = engine::outward_interface();
+  try {
+    return choose_site(routing, "", Direction::receive, publisher, false);
+  } catch (const Error&) {
+    return outward ? choose_site(routing, "", Direction::send, outward->address, false) : site;
+  }
+}
+
+}  // namespace
+
+Site site_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  const std::string gpu = plan.runtime->device(plan.options.memory).bus_address();
+  if (endpoint.transport == Transport::local) return {.node = node_of_gpu(gpu)};
+  return choose_site(plan.runtime->routing(), gpu, Direction::receive, endpoint.address,
+                     endpoint.transport == Transport::rdma);
+}
+
+Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
+  return join_by(plan, endpoint, stop);
+}
+
+Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
+  const control::Endpoint& endpoint = plan.publisher.endpoints.back();
+  const Routing& routing = plan.runtime->routing();
+  Called called{site_for_calls(plan, endpoint.address), nullptr};
+  called.site.interface.marking = plan.grant.marking;
+  const std::unique_ptr<engine::StreamListener> listener = engine::listen_tcp(called.site.interface);
+  const control::Invitation invitation{
+      plan.publisher.id, routing.public_address(Transport::tcp, listener->address()), engine::random_id()};
+  const std::optional<bool> listed = plan.invite(invitation);
+  if (listed == true)
+    called.calls = mcast::tcp::await_calls(*listener, invitation.secret, Clock::now() + kCallWait, stop);
+  plan.invite({.publisher = plan.publisher.id});
+  if (!called.calls)
+    return {nullptr, "and has not called " + invitation.address.text(), listed == false && plan.hung_up};
+  plan.passed_over += "; so the publisher has called";
+  Joined joined = join_by(plan, endpoint, stop, false, called);
+  joined.called = true;
+  return joined;
+}
+
+}  // namespace framecast::pipeline
