@@ -85,7 +85,8 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/attempt.cpp pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
-  pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/tcp_pipe.cpp)
+  pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
+  pipeline/channel/tcp_pipe.cpp)
 target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
 
 # Files, captures and recordings, which programs that only use the SDK do without.

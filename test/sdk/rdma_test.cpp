@@ -231,8 +231,9 @@ TEST_CASE("a subscriber settles for udp only after a second silence on rdma", "[
   CHECK((path.why.find("(no answer)") != std::string::npos) == (silences == 2));
 }
 
-TEST_CASE("a channel whose queue pairs break again and again loses and doubles no message", "[sdk][rdma]") {
-  const bool of_listener = GENERATE(false, true);
+TEST_CASE("a channel whose queue pairs or card fail again and again loses and doubles no message",
+          "[sdk][rdma][sanitize]") {
+  const int fault = GENERATE(0, 1, 2);
   const Rig rig({Transport::rdma, "host"}, Workload::random({8, 20'000, 3'000'000}, 30));
   Channel one = rig.client().channel("a", "b", {.transport = Transport::rdma, .silence_limit = kPatience});
   Channel other = rig.client().channel("b", "a", {.transport = Transport::rdma, .silence_limit = kPatience});
@@ -244,7 +245,11 @@ TEST_CASE("a channel whose queue pairs break again and again loses and doubles n
     for (Channel* end : {&one, &other}) REQUIRE(end->send(content(number), kPatience));
   }
   for (std::size_t number = 0; number < 30; ++number) {
-    if (number % 10 == 1) StandInFabric::break_queue_pairs(false, of_listener);
+    if (number % 10 == 1 && fault < 2) StandInFabric::break_queue_pairs(false, fault == 1);
+    if (number % 10 == 1 && fault == 2) {
+      StandInFabric::unplug();
+      StandInFabric::plug_in();
+    }
     for (Channel* end : {&one, &other}) {
       const Channel::Message message = *end->receive(kPatience);
       CHECK(std::ranges::equal(ConstBytes(message.as<std::byte>(), message.size()), content(number)));

@@ -303,6 +303,19 @@ def test_a_channel_outlives_an_outage(make_network):
     assert all("connected again" in job.succeed().err for job in jobs)
 
 
+@pytest.mark.parametrize("moved", [1, 2], ids=["listener", "caller"])
+def test_a_channel_follows_a_new_address(make_network, moved):
+    network = make_network(3)
+    network.throttle(2, "50mbit")
+    roles = zip(network.hosts[1:], ("ask", "echo"), strict=True)
+    jobs = [
+        host.start("framecast-test-peer", role, "c", "host", "tcp", "60:0,1,1000000") for host, role in roles
+    ]
+    wait_until(lambda: network.bytes_sent_by(3) > 2_000_000, "messages")
+    network.hosts[moved].shell("ip -4 address flush eth0; ip address add 10.77.0.9/24 dev eth0")
+    assert all("connected again" in job.succeed().err for job in jobs)
+
+
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
 def test_streams_cross_a_network_of_ipv6_alone(make_network, inputs, transport):
     network = make_network(3, ipv6=True)

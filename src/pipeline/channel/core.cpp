@@ -3,6 +3,7 @@
 #include "control/rules.hpp"
 #include "engine/log.hpp"
 #include "framecast/core/limits.hpp"
+#include "pipeline/channel/reconnector.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -169,11 +170,11 @@ int ChannelCore::read_messages() {
 }
 
 void ChannelCore::converse(const std::stop_token& stop) {
-  const std::optional<unsigned> node = meeting_->node(pipe_->path().transport);
+  const std::optional<unsigned> node = meeting_->node();
   if (node) engine::Topology::of_host().run_on(*node);
   const engine::NodeScope near(node);
   take_up_pipe();
-  Reconnector reconnector = meeting_->part(*pipe_);
+  Reconnector reconnector(*meeting_, *pipe_);
   Time step_at{};
   for (Time heard_at = Clock::now();;) {
     bell_.silence();

@@ -80,29 +80,37 @@ control::Admission Meeting::enrol() {
 std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote,
                                     const control::Grant& grant) try {
   if (!permits(transport_, transport)) return nullptr;
-  const Routing& routing = runtime_.routing();
-  Site site = choose_site(routing, device_.bus_address(), remote ? Direction::receive : Direction::send,
-                          remote.value_or(runtime_.control().address()), transport == Transport::rdma);
+  Site& site = sites_[transport] =
+      choose_site(runtime_.routing(), device_.bus_address(), remote ? Direction::receive : Direction::send,
+                  remote.value_or(runtime_.control().address()), transport == Transport::rdma);
   site.interface.marking = grant.marking;
-  const engine::NodeScope near(nodes_[transport] = site.node);
-  // Messages go both ways, and may be of any size.
-  const auto limited = [&](Direction way) {
-    return !staging_reason(routing, site.distance, way, limits::kMessageBytes, false).empty();
-  };
-  const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
-  return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
-      {site.interface, device_, pool_, remote, grant.ticket, staged});
+  return open_at(transport, site, remote, grant);
 } catch (const Error& error) {
   if (transport_ == transport || transport == Transport::tcp) throw;
   passed_over_ = fmt::format("; not rdma: {}", error.what());
   return nullptr;
 }
 
+std::unique_ptr<Pipe> Meeting::open_at(Transport transport, const Site& site,
+                                       std::optional<engine::Address> remote, const control::Grant& grant) {
+  const engine::NodeScope near(site.node);
+  // Messages go both ways, and may be of any size.
+  const auto limited = [&](Direction way) {
+    return !staging_reason(runtime_.routing(), site.distance, way, limits::kMessageBytes, false).empty();
+  };
+  const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
+  return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
+      {site.interface, device_, pool_, remote, grant.ticket, staged});
+}
+
 std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const engine::Bell& bell) {
   while (!stop.stop_requested()) {
     std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
-      if (handshake_.hear(*pipe, Handshake::kConfirmation)) return std::move(pipe);
+      if (handshake_.hear(*pipe, Handshake::kConfirmation)) {
+        met_ = {pipe->path().transport, pipe->address()};
+        return std::move(pipe);
+      }
       watched.push_back({pipe->fd(), POLLIN, 0});
     }
     engine::poll_until(watched, kNever);
@@ -135,7 +143,9 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
       continue;
     }
     if (answered && handshake_.say(*pipe, Handshake::kConfirmation)) {
-      dial_ = [this, endpoint, grant] { return open(endpoint.transport, endpoint.address, grant); };
+      met_ = endpoint;
+      listener_ = listener.id;
+      listeners_grant_ = grant;
       return pipe;
     }
     met_silence = met_silence || pipe->fault().empty();
@@ -146,10 +156,41 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
   return nullptr;
 }
 
-Reconnector Meeting::part(Pipe& pipe) {
+void Meeting::part() {
   listeners_.clear();
   runtime_.leases().drop(member_.id);
-  return listens_ ? Reconnector(handshake_, pipe.settle()) : Reconnector(handshake_, dial_);
+}
+
+std::unique_ptr<Pipe> Meeting::listen_anew(const Pipe* present) {
+  Site site = sites_.at(met_.transport);
+  const std::optional<engine::Interface> now =
+      site.interface.among(engine::usable_interfaces(), met_.address);
+  if (!now || now->address.family() != met_.address.family()) return nullptr;
+  if (present != nullptr && present->address().ip == now->address.ip) return nullptr;
+  site.interface = *now;
+  return open_at(met_.transport, site, std::nullopt, grant_.value_or(control::Grant()));
+}
+
+void Meeting::announce(const Pipe& listener) {
+  member_.endpoints = {
+      {met_.transport, runtime_.routing().public_address(met_.transport, listener.address())}};
+  runtime_.control().report({});  // A brief call, as the connection from the old address is dead.
+  enrol();
+}
+
+std::unique_ptr<Pipe> Meeting::call_again(engine::Address remote) {
+  return open(met_.transport, remote, listeners_grant_);
+}
+
+void Meeting::watch_listener(const std::stop_token& stop,
+                             const std::function<void(engine::Address)>& on_address) const {
+  runtime_.control().watch(record_, stop, [&](const control::Stream& record) {
+    const auto listed = std::ranges::find(record.publishers, listener_, &control::Member::id);
+    // At first it may still be listed as it was when they met.
+    if (listed != record.publishers.end() && listed->endpoints.size() == 1)
+      on_address(listed->endpoints.front().address);
+    return false;
+  });
 }
 
 std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Bell& bell) {

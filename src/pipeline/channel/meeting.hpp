@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/bell.hpp"
-#include "pipeline/channel/reconnector.hpp"
+#include "pipeline/channel/handshake.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast::pipeline {
@@ -18,17 +18,30 @@ class Meeting : Immovable {
   /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring `bell`.
   /// Throws if they never can.
   std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Bell& bell);
-  /// Leaves the registry, and listens no more but for the end that `hold` has met by this pipe. It must
-  /// outlive the result.
-  Reconnector part(Pipe& pipe);
-  /// Of the card that a pipe of this kind was opened on.
-  std::optional<unsigned> node(Transport transport) { return nodes_[transport]; }
+  /// Leaves the registry, and closes the listeners that `hold` did not give.
+  void part();
+
+  // These are about the pipe that `hold` has given.
+  [[nodiscard]] bool listens() const { return listens_; }
+  [[nodiscard]] const Handshake& handshake() const { return handshake_; }
+  [[nodiscard]] std::optional<unsigned> node() const { return sites_.at(met_.transport).node; }
+  [[nodiscard]] engine::Address remote() const { return met_.address; }
+  /// A listener on the same interface, unless `present` is still at that one's address. Throws.
+  std::unique_ptr<Pipe> listen_anew(const Pipe* present);
+  /// Lists a new listener in the registry, until `part`. Blocks; throws.
+  void announce(const Pipe& listener);
+  std::unique_ptr<Pipe> call_again(engine::Address remote);
+  /// Tells where the listener is, whenever it is listed, until `stop`. Any thread may call it. Throws.
+  void watch_listener(const std::stop_token& stop,
+                      const std::function<void(engine::Address)>& on_address) const;
   /// Why the pipe is not of a better kind.
   [[nodiscard]] const std::string& passed_over() const { return passed_over_; }
 
  private:
   std::unique_ptr<Pipe> open(Transport transport, std::optional<engine::Address> remote,
                              const control::Grant& grant);
+  std::unique_ptr<Pipe> open_at(Transport transport, const Site& site, std::optional<engine::Address> remote,
+                                const control::Grant& grant);
   void listen(const control::Grant& grant);
   control::Admission enrol();
   std::unique_ptr<Pipe> await_caller(const std::stop_token& stop, const engine::Bell& bell);
@@ -45,8 +58,10 @@ class Meeting : Immovable {
   std::vector<std::unique_ptr<Pipe>> listeners_;
   std::optional<control::Grant> grant_;  // A listener's.
   Handshake handshake_;
-  Reconnector::Dial dial_;  // A caller's way to the listener that answered.
-  std::map<Transport, std::optional<unsigned>> nodes_;
+  control::Endpoint met_;  // Where the two have met.
+  control::MemberId listener_ = 0;
+  control::Grant listeners_grant_;  // A caller's.
+  std::map<Transport, Site> sites_;
   std::string passed_over_;
 };
 

@@ -54,6 +54,8 @@ class Pipe : Immovable {
   [[nodiscard]] virtual bool hung_up() const = 0;
   /// Whether a new connection would do better, when the peer has not been heard for `silence`.
   virtual bool stuck(Duration silence) = 0;
+  /// Whether its card has failed or been removed, so that it can never listen again.
+  virtual bool lost_card() { return false; }
 
   /// The most that may follow a label.
   [[nodiscard]] virtual std::size_t chunk_bytes() const = 0;

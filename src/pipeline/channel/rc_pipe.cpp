@@ -67,6 +67,7 @@ class RcPipe final : public Pipe {
   [[nodiscard]] bool direct() const override { return !means_.empty(); }
   [[nodiscard]] bool hung_up() const override { return disconnected_; }
   bool stuck(Duration silence) override { return !fault().empty() || silence >= kLongestSilence; }
+  bool lost_card() override { return port_->gone(); }
 
   std::unique_ptr<Pipe> settle() override {
     return listener_ ? std::make_unique<RcPipe>(*this, std::move(listener_)) : nullptr;

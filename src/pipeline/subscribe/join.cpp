@@ -112,6 +112,16 @@ Joined rejoin_via(const JoinPlan& plan, engine::Address via, const std::stop_tok
 
 }  // namespace
 
+std::optional<control::Member> look_up_publisher(const JoinPlan& plan) try {
+  for (const control::Stream& stream : plan.runtime->control().list(plan.stream)) {
+    const auto found = std::ranges::find(stream.publishers, plan.publisher.id, &control::Member::id);
+    if (found != stream.publishers.end()) return *found;
+  }
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subscriber,
                             std::size_t frame_bytes) {
   std::uint32_t slots = slot_count(options.slots, frame_bytes);

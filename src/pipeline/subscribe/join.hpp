@@ -27,6 +27,9 @@ struct JoinPlan {
   std::optional<engine::Address> via{};  ///< The last feed came from this one of the endpoint's alternatives.
 };
 
+/// The publisher as the registry now lists it, if it does and answers. Blocks.
+std::optional<control::Member> look_up_publisher(const JoinPlan& plan);
+
 /// The interest that the options describe, for frames of this size.
 mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subscriber,
                             std::size_t frame_bytes);

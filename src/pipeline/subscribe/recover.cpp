@@ -48,15 +48,18 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
         outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
                : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
   }
+  // A card that has just come back refuses calls, until its publisher listens again.
+  const bool by_rdma =
+      !plan.publisher.endpoints.empty() && plan.publisher.endpoints.front().transport == Transport::rdma;
+  const std::optional<control::Member> listed =
+      joined.gone && by_rdma ? look_up_publisher(plan) : std::nullopt;
   auto lock = inbox_.lock();
   Source* source = source_of(plan.publisher.id);
   if (source != nullptr && joined.feed) {
     source->move_to(std::move(joined.feed), outage);
   } else if (source != nullptr && outage) {
-    // A card that has just come back refuses calls, until its publisher listens again.
-    const bool may_listen =
-        source->path().transport == Transport::rdma && listed_.contains(plan.publisher.id);
-    source->rejoin_failed(joined.gone && !may_listen, plan.options.silence_limit);
+    if (listed && !listed->endpoints.empty()) plans_.at(listed->id).publisher.endpoints = listed->endpoints;
+    source->rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
   }

@@ -14,16 +14,11 @@ constexpr Duration kRetryPause = std::chrono::milliseconds(200);
 constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
 
 // A publisher with no descriptor left cannot answer, but still reports to the registry.
-std::optional<std::string> shortage_of(const JoinPlan& plan) try {
-  for (const control::Stream& stream : plan.runtime->control().list(plan.stream)) {
-    const auto found = std::ranges::find(stream.publishers, plan.publisher.id, &control::Member::id);
-    if (found == stream.publishers.end() || found->counters.descriptor_limit == 0) continue;
-    return fmt::format("its publisher {} has reached its limit of {} open files; raise ulimit -n there",
-                       engine::quote(found->name), found->counters.descriptor_limit);
-  }
-  return std::nullopt;
-} catch (const Error&) {
-  return std::nullopt;
+std::optional<std::string> shortage_of(const JoinPlan& plan) {
+  const std::optional<control::Member> publisher = look_up_publisher(plan);
+  if (!publisher || publisher->counters.descriptor_limit == 0) return std::nullopt;
+  return fmt::format("its publisher {} has reached its limit of {} open files; raise ulimit -n there",
+                     engine::quote(publisher->name), publisher->counters.descriptor_limit);
 }
 
 SubscriberOptions checked(SubscriberOptions options) {
