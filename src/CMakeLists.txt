@@ -82,7 +82,8 @@ add_library(framecast_pipeline STATIC
   pipeline/publish/reach.cpp pipeline/publish/calls.cpp pipeline/publish/handles.cpp
   pipeline/publish/open.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
-  pipeline/subscribe/attempt.cpp pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
+  pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp
+  pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp

@@ -20,7 +20,7 @@ class NetworkOutlet final : public Outlet, SenderPort {
 
   [[nodiscard]] int fd() const override { return link_ ? link_->fd() : -1; }
   [[nodiscard]] Path path() const override { return link_ ? link_->path() : Path(); }
-  [[nodiscard]] Endpoint endpoint() const override { return link_ ? link_->endpoint() : last_endpoint_; }
+  [[nodiscard]] Endpoint endpoint() const override { return link_ ? link_->endpoint() : Endpoint(); }
   [[nodiscard]] SenderCounters counters() const override { return sender_.counters(); }
   [[nodiscard]] bool wants_turns() const override { return !sender_.idle(); }
   [[nodiscard]] bool done() const override { return sender_.done(); }
@@ -42,7 +42,6 @@ class NetworkOutlet final : public Outlet, SenderPort {
   void replace_link(std::unique_ptr<SendLink> link) override {
     if (link_) {
       batches_ = link_->queue().filled();
-      last_endpoint_ = link_->endpoint();
       link_.reset();  // Its queue pairs go first: only then may the sender free slots.
       sender_.on_link_closed("the publisher's card or address changed");
     }
@@ -88,7 +87,6 @@ class NetworkOutlet final : public Outlet, SenderPort {
   Sender sender_;
   engine::Backoff staging_;
   std::uint64_t batches_ = 0;  // Of earlier links.
-  Endpoint last_endpoint_;
 };
 
 }  // namespace

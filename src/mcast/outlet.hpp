@@ -22,7 +22,7 @@ class Outlet : Immovable {
   virtual void move_to(const engine::Interface& /*interface*/) {}
   virtual void call(const CallBack& /*request*/, Time /*now*/) {}
   /// Cuts every subscriber off, as an outage does, and goes on with a new link that has the same packet size.
-  /// With none, it waits for one.
+  /// With none, it waits for one, and its endpoint has no packet size.
   virtual void replace_link(std::unique_ptr<SendLink> /*link*/) {}
 
   /// These need the lock that guards the dispatcher.

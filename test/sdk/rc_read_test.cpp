@@ -64,11 +64,11 @@ TEST_CASE("lossy subscribers whose READs hang neither hold the window nor get a 
   });
   std::array subscribers{rig.subscriber(delivery), rig.subscriber(delivery)};
   const std::uint64_t sent_before = publisher.stats().fragments;
-  StandInFabric::hold_reads(true);
+  StandInFabric::allow_reads(0);
   publish_range(rig, publisher, *worker, 0, 1);
   REQUIRE(eventually([&] { return publisher.stats().fragments == sent_before + 2; }));
   publish_range(rig, publisher, *worker, 1, 20);
-  StandInFabric::hold_reads(false);
+  StandInFabric::allow_reads(SIZE_MAX);
   for (Subscriber& subscriber : subscribers) {
     for (std::uint64_t sequence = 0; sequence < 19;) {
       const Frame frame = *subscriber.next(kPatience, worker->stream());
@@ -84,19 +84,57 @@ TEST_CASE("a lossy subscriber keeps a frame that it is slow to READ, while there
           "[sdk][rdma]") {
   const Rig rig(over_rc(), Workload::random({600'000}, 40));
   const auto worker = rig.worker();
-  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.slots = 8; });
+  const bool live = GENERATE(false, true);
+  Publisher publisher = publisher_with(rig, [&](PublisherOptions& options) {
+    options.slots = 3;
+    options.live = live;
+  });
   Subscriber subscriber = rig.subscriber(Delivery::best_effort);
-  StandInFabric::hold_reads(true);
+  StandInFabric::allow_reads(0);
   for (std::size_t number = 0; number < 40; ++number) {
     rig.work.publish(publisher, *worker, number);
     REQUIRE(eventually([&] { return publisher.stats().fragments > 0; }));
     std::this_thread::sleep_for(2ms);
   }
-  StandInFabric::hold_reads(false);
+  StandInFabric::allow_reads(SIZE_MAX);
   const Frame frame = *subscriber.next(kPatience, worker->stream());
   rig.work.check(frame, *worker, 0);
   CHECK(worker->failures() == 0);
   publisher.abort();
+}
+
+TEST_CASE("a frame that takes longer to READ than the stall limit is no stall", "[sdk][rdma]") {
+  const Rig rig(over_rc("host"), Workload::random({4'000'000}, 1));
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = 1500ms; });
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  StandInFabric::allow_reads(0);
+  rig.work.publish(publisher, *rig.worker(), 0);
+  for (int piece = 0; piece < 12; ++piece) {
+    std::this_thread::sleep_for(250ms);
+    StandInFabric::allow_reads(1);
+  }
+  StandInFabric::allow_reads(SIZE_MAX);
+  CHECK(publisher.finish(kPatience));
+  CHECK(received.get().delivered == 1);
+  CHECK(publisher.stats().dropped_subscribers == 0);
+}
+
+TEST_CASE("a card that comes back with no way into the group goes on over RC", "[sdk][rdma][recovery]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({100'000}, 20));
+  const auto worker = rig.worker();
+  Publisher publisher =
+      publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = kPatience; });
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  publish_range(rig, publisher, *worker, 0, 10);
+  StandInFabric::unplug();
+  StandInFabric::change({.joins = false});
+  StandInFabric::plug_in();
+  publish_range(rig, publisher, *worker, 10, 20);
+  CHECK(publisher.finish(kPatience));
+  CHECK(received.get().delivered == 20);
+  check_contains(subscriber.path().value_or(Path()).why, "over RC");
 }
 
 }  // namespace

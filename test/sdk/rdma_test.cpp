@@ -290,5 +290,22 @@ TEST_CASE("a channel registers its GPU memory once, and not for each message", "
   CHECK(StandInFabric::counters().gpu_registrations - before <= 3);
 }
 
+TEST_CASE("messages that are kept, and blocks that are idle, leave room in BAR1 for the next",
+          "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({1'000'000, 2'000'000, 1'400'000}, 9),
+                {.bar_bytes = 5'000'000});
+  const ChannelOptions options{.memory = memory_of(rig.route.memory), .transport = Transport::rdma};
+  Channel one = rig.client().channel("a", "b", options);
+  Channel other = rig.client().channel("b", "a", options);
+  std::vector<Channel::Message> kept;
+  for (const auto& frame : rig.work.frames) {
+    const ConstBytes content = ConstBytes(rig.work.reference).subspan(frame.offset, frame.bytes);
+    REQUIRE(one.send(content, kPatience));
+    std::vector<std::byte> got(content.size());
+    kept.emplace_back(*other.receive(kPatience)).read(got);
+    CHECK(std::ranges::equal(got, content));
+  }
+}
+
 }  // namespace
 }  // namespace framecast::test

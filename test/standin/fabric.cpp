@@ -143,7 +143,8 @@ bool step(Qp& qp) {
     break_queue_pair(qp);
     return true;
   } else if (request.header.opcode == IBV_WR_RDMA_READ) {
-    if (card->reads_held) return false;
+    if (card->reads_allowed == 0) return false;
+    --card->reads_allowed;
     const auto& from = request.header.wr.rdma;
     const ibv_sge remote{from.remote_addr, request.parts.front().length, from.rkey};
     scatter(qp, request.parts, gather(*peer->second, {remote}, IBV_ACCESS_REMOTE_READ));
@@ -347,9 +348,9 @@ void StandInFabric::plug_in() {
   card->plugged_in = true;
 }
 
-void StandInFabric::hold_reads(bool held) {
+void StandInFabric::allow_reads(std::size_t count) {
   const std::lock_guard lock(card->mutex);
-  card->reads_held = held;
+  card->reads_allowed = count;
   card->work.notify_all();
 }
 

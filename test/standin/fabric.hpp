@@ -73,8 +73,8 @@ class StandInFabric : Immovable {
   /// Nothing that was made on the card works again, even once it is back.
   static void unplug();
   static void plug_in();
-  /// While it is set, READs wait, as they do on a slow link.
-  static void hold_reads(bool held);
+  /// After so many more, READs wait, as they do on a slow link.
+  static void allow_reads(std::size_t count);
 
   static FabricCounters counters();
   /// The rules that were broken, and the handles that are still open.

@@ -131,7 +131,7 @@ struct Card {
   std::uint8_t gid_index = 0;
   unsigned plugging = 0;  ///< Counts the times that it was removed.
   bool plugged_in = true;
-  bool reads_held = false;
+  std::size_t reads_allowed = SIZE_MAX;
   std::jthread wire;
 
   [[nodiscard]] bool infiniband() const { return settings.infiniband; }

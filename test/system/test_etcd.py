@@ -20,14 +20,14 @@ class Site:
         self.daemons = [self.start_daemon(number) for number in (0, 1)]
         host.control = ",".join(ADDRESSES)
 
-    def start_etcd(self, data="etcd"):
+    def start_etcd(self, data="etcd", *more):
         url = f"{'https' if self.keys else 'http'}://{ETCD}"
         flags = [
             f"--data-dir={self.host.folder / data}",
             f"--listen-client-urls={url}",
             f"--advertise-client-urls={url}",
         ]
-        flags += ["--listen-peer-urls=http://127.0.0.1:2380", "--logger=zap"]
+        flags += ["--listen-peer-urls=http://127.0.0.1:2380", "--logger=zap", *more]
         if self.keys:
             flags += [f"--cert-file={self.keys}/daemon.crt", f"--key-file={self.keys}/daemon.key"]
             flags += [f"--trusted-ca-file={self.keys}/ca.crt", "--client-cert-auth"]
@@ -160,6 +160,20 @@ def test_frames_flow_while_etcd_is_down_and_joins_resume_after(site, rpc, fate):
     viewer.await_frames()
     assert len(viewer.lines("first of")) == 1
     assert not viewer.lines("lost")
+
+
+def test_an_etcd_that_is_full_is_named_with_its_cure(site):
+    site.etcd.signal(signal.SIGKILL)
+    site.etcd.wait()
+    site.start_etcd("etcd", "--quota-backend-bytes=1")
+    advice = "compact, defrag and alarm disarm"
+    publish = ["framecast", "pub", "s", "/dev/zero", "--frame-bytes", 1, "--count", 1, "--wait-for", 0]
+
+    def refused():
+        job = site.host.start(*publish)
+        return job.wait() != 0 and advice in job.err
+
+    wait_until(refused, "the advice")
 
 
 def test_a_publisher_leaves_the_host_if_any_listed_daemon_is_beyond_it(make_network):

@@ -330,6 +330,15 @@ def test_strict_mode_fails_at_once_where_the_card_refuses_the_memory(guests):
     job.fail_with("GPUDirect is required", "neither by dma-buf nor by nvidia-peermem", timeout=60)
 
 
+def test_a_window_that_a_memlock_limit_leaves_no_room_beside_is_copied_over_rc(guests):
+    limited = f"FRAMECAST_TEST_NO_MULTICAST=1 prlimit --memlock={8 << 20} setpriv --bounding-set -ipc_lock"
+    common = "tight host rdma 6:1800000"
+    subscriber = guests.hosts[1].script(f"{limited} {BIN}/{PEER} sub {common}")
+    publisher = guests.hosts[0].script(f"{limited} {BIN}/{PEER} pub {common} 1")
+    assert "frames are copied" in publisher.succeed().err
+    assert subscriber.succeed().json()["delivered"] == 6
+
+
 def test_a_memlock_limit_is_named_with_its_fix(guests, inputs):
     job = guests.hosts[0].script(
         "prlimit --memlock=65536 setpriv --bounding-set -ipc_lock "

@@ -73,15 +73,15 @@ def test_a_hosts_own_name_that_resolves_to_loopback_keeps_no_stream_there(make_n
 
 
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
-@pytest.mark.parametrize("whose", ["publisher", "subscriber"])
+@pytest.mark.parametrize("whose", ["publisher", "named-publisher", "subscriber"])
 def test_a_new_address_is_followed(make_network, tmp_path, whose, transport):
     _, second, third = make_network(3).hosts
     named = ["--transport", transport, "--interface", "eth0"]
     subscriber = third.start("framecast", "sub", "s", "--out", tmp_path / "out", *named)
-    camera = Camera(second, "s", "--wait-for", 1)
+    camera = Camera(second, "s", "--wait-for", 1, *(named[2:] if whose == "named-publisher" else []))
     camera.send(range(5))
     wait_until(lambda: len(numbers_in(tmp_path / "out")) == 5, "the first frames")
-    {"publisher": second, "subscriber": third}[whose].shell(
+    (third if whose == "subscriber" else second).shell(
         "ip -4 address flush eth0; ip address add 10.77.0.9/24 dev eth0"
     )
     camera.send(range(5, 10))
@@ -180,6 +180,8 @@ def test_a_publisher_that_has_to_call_does_so_again_after_an_outage_and_its_deat
 def test_a_subscriber_that_has_to_be_called_gets_the_first_frame_too(make_network, inputs, verdict):
     first, second = make_network(2).hosts
     firewall(second, "ct state established,related", f"meta l4proto tcp {verdict}; iifname lo")
+    for number, host in enumerate((first, second), 1):
+        host.shell(f"ip address add fd77::{number}/64 dev eth0 nodad")
     start_daemon(first, "0.0.0.0:7471", "--insecure")
     first.control, second.control = "127.0.0.1:7471", "10.77.0.1:7471"
     subscribers = [host.start("framecast", "sub", "s", "--json") for host in (first, second)]
@@ -225,8 +227,8 @@ def test_ends_that_reach_the_daemon_by_different_networks_meet_on_a_third(make_n
     third.shell("ip link delete eth0")
     join_up(first, third, "office", "10.99.0.")
     join_up(second, third, "data", subnet)
-    for host in (second, third):
-        host.shell("ip link add docker0 up type bridge; ip address add 172.17.0.1/16 dev docker0")
+    join_up(second, third, "spare", "10.66.0.")
+    second.shell("ip link set spare down")
     start_daemon(first, "0.0.0.0:7471", "--insecure")
     first.control, second.control, third.control = "127.0.0.1:7471", "10.77.0.1:7471", "10.99.0.1:7471"
     subscriber = third.start("framecast", "sub", "s", "--out", tmp_path / "out", "--json")
@@ -236,18 +238,33 @@ def test_ends_that_reach_the_daemon_by_different_networks_meet_on_a_third(make_n
     wait_until(lambda: len(numbers_in(tmp_path / "out")) == 5, "the first frames")
     if subnet == "10.88.0.":
         second.shell("ip -4 address flush data; ip address add 10.88.0.9/24 dev data")
+    else:
+        second.shell("ip link set spare up")
+        third.shell("ip link set data down")
     camera.send(range(5, 10))
     camera.finish()
-    assert subscriber.succeed().json()["path"]["interface"] == "data"
+    assert subscriber.succeed().json()["path"]["interface"] == ("data" if subnet == "10.88.0." else "spare")
     assert numbers_in(tmp_path / "out") == list(range(10))
 
 
-def test_a_publisher_listens_only_on_an_interface_that_is_named(make_network, inputs):
+@pytest.mark.parametrize("option", [["--interface", "eth0"], ["--advertise", "10.1.1.1"]], ids=lambda o: o[0])
+def test_a_publisher_that_is_told_where_to_be_listens_only_there(make_network, inputs, option):
     _, second = make_network(2).hosts
-    publisher = second.start("framecast", "pub", "s", inputs("1KiB"), "--interface", "eth0")
+    publisher = second.start("framecast", "pub", "s", inputs("1KiB"), *option)
     wait_until(lambda: "waiting" in publisher.err, "the publisher")
     listeners = second.start("ss", "-Hltn").succeed().out.splitlines()
     assert [line.split()[3].rpartition(":")[0] for line in listeners] == ["10.77.0.2"] * 3
+
+
+def test_a_subscriber_on_ipv6_alone_joins_a_publisher_whose_first_address_is_ipv4(make_network, inputs):
+    first, second, third = make_network(3).hosts
+    for number, host in enumerate((first, second, third), 1):
+        host.shell(f"ip address add fd77::{number}/64 dev eth0 nodad")
+    third.shell("ip -4 address flush eth0")
+    start_daemon(first, "[::]:7471", "--insecure")
+    second.control, third.control = "10.77.0.1:7471", "[fd77::1]:7471"
+    _, got = pair(second, third, inputs("1KiB"), sub=["--interface", "eth0"])
+    assert "at its other address, fd77::2" in got["path"]["why"]
 
 
 def with_two_cards(make_network, rp_filter):
@@ -273,9 +290,15 @@ def test_of_two_cards_on_one_subnet_the_named_one_is_used(make_network, inputs, 
     assert bytes_through(second, "eth1", end == "pub") > 100 * bytes_through(second, "eth0", end == "pub")
 
 
+@pytest.mark.parametrize("repaired", [False, True], ids=["reported", "repaired"])
 @pytest.mark.parametrize("end", ["pub", "sub"])
-def test_a_named_card_that_strict_filtering_rules_out_is_reported(make_network, inputs, end):
+def test_a_named_card_that_strict_filtering_rules_out(make_network, inputs, end, repaired):
     first, second = with_two_cards(make_network, rp_filter=1).hosts
+    if repaired:  # As the warning says.
+        second.shell(
+            """ip route add 10.77.0.0/24 dev eth1 table 101; ip rule add from 10.77.0.3 table 101
+            echo 1 >/proc/sys/net/ipv4/conf/all/arp_filter"""
+        )
     jobs = {
         name: (second if name == end else first).start(
             "framecast", name, "s", *more, "--transport", "tcp", *(["--interface", "eth1"] * (name == end))
@@ -284,7 +307,8 @@ def test_a_named_card_that_strict_filtering_rules_out_is_reported(make_network, 
     }
     for job in jobs.values():
         job.succeed()
-    assert "goes by eth0, and not eth1" in jobs[end].err
+    assert ("goes by eth0, and not eth1" in jobs[end].err) != repaired
+    assert (bytes_through(second, "eth1", end == "pub") > 300 * 1024) == repaired
 
 
 def test_a_channel_outlives_an_outage(make_network):

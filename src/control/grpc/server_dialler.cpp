@@ -26,6 +26,12 @@ std::string target_of(engine::Address address) {
   return (address.is_ipv6() ? "ipv6:" : "ipv4:") + text;
 }
 
+std::optional<engine::Address> source_towards(engine::Address server) try {
+  return engine::interface_towards(server).address;
+} catch (const Error&) {
+  return std::nullopt;
+}
+
 std::shared_ptr<grpc::Channel> channel_to(engine::Address address, const std::string& host, const Tls& tls) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -68,6 +74,7 @@ class ServerDialler final : public Dialler {
     if (current_) std::ranges::for_each(entries_, [this](Entry& entry) { look_again(entry); });
     if (current_) {
       Entry& failed = entries_[*current_];
+      follow_source(failed);
       failed.chosen = (failed.chosen + 1) % failed.ways.size();
       if (failed.chosen != 0) return failed.way().channel;
     }
@@ -128,6 +135,7 @@ class ServerDialler final : public Dialler {
   struct Way {
     engine::Address address;
     Channel channel;
+    std::optional<engine::Address> source;  // This host's address on the way there.
   };
 
   struct Entry {
@@ -158,10 +166,20 @@ class ServerDialler final : public Dialler {
       if (tls_.authority.empty() && !in_the_clear_ && !address.is_loopback()) {
         engine::fail(ErrorCode::denied, "secrets would cross the network to {} without TLS", address.text());
       }
-      ways.push_back({address, channel_to(address, engine::host_of(entry.text), tls_)});
+      ways.push_back(
+          {address, channel_to(address, engine::host_of(entry.text), tls_), source_towards(address)});
     }
     entry.ways = std::move(ways);
     entry.chosen = 0;
+  }
+
+  // A connection from an address that has been replaced is dead, which gRPC would take a lease to learn.
+  void follow_source(Entry& entry) {
+    Way& way = entry.ways.at(entry.chosen);
+    const std::optional<engine::Address> source = source_towards(way.address);
+    if (source && way.source && source != way.source)
+      way.channel = channel_to(way.address, engine::host_of(entry.text), tls_);
+    if (source) way.source = source;
   }
 
   // A server may come back at another address. Looking it up can take long, so nobody waits for that.

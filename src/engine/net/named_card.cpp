@@ -1,5 +1,9 @@
 #include "engine/net/named_card.hpp"
 
+#include <linux/rtnetlink.h>
+
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <fstream>
 
@@ -11,12 +15,45 @@ namespace {
 
 constexpr std::uint16_t kDiscardPort = 9;
 
-// The other card by which the route to a peer on this card's subnet leaves.
+// The interface by which packets from this address leave. Only netlink heeds the rules that choose by source.
+int route_index(Address from, Address to) {
+  struct Attribute {
+    rtattr header;
+    Address::Ip ip;
+  };
+  const auto attribute = [](std::uint16_t type, Address address) {
+    if (!address.is_ipv6()) std::ranges::rotate(address.ip, address.ip.end() - sizeof(in_addr));
+    return Attribute{{sizeof(Attribute), type}, address.ip};
+  };
+  const auto bits = static_cast<std::uint8_t>(to.is_ipv6() ? 128 : 32);
+  struct {
+    nlmsghdr header;
+    rtmsg route;
+    std::array<Attribute, 2> ends;
+  } request{{sizeof request, RTM_GETROUTE, NLM_F_REQUEST, 0, 0},
+            {static_cast<std::uint8_t>(to.family()), bits, bits, 0, 0, 0, 0, 0, 0},
+            {attribute(RTA_DST, to), attribute(RTA_SRC, from)}};
+  const Fd socket(::socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
+  alignas(nlmsghdr) std::array<char, 1024> reply{};
+  send(socket.get(), &request, sizeof request, 0);
+  const ssize_t size = recv(socket.get(), reply.data(), reply.size(), 0);
+  if (reinterpret_cast<const nlmsghdr*>(reply.data())->nlmsg_type != RTM_NEWROUTE) return 0;
+  for (std::size_t at = NLMSG_SPACE(sizeof(rtmsg)); std::cmp_less_equal(at + RTA_SPACE(sizeof(int)), size);) {
+    const auto* field = reinterpret_cast<const rtattr*>(&reply[at]);
+    if (field->rta_type == RTA_OIF) return *reinterpret_cast<const int*>(field + 1);
+    at += RTA_ALIGN(field->rta_len);
+  }
+  return 0;
+}
+
+// The other card by which packets from this one's address leave, for a peer on its subnet.
 std::optional<Interface> rival_of(const Interface& card, Address peer) try {
   if (card.address.is_any() || peer.is_loopback() || !card.on_subnet(peer)) return std::nullopt;
-  Interface routed = interface_towards(peer);
-  if (routed.index == card.index || routed.address.ip == peer.ip) return std::nullopt;
-  return routed;
+  const int index = route_index(card.address, peer);
+  for (const Interface& other : index == card.index ? std::vector<Interface>() : usable_interfaces()) {
+    if (other.index == index && other.on_subnet(peer)) return other;
+  }
+  return std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }
@@ -31,10 +68,12 @@ bool filters_strictly(const Interface& card) {
 }
 
 void warn(const Interface& card, const Interface& rival, Address peer) {
+  static std::atomic<bool> warned = false;
+  if (warned.exchange(true)) return;
   log_warning(
-      fmt::format("TCP with {} goes by {}, and not {}, as both are on one subnet; set the sysctls "
-                  "net.ipv4.conf.all.arp_ignore=1, arp_announce=2 and rp_filter=2",
-                  peer.host(), rival.name, card.name));
+      fmt::format("TCP with {} goes by {}, and not {}, as both are on one subnet; add a rule and a route for "
+                  "packets from {}, and set arp_filter to 1",
+                  peer.host(), rival.name, card.name, card.address.host()));
 }
 
 // The datagram matters only for the ARP request before it, from which the peer learns this card's address.

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "engine/host_device.hpp"
+
 namespace framecast::engine::verbs {
 namespace {
 
@@ -101,6 +103,11 @@ Region Port::register_host(Bytes range, unsigned access) const {
          divide_up(range.size(), 1024), limit.rlim_cur / 1024);
   }
   fail(ErrorCode::system, "cannot register {} B with {}: {}", range.size(), name(), error_text(error));
+}
+
+void Port::check_room_to_pin(std::size_t bytes) const {
+  const Buffer trial = allocate_host(bytes);
+  register_host(trial.bytes(), 0).reset();
 }
 
 std::optional<Registration> Port::register_payload(Device& device, Bytes range, unsigned access) const {

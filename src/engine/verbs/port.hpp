@@ -57,6 +57,8 @@ class Port : Immovable {
 
   /// Throws `exhausted`, naming the need and the limit, if the pages cannot be pinned.
   [[nodiscard]] Region register_host(Bytes range, unsigned access) const;
+  /// Throws likewise unless so many more bytes could be pinned.
+  void check_room_to_pin(std::size_t bytes) const;
   /// For GPU memory, tries dma-buf and then nvidia-peermem; nothing means that payloads must be staged.
   std::optional<Registration> register_payload(Device& device, Bytes range, unsigned access) const;
 

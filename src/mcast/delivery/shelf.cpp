@@ -67,7 +67,7 @@ std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now)
 }
 
 bool Shelf::contested(const OutFrame& frame, int others) const {
-  return lacks_slot() && frame.ordinal < kept_from_ &&
+  return (free_ == 0 || starved_) && frame.ordinal < kept_from_ &&
          entries_[frame.slot].holds <= lanes_ + static_cast<std::uint32_t>(others);
 }
 

@@ -87,7 +87,8 @@ class Shelf : Immovable {
   }
   /// How many of the newest frames are kept for lossy readers.
   [[nodiscard]] std::uint32_t lossy_share() const { return std::min(std::max(size() / 4, 1U), spare_); }
-  [[nodiscard]] bool lacks_slot() const { return free_ == 0 || starved_; }
+  /// Whether the last `acquire` found no slot, and none has come free since.
+  [[nodiscard]] bool starved() const { return starved_; }
   /// Whether the publisher lacks a slot, and only multicast lanes and so many `others` hold this frame's.
   [[nodiscard]] bool contested(const OutFrame& frame, int others = 0) const;
 

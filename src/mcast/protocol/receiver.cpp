@@ -53,6 +53,12 @@ std::optional<SlotId> Receiver::on_reference(ConstBytes header, std::size_t fram
   return landing->slot;
 }
 
+void Receiver::on_partial_read(Time now) {
+  if (now < extra_credit_at_ + kIdleHeartbeat) return;
+  extra_credit_at_ = now;
+  extra_credit_ = std::min<std::uint32_t>(extra_credit_ + 1, INT32_MAX / 2);
+}
+
 void Receiver::on_torn_read(std::uint64_t turn) {
   on_read(turn);
   frames_.at(turn).missing = 1;
@@ -204,7 +210,8 @@ Time Receiver::advance(Time now, std::uint32_t free_entries) {
 
 void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::uint32_t window = config_.attaches ? config_.ring_entries : congestion_.window();
-  Status status{frames_.next(), frames_.limit(), next_packet_ + std::min(free_entries, window),
+  Status status{frames_.next(), frames_.limit(),
+                next_packet_ + std::min(free_entries, window) + extra_credit_,
                 static_cast<std::uint32_t>(std::chrono::nanoseconds(congestion_.spacing()).count())};
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
   if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;

@@ -35,6 +35,8 @@ class Receiver : Immovable {
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);
   void on_read(std::uint64_t turn) { --frames_.at(turn).reads; }
+  /// Part of a frame has been READ. Without a sign of that, a long frame would look like a stall.
+  void on_partial_read(Time now);
   /// In place of `on_read`, if the publisher has taken the frame back from this lossy subscriber.
   void on_torn_read(std::uint64_t turn);
 
@@ -100,6 +102,8 @@ class Receiver : Immovable {
   Time asked_again_at_{};
   Duration asked_in_vain_{};  // With no repair at all, while the publisher was heard.
   Status told_;
+  std::uint32_t extra_credit_ = 0;
+  Time extra_credit_at_{};
   Time status_due_ = kNever;
   std::uint64_t known_below_ = 0;
   std::uint64_t first_turn_ = 0;

@@ -129,7 +129,9 @@ class Sender final : Carrier, Immovable {
   bool afford(SlotId slot);
   [[nodiscard]] bool link_is_idle(const Seat& seat, Time now) const;
   void feed_own(Seat& seat, Time now);
-  void revoke_contested(Time now);
+  /// Whether subscribers READ every frame.
+  [[nodiscard]] bool lends() const { return config_.reliable && config_.readable; }
+  bool revoke_contested(Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);
   void choose_tap(Tap::Kind kind, std::uint64_t first, Time now);

@@ -11,6 +11,7 @@ constexpr std::uint32_t kMostRingEntries = 65536;
 constexpr std::size_t kMostLatestInFlight = 256;
 // In a window of one or two slots, every frame would otherwise be taken back before it could be READ.
 constexpr Duration kReadGrace = std::chrono::milliseconds(50);
+constexpr Duration kStaleLoan = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -166,41 +167,55 @@ void Sender::feed_own(Seat& seat, Time now) {
   }
 }
 
-// A lossy subscriber keeps a frame that it has yet to READ only while the publisher can spare the slot.
-void Sender::revoke_contested(Time now) {
-  const auto count_loans = [&](int step) {
-    for (const auto& [id, seat] : seats_) {
-      for (std::uint64_t turn = seat.lane->oldest(); seat.lossy() && turn < seat.lane->head(); ++turn)
-        borrowers_[seat.lane->frame(turn).slot] += step;
+// A lossy subscriber keeps a frame that it has yet to READ until the publisher needs the slot. A live one
+// does not wait for that, if such frames take more than their share. Returns whether it took one back.
+bool Sender::revoke_contested(Time now) {
+  const Shelf& shelf = dispatcher_.shelf();
+  const bool live = dispatcher_.config().live;
+  if (!shelf.starved() && !(live && shelf.free() == 0)) return false;
+  const auto for_each_loan = [&](auto act) {
+    for (auto& [id, seat] : seats_) {
+      const std::uint64_t first = seat.lane->floor();
+      for (std::uint64_t turn = first; seat.lossy() && turn < seat.lane->next().turn; ++turn)
+        act(seat, seat.lane->frame(turn), turn == first);
     }
   };
-  count_loans(1);
-  for (auto& [id, seat] : seats_) {
-    Lane& lane = *seat.lane;
-    const std::uint64_t turn = std::max(lane.floor(), seat.status.received_below);
-    if (!seat.lossy() || turn >= lane.next().turn) continue;
-    const OutFrame& frame = lane.frame(turn);
-    const bool had_time = dispatcher_.config().live || now - frame.published_at >= kReadGrace;
-    if (!had_time || !dispatcher_.shelf().contested(frame, borrowers_[frame.slot])) continue;
-    port_.revoke(id, turn + 1);
-    lane.raise_floor(turn + 1);
-  }
-  count_loans(-1);
+  for_each_loan([&](Seat&, const OutFrame& frame, bool) { ++borrowers_[frame.slot]; });
+  // The newest goes first, so that some READ finishes, unless a reader has stopped.
+  Seat* victim = nullptr;
+  Time victims_time{};
+  for_each_loan([&](Seat& seat, const OutFrame& frame, bool first) {
+    const Duration age = now - frame.published_at;
+    const Time time = age > kStaleLoan ? kNever : frame.published_at;
+    if (first && (live || age >= kReadGrace) && time >= victims_time &&
+        shelf.contested(frame, borrowers_[frame.slot])) {
+      victim = &seat;
+      victims_time = time;
+    }
+  });
+  std::uint32_t lent = 0;
+  for_each_loan([&](Seat&, const OutFrame& frame, bool) {
+    const int borrowers = std::exchange(borrowers_[frame.slot], 0);
+    lent += borrowers > 0 && shelf.contested(frame, borrowers) ? 1U : 0U;
+  });
+  const bool within_share = lent <= shelf.lossy_share() && lent + shelf.kept() < shelf.size();
+  if (victim == nullptr || (!shelf.starved() && within_share)) return false;
+  port_.revoke(victim->id, victim->lane->floor() + 1);
+  victim->lane->raise_floor(victim->lane->floor() + 1);
+  return true;
 }
 
 void Sender::tend_own(std::uint64_t finished_batches, Time now) {
-  const bool lends = config_.reliable && config_.readable;
-  if (lends && dispatcher_.shelf().lacks_slot()) revoke_contested(now);
   ++round_;
   afforded_ = 0;
   for (auto& [id, seat] : seats_) {
     if (!seat.own) continue;
     Lane& lane = *seat.own;
     // An outage can end even a reliable connection, with all that is on its way.
-    const bool keeps = lends || !config_.reliable || !seat.lossy();
+    const bool keeps = lends() || !config_.reliable || !seat.lossy();
     lane.raise_floor(keeps ? std::min(lane.next().turn, seat.status.received_below) : lane.next().turn);
     lane.release(dispatcher_.shelf(), finished_batches);
-    for (std::uint64_t turn = lends ? lane.next().turn : lane.oldest(); seat.lossy() && turn < lane.head();
+    for (std::uint64_t turn = lends() ? lane.next().turn : lane.oldest(); seat.lossy() && turn < lane.head();
          ++turn) {
       afforded_ += std::exchange(afforded_at_[lane.frame(turn).slot], round_) != round_ ? 1U : 0U;
     }
@@ -268,6 +283,7 @@ Time Sender::exchange(std::uint64_t finished_batches, Time now) {
   tend_shared(now);
   shared_.release(shelf, finished_batches);
   tend_own(finished_batches, now);
+  const bool revoked = lends() && revoke_contested(now);
   std::erase_if(draining_, [&](const std::unique_ptr<Lane>& lane) {
     lane->release(shelf, finished_batches);
     return lane->empty();
@@ -278,7 +294,7 @@ Time Sender::exchange(std::uint64_t finished_batches, Time now) {
         seat.reader != nullptr && seat.interest.role == Role::required && seat.reader->claim->frames() > 0;
   }
   roster_.nudge(now);
-  return roster_.exchange(now);
+  return std::min(roster_.exchange(now), revoked ? now : kNever);
 }
 
 bool Sender::done() const {

@@ -11,7 +11,8 @@ namespace {
 
 namespace verbs = engine::verbs;
 
-// 160 us of traffic at 100 Gb/s. Soft-RoCE drops a longer burst of responses.
+// 160 us of traffic at 100 Gb/s. Soft-RoCE drops a longer burst of responses. A third of it is
+// used where it takes locked memory.
 constexpr std::size_t kBytesInFlight = 2U << 20U;
 constexpr std::size_t kMostPieceBytes = 256U << 10U;
 constexpr std::size_t kMostReads = 128;
@@ -24,7 +25,7 @@ Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
       port_(setup_.interface),
       slots_(register_slots()),
       piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMostPieceBytes))),
-      depth_(std::min(kBytesInFlight / piece_bytes_, kMostReads)),
+      depth_(std::min(kBytesInFlight / (slots_ ? 1 : 3) / piece_bytes_, kMostReads)),
       cell_bytes_(slots_ ? sizeof(std::uint64_t) : piece_bytes_),
       cells_(slots_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
                     : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
@@ -37,7 +38,9 @@ Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
 
 std::optional<verbs::Registration> Fetcher::register_slots() try {
   if (!setup_.staging.empty()) return std::nullopt;
-  return verbs::reach(port_, *setup_.device, setup_.slots.bytes(), IBV_ACCESS_LOCAL_WRITE);
+  auto registration = verbs::reach(port_, *setup_.device, setup_.slots.bytes(), IBV_ACCESS_LOCAL_WRITE);
+  if (setup_.device->cpu_accessible()) port_.check_room_to_pin(kLockedForConnections);
+  return registration;
 } catch (const Error& error) {
   if (error.code() != ErrorCode::exhausted) throw;
   setup_.staging = fmt::format("it {}", error.what());
@@ -61,9 +64,9 @@ void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
     wanted_.push({receiver.record(*slot).turn, setup_.slots.at(*slot), source});
 }
 
-void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver) {
+void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver, Time now) {
   const bool any = finished_ < stream.fetched();
-  for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver);
+  for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver, now);
   if (any && slots_) setup_.device->order_peer_writes();
   mover_.flush();
   while (reads_.size() < depth_ && start_next(stream)) {
@@ -96,7 +99,7 @@ bool Fetcher::start_next(verbs::RcCaller& stream) {
 
 // The publisher may take a frame back from a lossy subscriber at any time. It raises the floor first, so a
 // floor that is READ after the frame shows whether the frame is whole.
-void Fetcher::finish(const Read& read, Receiver& receiver) {
+void Fetcher::finish(const Read& read, Receiver& receiver, Time now) {
   const Frame& frame = read.frame;
   if (read.bytes == 0) {
     std::uint64_t floor = 0;
@@ -107,7 +110,7 @@ void Fetcher::finish(const Read& read, Receiver& receiver) {
     mover_.add({frame.slot + read.offset, cell(finished_), read.bytes});
     emptied_at_[finished_ % emptied_at_.size()] = mover_.ticket();
   }
-  if (read.offset + read.bytes < frame.source.bytes) return;
+  if (read.offset + read.bytes < frame.source.bytes) return receiver.on_partial_read(now);
   is_lossy(receiver.session().interest().delivery) ? unchecked_.push(frame) : receiver.on_read(frame.turn);
 }
 

@@ -21,7 +21,7 @@ class Fetcher : Immovable {
   /// Takes a header and its Reference.
   void land(ConstBytes packet, Receiver& receiver, Time now);
   /// Reports the frames that have come, and starts the READs that there is room for.
-  void advance(engine::verbs::RcCaller& stream, Receiver& receiver);
+  void advance(engine::verbs::RcCaller& stream, Receiver& receiver, Time now);
 
  private:
   struct Frame {
@@ -40,7 +40,7 @@ class Fetcher : Immovable {
   std::optional<engine::verbs::Registration> register_slots();
   [[nodiscard]] std::byte* cell(std::uint64_t read) const;
   bool start_next(engine::verbs::RcCaller& stream);
-  void finish(const Read& read, Receiver& receiver);
+  void finish(const Read& read, Receiver& receiver, Time now);
 
   LinkSetup setup_;
   Layout layout_;

@@ -16,4 +16,8 @@ struct Reference {
 };
 static_assert(sizeof(Reference) == 32);
 
+/// Frames over RC can be copied instead, so pinning them must leave this much for two subscribers'
+/// connections.
+inline constexpr std::size_t kLockedForConnections = 4U << 20U;
+
 }  // namespace framecast::mcast::rdma

@@ -2,6 +2,7 @@
 
 #include "engine/log.hpp"
 #include "engine/verbs/reach.hpp"
+#include "mcast/rdma/reference.hpp"
 
 namespace framecast::mcast::rdma {
 namespace {
@@ -20,6 +21,7 @@ std::vector<verbs::Registration> register_regions(verbs::Port& port, const LinkS
     if (!registration) return {};
     registrations.push_back(std::move(*registration));
   }
+  if (setup.unicast && setup.device->cpu_accessible()) port.check_room_to_pin(kLockedForConnections);
   return registrations;
 } catch (const Error& error) {
   if (!setup.unicast || error.code() != ErrorCode::exhausted) throw;

@@ -77,7 +77,7 @@ class TcpReceiveLink final : public ReceiveLink {
           fetcher_ ? fetcher_->land(*packet, receiver, now) : unpacker_->land(*packet, receiver, now);
       }
     }
-    if (fetcher_) fetcher_->advance(*reader_, receiver);
+    if (fetcher_) fetcher_->advance(*reader_, receiver, now);
     if (packets_ && packets_->ending().cut_off) sockets::report_hangup(*packets_, receiver);
     // What a publisher sent before it went away is still worth having, unless it has yet to be READ.
     const bool hung_up = !messages_->fault().empty();

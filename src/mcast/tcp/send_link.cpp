@@ -230,8 +230,7 @@ class TcpSendLink final : public SendLink {
 
 }  // namespace
 
-std::unique_ptr<SendLink> open_send_link(LinkSetup setup) {
-  setup.readable = setup.unicast && setup.window->registration() != nullptr;
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup) {
   return std::make_unique<TcpSendLink>(setup);
 }
 

@@ -15,7 +15,7 @@ inline constexpr std::size_t kMostFragmentBytes = 65536;
 inline constexpr std::size_t kMostPacketBytes =
     kFixedHeaderBytes + limits::kControlBytes + kMostFragmentBytes;
 
-std::unique_ptr<SendLink> open_send_link(LinkSetup setup);
+std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
 inline Layout layout_for(const LinkSetup& setup) {

@@ -104,11 +104,13 @@ class RcPipe final : public Pipe {
 
   std::uint32_t expose(Parcel* parcel) override {
     exposed_.reset();
+    exposed_block_ = parcel != nullptr ? parcel->block.get() : nullptr;
     return parcel != nullptr ? region_of(*parcel, exposed_, IBV_ACCESS_REMOTE_READ).rkey : 0;
   }
 
   bool fetch(Parcel& parcel, const Label& offer) override {
     const Bytes to = parcel.bytes();
+    target_block_ = parcel.block.get();
     const std::uint32_t key = region_of(parcel, target_, IBV_ACCESS_LOCAL_WRITE).lkey;
     for (; asked_ < to.size() && reads_ < kMostReads; ++reads_) {
       const std::size_t bytes = std::min(kReadBytes, to.size() - asked_);
@@ -118,6 +120,7 @@ class RcPipe final : public Pipe {
     }
     if (asked_ < to.size() || reads_ > 0) return false;
     target_.reset();
+    target_block_ = nullptr;
     asked_ = 0;
     device_.order_peer_writes();
     return true;
@@ -148,15 +151,19 @@ class RcPipe final : public Pipe {
     }
     Block& block = *parcel.block;
     if (block.port == port_) return *block.region;
-    block.region.reset();
-    block.port.reset();
+    block.deregister();
     const auto attempt = [&] {
       return port_->register_payload(device_, block.memory.bytes(),
                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
     };
-    std::optional<verbs::Registration> registration = attempt();
+    std::optional<verbs::Registration> registration;
+    try {
+      registration = attempt();
+    } catch (const Error& error) {  // Pinned memory meets the memlock limit instead.
+      engine::log_info(error.what());
+    }
     if (!registration) {
-      pool_.trim();
+      pool_.make_room_in_bar({exposed_block_, target_block_});
       registration = attempt();
     }
     if (!registration) {
@@ -175,6 +182,8 @@ class RcPipe final : public Pipe {
   std::string_view means_;
   verbs::Region exposed_;
   verbs::Region target_;
+  const Block* exposed_block_ = nullptr;
+  const Block* target_block_ = nullptr;
   std::size_t asked_ = 0;
   std::size_t reads_ = 0;
   bool heard_ = false;

@@ -212,6 +212,7 @@ Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
   auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { signal_network_news(); });
   const auto add = [&](bool unicast) {
     setup.unicast = unicast;
+    setup.readable = unicast && setup.window->registration() != nullptr;
     mcast::Outlet& outlet = adopt(mcast::make_outlet(mcast::open_send_link(setup, mtu), config, dispatcher_),
                                   Transport::rdma, unicast);
     links->add(outlet, unicast);

@@ -9,61 +9,74 @@ namespace framecast::pipeline {
 
 void RdmaLinks::check(const std::vector<engine::Interface>& present) {
   const std::lock_guard lock(mutex_);
-  if (opening_ || next_) return;
+  if (opening_ || due_) return;
   if (setup_.window && setup_.window->port().gone()) {
     engine::log_warning(fmt::format("the RDMA card of {} has failed or been removed", setup_.interface.name));
     setup_.window.reset();
-    next_.emplace(outlets_.size());
+    for (Served& served : outlets_) served.next = nullptr;
+    due_ = true;
     return wake_();
   }
   const std::optional<engine::Interface> now = setup_.interface.among(present, first_address_);
   if (!now || now->address.is_ipv6()) return;
-  if (setup_.window && now->address == setup_.interface.address && now->index == setup_.interface.index)
-    return;
+  const bool moved = now->address != setup_.interface.address || now->index != setup_.interface.index;
+  if (!moved && std::ranges::all_of(outlets_, &Served::open)) return;
   mcast::LinkSetup setup = setup_;
   setup.interface = *now;
-  opener_ = std::jthread(&RdmaLinks::reopen, this, std::move(setup));
+  opener_ = std::jthread(&RdmaLinks::reopen, this, std::move(setup), moved);
   opening_ = true;
 }
 
-RdmaLinks::Links RdmaLinks::open_links(mcast::LinkSetup& setup) const {
-  const engine::NodeScope near(node_);
-  if (!setup.window) setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
-  Links links;
-  for (const Served& served : outlets_) {
-    mcast::LinkSetup own = setup;
-    own.unicast = served.unicast;
-    const mcast::SendLink& link = *links.emplace_back(mcast::open_send_link(own, served.packet_bytes));
-    if (link.endpoint().packet_bytes != served.packet_bytes) {
-      engine::fail(ErrorCode::conflict,
-                   "its packets would have {} B, and not {}; restore its MTU and GPUDirect",
-                   link.endpoint().packet_bytes, served.packet_bytes);
-    }
+std::unique_ptr<mcast::SendLink> RdmaLinks::open_link(mcast::LinkSetup setup, const Served& served) {
+  setup.unicast = served.unicast;
+  setup.readable = served.first.readable && setup.window->registration() != nullptr;
+  std::unique_ptr<mcast::SendLink> link = mcast::open_send_link(setup, served.first.packet_bytes);
+  if (link->endpoint().packet_bytes != served.first.packet_bytes) {
+    engine::fail(ErrorCode::conflict,
+                 "its packets would have {} B, and not {}; restore its MTU and GPUDirect",
+                 link->endpoint().packet_bytes, served.first.packet_bytes);
   }
-  return links;
+  return link;
 }
 
-void RdmaLinks::reopen(mcast::LinkSetup setup) try {
-  Links links = open_links(setup);
+// Nothing else changes `outlets_` meanwhile. A link that opens does not wait for one that does not.
+void RdmaLinks::reopen(mcast::LinkSetup setup, bool all) {
+  const engine::NodeScope near(node_);
+  std::vector<std::unique_ptr<mcast::SendLink>> links(outlets_.size());
+  std::string trouble;
+  for (std::size_t at = 0; at < links.size(); ++at) {
+    try {
+      if (!setup.window) setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
+      if (all || !outlets_[at].open) links[at] = open_link(setup, outlets_[at]);
+    } catch (const std::exception& error) {
+      trouble = error.what();
+    }
+  }
   const std::lock_guard lock(mutex_);
+  opening_ = false;
+  if (std::exchange(trouble_, trouble) != trouble && !trouble.empty())
+    engine::log_warning(fmt::format("rdma on {} cannot go on yet: {}", setup.interface.name, trouble));
+  if (std::ranges::all_of(links, std::logical_not())) return;
+  for (std::size_t at = 0; at < links.size(); ++at) {
+    if (all || links[at]) outlets_[at].next = std::move(links[at]);
+  }
   setup_ = std::move(setup);
-  next_ = std::move(links);
-  opening_ = false;
-  trouble_.clear();
+  due_ = true;
   wake_();
-} catch (const std::exception& error) {
-  const std::lock_guard lock(mutex_);
-  opening_ = false;
-  if (std::exchange(trouble_, error.what()) != error.what())
-    engine::log_warning(fmt::format("rdma on {} cannot go on yet: {}", setup_.interface.name, error.what()));
 }
 
 std::optional<engine::Interface> RdmaLinks::install() {
-  const std::lock_guard lock(mutex_);
-  std::optional<Links> links = std::exchange(next_, std::nullopt);
-  if (!links) return std::nullopt;
-  for (std::size_t at = 0; at < outlets_.size(); ++at)
-    outlets_[at].outlet->replace_link(std::move((*links)[at]));
+  std::unique_lock lock(mutex_);
+  if (!due_) return std::nullopt;
+  lock.unlock();  // While it is due, the other threads change nothing.
+  for (Served& served : outlets_) {
+    if (auto next = std::exchange(served.next, std::nullopt)) {
+      served.open = *next != nullptr;
+      served.outlet->replace_link(std::move(*next));
+    }
+  }
+  lock.lock();
+  due_ = false;
   return setup_.window ? std::optional(setup_.interface) : std::nullopt;
 }
 

@@ -19,25 +19,25 @@ class RdmaLinks : Immovable {
         wake_(std::move(wake)) {}
 
   /// Only before the first `check`.
-  void add(mcast::Outlet& outlet, bool unicast) {
-    outlets_.push_back({&outlet, unicast, outlet.endpoint().packet_bytes});
-  }
+  void add(mcast::Outlet& outlet, bool unicast) { outlets_.push_back({&outlet, unicast, outlet.endpoint()}); }
 
   /// Call it each second, with the host's interfaces. Never blocks.
   void check(const std::vector<engine::Interface>& present);
-  /// For the thread that runs the outlets. Gives their interface, if they now have new links.
+  /// For the thread that runs the outlets. It may block briefly. Gives their interface, if any has a new
+  /// link.
   std::optional<engine::Interface> install();
 
  private:
   struct Served {
     mcast::Outlet* outlet;
     bool unicast;
-    std::size_t packet_bytes;
+    mcast::Endpoint first;
+    bool open = true;
+    std::optional<std::unique_ptr<mcast::SendLink>> next{};  ///< Null closes its link.
   };
-  using Links = std::vector<std::unique_ptr<mcast::SendLink>>;
 
-  Links open_links(mcast::LinkSetup& setup) const;
-  void reopen(mcast::LinkSetup setup);
+  static std::unique_ptr<mcast::SendLink> open_link(mcast::LinkSetup setup, const Served& served);
+  void reopen(mcast::LinkSetup setup, bool all);
 
   std::mutex mutex_;
   mcast::LinkSetup setup_;  // It has no window while the card is gone.
@@ -45,7 +45,7 @@ class RdmaLinks : Immovable {
   std::optional<unsigned> node_;
   std::function<void()> wake_;
   std::vector<Served> outlets_;
-  std::optional<Links> next_;  // By outlet. Null ones close the links.
+  bool due_ = false;  // There is something to install.
   bool opening_ = false;
   std::string trouble_;
   std::jthread opener_;

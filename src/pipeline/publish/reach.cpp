@@ -16,7 +16,11 @@ std::vector<control::Endpoint> PublisherCore::locate(const std::vector<engine::I
   }
   if (rdma_links_ && !closed_) rdma_links_->check(present);
   if (everywhere_) list_alternatives(present);
-  return member_.endpoints;
+  std::vector<control::Endpoint> open = member_.endpoints;
+  std::erase_if(open, [](const control::Endpoint& one) {
+    return one.transport == Transport::rdma && one.packet_bytes == 0;
+  });
+  return open;
 }
 
 void PublisherCore::list_alternatives(const std::vector<engine::Interface>& present) {
@@ -54,10 +58,10 @@ void PublisherCore::signal_network_news() {
 }
 
 void PublisherCore::act_on_network_news(Time now) {
-  const std::lock_guard lock(mutex_);
   network_news_ = false;
-  if (const std::optional<engine::Interface> next = rdma_links_ ? rdma_links_->install() : std::nullopt)
-    announce_move(*next, "rdma");
+  const std::optional<engine::Interface> card = rdma_links_ ? rdma_links_->install() : std::nullopt;
+  const std::lock_guard lock(mutex_);
+  if (card) announce_move(*card, "rdma");
   if (const std::optional<engine::Interface> next = std::exchange(move_to_, std::nullopt))
     move_sockets(*next);
   for (const mcast::CallBack& request : std::exchange(calls_, {})) {
@@ -86,6 +90,7 @@ void PublisherCore::announce_move(const engine::Interface& next, std::string_vie
     const mcast::Endpoint endpoint = outlets_[at]->endpoint();
     listed.address = runtime_->routing().public_address(listed.transport, endpoint.address);
     listed.readable = endpoint.readable;
+    listed.packet_bytes = static_cast<std::uint32_t>(endpoint.packet_bytes);
   }
   engine::log_warning(fmt::format("{} is now published at {} by {}, as {} has changed", stream_,
                                   next.address.host(), transports, next.name));

@@ -4,8 +4,8 @@
 
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
-#include "engine/log.hpp"
 #include "pipeline/subscribe/attempt.hpp"
+#include "pipeline/subscribe/detour.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -15,8 +15,6 @@ using engine::fail;
 constexpr std::uint32_t kWorkerSlots = 2;
 // One held, one waiting and two on their way.
 constexpr std::uint32_t kFewestLossySlots = 4;
-// Each silent address costs 3 s.
-constexpr std::size_t kMostOtherAddresses = 3;
 
 void check_suits(const SubscriberOptions& options, const Description& description) {
   control::check_description(description);
@@ -43,71 +41,8 @@ bool is_spare(const JoinPlan& plan, const control::Endpoint& endpoint, bool grou
 bool has_route(const JoinPlan& plan, const control::Endpoint& endpoint) try {
   site_for(plan, endpoint);
   return true;
-} catch (const Error& error) {
-  return error.code() != ErrorCode::unreachable;
-}
-
-bool may_detour(const JoinPlan& plan) {
-  const control::Endpoint& last = plan.publisher.endpoints.back();
-  return last.transport == Transport::tcp && permits(plan.options.transport, Transport::tcp) &&
-         !last.address.is_loopback() && plan.publisher.network != plan.subscriber.network;
-}
-
-// The publisher's other addresses that are on one of this host's subnets, or else those that are not. Many
-// hosts have one private address in common, such as Docker's, which would lead back here.
-std::vector<engine::Address> alternatives(const JoinPlan& plan, bool on_link) {
-  const std::vector<engine::Interface> own = engine::usable_interfaces();
-  std::vector<engine::Address> found;
-  for (const engine::Address& address : plan.publisher.endpoints.back().alternatives) {
-    const bool ours = std::ranges::any_of(own, [&](const auto& one) { return one.address.ip == address.ip; });
-    const bool near = std::ranges::any_of(own, [&](const auto& one) { return one.on_subnet(address); });
-    if (!ours && near == on_link && !address.is_loopback() && found.size() < kMostOtherAddresses &&
-        has_route(plan, {Transport::tcp, address})) {
-      found.push_back(address);
-    }
-  }
-  return found;
-}
-
-Joined join_at_any(JoinPlan plan, const std::vector<engine::Address>& addresses,
-                   const std::stop_token& stop) {
-  control::Endpoint endpoint = plan.publisher.endpoints.back();
-  const std::string passed_over = plan.passed_over;
-  for (const engine::Address& address : addresses) {
-    endpoint.address = address;
-    plan.passed_over = fmt::format("{}; so at its other address, {}", passed_over, address.host());
-    try {
-      Joined joined = join_at(plan, endpoint, stop);
-      joined.via = address;
-      if (joined.feed || stop.stop_requested()) return joined;
-    } catch (const Error& error) {  // It may be another host's address here.
-      engine::log_info(fmt::format("{} is not at {}: {}", plan.stream, address.text(), error.what()));
-    }
-  }
-  return {};
-}
-
-// For a publisher whose first address is out of reach, in the order of what is soonest known.
-Joined join_by_detour(const JoinPlan& plan, const std::stop_token& stop) {
-  Joined joined = join_at_any(plan, alternatives(plan, true), stop);
-  if (joined.feed || stop.stop_requested()) return joined;
-  try {
-    joined = join_by_invitation(plan, stop);
-  } catch (const Error& failure) {
-    joined.silence = fmt::format("and cannot call here ({})", failure.what());
-  }
-  if (joined.feed || stop.stop_requested()) return joined;
-  Joined routed = join_at_any(plan, alternatives(plan, false), stop);
-  return routed.feed ? routed : joined;
-}
-
-// For a subscriber that had joined at one of the alternatives. That address may have been replaced.
-Joined rejoin_via(const JoinPlan& plan, engine::Address via, const std::stop_token& stop) {
-  control::Endpoint endpoint = plan.publisher.endpoints.back();
-  const bool listed = std::ranges::count(endpoint.alternatives, via) > 0;
-  const std::vector<engine::Address> near = alternatives(plan, true);
-  if (listed || !near.empty()) endpoint.address = listed ? via : near.front();
-  return join_at(plan, endpoint, stop);
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace
@@ -166,7 +101,7 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
       // On RoCE a join always succeeds, and only silence shows that the fabric has no multicast.
       const bool no_group = failure.code() == ErrorCode::unavailable || why.starts_with(mcast::kNoMulticast);
       group_refused = endpoint.transport == Transport::rdma && no_group;
-      out_of_reach = failure.code() == ErrorCode::unreachable && !has_route(plan, endpoint);
+      out_of_reach = !has_route(plan, endpoint);
       const bool repeated = plan.passed_over.find(why) != std::string::npos;
       if (!repeated || !error) error.emplace(failure.code(), why + plan.passed_over);
       if (repeated) why = "the same";
@@ -178,10 +113,10 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
       continue;
     Joined joined = join_by_detour(plan, stop);
     if (joined.feed || stop.stop_requested()) return joined;
-    uncalled = ", " + joined.silence;
+    uncalled = joined.silence;
   }
   if (!unanswered.silence.empty()) return {nullptr, unanswered.silence + uncalled, unanswered.gone};
-  if (error) throw Error(*error);
+  if (error) throw Error(error->code(), error->what() + uncalled);
   fail(ErrorCode::unavailable, "its publisher offers {}, not {}", fmt::join(offered, ", "),
        to_string(plan.options.transport));
 }

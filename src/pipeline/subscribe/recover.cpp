@@ -23,7 +23,8 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
     plan.passed_over = fmt::format("; not {}: {}", to_string(used), complaint->why);
   } else {
     std::vector<control::Endpoint>& endpoints = plan.publisher.endpoints;
-    endpoints.erase(endpoints.begin(), std::ranges::find(endpoints, used, &control::Endpoint::transport));
+    const auto same = std::ranges::find(endpoints, used, &control::Endpoint::transport);
+    if (same != endpoints.end()) endpoints.erase(endpoints.begin(), same);
   }
   const bool outage = !complaint || !complaint->needs_tcp;
   run_errand([this, plan, outage, why = complaint ? complaint->why : source->trouble()] {
@@ -49,13 +50,15 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
                : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
   }
   // A card that has just come back refuses calls, until its publisher listens again.
-  const bool by_rdma =
-      !plan.publisher.endpoints.empty() && plan.publisher.endpoints.front().transport == Transport::rdma;
+  const bool by_rdma = plan.publisher.endpoints.front().transport == Transport::rdma;
   const std::optional<control::Member> listed =
       joined.gone && by_rdma ? look_up_publisher(plan) : std::nullopt;
   auto lock = inbox_.lock();
   Source* source = source_of(plan.publisher.id);
   if (source != nullptr && joined.feed) {
+    JoinPlan& next = plans_.at(plan.publisher.id);
+    next.called = joined.called;
+    next.via = joined.via;
     source->move_to(std::move(joined.feed), outage);
   } else if (source != nullptr && outage) {
     if (listed && !listed->endpoints.empty()) plans_.at(listed->id).publisher.endpoints = listed->endpoints;
