@@ -1,4 +1,5 @@
 // Tickets, cards that cannot multicast, GPUDirect limits, and what members report.
+#include "engine/verbs/inventory.hpp"
 #include "sdk/rig.hpp"
 
 namespace framecast::test {
@@ -62,6 +63,16 @@ TEST_CASE("an end that the fabric will not let join a group goes over RC", "[sdk
   rig.work.publish_all(publisher, *rig.worker());
   CHECK(rig.drain(subscriber).get().delivered == 3);
   check_contains(subscriber.path().value_or(Path()).why, "over RC");
+}
+
+TEST_CASE("each kind of card is named for what it is", "[sdk][rdma]") {
+  const auto kind_of = [](const FabricSettings& settings) {
+    const StandInFabric fabric(settings);
+    return engine::verbs::list_ports().at(0).kind;
+  };
+  CHECK(kind_of({}) == "RoCE");
+  CHECK(kind_of({.infiniband = true}) == "InfiniBand");
+  CHECK(kind_of({.infiniband = true, .multicast = false, .vendor = 0x1d0f}) == "EFA");
 }
 
 TEST_CASE("frames over a direction's limit are staged at that end alone", "[sdk][rdma]") {

@@ -31,8 +31,9 @@ struct FabricSettings {
   bool send_only_joins = true;
   bool gpu_writes_vanish = false;  ///< As behind ACS or an IOMMU: they complete, but change nothing.
   bool joins = true;
-  bool multicast = true;       ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
-  unsigned unheard_calls = 0;  ///< So many RC requests get no answer, as from a process that is stopped.
+  bool multicast = true;          ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
+  unsigned unheard_calls = 0;     ///< So many RC requests get no answer, as from a process that is stopped.
+  std::uint32_t vendor = 0x02c9;  ///< Mellanox.
 };
 
 struct FabricCounters {

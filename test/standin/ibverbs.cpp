@@ -48,6 +48,21 @@ int ibv_fork_init() {
   return 0;
 }
 
+ibv_device** ibv_get_device_list(int* num_devices) {
+  *num_devices = 1;
+  return card != nullptr ? &card->context.device : nullptr;
+}
+
+void ibv_free_device_list(ibv_device** /*list*/) {}
+
+ibv_context* ibv_open_device(ibv_device* /*device*/) {
+  return &card->context;
+}
+
+int ibv_close_device(ibv_context* /*context*/) {
+  return 0;
+}
+
 const char* ibv_get_device_name(ibv_device* /*device*/) {
   return "stand-in";
 }
@@ -61,6 +76,8 @@ int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* device_attr) {
   device_attr->max_qp_wr = kMostSends;
   device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom = kReadDepth;
   const std::lock_guard lock(card->mutex);
+  device_attr->vendor_id = card->settings.vendor;
+  device_attr->phys_port_cnt = 1;
   device_attr->max_mcast_grp = card->settings.multicast ? 1 << 21 : 0;
   return 0;
 }

@@ -1,12 +1,13 @@
 """TLS, certificates, tokens and rights, as the commands and a generated client meet them."""
 
 import json
+import re
 import signal
 import sys
 
 import pki
 import pytest
-from testbed import CONTROL, start_daemon, wait_until
+from testbed import CONTROL, ROOT, start_daemon, wait_until
 
 OPEN = {"stream": "camera/a", "member": {"id": 7, "name": "cam"}, "description": {"frameBytes": 8}}
 
@@ -42,6 +43,27 @@ def test_a_generated_client_lists_and_watches(secured, keys, rpc, ask, inputs):
     publisher.signal(signal.SIGKILL)
     wait_until(lambda: watch.json() == {"stream": {"name": "camera/a"}}, "its end")
     assert "ticket" not in watch.out + json.dumps(stream)
+
+
+def test_the_manuals_client_lists_more_than_grpc_takes_by_default(secured, keys, stubs, tmp_path):
+    description = {"frameBytes": 8, "attributes": {"notes": "x" * 60_000}}
+    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/grpc.md").read_text(), re.DOTALL)
+    (tmp_path / "client.py").write_text(
+        f"""import sys, grpc, control_pb2, control_pb2_grpc
+from google.protobuf.json_format import ParseDict
+ca, key, chain, token = (open(name, "rb").read() for name in sys.argv[1:])
+token = token.decode().strip()
+camera = grpc.secure_channel("{secured.control}", grpc.ssl_channel_credentials(ca, key, chain))
+for number in range(1, 81):
+    request = dict(stream=f"camera/{{number}}", member=dict(id=number), description={description})
+    control_pb2_grpc.ControlStub(camera).Open(ParseDict(request, control_pb2.OpenRequest()))
+{code.replace("10.0.0.1:7461", secured.control).split("for view")[0]}"""
+    )
+    files = " ".join(str(keys / name) for name in ("ca.crt", "camera.key", "camera.crt", "monitor.token"))
+    job = secured.script(
+        f"{sys.executable} client.py {files}", tmp_path, PYTHONPATH=stubs, no_proxy="*", no_grpc_proxy="*"
+    )
+    assert len(job.succeed().out) > 4 << 20
 
 
 @pytest.mark.parametrize(
