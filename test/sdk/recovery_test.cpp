@@ -47,6 +47,7 @@ TEST_CASE("a fault of the card or the fabric costs a lossless subscriber no fram
   CHECK(reading.get() == std::array<std::uint64_t, 3>{40, 40, 0});
   CHECK(publisher.stats().dropped_subscribers == 0);
   CHECK(subscriber.accounts().size() == 1);
+  CHECK((subscriber.path().value_or(Path()).why.find("over RC") == std::string::npos) == route.multicast);
 }
 
 TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[sdk][rdma][recovery]") {

@@ -8,6 +8,13 @@ namespace {
 
 constexpr Duration kRejoinPause = std::chrono::milliseconds(100);
 
+void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Member>& listed) {
+  if (listed && !listed->endpoints.empty()) next.publisher.endpoints = listed->endpoints;
+  if (!joined.feed) return;
+  next.called = joined.called;
+  next.via = joined.via;
+}
+
 }  // namespace
 
 // With no complaint, the feed has broken and has nothing more to give.
@@ -54,14 +61,12 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   const std::optional<control::Member> listed =
       joined.gone && by_rdma ? look_up_publisher(plan) : std::nullopt;
   auto lock = inbox_.lock();
+  if (const auto next = plans_.find(plan.publisher.id); next != plans_.end())
+    learn(next->second, joined, listed);
   Source* source = source_of(plan.publisher.id);
   if (source != nullptr && joined.feed) {
-    JoinPlan& next = plans_.at(plan.publisher.id);
-    next.called = joined.called;
-    next.via = joined.via;
     source->move_to(std::move(joined.feed), outage);
   } else if (source != nullptr && outage) {
-    if (listed && !listed->endpoints.empty()) plans_.at(listed->id).publisher.endpoints = listed->endpoints;
     source->rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
