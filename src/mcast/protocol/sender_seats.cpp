@@ -172,7 +172,7 @@ void Sender::feed_own(Seat& seat, Time now) {
 bool Sender::revoke_contested(Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   const bool live = dispatcher_.config().live;
-  if (!shelf.starved() && !(live && shelf.free() == 0)) return false;
+  if (!shelf.starved() && (!live || shelf.free() > 0)) return false;
   const auto for_each_loan = [&](auto act) {
     for (auto& [id, seat] : seats_) {
       const std::uint64_t first = seat.lane->floor();
