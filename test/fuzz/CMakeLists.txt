@@ -1,16 +1,17 @@
 # Only the `fuzz` preset links these, with clang's libFuzzer. It compiles no more of the product than they use.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
+set(engine cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp text.cpp
+  net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
+list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/inlet.cpp
   ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/pipeline/files/npy.cpp
   ${src}/pipeline/files/capture_reader.cpp ${src}/pipeline/files/datagram_joiner.cpp ${src}/pipeline/files/packets.cpp
   ${src}/pipeline/recording/foreign_topics.cpp ${src}/pipeline/recording/mcap_reader.cpp ${src}/pipeline/recording/recording_reader.cpp
-  ${src}/engine/cuda/without_cuda.cpp ${src}/engine/fork.cpp ${src}/engine/host_device.cpp ${src}/engine/poller.cpp
-  ${src}/engine/shared_memory.cpp ${src}/engine/net/address.cpp ${src}/engine/net/framed.cpp ${src}/engine/net/tcp.cpp
-  ${src}/engine/net/unix.cpp ${src}/engine/text.cpp entry.cpp)
-set_source_files_properties(entry.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
+set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)
-target_link_libraries(framecast_decoders PUBLIC fmt::fmt PkgConfig::files Threads::Threads)
+target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::files Threads::Threads)
 
 foreach(name capture channel npy packets receiver recording sender shared wire)
   add_executable(fuzz-${name} ${name}.cpp)

@@ -44,7 +44,10 @@ class Subject final : ReceiverPort {
       case 1: receiver_.on_message(message(Grant{0, gap, 0, 0, frame}), now_); break;
       case 2: now_ += any_wait(input_); break;
       case 3:
-        for (const Fetch& fetch : std::exchange(reads_, {})) receiver_.on_read(fetch.turn);
+        for (const Fetch& fetch : std::exchange(reads_, {})) {
+          const bool torn = is_lossy(receiver_.session().interest().delivery) && input_.below(2) == 0;
+          torn ? receiver_.on_torn_read(fetch.turn) : receiver_.on_read(fetch.turn);
+        }
         break;
       case 4:
         for (const SlotId slot : std::exchange(held_, {})) receiver_.release(slot);
@@ -80,12 +83,17 @@ class Subject final : ReceiverPort {
   void offer(const Header& header, std::size_t payload_bytes) {
     std::vector<std::byte> bytes(kLayout.header_bytes());
     encode(header.prefix, header.position, header.frame, bytes);
-    if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
+    if (by_reference_) {
+      if (const auto slot = receiver_.on_reference(bytes, payload_bytes, now_))
+        read({receiver_.record(*slot).turn, *slot, header.position.offset,
+              static_cast<std::uint32_t>(payload_bytes), 0, 0});
+    } else if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
       check_write(landing->slot, landing->offset, payload_bytes);
     }
   }
 
   Input& input_;
+  bool by_reference_ = input_.below(3) == 0;
   Time now_{std::chrono::seconds(1)};
   std::set<SlotId> held_;
   std::vector<Fetch> reads_;
