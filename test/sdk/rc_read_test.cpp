@@ -93,6 +93,7 @@ TEST_CASE("a lossy subscriber keeps a frame that it is slow to READ, while there
   StandInFabric::allow_reads(0);
   for (std::size_t number = 0; number < 40; ++number) {
     rig.work.publish(publisher, *worker, number);
+    REQUIRE(publisher.flush(kPatience));  // Or it would run ahead of its stream, and need the slot.
     REQUIRE(eventually([&] { return publisher.stats().fragments > 0; }));
     std::this_thread::sleep_for(2ms);
   }
@@ -105,13 +106,13 @@ TEST_CASE("a lossy subscriber keeps a frame that it is slow to READ, while there
 
 TEST_CASE("a frame that takes longer to READ than the stall limit is no stall", "[sdk][rdma]") {
   const Rig rig(over_rc("host"), Workload::random({4'000'000}, 1));
-  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = 1500ms; });
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) { options.stall_limit = 3s; });
   Subscriber subscriber = rig.subscriber();
   auto received = rig.drain(subscriber);
   StandInFabric::allow_reads(0);
   rig.work.publish(publisher, *rig.worker(), 0);
-  for (int piece = 0; piece < 12; ++piece) {
-    std::this_thread::sleep_for(250ms);
+  for (int piece = 0; piece < 15; ++piece) {
+    std::this_thread::sleep_for(300ms);
     StandInFabric::allow_reads(1);
   }
   StandInFabric::allow_reads(SIZE_MAX);
