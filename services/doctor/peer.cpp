@@ -1,10 +1,10 @@
 // Fetches real frames from another doctor, through the SDK, and works out from what fails what is wrong.
 #include <cstring>
 
-#include <fstream>
 #include "doctor/test_frames.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
+#include "engine/net/named_card.hpp"
 #include "mcast/protocol/session.hpp"
 
 namespace framecast::doctor {
@@ -151,13 +151,7 @@ class PeerCheck {
 
   // Linux sends by the route, whatever address a socket has.
   void check_route(const engine::Interface& named, const engine::Interface& route) const {
-    int strictness = 0;
-    for (const std::string& name : {std::string("all"), named.name}) {
-      int value = 0;
-      std::ifstream("/proc/sys/net/ipv4/conf/" + name + "/rp_filter") >> value;
-      strictness = std::max(strictness, value);
-    }
-    const bool drops = strictness == 1 && !named.address.is_ipv6();
+    const bool drops = engine::filters_strictly(named) && !named.address.is_ipv6();
     report_({"route", drops ? Status::failure : Status::warning,
              fmt::format("the main route to the peer is by {}, so with no rule of its own, all but multicast "
                          "leaves by that and not by {}{}",

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "engine/fail.hpp"
+#include "engine/text.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -42,12 +43,7 @@ class Encoder {
     used_ += block.size();
   }
   // Long text is cut between characters.
-  void put(std::string_view text) {
-    std::size_t size = std::min(text.size(), most_text_);
-    while (size > 0 && size < text.size() && (static_cast<unsigned char>(text[size]) & 0xc0U) == 0x80U)
-      --size;
-    put(std::as_bytes(std::span(text.substr(0, size))));
-  }
+  void put(std::string_view text) { put(std::as_bytes(std::span(engine::shorten(text, most_text_)))); }
 
   Bytes out_;
   std::size_t most_text_;

@@ -58,15 +58,6 @@ std::optional<Interface> rival_of(const Interface& card, Address peer) try {
   return std::nullopt;
 }
 
-bool filters_strictly(const Interface& card) {
-  const auto setting = [](const std::string& name) {
-    int value = 0;
-    std::ifstream("/proc/sys/net/ipv4/conf/" + name + "/rp_filter") >> value;
-    return value;
-  };
-  return std::max(setting("all"), setting(card.name)) == 1;
-}
-
 void warn(const Interface& card, const Interface& rival, Address peer) {
   static std::atomic<bool> warned = false;
   if (warned.exchange(true)) return;
@@ -98,6 +89,15 @@ int arrival_index(const Fd& socket) {
 }
 
 }  // namespace
+
+bool filters_strictly(const Interface& card) {
+  const auto setting = [](const std::string& name) {
+    int value = 0;
+    std::ifstream("/proc/sys/net/ipv4/conf/" + name + "/rp_filter") >> value;
+    return value;
+  };
+  return std::max(setting("all"), setting(card.name)) == 1;
+}
 
 // The rival asks first, in its own name. Or it would ask in this card's, for the connection's first packet.
 void attract(const Interface& card, Address peer) {

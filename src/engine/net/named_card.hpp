@@ -7,6 +7,9 @@
 /// either address on both. These keep TCP on the card that was named. Elsewhere they do nothing.
 namespace framecast::engine {
 
+/// Whether its `rp_filter` drops IPv4 packets from a peer whose route is by another card.
+bool filters_strictly(const Interface& card);
+
 /// Makes the peer send to this card, if the host has yet to ask for the peer's address there.
 void attract(const Interface& card, Address peer);
 
