@@ -6,7 +6,7 @@
 namespace framecast::pipeline {
 
 // How often a relay that waits for frames looks at what its subscribers have finished with.
-constexpr Timeout kVouchEvery = std::chrono::milliseconds(10);
+constexpr Timeout kConfirmEvery = std::chrono::milliseconds(10);
 
 Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
     : downstream_(Runtime::of(downstream)),
@@ -62,7 +62,7 @@ Result<> Relay::take(Timeout timeout) {
   const bool required = std::ranges::any_of(
       branches_, [](const auto& entry) { return entry.second && entry.second->feed()->required(); });
   if (!required) return receive(timeout);
-  for (Timeout slice{};; slice = std::min(timeout, kVouchEvery)) {
+  for (Timeout slice{};; slice = std::min(timeout, kConfirmEvery)) {
     Result<> got = receive(slice);
     timeout -= slice;
     if (got.outcome() != Outcome::timed_out || timeout <= Timeout()) return got;
