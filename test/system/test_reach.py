@@ -311,14 +311,19 @@ def test_a_named_card_that_strict_filtering_rules_out(make_network, inputs, end,
     assert (bytes_through(second, "eth1", end == "pub") > 300 * 1024) == repaired
 
 
+def start_conversation(network, rate, messages):
+    """Gives a channel's two ends, on the second and third hosts, once their messages flow."""
+    network.throttle(2, rate)
+    roles = zip(network.hosts[1:], ("ask", "echo"), strict=True)
+    workload = f"{messages}:0,1,1000000"
+    jobs = [host.start("framecast-test-peer", role, "c", "host", "tcp", workload) for host, role in roles]
+    wait_until(lambda: network.bytes_sent_by(3) > 2_000_000, "messages")
+    return jobs
+
+
 def test_a_channel_outlives_an_outage(make_network):
     network = make_network(3)
-    network.throttle(2, "20mbit")
-    roles = zip(network.hosts[1:], ("ask", "echo"), strict=True)
-    jobs = [
-        host.start("framecast-test-peer", role, "c", "host", "tcp", "30:0,1,1000000") for host, role in roles
-    ]
-    wait_until(lambda: network.bytes_sent_by(3) > 2_000_000, "messages")
+    jobs = start_conversation(network, "20mbit", 30)
     listing = network.hosts[2].start("ss", "-Htn", "dst", "10.77.0.2").succeed().out
     [port] = re.findall(r"10\.77\.0\.3:(\d+)", listing)
     network.cut_off(2)
@@ -330,12 +335,7 @@ def test_a_channel_outlives_an_outage(make_network):
 @pytest.mark.parametrize("moved", [1, 2], ids=["listener", "caller"])
 def test_a_channel_follows_a_new_address(make_network, moved):
     network = make_network(3)
-    network.throttle(2, "50mbit")
-    roles = zip(network.hosts[1:], ("ask", "echo"), strict=True)
-    jobs = [
-        host.start("framecast-test-peer", role, "c", "host", "tcp", "60:0,1,1000000") for host, role in roles
-    ]
-    wait_until(lambda: network.bytes_sent_by(3) > 2_000_000, "messages")
+    jobs = start_conversation(network, "50mbit", 60)
     network.hosts[moved].shell("ip -4 address flush eth0; ip address add 10.77.0.9/24 dev eth0")
     assert all("connected again" in job.succeed().err for job in jobs)
 
