@@ -86,6 +86,7 @@ inline std::future<Stories> follow(const Rig& rig, Subscriber& subscriber) {
 inline Publisher publisher_with(const Rig& rig, const std::function<void(PublisherOptions&)>& change) {
   PublisherOptions options = rig.options();
   change(options);
+  if (options.live) expect_torn_reads();
   return rig.client().publisher(Rig::kStream, options);
 }
 

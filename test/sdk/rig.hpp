@@ -105,6 +105,7 @@ class Rig : Immovable {
     return client().subscriber(kStream, reading(delivery, slots));
   }
   [[nodiscard]] SubscriberOptions reading(Delivery delivery, std::size_t slots = 4) const {
+    if (is_lossy(delivery)) expect_torn_reads();
     return {.memory = memory_of(route.memory),
             .delivery = delivery,
             .slots = slots,

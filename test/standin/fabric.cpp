@@ -62,7 +62,8 @@ Packet gather(const Qp& qp, const std::vector<ibv_sge>& parts, unsigned access) 
     const Region* region = region_for(qp, part, access);
     if (region == nullptr) continue;
     packet.resize(packet.size() + part.length);
-    dma(&packet[packet.size() - part.length], pointer_to(part), part.length, region->on_gpu);
+    const auto copy = access == IBV_ACCESS_REMOTE_READ ? remote_dma : dma;
+    copy(&packet[packet.size() - part.length], pointer_to(part), part.length, region->on_gpu);
     if (region->on_gpu && qp.qp_type == IBV_QPT_UD) ++card->counters.gathered_from_gpu;
   }
   return packet;
@@ -375,4 +376,9 @@ std::shared_ptr<void> framecast::test::open_fabric(const FabricSettings& setting
 
 std::vector<std::string> framecast::test::fabric_faults() {
   return StandInFabric::faults();
+}
+
+void framecast::test::expect_torn_reads() {
+  const std::lock_guard lock(standin::card->mutex);
+  standin::card->reads_may_tear = true;
 }

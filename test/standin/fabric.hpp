@@ -86,5 +86,8 @@ class StandInFabric : Immovable {
 /// as the result.
 std::shared_ptr<void> open_fabric(const FabricSettings& settings);
 std::vector<std::string> fabric_faults();
+/// For a test with a lossy subscriber or a guest. Its publisher may overwrite a frame while the card READs
+/// it, and the subscriber then discards the frame. In any other test, ThreadSanitizer reports that as a race.
+void expect_torn_reads();
 
 }  // namespace framecast::test

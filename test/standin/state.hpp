@@ -132,6 +132,7 @@ struct Card {
   unsigned plugging = 0;  ///< Counts the times that it was removed.
   bool plugged_in = true;
   std::size_t reads_allowed = SIZE_MAX;
+  bool reads_may_tear = false;
   std::jthread wire;
 
   [[nodiscard]] bool infiniband() const { return settings.infiniband; }
@@ -174,5 +175,7 @@ void post_event(Id& id, rdma_cm_event_type type, int status = 0);
 bool on_gpu(const void* address);
 /// Copies as a card does: to or from any memory, and regardless of the program's CUDA streams.
 void dma(void* to, const void* from, std::size_t bytes, bool gpu);
+/// The same for the source of a READ, which its owner's CPU may be writing.
+void remote_dma(void* to, const void* from, std::size_t bytes, bool gpu);
 
 }  // namespace framecast::test::standin

@@ -14,6 +14,8 @@ std::vector<std::string> framecast::test::fabric_faults() {
   return {};
 }
 
+void framecast::test::expect_torn_reads() {}
+
 // The linker sends the product's registrations here, to do for guarded memory what nvidia-peermem does.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" decltype(ibv_reg_mr_iova2) __real_ibv_reg_mr_iova2;
