@@ -40,7 +40,8 @@ add_library(framecast_mcast STATIC
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC
-  control/access.cpp control/credentials.cpp control/description.cpp control/registry.cpp control/rules.cpp control/store.cpp)
+  control/access.cpp control/credentials.cpp control/description.cpp control/mailboxes.cpp
+  control/registry.cpp control/rules.cpp control/store.cpp)
 target_link_libraries(framecast_registry PUBLIC framecast_engine PRIVATE PkgConfig::crypto)
 
 find_program(FRAMECAST_PROTOC protoc REQUIRED)
@@ -82,7 +83,7 @@ add_library(framecast_pipeline STATIC
   pipeline/publish/reach.cpp pipeline/publish/calls.cpp pipeline/publish/handles.cpp
   pipeline/publish/open.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
-  pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp
+  pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp

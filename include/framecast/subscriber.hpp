@@ -146,6 +146,10 @@ class Frame {
   void release(CudaStream stream);
   /// The same, on the stream that it was received for.
   void release() { release(stream_); }
+  /// For a binding whose destructors cannot see an exception. A required subscriber's release then counts
+  /// only once it has asked for another frame, or is closed and not aborted. The stream's last frames, and
+  /// those of a publisher in this process, also count after 5 s.
+  void release_tentatively(CudaStream stream);
   /// Releases it and, for a worker, marks it done once the work now on its stream has finished.
   void done();
   /// The same for a batch, on `stream`, at the cost of one CUDA fence for each run of one publisher's frames.

@@ -72,11 +72,14 @@ nb::object make_buffer_type() {
 }  // namespace
 
 Loan::~Loan() {
-  if (spent_ || streams_.empty()) return;
+  if (spent_ || (streams_.empty() && !tentative_)) return;
   try {
     CudaStream stream = last_stream();
     if (auto* message = std::get_if<Channel::Message>(&held_)) {
       unlocked([&] { message->release(stream); });
+    } else if (tentative_) {
+      if (PyErr_Occurred() != nullptr) judge(false);
+      std::get<Frame>(held_).release_tentatively(stream);
     } else {
       std::visit([stream](auto& held) { held.release(stream); }, held_);
     }
@@ -108,6 +111,11 @@ CudaStream Loan::last_stream(std::span<Loan* const> loans) {
 CudaStream Loan::last_stream() {
   Loan* self = this;
   return last_stream({&self, 1});
+}
+
+void Loan::judge(bool done) {
+  std::get<Frame>(held_).judge(done, last_stream());
+  tentative_ = false;
 }
 
 void bind_loan(nb::module_& module) {
@@ -142,8 +150,7 @@ void bind_loan(nb::module_& module) {
              });
            })
       .def("description", [](Loan& loan) { return value_of(std::get<Frame>(loan.held()).description()); })
-      .def("judge",
-           [](Loan& loan, bool done) { std::get<Frame>(loan.held()).judge(done, loan.last_stream()); });
+      .def("judge", &Loan::judge);
 
   nb::class_<Borrowed>(module, "Borrowed")
       .def(nb::init<AnyArray>(), nb::arg("capsule").noconvert())

@@ -18,7 +18,10 @@ class Loan {
   using Held = std::variant<Frame, Slot, Channel::Message>;
 
   Loan(Lender lender, Held held, const void* data)
-      : lender_(std::move(lender)), held_(std::move(held)), data_(data) {}
+      : lender_(std::move(lender)), held_(std::move(held)), data_(data) {
+    const auto* frame = std::get_if<Frame>(&held_);
+    tentative_ = frame != nullptr && frame->required();
+  }
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan();
@@ -36,6 +39,8 @@ class Loan {
   /// A stream that follows all that any of these loans has been used on.
   static CudaStream last_stream(std::span<Loan* const> loans);
   CudaStream last_stream();
+  /// A frame's verdict, which also shows that it is not dropped by an exception.
+  void judge(bool done);
   /// Its content has been moved out.
   void spend() { spent_ = true; }
   /// A slot's memory stays while tensors view it, even once it is published and its publisher has gone.
@@ -48,6 +53,7 @@ class Loan {
   const void* data_;
   std::vector<CudaStream> streams_;
   bool spent_ = false;
+  bool tentative_ = false;  // A required subscriber's frame, until it has a verdict.
 };
 
 }  // namespace framecast::python

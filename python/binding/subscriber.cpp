@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "loan.hpp"
 #include "values.hpp"
 
@@ -7,6 +9,13 @@ namespace {
 struct SubscriberEnd {
   Lender lender;
   Subscriber subscriber;
+  std::atomic<bool> end_given = false;
+
+  template <class Value>
+  Result<Value> noted(Result<Value> result) {
+    if (result.outcome() != Outcome::timed_out) end_given = !result;
+    return result;
+  }
 };
 
 SubscriberOptions subscriber_options(const Options& given) {
@@ -51,7 +60,7 @@ void finish_frames(const nb::list& loans) {
     if (Py_REFCNT(item) == 1 && (together.empty() || together.front()->memory() == loan.memory())) {
       together.push_back(&loan);
     } else {
-      std::get<Frame>(loan.held()).judge(true, loan.last_stream());
+      loan.judge(true);
     }
   }
   CudaStream stream = Loan::last_stream(together);
@@ -78,14 +87,15 @@ void bind_subscriber(nb::module_& module) {
       .def("next",
            [](SubscriberEnd& end, double seconds) {
              return wait_for(
-                 seconds, [&](Timeout timeout) { return end.subscriber.next(timeout); },
+                 seconds, [&](Timeout timeout) { return end.noted(end.subscriber.next(timeout)); },
                  [&](Frame frame) { return lend(end.lender, std::move(frame)); });
            })
       .def("next_batch",
            [](SubscriberEnd& end, std::size_t most, double seconds) {
              std::vector<Frame> frames;
              return wait_for(
-                 seconds, [&](Timeout timeout) { return end.subscriber.next(frames, most, timeout); },
+                 seconds,
+                 [&](Timeout timeout) { return end.noted(end.subscriber.next(frames, most, timeout)); },
                  [&](std::monostate) {
                    nb::list lent;
                    for (Frame& frame : frames) lent.append(lend(end.lender, std::move(frame)));
@@ -95,7 +105,7 @@ void bind_subscriber(nb::module_& module) {
       .def("receive",
            [](SubscriberEnd& end, double seconds) {
              return wait_for(
-                 seconds, [&](Timeout timeout) { return end.subscriber.receive(timeout); },
+                 seconds, [&](Timeout timeout) { return end.noted(end.subscriber.receive(timeout)); },
                  [&](Item item) {
                    auto* frame = std::get_if<Frame>(&item);
                    return frame != nullptr ? lend(end.lender, std::move(*frame))
@@ -117,6 +127,7 @@ void bind_subscriber(nb::module_& module) {
       .def("stats", [](const SubscriberEnd& end) { return value_of(end.subscriber.stats()); })
       .def("loss", [](const SubscriberEnd& end) { return text_of(end.subscriber.loss()); })
       .def("accounts", [](const SubscriberEnd& end) { return values_of(end.subscriber.accounts()); })
+      .def("end_given", [](const SubscriberEnd& end) { return end.end_given.load(); })
       .def("abort", [](SubscriberEnd& end) { unlocked([&] { end.subscriber.abort(); }); })
       .def("close", [](SubscriberEnd& end) { unlocked([&] { end.subscriber.close(); }); });
 }

@@ -27,6 +27,7 @@ class Handle:
     """One end of a stream or a channel."""
 
     _turn: ClassVar[int]  # Of several, the lowest ends first.
+    _left_open = False  # The program has dropped it, or exits.
 
     def __init__(self) -> None:
         self._open_in = os.getpid()
@@ -80,6 +81,7 @@ class Handle:
 
     def __del__(self) -> None:
         if "_open_in" in vars(self):
+            self._left_open = True
             with contextlib.suppress(Error):
                 self._close(None)
 
@@ -110,5 +112,8 @@ def _close_at_exit() -> None:
 
     threading.excepthook = report_others  # Daemon threads are about to find their streams closed.
     interactive = hasattr(sys, "ps1")
+    handles = list(_open)
+    for handle in handles:
+        handle._left_open = True
     with contextlib.suppress(Error, KeyboardInterrupt):
-        close_all(list(_open), None if interactive else getattr(sys, "last_value", None))
+        close_all(handles, None if interactive else getattr(sys, "last_value", None))

@@ -16,8 +16,9 @@ class Frame(Payload):
     PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first.
 
     Dropping it releases it. A `with` block ends in `done` or, if it raises, rejects the frame. A required
-    subscriber's successor gets such a frame again, unless this one goes on. Its fields can still be read
-    after its release.
+    subscriber's successor gets a rejected frame again, unless this one asks for another. So it does a frame
+    that was only dropped, as by an exception, unless this one asks for another or is closed in good order.
+    Its fields can still be read after its release.
 
     Attributes:
         source: The publisher's id for itself, which it keeps across restarts.
@@ -84,12 +85,12 @@ class Frame(Payload):
 
     def release(self) -> None:
         """Gives it back, once no view is left and the GPU has read it. A worker rejects the frame by this."""
-        if (loan := self._let_go()) and self._worker:
-            loan.judge(False)
+        if (loan := self._let_go()) and (self._worker or self.required):
+            loan.judge(not self._worker)
 
     def done(self) -> None:
         """Releases it and, for a worker, marks it done once the GPU work queued so far has finished."""
-        if (loan := self._let_go()) and self._worker:
+        if (loan := self._let_go()) and (self._worker or self.required):
             loan.judge(True)
 
     def __exit__(

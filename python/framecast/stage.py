@@ -158,4 +158,4 @@ class Stage:
     def abort(self) -> None:
         """Closes both ends now, and ends another thread's `step` or `run`."""
         self.output.abort()
-        self.input.close()
+        self.input.abort()

@@ -1,6 +1,7 @@
 """The receiving end of a stream."""
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
@@ -12,6 +13,12 @@ from ._waits import Attempt, at_least, wait, wait_async
 from .errors import Ended, Failed
 from .frame import Frame
 from .values import Account, Delivery, Description, Event, Path, SubscriberStats
+
+
+def _is_failure(cause: BaseException | None) -> bool:
+    if isinstance(cause, SystemExit):
+        return bool(cause.code)
+    return cause is not None and not isinstance(cause, Ended | Failed)
 
 
 class Subscriber(Handle):
@@ -158,11 +165,9 @@ class Subscriber(Handle):
         self._core.abort()
 
     def _ending(self, cause: BaseException | None) -> tuple[Attempt[None], float | None]:
-        if (
-            cause is None
-            or isinstance(cause, Ended | Failed)
-            or (isinstance(cause, SystemExit) and not cause.code)
-        ):
+        # An exception may have dropped the last frame, and then the subscriber, or have led to a `finally`.
+        in_doubt = (self._left_open or _is_failure(sys.exception())) and not self._core.end_given()
+        if not in_doubt and not _is_failure(cause):
             return super()._ending(cause)
         return lambda _: self._core.abort(), None
 

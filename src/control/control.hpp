@@ -107,11 +107,20 @@ struct Enrolment {
   std::string owner{};               ///< The client, as the daemon knows it.
 };
 
+/// A publisher that a subscriber may have missed while it was away.
+struct PastRun {
+  MemberId publisher = 0;
+  std::string name{};
+  std::uint64_t source = 0;
+  Duration age{};  ///< Since it came, or less.
+};
+
 struct Admission {
   std::map<MemberId, Grant> grants{};  ///< A publisher gets its own, and a subscriber every publisher's.
   std::uint32_t waiting = 0;
   std::string same_source{};
   std::vector<Invitation> invitations{};  ///< For a publisher.
+  std::vector<PastRun> past_runs{};       ///< For a subscriber.
 };
 
 using Reports = std::map<MemberId, Counters>;
@@ -130,7 +139,7 @@ class Control : Immovable {
   [[nodiscard]] virtual std::string name() const = 0;
   virtual Admission enrol(const Enrolment& enrolment) = 0;
   virtual void leave(MemberId member) = 0;
-  /// Returns the members that must enrol again: those that it does not know, and publishers that are invited.
+  /// Returns the members that must enrol again: those that it does not know, and those for which it has news.
   virtual std::vector<MemberId> report(const Reports& reports) = 0;
   /// All streams if `name` is empty.
   virtual std::vector<Stream> list(const std::string& name) = 0;

@@ -103,7 +103,7 @@ void Registry::check(const Enrolment& enrolment) const {
 Admission Registry::enrol(const Enrolment& enrolment, Time now) {
   Enrolment approved = approve(enrolment);
   approved.member.counters = stamped(std::move(approved.member.counters), now);
-  put(approved, now + kLease);
+  put(approved, now, now + kLease);
   return admit(approved, now);
 }
 
@@ -116,12 +116,13 @@ Enrolment Registry::approve(Enrolment enrolment) const {
   return enrolment;
 }
 
-void Registry::put(const Enrolment& approved, Time expiry) {
+void Registry::put(const Enrolment& approved, Time now, Time expiry) {
   const Member& member = approved.member;
   const bool known = has(approved);
   if (!known) leave(member.id, "was replaced");
   Record& record = streams_[approved.stream];
-  const Lease& lease = leases_[member.id] = {approved.stream, approved.owner, expiry};
+  Lease& lease = leases_[member.id];
+  lease = {approved.stream, approved.owner, known ? lease.since : now, expiry};
   if (!known) note(lease, member, approved.description.has_value(), "came");
   if (!approved.description) {
     (record.subscribers[member.id] = member).description.reset();
@@ -141,8 +142,12 @@ void Registry::put(const Enrolment& approved, Time expiry) {
 Admission Registry::admit(const Enrolment& enrolment, Time now) const {
   if (!has(enrolment)) fail(ErrorCode::unreachable, "the member was removed as it came");
   const Record& record = streams_.at(enrolment.stream);
-  if (!enrolment.description && !enrolment.wanted) return {record.grants};
   Admission admission;
+  if (!enrolment.description) admission.past_runs = past_runs_.of(enrolment.stream, now);
+  if (!enrolment.description && !enrolment.wanted) {
+    admission.grants = record.grants;
+    return admission;
+  }
   const auto grant = record.grants.find(enrolment.description ? enrolment.member.id : *enrolment.wanted);
   if (grant != record.grants.end()) admission.grants.insert(*grant);
   if (!enrolment.description) return admission;
@@ -188,8 +193,10 @@ void Registry::leave(MemberId member, std::string_view why) {
   const std::string& name = lease.mapped().stream;
   Record& record = streams_.at(name);
   const bool published = record.publishers.contains(member);
-  note(lease.mapped(), (published ? record.publishers : record.subscribers).extract(member).mapped(),
-       published, why);
+  const auto gone = (published ? record.publishers : record.subscribers).extract(member);
+  note(lease.mapped(), gone.mapped(), published, why);
+  if (published && !gone.mapped().endpoints.empty() && !is_channel_record(name))
+    past_runs_.add(name, gone.mapped(), lease.mapped().since);
   record.inviters.erase(member);
   if (published) std::erase(record.arrivals, member);
   if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ipv4()));

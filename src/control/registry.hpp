@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "control/control.hpp"
+#include "control/past_runs.hpp"
 
 namespace framecast::control {
 
@@ -34,7 +35,7 @@ class Registry {
 
   /// Throws if it must be refused. Otherwise gives it with the grant that a publisher should have.
   [[nodiscard]] Enrolment approve(Enrolment enrolment) const;
-  void put(const Enrolment& approved, Time expiry);
+  void put(const Enrolment& approved, Time now, Time expiry);
   /// Throws `unreachable` if the member has left since it was put.
   [[nodiscard]] Admission admit(const Enrolment& enrolment, Time now) const;
 
@@ -66,6 +67,7 @@ class Registry {
   struct Lease {
     std::string stream;
     std::string owner;
+    Time since;
     Time expiry;
   };
 
@@ -80,6 +82,7 @@ class Registry {
   std::map<std::string, Record> streams_;
   std::unordered_map<MemberId, Lease> leases_;
   std::multiset<std::uint32_t> groups_;
+  PastRuns past_runs_;
 };
 
 }  // namespace framecast::control

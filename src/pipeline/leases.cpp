@@ -9,20 +9,20 @@ namespace framecast::pipeline {
 Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
-control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Locator locator) {
+control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Hooks hooks) {
   const control::MemberId id = enrolment.member.id;
   {
     const std::lock_guard lock(mutex_);
     known_.insert(id);
     // Now, so that `enrol_again` cannot undo this call with what was there before.
     if (const auto held = held_.find(id); held != held_.end())
-      held->second = {enrolment, meter, locator, ++versions_};
+      held->second = {enrolment, meter, hooks, ++versions_};
   }
   control::Admission admission = control_.enrol(enrolment);
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
-  held_[id] = {std::move(enrolment), std::move(meter), std::move(locator), ++versions_};
+  held_[id] = {std::move(enrolment), std::move(meter), std::move(hooks), ++versions_};
   return admission;
 }
 
@@ -45,13 +45,19 @@ void Leases::report_now() {
   wake_.notify_all();
 }
 
+// A process that has just been continued may ask before the thread has run.
+Time Leases::lapsed_at() const {
+  const Time now = Clock::now();
+  return now > due_.load() + control::kReportInterval ? now : lapsed_at_.load();
+}
+
+void Leases::check_pace(Duration until_next) {
+  lapsed_at_ = lapsed_at();
+  due_ = Clock::now() + until_next;
+}
+
 void Leases::run(const std::stop_token& stop) {
   bool failing = false;
-  Time due = Clock::now();
-  const auto check_pace = [&](Duration until_next) {
-    const Time now = Clock::now();
-    if (now > std::exchange(due, now + until_next) + control::kReportInterval) lapsed_at_ = now;
-  };
   for (;;) {
     check_pace(control::kReportInterval);
     {
@@ -82,8 +88,8 @@ void Leases::enrol_again(control::MemberId member) {
     lock.unlock();
     const control::Admission admission = control_.enrol(enrolment);
     lock.lock();
-    if (const auto still = held_.find(member); still != held_.end() && still->second.locator.invite)
-      std::ranges::for_each(admission.invitations, still->second.locator.invite);
+    if (const auto still = held_.find(member); still != held_.end() && still->second.hooks.readmitted)
+      still->second.hooks.readmitted(admission);
   }
   control_.leave(member);
 }
@@ -103,9 +109,9 @@ void Leases::follow_addresses() try {
   std::optional<std::vector<engine::Interface>> present;
   const std::lock_guard lock(mutex_);
   for (auto& [id, held] : held_) {
-    if (!held.locator.locate) continue;
+    if (!held.hooks.locate) continue;
     if (!present) present = engine::usable_interfaces();
-    std::vector<control::Endpoint> endpoints = held.locator.locate(*present);
+    std::vector<control::Endpoint> endpoints = held.hooks.locate(*present);
     if (endpoints == held.enrolment.member.endpoints) continue;
     held.enrolment.member.endpoints = std::move(endpoints);
     held.version = ++versions_;

@@ -16,22 +16,22 @@ namespace framecast::pipeline {
 class Leases : Immovable {
  public:
   using Meter = std::function<control::Counters()>;
-  /// What keeps a publisher within its subscribers' reach.
-  struct Locator {
-    /// Told the host's interfaces each second, it gives the member's endpoints.
+  struct Hooks {
+    /// Told the host's interfaces each second, it gives a publisher's endpoints.
     std::function<std::vector<control::Endpoint>(const std::vector<engine::Interface>&)> locate;
-    std::function<void(const control::Invitation&)> invite;
+    /// Told the answer each time that the member has had to enrol again.
+    std::function<void(const control::Admission&)> readmitted;
   };
 
   explicit Leases(control::Control& control);
 
-  /// Enrols a member, or updates it. `meter` and `locator` are called until `drop` returns. Blocks; throws.
-  control::Admission hold(control::Enrolment enrolment, Meter meter, Locator locator = {});
+  /// Enrols a member, or updates it. `meter` and `hooks` are called until `drop` returns. Blocks; throws.
+  control::Admission hold(control::Enrolment enrolment, Meter meter, Hooks hooks = {});
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   void report_now();
-  /// When a report last came so late that new publishers may not have waited for this client's subscribers.
-  [[nodiscard]] Time lapsed_at() const { return lapsed_at_; }
+  /// When a report was last so late that new publishers may not have waited for this client's subscribers.
+  [[nodiscard]] Time lapsed_at() const;
   /// Enrols this client's publishers of `stream` again, in case the registry has just changed hands. Blocks;
   /// throws.
   void recall_publishers(const std::string& stream);
@@ -40,11 +40,12 @@ class Leases : Immovable {
   struct Held {
     control::Enrolment enrolment;
     Meter meter;
-    Locator locator;
+    Hooks hooks;
     std::uint64_t version = 0;
   };
 
   void run(const std::stop_token& stop);
+  void check_pace(Duration until_next);
   void renew();
   void follow_addresses();
   std::uint64_t check_descriptors();
@@ -59,6 +60,7 @@ class Leases : Immovable {
   bool report_now_ = false;
   std::set<control::MemberId> moved_;  // The thread's. The registry has yet to hear of their endpoints.
   bool warned_of_descriptors_ = false;
+  std::atomic<Time> due_ = Clock::now();  // When the thread should next pass `check_pace`.
   std::atomic<Time> lapsed_at_{};
   std::jthread thread_;
 };

@@ -1,6 +1,9 @@
 """Nothing is lost by default, and never in silence."""
 
+import asyncio
 import contextlib
+import itertools
+import os
 import re
 import signal
 import threading
@@ -55,6 +58,125 @@ def test_a_frame_whose_block_raises_goes_to_the_keepers_successor(pair, client):
     assert [successor.next(30).sequence for _ in range(2)] == [1, 2]
 
 
+FAILING_KEEPERS = {
+    "uncaught": "save(keeper.next())",
+    "caught": """
+        try:
+            save(keeper.next())
+        except OSError:
+            sys.exit(1)
+        """,
+    "swallowed": """
+        with contextlib.suppress(OSError):
+            save(keeper.next().to_numpy())
+        del keeper
+        """,
+    "no traceback": "int(keeper.next())",
+    "closed afterwards": """
+        with contextlib.suppress(TypeError, ValueError):
+            int(keeper.next())
+        keeper.close()
+        """,
+    "finally": """
+        try:
+            [keeper.next().sequence, save(None)]
+        finally:
+            keeper.close()
+        """,
+    "thread": """
+        thread = threading.Thread(target=lambda: save(keeper.next()))
+        thread.start()
+        thread.join()
+        time.sleep(6)
+        os.kill(os.getpid(), 9)
+        """,
+}
+
+
+@pytest.mark.parametrize("way", FAILING_KEEPERS)
+def test_a_frame_that_an_exception_drops_goes_to_the_keepers_successor(client, python, way):
+    prologue = """
+        import contextlib, framecast, os, sys, threading, time
+        def save(frame):
+            raise OSError("the disk is full")
+        keeper = framecast.connect().subscriber("s", name="keeper")
+        keeper.next()
+        """
+    publisher = client.publisher("s", shape=4, required="keeper")
+    first = python(prologue, FAILING_KEEPERS[way])
+    send(publisher, 3)
+    first.wait(60)
+    successor = client.subscriber("s", name="keeper")
+    frame = successor.next(30)
+    publisher.abort()
+    assert (frame.sequence, frame.attempt) == (1, 2)
+
+
+@pytest.mark.parametrize("way", ["release", "done", "batch", "close", "ask", "wait"])
+def test_a_keeper_that_takes_just_its_frames_lets_the_publisher_finish(pair, way):
+    publisher, keeper = pair({"name": "keeper"}, shape=4, required="keeper")
+    send(publisher, 1)
+    if way in ("release", "done"):
+        getattr(keeper.next(30), way)()
+    elif way == "batch":
+        framecast.done(keeper.next_batch(1, 30))
+    else:
+        keeper.next(30)
+    if way == "close":
+        keeper.close()
+    elif way == "ask":
+        with pytest.raises(TimeoutError):
+            keeper.next(0)
+    publisher.finish(30)
+    assert publisher.stats().dropped_subscribers == 0
+
+
+def test_a_keeper_may_drop_the_last_frame_and_wait_for_the_publishers_process(client, start, tmp_path):
+    np.save(tmp_path / "in.npy", np.zeros((3, 4), "u1"))
+    keeper = client.subscriber("s", name="keeper")
+    publisher = start("framecast", "pub", "s", tmp_path / "in.npy", "--require", "keeper")
+    assert [keeper.next(30).sequence for _ in range(3)] == [0, 1, 2]
+    assert publisher.wait(60) == 0
+
+
+def test_one_thread_may_be_the_publisher_and_the_keeper_of_one_slot(pair):
+    publisher, keeper = pair({"name": "keeper"}, shape=4, slots=1, required="keeper")
+    send(publisher, 1)
+    keeper.next(30)
+    send(publisher, 1)
+    with keeper.next(30) as frame:
+        assert frame.sequence == 1
+
+
+@pytest.mark.parametrize("transport", ["local", "tcp"])
+def test_a_keeper_that_waits_goes_on_when_its_window_is_dropped(client, start, tmp_path, transport):
+    np.save(tmp_path / "in.npy", np.zeros((9, 4), "u1"))
+    keeper = client.subscriber("s", name="keeper", transport=transport)
+    start("framecast", "pub", "s", tmp_path / "in.npy", "--require", "keeper", "--slots", 2)
+    held = [keeper.next(30), keeper.next(30)]
+
+    async def drop_while_waiting():
+        asyncio.get_running_loop().call_later(0.3, held.clear)
+        return (await asyncio.wait_for(keeper.next_async(), 30)).sequence
+
+    assert asyncio.run(drop_while_waiting()) == 2
+
+
+def test_a_keepers_loop_lets_one_publisher_finish_while_another_goes_on(client):
+    keeper = client.subscriber("s", name="keeper")
+    brief, lasting = (client.publisher("s", shape=4, required="keeper", source=n) for n in range(2))
+    send(brief, 1)
+    with ThreadPoolExecutor() as threads:
+        finishing = threads.submit(brief.finish, 30)
+        held = list(itertools.islice(keeper.items(), 4))
+        assert held[-1].kind == "finished"
+        del held
+        with pytest.raises(TimeoutError):
+            keeper.next(0)
+        finishing.result()
+    lasting.abort()
+
+
 @pytest.mark.parametrize("fails", [True, False], ids=["fails", "succeeds"])
 def test_frames_held_past_the_end_go_to_a_successor_if_the_keeper_fails(pair, client, fails):
     publisher, keeper = pair({"name": "keeper"}, shape=4, required="keeper")
@@ -70,6 +192,20 @@ def test_frames_held_past_the_end_go_to_a_successor_if_the_keeper_fails(pair, cl
                 assert [frame.sequence for frame in successor] == list(range(20))
         finishing.result()
     assert len(frames) == 20
+
+
+def test_a_publisher_waits_for_a_subscriber_that_has_yet_to_find_the_new_registry(python):
+    host = python("import framecast, time; client = framecast.connect(); print(); time.sleep(60)")
+    host.stdout.readline()
+    reader = python('import framecast; feed = framecast.connect().subscriber("s"); print(); feed.next(30)')
+    reader.stdout.readline()
+    with framecast.connect() as client:
+        host.send_signal(signal.SIGSTOP)
+        os.waitpid(host.pid, os.WUNTRACED)
+        publisher = client.publisher("s", shape=4)
+        assert publisher.stats().subscribers == 1
+        send(publisher, 1)
+        assert reader.wait(60) == 0
 
 
 def test_a_viewer_that_hangs_behind_a_required_relay_stops_nobody(client, start):

@@ -192,15 +192,3 @@ def test_a_relay_of_a_sensor_is_live_too(host, tmp_path):
     assert recorder.succeed().json()["delivered"] == 3000
     guest.signal(signal.SIGCONT)
     guest.lose("(lagged)")
-
-
-def test_a_run_that_passes_while_a_recorder_is_stopped_is_its_loss(host, inputs, tmp_path):
-    recorder = record(host, tmp_path / "out.mcap", "s")
-    host.await_subscribers(1)
-    recorder.signal(signal.SIGSTOP)
-    time.sleep(2.5)
-    host.start("framecast", "pub", "s", inputs("numbered"), "--name", "unheard", "--wait-for", 0).succeed()
-    recorder.signal(signal.SIGCONT)
-    wait_until(lambda: "came and went" in recorder.err, "a word", timeout=30)
-    host.start("framecast", "pub", "s", inputs("numbered")).succeed()
-    recorder.lose('"unheard"', "came and went")

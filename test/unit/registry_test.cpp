@@ -42,6 +42,45 @@ TEST_CASE("each publisher has a grant of its own, which subscribers are told", "
   CHECK(registry.list("").empty());
 }
 
+void run_once(Registry& registry, const std::string& stream, MemberId id, Time came) {
+  Enrolment ready = publisher(stream, id);
+  ready.member.endpoints.emplace_back();
+  registry.enrol(ready, came);
+  registry.leave(id);
+}
+
+TEST_CASE("a subscriber is told of the publisher that came last, of those that have gone", "[registry]") {
+  Registry registry(ignore);
+  const auto told = [&] { return registry.enrol(subscriber("a", 1), kNow + 60s).past_runs; };
+  registry.enrol(publisher("a", 2), kNow);
+  registry.leave(2);  // It never became ready.
+  run_once(registry, "b", 3, kNow);
+  CHECK(told().empty());
+  registry.leave(1);
+
+  Enrolment old = publisher("a", 4);
+  old.member.endpoints.emplace_back();
+  registry.enrol(old, kNow + 1s);
+  run_once(registry, "a", 5, kNow + 2s);
+  registry.enrol(old, kNow + 3s);
+  registry.leave(4);
+  CHECK(registry.list("").empty());
+  const std::vector<PastRun> runs = told();
+  REQUIRE(runs.size() == 1);
+  CHECK(std::tuple(runs[0].publisher, runs[0].name) == std::tuple(5U, "camera"));
+  CHECK(runs[0].age == 58s);
+}
+
+TEST_CASE("past runs are kept for as many streams as a registry holds", "[registry]") {
+  PastRuns runs;
+  for (MemberId id = 0; id <= limits::kStreams; ++id) {
+    for (int again = 0; again < 2; ++again)
+      runs.add(std::to_string(id), {.id = id}, kNow + id * 2ms + again * 1ms);
+  }
+  CHECK(runs.of("0", kNow).empty());
+  CHECK(runs.of("1", kNow).size() == 1);
+}
+
 TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[registry]") {
   Registry registry(ignore);
   std::set<std::uint32_t> groups;

@@ -10,6 +10,7 @@
 #include "control/grpc/convert.hpp"
 #include "control/grpc/dialler.hpp"
 #include "control/grpc/presence.hpp"
+#include "control/mailboxes.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 #include "engine/text.hpp"
@@ -69,6 +70,7 @@ class GrpcControl final : public Control {
     const v1::JoinResponse response = call(&Stub::Join, request, true);
     Admission admission;
     for (const auto& grant : response.grants()) admission.grants[grant.first] = unpack(grant.second);
+    if (response.has_past_run()) admission.past_runs = {unpack(response.past_run())};
     return admission;
   }
 
@@ -247,7 +249,7 @@ std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
 }
 
 std::shared_ptr<Control> connect_embedded(Duration timeout) {
-  return std::make_shared<GrpcControl>(dial_embedded(), timeout, "");
+  return with_mailboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
 }
 
 void adopt_grpc() {

@@ -143,6 +143,17 @@ std::vector<Invitation> unpack(const google::protobuf::RepeatedPtrField<v1::Invi
   return invitations;
 }
 
+void pack(const PastRun& from, v1::PastRun& to) {
+  to.set_publisher(from.publisher);
+  to.set_name(from.name);
+  to.set_source(from.source);
+  to.set_age_ns(std::chrono::nanoseconds(from.age).count());
+}
+
+PastRun unpack(const v1::PastRun& from) {
+  return {from.publisher(), from.name(), from.source(), std::chrono::nanoseconds(from.age_ns())};
+}
+
 void pack(const Member& from, v1::Member& to) {
   to.set_id(from.id);
   to.set_name(from.name);

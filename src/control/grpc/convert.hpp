@@ -13,6 +13,7 @@ void pack(const Member& from, v1::Member& to);
 void pack(const Stream& from, v1::Stream& to);
 void pack(const Grant& from, v1::Grant& to);
 void pack(const Enrolment& from, v1::OpenRequest& to);
+void pack(const PastRun& from, v1::PastRun& to);
 
 /// Throws at an element type that this build does not know.
 Description unpack(const v1::Description& from);
@@ -20,6 +21,7 @@ Description unpack(const v1::Description& from);
 Counters unpack(const v1::Counters& from);
 Member unpack(const v1::Member& from);
 Stream unpack(const v1::Stream& from);
+PastRun unpack(const v1::PastRun& from);
 /// Throws unless both groups are multicast addresses.
 Grant unpack(const v1::Grant& from);
 /// Always a publisher's.

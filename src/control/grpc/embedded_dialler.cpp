@@ -35,7 +35,7 @@ class EmbeddedDialler final : public Dialler {
       if (engine::Fd listener = engine::listen_unix(name, SOCK_STREAM)) {
         servers_.push_back(std::make_unique<Server>(std::move(listener)));
         engine::log_info("this process now hosts the embedded registry");
-        // Others find a stopped host out only at their next report, and a new publisher must count them.
+        // Others find a stopped host out only at their next report, and a listing must have them.
         if (last && host_process_ == 0) std::this_thread::sleep_for(kReportInterval * 5 / 4);
       }
       if (engine::Fd socket = engine::connect_unix(name, SOCK_STREAM)) {

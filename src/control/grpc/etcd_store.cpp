@@ -176,7 +176,7 @@ class EtcdStore final : public Store {
     if (!enrolment.grant) enrolment.description.reset();
     enrolment.owner = record.owner();
     stored_.insert_or_assign(id, Stored{entry.key, std::move(record), entry.lease, entry.revision});
-    registry_as_it_is().put(enrolment, entry.lease == lease_ ? Clock::now() + kLease : kNever);
+    registry_as_it_is().put(enrolment, Clock::now(), entry.lease == lease_ ? Clock::now() + kLease : kNever);
   } catch (const Error& error) {
     engine::log_warning(fmt::format("passed over {} in etcd: {}", engine::quote(entry.key), error.what()));
   }

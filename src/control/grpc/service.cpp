@@ -138,8 +138,9 @@ Service::Reactor* Service::Join(Context* context, const v1::JoinRequest* request
     Enrolment enrolment{
         .stream = request->stream(), .member = unpack(request->member()), .owner = client.name};
     if (request->has_publisher()) enrolment.wanted = request->publisher();
-    for (const auto& [id, grant] : store_.enrol(enrolment).grants)
-      pack(grant, (*response->mutable_grants())[id]);
+    const Admission admission = store_.enrol(enrolment);
+    for (const auto& [id, grant] : admission.grants) pack(grant, (*response->mutable_grants())[id]);
+    if (!admission.past_runs.empty()) pack(admission.past_runs.back(), *response->mutable_past_run());
   });
 }
 

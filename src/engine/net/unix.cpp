@@ -15,30 +15,53 @@ struct alignas(cmsghdr) Ancillary {
   std::array<std::byte, CMSG_SPACE(UnixConnection::kMostFiles * sizeof(int))> bytes;
 };
 
-// Opens a socket, and binds or connects it. Gives no descriptor if that fails with one of `expected`.
-Fd open_at(const std::string& name, int type, int (*call)(int, const sockaddr*, socklen_t),
-           std::initializer_list<int> expected) {
+Fd open_unix(int type) {
   Fd opened(check(socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "open a Unix socket"));
   close_in_children(opened.get());
+  return opened;
+}
+
+// Binds or connects a socket. Returns false if that fails with one of `expected`.
+bool use_name(const Fd& opened, const std::string& name, int (*call)(int, const sockaddr*, socklen_t),
+              std::initializer_list<int> expected) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   const std::size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
   const int result = call(opened.get(), reinterpret_cast<sockaddr*>(&address),
                           static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
-  if (result != 0 && std::ranges::count(expected, errno) > 0) return {};
+  if (result != 0 && std::ranges::count(expected, errno) > 0) return false;
   check(result, "use a Unix socket");
-  return opened;
+  return true;
+}
+
+bool try_to_connect(const Fd& opened, const std::string& name) {
+  return use_name(opened, name, connect, {ECONNREFUSED, EAGAIN});
 }
 
 }  // namespace
 
 Fd listen_unix(const std::string& name, int type) {
-  Fd listener = open_at(name, type, bind, {EADDRINUSE});
-  if (listener) check(listen(listener.get(), SOMAXCONN), "listen on a Unix socket");
+  Fd listener = open_unix(type);
+  if (!use_name(listener, name, bind, {EADDRINUSE})) return {};
+  check(listen(listener.get(), SOMAXCONN), "listen on a Unix socket");
   return listener;
 }
 
 Fd connect_unix(const std::string& name, int type) {
-  return open_at(name, type, connect, {ECONNREFUSED, EAGAIN});
+  Fd opened = open_unix(type);
+  return try_to_connect(opened, name) ? std::move(opened) : Fd();
+}
+
+void connect_each_unix(std::span<const std::string> names, int type,
+                       const std::function<void(std::size_t, Fd)>& visit) {
+  Fd opened;
+  for (std::size_t place = 0; place < names.size(); ++place) {
+    if (!opened) opened = open_unix(type);
+    if (try_to_connect(opened, names[place])) visit(place, std::exchange(opened, Fd()));
+  }
+}
+
+Fd accept_unix(const Fd& listener) {
+  return Fd(close_in_children(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)));
 }
 
 ucred peer_credentials(const Fd& socket) {

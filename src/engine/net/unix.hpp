@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,12 @@ namespace framecast::engine {
 Fd listen_unix(const std::string& name, int type);
 /// Gives no descriptor if nobody listens, or nobody has room for a caller.
 Fd connect_unix(const std::string& name, int type);
+/// Connects to each name where that can be done, and gives `visit` its place in the list. The rest cost
+/// little.
+void connect_each_unix(std::span<const std::string> names, int type,
+                       const std::function<void(std::size_t, Fd)>& visit);
+/// Gives no descriptor if nobody calls, or the process has none to spare. The caller then stays in the queue.
+Fd accept_unix(const Fd& listener);
 ucred peer_credentials(const Fd& socket);
 
 /// Messages, with descriptors, over a SOCK_SEQPACKET socket.

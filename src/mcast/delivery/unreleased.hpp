@@ -21,14 +21,15 @@ class Unreleased {
       std::erase_if(frames_, [](const Frame& frame) { return frame.released; });
       oldest_ = 0;
     }
-    frames_.push_back({sequence, false});
+    frames_.push_back({sequence, false, false});
     taken_below_ = sequence + 1;
   }
 
   void release(std::uint64_t sequence) {
-    if (std::ranges::count(rejected_, sequence) > 0) return deferred_.push_back(sequence);
-    const auto frame = std::ranges::lower_bound(frames_, sequence, {}, &Frame::sequence);
-    if (frame != frames_.end() && frame->sequence == sequence) frame->released = true;
+    Frame* frame = find(sequence);
+    if (frame == nullptr) return;
+    if (frame->doubted) return deferred_.push_back(sequence);
+    frame->released = true;
     while (!empty() && frames_[oldest_].released) ++oldest_;
   }
 
@@ -37,15 +38,34 @@ class Unreleased {
       frames_[oldest_++].released = true;
   }
 
-  /// The program failed at this frame, and may be on its way out. Its release counts only after `go_on`.
-  void reject(std::uint64_t sequence) { rejected_.push_back(sequence); }
+  /// The program may have failed at this frame, and be on its way out. Its release counts only after `go_on`.
+  void doubt(std::uint64_t sequence) {
+    Frame* frame = find(sequence);
+    if (frame != nullptr && !std::exchange(frame->doubted, true)) doubted_.push_back(sequence);
+  }
 
-  /// The program has asked for another frame. Returns whether it had rejected any.
+  /// The same for a frame at which it is known to have failed.
+  void reject(std::uint64_t sequence) {
+    doubt(sequence);
+    rejected_ = !doubted_.empty();
+  }
+
+  /// The program has asked for another frame. Returns whether any was in doubt.
   bool go_on() {
-    if (rejected_.empty()) return false;
-    rejected_.clear();
-    for (const std::uint64_t sequence : std::exchange(deferred_, {})) release(sequence);
+    if (doubted_.empty()) return false;
+    for (const std::uint64_t sequence : doubted_) {
+      if (Frame* frame = find(sequence)) frame->doubted = false;
+    }
+    for (const std::uint64_t sequence : deferred_) release(sequence);
+    doubted_.clear();
+    deferred_.clear();
+    rejected_ = false;
     return true;
+  }
+
+  /// Gives it the benefit of the doubt, unless it has rejected a frame.
+  void trust() {
+    if (!rejected_) go_on();
   }
 
   [[nodiscard]] bool empty() const { return oldest_ == frames_.size(); }
@@ -59,11 +79,18 @@ class Unreleased {
   struct Frame {
     std::uint64_t sequence;
     bool released;
+    bool doubted;
   };
 
+  Frame* find(std::uint64_t sequence) {
+    const auto frame = std::ranges::lower_bound(frames_, sequence, {}, &Frame::sequence);
+    return frame != frames_.end() && frame->sequence == sequence ? &*frame : nullptr;
+  }
+
   std::vector<Frame> frames_;  // In order.
-  std::vector<std::uint64_t> rejected_;
+  std::vector<std::uint64_t> doubted_;
   std::vector<std::uint64_t> deferred_;  // Those of them that have been released.
+  bool rejected_ = false;                // It is known to have failed at one of them.
   std::size_t oldest_ = 0;
   std::uint64_t taken_below_ = 0;
 };

@@ -112,11 +112,14 @@ std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
 control::Admission PublisherCore::enrol() {
   std::unique_lock lock(mutex_);
   control::Enrolment enrolment{stream_, member_, description_, grant_};
-  Leases::Locator locator;
-  if (interface_ || rdma_links_)
-    locator = {std::bind_front(&PublisherCore::locate, this), std::bind_front(&PublisherCore::invite, this)};
+  Leases::Hooks hooks;
+  if (interface_ || rdma_links_) {
+    hooks = {std::bind_front(&PublisherCore::locate, this), [this](const control::Admission& admission) {
+               for (const control::Invitation& invitation : admission.invitations) invite(invitation);
+             }};
+  }
   lock.unlock();
-  return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, locator);
+  return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, hooks);
 }
 
 // A conflict may be with a predecessor whose death the registry is just learning of.

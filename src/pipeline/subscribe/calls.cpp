@@ -5,8 +5,6 @@ namespace framecast::pipeline {
 namespace {
 
 constexpr std::size_t kMostNamedPublishers = 4;
-// How long a required subscriber that has been told of the end has to release its last frame.
-constexpr Duration kLastReleases = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -64,10 +62,11 @@ std::optional<Delivered> SubscriberCore::next_of_any() {
 std::string SubscriberCore::describe_loss() const {
   std::string text = forgotten_loss_;
   std::size_t publishers = text.empty() ? 0 : 1;
-  for (const Source& source : sources_) {
-    const std::string loss = source.loss();
+  const auto add = [&](const std::string& loss) {
     if (!loss.empty() && ++publishers <= kMostNamedPublishers) text += (text.empty() ? "" : "; ") + loss;
-  }
+  };
+  for (const auto& [publisher, loss] : missed_runs_) add(loss);
+  for (const Source& source : sources_) add(source.loss());
   if (publishers > kMostNamedPublishers)
     text += fmt::format("; so were frames of {} more publishers", publishers - kMostNamedPublishers);
   return text;
@@ -96,6 +95,7 @@ Result<> SubscriberCore::give_end() {
   if (plan_.options.persistent) {
     last_run_loss_ = describe_loss();
     forgotten_loss_.clear();
+    missed_runs_.clear();
     for (Source& source : sources_) source.write_off();
     sources_ever_ = 0;
     failure_.clear();
@@ -129,6 +129,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
                                       const std::function<void(Delivered&&)>& accept) {
   std::size_t count = 0;
   const auto attempt = [&] {
+    if (!closed_) std::ranges::for_each(retired_, &Feed::go_on);
     while (!closed_ && count < most) {
       std::optional<Delivered> item = next_of_any();
       if (!item) break;

@@ -9,8 +9,8 @@
 namespace framecast::pipeline {
 
 /// A subscriber's publishers. search.cpp finds and joins them: one thread sleeps on the registry, and each
-/// join has a thread until it is over. recover.cpp joins them again, and calls.cpp has what the user's
-/// threads do.
+/// join has a thread until it is over. recover.cpp joins them again, missed_runs.cpp finds those that came
+/// and went unseen, and calls.cpp has what the user's threads do.
 class SubscriberCore : Immovable {
  public:
   /// If `shareable`, each feed lands its frames in a window that a publisher can borrow.
@@ -54,6 +54,8 @@ class SubscriberCore : Immovable {
   control::Counters counters();
   /// Gives that publisher's grant.
   control::Admission enrol(control::MemberId publisher = 0);
+  /// Whether the registry lists that publisher, if it answers.
+  std::optional<bool> try_to_enrol(control::MemberId publisher);
   void search();
   bool consider(const control::Stream& stream);
   void court(JoinPlan plan, bool owed);
@@ -67,7 +69,12 @@ class SubscriberCore : Immovable {
   std::optional<Delivered> next_of_any();
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
-  void note_missed_run(const control::Member& publisher);
+  void hear_of(control::MemberId publisher);
+  [[nodiscard]] bool has_heard_of(control::MemberId publisher) const;
+  void review(const std::vector<control::PastRun>& runs);
+  void catch_up();
+  [[nodiscard]] Time away_until() const;
+  void suspect(const control::PastRun& run);
   void fill_vacancy(Source& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   [[nodiscard]] SubscriberStats sum() const;
@@ -106,8 +113,12 @@ class SubscriberCore : Immovable {
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   std::string failure_;           // The first that the user has been given.
   std::string last_run_loss_;     // A persistent one's, until the next run begins.
-  std::string forgotten_loss_;    // The first of a source that has been forgotten, or was never joined.
+  std::string forgotten_loss_;    // The first of a source that has been forgotten.
   Time subscribed_at_ = kNever;
+  Time caught_up_at_{};                     // It has asked for the runs that passed before this.
+  Time returned_at_{};                      // When it last enrolled after it had lost the registry.
+  std::deque<control::MemberId> heard_of_;  // The newest publishers.
+  std::map<control::MemberId, std::string> missed_runs_;  // With its loss, once it has not come back.
   bool warned_of_sources_ = false;
   std::map<control::MemberId, std::vector<control::Endpoint>> listed_;
   std::set<control::MemberId> courted_;  // Being joined, for the first time or again.
@@ -115,7 +126,8 @@ class SubscriberCore : Immovable {
   std::size_t unsettled_ = 0;  // Publishers that may yet be joined or start again, and so hold up the end.
   bool opening_ = false;       // A publisher is listed, and not yet ready.
   bool looked_ = false;
-  bool complete_ = false;  // It takes no more publishers.
+  bool caught_up_ = false;  // Since it last joined a publisher.
+  bool complete_ = false;   // It takes no more publishers.
   bool closed_ = false;
   bool spins_ = true;
   std::list<Errand> errands_;

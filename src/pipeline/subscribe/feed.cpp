@@ -51,13 +51,18 @@ void Feed::leave_when_released() {
 }
 
 void Feed::release_last_at(Time time) {
-  if (time >= excused_at_) return;
-  excused_at_ = time;
+  if (time >= last_release_at_) return;
+  last_release_at_ = time;
   loop_.wake(*this);
 }
 
-void Feed::excuse_all() {
-  if (excused_at_ != kNever) parts_.run->unreleased.release_through(mcast::kNoSequence);
+void Feed::part_in_good_order() {
+  parts_.run->unreleased.trust();
+  if (end_given()) parts_.run->unreleased.release_through(mcast::kNoSequence);
+}
+
+void Feed::go_on() {
+  if (parts_.run->unreleased.go_on()) loop_.wake(*this);
 }
 
 void Feed::confirm_up_to(std::uint64_t sequence) {
@@ -75,7 +80,7 @@ mcast::GroupLoss Feed::take_group_loss() {
 }
 
 std::optional<mcast::SlotId> Feed::take() try {
-  if (parts_.run->unreleased.go_on()) loop_.wake(*this);
+  go_on();
   const std::optional<mcast::Inlet::Arrival> arrival = fault_.empty() ? inlet().take() : std::nullopt;
   if (!arrival) return std::nullopt;
   arrivals_[arrival->id] = *arrival;
@@ -111,7 +116,17 @@ void Feed::release(std::size_t count, const std::function<mcast::SlotId(std::siz
 
 void Feed::reject(mcast::SlotId id) {
   const auto lock = inbox_.lock();
-  if (required()) parts_.run->unreleased.reject(arrivals_[id].info->sequence);
+  if (!required()) return;
+  parts_.run->unreleased.reject(arrivals_[id].info->sequence);
+  inbox_.notify();  // A thread that is waiting asks for another frame.
+}
+
+void Feed::doubt(mcast::SlotId id) {
+  const auto lock = inbox_.lock();
+  if (!required() || end_given()) return;
+  parts_.run->unreleased.doubt(arrivals_[id].info->sequence);
+  parts_.run->doubts_lapse_at = Clock::now() + kLastReleases;
+  inbox_.notify();
 }
 
 void Feed::judge(mcast::SlotId id, CudaStream stream, bool done) {
@@ -186,8 +201,9 @@ Time Feed::turn(Time now) {
     if (passed) stay_alert(now + kSpin);
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
     exchange(now);
+    deadline = std::min(deadline, lapse_doubts(now));
     end_session(now);
-    if (excused_at_ > now) deadline = std::min(deadline, excused_at_);
+    if (last_release_at_ > now) deadline = std::min(deadline, last_release_at_);
   }
   deadline = std::min(deadline, inlet().run(now));
   const auto lock = inbox_.try_lock();
@@ -196,14 +212,24 @@ Time Feed::turn(Time now) {
   return deadline;
 }
 
+// A program that has dropped its last frame, or whose own publisher needs the slot, may be waiting for that
+// publisher, and would never ask for another. Returns when to look again.
+Time Feed::lapse_doubts(Time now) {
+  Run& run = *parts_.run;
+  if (run.doubts_lapse_at == kNever || !(run.in_this_process || at_end())) return kNever;
+  if (now < run.doubts_lapse_at) return run.doubts_lapse_at;
+  run.unreleased.trust();
+  return run.doubts_lapse_at = kNever;
+}
+
 // Closes the session if its time has come. Verdicts and releases go before the goodbye, if the kernels that
 // they wait for finish in time.
 void Feed::end_session(Time now) {
   mcast::Session& session = inlet().session();
   const mcast::Unreleased& unreleased = parts_.run->unreleased;
   session.confirm({required() ? unreleased.released_below() : 0, group_losses_taken_});
-  const bool has_all =
-      at_end() && (!required() || unreleased.empty() || (now >= excused_at_ && unreleased.only_newest()));
+  const bool has_all = at_end() && (!required() || unreleased.empty() ||
+                                    (now >= last_release_at_ && unreleased.only_newest()));
   const bool leaves = leave_by_ != kNever && (fenced_.empty() || now >= leave_by_);
   if (leaves || (required() && has_all)) session.close(has_all ? Cause::finished : Cause::left);
 }

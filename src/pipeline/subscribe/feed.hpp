@@ -10,6 +10,9 @@
 
 namespace framecast::pipeline {
 
+/// How long a required subscriber has to show that it has failed at its last frame.
+inline constexpr Duration kLastReleases = std::chrono::seconds(5);
+
 /// A subscriber's tie to one publisher, over one transport. The loop's thread runs it, and the user's threads
 /// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
 class Feed final : public engine::Task {
@@ -65,6 +68,8 @@ class Feed final : public engine::Task {
   void judge(mcast::SlotId id, CudaStream stream, bool done);
   /// For a frame that the user holds and has failed at: see `Unreleased::reject`.
   void reject(mcast::SlotId id);
+  /// The same if it only may have. Once the user has been given the end, there is no doubt.
+  void doubt(mcast::SlotId id);
   /// Tells a publisher that requires this subscriber that frames up to this one are safe, though some are
   /// held.
   void confirm_up_to(std::uint64_t sequence);
@@ -97,8 +102,10 @@ class Feed final : public engine::Task {
   void leave_when_released();
   /// The user has been given the stream's end. From `time` on, its last frame counts as released.
   void release_last_at(Time time);
-  /// If the user has been given the end, every frame counts as released.
-  void excuse_all();
+  /// The user closes with no failure. If it has been given the end, every frame counts as released.
+  void part_in_good_order();
+  /// The user asks for another frame: see `Unreleased::go_on`.
+  void go_on();
   News& news() { return news_; }
   [[nodiscard]] mcast::Start start() const { return news_.start.value_or(mcast::Start()); }
   [[nodiscard]] mcast::Inlet& inlet() const { return *parts_.inlet; }
@@ -127,8 +134,10 @@ class Feed final : public engine::Task {
   bool fence(std::size_t number, CudaStream stream);
 
   // These need the inbox's lock.
+  [[nodiscard]] bool end_given() const { return last_release_at_ != kNever; }
   void queue(const Released& released);
   void give_back(const Released& released, bool seen = true);
+  Time lapse_doubts(Time now);
   void end_session(Time now);
   bool reclaim();
   void exchange(Time now);
@@ -157,7 +166,7 @@ class Feed final : public engine::Task {
   std::size_t lent_ = 0;
   std::string fault_;
   Time leave_by_ = kNever;
-  Time excused_at_ = kNever;
+  Time last_release_at_ = kNever;
   std::uint64_t group_losses_taken_ = 0;
 };
 

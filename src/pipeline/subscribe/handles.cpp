@@ -90,6 +90,11 @@ void Frame::release(CudaStream stream) {
   const Frame released(std::move(*this));
 }
 
+void Frame::release_tentatively(CudaStream stream) {
+  live(feed_, kSpent).doubt(id_);
+  release(stream);
+}
+
 void Frame::judge(bool done, CudaStream stream) {
   live(feed_, kSpent).device().check_stream(stream);
   if (!done) feed_->reject(id_);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/basics.hpp"
 #include "framecast/core/description.hpp"
 #include "mcast/delivery/unreleased.hpp"
 
@@ -7,11 +8,14 @@ namespace framecast::pipeline {
 
 /// One run of one publisher: what a subscriber's successive feeds from it share.
 struct Run {
-  Run(Description given, std::size_t slots) : description(std::move(given)), unreleased(slots) {}
+  Run(Description given, std::size_t slots, bool same_process)
+      : description(std::move(given)), in_this_process(same_process), unreleased(slots) {}
 
   const Description description;
+  const bool in_this_process;
   // Under the inbox's lock.
   mcast::Unreleased unreleased;     ///< Used if the subscriber is required.
+  Time doubts_lapse_at = kNever;    ///< See `Feed::lapse_doubts`.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
 };
 

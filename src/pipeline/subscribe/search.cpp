@@ -56,29 +56,40 @@ control::Admission SubscriberCore::enrol(control::MemberId publisher) {
     const std::lock_guard lock(inviting_);
     member.invitations = invitations_;
   }
-  return plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
-                                      [this] { return counters(); });
+  const auto admitted = [this](const control::Admission& admission) {
+    const auto lock = inbox_.lock();
+    review(admission.past_runs);
+  };
+  control::Admission admission =
+      plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
+                                   [this] { return counters(); }, {nullptr, admitted});
+  admitted(admission);
+  return admission;
 }
 
-std::optional<bool> SubscriberCore::invite(const control::Invitation& invitation) try {
+std::optional<bool> SubscriberCore::try_to_enrol(control::MemberId publisher) try {
+  return enrol(publisher).grants.contains(publisher);
+} catch (const Error& error) {
+  engine::log_info(error.what());
+  return std::nullopt;
+}
+
+std::optional<bool> SubscriberCore::invite(const control::Invitation& invitation) {
   {
     const std::lock_guard lock(inviting_);
     std::erase_if(invitations_,
                   [&](const control::Invitation& old) { return old.publisher == invitation.publisher; });
     if (invitation.address.port != 0) invitations_.push_back(invitation);
   }
-  return enrol(invitation.publisher).grants.contains(invitation.publisher);
-} catch (const Error& error) {
-  engine::log_info(error.what());
-  return std::nullopt;
+  return try_to_enrol(invitation.publisher);
 }
 
 void SubscriberCore::open() {
   plan_.runtime->leases().recall_publishers(stream_);
   enrol();
-  subscribed_at_ = Clock::now();
-  searcher_ = std::jthread([this] { search(); });
   auto lock = inbox_.lock();
+  subscribed_at_ = caught_up_at_ = Clock::now();
+  searcher_ = std::jthread([this] { search(); });
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
   inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
   inbox_.wait_aside(lock, kForever, [&] { return first_tries_ == 0; });
@@ -101,7 +112,7 @@ void SubscriberCore::close(bool failed) {
       for (Source& source : sources_) source.close();
       feeds.swap(retired_);
       for (const std::shared_ptr<Feed>& feed : feeds) {
-        if (!failed) feed->excuse_all();
+        if (!failed) feed->part_in_good_order();
         feed->leave();
       }
       inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] {
@@ -122,7 +133,11 @@ void SubscriberCore::search() {
   Time retried_at{};
   for (bool again = false; !over && !stop_.stop_requested(); again = true) {
     try {
-      if (again) enrol();  // The registry may be a new one.
+      if (again) {
+        enrol();  // The registry may be a new one.
+        const auto lock = inbox_.lock();
+        returned_at_ = Clock::now();
+      }
       plan_.runtime->control().watch(stream_, stop_.get_token(),
                                      [&](const control::Stream& stream) { return over = consider(stream); });
     } catch (const std::exception& error) {
@@ -147,6 +162,7 @@ bool SubscriberCore::at_rest() const {
 }
 
 bool SubscriberCore::complete() {
+  if (!complete_ && at_rest()) catch_up();
   complete_ = complete_ || (!plan_.options.persistent && at_rest());
   return complete_;
 }
@@ -185,9 +201,11 @@ bool SubscriberCore::consider(const control::Stream& stream) {
     JoinPlan plan = plan_;
     plan.publisher = publisher;
     plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
-    plan.run = std::make_shared<Run>(*description, plan.interest.slots);
-    run_errand(
-        [this, plan, owed = looked_ && plan.options.delivery == Delivery::lossless] { court(plan, owed); });
+    plan.run =
+        std::make_shared<Run>(*description, plan.interest.slots, publisher.shares_process(plan.subscriber));
+    hear_of(publisher.id);
+    const bool owed = looked_ && plan.options.delivery == Delivery::lossless;
+    run_errand([this, plan, owed] { court(plan, owed); });
   }
   looked_ = true;
   inbox_.notify_all();
@@ -202,15 +220,6 @@ void SubscriberCore::run_errand(std::function<void()> work) {
     const auto lock = inbox_.lock();
     errand.done = true;
   });
-}
-
-void SubscriberCore::note_missed_run(const control::Member& publisher) {
-  const std::string loss = fmt::format(
-      "{}: every frame of publisher {}, source {}, was lost, as it came and went while this subscriber was "
-      "stopped, or could not reach it",
-      stream_, engine::quote(publisher.name), publisher.source);
-  engine::log_warning(loss);
-  if (forgotten_loss_.empty()) forgotten_loss_ = loss;
 }
 
 // Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
@@ -235,8 +244,9 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
-      const bool lapsed = plan.runtime->leases().lapsed_at() + control::kReportInterval > heard_at;
-      if (owed && (lapsed || unanswered) && !decided && !complete_) note_missed_run(plan.publisher);
+      const bool lapsed = away_until() + control::kReportInterval > heard_at;
+      if (owed && (lapsed || unanswered) && !decided)
+        suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
       settle();
       courted_.erase(plan.publisher.id);
       inbox_.notify_all();
@@ -253,6 +263,8 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
 template <class Start>
 void SubscriberCore::add_source(const control::Member& publisher, Start start, bool from_first) {
   forget_old_sources();
+  missed_runs_.erase(publisher.id);
+  caught_up_ = false;
   const Source::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery, from_first};
   Source& newcomer = sources_.emplace_back(identity, std::move(start), retired_);
   for (Source* source : active_) source->note_newcomer(newcomer);
