@@ -1,8 +1,8 @@
 #include "control/client.hpp"
 #include "control/grpc/dialler.hpp"
 #include "doctor/checks.hpp"
-#include "engine/bell.hpp"
 #include "engine/net/socket.hpp"
+#include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
 #include "engine/text.hpp"
 #include "pipeline/client_settings.hpp"
@@ -36,10 +36,8 @@ void check_streams_fit(const pipeline::Routing& routing, control::Control& contr
 bool takes_connections(const std::string& daemon) try {
   return std::ranges::any_of(engine::Address::resolve_all(daemon), [](engine::Address address) {
     const engine::Fd socket = engine::open_socket(SOCK_STREAM, address.family());
-    if (!engine::try_connect(socket, address)) return false;
-    pollfd watched{socket.get(), POLLOUT, 0};
-    engine::poll_until({&watched, 1}, Clock::now() + std::chrono::seconds(1));
-    return watched.revents == POLLOUT;
+    return engine::try_connect(socket, address) &&
+           engine::await_connection(socket.get(), Clock::now() + std::chrono::seconds(1)) == true;
   });
 } catch (const Error&) {
   return false;

@@ -1,5 +1,6 @@
 """Networks as people have them: late, renumbered, firewalled, far away, or of IPv6."""
 
+import os
 import re
 import sys
 import time
@@ -88,6 +89,25 @@ def test_a_new_address_is_followed(make_network, tmp_path, whose, transport):
     camera.finish()
     subscriber.succeed()
     assert numbers_in(tmp_path / "out") == list(range(10))
+
+
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_a_new_address_is_followed_after_the_publishers_last_frame(make_network, tmp_path, transport):
+    _, second, third = make_network(3).hosts
+    os.mkfifo(gate := tmp_path / "gate")
+    reader = f"{BIN / 'framecast'} sub s --transport {transport} --slots 2 --out -"
+    subscriber = third.start(
+        "bash", "-o", "pipefail", "-c", f"{reader} | {{ read <{gate}; cat >{tmp_path / 'out'}; }}"
+    )
+    camera = Camera(second, "s")
+    camera.send(range(100))
+    camera.job.process.stdin.close()
+    wait_until(lambda: [p["frames"] for s in second.streams() for p in s["publishers"]] == [100], "the end")
+    second.shell("ip -4 address flush eth0; ip address add 10.77.0.9/24 dev eth0")
+    gate.write_text("go\n")
+    subscriber.succeed()
+    camera.finish()
+    assert numbers_in(tmp_path / "out") == list(range(100))
 
 
 def firewall(host, *admitted):

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "engine/bell.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/named_card.hpp"
 #include "engine/net/socket.hpp"
@@ -140,6 +141,12 @@ std::unique_ptr<ByteStream> connect_tcp(const Interface& interface, Address to) 
   Fd socket = open_tcp_socket(interface);
   bind_to(socket, interface.address);
   return std::make_unique<TcpStream>(std::move(socket), to);
+}
+
+std::optional<bool> await_connection(int socket, Time deadline) {
+  pollfd watched{socket, POLLOUT, 0};
+  poll_until({&watched, 1}, deadline);
+  return watched.revents != 0 ? std::optional(watched.revents == POLLOUT) : std::nullopt;
 }
 
 std::unique_ptr<ByteStream> adopt_tcp(Fd socket) {

@@ -1,9 +1,5 @@
 #include "pipeline/subscribe/detour.hpp"
 
-#include <poll.h>
-
-#include <thread>
-
 #include "engine/log.hpp"
 #include "engine/net/tcp.hpp"
 #include "pipeline/subscribe/attempt.hpp"
@@ -13,7 +9,6 @@ namespace {
 
 // Short, as a new publisher waits only so long for an invitation. Slower addresses count after that.
 constexpr Duration kProbeWait = std::chrono::milliseconds(300);
-constexpr Duration kProbeCheck = std::chrono::milliseconds(5);
 
 /// Connections to all of a publisher's other addresses at once, to learn which answer.
 class Probes {
@@ -37,18 +32,13 @@ class Probes {
 
   /// Those that have answered since the last call, this host's own subnets first.
   std::vector<engine::Address> answered(Duration wait) {
-    const auto events = [](const auto& probe) {
-      pollfd watched{probe->fd(), POLLOUT, 0};
-      return poll(&watched, 1, 0) > 0 ? watched.revents : 0;
-    };
-    for (const Time limit = Clock::now() + wait;
-         Clock::now() < limit && !std::ranges::all_of(probes_, events);)
-      std::this_thread::sleep_for(kProbeCheck);
+    const Time limit = Clock::now() + wait;
+    for (const auto& probe : probes_) engine::await_connection(probe->fd(), limit);
     std::vector<engine::Address> addresses;
     std::erase_if(probes_, [&](const auto& probe) {
-      const int happened = events(probe);
-      if (happened == POLLOUT) addresses.push_back(probe->remote());
-      return happened != 0;
+      const std::optional<bool> connected = engine::await_connection(probe->fd(), Time());
+      if (connected == true) addresses.push_back(probe->remote());
+      return connected.has_value();
     });
     return addresses;
   }

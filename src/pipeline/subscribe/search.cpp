@@ -129,17 +129,23 @@ void SubscriberCore::pause(Duration time) {
 }
 
 void SubscriberCore::search() {
+  bool left = false;
   bool over = false;
+  // Once it has left the registry, it still follows the addresses of publishers that have frames for it.
+  const auto watcher = [&](const control::Stream& stream) {
+    if (consider(stream) && !std::exchange(left, true)) plan_.runtime->leases().drop(plan_.subscriber.id);
+    const auto lock = inbox_.lock();
+    return over = left && plans_.empty();
+  };
   Time retried_at{};
   for (bool again = false; !over && !stop_.stop_requested(); again = true) {
     try {
-      if (again) {
+      if (again && !left) {
         enrol();  // The registry may be a new one.
         const auto lock = inbox_.lock();
         returned_at_ = Clock::now();
       }
-      plan_.runtime->control().watch(stream_, stop_.get_token(),
-                                     [&](const control::Stream& stream) { return over = consider(stream); });
+      plan_.runtime->control().watch(stream_, stop_.get_token(), watcher);
     } catch (const std::exception& error) {
       engine::log_info(error.what());
       {
@@ -152,7 +158,6 @@ void SubscriberCore::search() {
       if (Clock::now() < std::exchange(retried_at, Clock::now()) + 2 * kRetryPause) pause(kRetryPause);
     }
   }
-  if (over) plan_.runtime->leases().drop(plan_.subscriber.id);
 }
 
 // Whether all the publishers that it expects have come, and none will send more.
@@ -178,9 +183,13 @@ void SubscriberCore::warn_of_shared_sources(const control::Stream& stream) {
   }
 }
 
-// Returns true once the search is over.
+// Returns true once it takes no more publishers.
 bool SubscriberCore::consider(const control::Stream& stream) {
   const auto lock = inbox_.lock();
+  for (const control::Member& publisher : stream.publishers) {
+    if (const auto joined = plans_.find(publisher.id); joined != plans_.end() && !publisher.endpoints.empty())
+      joined->second.publisher.endpoints = publisher.endpoints;
+  }
   if (complete()) return true;
   if (!stream.publishers.empty() && !stream.description) {
     engine::log_warning(fmt::format("cannot join {}: its element type needs a newer Framecast", stream_));
@@ -190,8 +199,6 @@ bool SubscriberCore::consider(const control::Stream& stream) {
   opening_ = false;
   for (const control::Member& publisher : stream.publishers) {
     listed_[publisher.id] = publisher.endpoints;
-    if (const auto joined = plans_.find(publisher.id); joined != plans_.end() && !publisher.endpoints.empty())
-      joined->second.publisher.endpoints = publisher.endpoints;
     opening_ = opening_ || publisher.endpoints.empty();
     const std::optional<Description>& description = stream.description_of(publisher);
     if (publisher.endpoints.empty() || !description || source_of(publisher.id) != nullptr) continue;
