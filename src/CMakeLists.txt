@@ -40,7 +40,7 @@ add_library(framecast_mcast STATIC
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC
-  control/access.cpp control/credentials.cpp control/description.cpp control/mailboxes.cpp
+  control/access.cpp control/credentials.cpp control/description.cpp control/letterboxes.cpp
   control/registry.cpp control/rules.cpp control/store.cpp)
 target_link_libraries(framecast_registry PUBLIC framecast_engine PRIVATE PkgConfig::crypto)
 

@@ -16,7 +16,7 @@ if(FRAMECAST_HAS_CUDA)
 endif()
 
 # The contract suite is linked twice: with the stand-in card, and with the real verbs.
-set_source_files_properties(support/main.cpp sdk/allocation_test.cpp standin/rdmacm.cpp unit/mailbox_test.cpp
+set_source_files_properties(support/main.cpp sdk/allocation_test.cpp standin/rdmacm.cpp unit/letterbox_test.cpp
   unit/registry_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(framecast_contract OBJECT
   support/main.cpp contract/channel_test.cpp contract/every_delivery_test.cpp contract/live_test.cpp
@@ -34,7 +34,7 @@ add_executable(framecast-tests
   sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/pool_test.cpp
   sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp
-  unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/mailbox_test.cpp
+  unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/letterbox_test.cpp
   unit/protocol_test.cpp unit/registry_test.cpp unit/topology_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

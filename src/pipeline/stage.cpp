@@ -97,7 +97,7 @@ Result<> Stage::step(Timeout timeout) {
 // The output goes first, so that its subscribers do not take this for the stream's end.
 void Stage::abort() {
   output().abort();
-  input().close();
+  input().abort();
 }
 
 Result<> Stage::run() {

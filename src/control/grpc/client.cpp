@@ -10,7 +10,7 @@
 #include "control/grpc/convert.hpp"
 #include "control/grpc/dialler.hpp"
 #include "control/grpc/presence.hpp"
-#include "control/mailboxes.hpp"
+#include "control/letterboxes.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 #include "engine/text.hpp"
@@ -249,7 +249,7 @@ std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
 }
 
 std::shared_ptr<Control> connect_embedded(Duration timeout) {
-  return with_mailboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
+  return with_letterboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
 }
 
 void adopt_grpc() {

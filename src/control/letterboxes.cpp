@@ -1,4 +1,4 @@
-#include "control/mailboxes.hpp"
+#include "control/letterboxes.hpp"
 
 #include <fmt/format.h>
 
@@ -13,7 +13,7 @@
 namespace framecast::control {
 namespace {
 
-// What a publisher leaves at each mailbox.
+// What a publisher leaves at each letterbox.
 struct Letter {
   MemberId publisher;
   std::uint64_t source;
@@ -21,7 +21,7 @@ struct Letter {
 };
 
 // A stream's name can be longer than a socket's, so this has its FNV-1a hash, which every build agrees on.
-std::vector<std::string> mailbox_names(const std::string& stream) {
+std::vector<std::string> letterbox_names(const std::string& stream) {
   std::uint64_t hash = 0xCBF29CE484222325;
   for (const char letter : stream) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
   const std::string prefix = fmt::format("framecast/subscriber/{}/{:016x}/", geteuid(), hash);
@@ -31,11 +31,11 @@ std::vector<std::string> mailbox_names(const std::string& stream) {
 }
 
 // The kernel keeps each call, with what was said on it, for as long as the subscriber is stopped.
-class Mailbox {
+class Letterbox {
  public:
   // It has no socket if all the names are taken, which is more subscribers than a publisher serves.
-  Mailbox(const std::string& stream, MemberId owner) {
-    const std::vector<std::string> names = mailbox_names(stream);
+  Letterbox(const std::string& stream, MemberId owner) {
+    const std::vector<std::string> names = letterbox_names(stream);
     for (std::size_t step = 0; step < names.size() && !listener_; ++step)
       listener_ = engine::listen_unix(names[(owner + step) % names.size()], SOCK_SEQPACKET);
   }
@@ -68,9 +68,9 @@ class Mailbox {
   std::vector<PastRun> letters_;
 };
 
-class MailboxControl final : public Control {
+class LetterboxControl final : public Control {
  public:
-  explicit MailboxControl(std::unique_ptr<Control> registry) : registry_(std::move(registry)) {}
+  explicit LetterboxControl(std::unique_ptr<Control> registry) : registry_(std::move(registry)) {}
 
   [[nodiscard]] engine::Address address() const override { return registry_->address(); }
   [[nodiscard]] std::string name() const override { return registry_->name(); }
@@ -83,7 +83,7 @@ class MailboxControl final : public Control {
   void leave(MemberId member) override {
     {
       const std::lock_guard lock(mutex_);
-      mailboxes_.erase(member);
+      letterboxes_.erase(member);
       audiences_.erase(member);
     }
     registry_->leave(member);
@@ -92,8 +92,8 @@ class MailboxControl final : public Control {
   std::vector<MemberId> report(const Reports& reports) override {
     std::vector<MemberId> to_enrol = registry_->report(reports);
     const std::lock_guard lock(mutex_);
-    for (auto& [id, mailbox] : mailboxes_) {
-      if (reports.contains(id) && !mailbox.letters().empty()) to_enrol.push_back(id);
+    for (auto& [id, letterbox] : letterboxes_) {
+      if (reports.contains(id) && !letterbox.letters().empty()) to_enrol.push_back(id);
     }
     return to_enrol;
   }
@@ -108,17 +108,17 @@ class MailboxControl final : public Control {
   Admission enrol_subscriber(const Enrolment& enrolment) {
     const MemberId id = enrolment.member.id;
     std::unique_lock lock(mutex_);
-    mailboxes_.try_emplace(id, enrolment.stream, id);
+    letterboxes_.try_emplace(id, enrolment.stream, id);
     lock.unlock();
     Admission admission = registry_->enrol(enrolment);
     lock.lock();
-    if (const auto mailbox = mailboxes_.find(id); mailbox != mailboxes_.end())
-      std::ranges::move(std::exchange(mailbox->second.letters(), {}),
+    if (const auto letterbox = letterboxes_.find(id); letterbox != letterboxes_.end())
+      std::ranges::move(std::exchange(letterbox->second.letters(), {}),
                         std::back_inserter(admission.past_runs));
     return admission;
   }
 
-  // The first call looks for mailboxes and leaves the letter. Later ones count those that are still there.
+  // The first call looks for letterboxes and leaves the letter. Later ones count those that are still there.
   Admission enrol_publisher(const Enrolment& enrolment) {
     Admission admission = registry_->enrol(enrolment);
     const Member& publisher = enrolment.member;
@@ -129,7 +129,7 @@ class MailboxControl final : public Control {
     const std::lock_guard lock(mutex_);
     const auto audience = audiences_.find(publisher.id);
     const bool first = audience == audiences_.end();
-    const std::vector<std::string> names = first ? mailbox_names(enrolment.stream) : audience->second;
+    const std::vector<std::string> names = first ? letterbox_names(enrolment.stream) : audience->second;
     std::vector<std::string> awake;
     engine::connect_each_unix(names, SOCK_SEQPACKET, [&](std::size_t place, engine::Fd socket) {
       const ucred owner = engine::peer_credentials(socket);
@@ -144,14 +144,14 @@ class MailboxControl final : public Control {
 
   std::unique_ptr<Control> registry_;
   std::mutex mutex_;
-  std::map<MemberId, Mailbox> mailboxes_;                   // By subscriber.
-  std::map<MemberId, std::vector<std::string>> audiences_;  // By publisher: the mailboxes that it counts.
+  std::map<MemberId, Letterbox> letterboxes_;               // By subscriber.
+  std::map<MemberId, std::vector<std::string>> audiences_;  // By publisher: the letterboxes that it counts.
 };
 
 }  // namespace
 
-std::shared_ptr<Control> with_mailboxes(std::unique_ptr<Control> registry) {
-  return std::make_shared<MailboxControl>(std::move(registry));
+std::shared_ptr<Control> with_letterboxes(std::unique_ptr<Control> registry) {
+  return std::make_shared<LetterboxControl>(std::move(registry));
 }
 
 }  // namespace framecast::control

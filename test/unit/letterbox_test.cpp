@@ -1,5 +1,5 @@
 // Each end has a registry of its own, as when the embedded one has changed hands.
-#include "control/mailboxes.hpp"
+#include "control/letterboxes.hpp"
 
 #include "framecast/core/limits.hpp"
 #include "support/catch.hpp"
@@ -11,7 +11,7 @@ namespace {
 using namespace control;
 
 std::shared_ptr<Control> lone_registry() {
-  return with_mailboxes(std::make_unique<InProcessControl>());
+  return with_letterboxes(std::make_unique<InProcessControl>());
 }
 
 Enrolment ready_publisher(const std::string& stream, MemberId id, const std::string& name = "camera") {
