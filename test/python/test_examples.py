@@ -51,6 +51,7 @@ def test_a_whole_application(start, output, name, verdict):
     assert verdict in output(start(EXAMPLES / name / "run.sh", env=built))
 
 
+@pytest.mark.torch
 def test_the_camera_pipeline_draws_a_ring(start, output):
     screen = {**os.environ, "COLUMNS": "80", "LINES": "32"}
     *drawn, caption = output(start(EXAMPLES / "camera/run.sh", "--frames", 30, env=screen)).splitlines()[-31:]

@@ -162,6 +162,7 @@ ORDERS = [
 ]
 
 
+@pytest.mark.torch
 @pytest.mark.parametrize("order", ORDERS)
 def test_it_works_beside_torch_grpcio_and_protobuf(python, output, order):
     together = """

@@ -16,6 +16,13 @@ DATA = Path(os.environ.get("FRAMECAST_DATA", ROOT.parent / "shared/data"))
 REAL = {"tooth": "tooth_projections.npy", "lidar": "lidar_os1_128.pcap"}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "guest_image" in item.fixturenames:
+            item.add_marker("guests")
+
+
 def cannot_run(reason):
     """A visible skip on a developer's machine, and a failure in CI."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
@@ -119,7 +126,7 @@ def rpc(stubs):
 @pytest.fixture(scope="session")
 def guest_image(namespaces):
     if not (GUEST_IMAGE / "initramfs.cpio").exists() or not Path("/dev/net/tun").exists():
-        cannot_run("the guests need /dev/net/tun, and the image that ./dev test builds on x86-64")
+        cannot_run("the guests need /dev/net/tun, and the image that ./dev test all builds on x86-64")
 
 
 @pytest.fixture(scope="session")

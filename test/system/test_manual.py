@@ -56,6 +56,7 @@ def test_the_tutorial(shell, tmp_path, title):
         assert any(re.fullmatch(pattern, one) for one in said), said
 
 
+@pytest.mark.torch
 def test_the_readme(shell, tmp_path):
     """All but the blocks of ./dev, which is what runs this."""
     blocks = [block for block in BLOCK.findall((ROOT / "README.md").read_text()) if "./dev" not in block[1]]
