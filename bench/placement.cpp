@@ -152,7 +152,7 @@ void run() {
     for (const std::size_t fragments : {Ring::kMostBatch, Ring::kMostBatch / 4, Ring::kMostBatch / 32}) {
       for (const Arrival arrival :
            {Arrival{"in order", 0, false}, Arrival{"1% loss", 0.01, false}, Arrival{"shuffled", 0, true}}) {
-        compare(*device, mcast::Layout::fit(0, 0, mtu).fragment_bytes, fragments, arrival);
+        compare(*device, mcast::Layout().fit(mtu, mcast::kRdmaAlignment).fragment_bytes, fragments, arrival);
       }
     }
   }

@@ -1,8 +1,8 @@
 # One library a layer. Each links only those below it.
 
 add_library(framecast_engine STATIC
-  engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp engine/log.cpp
-  engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
+  engine/checksum.cpp engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp
+  engine/log.cpp engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/net/named_card.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/device_events.cpp engine/verbs/group.cpp
@@ -10,7 +10,7 @@ add_library(framecast_engine STATIC
   engine/verbs/loader.cpp engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog PkgConfig::hwloc ${CMAKE_DL_LIBS})
+  PRIVATE spdlog::spdlog PkgConfig::hwloc PkgConfig::isal ${CMAKE_DL_LIBS})
 target_include_directories(framecast_engine SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 set_source_files_properties(engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(FRAMECAST_HAS_CUDA)
@@ -106,7 +106,7 @@ find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRAR
 list(REMOVE_ITEM archive_STATIC_LIBRARIES acl archive xml2)
 target_include_directories(framecast_files SYSTEM PRIVATE ${archive_INCLUDE_DIRS})
 target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::files ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
+  PRIVATE PkgConfig::files PkgConfig::isal ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
 
 # The whole SDK, for the programs here, which also use its insides.
 add_library(framecast_sdk STATIC pipeline/connect.cpp)

@@ -102,7 +102,8 @@ Json run_trial(Trial trial) {
   StandInKit kit(control, trial, gpu && !null ? "pinned" : trial.memory);
   Json result = lead(trial, kit, lines);
   const FastWire::Counters counters = FastWire::counters();
-  const mcast::Layout layout = mcast::Layout::fit(trial.largest(), 0, test::FabricSettings().mtu);
+  const mcast::Layout layout = mcast::Layout{static_cast<std::uint32_t>(trial.largest())}.fit(
+      test::FabricSettings().mtu, mcast::kRdmaAlignment);
   result.update({{"fragments_per_second",
                   result["frames_per_second"].get<double>() * layout.fragments(layout.frame_bytes)},
                  {"overruns", counters.overruns},

@@ -85,7 +85,7 @@ struct PublisherStats {
   std::uint64_t fragments = 0;                ///< Sent for the first time.
   std::uint64_t repair_fragments = 0;         ///< Sent again, or granted to a READ.
   std::uint64_t sent_bytes = 0;               ///< Framecast's headers, payloads and repairs.
-  std::uint64_t rejected_packets = 0;         ///< Malformed or stray.
+  std::uint64_t rejected_packets = 0;         ///< Malformed, damaged or stray.
   std::uint64_t joined = 0;                   ///< Subscribers ever admitted.
   std::uint64_t shared_repair_fragments = 0;  ///< Of the repairs, those that were multicast.
   /// Of the dropped subscribers, the lossless ones that may have been alive: stalled, or out of reach. An

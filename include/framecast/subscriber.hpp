@@ -58,7 +58,7 @@ struct SubscriberStats {
   std::uint64_t fragments = 0;  ///< That came at the first try.
   std::uint64_t repair_fragments = 0;
   std::uint64_t duplicate_packets = 0;
-  std::uint64_t rejected_packets = 0;  ///< Malformed or stray.
+  std::uint64_t rejected_packets = 0;  ///< Malformed, damaged or stray.
   /// Frames whose `attempt` was above 1. Of a worker's, only those newer than all it had count as delivered.
   std::uint64_t redelivered = 0;
   std::uint64_t copied = 0;  ///< See `Frame::copied`.

@@ -30,6 +30,7 @@ struct Endpoint {
   bool unicast = false;
   bool readable = false;
   std::vector<engine::Address> alternatives{};  ///< The same port at the host's other addresses.
+  std::uint32_t extension_bytes = 0;
 
   bool operator==(const Endpoint&) const = default;
 };

@@ -1,8 +1,10 @@
 #include "engine/host_device.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 
 #include "engine/fail.hpp"
 #include "engine/shared_memory.hpp"
@@ -67,6 +69,18 @@ std::unique_ptr<Fences> HostDevice::fences(std::size_t /*count*/) {
 
 void HostDevice::copy(const Move& move, CudaStream /*stream*/) {
   std::copy_n(move.from, move.bytes, move.to);
+}
+
+// The kernel reports an address that it cannot read, where the CPU's own checksum or copy would crash.
+void HostDevice::check_adopted(Bytes range) {
+  std::array<int, 2> ends{};
+  check(pipe2(ends.data(), O_CLOEXEC), "inspect the adopted window");
+  const Fd out(ends[0]);
+  const Fd in(ends[1]);
+  if (write(in.get(), &range.front(), 1) != 1 || write(in.get(), &range.back(), 1) != 1) {
+    fail(ErrorCode::invalid_argument,
+         "the adopted window is not host memory; for a GPU's, use Memory::cuda()");
+  }
 }
 
 void HostDevice::check_stream(CudaStream stream) const {

@@ -24,6 +24,7 @@ class HostDevice : public Device {
   std::unique_ptr<Fences> fences(std::size_t count) override;
   void copy(const Move& move, CudaStream stream) override;
   void check_stream(CudaStream stream) const override;
+  void check_adopted(Bytes range) override;
 };
 
 }  // namespace framecast::engine

@@ -27,6 +27,7 @@ struct LinkSetup {
   std::vector<Bytes> regions{};      ///< A publisher's window, in order of address.
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
+  std::size_t extension_bytes = 0;  ///< As in `Layout`. A subscriber has it from the publisher's endpoint.
   bool require_gpu_direct = false;
   bool own_lane = false;    ///< A subscriber that takes nothing from the group.
   bool in_slots = false;    ///< A subscriber whose frames must lie in its slots.
@@ -38,6 +39,11 @@ struct LinkSetup {
   std::string distance{};  ///< From the card to the GPU, if it is known.
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
   std::shared_ptr<rdma::RegisteredWindow> window{};  ///< A publisher's, on rdma.
+
+  [[nodiscard]] Layout layout(std::size_t fragment_bytes = 0) const {
+    return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
+            static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes)};
+  }
 };
 
 /// Where subscribers find a publisher's link.

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include "engine/backoff.hpp"
+#include "engine/log.hpp"
 #include "engine/loop.hpp"
 #include "mcast/inlet.hpp"
 
@@ -138,9 +139,13 @@ class NetworkInlet final : public Inlet {
 
   Time converse(Time now) {
     engine::Mover& mover = link_->mover();
-    const std::uint64_t fragments_before = receiver_.counters().fragments;
+    const ReceiverCounters before = receiver_.counters();
     const bool more_input = link_->poll(receiver_, now);
-    const bool heard = receiver_.counters().fragments != fragments_before;
+    const bool heard = receiver_.counters().fragments != before.fragments;
+    if (before.damaged == 0 && receiver_.counters().damaged > 0) {
+      engine::log_warning("damaged packets arrive on " + path_.interface +
+                          ", and count as rejected; check the cards, cables and switches on the way");
+    }
     if (heard) spin_until_ = Clock::now() + kSpin;
     collect(mover);
     const Time deadline = receiver_.advance(now, link_->free_entries());

@@ -14,6 +14,17 @@ static_assert(std::endian::native == std::endian::little, "fields are copied as 
 
 constexpr std::uint16_t kMagic = 0x4346;  // "FC"
 
+// The header's fields for stripes, parts of frames and packed frames. Each needs a feature that this build
+// lacks, so it sends zeros and takes nothing else.
+struct FeatureFields {
+  std::uint16_t lane = 0;
+  std::uint16_t further_frames = 0;
+  std::uint32_t part_begin = 0;
+  std::uint32_t part_end = 0;
+
+  bool operator==(const FeatureFields&) const = default;
+};
+
 template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
@@ -24,11 +35,6 @@ class Encoder {
   template <class... Fields>
   void operator()(const Fields&... fields) {
     (put(fields), ...);
-  }
-  /// Fields that were added to the end of a message. They are left out while all are zero.
-  template <class... Fields>
-  void optional(const Fields&... fields) {
-    if (((fields != Fields()) || ...)) (*this)(fields...);
   }
   [[nodiscard]] std::size_t used() const { return used_; }
 
@@ -57,10 +63,6 @@ class Decoder {
   template <class... Fields>
   void operator()(Fields&... fields) {
     (get(fields), ...);
-  }
-  template <class... Fields>
-  void optional(Fields&... fields) {
-    if (in_.size() >= (sizeof(Fields) + ...)) (*this)(fields...);
   }
   [[nodiscard]] bool whole() const { return whole_; }
   [[nodiscard]] bool at_end() const { return in_.empty(); }
@@ -97,21 +99,20 @@ void fields(Codec& codec, Value& v) {
   using T = std::remove_const_t<Value>;
   if constexpr (std::is_same_v<T, Prefix>) {
     codec(v.version, v.type, v.number, v.identity.key, v.identity.epoch);
+  } else if constexpr (std::is_same_v<T, FeatureFields>) {
+    codec(v.lane, v.further_frames, v.part_begin, v.part_end);
   } else if constexpr (std::is_same_v<T, Gap>) {
     codec(v.turn, v.begin, v.end);
   } else if constexpr (std::is_same_v<T, Hello>) {
     codec(v.ticket, v.features, v.layout.frame_bytes, v.layout.control_bytes, v.layout.fragment_bytes,
-          v.ring_entries, v.repair_port, v.can_read, v.name);
+          v.layout.extension_bytes, v.ring_entries, v.repair_port, v.can_read, v.name);
     auto& wants = v.interest;
     codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
-          wants.resume_sequence, wants.resume_notes, v.group);
-    codec.optional(v.silence_ms);
+          wants.resume_sequence, wants.resume_notes, v.group, v.silence_ms);
   } else if constexpr (std::is_same_v<T, Welcome>) {
-    codec(v.features, v.source, v.slots, v.feedback_port);
-    codec.optional(v.role, v.age_ms, v.kind);
+    codec(v.features, v.source, v.slots, v.feedback_port, v.role, v.age_ms, v.kind);
   } else if constexpr (std::is_same_v<T, Start>) {
-    codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below);
-    codec.optional(v.repeats_below);
+    codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below, v.repeats_below);
   } else if constexpr (std::is_same_v<T, Status>) {
     codec(v.received_below, v.turn_limit, v.packet_limit, v.spacing_ns);
   } else if constexpr (std::is_same_v<T, Gaps>) {
@@ -182,17 +183,18 @@ void check_dialect(std::string_view format, std::string_view peer, Dialect their
   }
 }
 
-Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size_t packet_bytes) {
-  Layout layout{static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
-  if (packet_bytes < layout.header_bytes() + kPayloadAlignment) {
+Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
+  if (packet_bytes < header_bytes() + kPayloadAlignment) {
     engine::fail(ErrorCode::invalid_argument,
                  "packets of {} B leave no room for a payload after the {} B header; raise the MTU or "
                  "shrink the control block",
-                 packet_bytes, layout.header_bytes());
+                 packet_bytes, header_bytes());
   }
-  const std::size_t room = packet_bytes - layout.header_bytes();
-  layout.fragment_bytes = static_cast<std::uint32_t>(room - room % kPayloadAlignment);
-  return layout;
+  const std::size_t room = packet_bytes - header_bytes();
+  Layout fitted = *this;
+  fitted.fragment_bytes =
+      static_cast<std::uint32_t>(room - room % (room < alignment ? kPayloadAlignment : alignment));
+  return fitted;
 }
 
 // This and decode_header run for every packet. Inlined throughout, each field is one move.
@@ -203,8 +205,10 @@ Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size
   writer(position.turn, position.offset, frame.bytes, frame.index, frame.capture_ns,
          static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.notes, frame.sequence,
          frame.source);
-  if (out.size() == kFixedHeaderBytes) return;
-  std::fill(copy_bytes(frame.control, &out[kFixedHeaderBytes]), out.data() + out.size(), std::byte{0});
+  const FeatureFields unused;
+  fields(writer, unused);
+  if (out.size() == kFixedHeaderBytes) return writer(std::uint32_t{0});
+  std::fill(copy_bytes(frame.control, &out[kControlOffset]), out.data() + out.size(), std::byte{0});
 }
 
 [[gnu::flatten]] std::optional<Header> decode_header(ConstBytes in) {
@@ -212,13 +216,15 @@ Layout Layout::fit(std::size_t frame_bytes, std::size_t control_bytes, std::size
   if (in.size() < kFixedHeaderBytes) return result;
   Header& header = result.emplace();
   FrameInfo& frame = header.frame;
-  Decoder reader(in.first(kFixedHeaderBytes));
+  Decoder reader(in.first(kControlOffset));
   const bool ours = read_prefix(reader, header.prefix) && header.prefix.version == kWireVersion;
   std::uint16_t control_bytes = 0;
   reader(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
          control_bytes, frame.attempt, frame.notes, frame.sequence, frame.source);
-  if (ours && control_bytes <= in.size() - kFixedHeaderBytes) {
-    frame.control = in.subspan(kFixedHeaderBytes, control_bytes);
+  FeatureFields features;
+  fields(reader, features);
+  if (ours && features == FeatureFields() && control_bytes <= in.size() - kFixedHeaderBytes) {
+    frame.control = in.subspan(kControlOffset, control_bytes);
   } else {
     result.reset();
   }
@@ -251,6 +257,13 @@ std::optional<Message> decode_message(ConstBytes in) {
   const auto* gaps = std::get_if<Gaps>(&message->body);
   if (!reader.whole() || (gaps != nullptr && gaps->count > gaps->gaps.size())) return std::nullopt;
   return message;
+}
+
+bool predates_checksums(ConstBytes message) {
+  Decoder reader(message);
+  Prefix prefix;
+  return read_prefix(reader, prefix) && prefix.version == 1 &&
+         (prefix.type == Type::hello || prefix.type == Type::refuse);
 }
 
 std::vector<std::byte> encode(const Attributes& metadata) {

@@ -16,9 +16,14 @@
 
 namespace framecast::mcast {
 
-inline constexpr std::uint8_t kWireVersion = 1;
-inline constexpr std::size_t kFixedHeaderBytes = 80;
+inline constexpr std::uint8_t kWireVersion = 2;
+/// A header's fixed fields end here. The control block follows, and the header ends with a checksum.
+inline constexpr std::size_t kControlOffset = 92;
+inline constexpr std::size_t kFixedHeaderBytes = 96;
+inline constexpr std::size_t kMostExtensionBytes = 256;
 inline constexpr std::size_t kPayloadAlignment = 16;
+/// A card's writes to a GPU are fastest in whole PCIe packets of this size.
+inline constexpr std::size_t kRdmaAlignment = 128;
 inline constexpr std::size_t kMostMessageBytes = 1200;
 inline constexpr std::size_t kMostTextBytes = 1024;
 inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
@@ -32,12 +37,9 @@ inline constexpr std::chrono::milliseconds kTellRetry{5};
 /// The slowest pace that a subscriber can ask for.
 inline constexpr Duration kLongestSpacing = std::chrono::milliseconds(4);
 
-/// Peers use the features that both know. One in the upper half cannot be done without.
+/// Peers use the features that both know. One in the upper half cannot be done without. None is defined.
 namespace feature {
-inline constexpr std::uint64_t kSharedRepair = 1;
-/// Roles, releases, and losses with their causes. A peer without it would lose frames with no word.
-inline constexpr std::uint64_t kCustody = std::uint64_t{1} << 32U;
-inline constexpr std::uint64_t kKnown = kSharedRepair | kCustody;
+inline constexpr std::uint64_t kKnown = 0;
 inline constexpr std::uint64_t kNeeded = ~std::uint64_t{UINT32_MAX};
 }  // namespace feature
 
@@ -94,12 +96,14 @@ struct Layout {
   std::uint32_t frame_bytes = 0;
   std::uint32_t control_bytes = 0;
   std::uint32_t fragment_bytes = 0;
+  std::uint32_t extension_bytes = 0;  ///< In each header, for fields that this build does not know.
 
-  /// Throws if packets of this size leave no room for a payload.
-  static Layout fit(std::size_t frame_bytes, std::size_t control_bytes, std::size_t packet_bytes);
+  /// The same with the largest fragments that fit such packets: a multiple of `alignment`, if there is room
+  /// for that. Throws if there is none for a payload.
+  [[nodiscard]] Layout fit(std::size_t packet_bytes, std::size_t alignment = kPayloadAlignment) const;
 
   [[nodiscard]] std::size_t header_bytes() const {
-    return kFixedHeaderBytes + round_up(control_bytes, kPayloadAlignment);
+    return kFixedHeaderBytes + round_up(control_bytes, kPayloadAlignment) + extension_bytes;
   }
   [[nodiscard]] std::size_t packet_bytes() const { return header_bytes() + fragment_bytes; }
   /// An empty frame still takes a packet.
@@ -150,7 +154,7 @@ struct Header {
   FrameInfo frame{};
 };
 
-/// `out` is one whole header, of the layout's size.
+/// `out` is one whole header, of the layout's size. Its checksum is left as zeros, for the transport.
 void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out);
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
@@ -371,6 +375,9 @@ using MessageBuffer = std::array<std::byte, kMostMessageBytes>;
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out);
 /// The result points into `in`. Bytes after the known fields are ignored, so that messages can grow.
 std::optional<Message> decode_message(ConstBytes in);
+
+/// Whether this is a `Hello` or a `Refuse` of version 1, which had no checksums.
+bool predates_checksums(ConstBytes message);
 
 /// A marker's metadata, whose names and values are each under 4 GiB.
 std::vector<std::byte> encode(const Attributes& metadata);

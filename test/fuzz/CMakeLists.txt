@@ -1,7 +1,7 @@
 # Only the `fuzz` preset links these, with clang's libFuzzer. It compiles no more of the product than they use.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
-set(engine cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp text.cpp
+set(engine checksum.cpp cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp text.cpp
   net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/inlet.cpp
@@ -11,7 +11,7 @@ add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/m
   ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
 set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)
-target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::files Threads::Threads)
+target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::files PkgConfig::isal Threads::Threads)
 
 foreach(name capture channel npy packets receiver recording sender shared wire)
   add_executable(fuzz-${name} ${name}.cpp)

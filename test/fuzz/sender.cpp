@@ -86,8 +86,8 @@ class Subject final : SenderPort {
                             number()};
     sender_.on_connect(++last_peer_, now_);
     sender_.on_message(last_peer_,
-                       message(Hello{0, feature::kCustody | input_.below(2), kLayout, number(), 0,
-                                     number<std::uint8_t>(), input_.below(2) == 0 ? "" : "r", interest}),
+                       message(Hello{0, input_.below(2), kLayout, number(), 0, number<std::uint8_t>(),
+                                     input_.below(2) == 0 ? "" : "r", interest}),
                        now_);
     sender_.on_message(last_peer_, message(Ready{}), now_);
   }

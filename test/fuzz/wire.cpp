@@ -9,7 +9,7 @@ void framecast::test::fuzz(Input& input) {
   if (const std::optional<Header> header = decode_header(bytes)) {
     std::vector<std::byte> again(bytes.size());
     encode(header->prefix, header->position, header->frame, again);
-    const std::size_t used = kFixedHeaderBytes + header->frame.control.size();
+    const std::size_t used = kControlOffset + header->frame.control.size();
     promise(std::ranges::equal(ConstBytes(bytes).first(used), ConstBytes(again).first(used)));
   }
   if (const std::optional<Message> message = decode_message(bytes); message && message->body.index() != 0) {

@@ -176,6 +176,16 @@ TEST_CASE("memory of the wrong kind is not adopted", "[sdk]") {
                  "the adopted window is not");
 }
 
+TEST_CASE("memory that the CPU cannot read is not adopted as the host's", "[sdk]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({100}, 1));
+  const std::shared_ptr<engine::Device> gpu = open_test_device(memory_of(gpu_memory()));
+  const engine::Buffer memory = gpu->allocate(4096);
+  PublisherOptions options = rig.options();
+  options.window = {memory.data(), 400};
+  check_contains(error_of([&] { std::ignore = rig.client().publisher("s", options); }),
+                 "the adopted window is not host memory");
+}
+
 TEST_CASE("a description or a transport that conflicts with the stream's is refused", "[sdk]") {
   const Rig rig({Transport::udp, "host"}, Workload::random({100}, 1));
   const Client client = rig.client();

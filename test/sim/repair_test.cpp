@@ -7,8 +7,8 @@
 namespace framecast::test {
 namespace {
 
-constexpr mcast::Layout kJumbo{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 4016};
-constexpr mcast::Layout kEthernet{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 1392};
+constexpr mcast::Layout kJumbo{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 3968};
+constexpr mcast::Layout kEthernet{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 1376};
 
 using namespace std::chrono_literals;
 

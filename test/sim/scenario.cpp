@@ -64,6 +64,7 @@ Scenario Scenario::random(std::uint64_t seed) {
     plan.required =
         plan.delivery == Delivery::lossless && plan.leaves_after == UINT64_MAX && pick({false, false, true});
   }
+  scenario.layout.extension_bytes = pick({0U, 0U, 32U});
   return scenario;
 }
 

@@ -45,7 +45,7 @@ def test_a_lost_last_packet_is_repaired_though_nothing_follows(make_network):
     network = make_network(2)
     first, second = network.hosts
     network.split_offloaded_sends()
-    network.drop(f"{TO_THE_GROUP} ip length {FRAME_BYTES % 1392 + 80 + 28}")
+    network.drop(f"{TO_THE_GROUP} ip length {FRAME_BYTES % 1376 + 96 + 28}")
     reader = watch(second)
     camera = film(first, 4)
     reader.await_frames(8)

@@ -55,7 +55,7 @@ import random, socket
 out = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 out.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton("10.77.0.3"))
 for size in (0, 1, 23, 64, 100, 1400, 5000):
-    for start in (b"", b"FC\\1\\1"):
+    for start in (b"", b"FC\\2\\1"):
         out.sendto(start + random.Random(size).randbytes(size), ("{group}", 7462))
 """
     third.start(sys.executable, "-c", strays).succeed()

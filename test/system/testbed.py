@@ -243,8 +243,12 @@ class Network:
 
     def drop(self, *matches, hook="forward"):
         """Drops what nftables expressions match, on its way in to each host. Replaces earlier rules."""
-        rules = " ".join(f"{match} drop;" for match in matches if match)
-        chain = f"chain to_hosts {{ type filter hook {hook} priority 0; {rules} }}"
+        self.alter(*(f"{match} drop" for match in matches if match), hook=hook)
+
+    def alter(self, *rules, hook="forward"):
+        """The same for whole nftables rules."""
+        statements = " ".join(f"{rule};" for rule in rules)
+        chain = f"chain to_hosts {{ type filter hook {hook} priority 0; {statements} }}"
         self.switch.shell(f"nft flush ruleset; echo 'table bridge faults {{ {chain}; }}' | nft -f -")
 
     def lose(self, percent):

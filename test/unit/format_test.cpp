@@ -37,8 +37,8 @@ std::vector<std::byte> fixture(const std::string& file, const std::string& name)
 }
 
 TEST_CASE("a packet's header has the saved layout", "[format]") {
-  const std::vector<std::byte> saved = fixture("wire-1.txt", "header");
-  std::vector<std::byte> out(96, std::byte{0xFF});
+  const std::vector<std::byte> saved = fixture("wire-2.txt", "header");
+  std::vector<std::byte> out(112, std::byte{0xFF});
   encode({kWireVersion, Type::data, 3, kSavedIdentity}, {4, 5}, {6, 7, -2, kSavedControl, 8, 9, 10, 11}, out);
   CHECK(hex(out) == hex(saved));
   const Header read = decode_header(saved).value_or(Header());
@@ -48,10 +48,11 @@ TEST_CASE("a packet's header has the saved layout", "[format]") {
 
 TEST_CASE("each message has the saved layout, and none is read from fewer bytes", "[format]") {
   const std::map<std::string, Body> cases{
-      {"hello", Hello{1, 2, {3, 4, 5}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c"}},
-      {"welcome", Welcome{1, 2, 3, 4}},
+      {"hello",
+       Hello{1, 2, {3, 4, 5, 16}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15}},
+      {"welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
       {"ready", Ready{}},
-      {"start", Start{1, 2, 3, 4, 5}},
+      {"start", Start{1, 2, 3, 4, 5, 6}},
       {"status", Status{1, 2, 3, 4}},
       {"gaps", Gaps{9, 1, {{{1, 2, 3}}}, 4, 5, 6}},
       {"grant", Grant{9, {1, 2, 3}, 4, 5, {6, 7, 8, kSavedControl, 9, 10, 11, 12}}},
@@ -68,7 +69,7 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"group-loss", GroupLoss{{1, 2, Missed::Cause::lagged}, 3}}};
   CHECK(cases.size() + 1 == std::variant_size_v<Body>);
   for (const auto& [name, body] : cases) {
-    std::vector<std::byte> saved = fixture("wire-1.txt", name);
+    std::vector<std::byte> saved = fixture("wire-2.txt", name);
     const std::string expected = hex(saved);
     MessageBuffer buffer{};
     CHECK(hex(encode(kSavedIdentity, 7, body, buffer)) == expected);
@@ -81,24 +82,24 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
   }
 }
 
-TEST_CASE("the fields that a message may leave out have the saved layout", "[format]") {
-  const std::map<std::string, Body> cases{
-      {"long-hello",
-       Hello{1, 2, {3, 4, 5}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15}},
-      {"long-welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
-      {"long-start", Start{1, 2, 3, 4, 5, 6}}};
-  for (const auto& [name, body] : cases) {
-    const std::vector<std::byte> saved = fixture("wire-1.txt", name);
-    MessageBuffer buffer{};
-    CHECK(hex(encode(kSavedIdentity, 7, body, buffer)) == hex(saved));
-    CHECK(hex(encode(kSavedIdentity, 7, decode_message(saved).value_or(Message()).body, buffer)) ==
-          hex(saved));
+TEST_CASE("a header that uses stripes, parts or packing is not taken without their features", "[format]") {
+  for (std::size_t at = 80; at < kControlOffset; ++at) {
+    std::vector<std::byte> bytes = fixture("wire-2.txt", "header");
+    bytes[at] = std::byte{1};
+    CHECK_FALSE(decode_header(bytes));
+  }
+}
+
+TEST_CASE("only the first messages of version 1 may lack a checksum", "[format]") {
+  for (const char* name : {"hello", "refuse"}) {
+    CHECK(predates_checksums(fixture("wire-1.txt", name)));
+    CHECK_FALSE(predates_checksums(fixture("wire-2.txt", name)));
   }
 }
 
 TEST_CASE("a marker's metadata has the saved layout, and is not read from fewer bytes", "[format]") {
   const Attributes metadata{{"a", "bc"}};
-  const std::vector<std::byte> saved = fixture("wire-1.txt", "metadata");
+  const std::vector<std::byte> saved = fixture("wire-2.txt", "metadata");
   CHECK(hex(encode(metadata)) == hex(saved));
   CHECK(decode_metadata(saved) == metadata);
   for (std::size_t size = 1; size < saved.size(); ++size)
@@ -107,7 +108,7 @@ TEST_CASE("a marker's metadata has the saved layout, and is not read from fewer 
 
 TEST_CASE("a channel's label has the saved layout", "[format]") {
   const pipeline::Label label{.kind = pipeline::Label::Kind::offer, .key = 7, .first = 8, .second = 9};
-  CHECK(hex(label.bytes()) == hex(fixture("channel-1.txt", "offer")));
+  CHECK(hex(label.bytes()) == hex(fixture("channel-2.txt", "offer")));
 }
 
 engine::SharedBuffer saved_memory(const std::string& name, std::size_t bytes) {

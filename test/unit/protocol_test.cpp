@@ -36,7 +36,7 @@ struct JoinedReceiver : ReceiverPort {
   }
 
   bool offer(const Header& header, std::size_t payload_bytes) {
-    std::array<std::byte, 96> bytes{};
+    std::array<std::byte, 112> bytes{};
     encode(header.prefix, header.position, header.frame, bytes);
     return receiver.on_packet(bytes, payload_bytes, kNow).has_value();
   }
@@ -127,17 +127,13 @@ TEST_CASE("a publisher of another version, or with a feature that is needed, is 
   JoinedReceiver newer;
   newer.receiver.on_message(future, kNow);
   check_contains(newer.receiver.session().why(),
-                 "the subscriber has wire version 1 and the publisher version 9");
+                 "the subscriber has wire version 2 and the publisher version 9");
 
   JoinedReceiver end;
-  end.receiver.on_message(message(Welcome{.features = feature::kCustody | 1U << 31U}), kNow);
+  end.receiver.on_message(message(Welcome{.features = 1U << 31U}), kNow);
   CHECK(end.receiver.session().state() == Session::State::running);
-  end.receiver.on_message(message(Welcome{.features = feature::kCustody | 1ULL << 33U}), kNow);
+  end.receiver.on_message(message(Welcome{.features = 1ULL << 33U}), kNow);
   check_contains(end.receiver.session().why(), "the publisher needs the wire features 0x200000000");
-
-  JoinedReceiver older;
-  older.receiver.on_message(message(Welcome{.features = feature::kSharedRepair}), kNow);
-  check_contains(older.receiver.session().why(), "upgrade the publisher");
 }
 
 TEST_CASE("a hang-up that comes with the last frame and the end is no failure", "[protocol]") {
@@ -211,9 +207,7 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
       {message(Hello{.ticket = 5}), "another frame or packet size"},
       {message(Hello{.ticket = 5, .layout = kLayout, .interest = {.delivery = Delivery{9}, .slots = 1}}),
        "unknown delivery"},
-      {future, "the publisher has wire version 1 and the subscriber version 9"},
-      {message(Hello{.ticket = 5, .features = feature::kSharedRepair, .layout = kLayout}),
-       "upgrade the subscriber"},
+      {future, "the publisher has wire version 2 and the subscriber version 9"},
       {message(Hello{.ticket = 5, .features = 1ULL << 40U, .layout = kLayout}),
        "needs the wire features 0x10000000000"},
       {message(Hello{.ticket = 5, .layout = kLayout, .name = "\xff", .interest = {.slots = 1}}), "not UTF-8"},
@@ -230,12 +224,9 @@ TEST_CASE("peers agree on the features that both know", "[protocol]") {
   const std::uint64_t offered = GENERATE(0U, 0xFFFFFFFEU, 0xFFFFFFFFU);
   OpenSender end;
   end.sender.on_message(
-      1,
-      message(Hello{
-          .ticket = 5, .features = feature::kCustody | offered, .layout = kLayout, .interest = {.slots = 1}}),
-      kNow);
+      1, message(Hello{.ticket = 5, .features = offered, .layout = kLayout, .interest = {.slots = 1}}), kNow);
   CHECK_FALSE(end.closed);
-  CHECK(end.agreed == (feature::kCustody | (offered & feature::kSharedRepair)));
+  CHECK(end.agreed == (offered & feature::kKnown));
 }
 
 TEST_CASE("feedback about what was never sent frees no slot and grants nothing", "[protocol]") {

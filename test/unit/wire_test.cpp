@@ -37,7 +37,7 @@ TEST_CASE("decoders point only into their input, whatever it holds", "[wire]") {
     std::vector<std::byte> bytes = random_bytes(4 + seed % 300, seed);
     for (std::size_t i = 0; i < bytes.size(); i += 1 + seed % 3)
       bytes[i] &= std::byte{0x01};  // Plausible lengths.
-    std::ranges::copy(std::as_bytes(std::span("FC\1", 3)), bytes.begin());
+    std::ranges::copy(std::as_bytes(std::span("FC\2", 3)), bytes.begin());
     bytes[3] = static_cast<std::byte>(16 + seed % 15);
     const auto inside = [&](ConstBytes part) {
       return part.empty() || (part.data() >= bytes.data() && &part.back() <= &bytes.back());
@@ -50,11 +50,18 @@ TEST_CASE("decoders point only into their input, whatever it holds", "[wire]") {
 }
 
 TEST_CASE("fragments fill the packet and keep payloads 16-byte aligned", "[wire]") {
-  CHECK(Layout::fit(1, 0, 4096).fragment_bytes == 4016);
-  CHECK(Layout::fit(1, 0, 1472).fragment_bytes == 1392);
-  CHECK(Layout::fit(1, 17, 8972).header_bytes() == 112);
-  CHECK(Layout::fit(1, 17, 8972).fragment_bytes == 8848);
-  check_contains(error_of([] { Layout::fit(1, 512, 512); }), "no room for a payload");
+  CHECK(Layout{1}.fit(1472).fragment_bytes == 1376);
+  CHECK(Layout{1, 17}.header_bytes() == 128);
+  CHECK(Layout{1, 17}.fit(8972).fragment_bytes == 8832);
+  CHECK(Layout{1, 17, 0, 32}.fit(8972).fragment_bytes == 8800);
+  check_contains(error_of([] { std::ignore = Layout{1, 512}.fit(512); }), "no room for a payload");
+}
+
+TEST_CASE("fragments on rdma are a multiple of 128 B, where there is room for that", "[wire]") {
+  CHECK(Layout{1}.fit(4096, kRdmaAlignment).fragment_bytes == 3968);
+  CHECK(Layout{1, 32}.fit(4096, kRdmaAlignment).fragment_bytes == 3968);
+  CHECK(Layout{1}.fit(1024, kRdmaAlignment).fragment_bytes == 896);
+  CHECK(Layout{1, 64}.fit(256, kRdmaAlignment).fragment_bytes == 96);
 }
 
 }  // namespace

@@ -166,6 +166,7 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_packet_bytes(endpoint.packet_bytes);
     packed.set_unicast(endpoint.unicast);
     packed.set_readable(endpoint.readable);
+    packed.set_extension_bytes(endpoint.extension_bytes);
     for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
   }
   pack(from.counters, *to.mutable_counters());
@@ -182,8 +183,13 @@ Member unpack(const v1::Member& from) {
   if (has_known_description(from)) member.description = unpack(from.description());
   for (const v1::Endpoint& endpoint : from.endpoints()) {
     if (!is_known(endpoint.transport())) continue;
-    member.endpoints.push_back({static_cast<Transport>(endpoint.transport()), unpack(endpoint.address()),
-                                endpoint.packet_bytes(), endpoint.unicast(), endpoint.readable()});
+    member.endpoints.push_back({static_cast<Transport>(endpoint.transport()),
+                                unpack(endpoint.address()),
+                                endpoint.packet_bytes(),
+                                endpoint.unicast(),
+                                endpoint.readable(),
+                                {},
+                                endpoint.extension_bytes()});
     for (const v1::Address& address : endpoint.alternatives())
       member.endpoints.back().alternatives.push_back(unpack(address));
   }

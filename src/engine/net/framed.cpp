@@ -4,24 +4,58 @@
 
 #include <cstring>
 
+#include "engine/checksum.hpp"
+
 namespace framecast::engine {
+namespace {
+
+constexpr std::size_t kLengthBytes = 4;
+constexpr std::uint32_t kLengthMask = (1U << 20U) - 1;
+// No message is this long, so the peer takes it for damage.
+constexpr std::uint32_t kBreakOff = UINT32_MAX;
+
+// The upper bits of a length's word are a check on it. Without one, a damaged length could leave the reader
+// waiting for bytes that are not coming.
+std::uint32_t with_check(std::uint32_t length) {
+  const std::uint32_t stored = htole32(length);
+  return length | (crc32c(std::as_bytes(std::span(&stored, 1))) & ~kLengthMask);
+}
+
+}  // namespace
 
 FramedConnection::FramedConnection(const Setup& setup, std::unique_ptr<ByteStream> stream)
     : poller_(setup.poller),
       tag_(setup.tag),
       stream_(std::move(stream)),
-      largest_input_(setup.largest_input) {
-  input_.resize(kBurst * (sizeof(Length) + largest_input_));
-  lengths_.reserve(kMostMessages);
-  parts_.reserve(3 * kMostMessages);
+      largest_input_(setup.largest_input + kChecksumBytes),
+      predates_checksums_(setup.predates_checksums),
+      passes_damaged_(setup.passes_damaged) {
+  input_.resize(kBurst * (kLengthBytes + largest_input_));
+  words_.reserve(2 * kMostMessages);
+  parts_.reserve(3 * kMostMessages + 1);
   poller_.add(stream_->fd(), tag_);
 }
 
 void FramedConnection::add(ConstBytes head, ConstBytes body) {
-  if (lengths_.size() == kMostMessages) flush();
-  lengths_.push_back(htole32(static_cast<Length>(head.size() + body.size())));
-  for (const ConstBytes part : {ConstBytes(std::as_bytes(std::span(&lengths_.back(), 1))), head, body}) {
-    if (!part.empty()) parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
+  if (words_.size() == 2 * kMostMessages || added_bytes_ >= kCachedBytes) flush();
+  const auto append_word = [&](std::uint32_t word) {
+    append(std::as_bytes(std::span(&words_.emplace_back(htole32(word)), 1)));
+  };
+  // The first length has no check, so that a peer of any version can read the first message.
+  const auto length = static_cast<std::uint32_t>(head.size() + body.size() + kChecksumBytes);
+  append_word(std::exchange(sent_any_, true) ? with_check(length) : length);
+  append(head);
+  append(body);
+  append_word(crc32c(head, body));
+}
+
+void FramedConnection::append(ConstBytes part) {
+  added_bytes_ += part.size();
+  iovec* last = parts_.empty() ? nullptr : &parts_.back();
+  if (last != nullptr && static_cast<const std::byte*>(last->iov_base) + last->iov_len == part.data()) {
+    last->iov_len += part.size();
+  } else if (!part.empty()) {
+    parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
   }
 }
 
@@ -41,7 +75,8 @@ void FramedConnection::flush() {
     taken -= done;
   }
   parts_.clear();
-  lengths_.clear();
+  words_.clear();
+  added_bytes_ = 0;
   update_interest();
 }
 
@@ -68,16 +103,19 @@ void FramedConnection::update_interest() {
 std::optional<ConstBytes> FramedConnection::receive() {
   while (fault().empty()) {
     const ConstBytes unread = ConstBytes(input_).first(filled_).subspan(consumed_);
-    Length length = 0;
-    if (unread.size() >= sizeof length) std::memcpy(&length, unread.data(), sizeof length);
-    length = le32toh(length);
-    if (length > largest_input_) {
-      garbled_.why = "the peer sent something that is not a Framecast message";
-      break;
-    }
-    if (unread.size() >= sizeof length + length) {
-      consumed_ += sizeof length + length;
-      return unread.subspan(sizeof length, length);
+    if (unread.size() >= kLengthBytes) {
+      std::uint32_t word = 0;
+      std::memcpy(&word, unread.data(), sizeof word);
+      word = le32toh(word);
+      const std::uint32_t length = word & kLengthMask;
+      if (length > largest_input_ || (word != with_check(length) && (received_any_ || word != length))) {
+        break_off();
+        break;
+      }
+      if (unread.size() >= kLengthBytes + length) {
+        consumed_ += kLengthBytes + length;
+        return check(unread.subspan(kLengthBytes, length));
+      }
     }
     if (std::exchange(refilled_, false)) break;
     std::memmove(input_.data(), unread.data(), unread.size());
@@ -89,6 +127,26 @@ std::optional<ConstBytes> FramedConnection::receive() {
     refilled_ = true;
   }
   return std::nullopt;
+}
+
+std::optional<ConstBytes> FramedConnection::check(ConstBytes whole) {
+  const bool old = !received_any_ && predates_checksums_ != nullptr && predates_checksums_(whole);
+  intact_ = old || has_good_checksum(whole);
+  if (!intact_ && !(passes_damaged_ && received_any_)) {
+    break_off();
+    return std::nullopt;
+  }
+  received_any_ = true;
+  return intact_ && !old ? whole.first(whole.size() - kChecksumBytes) : whole;
+}
+
+// To close the stream would tell the peer that this end has died.
+void FramedConnection::break_off() {
+  garbled_ = {.why = received_any_ ? "the network damaged a message"
+                                   : "the peer sent something that is not a Framecast message",
+              .cut_off = true};
+  append(std::as_bytes(std::span(&kBreakOff, 1)));
+  flush();
 }
 
 }  // namespace framecast::engine

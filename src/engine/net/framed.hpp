@@ -8,8 +8,9 @@
 
 namespace framecast::engine {
 
-/// Messages over a byte stream, each after a 32-bit little-endian length. Never blocks. It is in its poller,
-/// which must outlive it, whenever `flush` or `receive` has work.
+/// Messages over a byte stream, each between a length and a checksum: see docs/wire.md. Damage ends the
+/// connection at both ends, as an outage does. It never blocks. It is in its poller, which must outlive it,
+/// whenever `flush` or `receive` has work.
 class FramedConnection : Immovable {
  public:
   static constexpr std::size_t kBurst = 4;
@@ -18,6 +19,10 @@ class FramedConnection : Immovable {
     Poller& poller;
     std::uint64_t tag;
     std::size_t largest_input;
+    /// Says whether a first message is of a version with no checksum. It is then received, to be refused.
+    bool (*predates_checksums)(ConstBytes) = nullptr;
+    /// A damaged message after the first is received too, if its length is sound. The caller asks `intact`.
+    bool passes_damaged = false;
   };
 
   FramedConnection(const Setup& setup, std::unique_ptr<ByteStream> stream);
@@ -48,14 +53,18 @@ class FramedConnection : Immovable {
   /// The next whole message, valid until the next call. Call it until there is none: that reads the stream
   /// once, for at most `kBurst` of the largest messages.
   std::optional<ConstBytes> receive();
+  /// Whether the message that `receive` last gave is as it was sent.
+  [[nodiscard]] bool intact() const { return intact_; }
   /// While paused, input does not make the poller ready.
   void pause(bool paused);
 
  private:
-  using Length = std::uint32_t;
   static constexpr std::size_t kMostMessages = 256;
 
+  void append(ConstBytes part);
   void update_interest();
+  std::optional<ConstBytes> check(ConstBytes whole);
+  void break_off();
 
   Poller& poller_;
   std::uint64_t tag_;
@@ -64,14 +73,20 @@ class FramedConnection : Immovable {
   bool paused_ = false;
   std::uint32_t interest_ = EPOLLIN;
 
-  std::size_t largest_input_;
+  std::size_t largest_input_;  // With its checksum.
+  bool (*predates_checksums_)(ConstBytes);
+  bool passes_damaged_;
+  bool received_any_ = false;
+  bool intact_ = true;
   std::vector<std::byte> input_;
   std::size_t consumed_ = 0;
   std::size_t filled_ = 0;
   bool refilled_ = false;
 
-  std::vector<Length> lengths_;
+  bool sent_any_ = false;
+  std::vector<std::uint32_t> words_;  // The length and the checksum of each message that has been added.
   std::vector<iovec> parts_;
+  std::size_t added_bytes_ = 0;
   std::vector<std::byte> output_;
   std::size_t written_ = 0;
 };

@@ -70,7 +70,6 @@ class TcpStream final : public ByteStream {
     const ssize_t count = sendmsg(fd(), &header, MSG_NOSIGNAL);
     if (count >= 0) return static_cast<std::size_t>(count);
     if (errno == EAGAIN) return 0;
-    if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");
     if (write_error_ == 0) write_error_ = errno;
     shutdown(fd(), SHUT_RDWR);
     return SIZE_MAX;

@@ -148,10 +148,14 @@ void DatagramWriter::add(Address to, ConstBytes head, ConstBytes body) {
     parts_.push_back({const_cast<std::byte*>(part.data()), part.size()});
 }
 
+std::size_t DatagramWriter::segments(std::size_t datagram_bytes) {
+  return std::min(kMostSegments, kMostOffloadBytes / datagram_bytes);
+}
+
 // Offload cuts a send into equal segments, of which only the last may be short.
 std::size_t DatagramWriter::run_length(std::size_t first) const {
   const Datagram& lead = datagrams_[first];
-  const std::size_t most = offload_ ? std::min(kMostSegments, kMostOffloadBytes / lead.bytes) : 1;
+  const std::size_t most = offload_ ? segments(lead.bytes) : 1;
   std::size_t length = 1;
   while (length < most && first + length < datagrams_.size()) {
     const Datagram& next = datagrams_[first + length];
@@ -199,7 +203,6 @@ bool DatagramWriter::write() {
     int sent = sendmmsg(next_socket().get(), messages_.data(), static_cast<unsigned>(pack()), 0);
     if (sent < 0) {
       if (errno == EAGAIN) return false;
-      if (errno == EFAULT) fail(ErrorCode::invalid_argument, "cannot send: the window is not host memory");
       if ((errno == EIO || errno == EINVAL) && messages_.front().msg_hdr.msg_control != nullptr) {
         log_info("the interface refuses segmentation offload; sending datagrams singly");
         offload_ = false;

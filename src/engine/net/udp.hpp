@@ -69,6 +69,9 @@ class DatagramWriter : Immovable {
  public:
   DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams);
 
+  /// How many datagrams of this size one offloaded send can hold.
+  static std::size_t segments(std::size_t datagram_bytes);
+
   /// It is connected to the group, which saves a route lookup for each send.
   [[nodiscard]] const Fd& group_socket() const { return group_socket_; }
   /// All else leaves from this one. Peers should send to it too, so that their firewalls expect its

@@ -46,6 +46,12 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
   return std::nullopt;
 }
 
+void Receiver::on_damaged(ConstBytes packet) {
+  ++counters_.rejected;
+  const std::optional<Header> header = decode_header(packet);
+  if (header && header->prefix.identity == session_.packet_identity()) ++counters_.damaged;
+}
+
 std::optional<SlotId> Receiver::on_reference(ConstBytes header, std::size_t frame_bytes, Time now) {
   const std::optional<Landing> landing = on_packet(header, frame_bytes, now);
   if (!landing || frame_bytes == 0) return std::nullopt;

@@ -11,7 +11,8 @@ struct ReceiverCounters {
   std::uint64_t fragments = 0;
   std::uint64_t repair_fragments = 0;
   std::uint64_t duplicates = 0;
-  std::uint64_t rejected = 0;  ///< Malformed packets, and those of another stream or publisher.
+  std::uint64_t rejected = 0;  ///< Malformed or damaged packets, and those of another stream or publisher.
+  std::uint64_t damaged = 0;   ///< Those of the rejected that are known to be this publisher's.
 };
 
 /// Where a packet's payload belongs.
@@ -32,6 +33,8 @@ class Receiver : Immovable {
   std::optional<Landing> on_packet(ConstBytes header, std::size_t payload_bytes, Time now);
   /// The same, for a whole frame that the caller must now READ into the slot, and then report.
   std::optional<SlotId> on_reference(ConstBytes header, std::size_t frame_bytes, Time now);
+  /// In place of `on_packet`, if the checksum is wrong. The packet is then repaired as a lost one is.
+  void on_damaged(ConstBytes packet);
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);
   void on_read(std::uint64_t turn) { --frames_.at(turn).reads; }

@@ -18,7 +18,7 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
               config.first_packet),
       afforded_at_(config.welcome.slots),
       borrowers_(config.reliable ? config.welcome.slots : 0),
-      log_(config.layout, config.reliable ? 1 : kLoggedFragments) {}
+      log_(config.layout, config.reliable ? kLoggedOnReliable : kLoggedFragments) {}
 
 // Its seat may be kept for it, but there is no way to it any more.
 void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {

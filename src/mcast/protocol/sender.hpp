@@ -24,7 +24,7 @@ class SenderPort : public RosterPort {
 
 struct SenderConfig : RosterConfig {
   bool readable = false;  ///< Subscribers can READ the window. On a reliable link, they READ every frame.
-  bool reliable = false;  ///< Packets are never lost, and there is no multicast.
+  bool reliable = false;  ///< Packets are lost only to damage, and there is no multicast.
   std::uint32_t first_packet = 0;
 };
 
@@ -32,7 +32,7 @@ struct SenderCounters {
   std::uint64_t fragments = 0;         ///< Sent for the first time.
   std::uint64_t repair_fragments = 0;  ///< Resent or granted.
   std::uint64_t sent_bytes = 0;        ///< Headers and payloads of all packets, and granted bytes.
-  std::uint64_t rejected = 0;          ///< Malformed or stray feedback.
+  std::uint64_t rejected = 0;          ///< Malformed, damaged or stray feedback.
   std::uint64_t shared_repair_fragments = 0;
 };
 
@@ -56,6 +56,8 @@ class Sender final : Carrier, Immovable {
   void on_message(PeerId id, ConstBytes bytes, Time now);
   /// Feedback that may have come from anywhere.
   void on_datagram(ConstBytes bytes, Time now);
+  /// In place of `on_datagram`, if the checksum is wrong.
+  void on_damaged() { ++counters_.rejected; }
   /// Whose second connection this first message opens, if it shows the ticket.
   std::optional<PeerId> on_attach(ConstBytes bytes);
 
@@ -75,6 +77,7 @@ class Sender final : Carrier, Immovable {
 
  private:
   static constexpr std::size_t kLoggedFragments = 8192;
+  static constexpr std::size_t kLoggedOnReliable = 512;
 
   struct Repair {
     Gap range;
@@ -90,7 +93,6 @@ class Sender final : Carrier, Immovable {
     Interest interest;
     std::uint32_t ring_entries;
     bool reads;
-    std::uint64_t features;
     Reader* reader = nullptr;                      ///< While it is receiving.
     Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
     bool connected = true;

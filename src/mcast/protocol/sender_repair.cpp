@@ -12,8 +12,7 @@ constexpr Duration kCreditWait = std::chrono::milliseconds(20);
 }  // namespace
 
 RepairLog::Request Sender::request_of(const Seat& seat, const Repair& repair, std::uint32_t offset) {
-  const bool shares = !seat.own && (seat.features & feature::kSharedRepair) != 0;
-  return {shares ? kEveryone : seat.id,
+  return {seat.own ? seat.id : kEveryone,
           seat.id,
           {repair.range.turn, offset},
           repair.came - seat.round_trip / 2,
@@ -32,8 +31,8 @@ void Sender::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
   bool told_gone = false;
   for (Gap gap : std::span(gaps.gaps).first(gaps.count)) {
     if (gap.turn < seat.status.received_below) continue;
-    if (config_.reliable || Position{gap.turn, gap.begin} >= lane.next() ||
-        gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
+    if (lends() || Position{gap.turn, gap.begin} >= lane.next() || gap.begin % layout.fragment_bytes != 0 ||
+        gap.begin >= gap.end) {
       ++counters_.rejected;
       continue;
     }

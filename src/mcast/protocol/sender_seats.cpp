@@ -46,8 +46,7 @@ void Sender::greet(PeerId id, const Hello& hello) {
   }
   Lane* lane = own ? own.get() : &shared_;
   Seat& seat =
-      seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads, hello.features})
-          .first->second;
+      seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads}).first->second;
   if (config_.reliable && hello.interest.delivery == Delivery::latest)
     seat.fed_at.resize(kMostLatestInFlight);
   probe_due_ = {};

@@ -29,7 +29,7 @@ Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs
                  "publish with an MTU of {2}",
                  publisher.packet_bytes, port.name(), port.mtu(), setup.interface.name);
   }
-  return Layout::fit(setup.frame_bytes, setup.control_bytes, publisher.packet_bytes);
+  return setup.layout().fit(publisher.packet_bytes, kRdmaAlignment);
 }
 
 class RdmaReceiveLink final : public ReceiveLink {

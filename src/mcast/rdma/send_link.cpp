@@ -21,7 +21,7 @@ class RdmaSendLink final : public SendLink {
         window_(*setup.window),
         staged_(window_.registration() == nullptr),
         port_(setup.interface, &window_.port()),
-        layout_(Layout::fit(setup.frame_bytes, setup.control_bytes, std::min(mtu, port_.mtu()))),
+        layout_(setup.layout().fit(std::min(mtu, port_.mtu()), kRdmaAlignment)),
         queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
         group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, poller_, kGroupTag),

@@ -57,8 +57,7 @@ class Door : Immovable {
 
   PeerId adopt(std::unique_ptr<engine::ByteStream> stream, Sender& sender, Time now) {
     const PeerId peer = sender.next_peer();
-    connections_.try_emplace(peer, engine::FramedConnection::Setup{poller_, peer, kMostMessageBytes},
-                             std::move(stream));
+    connections_.try_emplace(peer, for_messages(poller_, peer), std::move(stream));
     sender.on_connect(peer, now);
     return peer;
   }

@@ -18,6 +18,11 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
           .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory"};
 }
 
+/// For the connection that carries a subscriber's messages.
+inline engine::FramedConnection::Setup for_messages(engine::Poller& poller, std::uint64_t tag) {
+  return {poller, tag, kMostMessageBytes, predates_checksums};
+}
+
 inline Hangup hangup_of(const engine::FramedConnection& connection) {
   return mcast::hangup_of(connection.ending().refused, connection.ending().cut_off);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/bell.hpp"
+#include "engine/checksum.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
@@ -14,7 +15,7 @@ constexpr Duration kStopCheck = std::chrono::milliseconds(50);
 
 struct Caller {
   std::unique_ptr<engine::ByteStream> stream;
-  std::array<std::byte, sizeof(std::uint32_t) + sizeof(Greeting)> said{};  // With its length before it.
+  std::array<std::byte, sizeof(std::uint32_t) + sizeof(Greeting) + engine::kChecksumBytes> said{};
   std::size_t filled = 0;
 
   // Returns whether it is finished with.
@@ -22,8 +23,10 @@ struct Caller {
     filled += stream->read(Bytes(said).subspan(filled));
     if (filled < said.size()) return !stream->ending().why.empty();
     Greeting greeting{};
-    std::memcpy(&greeting, &said[sizeof(std::uint32_t)], sizeof greeting);
-    if (greeting.secret == secret && greeting.purpose < calls.streams.size())
+    const ConstBytes message = ConstBytes(said).subspan(sizeof(std::uint32_t));  // After its length.
+    std::memcpy(&greeting, message.data(), sizeof greeting);
+    if (engine::has_good_checksum(message) && greeting.secret == secret &&
+        greeting.purpose < calls.streams.size())
       calls.streams[greeting.purpose] = std::move(stream);
     return true;
   }

@@ -28,8 +28,8 @@ class TcpReceiveLink final : public ReceiveLink {
                                                       (FramedConnection::kBurst + 1) * kMostPacketBytes);
       stream = connect_for(Purpose::messages, setup, publisher.address);
     }
-    messages_ = std::make_unique<FramedConnection>(
-        FramedConnection::Setup{poller_, kMessagesTag, kMostMessageBytes}, std::move(stream));
+    messages_ =
+        std::make_unique<FramedConnection>(sockets::for_messages(poller_, kMessagesTag), std::move(stream));
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -55,7 +55,10 @@ class TcpReceiveLink final : public ReceiveLink {
   bool feed_back(std::uint32_t port, ConstBytes message) override {
     if (!packets_) {
       packets_ = std::make_unique<FramedConnection>(
-          FramedConnection::Setup{poller_, kPacketsTag, kMostPacketBytes},
+          FramedConnection::Setup{.poller = poller_,
+                                  .tag = kPacketsTag,
+                                  .largest_input = kMostPacketBytes,
+                                  .passes_damaged = true},
           connect_for(Purpose::packets, setup_,
                       messages_->remote().with_port(static_cast<std::uint16_t>(port))));
     }
@@ -73,8 +76,7 @@ class TcpReceiveLink final : public ReceiveLink {
           receiver.on_message(*message, now);
       } else if (room) {
         packets_->flush();
-        while (const std::optional<ConstBytes> packet = packets_->receive())
-          fetcher_ ? fetcher_->land(*packet, receiver, now) : unpacker_->land(*packet, receiver, now);
+        while (const std::optional<ConstBytes> packet = packets_->receive()) land(*packet, receiver, now);
       }
     }
     if (fetcher_) fetcher_->advance(*reader_, receiver, now);
@@ -97,6 +99,11 @@ class TcpReceiveLink final : public ReceiveLink {
   }
 
  private:
+  void land(ConstBytes packet, Receiver& receiver, Time now) {
+    if (!packets_->intact()) return receiver.on_damaged(packet);
+    fetcher_ ? fetcher_->land(packet, receiver, now) : unpacker_->land(packet, receiver, now);
+  }
+
   LinkSetup setup_;
   Layout layout_;
   std::unique_ptr<rdma::Fetcher> fetcher_;  // There is this or the next.

@@ -14,8 +14,7 @@ constexpr std::size_t kReservedForReferences = 256U << 10U;
 // A reference is all that a batch needs for a frame, and a probe needs no padding.
 SendQueue queue_for(const LinkSetup& setup, const Layout& layout) {
   if (!setup.readable) return {*setup.device, layout, sockets::shape_for(setup, layout)};
-  return {
-      *setup.device, {layout.frame_bytes, layout.control_bytes, 0}, {sockets::kMostBatchPackets, 1, false}};
+  return {*setup.device, setup.layout(), {sockets::kMostBatchPackets, 1, false}};
 }
 
 std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
@@ -150,10 +149,9 @@ class TcpSendLink final : public SendLink {
       std::erase_if(lines_, [](const auto& line) { return line.second.peer == kEveryone; });
     }
     ++last_tag_;
-    return lines_
-        .try_emplace(last_tag_, FramedConnection::Setup{poller_, last_tag_, kMostMessageBytes},
-                     std::move(stream))
-        .first->second;
+    const FramedConnection::Setup setup{
+        .poller = poller_, .tag = last_tag_, .largest_input = kMostMessageBytes, .passes_damaged = true};
+    return lines_.try_emplace(last_tag_, setup, std::move(stream)).first->second;
   }
 
   void serve(std::uint64_t tag, Sender& sender, Time now) {
@@ -163,7 +161,9 @@ class TcpSendLink final : public SendLink {
     line.connection.flush();
     bool stranger = false;
     while (const std::optional<ConstBytes> message = line.connection.receive()) {
-      if (line.peer != kEveryone) {
+      if (!line.connection.intact()) {
+        sender.on_damaged();
+      } else if (line.peer != kEveryone) {
         sender.on_datagram(*message, now);
       } else if (!attach(tag, line, sender.on_attach(*message))) {
         stranger = true;

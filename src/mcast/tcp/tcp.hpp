@@ -13,7 +13,7 @@ namespace framecast::mcast::tcp {
 
 inline constexpr std::size_t kMostFragmentBytes = 65536;
 inline constexpr std::size_t kMostPacketBytes =
-    kFixedHeaderBytes + limits::kControlBytes + kMostFragmentBytes;
+    kFixedHeaderBytes + limits::kControlBytes + kMostExtensionBytes + kMostFragmentBytes;
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
@@ -21,9 +21,7 @@ std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const End
 inline Layout layout_for(const LinkSetup& setup) {
   const std::size_t fragment_bytes =
       std::max(round_up(setup.frame_bytes, kPayloadAlignment), kPayloadAlignment);
-  return {static_cast<std::uint32_t>(setup.frame_bytes), static_cast<std::uint32_t>(setup.control_bytes),
-          static_cast<std::uint32_t>(setup.readable ? fragment_bytes
-                                                    : std::min(fragment_bytes, kMostFragmentBytes))};
+  return setup.layout(setup.readable ? fragment_bytes : std::min(fragment_bytes, kMostFragmentBytes));
 }
 
 /// READs go by the connection for messages, whose end is what frees a subscriber's slots.

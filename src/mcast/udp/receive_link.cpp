@@ -1,3 +1,4 @@
+#include "engine/checksum.hpp"
 #include "engine/loop.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/tcp.hpp"
@@ -23,7 +24,7 @@ Layout layout_for(const LinkSetup& setup, const Endpoint& publisher) {
         "of {2}",
         needed, setup.interface.name, setup.interface.mtu);
   }
-  return Layout::fit(setup.frame_bytes, setup.control_bytes, publisher.packet_bytes);
+  return setup.layout().fit(publisher.packet_bytes);
 }
 
 class UdpReceiveLink final : public ReceiveLink {
@@ -35,7 +36,7 @@ class UdpReceiveLink final : public ReceiveLink {
         group_(setup.own_lane ? engine::Fd() : engine::open_group_socket(setup.interface, setup.group)),
         unicast_(engine::open_unicast_socket(setup.interface)),
         connection_(std::make_unique<engine::FramedConnection>(
-            engine::FramedConnection::Setup{poller_, kConnectionTag, kMostMessageBytes},
+            sockets::for_messages(poller_, kConnectionTag),
             engine::connect_tcp(setup.interface, publisher.address))),
         capacity_(static_cast<std::uint32_t>(engine::datagram_capacity(
             unicast_, std::min(layout_.packet_bytes(), layout_.header_bytes() + layout_.frame_bytes)))) {
@@ -57,11 +58,13 @@ class UdpReceiveLink final : public ReceiveLink {
   bool tell(ConstBytes message) override { return connection_->send(message); }
 
   bool feed_back(std::uint32_t port, ConstBytes message) override {
-    engine::NativeAddress to = connection_->remote().with_port(static_cast<std::uint16_t>(port)).native();
-    return sendto(unicast_.get(), message.data(), message.size(), 0, to.get(), to.size) >= 0;
+    const Bytes datagram = Bytes(feedback_).first(message.size() + engine::kChecksumBytes);
+    copy_bytes(message, datagram.data());
+    engine::write_checksum(datagram);
+    return send_to(port, datagram);
   }
 
-  void knock(std::uint32_t port) override { feed_back(port, {}); }
+  void knock(std::uint32_t port) override { send_to(port, {}); }
 
   bool read(const Fetch& /*fetch*/) override { return false; }
 
@@ -90,10 +93,22 @@ class UdpReceiveLink final : public ReceiveLink {
     watch_sockets(false);
     group_ = {};
     unicast_ = {};
-    connection_.reset();
+    // To disconnect after the network has failed would tell the publisher that this end has died.
+    if (!connection_->ending().cut_off) connection_.reset();
   }
 
  private:
+  bool send_to(std::uint32_t port, ConstBytes datagram) {
+    engine::NativeAddress to = connection_->remote().with_port(static_cast<std::uint16_t>(port)).native();
+    return sendto(unicast_.get(), datagram.data(), datagram.size(), 0, to.get(), to.size) >= 0;
+  }
+
+  void land(ConstBytes packet, Receiver& receiver, Time now) {
+    const ConstBytes header = packet.first(std::min(packet.size(), layout_.header_bytes()));
+    if (!engine::has_good_checksum(header, packet.subspan(header.size()))) return receiver.on_damaged(packet);
+    unpacker_.land(packet, receiver, now);
+  }
+
   // While the GPU is too far behind, packets wait in the sockets, and must not keep waking the loop.
   void watch_sockets(bool wanted) {
     if (std::exchange(watching_, wanted) == wanted) return;
@@ -115,7 +130,7 @@ class UdpReceiveLink final : public ReceiveLink {
   bool read_packets(const engine::Fd& socket, Receiver& receiver, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
       if (!unpacker_.has_room()) return true;
-      for (const ConstBytes datagram : reader_.read(socket)) unpacker_.land(datagram, receiver, now);
+      for (const ConstBytes datagram : reader_.read(socket)) land(datagram, receiver, now);
       if (reader_.drained()) return false;
     }
     return true;
@@ -129,6 +144,7 @@ class UdpReceiveLink final : public ReceiveLink {
   engine::Fd unicast_;
   std::unique_ptr<engine::FramedConnection> connection_;
   engine::DatagramReader reader_;
+  std::array<std::byte, kMostMessageBytes + engine::kChecksumBytes> feedback_{};
   std::uint32_t capacity_;  // The socket's buffer is this transport's ring.
   unsigned polls_ = 0;
   bool watching_ = false;

@@ -1,3 +1,4 @@
+#include "engine/checksum.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
@@ -14,8 +15,7 @@ constexpr std::uint64_t kSocketTag = sockets::Door::kFirstFreeTag;
 
 Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t usable = std::min({mtu, setup.interface.mtu, kLargestMtu});
-  return Layout::fit(setup.frame_bytes, setup.control_bytes,
-                     usable - std::min(usable, engine::udp_overhead_bytes(setup.interface.address)));
+  return setup.layout().fit(usable - std::min(usable, engine::udp_overhead_bytes(setup.interface.address)));
 }
 
 class UdpSendLink final : public SendLink {
@@ -98,36 +98,48 @@ class UdpSendLink final : public SendLink {
   void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
       for (const ConstBytes datagram : reader_.read(writer_.peer_socket())) {
-        if (!datagram.empty()) sender.on_datagram(datagram, now);
+        if (engine::has_good_checksum(datagram)) {
+          sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
+        } else if (!datagram.empty()) {
+          sender.on_damaged();
+        }
       }
       if (reader_.drained()) return;
     }
   }
 
-  void load(PacketBatch& batch) {
-    std::size_t index = 0;
-    for (const PacketBatch::Packet& packet : batch.packets()) {
-      const ConstBytes header = batch.header(index++);
-      if (packet.to == kEveryone) {
-        writer_.add(setup_.group, header, {packet.payload, packet.bytes});
-      } else if (const auto found = routes_.find(packet.to); found != routes_.end()) {
-        writer_.add(found->second, header, {packet.payload, packet.bytes});
-      }
+  // Checksums as many packets as stay in the cache until the kernel copies them, in whole offloaded sends.
+  void load() {
+    const std::size_t per_send =
+        engine::DatagramWriter::segments(layout_.packet_bytes()) * layout_.packet_bytes();
+    const std::size_t limit = engine::kCachedBytes / per_send * per_send;
+    for (std::size_t bytes = 0; loaded_ < batch_->packets().size() && bytes < limit; ++loaded_) {
+      const PacketBatch::Packet& packet = batch_->packets()[loaded_];
+      const auto route = routes_.find(packet.to);
+      if (packet.to != kEveryone && route == routes_.end()) continue;
+      const Bytes header = batch_->header(loaded_);
+      const ConstBytes payload(packet.payload, packet.bytes);
+      engine::write_checksum(header, payload);
+      writer_.add(packet.to == kEveryone ? setup_.group : route->second, header, payload);
+      bytes += header.size() + payload.size();
     }
   }
 
   // One batch a turn, so that feedback is read and the next copy started between them.
   bool transmit() {
-    if (!loaded_) {
-      PacketBatch* batch = queue_.take();
-      if (batch == nullptr) return false;
-      load(*batch);
+    if (batch_ == nullptr) batch_ = queue_.take();
+    if (batch_ == nullptr) return false;
+    bool written = writer_.write();
+    while (written && loaded_ < batch_->packets().size()) {
+      load();
+      written = writer_.write();
     }
-    const bool written = writer_.write();
     await_room(written ? -1 : writer_.next_socket().get());
-    loaded_ = !written;
-    if (written) queue_.finish();
-    return written;
+    if (!written) return false;
+    batch_ = nullptr;
+    loaded_ = 0;
+    queue_.finish();
+    return true;
   }
 
   LinkSetup setup_;
@@ -138,8 +150,9 @@ class UdpSendLink final : public SendLink {
   engine::DatagramReader reader_;
   engine::DatagramWriter writer_;
   std::map<PeerId, engine::Address> routes_;
-  bool loaded_ = false;   // The writer has part of a batch left.
-  int full_socket_ = -1;  // The poller watches it for room.
+  PacketBatch* batch_ = nullptr;  // The one that is being sent.
+  std::size_t loaded_ = 0;        // Its packets that the writer has been given.
+  int full_socket_ = -1;          // The poller watches it for room.
 };
 
 }  // namespace

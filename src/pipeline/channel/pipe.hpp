@@ -10,7 +10,7 @@ namespace framecast::pipeline {
 /// What starts every message between a channel's ends. See docs/wire.md.
 struct Label {
   enum class Kind : std::uint8_t { hello = 1, begin, more, offer, status, end };
-  static constexpr std::uint8_t kVersion = 1;
+  static constexpr std::uint8_t kVersion = 2;
 
   Kind kind{};
   std::uint8_t version = kVersion;

@@ -11,6 +11,12 @@ constexpr std::size_t kTcpChunkBytes = 256U << 10U;
 // By then TCP's own retries are further apart than new calls are.
 constexpr Duration kLongestUnanswered = std::chrono::milliseconds(1500);
 
+// Version 1 had no checksums.
+bool is_first_version(ConstBytes message) {
+  const std::optional<Label> label = label_of(message);
+  return label && message.size() == sizeof(Label) && label->version == 1;
+}
+
 class TcpPipe final : public Pipe {
  public:
   explicit TcpPipe(const PipeSetup& given)
@@ -76,7 +82,7 @@ class TcpPipe final : public Pipe {
   }
 
  private:
-  FramedConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes}; }
+  FramedConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes, is_first_version}; }
 
   engine::Interface interface_;
   bool staged_;

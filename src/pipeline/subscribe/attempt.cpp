@@ -46,12 +46,19 @@ mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, c
 std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
                                           const Site& site, engine::Device& device, const Window& window,
                                           std::shared_ptr<mcast::tcp::Calls> calls) {
+  if (endpoint.extension_bytes > mcast::kMostExtensionBytes ||
+      endpoint.extension_bytes % mcast::kPayloadAlignment != 0) {
+    fail(ErrorCode::conflict,
+         "its publisher's headers have an extension of {} B, which is not a multiple of {} up to {}",
+         endpoint.extension_bytes, mcast::kPayloadAlignment, mcast::kMostExtensionBytes);
+  }
   const mcast::ReceiverConfig config = config_for(plan, endpoint);
   mcast::LinkSetup setup{.transport = endpoint.transport,
                          .device = &device,
                          .slots = window.slots,
                          .frame_bytes = plan.run->description.frame_bytes,
                          .control_bytes = plan.run->description.control_bytes,
+                         .extension_bytes = endpoint.extension_bytes,
                          .require_gpu_direct = plan.options.require_gpu_direct,
                          .own_lane = config.own_lane,
                          .in_slots = plan.shareable,
