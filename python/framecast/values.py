@@ -53,6 +53,7 @@ class Path:
     staged: bool
     copies: int
     why: str
+    multicast_blocked: bool = False
 
 
 @dataclass(frozen=True)

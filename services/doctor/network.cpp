@@ -1,5 +1,4 @@
 #include "control/client.hpp"
-#include "control/grpc/dialler.hpp"
 #include "doctor/checks.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/tcp.hpp"
@@ -50,7 +49,7 @@ Finding diagnose(const std::string& daemon, const Error& error, bool tls) {
   const std::string what = error.what();
   if (error.code() != ErrorCode::unreachable)
     return failure(what, "check the address and the credentials, against the daemon's configuration");
-  if (what.find(control::kOutage) != std::string::npos)
+  if (error.cause() == ErrorCause::no_etcd)
     return failure(what, "start etcd, or mend the way to it from that daemon");
   if (!takes_connections(daemon)) {
     return failure(

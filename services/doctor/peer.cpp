@@ -5,7 +5,6 @@
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
 #include "engine/net/named_card.hpp"
-#include "mcast/protocol/session.hpp"
 
 namespace framecast::doctor {
 namespace {
@@ -101,6 +100,7 @@ class PeerCheck {
       return true;
     }
     std::string refusal;
+    bool blocked = false;
     for (const auto& [mtu, offer] : offers) {
       std::optional<Subscriber> subscriber;
       try {
@@ -112,6 +112,7 @@ class PeerCheck {
           return true;
         }
         refusal = error.what();
+        blocked = error.cause() == ErrorCause::no_multicast;
         continue;
       }
       if (!subscriber->description(kJoinWait)) {
@@ -123,10 +124,8 @@ class PeerCheck {
         return false;
       }
       const Path path = subscriber->path().value_or(Path());
-      if (path.why.find(mcast::kNoMulticast) != std::string::npos) {  // It has come over RC instead.
-        refusal = path.why;
-        continue;
-      }
+      blocked = path.multicast_blocked;
+      if (blocked) continue;  // It has come over RC instead.
       if (mtu != largest) report_mtu(transport, *site, largest, mtu);
       fetch(*subscriber, transport, mtu);
       subscriber.reset();
@@ -134,7 +133,12 @@ class PeerCheck {
       if (transport == Transport::rdma && path.staged) try_gpu_direct(offer.stream, mtu);
       return true;
     }
-    report_silence(transport, *site, refusal);
+    if (blocked) {
+      report_no_multicast(transport, *site);
+    } else {
+      report_(
+          {name, Status::failure, refusal, "check the MTU of both hosts and of every switch between them"});
+    }
     return true;
   }
 
@@ -183,11 +187,7 @@ class PeerCheck {
                          mtu)});
   }
 
-  void report_silence(Transport transport, const pipeline::Site& site, const std::string& refusal) const {
-    if (refusal.find(mcast::kNoMulticast) == std::string::npos) {
-      return report_({std::string(to_string(transport)), Status::failure, refusal,
-                      "check the MTU of both hosts and of every switch between them"});
-    }
+  void report_no_multicast(Transport transport, const pipeline::Site& site) const {
     report_({"multicast", Status::failure,
              fmt::format(
                  "multicast blocked: the peer answers, but none of its {} multicast reaches {}, at any MTU",

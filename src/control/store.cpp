@@ -12,7 +12,7 @@ Store::Store(const Network& network, Registry::Journal journal)
           network, std::move(journal)) {}
 
 Registry& Store::registry() {
-  if (!outage_.empty()) throw Error(ErrorCode::unreachable, outage_);
+  if (!outage_.empty()) throw Error(ErrorCode::unreachable, outage_, ErrorCause::no_etcd);
   return registry_;
 }
 

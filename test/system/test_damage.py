@@ -53,8 +53,9 @@ def test_a_damaged_header_costs_one_repair(network, frames, field):
 
 
 def test_damaged_credit_frees_no_frame(network, frames):
+    feedback = "iifname port2 udp length > 48"
     network.alter(
-        f"iifname port2 meta l4proto udp udp length > 48 numgen random mod 100 < 20 {overwrite(UDP_HEADER + 24, 1)}",
+        f"{feedback} numgen random mod 100 < 20 {overwrite(UDP_HEADER + 24, 1)}",
         f"{TO_SUBSCRIBER} udp dport 7462 numgen random mod 100 < 2 drop",
     )
     assert broadcast.with_commands(network, "udp", frames(200, 50_000)).publisher["rejected_packets"] > 0

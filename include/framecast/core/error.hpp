@@ -20,15 +20,25 @@ enum class ErrorCode : std::uint8_t {
   failed,
 };
 
+/// Narrows down some errors whose code is `unreachable`.
+enum class ErrorCause : std::uint8_t {
+  other,
+  no_multicast,  ///< The publisher answers, but its multicast does not arrive.
+  no_etcd,       ///< The daemon answers, but cannot reach etcd.
+};
+
 /// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message, ErrorCause cause = ErrorCause::other)
+      : std::runtime_error(message), code_(code), cause_(cause) {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  [[nodiscard]] ErrorCause cause() const noexcept { return cause_; }
 
  private:
   ErrorCode code_;
+  ErrorCause cause_;
 };
 
 }  // namespace framecast

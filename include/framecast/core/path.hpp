@@ -34,7 +34,8 @@ struct Path {
   bool staged = false;             ///< GPU payloads pass through pinned host memory.
   /// Copies that Framecast makes of a payload at this end, besides the card's or the socket's own.
   unsigned copies = 0;
-  std::string why{};  ///< For people: why this transport, and how the memory is reached.
+  std::string why{};               ///< For people: why this transport, and how the memory is reached.
+  bool multicast_blocked = false;  ///< A subscriber tried multicast when it joined, and none arrived.
 };
 
 }  // namespace framecast

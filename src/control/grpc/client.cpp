@@ -9,6 +9,7 @@
 
 #include "control/grpc/convert.hpp"
 #include "control/grpc/dialler.hpp"
+#include "control/grpc/outage.hpp"
 #include "control/grpc/presence.hpp"
 #include "control/letterboxes.hpp"
 #include "engine/fail.hpp"
@@ -186,7 +187,7 @@ class GrpcControl final : public Control {
       check_accepted(status);
       const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
       // A daemon that has lost etcd has more to tell than one that is dead.
-      if (failure.ok() || (!silent && !failure.error_message().starts_with(kOutage))) failure = status;
+      if (failure.ok() || (!silent && !is_outage(failure))) failure = status;
       // Nobody takes over the embedded registry just to leave it.
       if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
       const std::shared_ptr<Line> next = line(used);
@@ -221,7 +222,9 @@ class GrpcControl final : public Control {
   [[noreturn]] void raise(const grpc::Status& status) const {
     check_accepted(status);
     const std::string why = engine::printable(status.error_message());
-    if (why.starts_with(kOutage)) engine::fail(ErrorCode::unreachable, "{} cannot serve: {}", name(), why);
+    if (is_outage(status))
+      throw Error(ErrorCode::unreachable, fmt::format("{} cannot serve: {}", name(), why),
+                  ErrorCause::no_etcd);
     engine::fail(ErrorCode::unreachable, "cannot reach {} ({}); {}", name(), describe(status),
                  dialler_->remedy());
   }

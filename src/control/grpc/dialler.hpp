@@ -45,7 +45,4 @@ std::unique_ptr<Dialler> dial_embedded();
 /// Why a call failed, in few words.
 std::string describe(const grpc::Status& status);
 
-/// Starts the message of a daemon that is there, but cannot serve.
-inline constexpr std::string_view kOutage = "etcd is out of reach";
-
 }  // namespace framecast::control

@@ -49,7 +49,7 @@ void Etcd::raise(const grpc::Status& status) {
                  "--auto-compaction-retention",
                  describe(status));
   }
-  engine::fail(ErrorCode::unreachable, "{} ({})", kOutage, describe(status));
+  throw Error(ErrorCode::unreachable, fmt::format("{} ({})", kOutage, describe(status)), ErrorCause::no_etcd);
 }
 
 Etcd::Lease Etcd::grant(Duration term) {

@@ -9,6 +9,8 @@
 
 namespace framecast::control {
 
+inline constexpr std::string_view kOutage = "etcd is out of reach";
+
 /// A client of etcd. Thread-safe. Every call blocks, and throws `unreachable` or, if etcd is full,
 /// `exhausted`.
 class Etcd : Immovable {

@@ -109,7 +109,8 @@ class EtcdStore final : public Store {
     if (!committed) {
       changed_.wait_for(held, kConflictPause, [&] { return revision_ != before; });
     } else if (!changed_.wait_for(held, kChangeLimit, [&] { return shows(*committed); })) {
-      engine::fail(ErrorCode::unreachable, "{}: it does not report its changes", kOutage);
+      throw Error(ErrorCode::unreachable, fmt::format("{}: it does not report its changes", kOutage),
+                  ErrorCause::no_etcd);
     }
     return committed.has_value();
   }

@@ -4,6 +4,7 @@
 // done.
 
 #include "control/grpc/convert.hpp"
+#include "control/grpc/outage.hpp"
 #include "control/store.hpp"
 #include "control/workers.hpp"
 #include "framecast/core/error.hpp"
@@ -84,7 +85,7 @@ class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
     writing_ = true;
     StartWrite(&response_);
   } catch (const Error& outage) {
-    end({grpc::UNAVAILABLE, outage.what()});
+    end(outage_status(outage.what()));
   }
 
   void end(const grpc::Status& status) {

@@ -49,7 +49,7 @@ bool Service::check_store() {
   const std::string outage = store_.outage();
   if (outage.empty()) return true;
   const Store::Lock lock = store_.lock();
-  for (const auto& [name, watcher] : calls_.watchers) watcher->end({grpc::UNAVAILABLE, outage});
+  for (const auto& [name, watcher] : calls_.watchers) watcher->end(outage_status(outage));
   return false;
 }
 
@@ -99,7 +99,8 @@ grpc::Status Service::attempt(const char* call, const Context& context, const Wo
     if (error.code() == ErrorCode::denied) log_refusal(call, context, error.what());
     const auto [code, name] = status_of(error, identified);
     if (on_call_) on_call_(call, name);
-    return {code, error.what()};
+    return error.cause() == ErrorCause::no_etcd ? outage_status(error.what())
+                                                : grpc::Status(code, error.what());
   }
 }
 

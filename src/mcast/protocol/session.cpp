@@ -225,9 +225,10 @@ void Session::time_out(Time now) {
                                      "publisher's MTU, or raise the network's",
                                      config_.layout.packet_bytes()));
   } else {
-    close(Cause::silent, fmt::format("{}; check that both use the "
-                                     "same subnet, and the firewall, the MTU and the switch's IGMP snooping",
-                                     kNoMulticast));
+    multicast_blocked_ = true;
+    close(Cause::silent,
+          "the publisher answers, but its multicast does not arrive; check that both use the same subnet, "
+          "and the firewall, the MTU and the switch's IGMP snooping");
   }
 }
 

@@ -8,9 +8,6 @@
 
 namespace framecast::mcast {
 
-/// In the refusal of a join, where the doctor looks for it.
-inline constexpr const char* kNoMulticast = "the publisher answers, but its multicast does not arrive";
-
 /// A range of a frame to READ from the publisher's window, straight to its place in a slot.
 struct Fetch {
   std::uint64_t turn;
@@ -114,6 +111,9 @@ class Session {
   /// Whether the publisher has given this subscriber up.
   [[nodiscard]] bool dropped() const { return dropped_; }
 
+  /// Whether it has closed because the publisher answers, and no multicast at all arrives.
+  [[nodiscard]] bool multicast_blocked() const { return multicast_blocked_; }
+
   /// Says goodbye, unless already closed.
   void close(Cause cause, std::string why = {});
   /// `received_below` is the oldest frame still awaited. Returns when to call again.
@@ -183,6 +183,7 @@ class Session {
   Hangup hangup_ = Hangup::closed;
   bool bye_due_ = false;
   bool dropped_ = false;
+  bool multicast_blocked_ = false;
   Time step_deadline_;
   Time heard_at_{};
   Time told_at_{};  // The last message.

@@ -100,9 +100,10 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   if (!inlet)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
-  auto feed = std::make_shared<Feed>(Feed::Parts{
-      plan.runtime, plan.inbox, &device, plan.publisher.id, plan.interest.slots, std::move(window),
-      std::move(inlet), plan.passed_over, plan.on_complaint, plan.stream, site.node, plan.run});
+  auto feed = std::make_shared<Feed>(Feed::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id,
+                                                 plan.interest.slots, std::move(window), std::move(inlet),
+                                                 plan.passed_over, plan.on_complaint, plan.stream, site.node,
+                                                 plan.run, plan.multicast_blocked});
   const std::optional<Feed::Ending> ending = feed->await_start(stop);
   if (!ending) return {.feed = std::move(feed), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.
@@ -112,7 +113,8 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
     return join_by(plan, endpoint, stop, true);
   }
   if (unheard || ending->cause == mcast::Session::Cause::failed)
-    throw Error(ErrorCode::unreachable, ending->why);
+    throw Error(ErrorCode::unreachable, ending->why,
+                ending->multicast_blocked ? ErrorCause::no_multicast : ErrorCause::other);
   return {nullptr,
           local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
           ending->cause == mcast::Session::Cause::absent};

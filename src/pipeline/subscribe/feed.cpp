@@ -19,6 +19,7 @@ Feed::Feed(Parts parts)
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
   path_.why += parts_.passed_over;
+  path_.multicast_blocked = parts_.multicast_blocked;
   loop_.add(*this);
 }
 
@@ -286,7 +287,8 @@ void Feed::gather_news(Time now) {
     changed = true;
   }
   if (inlet().closed() && !news_.ending) {
-    news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.dropped()}
+    news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.dropped(),
+                                           session.multicast_blocked()}
                                   : Ending{Cause::failed, fault_};
     news_.known_below = inlet().known_below();
     changed = true;

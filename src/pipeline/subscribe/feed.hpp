@@ -31,6 +31,7 @@ class Feed final : public engine::Task {
     std::string stream;
     std::optional<unsigned> node;
     std::shared_ptr<Run> run;
+    bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
   };
 
   /// Why a feed has stopped.
@@ -38,6 +39,7 @@ class Feed final : public engine::Task {
     mcast::Session::Cause cause;
     std::string why;
     bool dropped = false;  ///< By the publisher.
+    bool multicast_blocked = false;
   };
 
   /// What the loop's thread has learnt.

@@ -99,7 +99,9 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
     } catch (const Error& failure) {
       why = failure.what();
       // On RoCE a join always succeeds, and only silence shows that the fabric has no multicast.
-      const bool no_group = failure.code() == ErrorCode::unavailable || why.starts_with(mcast::kNoMulticast);
+      const bool blocked = failure.cause() == ErrorCause::no_multicast;
+      const bool no_group = failure.code() == ErrorCode::unavailable || blocked;
+      plan.multicast_blocked = plan.multicast_blocked || blocked;
       group_refused = endpoint.transport == Transport::rdma && no_group;
       out_of_reach = !has_route(plan, endpoint);
       const bool repeated = plan.passed_over.find(why) != std::string::npos;
@@ -116,7 +118,10 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
     uncalled = joined.silence;
   }
   if (!unanswered.silence.empty()) return {nullptr, unanswered.silence + uncalled, unanswered.gone};
-  if (error) throw Error(error->code(), error->what() + uncalled);
+  if (error) {
+    throw Error(error->code(), error->what() + uncalled,
+                plan.multicast_blocked ? ErrorCause::no_multicast : error->cause());
+  }
   fail(ErrorCode::unavailable, "its publisher offers {}, not {}", fmt::join(offered, ", "),
        to_string(plan.options.transport));
 }

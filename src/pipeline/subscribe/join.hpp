@@ -18,6 +18,7 @@ struct JoinPlan {
   control::Grant grant{};
   mcast::Interest interest{};
   std::string passed_over{};
+  bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
   std::function<void(mcast::Complaint)> on_complaint{};
   /// Puts it in the registry, or with no address takes it out again. Says whether the publisher is listed, if
   /// the registry answers.

@@ -325,7 +325,8 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     const bool unanswered = known != nullptr && known->code() == ErrorCode::unreachable;
     const Error refusal(known != nullptr ? known->code() : ErrorCode::system,
                         fmt::format("cannot join {}: {}", stream_,
-                                    unanswered ? shortage_of(plan).value_or(error.what()) : error.what()));
+                                    unanswered ? shortage_of(plan).value_or(error.what()) : error.what()),
+                        known != nullptr ? known->cause() : ErrorCause::other);
     const auto lock = inbox_.lock();
     if (listed_.size() > 1)
       engine::log_warning(refusal.what());  // The others' frames will hide it until the end.
