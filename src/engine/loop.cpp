@@ -42,7 +42,6 @@ std::unique_lock<std::mutex> Loop::borrow() {
 
 std::unique_lock<std::mutex> Loop::interrupt() {
   std::unique_lock lock = claim();
-  reordered_ = true;
   wake();
   return lock;
 }
@@ -50,7 +49,8 @@ std::unique_lock<std::mutex> Loop::interrupt() {
 void Loop::add(Task& task) {
   const auto lock = interrupt();
   tasks_.push_back(&task);
-  task.added_ = true;
+  task.added_ = task.woken_ = true;
+  task.first_watched_ = task.watched_ = 0;
 }
 
 void Loop::remove(Task& task) {
@@ -123,24 +123,21 @@ Loop::Rest Loop::run_tasks() {
   Time now = Clock::now();
   std::swap(watched_, polled_);
   watched_.assign(1, {bell_.fd(), POLLIN, 0});
-  std::size_t first = 1;
   for (Task* task : tasks_) {
     const bool readable =
-        reordered_ || std::ranges::any_of(std::span(polled_).subspan(first, task->watched_),
-                                          [](const pollfd& one) { return one.revents != 0; });
-    first += task->watched_;
+        std::ranges::any_of(std::span(polled_).subspan(task->first_watched_, task->watched_),
+                            [](const pollfd& one) { return one.revents != 0; });
     if (task->driven_ && task->due_ <= now) task->driven_ = false;
     if (!task->driven_ && (task->woken_.exchange(false) || readable || task->due_ <= now)) {
       task->due_ = task->run(now);
       now = Clock::now();
     }
-    const std::size_t before = watched_.size();
+    task->first_watched_ = watched_.size();
     if (!task->driven_) task->watch(watched_);
-    task->watched_ = watched_.size() - before;
+    task->watched_ = watched_.size() - task->first_watched_;
     rest = {std::min(rest.until, task->due_), std::max(rest.alert_until, task->alert_until_)};
     latest = std::max(latest, task->due_);
   }
-  reordered_ = false;
   all_due_ = !tasks_.empty() && latest <= now;
   soonest_ = rest.until;
   return rest;

@@ -30,6 +30,7 @@ class Task : Immovable {
   bool added_ = false;
   Time due_ = kNever;
   Time alert_until_{};
+  std::size_t first_watched_ = 0;  // Its part of the loop's list of descriptors.
   std::size_t watched_ = 0;
 };
 
@@ -89,7 +90,6 @@ class Loop : Immovable {
   std::vector<Task*> tasks_;
   std::vector<pollfd> watched_;  // The bell's, then each task's.
   std::vector<pollfd> polled_;
-  bool reordered_ = true;  // Since `watched_` was made.
   bool all_due_ = false;
   Time soonest_{};
   Time polled_at_{};

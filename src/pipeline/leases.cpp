@@ -39,9 +39,9 @@ void Leases::drop(control::MemberId member) noexcept {
   }
 }
 
-void Leases::report_now() {
+void Leases::report_soon(control::MemberId member) {
   const std::lock_guard lock(mutex_);
-  report_now_ = true;
+  urgent_.insert(member);
   wake_.notify_all();
 }
 
@@ -58,18 +58,23 @@ void Leases::check_pace(Duration until_next) {
 
 void Leases::run(const std::stop_token& stop) {
   bool failing = false;
-  for (;;) {
-    check_pace(control::kReportInterval);
-    {
-      std::unique_lock lock(mutex_);
-      wake_.wait_for(lock, stop, control::kReportInterval, [&] { return std::exchange(report_now_, false); });
-    }
+  for (Time round_at = Clock::now() + control::kReportInterval;;) {
+    check_pace(std::max(round_at - Clock::now(), Duration()));
+    std::unique_lock lock(mutex_);
+    wake_.wait_until(lock, stop, round_at, [&] { return !urgent_.empty(); });
+    const std::set<control::MemberId> urgent = std::exchange(urgent_, {});
+    lock.unlock();
     if (stop.stop_requested()) return;
     check_pace({});
     try {
-      renew();
+      if (Clock::now() < round_at) {
+        report(&urgent);
+      } else if (renew()) {
+        round_at = Clock::now() + control::kReportInterval;
+      }
       failing = false;
     } catch (const Error& error) {
+      if (Clock::now() >= round_at) round_at = Clock::now() + control::kReportInterval;
       if (!std::exchange(failing, true)) {
         engine::log_warning(fmt::format("frames still flow, but nobody new can join: {}", error.what()));
       }
@@ -129,26 +134,29 @@ std::uint64_t Leases::check_descriptors() {
   return limit;
 }
 
-void Leases::renew() {
-  follow_addresses();
-
+// Reports `only` those members, or all. Gives those that must enrol again.
+std::vector<control::MemberId> Leases::report(const std::set<control::MemberId>* only) {
   const std::uint64_t descriptor_limit = check_descriptors();
   control::Reports reports;
   std::unique_lock lock(mutex_);
   for (auto& [id, held] : held_) {
+    if (only != nullptr && !only->contains(id)) continue;
     control::Counters& counters = held.enrolment.member.counters = held.meter();
     counters.descriptor_limit = descriptor_limit;
     reports[id] = counters;
   }
   lock.unlock();
-  if (reports.empty()) return;
+  return reports.empty() ? std::vector<control::MemberId>() : control_.report(reports);
+}
 
+bool Leases::renew() {
+  follow_addresses();
   std::exception_ptr refusal;  // One member's must not keep the others out.
-  std::vector<control::MemberId> unknown = control_.report(reports);
+  std::vector<control::MemberId> unknown = report(nullptr);
   unknown.insert(unknown.end(), moved_.begin(), moved_.end());
   const Time next_report = Clock::now() + control::kReportInterval;
   for (const control::MemberId id : unknown) {
-    if (Clock::now() > next_report && !refusal) return report_now();  // Or those that are back would expire.
+    if (Clock::now() > next_report && !refusal) return false;  // Or those that are back would expire.
     try {
       enrol_again(id);
       moved_.erase(id);
@@ -158,6 +166,7 @@ void Leases::renew() {
     }
   }
   if (refusal) std::rethrow_exception(refusal);
+  return true;
 }
 
 }  // namespace framecast::pipeline

@@ -29,7 +29,8 @@ class Leases : Immovable {
   control::Admission hold(control::Enrolment enrolment, Meter meter, Hooks hooks = {});
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
-  void report_now();
+  /// Reports this member's counters without waiting for the next round.
+  void report_soon(control::MemberId member);
   /// When a report was last so late that new publishers may not have waited for this client's subscribers.
   [[nodiscard]] Time lapsed_at() const;
   /// Enrols this client's publishers of `stream` again, in case the registry has just changed hands. Blocks;
@@ -46,7 +47,9 @@ class Leases : Immovable {
 
   void run(const std::stop_token& stop);
   void check_pace(Duration until_next);
-  void renew();
+  /// Returns false if it has had to leave some members for another round.
+  bool renew();
+  std::vector<control::MemberId> report(const std::set<control::MemberId>* only);
   void follow_addresses();
   std::uint64_t check_descriptors();
   void enrol_again(control::MemberId member);
@@ -57,7 +60,7 @@ class Leases : Immovable {
   std::map<control::MemberId, Held> held_;
   std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
   std::uint64_t versions_ = 0;
-  bool report_now_ = false;
+  std::set<control::MemberId> urgent_;
   std::set<control::MemberId> moved_;  // The thread's. The registry has yet to hear of their endpoints.
   bool warned_of_descriptors_ = false;
   std::atomic<Time> due_ = Clock::now();  // When the thread should next pass `check_pace`.

@@ -156,5 +156,25 @@ TEST_CASE("a publisher reports what worker groups gave up, after it has forgotte
       [&] { return rig.control->list(Rig::kStream).at(0).publishers.at(0).counters.given_up == kGroups; }));
 }
 
+TEST_CASE("one member's news is reported without the counters of all the others", "[sdk]") {
+  InProcessControl control;
+  std::array<std::atomic<int>, 2> readings{};
+  const Time began = Clock::now();
+  pipeline::Leases leases(control);
+  for (const control::MemberId id : {1U, 2U}) {
+    leases.hold({"s", {.id = id}}, [&readings, id] {
+      ++readings.at(id - 1);
+      return control::Counters();
+    });
+  }
+  for (int news = 0; news < 20; ++news) {
+    const int before = readings[0];
+    leases.report_soon(1);
+    REQUIRE(eventually([&] { return readings[0] > before; }));
+  }
+  const int others = readings[1];
+  CHECK(others <= (Clock::now() - began) / control::kReportInterval);
+}
+
 }  // namespace
 }  // namespace framecast::test

@@ -306,7 +306,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
                          ? engine::log_warning
                          : engine::log_info;
     log(fmt::format("receiving {} by {}: {}", stream_, describe_way(path), path.why));
-    plan.runtime->leases().report_now();
+    plan.runtime->leases().report_soon(plan.subscriber.id);
     const auto lock = inbox_.lock();
     description_ = plan.run->description;
     const Duration subscribed_for = joined.asked_at - subscribed_at_;
