@@ -4,7 +4,7 @@ add_library(framecast_engine STATIC
   engine/checksum.cpp engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp
   engine/log.cpp engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
-  engine/net/named_card.cpp engine/net/unix.cpp
+  engine/net/acceptor.cpp engine/net/named_card.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/device_events.cpp engine/verbs/group.cpp
   engine/verbs/inventory.cpp
   engine/verbs/loader.cpp engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)

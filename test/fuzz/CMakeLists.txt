@@ -2,7 +2,7 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
 set(engine checksum.cpp cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp text.cpp
-  net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
+  net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/inlet.cpp
   ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/pipeline/files/npy.cpp

@@ -1,6 +1,8 @@
 // Corners of the engine that no stream can be steered into.
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "engine/net/acceptor.hpp"
 #include "engine/net/unix.hpp"

@@ -1,38 +1,27 @@
 #pragma once
 
-#include <sys/eventfd.h>
-#include <sys/socket.h>
-
-#include <cerrno>
+#include <memory>
 
 #include "engine/fd.hpp"
-#include "engine/fork.hpp"
 
 namespace framecast::engine {
 
 /// Takes callers from a listening socket of any family. Never blocks.
 class Acceptor {
  public:
-  explicit Acceptor(Fd listener) : listener_(std::move(listener)), spare_(eventfd(0, EFD_CLOEXEC)) {}
+  explicit Acceptor(Fd listener);
 
   [[nodiscard]] const Fd& socket() const { return listener_; }
   [[nodiscard]] int fd() const { return listener_.get(); }
 
-  /// Gives no descriptor if nobody calls.
-  Fd accept() {
-    const int accepted = accept4(fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (accepted < 0 && errno == EMFILE) {  // Left in the queue, the caller would keep it readable for ever.
-      spare_ = Fd();
-      spare_ = Fd(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
-      shutdown(spare_.get(), SHUT_RDWR);
-      if (!spare_) spare_ = Fd(eventfd(0, EFD_CLOEXEC));  // EMFILE comes even when nobody calls.
-    }
-    return Fd(close_in_children(accepted));
-  }
+  /// Gives no descriptor if nobody calls, or if the process has none left. That caller is turned away.
+  Fd accept();
 
  private:
+  struct Spare;
+
   Fd listener_;
-  Fd spare_;  // Given up to turn a caller away when the process has no descriptor left.
+  std::shared_ptr<Spare> spare_;
 };
 
 }  // namespace framecast::engine

@@ -1,5 +1,8 @@
 #include "mcast/local/outlet.hpp"
+
 #include "engine/host.hpp"
+#include "engine/host_device.hpp"
+#include "engine/log.hpp"
 
 namespace framecast::mcast::local {
 namespace {
@@ -32,12 +35,10 @@ LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& di
       dispatcher_(dispatcher),
       roster_(with_layout(config, setup), dispatcher, *this, *this),
       board_(dispatcher.shelf().size(), setup.control_bytes),
-      board_memory_(engine::allocate_shared_host(board_.bytes(), engine::Access::read)),
-      pin_memory_(engine::allocate_shared_host(Pins::kBytes, engine::Access::write)),
+      board_memory_{engine::allocate_host(board_.bytes()), {}},
       pin_cells_(pin_cells_for(dispatcher.shelf())),
       listener_(listen_for(config.identity.epoch)) {
   board_.place(board_memory_.buffer.data());
-  pins_.place(pin_memory_.buffer.data());
   const bool mirrored = setup.window_file < 0;
   Board::Head& head = board_.head();
   head.version = kSharedVersion;
@@ -50,7 +51,20 @@ LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& di
   head.spares = mirrored || setup.move_slot ? 1 : 0;
   if (dispatcher.shelf().history() > 0) make_mirror();
   poller_.add(listener_.fd(), kEveryone);
-  poller_.add(bell_.fd(), kBellTag);
+}
+
+// A publisher that nobody on this host calls needs no descriptors for these.
+void LocalOutlet::share() try {
+  engine::SharedBuffer board = engine::allocate_shared_host(board_.bytes(), engine::Access::read);
+  pin_memory_ = engine::allocate_shared_host(Pins::kBytes, engine::Access::write);
+  pins_.place(pin_memory_.buffer.data());
+  bell_ = std::make_unique<engine::Bell>();
+  poller_.add(bell_->fd(), kBellTag);
+  copy_bytes(board_memory_.buffer.bytes(), board.buffer.data());
+  board_.place(board.buffer.data());
+  board_memory_ = std::move(board);
+} catch (const Error& error) {
+  engine::log_info(error.what());  // The caller is refused at its hello.
 }
 
 Path LocalOutlet::path() const {
@@ -69,7 +83,7 @@ void LocalOutlet::make_mirror() {
 Time LocalOutlet::receive(Time now) {
   for (const std::uint64_t tag : poller_.ready()) {
     if (tag == kBellTag) {
-      bell_.silence();
+      bell_->silence();
     } else if (tag == kEveryone) {
       accept(now);
     } else {
@@ -79,12 +93,14 @@ Time LocalOutlet::receive(Time now) {
   return kNever;
 }
 
-void LocalOutlet::accept(Time now) {
+void LocalOutlet::accept(Time now) try {
   engine::Fd socket = listener_.accept();
   if (!socket) return;
   poller_.add(socket.get(), ++last_peer_);
   callers_.emplace(last_peer_, Caller{{std::move(socket), kMostMessageBytes}});
   roster_.on_connect(last_peer_, now);
+} catch (const Error& error) {
+  engine::log_info(std::string("a subscriber is turned away: ") + error.what());
 }
 
 void LocalOutlet::listen_to(PeerId peer, Time now) {
@@ -103,7 +119,7 @@ bool LocalOutlet::tell(PeerId peer, ConstBytes message) {
   const engine::Fd mailbox = caller.loans->take_file();
   const std::array<int, kFiles> files{mirror_ ? mirror_->file() : setup_.window_file,
                                       board_memory_.file.get(), mailbox.get(), pin_memory_.file.get(),
-                                      bell_.fd()};
+                                      bell_->fd()};
   return caller.connection.send(message, files);
 }
 
@@ -121,8 +137,8 @@ Time LocalOutlet::send(Time now) {
 void LocalOutlet::greet(PeerId id, const Hello& hello) {
   Caller& caller = callers_.at(id);
   std::vector<engine::Fd>& files = caller.connection.files();
-  if (files.empty())
-    engine::fail(ErrorCode::exhausted, "the subscriber's descriptor did not arrive{}",
+  if (files.empty() || !board_memory_.file)
+    engine::fail(ErrorCode::exhausted, "the publisher cannot exchange descriptors with it{}",
                  engine::reached_descriptor_limit() != 0 ? ": " + engine::error_text(EMFILE) : "");
   make_mirror();
   std::uint32_t owner = is_lossy(hello.interest.delivery) ? 0 : Pins::kOwners;
@@ -184,6 +200,7 @@ void LocalOutlet::forget(PeerId id) {
 }
 
 Time LocalOutlet::exchange(Time now) {
+  if (!board_memory_.file && !callers_.empty()) share();
   pump(now);
   const Time roster_due = roster_.exchange(now);
   const Time deadline = std::min(roster_due, watch_for_jam(now));

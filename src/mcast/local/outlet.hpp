@@ -74,6 +74,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   void accept(Time now);
   void listen_to(PeerId peer, Time now);
   void make_mirror();
+  void share();
   bool post_new_frames();
   Time watch_for_jam(Time now);
   [[nodiscard]] std::optional<SlotId> slot_to_move() const;
@@ -82,15 +83,15 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   Dispatcher& dispatcher_;
   Roster roster_;
   Board board_;
-  engine::SharedBuffer board_memory_;
+  engine::SharedBuffer board_memory_;  // It has no file, and there are no pins and no bell, until `share`.
   Pins pins_;
   engine::SharedBuffer pin_memory_;
   std::uint32_t pin_cells_;
-  engine::Bell bell_;
+  std::unique_ptr<engine::Bell> bell_;
   std::unique_ptr<Mirror> mirror_;  // Made before anyone is seated.
 
   // The loop's.
-  engine::Poller poller_;
+  engine::Poller poller_{engine::Poller::Opening::late};
   engine::Acceptor listener_;
   std::map<PeerId, Caller> callers_;
   std::map<PeerId, std::uint32_t> pin_owners_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/log.hpp"
 #include "mcast/sockets/sockets.hpp"
 
 namespace framecast::mcast::sockets {
@@ -29,18 +30,20 @@ class Door : Immovable {
     closing_.emplace_back(peer, std::move(why), hangup);
   }
 
-  void on_ready(std::uint64_t tag, Sender& sender, Time now) {
-    if (tag == kEveryone) {
-      if (std::unique_ptr<engine::ByteStream> stream = listener_->accept())
-        adopt(std::move(stream), sender, now);
-      return;
+  /// `prepare` opens what the link needs only once it has subscribers. If it throws, the caller is turned
+  /// away.
+  template <class Prepare>
+  void on_ready(std::uint64_t tag, Sender& sender, Time now, Prepare prepare) {
+    if (tag != kEveryone) return read(static_cast<PeerId>(tag), sender, now);
+    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
+    if (!stream) return;
+    try {
+      poller_.open();
+      prepare();
+    } catch (const Error& error) {
+      return engine::log_info(std::string("a subscriber is turned away: ") + error.what());
     }
-    const auto peer = static_cast<PeerId>(tag);
-    engine::FramedConnection& connection = connections_.at(peer);
-    connection.flush();
-    while (const std::optional<ConstBytes> message = connection.receive())
-      sender.on_message(peer, *message, now);
-    if (!connection.fault().empty()) close(peer, connection.fault(), hangup_of(connection));
+    adopt(std::move(stream), sender, now);
   }
 
   /// Tells the sender, and `forget`, of each connection that has ended. Returns whether any had.
@@ -63,6 +66,14 @@ class Door : Immovable {
   }
 
  private:
+  void read(PeerId peer, Sender& sender, Time now) {
+    engine::FramedConnection& connection = connections_.at(peer);
+    connection.flush();
+    while (const std::optional<ConstBytes> message = connection.receive())
+      sender.on_message(peer, *message, now);
+    if (!connection.fault().empty()) close(peer, connection.fault(), hangup_of(connection));
+  }
+
   engine::Poller& poller_;
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<PeerId, engine::FramedConnection> connections_;

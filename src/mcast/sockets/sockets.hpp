@@ -42,6 +42,12 @@ inline void move_listener(std::unique_ptr<engine::StreamListener>& listener,
   poller.add(listener->fd(), tag);
 }
 
+/// A publisher has only its listeners until somebody calls, so that a process can have hundreds. Ports of a
+/// fixed range are taken at once, as they may be gone by then.
+inline bool opens_at_once(const LinkSetup& setup) {
+  return setup.unicast || setup.interface.ports.first != 0;
+}
+
 inline constexpr std::size_t kMostBatchPackets = 512;
 
 inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {

@@ -30,9 +30,8 @@ class TcpSendLink final : public SendLink {
         layout_(layout_for(setup)),
         queue_(queue_for(setup, layout_)),
         references_(setup.readable ? sockets::kMostBatchPackets : 0),
-        door_(poller_, listen_for(Purpose::messages, setup)),
-        listener_(listen_for(Purpose::packets, setup)) {
-    poller_.add(listener_->fd(), kListenerTag);
+        door_(poller_, listen_for(Purpose::messages, setup)) {
+    if (sockets::opens_at_once(setup)) listen_for_packets();
     if (setup.readable)
       probe_.resize(engine::verbs::kLargestMtu / sizeof(rdma::Reference), {.bytes = layout_.fragment_bytes});
   }
@@ -53,7 +52,7 @@ class TcpSendLink final : public SendLink {
     config.layout = layout_;
     config.reliable = true;
     config.readable = setup_.readable;
-    config.welcome.feedback_port = listener_->address().port;
+    config.welcome.feedback_port = listener_ ? listener_->address().port : 0;
   }
 
   bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
@@ -84,7 +83,7 @@ class TcpSendLink final : public SendLink {
   void move_to(const engine::Interface& interface) override {
     if (setup_.unicast) return;
     if (!setup_.everywhere) {
-      sockets::move_listener(listener_, interface, poller_, kListenerTag);
+      if (listener_) sockets::move_listener(listener_, interface, poller_, kListenerTag);
       door_.move_to(interface);
     }
     setup_.interface = interface;
@@ -101,7 +100,10 @@ class TcpSendLink final : public SendLink {
   bool poll(Sender& sender, Time now) override {
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag < kListenerTag) {
-        door_.on_ready(tag, sender, now);
+        door_.on_ready(tag, sender, now, [&] {
+          listen_for_packets();
+          sender.roster().set_feedback_port(listener_->address().port);
+        });
       } else if (tag == kListenerTag) {
         accept_line();
       } else {
@@ -136,6 +138,12 @@ class TcpSendLink final : public SendLink {
     FramedConnection* connection = nullptr;
     std::optional<rdma::Lender> lender;
   };
+
+  void listen_for_packets() {
+    if (listener_) return;
+    listener_ = listen_for(Purpose::packets, setup_);
+    poller_.add(listener_->fd(), kListenerTag);
+  }
 
   void accept_line() {
     std::unique_ptr<engine::ByteStream> stream = listener_->accept();
@@ -221,7 +229,7 @@ class TcpSendLink final : public SendLink {
   std::vector<rdma::Reference> references_;  // By packet of the batch.
   std::vector<rdma::Reference> probe_;  // One, and padding that needs the fabric's whole MTU, as READs will.
   std::map<PeerId, Route> routes_;      // Before the connections, which may READ from them.
-  engine::Poller poller_;
+  engine::Poller poller_{engine::Poller::Opening::late};
   sockets::Door door_;
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<std::uint64_t, Line> lines_;  // By tag.

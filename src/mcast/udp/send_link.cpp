@@ -24,9 +24,12 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-        door_(poller_, engine::listen_tcp(setup.interface)),
-        writer_(setup.interface, setup.group, sockets::kMostBatchPackets) {
-    watch_sockets();
+        door_(poller_, engine::listen_tcp(setup.interface)) {
+    if (sockets::opens_at_once(setup)) {
+      open_sockets();
+    } else {  // Only to learn that the interface can multicast.
+      const engine::DatagramWriter trial(setup.interface, setup.group, 0);
+    }
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -36,7 +39,7 @@ class UdpSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.welcome.feedback_port = engine::local_address(writer_.peer_socket()).port;
+    config.welcome.feedback_port = feedback_port();
   }
 
   bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
@@ -50,16 +53,9 @@ class UdpSendLink final : public SendLink {
   }
 
   void move_to(const engine::Interface& interface) override {
-    for (const engine::Fd* socket : {&writer_.peer_socket(), &writer_.group_socket()})
-      poller_.remove(socket->get());
-    try {
-      writer_.move_to(interface);
-    } catch (const Error&) {
-      watch_sockets();
-      throw;
-    }
-    watch_sockets();
+    if (writer_) move_sockets(interface);
     door_.move_to(interface);
+    setup_.interface = interface;
   }
 
   bool poll(Sender& sender, Time now) override {
@@ -67,7 +63,10 @@ class UdpSendLink final : public SendLink {
       if (tag == kSocketTag) {
         read_feedback(sender, now);
       } else {
-        door_.on_ready(tag, sender, now);
+        door_.on_ready(tag, sender, now, [&] {
+          open_sockets();
+          sender.roster().set_feedback_port(feedback_port());
+        });
       }
     }
     return false;  // Whatever is left keeps the poller readable.
@@ -81,8 +80,32 @@ class UdpSendLink final : public SendLink {
  private:
   static constexpr int kReadsPerTurn = 32;
 
+  [[nodiscard]] std::uint32_t feedback_port() const {
+    return writer_ ? engine::local_address(writer_->peer_socket()).port : 0;
+  }
+
+  void open_sockets() {
+    if (writer_) return;
+    reader_ = std::make_unique<engine::DatagramReader>();
+    writer_ =
+        std::make_unique<engine::DatagramWriter>(setup_.interface, setup_.group, sockets::kMostBatchPackets);
+    watch_sockets();
+  }
+
+  void move_sockets(const engine::Interface& interface) {
+    for (const engine::Fd* socket : {&writer_->peer_socket(), &writer_->group_socket()})
+      poller_.remove(socket->get());
+    try {
+      writer_->move_to(interface);
+    } catch (const Error&) {
+      watch_sockets();
+      throw;
+    }
+    watch_sockets();
+  }
+
   void watch_sockets() {
-    for (const engine::Fd* socket : {&writer_.peer_socket(), &writer_.group_socket()})
+    for (const engine::Fd* socket : {&writer_->peer_socket(), &writer_->group_socket()})
       poller_.add(socket->get(), kSocketTag);
     full_socket_ = -1;
   }
@@ -97,14 +120,14 @@ class UdpSendLink final : public SendLink {
   // An empty datagram only opens the subscriber's firewall.
   void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerTurn; ++read) {
-      for (const ConstBytes datagram : reader_.read(writer_.peer_socket())) {
+      for (const ConstBytes datagram : reader_->read(writer_->peer_socket())) {
         if (engine::has_good_checksum(datagram)) {
           sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
         } else if (!datagram.empty()) {
           sender.on_damaged();
         }
       }
-      if (reader_.drained()) return;
+      if (reader_->drained()) return;
     }
   }
 
@@ -120,7 +143,7 @@ class UdpSendLink final : public SendLink {
       const Bytes header = batch_->header(loaded_);
       const ConstBytes payload(packet.payload, packet.bytes);
       engine::write_checksum(header, payload);
-      writer_.add(packet.to == kEveryone ? setup_.group : route->second, header, payload);
+      writer_->add(packet.to == kEveryone ? setup_.group : route->second, header, payload);
       bytes += header.size() + payload.size();
     }
   }
@@ -129,12 +152,12 @@ class UdpSendLink final : public SendLink {
   bool transmit() {
     if (batch_ == nullptr) batch_ = queue_.take();
     if (batch_ == nullptr) return false;
-    bool written = writer_.write();
+    bool written = writer_->write();
     while (written && loaded_ < batch_->packets().size()) {
       load();
-      written = writer_.write();
+      written = writer_->write();
     }
-    await_room(written ? -1 : writer_.next_socket().get());
+    await_room(written ? -1 : writer_->next_socket().get());
     if (!written) return false;
     batch_ = nullptr;
     loaded_ = 0;
@@ -145,10 +168,10 @@ class UdpSendLink final : public SendLink {
   LinkSetup setup_;
   Layout layout_;
   SendQueue queue_;
-  engine::Poller poller_;
+  engine::Poller poller_{engine::Poller::Opening::late};
   sockets::Door door_;
-  engine::DatagramReader reader_;
-  engine::DatagramWriter writer_;
+  std::unique_ptr<engine::DatagramReader> reader_;  // These two are null until `open_sockets`.
+  std::unique_ptr<engine::DatagramWriter> writer_;
   std::map<PeerId, engine::Address> routes_;
   PacketBatch* batch_ = nullptr;  // The one that is being sent.
   std::size_t loaded_ = 0;        // Its packets that the writer has been given.
