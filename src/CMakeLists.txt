@@ -93,14 +93,14 @@ target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_regist
 
 # Files, captures and recordings, which programs that only use the SDK do without.
 add_library(framecast_files STATIC
-  pipeline/files/array_source.cpp pipeline/files/capture_reader.cpp pipeline/files/capture_source.cpp
-  pipeline/files/datagram_joiner.cpp pipeline/files/file_kind.cpp pipeline/files/file_sink.cpp
-  pipeline/files/fortran_reader.cpp pipeline/files/frame_source.cpp pipeline/files/input_file.cpp
-  pipeline/files/npy.cpp pipeline/files/output_file.cpp pipeline/files/output_format.cpp pipeline/files/packets.cpp
-  pipeline/files/sensor_socket.cpp pipeline/files/sensor_source.cpp pipeline/files/unpack.cpp
-  pipeline/recording/foreign_topics.cpp pipeline/recording/mcap_reader.cpp pipeline/recording/mcap_writer.cpp
-  pipeline/recording/recording_pass.cpp pipeline/recording/recording_reader.cpp
-  pipeline/recording/recording_writer.cpp pipeline/recording/ros_bag.cpp)
+  files/array_source.cpp files/capture_reader.cpp files/capture_source.cpp
+  files/datagram_joiner.cpp files/file_kind.cpp files/file_sink.cpp
+  files/fortran_reader.cpp files/frame_source.cpp files/input_file.cpp
+  files/npy.cpp files/output_file.cpp files/output_format.cpp files/packets.cpp
+  files/sensor_socket.cpp files/sensor_source.cpp files/unpack.cpp
+  files/recording/foreign_topics.cpp files/recording/mcap_reader.cpp files/recording/mcap_writer.cpp
+  files/recording/recording_pass.cpp files/recording/recording_reader.cpp
+  files/recording/recording_writer.cpp files/recording/ros_bag.cpp)
 # The shared libarchive needs libxml2, and with that 30 MB of ICU, which the wheel would have to carry.
 find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRARY_DIRS} REQUIRED)
 list(REMOVE_ITEM archive_STATIC_LIBRARIES acl archive xml2)

@@ -2,8 +2,8 @@
 
 // The subcommands of `framecast`. Each returns its exit status, or throws Error.
 
+#include "files/frame_source.hpp"
 #include "framecast/framecast.hpp"
-#include "pipeline/files/frame_source.hpp"
 
 namespace framecast::cli {
 
@@ -54,7 +54,7 @@ struct SendArguments : StreamArguments, OutputArguments {
 };
 
 struct PubArguments : SendArguments {
-  pipeline::SourceOptions reading;
+  files::SourceOptions reading;
   double rate_hz = 0;
   std::optional<std::uint64_t> count;
 };

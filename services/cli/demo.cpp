@@ -8,7 +8,7 @@
 #include "cli/report.hpp"
 #include "control/control.hpp"
 #include "engine/net/interface.hpp"
-#include "pipeline/files/frame_source.hpp"
+#include "files/frame_source.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -18,7 +18,7 @@ constexpr int kSubscribers = 3;
 constexpr Timeout kPatience = std::chrono::seconds(60);
 
 /// Three seconds of full-HD frames, showing a gradient that drifts.
-class SyntheticCamera final : public pipeline::FrameSource {
+class SyntheticCamera final : public files::FrameSource {
  public:
   [[nodiscard]] const Description& description() const override { return description_; }
 
@@ -93,7 +93,7 @@ void subscribe(int number, const DemoArguments& arguments) {
              latencies_ms[latencies_ms.size() * 99 / 100]);
 }
 
-int broadcast(pipeline::FrameSource& source, const DemoArguments& arguments) {
+int broadcast(files::FrameSource& source, const DemoArguments& arguments) {
   engine::enter_private_network();
   std::optional<Publisher> publisher;
   Children subscribers;
@@ -120,7 +120,7 @@ int broadcast(pipeline::FrameSource& source, const DemoArguments& arguments) {
   for (Pacer pacer;;) {
     Slot slot = *publisher->acquire(kPatience);
     const Bytes room = view.open(slot);
-    const std::optional<pipeline::FrameSource::Sample> sample = source.read(room);
+    const std::optional<files::FrameSource::Sample> sample = source.read(room);
     if (!sample) break;
     const ConstBytes frame = room.first(sample->bytes.value_or(0));
     const Checksum sum = checksum(frame);
@@ -144,9 +144,9 @@ int demo(const DemoArguments& arguments) {
   if (arguments.file.starts_with("udp://"))
     engine::fail(ErrorCode::invalid_argument,
                  "the demo's private network hears no sensor; use framecast pub");
-  const std::unique_ptr<pipeline::FrameSource> source =
+  const std::unique_ptr<files::FrameSource> source =
       arguments.file.empty() ? std::make_unique<SyntheticCamera>()
-                             : pipeline::open_source(arguments.file, {.frame_bytes = arguments.frame_bytes});
+                             : files::open_source(arguments.file, {.frame_bytes = arguments.frame_bytes});
   return broadcast(*source, arguments);
 }
 

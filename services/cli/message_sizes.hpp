@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cli/signals.hpp"
-#include "pipeline/recording/recording_pass.hpp"
+#include "files/recording/recording_pass.hpp"
 
 namespace framecast::cli {
 
@@ -15,13 +15,13 @@ class MessageSizes {
 
   explicit MessageSizes(const std::string& path) {
     constexpr std::uint64_t kLookAheadBytes = 32U << 20U;
-    pipeline::RecordingPass ahead(path);
+    files::RecordingPass ahead(path);
     try {
       while (ahead.bytes_read() < kLookAheadBytes && stop_signal() == 0) {
-        const std::optional<pipeline::RecordingReader::Entry> entry = ahead.next();
+        const std::optional<files::RecordingReader::Entry> entry = ahead.next();
         all_seen_ = !entry;
         if (!entry) break;
-        if (const auto* frame = std::get_if<pipeline::RecordingReader::Payload>(&entry->content))
+        if (const auto* frame = std::get_if<files::RecordingReader::Payload>(&entry->content))
           note(entry->stream->name, frame->bytes.size());
       }
     } catch (const Error&) {

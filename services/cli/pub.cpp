@@ -14,9 +14,9 @@ namespace {
 // After a signal, so long is spent on sending a sensor's queued datagrams. The rest are counted as lost.
 constexpr Duration kLastDatagrams = std::chrono::seconds(1);
 
-std::unique_ptr<pipeline::FrameSource> open_checked(const PubArguments& arguments) {
+std::unique_ptr<files::FrameSource> open_checked(const PubArguments& arguments) {
   const Progress progress("checking " + engine::quote(arguments.file));
-  std::unique_ptr<pipeline::FrameSource> source = pipeline::open_source(arguments.file, arguments.reading);
+  std::unique_ptr<files::FrameSource> source = files::open_source(arguments.file, arguments.reading);
   if (arguments.passes != 1 && !source->length()) {
     engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe or a sensor");
   }
@@ -29,7 +29,7 @@ std::unique_ptr<pipeline::FrameSource> open_checked(const PubArguments& argument
 /// Publishes a source's frames.
 class Sender {
  public:
-  Sender(pipeline::FrameSource& source, Output& output, const PubArguments& arguments)
+  Sender(files::FrameSource& source, Output& output, const PubArguments& arguments)
       : source_(source), output_(output), arguments_(arguments), view_(arguments.memory) {}
 
   /// Until the end, or a signal.
@@ -76,7 +76,7 @@ class Sender {
   [[nodiscard]] std::uint64_t lost() const { return lost_; }
 
  private:
-  using Sample = pipeline::FrameSource::Sample;
+  using Sample = files::FrameSource::Sample;
 
   void declare_lost(std::uint64_t count) {
     output_.publisher.declare_dropped(count);
@@ -96,7 +96,7 @@ class Sender {
     ++sent_;
   }
 
-  pipeline::FrameSource& source_;
+  files::FrameSource& source_;
   Output& output_;
   const PubArguments& arguments_;
   HostView view_;
@@ -110,7 +110,7 @@ class Sender {
 
 int pub(const PubArguments& arguments) {
   control::check_stream_name(arguments.stream);
-  const std::unique_ptr<pipeline::FrameSource> source = open_checked(arguments);
+  const std::unique_ptr<files::FrameSource> source = open_checked(arguments);
   Publishing publishing(arguments, arguments.live || source->live());
   catch_signals();
   Output& output = publishing.open(arguments.stream, source->description(), arguments.reading.source);

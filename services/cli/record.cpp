@@ -11,8 +11,8 @@
 #include "cli/signals.hpp"
 #include "cli/unsaved.hpp"
 #include "engine/bell.hpp"
-#include "pipeline/files/output_format.hpp"
-#include "pipeline/recording/recording_writer.hpp"
+#include "files/output_format.hpp"
+#include "files/recording/recording_writer.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -97,7 +97,7 @@ class Recorder {
   }
 
  private:
-  using Track = pipeline::RecordingWriter::Track;
+  using Track = files::RecordingWriter::Track;
 
   struct Input {
     std::string name;
@@ -182,8 +182,8 @@ class Recorder {
   }
 
   const RecordArguments& arguments_;
-  pipeline::OutputFile file_;
-  pipeline::RecordingWriter writer_;
+  files::OutputFile file_;
+  files::RecordingWriter writer_;
   HostView view_;
   Unsaved unsaved_;  // Outlives the subscribers.
   std::vector<Input> inputs_;
@@ -199,7 +199,7 @@ int record(const RecordArguments& arguments) {
   if (arguments.out == "-" && isatty(STDOUT_FILENO) != 0)
     engine::fail(ErrorCode::invalid_argument,
                  "a recording cannot go to a terminal; name a file, or use a pipe");
-  if (pipeline::output_format(arguments.out) == pipeline::OutputFormat::npy) {
+  if (files::output_format(arguments.out) == files::OutputFormat::npy) {
     engine::fail(ErrorCode::invalid_argument,
                  "cannot write {}: record writes MCAP; use .mcap, or framecast sub for an array",
                  engine::quote(arguments.out));

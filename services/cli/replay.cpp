@@ -15,8 +15,8 @@
 namespace framecast::cli {
 namespace {
 
-using pipeline::RecordingPass;
-using pipeline::RecordingReader;
+using files::RecordingPass;
+using files::RecordingReader;
 
 std::string as_recorded(const std::string& failure) {
   return failure.empty() ? failure : "as recorded: " + failure;

@@ -3,16 +3,16 @@
 #include <fmt/format.h>
 
 #include "engine/fail.hpp"
+#include "files/recording/recording_format.hpp"
 #include "pipeline/publish/holders.hpp"
-#include "pipeline/recording/recording_format.hpp"
 
 namespace framecast::cli {
 namespace {
 
-using pipeline::Json;
+using files::Json;
 
 void print(std::FILE* to, const Json& value) {
-  fmt::print(to, "{}\n", pipeline::to_text(value));
+  fmt::print(to, "{}\n", files::to_text(value));
 }
 
 std::vector<std::string_view> names_of(const std::vector<Transport>& transports) {
@@ -46,7 +46,7 @@ Json list_members(const std::vector<MemberInfo>& members, bool publishers) {
       entry["held_back_by"] = member.held_back_by.empty() ? Json() : Json(member.held_back_by);
       entry["holders"] = member.holders;
       entry["source"] = member.source;
-      entry["description"] = member.description ? pipeline::json_of(*member.description) : Json();
+      entry["description"] = member.description ? files::json_of(*member.description) : Json();
     } else {
       entry.update(
           {{"delivery", to_string(member.delivery)}, {"skipped", member.skipped}, {"lost", member.lost}});
@@ -76,7 +76,7 @@ Json json_of(const Account& account) {
                      {"epoch", fmt::format("{:016x}", account.epoch)},
                      {"state", to_string(account.state)},
                      {"transport", to_string(account.path.transport)},
-                     {"description", pipeline::json_of(account.description)}},
+                     {"description", files::json_of(account.description)}},
                     account);
 }
 
@@ -268,7 +268,7 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     Json list = Json::array();
     for (const StreamInfo& stream : streams) {
       list.push_back({{"name", stream.name},
-                      {"description", stream.description ? pipeline::json_of(*stream.description) : Json()},
+                      {"description", stream.description ? files::json_of(*stream.description) : Json()},
                       {"publishers", list_members(stream.publishers, true)},
                       {"subscribers", list_members(stream.subscribers, false)}});
     }

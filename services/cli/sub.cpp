@@ -8,8 +8,8 @@
 #include "cli/unsaved.hpp"
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
-#include "pipeline/files/file_sink.hpp"
-#include "pipeline/files/output_format.hpp"
+#include "files/file_sink.hpp"
+#include "files/output_format.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -19,7 +19,7 @@ class Reception {
   explicit Reception(const SubArguments& arguments)
       : arguments_(arguments),
         sink_(arguments.out.empty() ? nullptr
-                                    : std::make_unique<pipeline::FileSink>(arguments.out, arguments.force)),
+                                    : std::make_unique<files::FileSink>(arguments.out, arguments.force)),
         subscriber_(connect_within(arguments.timeout, arguments.client)
                         .subscriber(arguments.stream, arguments.options())),
         view_(arguments.memory) {}
@@ -104,7 +104,7 @@ class Reception {
   }
 
   const SubArguments& arguments_;
-  std::unique_ptr<pipeline::FileSink> sink_;
+  std::unique_ptr<files::FileSink> sink_;
   Unsaved unsaved_;
   Subscriber subscriber_;
   HostView view_;
@@ -118,7 +118,7 @@ class Reception {
 
 int sub(const SubArguments& arguments) {
   control::check_stream_name(arguments.stream);
-  if (pipeline::output_format(arguments.out) == pipeline::OutputFormat::mcap) return record({arguments, {}});
+  if (files::output_format(arguments.out) == files::OutputFormat::mcap) return record({arguments, {}});
   catch_signals();
   Reception reception(arguments);
   reception.attempt([&] { reception.receive(); });

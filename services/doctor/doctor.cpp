@@ -1,8 +1,8 @@
 // Runs the checks, and prints their findings.
 #include "doctor/checks.hpp"
 #include "engine/fail.hpp"
+#include "files/json.hpp"
 #include "pipeline/client_settings.hpp"
-#include "pipeline/json.hpp"
 
 namespace framecast {
 namespace doctor {
@@ -22,7 +22,7 @@ class Printer {
     findings_.push_back({{"check", finding.check},
                          {"status", status},
                          {"finding", finding.text},
-                         {"fix", finding.fix.empty() ? pipeline::Json() : pipeline::Json(finding.fix)}});
+                         {"fix", finding.fix.empty() ? files::Json() : files::Json(finding.fix)}});
     if (json_) return;
     fmt::print("{:<8}{:<15}{}\n", status, finding.check, finding.text);
     if (!finding.fix.empty()) fmt::print("{:<23}fix: {}\n", "", finding.fix);
@@ -31,7 +31,7 @@ class Printer {
 
   /// Returns the exit status.
   [[nodiscard]] int conclude() const {
-    fmt::print("{}\n", json_ ? pipeline::to_text({{"ok", failures_ == 0}, {"findings", findings_}})
+    fmt::print("{}\n", json_ ? files::to_text({{"ok", failures_ == 0}, {"findings", findings_}})
                              : fmt::format("failures: {}, warnings: {}", failures_, warnings_));
     std::ignore = std::fflush(stdout);
     return failures_ == 0 ? 0 : 1;
@@ -39,7 +39,7 @@ class Printer {
 
  private:
   bool json_;
-  pipeline::Json findings_ = pipeline::Json::array();
+  files::Json findings_ = files::Json::array();
   int failures_ = 0;
   int warnings_ = 0;
 };

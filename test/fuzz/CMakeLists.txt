@@ -5,9 +5,9 @@ set(engine checksum.cpp cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp 
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/inlet.cpp
-  ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/pipeline/files/npy.cpp
-  ${src}/pipeline/files/capture_reader.cpp ${src}/pipeline/files/datagram_joiner.cpp ${src}/pipeline/files/packets.cpp
-  ${src}/pipeline/recording/foreign_topics.cpp ${src}/pipeline/recording/mcap_reader.cpp ${src}/pipeline/recording/recording_reader.cpp
+  ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
+  ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
+  ${src}/files/recording/foreign_topics.cpp ${src}/files/recording/mcap_reader.cpp ${src}/files/recording/recording_reader.cpp
   ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
 set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)

@@ -1,12 +1,12 @@
 // A pcap or pcapng file: an error, or packets that can all be read, and are no more than the file holds.
+#include "files/capture_reader.hpp"
 #include "fuzz/input.hpp"
-#include "pipeline/files/capture_reader.hpp"
 
 namespace framecast::test {
 
 void fuzz(Input& input) try {
   std::size_t read = 0;
-  pipeline::CaptureReader reader([&](Bytes into) {
+  files::CaptureReader reader([&](Bytes into) {
     const auto count =
         static_cast<std::size_t>(copy_bytes(input.bytes(into.size()), into.data()) - into.data());
     read += count;

@@ -1,13 +1,13 @@
 // The header of a .npy file: an error, or a shape that can be written and read again.
-#include "pipeline/files/npy.hpp"
+#include "files/npy.hpp"
 
 #include "fuzz/input.hpp"
 
 namespace framecast::test {
 namespace {
 
-pipeline::NpyHeader read_from(Input& input) {
-  return pipeline::read_npy_header([&](Bytes into) {
+files::NpyHeader read_from(Input& input) {
+  return files::read_npy_header([&](Bytes into) {
     return static_cast<std::size_t>(copy_bytes(input.bytes(into.size()), into.data()) - into.data());
   });
 }
@@ -15,17 +15,17 @@ pipeline::NpyHeader read_from(Input& input) {
 }  // namespace
 
 void fuzz(Input& input) {
-  pipeline::NpyHeader header;
+  files::NpyHeader header;
   try {
     header = read_from(input);
   } catch (const Error&) {
     return;
   }
   if (header.shape.empty()) return;
-  const std::string written = pipeline::write_npy_header(
-      header.shape[0], {header.shape.begin() + 1, header.shape.end()}, header.dtype);
+  const std::string written =
+      files::write_npy_header(header.shape[0], {header.shape.begin() + 1, header.shape.end()}, header.dtype);
   Input again(std::as_bytes(std::span(written)));
-  const pipeline::NpyHeader read = read_from(again);
+  const files::NpyHeader read = read_from(again);
   promise(read.shape == header.shape && read.dtype == header.dtype && read.data_offset == written.size());
 }
 

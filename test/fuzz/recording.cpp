@@ -1,6 +1,6 @@
 // An MCAP file: an error, or frames that fit their streams.
+#include "files/recording/recording_reader.hpp"
 #include "fuzz/input.hpp"
-#include "pipeline/recording/recording_reader.hpp"
 
 namespace framecast::test {
 
@@ -8,9 +8,9 @@ void fuzz(Input& input) try {
   const auto fill = [&](Bytes into) {
     return static_cast<std::size_t>(copy_bytes(input.bytes(into.size()), into.data()) - into.data());
   };
-  pipeline::RecordingReader reader(pipeline::mcap::Reader(fill, 16384));
+  files::RecordingReader reader(files::mcap::Reader(fill, 16384));
   while (const auto entry = reader.next()) {
-    const auto* frame = std::get_if<pipeline::RecordingReader::Payload>(&entry->content);
+    const auto* frame = std::get_if<files::RecordingReader::Payload>(&entry->content);
     if (frame == nullptr) continue;
     const std::vector payload(frame->bytes.begin(), frame->bytes.end());
     const std::vector control(frame->options.control.begin(), frame->options.control.end());

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/fail.hpp"
-#include "pipeline/files/array_source.hpp"
+#include "files/array_source.hpp"
 
 namespace framecast::test {
 namespace {
@@ -37,7 +37,7 @@ Workload Workload::random(const std::vector<std::size_t>& sizes, std::size_t cou
 
 Workload Workload::from_npy(const std::string& path) {
   Workload workload;
-  pipeline::ArraySource source{pipeline::InputFile(path)};
+  files::ArraySource source{files::InputFile(path)};
   std::vector<std::byte> frame(source.description().frame_bytes);
   while (source.read(frame)) {
     workload.frames.push_back({workload.reference.size(), frame.size()});

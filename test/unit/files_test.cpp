@@ -1,11 +1,11 @@
 // What the commands cannot be made to show. Their tests check all else against NumPy.
-#include "pipeline/files/file_sink.hpp"
+#include "files/file_sink.hpp"
 
 #include <sys/mman.h>
 
 #include <filesystem>
 
-#include "pipeline/files/array_source.hpp"
+#include "files/array_source.hpp"
 #include "support/catch.hpp"
 
 namespace framecast::test {
@@ -17,7 +17,7 @@ std::string written(const Description& description, const std::vector<std::size_
       std::filesystem::temp_directory_path() / ("framecast-" + std::to_string(getpid()) + ".npy");
   std::string result;
   {
-    pipeline::FileSink sink(path, true);
+    files::FileSink sink(path, true);
     sink.begin(description);
     sink.flush();
     result = error_of([&] {
@@ -25,7 +25,7 @@ std::string written(const Description& description, const std::vector<std::size_
     });
     sink.flush();
   }
-  result = to_string(pipeline::ArraySource(pipeline::InputFile(path)).description()) + "; " + result;
+  result = to_string(files::ArraySource(files::InputFile(path)).description()) + "; " + result;
   std::filesystem::remove(path);
   return result;
 }
@@ -54,9 +54,9 @@ TEST_CASE("a Fortran-ordered array gives the same frames in blocks of any size",
     stored[place] = value(place % frames, place / frames % 2, place / frames / 2);
   const engine::Fd memory(memfd_create("array", 0));
   REQUIRE(write(memory.get(), stored.data(), stored.size() * 4) > 0);
-  const pipeline::InputFile file("/proc/self/fd/" + std::to_string(memory.get()));
+  const files::InputFile file("/proc/self/fd/" + std::to_string(memory.get()));
 
-  pipeline::FortranReader reader({.shape = {frames, 2, 3}, .item_bytes = 4}, block_bytes);
+  files::FortranReader reader({.shape = {frames, 2, 3}, .item_bytes = 4}, block_bytes);
   std::size_t wrong = 0;
   for (std::size_t turn = 0; turn < frames + 2; ++turn) {
     std::array<std::uint32_t, 6> frame{};

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "engine/basics.hpp"
+#include "framecast/core/description.hpp"
+
+namespace framecast::files {
+
+/// Frames from outside Framecast: a file, a pipe or a sensor.
+class FrameSource {
+ public:
+  struct Sample {
+    std::optional<std::size_t> bytes{};  ///< Absent if no frame has come yet: read again.
+    std::optional<std::chrono::nanoseconds> capture_time{};
+    std::uint64_t dropped = 0;  ///< Frames that were lost just before it.
+    std::optional<std::uint64_t> source{};
+  };
+
+  virtual ~FrameSource() = default;
+
+  [[nodiscard]] virtual const Description& description() const = 0;
+  /// `frame` holds the description's largest. Returns nothing at the end. A signal may make it throw.
+  virtual std::optional<Sample> read(Bytes frame) = 0;
+
+  /// How many frames one pass has, if it can `rewind`.
+  [[nodiscard]] virtual std::optional<std::uint64_t> length() const { return std::nullopt; }
+  virtual void rewind() {}
+  /// Whether its frames bring their times, from the past.
+  [[nodiscard]] virtual bool timed() const { return false; }
+  /// Whether it cannot be made to wait.
+  [[nodiscard]] virtual bool live() const { return false; }
+  /// Makes a live source end after the frames that have already reached this host.
+  virtual void stop() {}
+};
+
+struct SourceOptions {
+  std::optional<std::size_t> frame_bytes{};  ///< Of a raw record, or of the largest datagram.
+  std::optional<std::uint16_t> port{};       ///< In a capture.
+  std::string dataset{};                     ///< In an archive.
+  std::string interface{};                   ///< On which to join a sensor's multicast group.
+  std::uint64_t source = 0;                  ///< Of the first sensor that is heard. Others count up from it.
+};
+
+/// `place` is a path, "-" for standard input, or udp://HOST:PORT. Throws with the cause and what to do.
+std::unique_ptr<FrameSource> open_source(const std::string& place, const SourceOptions& options);
+
+}  // namespace framecast::files

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "files/recording/mcap_format.hpp"
+#include "framecast/core/limits.hpp"
+
+namespace framecast::files::mcap {
+
+/// Reads an MCAP file's messages in the order that they are stored, with no index and no seeking. It holds
+/// one chunk at a time, which may be compressed with zstd or lz4. Throws with the cause, but not the file's
+/// name.
+class Reader {
+ public:
+  /// Fills what it can of a span, and returns the count.
+  using Fill = std::function<std::size_t(Bytes)>;
+  static constexpr std::size_t kMostRecordBytes = limits::kFrameBytes + (64U << 20U);
+
+  explicit Reader(Fill fill, std::size_t most_record_bytes = kMostRecordBytes);
+
+  /// Its data is valid until the next call. Gives nothing at the end.
+  std::optional<Message> next();
+  /// Those that have been read so far, by id.
+  [[nodiscard]] const std::map<std::uint16_t, Channel>& channels() const { return channels_; }
+  /// Whether the file has stopped short of its end.
+  [[nodiscard]] bool cut() const { return cut_; }
+
+ private:
+  std::optional<Message> next_in_chunk();
+  std::optional<Message> next_in_file();
+  std::size_t fill(Bytes bytes);
+  ConstBytes load(std::uint64_t bytes, bool keep);
+  bool next_is_zero();
+  void check_size(std::uint64_t bytes) const;
+  void open_chunk(ConstBytes record);
+  std::optional<Message> interpret(Opcode opcode, Cursor fields);
+
+  Fill fill_;
+  std::size_t most_record_bytes_;
+  std::vector<std::byte> record_;
+  std::vector<std::byte> unpacked_;
+  Cursor chunk_;
+  std::optional<std::byte> opcode_;  // The next record's.
+  std::uint32_t crc_ = 0;            // Of all that has been read.
+  std::uint32_t crc_before_opcode_ = 0;
+  std::map<std::uint16_t, std::pair<std::string, std::size_t>> schemas_;  // Each one's name and hash.
+  std::map<std::uint16_t, Channel> channels_;
+  bool over_ = false;
+  bool cut_ = false;
+};
+
+}  // namespace framecast::files::mcap
