@@ -29,9 +29,9 @@ endif()
 add_library(framecast_mcast STATIC
   mcast/network_inlet.cpp mcast/network_outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/shelf.cpp mcast/delivery/worker_group.cpp
-  mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/reassembly.cpp
-  mcast/protocol/receiver.cpp mcast/protocol/receiver_repair.cpp mcast/protocol/roster.cpp
-  mcast/protocol/sender.cpp mcast/protocol/sender_repair.cpp mcast/protocol/sender_seats.cpp mcast/protocol/session.cpp
+  mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
+  mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp
+  mcast/protocol/retransmitter.cpp mcast/protocol/roster.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
   mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp

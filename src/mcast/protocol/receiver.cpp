@@ -9,6 +9,9 @@ constexpr Duration kStatusDelay = std::chrono::microseconds(400);
 constexpr std::uint64_t kLongestLeap = std::uint64_t{1} << 40U;
 constexpr Duration kTrialTime = std::chrono::seconds(1);
 
+// Under every device's largest message, and short enough to share the queue pair.
+constexpr std::uint32_t kMostReadBytes = 1U << 20U;
+
 }  // namespace
 
 Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
@@ -16,7 +19,8 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
       port_(port),
       session_(config_, port, now),
       frames_(config_.layout, config_.interest.slots),
-      congestion_(config_.ring_entries, config_.layout.packet_bytes()) {}
+      congestion_(config_.ring_entries, config_.layout.packet_bytes()),
+      losses_(config_, session_, frames_, congestion_) {}
 
 [[gnu::flatten]] std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes,
                                                             std::size_t payload_bytes, Time now) {
@@ -90,7 +94,7 @@ void Receiver::on_heartbeat(const Header& header, Time now) {
       position.turn > frames_.next() + config_.interest.slots) {
     skip_to(position.turn - 1, now);
   }
-  note_sent(position, header.prefix, now);
+  losses_.on_sent(position, header.prefix, now);
   status_due_ = now;
 }
 
@@ -122,17 +126,6 @@ bool Receiver::plausible(Position position, const FrameInfo& frame) const {
          (position.offset < frame.bytes || position.offset == 0);
 }
 
-// `position` follows all that is known to have been sent when this numbered packet or heartbeat was.
-void Receiver::note_sent(Position position, const Prefix& prefix, Time now) {
-  const bool counted = prefix.type != Type::heartbeat;
-  const std::int32_t skipped = distance(next_packet_, prefix.number);
-  if (skipped > 0) congestion_.on_skip(static_cast<std::uint32_t>(skipped), now);
-  if (counted && skipped >= 0) congestion_.on_arrival(now);
-  if (counted && skipped < -1) congestion_.on_late();
-  if (position > sent_ || skipped >= 0) next_packet_ = prefix.number + (counted ? 1 : 0);
-  sent_ = std::max(sent_, position);
-}
-
 std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, Time now) {
   const auto [turn, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
@@ -148,19 +141,20 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
 
   known_below_ = std::max(known_below_, header.frame.sequence + 1);
   const bool repair = header.prefix.type != Type::data;
-  if (repair) asked_in_vain_ = {};
+  if (repair) losses_.on_any_repair();
   if (header.prefix.type == Type::repair) {
-    round_trip_.sample(header.prefix.number, now);
+    losses_.on_stamp(header.prefix.number, now);
     congestion_.on_repair();
   } else {
     const bool last = header.frame.bytes - offset <= fragment_bytes;
-    note_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes}, header.prefix, now);
+    losses_.on_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes}, header.prefix,
+                    now);
   }
   if (frame == nullptr || !frames_.claim(*frame, offset / fragment_bytes)) {
     ++counters_.duplicates;
     return std::nullopt;
   }
-  if (repair) note_repair(*frame, now);
+  if (repair) losses_.on_repair(*frame, now);
   ++(repair ? counters_.repair_fragments : counters_.fragments);
   if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(turn, now);
   return Landing{frame->slot, offset, frame->fragments == 1};
@@ -182,11 +176,44 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
   if (const std::optional<Start>& start = session_.start();
       start && !running && session_.state() == Session::State::running) {
     frames_.start_at(first_turn_ = start->turn);
-    sent_ = ripe_ = reported_ = {start->turn, 0};
-    next_packet_ = told_.packet_limit = start->packet;
+    losses_.start_at(*start);
+    told_.packet_limit = start->packet;
     known_below_ = start->sequence;
     begun_below_ = start->begun_below;
     status_due_ = now;
+  }
+}
+
+// Fragments are claimed when their READ is posted, so a late packet or a second grant leaves them alone.
+void Receiver::on_grant(const Grant& grant, Time now) {
+  const Layout& layout = config_.layout;
+  const Gap& range = grant.range;
+  if (range.turn < frames_.next()) return;
+  const bool sound = config_.can_read && !lossy() && range.turn < frames_.limit() &&
+                     plausible({range.turn, range.begin}, grant.frame) && range.begin <= range.end &&
+                     range.end <= grant.frame.bytes &&
+                     (range.end == grant.frame.bytes || range.end % layout.fragment_bytes == 0);
+  Reassembly::Frame* frame = sound ? frames_.open(range.turn, grant.frame) : nullptr;
+  if (frame == nullptr) {
+    ++counters_.rejected;
+    return;
+  }
+  losses_.on_stamp(grant.stamp, now);
+  losses_.on_repair(*frame, now);
+
+  const std::uint32_t end = layout.fragments(range.end);
+  const std::uint32_t longest = kMostReadBytes / layout.fragment_bytes;
+  std::uint32_t first = range.begin / layout.fragment_bytes;
+  while ((first = frames_.find(*frame, false, first, end)) < end) {
+    const std::uint32_t stop = frames_.find(*frame, true, first, std::min(end, first + longest));
+    const std::uint32_t offset = first * layout.fragment_bytes;
+    const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
+    if (bytes > 0) {
+      if (!port_.read({range.turn, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
+      ++frame->reads;
+    }
+    counters_.repair_fragments += stop - first;
+    for (; first < stop; ++first) frames_.claim(*frame, first);
   }
 }
 
@@ -206,18 +233,16 @@ Time Receiver::expire(Time now) {
 Time Receiver::advance(Time now, std::uint32_t free_entries) {
   const Time deadline = session_.advance(now, frames_.next());
   if (session_.state() != Session::State::running) return deadline;
-  if (now >= retry_at_) report_old_gaps(now);
-  report_new_gaps(now);
-  send_gaps(now);
+  const Time report_at = losses_.advance(now);
   const Time expiry = expire(now);
   send_status(now, free_entries);
-  return std::min({deadline, expiry, ripe_at_, retry_at_, status_due_});
+  return std::min({deadline, expiry, report_at, status_due_});
 }
 
 void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::uint32_t window = config_.attaches ? config_.ring_entries : congestion_.window();
   Status status{frames_.next(), frames_.limit(),
-                next_packet_ + std::min(free_entries, window) + extra_credit_,
+                losses_.next_packet() + std::min(free_entries, window) + extra_credit_,
                 static_cast<std::uint32_t>(std::chrono::nanoseconds(congestion_.spacing()).count())};
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
   if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;

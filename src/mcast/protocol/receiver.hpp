@@ -1,9 +1,6 @@
 #pragma once
 
-#include "mcast/protocol/congestion.hpp"
-#include "mcast/protocol/reassembly.hpp"
-#include "mcast/protocol/round_trip.hpp"
-#include "mcast/protocol/session.hpp"
+#include "mcast/protocol/loss_detector.hpp"
 
 namespace framecast::mcast {
 
@@ -22,8 +19,8 @@ struct Landing {
   bool whole_frame;
 };
 
-/// The subscriber's side of the protocol, for one publisher: it checks headers, finds and reports gaps, and
-/// gives credit. It never sees a payload, does no I/O and reads no clock.
+/// The subscriber's side of the protocol, for one publisher: it checks headers, says where each payload
+/// belongs, and gives credit. It never sees a payload, does no I/O and reads no clock.
 class Receiver : Immovable {
  public:
   Receiver(ReceiverConfig config, ReceiverPort& port, Time now);
@@ -75,35 +72,16 @@ class Receiver : Immovable {
   Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
   [[nodiscard]] bool in_reach(const Header& header) const;
-  void note_sent(Position position, const Prefix& prefix, Time now);
   std::optional<Landing> on_fragment(const Header& header, std::size_t payload_bytes, Time now);
   void send_status(Time now, std::uint32_t free_entries);
-
-  // In receiver_repair.cpp.
-  void note_repair(Reassembly::Frame& frame, Time now);
   void on_grant(const Grant& grant, Time now);
-  bool report_holes(Position from, Position until, Time now);
-  void report_new_gaps(Time now);
-  void report_old_gaps(Time now);
-  void send_gaps(Time now);
-  void check_repairs_arrive(Time now);
 
   ReceiverConfig config_;
   ReceiverPort& port_;
   Session session_;
   Reassembly frames_;
-  RoundTrip round_trip_;
   Congestion congestion_;
-  Position sent_;  // All before this is known to have been sent.
-  Position ripe_;  // All before this would have come by now.
-  Position ripening_;
-  Time ripe_at_ = kNever;
-  Position reported_;  // All that is missing before this has been asked for at least once.
-  std::uint32_t next_packet_ = 0;
-  Time retry_at_ = kNever;
-  Gaps gaps_;
-  Time asked_again_at_{};
-  Duration asked_in_vain_{};  // With no repair at all, while the publisher was heard.
+  LossDetector losses_;
   Status told_;
   std::uint32_t extra_credit_ = 0;
   Time extra_credit_at_{};

@@ -11,18 +11,13 @@ constexpr std::int32_t kPacedBurst = 8;
 Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port)
     : config_(config),
       dispatcher_(dispatcher),
-      port_(port),
-      roster_(config, dispatcher, port, *this),
-      // Twice the window, as frames of the history may enter again before their first turns are released.
-      shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
-              config.first_packet),
-      afforded_at_(config.welcome.slots),
-      borrowers_(config.reliable ? config.welcome.slots : 0),
-      log_(config.layout, config.reliable ? kLoggedOnReliable : kLoggedFragments) {}
+      lanes_(config_, dispatcher, port),
+      roster_(config, dispatcher, port, lanes_),
+      retransmitter_(config_, port, roster_, counters_, held_) {}
 
 // Its seat may be kept for it, but there is no way to it any more.
 void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
-  if (const auto found = seats_.find(id); found != seats_.end()) {
+  if (const auto found = lanes_.seats().find(id); found != lanes_.seats().end()) {
     found->second.connected = false;
     found->second.repairs.clear();
   }
@@ -41,6 +36,7 @@ void Sender::on_link_opened(const SenderConfig& config) {
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
   if (!message || !on_feedback(id, *message, now)) roster_.on_message(id, message, now);
+  if (lanes_.take_newcomers()) probe_due_ = {};
 }
 
 void Sender::on_datagram(ConstBytes bytes, Time now) {
@@ -48,7 +44,8 @@ void Sender::on_datagram(ConstBytes bytes, Time now) {
   if (!message || message->prefix.identity != config_.identity) {
     ++counters_.rejected;
   } else if (std::holds_alternative<Progress>(message->body)) {
-    if (seats_.contains(message->prefix.number)) roster_.on_message(message->prefix.number, message, now);
+    if (lanes_.seats().contains(message->prefix.number))
+      roster_.on_message(message->prefix.number, message, now);
   } else {
     on_feedback(message->prefix.number, *message, now);
   }
@@ -63,8 +60,9 @@ std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
 }
 
 bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
-  const auto found = seats_.find(id);
-  if (found == seats_.end() || found->second.reader == nullptr || !found->second.connected) return false;
+  const auto found = lanes_.seats().find(id);
+  if (found == lanes_.seats().end() || found->second.reader == nullptr || !found->second.connected)
+    return false;
   Seat& seat = found->second;
   if (std::holds_alternative<Sync>(message.body)) seat.lane->hasten_heartbeat();
   if (const auto* status = std::get_if<Status>(&message.body)) {
@@ -72,7 +70,7 @@ bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
     return true;
   }
   const auto* gaps = std::get_if<Gaps>(&message.body);
-  if (gaps != nullptr) queue_repairs(seat, *gaps, now);
+  if (gaps != nullptr) retransmitter_.queue_repairs(seat, *gaps, now);
   return gaps != nullptr;
 }
 
@@ -98,7 +96,7 @@ bool Sender::on_status(Seat& seat, const Status& status) {
 // is at fault. The plain one goes first, or offload would make it the tail of the same send.
 void Sender::add_probes(PacketBatch& batch, Time now) {
   bool group_probed = false;
-  for (auto& [id, seat] : seats_) {
+  for (auto& [id, seat] : lanes_.seats()) {
     if (!roster_.probed(id) || (!seat.own && std::exchange(group_probed, true))) continue;
     counters_.sent_bytes += seat.lane->add_heartbeat(batch, 0, now);
     counters_.sent_bytes += seat.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
@@ -106,30 +104,19 @@ void Sender::add_probes(PacketBatch& batch, Time now) {
   probe_due_ = now + kProbeInterval;
 }
 
-Lane::Credit Sender::credit_of(const Seat& seat) {
-  const bool whole_frames = seat.own && seat.lossy();
-  return {seat.status.turn_limit,
-          whole_frames ? INT32_MAX : distance(seat.lane->next_packet(), seat.status.packet_limit)};
-}
-
-bool Sender::reached(Time time, Time now) {
-  if (now < time) held_until_ = std::min(held_until_, time);
-  return now >= time;
-}
-
-Sender::Flow Sender::flow_of(const Seat& seat, Time now) {
-  Lane::Credit credit = credit_of(seat);
+Flow Sender::flow_of(const Seat& seat, Time now) {
+  Lane::Credit credit = seat.credit();
   const Lane& lane = *seat.lane;
-  if (lane.next().turn < lane.head()) allows(seat.pace, now);
+  if (lane.next().turn < lane.head()) held_.allows(seat.pace, now);
   credit.packets = std::min(credit.packets, seat.pace.allowance(now));
-  return {credit, 1, awaits(seat) || seat.unreleased};
+  return {credit, 1, seat.awaited() || seat.unreleased};
 }
 
 // The slowest lossless subscriber decides or, with none, the fastest lossy one.
-Sender::Flow Sender::group_flow(Time now) {
+Flow Sender::group_flow(Time now) {
   std::optional<Lane::Credit> slowest_lossless;
   Flow group;
-  for (const auto& [id, seat] : seats_) {
+  for (const auto& [id, seat] : lanes_.seats()) {
     if (seat.own || seat.reader == nullptr) continue;
     const auto [credit, members, waiting] = flow_of(seat, now);
     group.members += members;
@@ -159,32 +146,32 @@ std::size_t Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Ti
 
 void Sender::add_shared(PacketBatch& batch, Time now) {
   const Flow group = group_flow(now);
-  const std::size_t added = group.members > 0 ? add_new(batch, shared_, group, now) : 0;
+  const std::size_t added = group.members > 0 ? add_new(batch, lanes_.shared(), group, now) : 0;
   if (added == 0) return;
-  for (auto& [id, seat] : seats_) {
+  for (auto& [id, seat] : lanes_.seats()) {
     if (!seat.own) seat.note_sent(added, now);
   }
 }
 
 void Sender::fill(PacketBatch& batch, Time now) {
-  held_until_ = kNever;
+  held_ = {};
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
   const auto repair = [&](bool over_budget) {
     std::optional<Flow> group;
-    for (auto& [id, seat] : seats_) {
+    for (auto& [id, seat] : lanes_.seats()) {
       if (seat.repairs.empty() || seat.budget.spent() != over_budget) continue;
       if (!group) group = group_flow(now);
-      add_repairs(batch, seat, *group, now);
+      retransmitter_.add_repairs(batch, seat, *group, now);
     }
   };
   repair(false);
   // Lanes take turns to go first, so that one with much to send starves no other.
-  auto entry = seats_.upper_bound(last_served_);
-  for (std::size_t lanes = seats_.size() + 1; lanes > 0 && !batch.full(); --lanes) {
-    if (entry == seats_.end()) {
+  auto entry = lanes_.seats().upper_bound(last_served_);
+  for (std::size_t lanes = lanes_.seats().size() + 1; lanes > 0 && !batch.full(); --lanes) {
+    if (entry == lanes_.seats().end()) {
       add_shared(batch, now);
       last_served_ = kEveryone;
-      entry = seats_.begin();
+      entry = lanes_.seats().begin();
       continue;
     }
     auto& [id, seat] = *entry++;
@@ -195,20 +182,17 @@ void Sender::fill(PacketBatch& batch, Time now) {
   repair(true);
 }
 
-bool Sender::awaits(const Seat& seat) {
-  const std::uint64_t next = seat.lane->next().turn;
-  if (seat.status.received_below < next) return true;
-  // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
-  if (next == seat.lane->head()) return seat.lossy() && seat.status.turn_limit <= next;
-  const Lane::Credit credit = credit_of(seat);
-  return credit.turn_limit <= next || credit.packets <= 0;
+Time Sender::exchange(std::uint64_t finished_batches, Time now) {
+  const bool again = lanes_.exchange(finished_batches, now);
+  roster_.nudge(now);
+  return std::min(roster_.exchange(now), again ? now : kNever);
 }
 
 Time Sender::fill_due() const {
-  Time due = held_until_;
-  for (const auto& [id, seat] : seats_) {
+  Time due = held_.due();
+  for (const auto& [id, seat] : lanes_.seats()) {
     if (seat.reader != nullptr) {
-      due = std::min(due, seat.lane->heartbeat_due(awaits(seat) || seat.unreleased));
+      due = std::min(due, seat.lane->heartbeat_due(seat.awaited() || seat.unreleased));
     } else if (roster_.probed(id)) {
       due = std::min(due, probe_due_);
     }

@@ -1,5 +1,4 @@
-// What a sender does about reported gaps.
-#include "mcast/protocol/sender.hpp"
+#include "mcast/protocol/retransmitter.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -11,7 +10,7 @@ constexpr Duration kCreditWait = std::chrono::milliseconds(20);
 
 }  // namespace
 
-RepairLog::Request Sender::request_of(const Seat& seat, const Repair& repair, std::uint32_t offset) {
+RepairLog::Request Retransmitter::request_of(const Seat& seat, const Repair& repair, std::uint32_t offset) {
   return {seat.own ? seat.id : kEveryone,
           seat.id,
           {repair.range.turn, offset},
@@ -20,7 +19,7 @@ RepairLog::Request Sender::request_of(const Seat& seat, const Repair& repair, st
 }
 
 // Whatever is left out here, the subscriber asks for again.
-void Sender::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
+void Retransmitter::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
   const Layout& layout = config_.layout;
   const Lane& lane = *seat.lane;
   const auto window = static_cast<std::int32_t>(std::clamp(gaps.window, 1U, std::max(seat.ring_entries, 1U)));
@@ -31,8 +30,8 @@ void Sender::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
   bool told_gone = false;
   for (Gap gap : std::span(gaps.gaps).first(gaps.count)) {
     if (gap.turn < seat.status.received_below) continue;
-    if (lends() || Position{gap.turn, gap.begin} >= lane.next() || gap.begin % layout.fragment_bytes != 0 ||
-        gap.begin >= gap.end) {
+    if (config_.lends() || Position{gap.turn, gap.begin} >= lane.next() ||
+        gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
       ++counters_.rejected;
       continue;
     }
@@ -56,7 +55,7 @@ void Sender::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
   }
 }
 
-void Sender::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) {
+void Retransmitter::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) {
   const bool company = !seat.own && group.members > 1;
   while (!seat.repairs.empty() && !batch.full()) {
     Repair& repair = seat.repairs.front();
@@ -67,8 +66,8 @@ void Sender::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) 
       seat.repairs.pop();
       continue;
     }
-    if (company && !reached(repair.came + RoundTrip::gathering(seat.round_trip), now)) return;
-    const std::uint32_t fragments = mend(batch, seat, repair, group, now);
+    if (company && !held_.reached(repair.came + RoundTrip::gathering(seat.round_trip), now)) return;
+    const std::uint32_t fragments = answer(batch, seat, repair, group, now);
     if (fragments == 0) return;
     range.begin += fragments * config_.layout.fragment_bytes;
     if (range.begin >= range.end) seat.repairs.pop();
@@ -76,18 +75,19 @@ void Sender::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) 
 }
 
 // Deals with the first fragments of a range, and returns how many. None means that it must wait.
-std::uint32_t Sender::mend(PacketBatch& batch, Seat& seat, const Repair& repair, Flow& group, Time now) {
+std::uint32_t Retransmitter::answer(PacketBatch& batch, Seat& seat, const Repair& repair, Flow& group,
+                                    Time now) {
   const RepairLog::Request request = request_of(seat, repair, repair.range.begin);
   const Need need = log_.need(request);
   if (need == Need::met) return 1;
   const bool to_all = need == Need::shared && group.credit.packets > 0;
-  if (need == Need::shared && !to_all && !reached(repair.came + kCreditWait, now)) return 0;
+  if (need == Need::shared && !to_all && !held_.reached(repair.came + kCreditWait, now)) return 0;
 
   // The stamp moves on by the time that the request has waited here, so that it measures the network alone.
   const std::uint32_t stamp = repair.stamp + RoundTrip::stamp(now) - RoundTrip::stamp(repair.came);
   if (seat.reads && !to_all) return grant(seat, repair, stamp, now);
-  if (!allows(seat.pace, now) || (!to_all && !allows(seat.repair_pace, now))) return 0;
-  counters_.sent_bytes += to_all ? shared_.add_shared_repair(batch, request.position)
+  if (!held_.allows(seat.pace, now) || (!to_all && !held_.allows(seat.repair_pace, now))) return 0;
+  counters_.sent_bytes += to_all ? seat.lane->add_shared_repair(batch, request.position)
                                  : seat.lane->add_repair(batch, seat.id, stamp, request.position);
   log_.answer(request, to_all ? kEveryone : seat.id, seat.lane->next_packet(), now);
   ++counters_.repair_fragments;
@@ -102,7 +102,7 @@ std::uint32_t Sender::mend(PacketBatch& batch, Seat& seat, const Repair& repair,
   return 1;
 }
 
-std::uint32_t Sender::grant(Seat& seat, const Repair& repair, std::uint32_t stamp, Time now) {
+std::uint32_t Retransmitter::grant(Seat& seat, const Repair& repair, std::uint32_t stamp, Time now) {
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   Gap range = repair.range;
   std::uint32_t end = range.begin + fragment_bytes;

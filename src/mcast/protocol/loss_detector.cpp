@@ -1,19 +1,23 @@
-// How a receiver asks for what it lacks, and fetches what is granted.
-#include "mcast/protocol/receiver.hpp"
+#include "mcast/protocol/loss_detector.hpp"
 
 namespace framecast::mcast {
 namespace {
 
-// Under every device's largest message, and short enough to share the queue pair.
-constexpr std::uint32_t kMostReadBytes = 1U << 20U;
 // While the publisher is heard, the link is only lossy, and to wait ever longer would not help.
 constexpr std::uint32_t kHeardAttempts = 6;
 constexpr Duration kMostAskingInVain = std::chrono::seconds(2);
 
 }  // namespace
 
+Time LossDetector::advance(Time now) {
+  if (now >= retry_at_) report_old_gaps(now);
+  report_new_gaps(now);
+  send_gaps(now);
+  return std::min(ripe_at_, retry_at_);
+}
+
 // Asks for what one frame lacks, from `from` up to `until` or its end. Returns whether it lacks any.
-bool Receiver::report_holes(Position from, Position until, Time now) {
+bool LossDetector::report_holes(Position from, Position until, Time now) {
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   Reassembly::Frame& frame = frames_.at(from.turn);
   const std::uint32_t end_offset = until.turn > from.turn ? Gap::kToEnd : until.offset;
@@ -47,7 +51,7 @@ bool Receiver::report_holes(Position from, Position until, Time now) {
   return found;
 }
 
-void Receiver::report_new_gaps(Time now) {
+void LossDetector::report_new_gaps(Time now) {
   // On a link that reorders, what was sent must ripen before it counts as missing.
   if (now >= ripe_at_) {
     ripe_ = ripening_;
@@ -62,7 +66,7 @@ void Receiver::report_new_gaps(Time now) {
   for (; from < reported_; from = {from.turn + 1, 0}) report_holes(from, reported_, now);
 }
 
-void Receiver::report_old_gaps(Time now) {
+void LossDetector::report_old_gaps(Time now) {
   retry_at_ = kNever;
   for (Position from{frames_.next(), 0}; from < reported_; ++from.turn) {
     Reassembly::Frame& frame = frames_.at(from.turn);
@@ -78,7 +82,7 @@ void Receiver::report_old_gaps(Time now) {
 
 // A firewall may admit multicast alone. A pause at either end must not look like that, so it counts for
 // little.
-void Receiver::check_repairs_arrive(Time now) {
+void LossDetector::check_repairs_arrive(Time now) {
   const Duration waited = std::min(now - std::exchange(asked_again_at_, now), kIdleHeartbeat);
   if (now - session_.heard_at() < kIdleHeartbeat) asked_in_vain_ += waited;
   if (retry_at_ == kNever || config_.interest.skips()) asked_in_vain_ = {};
@@ -88,7 +92,7 @@ void Receiver::check_repairs_arrive(Time now) {
 }
 
 // A report that finds no room is as good as lost, and its timer repeats it.
-void Receiver::send_gaps(Time now) {
+void LossDetector::send_gaps(Time now) {
   if (gaps_.count == 0) return;
   gaps_.stamp = RoundTrip::stamp(now);
   gaps_.round_trip_us = RoundTrip::stamp(Time(round_trip_.mean()));
@@ -99,44 +103,11 @@ void Receiver::send_gaps(Time now) {
 }
 
 // While repairs are arriving, the rest of them are probably on their way.
-void Receiver::note_repair(Reassembly::Frame& frame, Time now) {
+void LossDetector::on_repair(Reassembly::Frame& frame, Time now) {
   asked_in_vain_ = {};
   frame.attempts = 0;
   frame.retry_at = now + round_trip_.timeout(0);
   retry_at_ = std::min(retry_at_, frame.retry_at);
-}
-
-// Fragments are claimed when their READ is posted, so a late packet or a second grant leaves them alone.
-void Receiver::on_grant(const Grant& grant, Time now) {
-  const Layout& layout = config_.layout;
-  const Gap& range = grant.range;
-  if (range.turn < frames_.next()) return;
-  const bool sound = config_.can_read && !lossy() && range.turn < frames_.limit() &&
-                     plausible({range.turn, range.begin}, grant.frame) && range.begin <= range.end &&
-                     range.end <= grant.frame.bytes &&
-                     (range.end == grant.frame.bytes || range.end % layout.fragment_bytes == 0);
-  Reassembly::Frame* frame = sound ? frames_.open(range.turn, grant.frame) : nullptr;
-  if (frame == nullptr) {
-    ++counters_.rejected;
-    return;
-  }
-  round_trip_.sample(grant.stamp, now);
-  note_repair(*frame, now);
-
-  const std::uint32_t end = layout.fragments(range.end);
-  const std::uint32_t longest = kMostReadBytes / layout.fragment_bytes;
-  std::uint32_t first = range.begin / layout.fragment_bytes;
-  while ((first = frames_.find(*frame, false, first, end)) < end) {
-    const std::uint32_t stop = frames_.find(*frame, true, first, std::min(end, first + longest));
-    const std::uint32_t offset = first * layout.fragment_bytes;
-    const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
-    if (bytes > 0) {
-      if (!port_.read({range.turn, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
-      ++frame->reads;
-    }
-    counters_.repair_fragments += stop - first;
-    for (; first < stop; ++first) frames_.claim(*frame, first);
-  }
 }
 
 }  // namespace framecast::mcast

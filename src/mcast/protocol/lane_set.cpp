@@ -1,5 +1,4 @@
-// Which frames enter and leave each of a sender's lanes. sender.cpp turns them into packets.
-#include "mcast/protocol/sender.hpp"
+#include "mcast/protocol/lane_set.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -15,11 +14,21 @@ constexpr Duration kStaleLoan = std::chrono::seconds(1);
 
 }  // namespace
 
-bool Sender::own_tap(Delivery delivery) const {
+LaneSet::LaneSet(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port)
+    : config_(config),
+      dispatcher_(dispatcher),
+      port_(port),
+      // Twice the window, as frames of the history may enter again before their first turns are released.
+      shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
+              config.first_packet),
+      afforded_at_(config.welcome.slots),
+      borrowers_(config.reliable ? config.welcome.slots : 0) {}
+
+bool LaneSet::own_tap(Delivery delivery) const {
   return config_.reliable || delivery == Delivery::worker;
 }
 
-std::uint64_t Sender::lossy_depth(const Interest& interest) const {
+std::uint64_t LaneSet::lossy_depth(const Interest& interest) const {
   if (interest.delivery == Delivery::latest) return 1;
   const auto depth =
       std::max<std::size_t>(2, kLossyBytes / (config_.layout.header_bytes() + config_.layout.frame_bytes));
@@ -28,7 +37,7 @@ std::uint64_t Sender::lossy_depth(const Interest& interest) const {
                           : depth;
 }
 
-void Sender::greet(PeerId id, const Hello& hello) {
+void LaneSet::greet(PeerId id, const Hello& hello) {
   const Layout& layout = config_.layout;
   const bool lossy = is_lossy(hello.interest.delivery);
   std::unique_ptr<Lane> own;
@@ -49,11 +58,11 @@ void Sender::greet(PeerId id, const Hello& hello) {
       seats_.emplace(id, Seat{id, std::move(own), lane, hello.interest, ring_entries, reads}).first->second;
   if (config_.reliable && hello.interest.delivery == Delivery::latest)
     seat.fed_at.resize(kMostLatestInFlight);
-  probe_due_ = {};
+  newcomers_ = true;
 }
 
 // It starts with no credit, so no frame of its own goes out until it knows where it starts.
-void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
+void LaneSet::seat(PeerId id, Reader& reader, Start& start, Time now) {
   Seat& seat = seats_.at(id);
   const Shelf& shelf = dispatcher_.shelf();
   if (!seat.own) {
@@ -81,7 +90,7 @@ void Sender::seat(PeerId id, Reader& reader, Start& start, Time now) {
 }
 
 // A fresh tap starts no later than the ordinal `first`.
-void Sender::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
+void LaneSet::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
   Shelf& shelf = dispatcher_.shelf();
   const bool fresh = !shared_tap_;
   if (fresh || shared_tap_->kind() != kind) {
@@ -93,13 +102,13 @@ void Sender::choose_tap(Tap::Kind kind, std::uint64_t first, Time now) {
   if (fresh) shared_.pass_to(shared_.head());
 }
 
-Carrier::Standing Sender::standing(PeerId id) const {
+Carrier::Standing LaneSet::standing(PeerId id) const {
   const Seat& seat = seats_.at(id);
   const std::uint64_t head = seat.lane->head();
   const std::uint64_t ordinal = seat.own ? Dispatcher::passed(*seat.reader) : shared_tap_->cursor();
   const std::uint64_t lacked = std::max(seat.status.received_below, seat.lane->oldest());
   // On the shared lane, what has yet to be sent is the fault only of those whose credit has run out.
-  const Lane::Credit credit = credit_of(seat);
+  const Lane::Credit credit = seat.credit();
   const bool withholds = seat.own || credit.turn_limit <= seat.lane->next().turn || credit.packets <= 0;
   const std::uint64_t owed_below =
       std::max(withholds ? head : seat.lane->next().turn, seat.status.received_below);
@@ -109,17 +118,17 @@ Carrier::Standing Sender::standing(PeerId id) const {
           .progress = seat.progress,
           .lag = owed_below - seat.status.received_below,
           .has_all = seat.status.received_below >= head,
-          .awaited = awaits(seat),
+          .awaited = seat.awaited(),
           .over_budget = seat.budget.overdrawn()};
 }
 
-void Sender::unseat(PeerId id) {
+void LaneSet::unseat(PeerId id) {
   Seat& seat = seats_.at(id);
   seat.reader = nullptr;
   seat.repairs.clear();
 }
 
-void Sender::forget(PeerId id) {
+void LaneSet::forget(PeerId id) {
   auto seat = seats_.extract(id);
   if (seat.empty() || !seat.mapped().own) return;
   Lane& lane = *draining_.emplace_back(std::move(seat.mapped().own));
@@ -128,7 +137,7 @@ void Sender::forget(PeerId id) {
 
 // Lossy subscribers' own lanes share one budget of slots. A frame that one of them has costs the others
 // nothing.
-bool Sender::afford(SlotId slot) {
+bool LaneSet::afford(SlotId slot) {
   if (afforded_at_[slot] == round_) return true;
   if (afforded_ >= std::max(dispatcher_.shelf().lossy_share(), 1U)) return false;
   afforded_at_[slot] = round_;
@@ -138,7 +147,7 @@ bool Sender::afford(SlotId slot) {
 
 // Whether all that a `latest` reader lacks is merely on its way, so that another frame would wait behind
 // none.
-bool Sender::link_is_idle(const Seat& seat, Time now) const {
+bool LaneSet::link_is_idle(const Seat& seat, Time now) const {
   const Lane& lane = *seat.own;
   const std::uint64_t oldest = seat.status.received_below;
   if (lane.head() >= std::min(seat.status.turn_limit, oldest + seat.fed_at.size()) ||
@@ -148,7 +157,7 @@ bool Sender::link_is_idle(const Seat& seat, Time now) const {
          now - seat.fed_at[oldest % seat.fed_at.size()] < port_.clear_round_trip(seat.id) * 5 / 4;
 }
 
-void Sender::feed_own(Seat& seat, Time now) {
+void LaneSet::feed_own(Seat& seat, Time now) {
   Lane& lane = *seat.own;
   Reader& reader = *seat.reader;
   const Status& status = seat.status;
@@ -168,7 +177,7 @@ void Sender::feed_own(Seat& seat, Time now) {
 
 // A lossy subscriber keeps a frame that it has yet to READ until the publisher needs the slot. A live one
 // does not wait for that, if such frames take more than their share. Returns whether it took one back.
-bool Sender::revoke_contested(Time now) {
+bool LaneSet::revoke_contested(Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   const bool live = dispatcher_.config().live;
   if (!shelf.starved() && (!live || shelf.free() > 0)) return false;
@@ -204,18 +213,18 @@ bool Sender::revoke_contested(Time now) {
   return true;
 }
 
-void Sender::tend_own(std::uint64_t finished_batches, Time now) {
+void LaneSet::tend_own(std::uint64_t finished_batches, Time now) {
   ++round_;
   afforded_ = 0;
   for (auto& [id, seat] : seats_) {
     if (!seat.own) continue;
     Lane& lane = *seat.own;
     // An outage can end even a reliable connection, with all that is on its way.
-    const bool keeps = lends() || !config_.reliable || !seat.lossy();
+    const bool keeps = config_.lends() || !config_.reliable || !seat.lossy();
     lane.raise_floor(keeps ? std::min(lane.next().turn, seat.status.received_below) : lane.next().turn);
     lane.release(dispatcher_.shelf(), finished_batches);
-    for (std::uint64_t turn = lends() ? lane.next().turn : lane.oldest(); seat.lossy() && turn < lane.head();
-         ++turn) {
+    for (std::uint64_t turn = config_.lends() ? lane.next().turn : lane.oldest();
+         seat.lossy() && turn < lane.head(); ++turn) {
       afforded_ += std::exchange(afforded_at_[lane.frame(turn).slot], round_) != round_ ? 1U : 0U;
     }
   }
@@ -229,7 +238,7 @@ void Sender::tend_own(std::uint64_t finished_batches, Time now) {
 
 // With a lossless subscriber the lane takes every frame. Without one, the fastest lossy subscriber sets the
 // pace, and frames that find the lane full are passed over.
-void Sender::tend_shared(Time now) {
+void LaneSet::tend_shared(Time now) {
   const Shelf& shelf = dispatcher_.shelf();
   std::uint64_t pinned_from = kNoSequence;
   std::uint64_t slowest_lossy = kNoSequence;
@@ -277,12 +286,12 @@ void Sender::tend_shared(Time now) {
   }
 }
 
-Time Sender::exchange(std::uint64_t finished_batches, Time now) {
+bool LaneSet::exchange(std::uint64_t finished_batches, Time now) {
   Shelf& shelf = dispatcher_.shelf();
   tend_shared(now);
   shared_.release(shelf, finished_batches);
   tend_own(finished_batches, now);
-  const bool revoked = lends() && revoke_contested(now);
+  const bool revoked = config_.lends() && revoke_contested(now);
   std::erase_if(draining_, [&](const std::unique_ptr<Lane>& lane) {
     lane->release(shelf, finished_batches);
     return lane->empty();
@@ -292,14 +301,13 @@ Time Sender::exchange(std::uint64_t finished_batches, Time now) {
     seat.unreleased =
         seat.reader != nullptr && seat.interest.role == Role::required && seat.reader->claim->frames() > 0;
   }
-  roster_.nudge(now);
-  return std::min(roster_.exchange(now), revoked ? now : kNever);
+  return revoked;
 }
 
-bool Sender::done() const {
-  return dispatcher_.ending() && roster_.done() && draining_.empty() && shared_.empty() &&
-         std::ranges::all_of(
-             seats_, [](const auto& seat) { return seat.second.status.received_below == kNoSequence; });
+bool LaneSet::drained() const {
+  return draining_.empty() && shared_.empty() && std::ranges::all_of(seats_, [](const auto& seat) {
+           return seat.second.status.received_below == kNoSequence;
+         });
 }
 
 }  // namespace framecast::mcast

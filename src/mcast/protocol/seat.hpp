@@ -1,0 +1,67 @@
+#pragma once
+
+#include "mcast/delivery/dispatcher.hpp"
+#include "mcast/protocol/lane.hpp"
+#include "mcast/protocol/pace.hpp"
+#include "mcast/protocol/repair_budget.hpp"
+
+namespace framecast::mcast {
+
+/// A range that a subscriber has asked for, and has yet to be sent.
+struct Repair {
+  Gap range;
+  std::uint32_t stamp;
+  std::uint32_t next_packet;
+  Time came;
+};
+
+/// What a sender keeps for one subscriber.
+struct Seat {
+  PeerId id;
+  std::unique_ptr<Lane> own;
+  Lane* lane;
+  Interest interest;
+  std::uint32_t ring_entries;
+  bool reads;
+  Reader* reader = nullptr;                      ///< While it is receiving.
+  Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
+  bool connected = true;
+  bool unreleased = false;  ///< It is required, and has yet to release some frame.
+  std::uint64_t progress = 0;
+  engine::Fifo<Repair> repairs{1024};
+  Duration round_trip{};
+  Pace pace{};         ///< For all that it is sent.
+  Pace repair_pace{};  ///< Its own repairs take no credit, so this keeps them to its window.
+  RepairBudget budget{};
+  std::vector<Time> fed_at{};  ///< By turn, in a ring, if it takes the latest over a reliable link.
+
+  [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
+  [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
+  void note_sent(std::size_t fragments, Time now) {
+    pace.spend(fragments, now);
+    budget.earn(fragments);
+  }
+
+  [[nodiscard]] Lane::Credit credit() const {
+    const bool whole_frames = own && lossy();
+    return {status.turn_limit, whole_frames ? INT32_MAX : distance(lane->next_packet(), status.packet_limit)};
+  }
+
+  /// Whether its lane is waiting for an acknowledgement or for credit from it.
+  [[nodiscard]] bool awaited() const {
+    const std::uint64_t next = lane->next().turn;
+    if (status.received_below < next) return true;
+    // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
+    if (next == lane->head()) return lossy() && status.turn_limit <= next;
+    return status.turn_limit <= next || credit().packets <= 0;
+  }
+};
+
+/// What a lane's subscribers, taken together, allow just now.
+struct Flow {
+  Lane::Credit credit{};
+  std::size_t members = 0;
+  bool waiting = false;
+};
+
+}  // namespace framecast::mcast

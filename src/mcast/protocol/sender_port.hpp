@@ -1,0 +1,37 @@
+#pragma once
+
+#include "mcast/protocol/roster.hpp"
+
+namespace framecast::mcast {
+
+/// What the publisher's side of the protocol asks of a transport. No call may call back into it.
+class SenderPort : public RosterPort {
+ public:
+  /// Says where packets addressed to `peer` go, and how many bytes of them may be on their way at once.
+  virtual void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) = 0;
+  /// As `ByteStream::clear_round_trip`, of the connection for this peer's packets.
+  [[nodiscard]] virtual Duration clear_round_trip(PeerId /*peer*/) const { return {}; }
+  /// The key for READs of this payload.
+  [[nodiscard]] virtual std::uint32_t read_key(const std::byte* /*payload*/) const { return 0; }
+  /// Makes it known, to a lossy peer that READs whole frames, that those below `turn` may now be overwritten.
+  virtual void revoke(PeerId /*peer*/, std::uint64_t /*turn*/) {}
+};
+
+struct SenderConfig : RosterConfig {
+  bool readable = false;  ///< Subscribers can READ the window. On a reliable link, they READ every frame.
+  bool reliable = false;  ///< Packets are lost only to damage, and there is no multicast.
+  std::uint32_t first_packet = 0;
+
+  /// Whether subscribers READ every frame.
+  [[nodiscard]] bool lends() const { return reliable && readable; }
+};
+
+struct SenderCounters {
+  std::uint64_t fragments = 0;         ///< Sent for the first time.
+  std::uint64_t repair_fragments = 0;  ///< Resent or granted.
+  std::uint64_t sent_bytes = 0;        ///< Headers and payloads of all packets, and granted bytes.
+  std::uint64_t rejected = 0;          ///< Malformed, damaged or stray feedback.
+  std::uint64_t shared_repair_fragments = 0;
+};
+
+}  // namespace framecast::mcast
