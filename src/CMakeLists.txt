@@ -80,8 +80,8 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/site.cpp pipeline/stage.cpp pipeline/window.cpp
-  pipeline/publish/reach.cpp pipeline/publish/calls.cpp pipeline/publish/handles.cpp
-  pipeline/publish/open.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
+  pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
+  pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp

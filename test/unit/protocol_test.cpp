@@ -63,7 +63,7 @@ TEST_CASE("a packet that could put bytes in the wrong place is counted and dropp
   REQUIRE(end.fragment({10, 0}, 100, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, {9, 2}}, {10, 32}, {100}}, 32));  // Another stream.
   CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, {1, 9}}, {10, 32}, {100}}, 32));  // Another epoch.
-  CHECK_FALSE(end.offer({{2, Type::data, 0, kIdentity}, {10, 32}, {100}}, 32));
+  CHECK_FALSE(end.offer({{1, Type::data, 0, kIdentity}, {10, 32}, {100}}, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::bye, 0, kIdentity}, {10, 32}, {100}}, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::data, 0, kIdentity}, {11, 0}, {100, 0, 0, long_control}}, 32));
   CHECK_FALSE(end.offer({{kWireVersion, Type::heartbeat, 0, kIdentity}, {13, 0}}, 0));  // Beyond the credit.

@@ -13,9 +13,6 @@ using engine::fail;
 
 namespace {
 
-// A stream that was busy probably will be again, and to ask costs as much as the fence.
-constexpr int kFencesUnasked = 63;
-
 // Tries `ready` under the lock until it holds or the deadline passes, and lets other threads run between.
 template <class Predicate>
 bool spin(std::unique_lock<std::mutex>& lock, Time deadline, Predicate ready) {
@@ -69,15 +66,16 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStre
   };
 
   std::unique_lock lock = engine::lock_soon(mutex_);
-  runs_ahead_ = !pending_.empty();
+  policy_.on_acquire(pending_.has_slots());
   bool woken = attempt();
   if (!woken) {
-    if (remote_) loop_.wake(*this);  // Lossy subscribers' lanes may have slots to give up.
+    if (policy_.remote()) loop_.wake(*this);  // Lossy subscribers' lanes may have slots to give up.
     const Time now = Clock::now();
     const Time deadline = deadline_after(now, std::max(timeout, Timeout::zero()));
-    const bool worth_spinning = spins_ && !remote_;
+    const bool worth_spinning = spins_ && !policy_.remote();
     woken =
-        spin(lock, busy_poll_ ? deadline : std::min(deadline, worth_spinning ? now + kSpin : now), attempt);
+        spin(lock, policy_.busy_poll() ? deadline : std::min(deadline, worth_spinning ? now + kSpin : now),
+             attempt);
     if (!woken && Clock::now() < deadline) {
       add_sleepers(1);
       woken = changed_.wait_until(lock, deadline, attempt);
@@ -107,25 +105,13 @@ void PublisherCore::check_open() const {
   if (ending_ || closed_) fail(ErrorCode::invalid_argument, "cannot publish: {} has ended", stream_);
 }
 
-bool PublisherCore::fence(mcast::SlotId slot, CudaStream stream) {
-  if (const int unasked = unasked_.load(std::memory_order_relaxed); unasked > 0) {
-    unasked_.store(unasked - 1, std::memory_order_relaxed);
-  } else if (device_.idle(stream)) {
-    return false;
-  } else {
-    unasked_ = kFencesUnasked;
-  }
-  fences_->record(slot, stream);
-  return true;
-}
-
 std::uint64_t PublisherCore::publish(std::size_t count,
                                      const std::function<mcast::SlotId(std::size_t)>& slot_at,
                                      CudaStream stream, std::span<const FrameOptions> options) {
   const engine::Trace trace(publish_trace_);
   for (const FrameOptions& frame : options) check_frame(frame);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  const bool fenced = fence(slot_at(0), stream);
+  const bool fenced = pending_.fence(slot_at(0), stream);
 
   const FrameOptions defaults;
   std::unique_lock lock = engine::lock_soon(mutex_);
@@ -146,7 +132,7 @@ std::uint64_t PublisherCore::publish(std::size_t count,
         .sequence = sequence,
         .source = given.source.value_or(source_)};
     stats_.bytes += info.bytes;
-    pending_.push({{info, payload(slot), slot}, true, fenced && place == 0});
+    pending_.push(PendingQueue::Entry{{info, payload(slot), slot}, true, fenced && place == 0});
   }
   hand_over(lock, !fenced && stats_.bytes - bytes_before <= kSmallFrame);
   return first;
@@ -155,18 +141,18 @@ std::uint64_t PublisherCore::publish(std::size_t count,
 // With no CUDA stream to wait for, or in a burst, this thread itself gives the frames to subscribers on this
 // host. It may also send small ones to the rest.
 void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
-  const bool notes = !pending_notes_.empty();
+  const bool notes = pending_.has_notes();
   const Time now = Clock::now();
   try {
-    if (!stopped() && (loop_aside_ || pending_.empty() || !pending_.front().fenced)) dispatch_pending(now);
+    if (!stopped() && (policy_.loop_aside() || !pending_.first_fence()))
+      pending_.dispatch(dispatcher_, local_, now);
   } catch (const Error& error) {
     break_down(error);
   }
-  const bool dense = now - std::exchange(handed_over_at_, now) < kSparse;
-  burst_until_.store(dense && runs_ahead_ ? now + kSparse : Time(), std::memory_order_relaxed);
-  const bool more = notes || (!pending_.empty() && !loop_aside_) || stopped();
-  const bool wake = remote_ || more;
-  const bool sends = remote_ && small && !more && (busy_poll_ || !dense);
+  const bool may_send = policy_.on_hand_over(now);
+  const bool more = notes || (pending_.has_slots() && !policy_.loop_aside()) || stopped();
+  const bool wake = policy_.remote() || more;
+  const bool sends = may_send && small && !more;
   const bool notify = sleepers_ > 0;
   lock.unlock();
   if (!(sends && loop_.stand_in(*this, [this](Time time) { return send_now(time); })) && wake)
@@ -176,9 +162,9 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
 
 void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
   try {
-    const bool fenced = fence(slot, stream);
+    const bool fenced = pending_.fence(slot, stream);
     std::unique_lock lock(mutex_);
-    pending_.push({{.slot = slot}, false, fenced});
+    pending_.push(PendingQueue::Entry{{.slot = slot}, false, fenced});
     hand_over(lock);
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
@@ -189,15 +175,11 @@ void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
 
 void PublisherCore::queue_note(mcast::NoteLog::Content content) {
   check_open();
-
-  if (pending_notes_.size() >= limits::kUnreadMarkers || pending_note_bytes_ >= limits::kUnreadMarkerBytes) {
+  content.note.sequence = stats_.published;
+  if (!pending_.push(std::move(content))) {
     fail(ErrorCode::exhausted, "{} has its limit of {} markers, or {} MiB of them, waiting to be sent",
          stream_, limits::kUnreadMarkers, limits::kUnreadMarkerBytes >> 20U);
   }
-  pending_note_bytes_ += content.metadata.size();
-  content.note.sequence = stats_.published;
-  pending_notes_.push_back(
-      {std::make_shared<const mcast::NoteLog::Content>(std::move(content)), passed_on_ + pending_.size()});
 }
 
 void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> source) {
@@ -262,10 +244,10 @@ Result<> PublisherCore::wait_for(const std::vector<std::string>& names, Timeout 
 
 Result<> PublisherCore::flush(Timeout timeout) {
   std::unique_lock lock(mutex_);
-  const std::uint64_t slots_before = passed_on_ + pending_.size();
+  const std::uint64_t slots_before = pending_.pushed();
   std::optional<std::uint64_t> ordinal;
   const auto flushed = [&] {
-    if (!ordinal && passed_on_ >= slots_before) ordinal = dispatcher_.shelf().head();
+    if (!ordinal && pending_.dispatched() >= slots_before) ordinal = dispatcher_.shelf().head();
     return ordinal && dispatcher_.secured(*ordinal);
   };
   ++flushers_;

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <deque>
-
 #include "engine/backoff.hpp"
 #include "framecast/subscriber.hpp"
-#include "mcast/local/outlet.hpp"
-#include "pipeline/publish/rdma_links.hpp"
+#include "pipeline/publish/pending_queue.hpp"
+#include "pipeline/publish/reachability.hpp"
+#include "pipeline/publish/send_policy.hpp"
 #include "pipeline/runtime.hpp"
 #include "pipeline/window.hpp"
 
@@ -62,21 +61,6 @@ class PublisherCore final : public engine::Task {
   std::vector<GroupAccount> groups();
 
  private:
-  /// A slot that the user has published, or dropped unpublished.
-  struct Pending {
-    mcast::OutFrame frame;
-    bool published;
-    bool fenced;  ///< The rest of a batch follows its first slot's fence.
-  };
-
-  /// Frames that come closer together than this are a burst.
-  static constexpr Duration kSparse = std::chrono::microseconds(10);
-
-  struct PendingNote {
-    mcast::NoteLog::Shared content;
-    std::uint64_t after;  ///< So many of all the slots that were ever pending.
-  };
-
   [[nodiscard]] Site site_for(Transport transport) const;
   [[nodiscard]] std::optional<unsigned> choose_node(Transport choice) const;
   mcast::Outlet& adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport, bool unicast = false);
@@ -88,23 +72,12 @@ class PublisherCore final : public engine::Task {
   control::Grant claim_name();
   control::Counters counters();
 
-  // reach.cpp has these.
-  std::vector<control::Endpoint> locate(const std::vector<engine::Interface>& present);
-  void list_alternatives(const std::vector<engine::Interface>& present);
-  bool invite(const control::Invitation& invitation);
-  void signal_network_news();
-  void act_on_network_news(Time now);
-  void move_sockets(const engine::Interface& next);
-  void announce_move(const engine::Interface& next, std::string_view transports);
-
   Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
                         const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
   void post(mcast::NoteLog::Content content);
   void count_unserved();
-  /// Returns whether there is work to wait for.
-  bool fence(mcast::SlotId slot, CudaStream stream);
 
   // These need the lock.
   [[nodiscard]] bool stopped() const { return closed_ || !failure_.empty(); }
@@ -115,7 +88,6 @@ class PublisherCore final : public engine::Task {
   void add_sleepers(int count);
   void queue_note(mcast::NoteLog::Content content);
   void hand_over(std::unique_lock<std::mutex>& lock, bool small = false);
-  bool dispatch_pending(Time now);
   Time announce_end(Time now);
   void warn_of_frames_given_up();
   void settle();
@@ -126,7 +98,6 @@ class PublisherCore final : public engine::Task {
   Time send_now(Time now) noexcept;
   Time guarded_turn(Time now, bool listens) noexcept;
   Time turn(Time now, bool listens);
-  bool stays_aside(Time now);
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
@@ -136,7 +107,6 @@ class PublisherCore final : public engine::Task {
   std::optional<control::Grant> grant_;
   Memory memory_;
   std::uint64_t source_;
-  bool busy_poll_;
   engine::Device& device_;
   std::optional<unsigned> node_;
   engine::Loop& loop_;
@@ -144,29 +114,18 @@ class PublisherCore final : public engine::Task {
   std::string send_trace_ = trace_name(device_, "send", stream_);
   Window window_;
   std::atomic<mcast::SlotId> moved_ = UINT32_MAX;  // The slot that lies in the spare place, if any.
-  std::unique_ptr<engine::Fences> fences_;         // By slot.
   std::vector<std::byte> controls_;                // By slot.
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;
-  /// Until then another `publish` is expected, which will find the fences that have passed.
-  alignas(64) std::atomic<Time> burst_until_{};
-  std::atomic<bool> network_news_ = false;  // In `move_to_`, `calls_` or `rdma_links_`.
-  std::atomic<int> unasked_ = 0;            // Fences to come with no asking whether their stream is idle.
+  Reachability reach_;
+  SendPolicy policy_;
 
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
   mcast::Dispatcher dispatcher_;
   mcast::local::LocalOutlet* local_ = nullptr;
-  engine::Fifo<Pending> pending_;
-  std::deque<PendingNote> pending_notes_;
-  std::size_t pending_note_bytes_ = 0;
-  std::uint64_t passed_on_ = 0;  // Slots that are no longer pending.
-  bool gpu_awaited_ = false;
-  bool remote_ = false;      // Some transport needs the loop for each frame.
-  bool runs_ahead_ = false;  // The last `acquire` came while a frame was pending.
-  bool loop_aside_ = false;  // It leaves the fences to `publish`, and needs no waking.
-  Time handed_over_at_{};
+  PendingQueue pending_;
   bool spins_ = true;
   int sleepers_ = 0;
   int flushers_ = 0;  // Of the sleepers.
@@ -176,20 +135,12 @@ class PublisherCore final : public engine::Task {
   std::string unmet_;  // Why a finished publisher has failed all the same.
   bool done_ = false;
   bool closed_ = false;
-  std::optional<engine::Interface> interface_;  // Of `udp` and `tcp`, unless it is loopback.
-  bool everywhere_ = false;                     // `tcp` listens at every address.
-  std::optional<engine::Interface> move_to_;
-  engine::Address first_address_;  // It returns to that subnet when it can.
-  std::unique_ptr<RdmaLinks> rdma_links_;
-  std::vector<mcast::CallBack> calls_;
-  std::deque<std::uint64_t> answered_;  // The secrets of the last invitations.
   PublisherStats stats_;
 
   // The loop's.
   alignas(64) std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
   engine::Backoff gpu_wait_;
   std::optional<mcast::SlotId> awaited_fence_;  // The first pending slot's.
-  std::optional<Time> aside_until_;             // `burst_until_` as last read, while `loop_aside_`.
   Time listen_at_{};
 };
 

@@ -81,16 +81,16 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
       member_(Runtime::new_member(options.name)),
       memory_(options.memory),
       source_(options.source),
-      busy_poll_(options.busy_poll),
       device_(runtime_->device(options.memory)),
       node_(choose_node(options.transport)),
       loop_(runtime_->loop(node_)),
       window_(borrowed != nullptr ? borrowed->lend()
                                   : make_window(device_, description_.frame_bytes, options, node_)),
-      fences_(device_.fences(slots())),
       controls_(slots() * description_.control_bytes),
+      reach_(runtime_->routing(), stream_, [this] { loop_.wake(*this); }),
+      policy_(options.busy_poll),
       dispatcher_(dispatch_config(options, slots())),
-      pending_(slots()) {
+      pending_(device_, slots()) {
   member_.source = source_;
 }
 
@@ -110,15 +110,14 @@ std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
 }
 
 control::Admission PublisherCore::enrol() {
-  std::unique_lock lock(mutex_);
   control::Enrolment enrolment{stream_, member_, description_, grant_};
+  enrolment.member.endpoints = reach_.endpoints();
   Leases::Hooks hooks;
-  if (interface_ || rdma_links_) {
-    hooks = {std::bind_front(&PublisherCore::locate, this), [this](const control::Admission& admission) {
-               for (const control::Invitation& invitation : admission.invitations) invite(invitation);
+  if (reach_.needed()) {
+    hooks = {std::bind_front(&Reachability::locate, &reach_), [this](const control::Admission& admission) {
+               for (const control::Invitation& invitation : admission.invitations) reach_.invite(invitation);
              }};
   }
-  lock.unlock();
   return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, hooks);
 }
 
@@ -154,7 +153,7 @@ void PublisherCore::open(const PublisherOptions& options) {
     const control::Admission admission = enrol();
     const std::uint32_t waiting = admission.waiting;
     for (const control::Invitation& invitation : admission.invitations) {
-      if (invite(invitation)) limit = opened + 2 * kWelcomeLimit;
+      if (reach_.invite(invitation)) limit = opened + 2 * kWelcomeLimit;
     }
     if (await(kRecount, [&] { return stats_.joined >= waiting; }).outcome() != Outcome::timed_out) return;
   }
@@ -162,11 +161,9 @@ void PublisherCore::open(const PublisherOptions& options) {
 
 mcast::Outlet& PublisherCore::adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport,
                                     bool unicast) {
-  const mcast::Endpoint endpoint = outlet->endpoint();
-  member_.endpoints.push_back({transport, runtime_->routing().public_address(transport, endpoint.address),
-                               static_cast<std::uint32_t>(endpoint.packet_bytes), unicast,
-                               endpoint.readable});
-  return *outlets_.emplace_back(std::move(outlet));
+  mcast::Outlet& adopted = *outlets_.emplace_back(std::move(outlet));
+  reach_.add(adopted, transport, unicast);
+  return adopted;
 }
 
 Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& options,
@@ -196,13 +193,7 @@ Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& opti
                          .require_gpu_direct = options.require_gpu_direct};
   runtime_->place(setup, site, Direction::send, grant);
   if (transport == Transport::rdma) return add_rdma_outlets(setup, site.multicasts, config, options.mtu);
-  if (!site.interface.address.is_loopback()) {
-    interface_ = setup.interface;
-    first_address_ = site.interface.address;
-    const Routing& routing = runtime_->routing();
-    everywhere_ = setup.everywhere =
-        transport == Transport::tcp && routing.interfaces.empty() && !routing.advertised;
-  }
+  setup.everywhere = reach_.follow_sockets(setup);
   return adopt(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), transport)
       .path();
 }
@@ -212,7 +203,7 @@ Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
                                      const mcast::RosterConfig& config, std::size_t mtu) {
   setup.unicast = !multicasts;
   setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
-  auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { signal_network_news(); });
+  auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { reach_.signal_news(); });
   const auto add = [&](bool unicast) {
     setup.unicast = unicast;
     setup.readable = unicast && setup.window->registration() != nullptr;
@@ -238,7 +229,7 @@ Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
   }
   if (refusal)
     engine::log_warning(fmt::format("{} goes over RC, to each subscriber: {}", stream_, refusal->what()));
-  rdma_links_ = std::move(links);
+  reach_.follow_card(std::move(links));
   return path.value_or(Path());
 }
 
@@ -268,13 +259,12 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
   const std::lock_guard lock(mutex_);
   local_ = dynamic_cast<mcast::local::LocalOutlet*>(outlets_.front().get());
   paths_ = std::move(paths);
-  if (everywhere_) list_alternatives(engine::usable_interfaces());
 }
 
 // For a publisher that gives up waiting for its end.
 void PublisherCore::count_unserved() {
   std::vector<std::string> names = dispatcher_.unserved();
-  if (names.empty() && !pending_.empty()) names = dispatcher_.absent();
+  if (names.empty() && pending_.has_slots()) names = dispatcher_.absent();
   if (names.empty()) return;
   stats_.abandoned_subscribers += names.size();
   stats_.dropped_subscribers += names.size();
@@ -294,7 +284,7 @@ void PublisherCore::close() {
     }
     changed_.notify_all();
     runtime_->leases().drop(member_.id);
-    rdma_links_.reset();  // The window is no longer registered.
+    reach_.close();
   });
 }
 

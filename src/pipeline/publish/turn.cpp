@@ -29,7 +29,7 @@ Time PublisherCore::send_now(Time now) noexcept {
   const Time due = guarded_turn(now, false);
   const Time later = due <= now ? guarded_turn(now, false) : due;
   const std::lock_guard lock(mutex_);
-  handed_over_at_ = Clock::now();
+  policy_.on_sent(Clock::now());
   return outlets_.empty() ? now : later;
 }
 
@@ -53,33 +53,25 @@ void PublisherCore::break_down(const std::exception& error) {
   changed_.notify_all();
 }
 
-// In a burst, each turn would take the cache lines that `publish` needs next.
-bool PublisherCore::stays_aside(Time now) {
-  if (aside_until_ && now >= *aside_until_) aside_until_ = burst_until_.load(std::memory_order_relaxed);
-  return aside_until_ && now < *aside_until_;
-}
-
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
 Time PublisherCore::turn(Time now, bool listens) {
-  if (network_news_.load(std::memory_order_relaxed)) act_on_network_news(now);
-  const bool passed = awaited_fence_ && fences_->passed(*awaited_fence_);
-  if (now < listen_at_ && (awaited_fence_ ? !passed : stays_aside(now))) return now;
+  reach_.act(now);
+  const bool passed = awaited_fence_ && pending_.passed(*awaited_fence_);
+  if (now < listen_at_ && (awaited_fence_ ? !passed : policy_.stays_aside(now))) return now;
   Time deadline = kNever;
   for (const auto& outlet : std::span(outlets_).first(listens ? outlets_.size() : 0))
     deadline = std::min(deadline, outlet->receive(now));
   {
     const std::unique_lock lock = engine::lock_soon(mutex_);
     if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
-    if (passed) pending_.front().fenced = false;
-    const bool moved = dispatch_pending(now);
-    awaited_fence_.reset();
-    const Time burst_until = burst_until_.load(std::memory_order_relaxed);
-    loop_aside_ = !remote_ && now < burst_until;
-    aside_until_ = loop_aside_ ? std::optional(burst_until) : std::nullopt;
-    if (!loop_aside_ && gpu_awaited_ && pending_.front().fenced) awaited_fence_ = pending_.front().frame.slot;
-    if (moved) stay_alert(now + (busy_poll_ ? kPollingAlert : kSpin));
-    const Time look_at = gpu_wait_.next(now, gpu_awaited_ || loop_aside_, moved || busy_poll_ || loop_aside_);
-    if (remote_ || (gpu_awaited_ && look_at > now)) {
+    if (passed) pending_.mark_first_passed();
+    const bool moved = pending_.dispatch(dispatcher_, local_, now);
+    const bool aside = policy_.step_aside(now);
+    awaited_fence_ = !aside && pending_.awaits_gpu() ? pending_.first_fence() : std::nullopt;
+    if (moved) stay_alert(now + (policy_.busy_poll() ? kPollingAlert : kSpin));
+    const Time look_at =
+        gpu_wait_.next(now, pending_.awaits_gpu() || aside, moved || policy_.busy_poll() || aside);
+    if (policy_.remote() || (pending_.awaits_gpu() && look_at > now)) {
       listen_at_ = {};
     } else if (listens) {
       listen_at_ = now + kListenEvery;
@@ -93,43 +85,12 @@ Time PublisherCore::turn(Time now, bool listens) {
   return deadline;
 }
 
-// Dispatches, in order, the notes and the frames whose CUDA streams have got to them. Returns whether any
-// had.
-bool PublisherCore::dispatch_pending(Time now) {
-  const std::uint64_t before = passed_on_;
-  const bool allowed = dispatcher_.absent().empty();
-  const bool discarding = dispatcher_.ending().has_value();
-  gpu_awaited_ = false;
-  for (;; ++passed_on_) {
-    for (; allowed && !pending_notes_.empty() && pending_notes_.front().after <= passed_on_;
-         pending_notes_.pop_front()) {
-      pending_note_bytes_ -= pending_notes_.front().content->metadata.size();
-      dispatcher_.post(pending_notes_.front().content);
-    }
-    if (pending_.empty()) break;
-    Pending& next = pending_.front();
-    const bool sends = next.published && !discarding;
-    if (sends && !allowed) break;
-    next.fenced = next.fenced && !fences_->passed(next.frame.slot);
-    gpu_awaited_ = next.fenced || (sends && local_ != nullptr && !local_->prepare(next.frame));
-    if (gpu_awaited_) break;
-    if (sends) {
-      dispatcher_.dispatch(next.frame, now);
-    } else {
-      dispatcher_.shelf().release(next.frame.slot);
-    }
-    pending_.pop();
-  }
-  if (local_ != nullptr) local_->pump(now);
-  return passed_on_ != before;
-}
-
 // Frames that wait for a required subscriber get the stall limit.
 Time PublisherCore::announce_end(Time now) {
   if (!ending_ || dispatcher_.ending()) return kNever;
   const std::vector<std::string>& absent = dispatcher_.absent();
-  if (pending_.empty() && (pending_notes_.empty() || stats_.published == 0)) {
-    pending_notes_.clear();
+  if (!pending_.has_slots() && (!pending_.has_notes() || stats_.published == 0)) {
+    pending_.drop_notes();
     dispatcher_.finish(*ending_);
     return kNever;
   }
@@ -138,7 +99,7 @@ Time PublisherCore::announce_end(Time now) {
   if (now < expiry) return expiry;
   unmet_ = fmt::format("the last frames of {} were not sent, as its required subscriber {} is missing",
                        stream_, Holders::quoted(absent));
-  pending_notes_.clear();
+  pending_.drop_notes();
   dispatcher_.finish({unmet_});
   dispatcher_.forfeit();
   return now;
@@ -164,7 +125,7 @@ void PublisherCore::settle() {
                      .abandoned_subscribers = stats_.abandoned_subscribers,
                      .lossless_subscribers = dispatcher_.lossless_subscribers()};
   bool done = dispatcher_.ending() && dispatcher_.settled() && dispatcher_.absent().empty();
-  remote_ = false;
+  bool remote = false;
   for (const auto& outlet : outlets_) {
     for (const mcast::Departure& departure : outlet->roster().take_departures()) {
       engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
@@ -173,7 +134,7 @@ void PublisherCore::settle() {
       sum.abandoned_subscribers += departure.abandoned ? 1 : 0;
     }
     done = done && outlet->done();
-    remote_ = remote_ || outlet->wants_turns();
+    remote = remote || outlet->wants_turns();
     const mcast::SenderCounters counters = outlet->counters();
     sum.fragments += counters.fragments;
     sum.repair_fragments += counters.repair_fragments;
@@ -181,6 +142,7 @@ void PublisherCore::settle() {
     sum.sent_bytes += counters.sent_bytes;
     sum.rejected_packets += counters.rejected;
   }
+  policy_.set_remote(remote);
   if (done && !dispatcher_.forfeited().empty() && unmet_.empty()) {
     unmet_ = fmt::format("{} ended without its required subscriber {}", stream_,
                          Holders::quoted(dispatcher_.forfeited()));

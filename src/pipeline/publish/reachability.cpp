@@ -1,30 +1,51 @@
-// How a publisher stays within reach: it follows its interface to a new address, lists its host's others, and
-// calls the subscribers that cannot call it.
+#include "pipeline/publish/reachability.hpp"
+
 #include "engine/log.hpp"
-#include "pipeline/publish/core.hpp"
 
 namespace framecast::pipeline {
 
-std::vector<control::Endpoint> PublisherCore::locate(const std::vector<engine::Interface>& present) {
+void Reachability::add(mcast::Outlet& outlet, Transport transport, bool unicast) {
+  const mcast::Endpoint endpoint = outlet.endpoint();
+  outlets_.push_back(&outlet);
+  endpoints_.push_back({transport, routing_.public_address(transport, endpoint.address),
+                        static_cast<std::uint32_t>(endpoint.packet_bytes), unicast, endpoint.readable});
+  if (everywhere_) list_alternatives(engine::usable_interfaces());
+}
+
+bool Reachability::follow_sockets(const mcast::LinkSetup& setup) {
+  if (setup.interface.address.is_loopback()) return false;
+  follows_sockets_ = true;
+  interface_ = setup.interface;
+  first_address_ = setup.interface.address;
+  return everywhere_ =
+             setup.transport == Transport::tcp && routing_.interfaces.empty() && !routing_.advertised;
+}
+
+std::vector<control::Endpoint> Reachability::endpoints() {
+  const std::lock_guard lock(mutex_);
+  return endpoints_;
+}
+
+std::vector<control::Endpoint> Reachability::locate(const std::vector<engine::Interface>& present) {
   const std::lock_guard lock(mutex_);
   const std::optional<engine::Interface> now =
-      interface_ ? interface_->among(present, first_address_) : std::nullopt;
-  if (interface_ && now && now->address.family() == interface_->address.family() &&
-      (now->address != interface_->address || now->index != interface_->index)) {
+      follows_sockets_ ? interface_.among(present, first_address_) : std::nullopt;
+  if (now && now->address.family() == interface_.address.family() &&
+      (now->address != interface_.address || now->index != interface_.index)) {
     move_to_ = now;
-    signal_network_news();
+    signal_news();
   }
-  if (rdma_links_ && !closed_) rdma_links_->check(present);
+  if (rdma_links_) rdma_links_->check(present);
   if (everywhere_) list_alternatives(present);
-  std::vector<control::Endpoint> open = member_.endpoints;
+  std::vector<control::Endpoint> open = endpoints_;
   std::erase_if(open, [](const control::Endpoint& one) {
     return one.transport == Transport::rdma && one.packet_bytes == 0;
   });
   return open;
 }
 
-void PublisherCore::list_alternatives(const std::vector<engine::Interface>& present) {
-  control::Endpoint& tcp = member_.endpoints.back();
+void Reachability::list_alternatives(const std::vector<engine::Interface>& present) {
+  control::Endpoint& tcp = endpoints_.back();
   if (tcp.transport != Transport::tcp) return;
   tcp.alternatives.clear();
   for (const engine::Interface& one : present) {
@@ -34,31 +55,31 @@ void PublisherCore::list_alternatives(const std::vector<engine::Interface>& pres
   }
 }
 
-// Returns whether it will call. A subscriber must not make it call a service that only this host can reach.
-bool PublisherCore::invite(const control::Invitation& invitation) try {
+// A subscriber must not make it call a service that only this host can reach.
+bool Reachability::invite(const control::Invitation& invitation) try {
   const engine::Address to = invitation.address;
   if (to.is_loopback() || to.is_any() || to.is_multicast() || to.is_link_local()) return false;
-  engine::Interface from = choose_site(runtime_->routing(), "", Direction::receive, to, false).interface;
+  engine::Interface from = choose_site(routing_, "", Direction::receive, to, false).interface;
   const std::lock_guard lock(mutex_);
-  if (!interface_ || std::ranges::count(answered_, invitation.secret) > 0) return false;
+  if (!follows_sockets_ || std::ranges::count(answered_, invitation.secret) > 0) return false;
   answered_.push_back(invitation.secret);
   if (answered_.size() > limits::kSubscribers) answered_.pop_front();
-  from.marking = grant_.value_or(control::Grant()).marking;
+  from.marking = interface_.marking;
   calls_.push_back({from, to, invitation.secret});
-  signal_network_news();
+  signal_news();
   return true;
 } catch (const Error& error) {
   engine::log_info(fmt::format("{} cannot call a subscriber: {}", stream_, error.what()));
   return false;
 }
 
-void PublisherCore::signal_network_news() {
-  network_news_ = true;
-  loop_.wake(*this);
+void Reachability::signal_news() {
+  news_ = true;
+  wake_();
 }
 
-void PublisherCore::act_on_network_news(Time now) {
-  network_news_ = false;
+void Reachability::act_on_news(Time now) {
+  news_ = false;
   const std::optional<engine::Interface> card = rdma_links_ ? rdma_links_->install() : std::nullopt;
   const std::lock_guard lock(mutex_);
   if (card) announce_move(*card, "rdma");
@@ -66,16 +87,16 @@ void PublisherCore::act_on_network_news(Time now) {
     move_sockets(*next);
   for (const mcast::CallBack& request : std::exchange(calls_, {})) {
     try {
-      for (const auto& outlet : outlets_) outlet->call(request, now);
+      for (mcast::Outlet* outlet : outlets_) outlet->call(request, now);
     } catch (const Error& error) {
       engine::log_info(fmt::format("{} cannot call {}: {}", stream_, request.to.text(), error.what()));
     }
   }
 }
 
-void PublisherCore::move_sockets(const engine::Interface& next) {
+void Reachability::move_sockets(const engine::Interface& next) {
   try {
-    for (const auto& outlet : outlets_) outlet->move_to(next);
+    for (mcast::Outlet* outlet : outlets_) outlet->move_to(next);
   } catch (const Error& error) {  // A new IPv6 address cannot be used for a second or two.
     return engine::log_info(
         fmt::format("{} cannot move to {} yet: {}", stream_, next.address.host(), error.what()));
@@ -84,11 +105,11 @@ void PublisherCore::move_sockets(const engine::Interface& next) {
   announce_move(next, "udp and tcp");
 }
 
-void PublisherCore::announce_move(const engine::Interface& next, std::string_view transports) {
+void Reachability::announce_move(const engine::Interface& next, std::string_view transports) {
   for (std::size_t at = 0; at < outlets_.size(); ++at) {
-    control::Endpoint& listed = member_.endpoints[at];
+    control::Endpoint& listed = endpoints_[at];
     const mcast::Endpoint endpoint = outlets_[at]->endpoint();
-    listed.address = runtime_->routing().public_address(listed.transport, endpoint.address);
+    listed.address = routing_.public_address(listed.transport, endpoint.address);
     listed.readable = endpoint.readable;
     listed.packet_bytes = static_cast<std::uint32_t>(endpoint.packet_bytes);
   }
