@@ -49,7 +49,7 @@ TEST_CASE("real detector frames cross the rdma ring under faults", "[sdk][rdma][
 }
 
 TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled", "[sdk][rdma]") {
-  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({std::size_t{1000} * 4000}, 4));
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({std::size_t{1000} * 3968}, 4));
   const auto worker = rig.worker();
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber();

@@ -115,13 +115,14 @@ TEST_CASE("beyond its budget, a lossy reader goes without and a lossless one is 
 
 TEST_CASE("a slow link is kept busy, and not flooded, however short its queue", "[sim]") {
   const Duration packet_time = GENERATE(as<Duration>(), 12us, 120us, 1200us);  // 1 Gb/s to 10 Mb/s.
-  const auto [queue, bound] = GENERATE(std::pair(200U, 1.2), std::pair(30U, 1.25), std::pair(4U, 1.5));
+  const auto [queue, bound] = GENERATE(std::pair(200U, 1.134), std::pair(30U, 1.182), std::pair(4U, 1.418));
   const SimResult result = simulate(
       steady(kEthernet, 200, {{.slots = 16, .ring_entries = 2048, .link = {{}, packet_time, queue}}}));
   const double busy = to_seconds(result.sender.fragments * packet_time) / to_seconds(result.elapsed);
   CAPTURE(packet_time.count(), queue, busy, result.overhead());
   CHECK(result.subscribers[0].delivered == 200);
-  CHECK(result.overhead() < bound);
+  const double headers = static_cast<double>(kEthernet.packet_bytes()) / kEthernet.fragment_bytes;
+  CHECK(result.overhead() / headers < bound);
   CHECK(busy > (queue > 4 ? 0.9 : 0.5));
 }
 

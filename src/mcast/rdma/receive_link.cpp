@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
 #include "engine/verbs/reach.hpp"
@@ -27,7 +29,7 @@ Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs
     engine::fail(port.is_infiniband() ? ErrorCode::unavailable : ErrorCode::conflict,
                  "the publisher's packets need an RDMA MTU of {0}, and {1} has {2}; raise the MTU of {3}, or "
                  "publish with an MTU of {2}",
-                 publisher.packet_bytes, port.name(), port.mtu(), setup.interface.name);
+                 std::bit_ceil(publisher.packet_bytes), port.name(), port.mtu(), setup.interface.name);
   }
   return setup.layout().fit(publisher.packet_bytes, kRdmaAlignment);
 }
