@@ -84,6 +84,8 @@ def test_joining_and_leaving_leaves_nothing_behind(host, transport):
             len(list(Path(f"/proc/{camera.job.process.pid}/{part}").iterdir())) for part in ("fd", "task")
         ]
 
+    # A publisher opens the rest of a transport's descriptors for its first subscriber.
+    host.start("framecast", "sub", "s", "--transport", transport, "--count", 1).succeed()
     before = cameras_share()
     churn = Actor(host, "churn", 1000, transport=transport, **ON_GPU)
     early, late = map(json.loads, churn.job.succeed().out.splitlines())

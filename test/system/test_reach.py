@@ -270,7 +270,8 @@ def test_ends_that_reach_the_daemon_by_different_networks_meet_on_a_third(make_n
 @pytest.mark.parametrize("option", [["--interface", "eth0"], ["--advertise", "10.1.1.1"]], ids=lambda o: o[0])
 def test_a_publisher_that_is_told_where_to_be_listens_only_there(make_network, inputs, option):
     _, second = make_network(2).hosts
-    publisher = second.start("framecast", "pub", "s", inputs("1KiB"), *option)
+    all_at_once = ["--ports", "7500-7509"]
+    publisher = second.start("framecast", "pub", "s", inputs("1KiB"), *option, *all_at_once)
     wait_until(lambda: "waiting" in publisher.err, "the publisher")
     listeners = second.start("ss", "-Hltn").succeed().out.splitlines()
     assert [line.split()[3].rpartition(":")[0] for line in listeners] == ["10.77.0.2"] * 3

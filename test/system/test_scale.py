@@ -20,7 +20,7 @@ def write_topics(path, streams):
         channels = {stream: writer.register_channel(stream, "text", 0) for stream in streams}
         for number in range(MESSAGES):
             for stream, channel in channels.items():
-                writer.add_message(channel, number, payloads_of(stream)[number], number)
+                writer.add_message(channel, number * 10**7, payloads_of(stream)[number], 0)
         writer.finish()
     return path
 
@@ -42,8 +42,9 @@ def test_a_hundred_streams_are_replayed_and_recorded_whole(host, tmp_path, trans
 def test_one_process_has_two_hundred_publishers_that_can_be_joined(host, tmp_path):
     streams = [f"s{number}" for number in range(200)]
     source = write_topics(tmp_path / "in.mcap", streams)
-    replay = host.start(*LIMITED, "replay", source, "--wait-for", 0, "--loop", 0, "--speed", 0.0000001)
+    replay = host.start(*LIMITED, "replay", source, "--wait-for", 0, "--loop", 0)
     wait_until(lambda: replay.ended() or len(host.streams()) == len(streams), "the publishers")
+    assert not replay.ended(), replay.err
     for stream, transport in [("s0", "local"), ("s100", "udp"), ("s199", "tcp")]:
         got = host.start("framecast", "sub", stream, "--transport", transport, "--count", 2, "--out", "-")
         assert got.succeed().out.count(f"{stream} ") == 2
