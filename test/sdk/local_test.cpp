@@ -202,5 +202,21 @@ TEST_CASE("frames that cannot be repaired in time are lost to the network, by ra
   CHECK(reading.get().at(publisher.epoch()).missed == std::vector<Missed>{{2, 3, Missed::Cause::network}});
 }
 
+TEST_CASE("a subscriber that joins an adopted window costs no copy of frames that it will not get", "[sdk]") {
+  const Rig rig({Transport::local, "host"}, Workload::random({1000}, 1));
+  const engine::Buffer memory = engine::allocate_host(4096);
+  PublisherOptions options = rig.options();
+  options.slots = 4;
+  options.window = {memory.data(), 4096, 1024};
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  for (int frame = 0; frame < 8; ++frame) publisher.publish(*publisher.acquire(kPatience));
+
+  REQUIRE(mprotect(memory.data(), 4096, PROT_NONE) == 0);  // A copy would now crash.
+  Subscriber subscriber = rig.subscriber();
+  REQUIRE(mprotect(memory.data(), 4096, PROT_READ | PROT_WRITE) == 0);
+  publisher.publish(*publisher.acquire(kPatience));
+  CHECK(subscriber.next(kPatience)->sequence() == 8);
+}
+
 }  // namespace
 }  // namespace framecast::test

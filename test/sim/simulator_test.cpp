@@ -108,6 +108,21 @@ TEST_CASE("a stream that is saturated with small frames can still be joined", "[
   CHECK(result.subscribers[1].delivered > 5000);
 }
 
+TEST_CASE("the live stream goes on while a late joiner takes a long history", "[sim]") {
+  const SimSubscriber late{.joins_at = 400ms, .slots = GENERATE(8U, 512U), .reads = GENERATE(false, true)};
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .frames = 600,
+                                     .varying_sizes = false,
+                                     .slots = 512,
+                                     .frame_interval = 1ms,
+                                     .subscribers = {{}, late},
+                                     .history = 256});
+  CAPTURE(late.slots, late.reads, result.subscribers[0].longest_latency.count());
+  CHECK(result.subscribers[0].longest_latency < 1ms);
+  CHECK(result.subscribers[1].delivered > 256 + 190);
+  CHECK(result.overhead() < 1.6);
+}
+
 TEST_CASE("lossy subscribers that stall do not delay one frame", "[sim]") {
   const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest);
   const bool beside_lossless = GENERATE(false, true);

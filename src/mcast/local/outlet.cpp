@@ -37,7 +37,8 @@ LocalOutlet::LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& di
       board_(dispatcher.shelf().size(), setup.control_bytes),
       board_memory_{engine::allocate_host(board_.bytes()), {}},
       pin_cells_(pin_cells_for(dispatcher.shelf())),
-      listener_(listen_for(config.identity.epoch)) {
+      listener_(listen_for(config.identity.epoch)),
+      unmirrored_(dispatcher.shelf().size()) {
   board_.place(board_memory_.buffer.data());
   const bool mirrored = setup.window_file < 0;
   Board::Head& head = board_.head();
@@ -149,16 +150,25 @@ void LocalOutlet::greet(PeerId id, const Hello& hello) {
   if (owner < Pins::kOwners) pin_owners_[id] = owner;
 }
 
+// A subscriber that joins again may be given frames from before it came, and a worker those that others hold.
+// The stream waits for these copies, so there are no others.
+void LocalOutlet::mirror_for(const Reader& reader) {
+  const Shelf& shelf = dispatcher_.shelf();
+  for (SlotId slot = 0; mirror_ && slot < shelf.size(); ++slot) {
+    const OutFrame& frame = shelf.frame_in(slot);
+    const bool due =
+        frame.ordinal >= reader.first_ordinal || (reader.group != nullptr && shelf.holds(slot) > 0);
+    if (!unmirrored_[slot] || frame.ordinal == kNoSequence || !due) continue;
+    mirror_->copy_now(frame);
+    unmirrored_[slot] = false;
+  }
+}
+
 void LocalOutlet::seat(PeerId id, Reader& reader, Start& start, Time /*now*/) {
   Caller& caller = callers_.at(id);
   caller.seated = true;
   if (moved_) caller.loans->move(dispatcher_.shelf(), *moved_);
-  // A worker, or a subscriber that joins again, may be given frames from before it came.
-  const Shelf& shelf = dispatcher_.shelf();
-  for (SlotId slot = 0; mirrored_from_ > 0 && slot < shelf.size(); ++slot) {
-    if (shelf.frame_in(slot).ordinal < mirrored_from_) mirror_->copy_now(shelf.frame_in(slot));
-  }
-  mirrored_from_ = 0;
+  mirror_for(reader);
   seats_.emplace(id, Seat{caller.loans, &reader, is_lossy(reader.interest.delivery)});
   pinners_ += seats_.at(id).pins ? 1U : 0U;
   start.turn = is_lossy(reader.interest.delivery) ? reader.first_ordinal : 0;
@@ -263,7 +273,7 @@ std::optional<SlotId> LocalOutlet::slot_to_move() const {
 bool LocalOutlet::prepare(const OutFrame& frame) {
   if (setup_.window_file >= 0) return true;
   const bool wanted = copying_ || !seats_.empty() || dispatcher_.shelf().history() > 0;
-  if (!wanted) mirrored_from_ = dispatcher_.shelf().head() + 1;
+  unmirrored_[frame.slot] = !wanted;
   copying_ = wanted && !mirror_->copy(frame);
   return !copying_;
 }

@@ -75,6 +75,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   void listen_to(PeerId peer, Time now);
   void make_mirror();
   void share();
+  void mirror_for(const Reader& reader);
   bool post_new_frames();
   Time watch_for_jam(Time now);
   [[nodiscard]] std::optional<SlotId> slot_to_move() const;
@@ -102,7 +103,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   std::map<PeerId, Seat> seats_;
   std::size_t pinners_ = 0;  // Of those.
   std::uint64_t posted_ = 0;
-  std::uint64_t mirrored_from_ = 0;  // Earlier frames may have passed while nobody needed a copy.
+  std::vector<bool> unmirrored_;  // By slot: its frame passed while nobody needed a copy.
   bool copying_ = false;
   Time jammed_since_ = kNever;
   std::optional<SlotId> moved_;

@@ -84,6 +84,10 @@ void LaneSet::seat(PeerId id, Reader& reader, Start& start, Time now) {
     owed += config_.layout.fragments(seat.lane->frame(turn).info.bytes);
   }
   seat.budget = {config_.repair_budget, owed};
+  if (!seat.own && !seat.lossy() && start.turn < shared_.next().turn) {
+    seat.catching_up = true;
+    seat.history_below = shared_.next().turn;
+  }
   start.packet = seat.lane->next_packet();
   seat.reader = &reader;
   seat.status = {start.turn, start.turn, start.packet};
@@ -246,9 +250,12 @@ void LaneSet::tend_shared(Time now) {
   std::uint64_t fastest_lossy = 0;
   Duration deadline{};
   bool lossless = false;
-  for (const auto& [id, seat] : seats_) {
+  for (auto& [id, seat] : seats_) {
     if (seat.own) continue;
     if (!seat.lossy()) {
+      // Once it holds the whole window the stream waits anyway, and to go on would send it every frame twice.
+      seat.catching_up = seat.catching_up && seat.status.turn_limit <= shared_.next().turn &&
+                         seat.status.received_below + shelf.size() > shared_.head();
       pinned_from = std::min(pinned_from, seat.status.received_below);
       lossless = lossless || seat.reader != nullptr;
     } else if (seat.reader != nullptr) {

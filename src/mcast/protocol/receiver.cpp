@@ -75,10 +75,12 @@ void Receiver::on_torn_read(std::uint64_t turn) {
   frames_.skip_to(turn + 1);
 }
 
-// Nothing is sent beyond a lossless subscriber's credit, unless it has been dropped.
+// Nothing is sent beyond a lossless subscriber's credit, unless it is catching up or has been dropped.
 bool Receiver::in_reach(const Header& header) const {
   const Position position = header.position;
   if (lossy()) return position.turn < frames_.next() + kLongestLeap;
+  const bool had_history = first_turn_ + 1 < begun_below_;
+  if (had_history && position.turn <= frames_.next() + session_.welcome().slots) return true;
   return position.turn < std::max(frames_.limit(), begun_below_) ||
          (header.prefix.type == Type::heartbeat && position == Position{frames_.limit(), 0});
 }

@@ -13,6 +13,8 @@ class RepairBudget {
   /// `owed` packets were sent before it joined. It has to ask for them, which is no fault of its link.
   RepairBudget(double share, std::uint64_t owed) : share_(share), owed_(owed) {}
 
+  void owe(std::uint64_t packets) { owed_ += packets; }
+
   void earn(std::size_t packets) {
     balance_ = std::min(kReserve, balance_ + share_ * static_cast<double>(packets));
     if (!spent()) over_since_ = kNever;

@@ -26,6 +26,11 @@ struct Seat {
   Reader* reader = nullptr;                      ///< While it is receiving.
   Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
   bool connected = true;
+  /// It is fetching the history, and the lane does not wait for its slots. It fetches what passes meanwhile
+  /// too.
+  bool catching_up = false;
+  std::uint64_t history_below =
+      0;                    ///< It was not there, or had no slot, when the frames below this were sent.
   bool unreleased = false;  ///< It is required, and has yet to release some frame.
   std::uint64_t progress = 0;
   engine::Fifo<Repair> repairs{1024};
@@ -40,11 +45,17 @@ struct Seat {
   void note_sent(std::size_t fragments, Time now) {
     pace.spend(fragments, now);
     budget.earn(fragments);
+    if (!catching_up) return;
+    budget.owe(fragments);
+    history_below = lane->next().turn;
   }
+  /// Whether its next repair goes after all new packets.
+  [[nodiscard]] bool repairs_yield() const { return budget.spent() || repairs[0].range.turn < history_below; }
 
   [[nodiscard]] Lane::Credit credit() const {
     const bool whole_frames = own && lossy();
-    return {status.turn_limit, whole_frames ? INT32_MAX : distance(lane->next_packet(), status.packet_limit)};
+    return {catching_up ? kNoSequence : status.turn_limit,
+            whole_frames ? INT32_MAX : distance(lane->next_packet(), status.packet_limit)};
   }
 
   /// Whether its lane is waiting for an acknowledgement or for credit from it.

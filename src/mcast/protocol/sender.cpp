@@ -156,10 +156,10 @@ void Sender::add_shared(PacketBatch& batch, Time now) {
 void Sender::fill(PacketBatch& batch, Time now) {
   held_ = {};
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
-  const auto repair = [&](bool over_budget) {
+  const auto repair = [&](bool yielding) {
     std::optional<Flow> group;
     for (auto& [id, seat] : lanes_.seats()) {
-      if (seat.repairs.empty() || seat.budget.spent() != over_budget) continue;
+      if (seat.repairs.empty() || seat.repairs_yield() != yielding) continue;
       if (!group) group = group_flow(now);
       retransmitter_.add_repairs(batch, seat, *group, now);
     }

@@ -31,7 +31,7 @@ class Sender final : Immovable {
   /// Takes new frames and gives back slots. Returns when to call again.
   Time exchange(std::uint64_t finished_batches, Time now);
   /// Grants READs, and adds the packets that are due: probes, repairs within the budget, new fragments, other
-  /// repairs, and then heartbeats.
+  /// repairs and history, and then heartbeats.
   void fill(PacketBatch& batch, Time now);
   /// When the last `fill` will have more to add, even if nothing else happens.
   [[nodiscard]] Time fill_due() const;
