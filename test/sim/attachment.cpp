@@ -9,6 +9,7 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest)
       reader(owner),
       publisher(to),
       down(world, owner.plan, [this] { publisher.hang_up(id, Hangup::cut_off); }),
+      packets(world, owner.plan, [] {}),
       receiver({.identity = to.identity(),
                 .name = owner.name,
                 .layout = world.scenario.layout,
@@ -16,7 +17,8 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest)
                 .silence_limit = 1min,
                 .ring_entries = owner.plan.ring_entries,
                 .can_read = owner.plan.reads,
-                .own_lane = interest.delivery == Delivery::worker,
+                .own_lane = interest.delivery == Delivery::worker || world.scenario.reliable,
+                .attaches = world.scenario.reliable,
                 .outlasts = is_lossy(interest.delivery)},
                *this, world.now),
       up_(world, owner.plan, [this] { on_close(Hangup::cut_off); }),
@@ -43,9 +45,14 @@ bool Attachment::tell(ConstBytes message) {
 
 bool Attachment::feed_back(std::uint32_t /*port*/, ConstBytes message) {
   if (reader.plan.reads) return !world.happens(world.scenario.loss) && tell(message);  // A full send queue.
-  reader.up.send([this, bytes = Packet(message.begin(), message.end())] {
+  const auto arrive = [this, bytes = Packet(message.begin(), message.end())] {
     publisher.post([this, bytes] { publisher.sender.on_datagram(bytes, world.now); });
-  });
+  };
+  if (!world.scenario.reliable) {
+    reader.up.send(arrive);
+  } else if (!world.happens(world.scenario.loss)) {
+    up_.send(arrive);
+  }
   return true;
 }
 
@@ -66,7 +73,7 @@ bool Attachment::read(const Fetch& fetch) {
 void Attachment::on_packet(const std::shared_ptr<Packet>& packet) {
   constexpr std::uint32_t kReserve = 4;
   if (!open_) return;
-  if (ring_.size() >= reader.plan.ring_entries + kReserve) {
+  if (!world.scenario.reliable && ring_.size() >= reader.plan.ring_entries + kReserve) {
     ++reader.result.ring_overruns;
     return;
   }

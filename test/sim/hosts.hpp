@@ -80,6 +80,7 @@ class Attachment final : public Host, public mcast::ReceiverPort {
   Reader& reader;
   Run& publisher;
   Stream down;
+  Stream packets;  ///< On a reliable link.
   mcast::PeerId id = 0;
   mcast::Receiver receiver;
 

@@ -22,8 +22,8 @@ Run::Run(World& given, std::deque<Reader>& readers, std::uint64_t its_epoch, boo
       epoch(its_epoch),
       dispatcher(terms_of(world.scenario)),
       sender({{identity(), 0, world.scenario.layout, {.slots = world.scenario.slots}},
-              true,
-              false,
+              !world.scenario.reliable,
+              world.scenario.reliable,
               world.scenario.first_packet},
              dispatcher, *this),
       readers_(readers),
@@ -151,8 +151,12 @@ void Run::transmit(PacketBatch& batch) {
             share);
       }
     } else if (const auto to = peers_.find(sent.to); to != peers_.end()) {
-      to->second->reader.down.send([attachment = to->second, packet] { attachment->on_packet(packet); },
-                                   share);
+      const auto arrive = [attachment = to->second, packet] { attachment->on_packet(packet); };
+      if (!world.scenario.reliable) {
+        to->second->reader.down.send(arrive, share);
+      } else if (!world.happens(world.scenario.loss)) {
+        to->second->packets.send(arrive);
+      }
     }
   }
   wire_free_ = world.now + static_cast<int>(index) * 1us + static_cast<int>(peers_.size()) * 100ns;

@@ -65,6 +65,8 @@ Scenario Scenario::random(std::uint64_t seed) {
         plan.delivery == Delivery::lossless && plan.leaves_after == UINT64_MAX && pick({false, false, true});
   }
   scenario.layout.extension_bytes = pick({0U, 0U, 32U});
+  scenario.reliable = pick({false, false, false, true});
+  for (SimSubscriber& plan : scenario.subscribers) plan.reads = plan.reads && !scenario.reliable;
   return scenario;
 }
 

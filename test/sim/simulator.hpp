@@ -72,6 +72,9 @@ struct Scenario {
   bool markers = true;                       ///< Before every eighth frame.
   bool live = false;
   bool patient = false;
+  /// As on tcp: each subscriber has a lane of its own, whose packets come in order. Those that are lost were
+  /// damaged.
+  bool reliable = false;
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
   [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {

@@ -147,7 +147,29 @@ TEST_CASE("lossy subscribers share the multicast, are repaired, and get the last
     CHECK(got.counters.repair_fragments > 0);
     CHECK(got.delivered >= 49);
     CHECK(got.end == 50);
+    CHECK(got.longest_latency < 10ms);
   }
+}
+
+TEST_CASE("on a reliable link, damage costs a lossless subscriber no frame and no new connection", "[sim]") {
+  const SimResult result = simulate({.layout = kRealistic, .loss = 0.05, .reliable = true});
+  CHECK(result.subscribers[0].delivered == 50);
+  CHECK(result.subscribers[0].counters.repair_fragments > 10);
+  CHECK(result.subscribers[0].rejoins == 0);
+}
+
+TEST_CASE("a lossy subscriber that holds its frames gets fresh ones, and its share of them", "[sim]") {
+  const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest);
+  const SimResult result = simulate({.frames = 1000,
+                                     .slots = 256,
+                                     .frame_interval = 1ms,
+                                     .subscribers = {{.longest_hold = 40ms, .delivery = delivery}, {}},
+                                     .reliable = GENERATE(false, true)});
+  const SimResult::Subscriber& got = result.subscribers[0];
+  CAPTURE(to_string(delivery), got.longest_latency.count());
+  // Four slots, each held for 20 ms on average, have room for 200 frames a second.
+  CHECK(got.delivered > 160);
+  CHECK(got.longest_latency < (delivery == Delivery::latest ? 5ms : 25ms));
 }
 
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {
