@@ -168,7 +168,7 @@ void measure(std::size_t clients) {
   std::vector<double> empty_calls;
   std::vector<std::future<std::size_t>> scrapes;
   const Time start = Clock::now();
-  double most_resident = 0;
+  double max_resident = 0;
   for (std::size_t number = 0; number < kJoins; ++number) {
     std::this_thread::sleep_until(start + kJoinInterval * number);
     if (number % (kScrapeInterval / kJoinInterval) == 0)
@@ -181,7 +181,7 @@ void measure(std::size_t clients) {
     }));
     control.leave(joiner.member.id);
     empty_calls.push_back(milliseconds_of([&] { control.report({}); }));
-    most_resident = std::max(most_resident, daemon.megabytes("VmRSS:"));
+    max_resident = std::max(max_resident, daemon.megabytes("VmRSS:"));
   }
 
   const std::vector<control::Stream> streams = crowd.at(0).control->list("");
@@ -193,7 +193,7 @@ void measure(std::size_t clients) {
   }
   fmt::print("{} streams and {} subscriptions, on {} connections\n", streams.size(), subscriptions, clients);
   fmt::print("memory: {:.0f} MB, and {:.0f} MB at the peak, with scrapes of {:.0f} MB\n", unscraped,
-             std::max(most_resident, daemon.megabytes("VmHWM:")),
+             std::max(max_resident, daemon.megabytes("VmHWM:")),
              static_cast<double>(scrapes.back().get()) / 1e6);
   for (const std::size_t percent : {50U, 99U}) {
     const double join = percentile(joins, percent);

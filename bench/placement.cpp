@@ -8,8 +8,8 @@
 
 #include <random>
 
+#include "engine/copy_batcher.hpp"
 #include "engine/fail.hpp"
-#include "engine/mover.hpp"
 #include "mcast/rdma/ring.hpp"
 #include "median.hpp"
 #include "support/worker.hpp"
@@ -54,7 +54,7 @@ class PlainCopies final : public CopyQueue {
   std::uint64_t finished_ = 0;
 };
 
-/// Keeps what the product's Mover makes of the fragments.
+/// Keeps what the product's CopyBatcher makes of the fragments.
 class Recorder final : public CopyQueue {
  public:
   explicit Recorder(Batch& out) : out_(out) {}
@@ -80,10 +80,10 @@ Batch plan(std::byte* to, const std::byte* from, std::size_t fragments, std::siz
   }
   if (arrival.shuffled) std::ranges::shuffle(places, random);
   Batch batch;
-  engine::Mover mover(std::make_unique<Recorder>(batch), fragments);
+  engine::CopyBatcher batcher(std::make_unique<Recorder>(batch), fragments);
   for (std::size_t i = 0; i < fragments; ++i)
-    mover.add({to + places[i] * fragment_bytes, from + i * fragment_bytes, fragment_bytes});
-  mover.flush();
+    batcher.add({to + places[i] * fragment_bytes, from + i * fragment_bytes, fragment_bytes});
+  batcher.flush();
   return batch;
 }
 
@@ -115,7 +115,7 @@ void verify(engine::Device& device, CopyQueue& queue, const Batch& batch) {
 
 void compare(engine::Device& device, std::size_t fragment_bytes, std::size_t fragments, Arrival arrival) {
   const std::size_t bytes = fragments * fragment_bytes;
-  const std::vector<std::byte> payloads = test::random_bytes(Ring::kMostGpuEntries * fragment_bytes);
+  const std::vector<std::byte> payloads = test::random_bytes(Ring::kMaxGpuEntries * fragment_bytes);
   const engine::Buffer ring = device.allocate(payloads.size());
   const engine::Buffer slots = device.allocate(kSlotBytes + 2 * bytes);
   device.copy({ring.data(), payloads.data(), payloads.size()}, nullptr);
@@ -149,7 +149,7 @@ void run() {
   fmt::print("fragment  batch arrival    runs copy (GB/s) kernel (GB/s)  ratio\n");
   for (const std::size_t mtu : {4096U, 1024U}) {
     // A batch ends at the ring's limit, or sooner with the end of a frame.
-    for (const std::size_t fragments : {Ring::kMostBatch, Ring::kMostBatch / 4, Ring::kMostBatch / 32}) {
+    for (const std::size_t fragments : {Ring::kMaxBatch, Ring::kMaxBatch / 4, Ring::kMaxBatch / 32}) {
       for (const Arrival arrival :
            {Arrival{"in order", 0, false}, Arrival{"1% loss", 0.01, false}, Arrival{"shuffled", 0, true}}) {
         compare(*device, mcast::Layout().fit(mtu, mcast::kRdmaAlignment).fragment_bytes, fragments, arrival);

@@ -27,12 +27,12 @@ else()
 endif()
 
 add_library(framecast_mcast STATIC
-  mcast/network_inlet.cpp mcast/network_outlet.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
-  mcast/delivery/dispatcher.cpp mcast/delivery/shelf.cpp mcast/delivery/worker_group.cpp
+  mcast/network_receiver.cpp mcast/network_sender.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
+  mcast/delivery/dispatcher.cpp mcast/delivery/slot_table.cpp mcast/delivery/worker_group.cpp
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
   mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp
-  mcast/protocol/retransmitter.cpp mcast/protocol/roster.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
-  mcast/local/inlet.cpp mcast/local/outlet.cpp mcast/local/view.cpp
+  mcast/protocol/retransmitter.cpp mcast/protocol/membership.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
+  mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/rdma/window.cpp
@@ -79,13 +79,13 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
-  pipeline/site.cpp pipeline/stage.cpp pipeline/window.cpp
+  pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
-  pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/turn.cpp
-  pipeline/subscribe/calls.cpp pipeline/subscribe/feed.cpp pipeline/subscribe/handles.cpp
+  pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/poll.cpp
+  pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
-  pipeline/subscribe/source.cpp pipeline/subscribe/source_outage.cpp
+  pipeline/subscribe/sequencer.cpp pipeline/subscribe/sequencer_outage.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
   pipeline/channel/tcp_pipe.cpp)

@@ -30,7 +30,7 @@ target_link_libraries(framecast_standin PUBLIC framecast_test_support)
 add_executable(framecast-tests
   sim/attachment.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp sim/simulator.cpp
   sim/simulator_test.cpp
-  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/mover_test.cpp
+  sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/copy_batcher_test.cpp
   sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/pool_test.cpp
   sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp

@@ -12,7 +12,7 @@ namespace {
 using test::standin::card;
 
 constexpr std::size_t kRoutingBytes = 40;
-constexpr std::size_t kMostAtOnce = 1024;
+constexpr std::size_t kMaxAtOnce = 1024;
 
 void prefetch_for_writing(const void* address) {
 #ifdef __x86_64__
@@ -36,7 +36,7 @@ class Lane {
   [[nodiscard]] const Item& peek(std::size_t ahead) const { return items_[(popped_ + ahead) % kSize]; }
 
  private:
-  static constexpr std::size_t kSize = std::size_t{2} * test::standin::kMostRequests;
+  static constexpr std::size_t kSize = std::size_t{2} * test::standin::kMaxRequests;
 
   std::vector<Item> items_ = std::vector<Item>(kSize);
   alignas(64) std::uint64_t pushed_ = 0;
@@ -139,11 +139,11 @@ void complete(Side& side) {
 }
 
 bool carry() {
-  const std::size_t count = std::min<std::size_t>(wire->sender.posted.waiting(), kMostAtOnce);
+  const std::size_t count = std::min<std::size_t>(wire->sender.posted.waiting(), kMaxAtOnce);
   if (count == 0) return false;
   const std::lock_guard lock(wire->mutex);
   std::uint64_t receives = wire->receiver.posted.waiting();
-  wire->counters.most_posted = std::max(wire->counters.most_posted, receives);
+  wire->counters.max_posted = std::max(wire->counters.max_posted, receives);
   wire->counters.packets += count;
   engine::Move run{};
   const auto copy_run = [&] {

@@ -21,7 +21,7 @@ class FastWire : Immovable {
   struct Counters {
     std::uint64_t packets = 0;
     std::uint64_t overruns = 0;  ///< Packets that found no receive posted.
-    std::uint64_t most_posted = 0;
+    std::uint64_t max_posted = 0;
   };
 
   explicit FastWire(Payloads payloads);

@@ -107,7 +107,7 @@ Json run_trial(Trial trial) {
   result.update({{"fragments_per_second",
                   result["frames_per_second"].get<double>() * layout.fragments(layout.frame_bytes)},
                  {"overruns", counters.overruns},
-                 {"most_posted", counters.most_posted}});
+                 {"most_posted", counters.max_posted}});
   if (null) result["checked"] = 0;
   return result;
 }

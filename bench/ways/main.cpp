@@ -56,7 +56,7 @@ class EveryKit final : public SdkKit {
 
 void run_trials(const std::vector<Trial>& trials, std::span<char*> namespaces) {
   const std::size_t followers = std::ranges::max(trials, {}, &Trial::subscribers).subscribers;
-  if (followers > Commons::kMostFollowers) engine::fail(ErrorCode::invalid_argument, "too many subscribers");
+  if (followers > Commons::kMaxFollowers) engine::fail(ErrorCode::invalid_argument, "too many subscribers");
   void* shared = mmap(nullptr, Commons::kBytes + Commons::kArenaBytes, PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   engine::check(shared == MAP_FAILED ? -1 : 0, "map shared memory");

@@ -33,13 +33,13 @@ class WorkerPayloads final : public Payloads {
 /// Mapped by every process, at one address, for the ways that pass flags in shared memory. A source clears
 /// it.
 struct Commons {
-  static constexpr std::size_t kMostFollowers = 16;
+  static constexpr std::size_t kMaxFollowers = 16;
   static constexpr std::size_t kArenaBytes = std::size_t{1} << 30U;
 
   struct alignas(64) Counter {
     std::atomic<std::uint32_t> frames;
   };
-  using Counters = std::array<Counter, kMostFollowers>;
+  using Counters = std::array<Counter, kMaxFollowers>;
 
   Counter posted;
   Counter announced;

@@ -13,7 +13,7 @@
 namespace framecast {
 
 namespace pipeline {
-class Feed;
+class Connection;
 class SubscriberCore;
 }  // namespace pipeline
 
@@ -167,9 +167,9 @@ class Frame {
 
  private:
   friend class Subscriber;
-  Frame(std::shared_ptr<pipeline::Feed> feed, std::uint32_t id, CudaStream stream);
+  Frame(std::shared_ptr<pipeline::Connection> connection, std::uint32_t id, CudaStream stream);
 
-  std::shared_ptr<pipeline::Feed> feed_;
+  std::shared_ptr<pipeline::Connection> connection_;
   std::uint32_t id_;
   CudaStream stream_;
 };

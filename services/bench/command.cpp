@@ -12,7 +12,7 @@ namespace {
 
 using bench::Test;
 
-constexpr std::size_t kMostForks = 64;
+constexpr std::size_t kMaxForks = 64;
 
 std::string follower_name(const std::string& name) {
   control::check_stream_name(name, "benchmark's");
@@ -73,7 +73,7 @@ std::vector<std::size_t> subscriber_counts(const BenchArguments& arguments) {
     if (std::ranges::count(arguments.peers, peer) > 1)
       engine::fail(ErrorCode::invalid_argument, "the peer {} is named twice", engine::quote(peer));
   }
-  if (peers == 0) control::check_limit("the number of subscribers on one host", most, kMostForks);
+  if (peers == 0) control::check_limit("the number of subscribers on one host", most, kMaxForks);
   return counts;
 }
 

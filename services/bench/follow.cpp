@@ -5,7 +5,7 @@
 namespace framecast::bench {
 namespace {
 
-constexpr std::uint64_t kMostStamps = 1U << 24U;
+constexpr std::uint64_t kMaxStamps = 1U << 24U;
 
 class Follower {
  public:
@@ -17,7 +17,7 @@ class Follower {
 
   Arrivals take_part(const Round& round) {
     const bool each = trial_.test == Test::latency;
-    if (each && round.count > kMostStamps) engine::fail(ErrorCode::exhausted, "the round is too long");
+    if (each && round.count > kMaxStamps) engine::fail(ErrorCode::exhausted, "the round is too long");
     Arrivals arrivals{std::vector<std::int64_t>(each ? round.count : 0)};
     line_.say({{"ready", true}});
     const double cpu_before = cpu_seconds();

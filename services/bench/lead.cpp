@@ -12,8 +12,8 @@
 namespace framecast::bench {
 namespace {
 
-constexpr std::size_t kMostWarmUp = 64;
-constexpr std::size_t kMostLatencyRound = 20'000;
+constexpr std::size_t kMaxWarmUp = 64;
+constexpr std::size_t kMaxLatencyRound = 20'000;
 constexpr int kClockProbes = 32;
 
 Json answer_from(Line& line) {
@@ -87,7 +87,7 @@ class Leader {
     for (const auto& line : lines_) answer_from(*line);
     source_->meet();
     Tally warm_up;
-    play(std::min(2 * trial_.slots, kMostWarmUp), warm_up, true);
+    play(std::min(2 * trial_.slots, kMaxWarmUp), warm_up, true);
     const std::uint64_t count = round_length();
     Tally tally{.checked = warm_up.checked};
     do {
@@ -113,7 +113,7 @@ class Leader {
       play(count, tally);
       const double part = tally.seconds / trial_.seconds;
       if (trial_.test == Test::streaming) return kBurst;
-      if (trial_.test != Test::bandwidth && count >= kMostLatencyRound / 4) return kMostLatencyRound;
+      if (trial_.test != Test::bandwidth && count >= kMaxLatencyRound / 4) return kMaxLatencyRound;
       if (part > 0.03) return static_cast<std::uint64_t>(std::ceil(static_cast<double>(count) / part / 3));
     }
   }

@@ -41,19 +41,19 @@ class Pacer {
 
  private:
   using Seconds = std::chrono::duration<double>;
-  static constexpr Seconds kMostCatchUp{0.25};
+  static constexpr Seconds kMaxCatchUp{0.25};
   static constexpr Seconds kSuspectPause{60};
   static constexpr Seconds kSuspectStepBack{1};
 
   void wait(Seconds gap) {
     due_ += gap;
-    if (const Time now = Clock::now(); now - due_ > kMostCatchUp) due_ = now;
+    if (const Time now = Clock::now(); now - due_ > kMaxCatchUp) due_ = now;
     while (stop_signal() == 0 && Clock::now() < due_) {
       std::this_thread::sleep_for(std::min<Seconds>(due_ - Clock::now(), kSignalCheck));
     }
   }
 
-  std::chrono::time_point<Clock, Seconds> due_{-2 * kMostCatchUp};
+  std::chrono::time_point<Clock, Seconds> due_{-2 * kMaxCatchUp};
   std::optional<std::chrono::nanoseconds> newest_;
   Seconds last_gap_{1};
   bool warned_ = false;

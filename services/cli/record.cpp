@@ -10,14 +10,14 @@
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
 #include "cli/unsaved.hpp"
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 #include "files/output_format.hpp"
 #include "files/recording/recording_writer.hpp"
 
 namespace framecast::cli {
 namespace {
 
-constexpr int kItemsPerTurn = 64;
+constexpr int kItemsPerPoll = 64;
 constexpr Duration kFlushAge = std::chrono::milliseconds(50);
 
 class Recorder {
@@ -43,7 +43,7 @@ class Recorder {
       std::vector<pollfd> open;
       bool any = false;
       for (Input& input : inputs_) {
-        for (int turn = 0; turn < kItemsPerTurn && !full(input) && take(input, progress); ++turn) any = true;
+        for (int turn = 0; turn < kItemsPerPoll && !full(input) && take(input, progress); ++turn) any = true;
         if (!full(input)) open.push_back({input.subscriber.fd(), POLLIN, 0});
       }
       if (std::ranges::all_of(inputs_, &Input::ended)) return;

@@ -5,10 +5,10 @@
 
 #include "cli/loss.hpp"
 #include "control/client.hpp"
-#include "engine/bell.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
 #include "engine/log.hpp"
+#include "engine/notifier.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::cli {

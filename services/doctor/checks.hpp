@@ -4,7 +4,7 @@
 #include "control/control.hpp"
 #include "engine/device.hpp"
 #include "engine/verbs/inventory.hpp"
-#include "pipeline/site.hpp"
+#include "pipeline/locality.hpp"
 
 namespace framecast::doctor {
 

@@ -20,7 +20,7 @@ void check_streams_fit(const pipeline::Routing& routing, control::Control& contr
           stream.name.starts_with("doctor/"))
         continue;
       const engine::Interface own =
-          choose_site(routing, "", Direction::receive, udp->address, false).interface;
+          choose_locality(routing, "", Direction::receive, udp->address, false).interface;
       const std::size_t needed = udp->packet_bytes + engine::udp_overhead_bytes(udp->address);
       if (needed <= own.mtu) continue;
       return report(
@@ -50,7 +50,7 @@ Finding diagnose(const std::string& daemon, const Error& error, bool tls) {
   if (error.code() != ErrorCode::unreachable)
     return failure(what, "check the address and the credentials, against the daemon's configuration");
   if (error.cause() == ErrorCause::no_etcd)
-    return failure(what, "start etcd, or mend the way to it from that daemon");
+    return failure(what, "start etcd, or fix the way to it from that daemon");
   if (!takes_connections(daemon)) {
     return failure(
         "daemon unreachable: " + what,
@@ -100,7 +100,7 @@ std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, con
 void check_interface(const pipeline::Routing& routing, control::Control& control, const Report& report) try {
   const engine::Address daemon = control.address();
   const engine::Interface route = engine::interface_towards(daemon);
-  const engine::Interface own = choose_site(routing, "", Direction::send, daemon, false).interface;
+  const engine::Interface own = choose_locality(routing, "", Direction::send, daemon, false).interface;
   const std::string text =
       fmt::format("publishers send on {} ({}), with an MTU of {}", own.name, own.address.host(), own.mtu);
   const std::string fix = fmt::format("set FRAMECAST_INTERFACE to {}, or unset it", route.name);
@@ -129,9 +129,9 @@ void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& 
   if (routing.interfaces.empty() && engine::interface_towards(control.address()).address.is_loopback())
     return;
   for (std::size_t user = 0; user < std::max<std::size_t>(gpus.size(), 1); ++user) {
-    const pipeline::Site site = choose_site(routing, gpus.empty() ? "" : gpus[user].bus_address,
-                                            Direction::send, control.address(), true);
-    if (site.card.empty()) {
+    const pipeline::Locality locality = choose_locality(routing, gpus.empty() ? "" : gpus[user].bus_address,
+                                                        Direction::send, control.address(), true);
+    if (locality.card.empty()) {
       return report(
           {"card", Status::warning,
            fmt::format("this host has an RDMA device, but no interface that {} has an active port of it, so "
@@ -141,8 +141,8 @@ void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& 
     }
     report({"card", Status::ok,
             fmt::format("rdma from {} goes through {}, on {} ({})",
-                        gpus.empty() ? "host memory" : fmt::format("GPU {}", user), site.card,
-                        site.interface.name, site.interface.address.host())});
+                        gpus.empty() ? "host memory" : fmt::format("GPU {}", user), locality.card,
+                        locality.interface.name, locality.interface.address.host())});
   }
 } catch (const Error& error) {
   report({"card", Status::note, fmt::format("the choice of card was not checked: {}", error.what())});

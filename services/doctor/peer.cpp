@@ -56,8 +56,8 @@ class PeerCheck {
   }
 
   // Nothing, after a finding, if this host has no way to the peer.
-  [[nodiscard]] std::optional<pipeline::Site> site_for(Transport transport,
-                                                       const control::Member& peer) const {
+  [[nodiscard]] std::optional<pipeline::Locality> locality_for(Transport transport,
+                                                               const control::Member& peer) const {
     const pipeline::Routing& routing = pipeline::Runtime::of(client_)->routing();
     const engine::Address address = peer.endpoints.front().address;
     const bool rdma = transport == Transport::rdma;
@@ -76,15 +76,15 @@ class PeerCheck {
                                 to_string(transport), address.host()),
                     "give the peer an --interface on a network that both hosts share");
     }
-    pipeline::Site site =
-        choose_site(routing, gpu_of(client_, memory_), pipeline::Direction::receive, address, rdma);
-    if (site.interface.index == route->index) return site;
-    if (site.interface.on_subnet(address)) {
-      if (transport == Transport::udp) check_route(site.interface, *route);
-      return site;
+    pipeline::Locality locality =
+        choose_locality(routing, gpu_of(client_, memory_), pipeline::Direction::receive, address, rdma);
+    if (locality.interface.index == route->index) return locality;
+    if (locality.interface.on_subnet(address)) {
+      if (transport == Transport::udp) check_route(locality.interface, *route);
+      return locality;
     }
-    return refuse(fmt::format("{} ({}) does not lead to the peer at {}, and {} does", site.interface.name,
-                              site.interface.address.host(), address.host(), route->name),
+    return refuse(fmt::format("{} ({}) does not lead to the peer at {}, and {} does", locality.interface.name,
+                              locality.interface.address.host(), address.host(), route->name),
                   fmt::format("give --interface {}, or none", route->name));
   }
 
@@ -92,11 +92,11 @@ class PeerCheck {
   bool try_transport(Transport transport, const Offers& offers) {
     const std::string name(to_string(transport));
     const auto& [largest, first] = *offers.begin();
-    const std::optional<pipeline::Site> site = site_for(transport, first.publisher);
-    if (!site) return false;
-    if (transport == Transport::rdma && site->card.empty()) {
+    const std::optional<pipeline::Locality> locality = locality_for(transport, first.publisher);
+    if (!locality) return false;
+    if (transport == Transport::rdma && locality->card.empty()) {
       report_({name, Status::note,
-               fmt::format("the peer offers rdma, but {} has no RDMA port", site->interface.name)});
+               fmt::format("the peer offers rdma, but {} has no RDMA port", locality->interface.name)});
       return true;
     }
     std::string refusal;
@@ -108,7 +108,7 @@ class PeerCheck {
             offer.stream, {.memory = memory_, .slots = TestFrames::kSlots, .transport = transport});
       } catch (const Error& error) {
         if (error.code() != ErrorCode::conflict && error.code() != ErrorCode::unreachable) {
-          report_({name, Status::failure, error.what(), "mend that, and run the doctor again"});
+          report_({name, Status::failure, error.what(), "fix that, and run the doctor again"});
           return true;
         }
         refusal = error.what();
@@ -126,7 +126,7 @@ class PeerCheck {
       const Path path = subscriber->path().value_or(Path());
       blocked = path.multicast_blocked;
       if (blocked) continue;  // It has come over RC instead.
-      if (mtu != largest) report_mtu(transport, *site, largest, mtu);
+      if (mtu != largest) report_mtu(transport, *locality, largest, mtu);
       fetch(*subscriber, transport, mtu);
       subscriber.reset();
       if (transport == Transport::udp) try_unicast(offer.stream);
@@ -134,7 +134,7 @@ class PeerCheck {
       return true;
     }
     if (blocked) {
-      report_no_multicast(transport, *site);
+      report_no_multicast(transport, *locality);
     } else {
       report_(
           {name, Status::failure, refusal, "check the MTU of both hosts and of every switch between them"});
@@ -177,21 +177,21 @@ class PeerCheck {
              "see the findings on this GPU above; check PCIe ACS and the IOMMU"});
   }
 
-  void report_mtu(Transport transport, const pipeline::Site& site, std::size_t largest,
+  void report_mtu(Transport transport, const pipeline::Locality& locality, std::size_t largest,
                   std::size_t mtu) const {
     report_({"mtu", Status::failure,
              fmt::format("MTU mismatch: the peer sends {} packets of {} B, and only those of {} B arrive; {} "
                          "has an MTU of {}",
-                         to_string(transport), largest, mtu, site.interface.name, site.interface.mtu),
+                         to_string(transport), largest, mtu, locality.interface.name, locality.interface.mtu),
              fmt::format("give both hosts, and every switch between them, one MTU; or publish with --mtu {}",
                          mtu)});
   }
 
-  void report_no_multicast(Transport transport, const pipeline::Site& site) const {
+  void report_no_multicast(Transport transport, const pipeline::Locality& locality) const {
     report_({"multicast", Status::failure,
              fmt::format(
                  "multicast blocked: the peer answers, but none of its {} multicast reaches {}, at any MTU",
-                 to_string(transport), site.interface.name),
+                 to_string(transport), locality.interface.name),
              transport == Transport::rdma
                  ? "on RoCE, check the switches' IGMP snooping and querier, and network.ttl; on InfiniBand, "
                    "the subnet manager"
@@ -253,7 +253,7 @@ class PeerCheck {
 void check_peer(const cli::DoctorArguments& arguments, const Report& report) try {
   PeerCheck(arguments, report).run();
 } catch (const Error& error) {
-  report({"peer", Status::failure, error.what(), "mend that, and run the doctor again"});
+  report({"peer", Status::failure, error.what(), "fix that, and run the doctor again"});
 }
 
 }  // namespace framecast::doctor

@@ -12,12 +12,12 @@ namespace {
 constexpr std::size_t kJumboMtu = 9000;
 
 // This host's own, and the common ones below it.
-std::vector<std::size_t> mtus_for(Transport transport, const pipeline::Site& site) {
-  if (transport == Transport::rdma && site.card.empty()) return {};
+std::vector<std::size_t> mtus_for(Transport transport, const pipeline::Locality& locality) {
+  if (transport == Transport::rdma && locality.card.empty()) return {};
   const bool rdma = transport == Transport::rdma;
-  std::vector mtus{rdma ? engine::verbs::Port(site.interface).mtu()
-                        : std::min(site.interface.mtu, kJumboMtu)};
-  if (transport == Transport::tcp || (rdma && !site.multicasts)) return mtus;
+  std::vector mtus{rdma ? engine::verbs::Port(locality.interface).mtu()
+                        : std::min(locality.interface.mtu, kJumboMtu)};
+  if (transport == Transport::tcp || (rdma && !locality.multicasts)) return mtus;
   for (const std::size_t mtu : rdma ? std::array{2048U, 1024U, 512U} : std::array{4200U, 1500U, 1280U}) {
     if (mtu < mtus.front()) mtus.push_back(mtu);
   }
@@ -47,10 +47,10 @@ void serve(const cli::DoctorArguments& arguments, const Report& report, const st
   std::vector<Publisher> publishers;
   for (const Transport transport : {Transport::rdma, Transport::udp, Transport::tcp}) {
     try {
-      const pipeline::Site site =
-          choose_site(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
-                      runtime.control().address(), transport == Transport::rdma);
-      for (const std::size_t mtu : mtus_for(transport, site)) {
+      const pipeline::Locality locality =
+          choose_locality(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
+                          runtime.control().address(), transport == Transport::rdma);
+      for (const std::size_t mtu : mtus_for(transport, locality)) {
         publishers.push_back(client.publisher(test_streams(name, transport) + std::to_string(mtu),
                                               {.frame_bytes = TestFrames::kBytes,
                                                .memory = memory,
@@ -60,7 +60,7 @@ void serve(const cli::DoctorArguments& arguments, const Report& report, const st
       }
     } catch (const Error& error) {
       if (transport != Transport::rdma || error.code() == ErrorCode::denied) throw;
-      report({"rdma", Status::failure, error.what(), "mend that, and run the doctor again"});
+      report({"rdma", Status::failure, error.what(), "fix that, and run the doctor again"});
     }
   }
   cli::catch_signals();

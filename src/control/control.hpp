@@ -21,7 +21,7 @@ inline constexpr const char* kEmbedded = "embedded";
 inline constexpr Duration kLease = std::chrono::seconds(5);
 inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
-inline constexpr std::size_t kMostAlternatives = 32;
+inline constexpr std::size_t kMaxAlternatives = 32;
 
 struct Endpoint {
   Transport transport = Transport::udp;

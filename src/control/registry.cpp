@@ -13,18 +13,18 @@ namespace {
 using engine::fail;
 using engine::quote;
 
-constexpr std::size_t kMostEndpoints = 64;
-constexpr std::size_t kMostLags = 8 * limits::kSubscribers;
+constexpr std::size_t kMaxEndpoints = 64;
+constexpr std::size_t kMaxLags = 8 * limits::kSubscribers;
 // A subscriber that has not reported for this long may be dead, and no publisher waits for it.
 constexpr Duration kLively = 2 * kReportInterval;
 
 void check_counters(const Counters& counters) {
-  check_limit("the number of holders", counters.holders.size(), kMostLags);
+  check_limit("the number of holders", counters.holders.size(), kMaxLags);
   for (const std::string& name : counters.holders) check_text("a member's name", name, limits::kNameBytes);
-  check_limit("the number of paths", counters.paths.size(), kMostEndpoints);
+  check_limit("the number of paths", counters.paths.size(), kMaxEndpoints);
   for (const Path& path : counters.paths)
     check_text("an interface's name", path.interface, limits::kNameBytes);
-  check_limit("the number of lags", counters.lags.size(), kMostLags);
+  check_limit("the number of lags", counters.lags.size(), kMaxLags);
 }
 
 Counters stamped(Counters counters, Time now) {
@@ -61,9 +61,9 @@ void Registry::check(const Enrolment& enrolment) const {
   for (const std::string* text : {&member.name, &member.host, &member.network}) {
     check_text("a member's name", *text, limits::kNameBytes);
   }
-  check_limit("the number of endpoints", member.endpoints.size(), kMostEndpoints);
+  check_limit("the number of endpoints", member.endpoints.size(), kMaxEndpoints);
   for (const Endpoint& endpoint : member.endpoints)
-    check_limit("the number of an endpoint's alternatives", endpoint.alternatives.size(), kMostAlternatives);
+    check_limit("the number of an endpoint's alternatives", endpoint.alternatives.size(), kMaxAlternatives);
   check_limit("the number of invitations", member.invitations.size(),
               enrolment.description ? 0 : limits::kPublishers);
   check_counters(member.counters);

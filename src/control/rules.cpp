@@ -56,10 +56,9 @@ void check_limit(std::string_view what, std::size_t value, std::size_t limit) {
   if (value > limit) fail(ErrorCode::invalid_argument, "{} is {}, over the limit of {}", what, value, limit);
 }
 
-void check_text(std::string_view what, std::string_view text, std::size_t most_bytes) {
-  if (text.size() > most_bytes) {
-    fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(),
-         most_bytes);
+void check_text(std::string_view what, std::string_view text, std::size_t max_bytes) {
+  if (text.size() > max_bytes) {
+    fail(ErrorCode::invalid_argument, "{} of {} bytes is over the limit of {}", what, text.size(), max_bytes);
   }
   if (!engine::is_utf8(text))
     fail(ErrorCode::invalid_argument, "{} is not UTF-8: {}", what, engine::quote(text));

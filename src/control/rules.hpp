@@ -25,8 +25,8 @@ void check_record_name(std::string_view name);
 
 void check_limit(std::string_view what, std::size_t value, std::size_t limit);
 
-/// For free text: UTF-8, and at most `most_bytes` long. `what` names it in the error.
-void check_text(std::string_view what, std::string_view text, std::size_t most_bytes);
+/// For free text: UTF-8, and at most `max_bytes` long. `what` names it in the error.
+void check_text(std::string_view what, std::string_view text, std::size_t max_bytes);
 
 void check_attributes(const Attributes& attributes);
 void check_description(const Description& description);

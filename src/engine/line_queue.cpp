@@ -12,7 +12,7 @@
 namespace framecast::engine {
 namespace {
 
-constexpr std::size_t kMostWaitingBytes = 1U << 20U;
+constexpr std::size_t kMaxWaitingBytes = 1U << 20U;
 
 // Not by stdio, whose lock a blocked write would keep from the program's own messages, and from its exit.
 void write_to_standard_error(std::string_view text) {
@@ -36,7 +36,7 @@ LineQueue& LineQueue::of_process() {
 
 void LineQueue::add(std::string_view line) {
   const std::lock_guard lock(mutex_);
-  if (dropped_ > 0 || waiting_.size() >= kMostWaitingBytes) {
+  if (dropped_ > 0 || waiting_.size() >= kMaxWaitingBytes) {
     ++dropped_;
   } else {
     waiting_ += line;

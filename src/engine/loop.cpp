@@ -84,7 +84,7 @@ bool Loop::driving() {
 }
 
 void Loop::wake() {
-  if (!woken_.exchange(true) && sleeping_) bell_.ring();
+  if (!woken_.exchange(true) && sleeping_) notifier_.notify();
 }
 
 void Loop::run() {
@@ -113,7 +113,7 @@ void Loop::rest(Rest rest) {
   poll_until(watched_, woken_ ? Time() : rest.until);
   sleeping_ = false;
   polled_at_ = now;
-  if (watched_.front().revents != 0) bell_.silence();
+  if (watched_.front().revents != 0) notifier_.clear();
 }
 
 Loop::Rest Loop::run_tasks() {
@@ -122,7 +122,7 @@ Loop::Rest Loop::run_tasks() {
   Time latest{};
   Time now = Clock::now();
   std::swap(watched_, polled_);
-  watched_.assign(1, {bell_.fd(), POLLIN, 0});
+  watched_.assign(1, {notifier_.fd(), POLLIN, 0});
   for (Task* task : tasks_) {
     const bool readable =
         std::ranges::any_of(std::span(polled_).subspan(task->first_watched_, task->watched_),

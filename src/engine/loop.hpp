@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 
 namespace framecast::engine {
 
@@ -85,10 +85,10 @@ class Loop : Immovable {
   Rest run_tasks();
   void rest(Rest rest);
 
-  Bell bell_;
+  Notifier notifier_;
   std::mutex mutex_;  // Held while tasks run.
   std::vector<Task*> tasks_;
-  std::vector<pollfd> watched_;  // The bell's, then each task's.
+  std::vector<pollfd> watched_;  // The notifier's, then each task's.
   std::vector<pollfd> polled_;
   bool all_due_ = false;
   Time soonest_{};

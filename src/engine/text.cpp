@@ -58,11 +58,11 @@ bool has_suffix(const std::string& name, std::string_view suffixes) {
 }
 
 std::string read_text(const std::string& path) {
-  constexpr std::streamsize kMostBytes = 4 << 20;
-  std::string text(kMostBytes + 1, '\0');
+  constexpr std::streamsize kMaxBytes = 4 << 20;
+  std::string text(kMaxBytes + 1, '\0');
   std::ifstream file(path, std::ios::binary);
-  file.read(text.data(), kMostBytes + 1);
-  if (file.gcount() > kMostBytes)
+  file.read(text.data(), kMaxBytes + 1);
+  if (file.gcount() > kMaxBytes)
     fail(ErrorCode::invalid_argument, "{} is over the limit of 4 MiB", quote(path));
   if (!file.eof()) fail(ErrorCode::invalid_argument, "cannot read {}: {}", quote(path), error_text());
   return text.substr(0, static_cast<std::size_t>(file.gcount()));

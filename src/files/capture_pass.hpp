@@ -41,12 +41,12 @@ class CapturePass {
 
  private:
   void take(const CapturedPacket& packet) {
-    constexpr std::size_t kMostCauses = 8;
+    constexpr std::size_t kMaxCauses = 8;
     const Finding found = find_udp(packet);
     if (const auto* piece = std::get_if<UdpPiece>(&found)) joiner_.add(*piece, packet.time);
     if (const auto* other = std::get_if<Unreadable>(&found))
-      ++unreadable_[unreadable_.size() < kMostCauses || unreadable_.contains(other->why) ? other->why
-                                                                                         : "of other kinds"];
+      ++unreadable_[unreadable_.size() < kMaxCauses || unreadable_.contains(other->why) ? other->why
+                                                                                        : "of other kinds"];
   }
 
   CaptureReader reader_;

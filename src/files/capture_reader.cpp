@@ -19,7 +19,7 @@ constexpr std::uint32_t kOldPacketBlock = 2;
 constexpr std::uint32_t kSimplePacketBlock = 3;
 constexpr std::uint32_t kEnhancedPacketBlock = 6;
 
-constexpr std::size_t kMostBlockBytes = 128U << 20U;  // Wireshark's longest packet.
+constexpr std::size_t kMaxBlockBytes = 128U << 20U;  // Wireshark's longest packet.
 constexpr std::size_t kLoadStep = 1U << 20U;
 
 bool is_pcap(std::uint32_t magic) {
@@ -59,7 +59,7 @@ Number CaptureReader::number(ConstBytes bytes, std::size_t offset) const {
 
 // Memory grows with what the file holds, and not with what it claims to.
 ConstBytes CaptureReader::load(std::size_t bytes, bool may_end) {
-  if (bytes > kMostBlockBytes) damaged(fmt::format("a packet or block claims {} B", bytes));
+  if (bytes > kMaxBlockBytes) damaged(fmt::format("a packet or block claims {} B", bytes));
   for (std::size_t held = 0; held < bytes;) {
     const std::size_t step = std::min(bytes - held, kLoadStep);
     loaded_.resize(std::max(loaded_.size(), held + step));

@@ -6,7 +6,7 @@ namespace framecast::files {
 namespace {
 
 // The identification is soon used again, so a datagram waits only until so many later ones have begun.
-constexpr std::uint64_t kMostOvertaking = 256;
+constexpr std::uint64_t kMaxOvertaking = 256;
 // A doubt ends after so many more pieces.
 constexpr std::uint64_t kDoubtPieces = 256;
 constexpr std::chrono::duration<double> kLongestPause{1};  // Between two fragments.
@@ -69,7 +69,7 @@ void DatagramJoiner::add(const UdpPiece& piece, std::chrono::nanoseconds time) {
   for (auto partial = partials_.begin(); partial != partials_.end();) {
     const std::optional<std::uint64_t> doubted_at = partial->doubted_at;
     const bool old =
-        doubted_at ? *doubted_at + kDoubtPieces < pieces_ : partial->number + kMostOvertaking < begun_;
+        doubted_at ? *doubted_at + kDoubtPieces < pieces_ : partial->number + kMaxOvertaking < begun_;
     const bool stale =
         std::chrono::duration<double>(time) - std::chrono::duration<double>(partial->time) > kLongestPause;
     partial = old || stale ? retire(partial) : std::next(partial);
@@ -92,7 +92,7 @@ bool DatagramJoiner::repeats_last(const UdpPiece& piece) {
 
 void DatagramJoiner::join(const UdpPiece& piece, std::chrono::nanoseconds time) {
   if (repeats_last(piece)) return;
-  if (piece.bytes == 0 || piece.bytes > kMostBytes || piece.offset + piece.bytes > kMostBytes ||
+  if (piece.bytes == 0 || piece.bytes > kMaxBytes || piece.offset + piece.bytes > kMaxBytes ||
       (piece.more && piece.bytes % kUnit != 0)) {
     ++omitted_[std::nullopt].incomplete;
     return;

@@ -40,7 +40,7 @@ class DatagramJoiner {
   [[nodiscard]] Omitted omitted(std::optional<std::uint16_t> port) const;
 
  private:
-  static constexpr std::size_t kMostBytes = 65535;
+  static constexpr std::size_t kMaxBytes = 65535;
   static constexpr std::size_t kUnit = 8;
 
   using Key = std::tuple<decltype(UdpPiece::addresses), std::uint32_t, std::uint64_t>;
@@ -49,7 +49,7 @@ class DatagramJoiner {
     Key key;
     std::uint64_t number;
     std::vector<std::byte> bytes{};
-    std::bitset<kMostBytes / kUnit + 1> units{};
+    std::bitset<kMaxBytes / kUnit + 1> units{};
     std::optional<std::size_t> total{};
     std::size_t run = 0;  ///< So much has come in order, from the first fragment.
     bool run_broken = false;

@@ -8,7 +8,7 @@
 namespace framecast::files {
 namespace {
 
-constexpr int kMostLayers = 3;  // Such as a compressed capture in a zip.
+constexpr int kMaxLayers = 3;  // Such as a compressed capture in a zip.
 constexpr std::size_t kLongestBlock = 1U << 20U;
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kUnread{{
@@ -34,7 +34,7 @@ FileKind kind_of(std::string_view start) {
 // What is read as it is never meets libarchive, which would wait for more of a live pipe.
 FileKind identify(InputFile& file, const std::string& member) {
   if (!member.empty()) file = unpack(std::move(file), member);
-  for (int layer = 0; layer < kMostLayers && kind_of(file.peek(4)) == FileKind::unknown; ++layer)
+  for (int layer = 0; layer < kMaxLayers && kind_of(file.peek(4)) == FileKind::unknown; ++layer)
     file = unpack(std::move(file));
   for (const auto& [magic, what] : kUnread) {
     if (file.peek(magic.size()) == magic) engine::fail(ErrorCode::invalid_argument, "it is {}", what);

@@ -15,7 +15,7 @@ namespace {
 using engine::fail;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::size_t kMostHeaderBytes = 1U << 20U;
+constexpr std::size_t kMaxHeaderBytes = 1U << 20U;
 
 struct NumpyType {
   DType dtype;
@@ -159,7 +159,7 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   const std::string length_field = read_exactly(read, version == 1 ? 2 : 4);
   std::uint32_t length = 0;
   length_field.copy(reinterpret_cast<char*>(&length), length_field.size());
-  if (length > kMostHeaderBytes) damaged(fmt::format("it claims to be {} B long", length));
+  if (length > kMaxHeaderBytes) damaged(fmt::format("it claims to be {} B long", length));
 
   const std::string stored = read_exactly(read, length);
   const std::string text = version < 3 ? from_latin1(stored) : stored;

@@ -9,7 +9,7 @@
 namespace framecast::files {
 namespace {
 
-constexpr int kMostWrappers = 16;
+constexpr int kMaxWrappers = 16;
 
 // ARP and its reverse, Wake-on-LAN, AppleTalk, IPX, flow control, LACP, PPPoE discovery, EAPOL, PROFINET,
 // EtherCAT, GOOSE, LLDP, HomePlug, MRP, MVRP, PTP, CFM, FCoE, RoCE v1 and loop detection.
@@ -93,7 +93,7 @@ class Walk {
 
   Finding ethertype(std::uint16_t type, std::size_t header) {
     if (rest_.size() < header) return too_short();
-    if (++wrappers_ > kMostWrappers) return Unreadable{"that are wrapped too deeply"};
+    if (++wrappers_ > kMaxWrappers) return Unreadable{"that are wrapped too deeply"};
     skip(header);
     if (type < ETH_P_802_3_MIN)
       return word(0) == 0xaaaa && word(2) == 0x0300 && word(4) == 0 ? ethertype(word(6), 8)
@@ -132,7 +132,7 @@ class Walk {
   Finding mpls() {
     while (!rest_.empty() && (octet(2) & 1U) == 0) skip(4);
     const std::size_t first = skip(4).octet(0) >> 4U;
-    wrappers_ += kMostWrappers / 4;  // As it forks.
+    wrappers_ += kMaxWrappers / 4;  // As it forks.
     const Finding bare = Walk(*this).ethernet();
     const Finding marked = first == 0 ? skip(4).ethernet() : first == 4 || first == 6 ? ip() : bare;
     return std::holds_alternative<UdpPiece>(marked) || !std::holds_alternative<UdpPiece>(bare) ? marked
@@ -141,7 +141,7 @@ class Walk {
 
   Finding ip() {
     if (rest_.size() < 20) return too_short();
-    if (++wrappers_ > kMostWrappers) return Unreadable{"that are wrapped too deeply"};
+    if (++wrappers_ > kMaxWrappers) return Unreadable{"that are wrapped too deeply"};
     UdpPiece piece{.captured = {}, .network = network_};
     if (octet(0) >> 4U == 6) return ipv6(piece);
     if (octet(0) >> 4U != 4) return Unreadable{"that are neither IPv4 nor IPv6"};

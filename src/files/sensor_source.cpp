@@ -6,7 +6,7 @@
 #include <map>
 #include <thread>
 
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 #include "files/sensor_watch.hpp"
 #include "framecast/core/limits.hpp"
 

@@ -232,9 +232,9 @@ bool named_as(const std::string& name, std::string_view suffixes) {
 }
 
 InputFile unpack_as_named(InputFile file, std::string name, std::string member) {
-  constexpr int kMostLayers = 8;
+  constexpr int kMaxLayers = 8;
   constexpr std::size_t kTarMagicEnd = 262;
-  for (int layer = 0; layer < kMostLayers; ++layer) {
+  for (int layer = 0; layer < kMaxLayers; ++layer) {
     const bool archive = !member.empty() || named_as(name, "zip|7z|tar|tgz|tbz|tbz2|txz|tzst") ||
                          (file.packed() && file.peek(kTarMagicEnd).ends_with("ustar"));
     if (!archive && !engine::has_suffix(name, kCompressors)) return file;
@@ -249,7 +249,7 @@ InputFile unpack_as_named(InputFile file, std::string name, std::string member) 
                           name = archive ? found.member() : "";
                         });
   }
-  engine::fail(ErrorCode::invalid_argument, "it is packed more than {} times over", kMostLayers);
+  engine::fail(ErrorCode::invalid_argument, "it is packed more than {} times over", kMaxLayers);
 }
 
 }  // namespace framecast::files

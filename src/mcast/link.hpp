@@ -89,7 +89,7 @@ class ReceiveLink : public ReceiverPort, Immovable {
   /// Fills in the transport's part.
   virtual void configure(ReceiverConfig& config) const = 0;
   /// Carries the payloads that `poll` accepted to their slots.
-  virtual engine::Mover& mover() = 0;
+  virtual engine::CopyBatcher& batcher() = 0;
 
   /// Hands the receiver what has arrived. Returns whether there may be more.
   virtual bool poll(Receiver& receiver, Time now) = 0;
@@ -102,7 +102,7 @@ class ReceiveLink : public ReceiverPort, Immovable {
 
   /// Whether the last message told has been delivered, or never will be.
   [[nodiscard]] virtual bool flushed() const { return true; }
-  /// Leaves the network. Complete frames stay valid; only `mover`, `lent` and `release` may follow.
+  /// Leaves the network. Complete frames stay valid; only `batcher`, `lent` and `release` may follow.
   virtual void close() = 0;
 };
 

@@ -9,7 +9,8 @@ SendQueue::SendQueue(engine::Device& device, const Layout& layout, Shape shape) 
   const std::size_t stage_bytes = shape.staged ? shape.batch_packets * layout.fragment_bytes : 0;
   const std::size_t bytes = layout.fragment_bytes + shape.batches * (header_bytes + stage_bytes);
   memory_ = shape.staged ? device.allocate_staging(bytes) : engine::allocate_host(bytes);
-  if (shape.staged) mover_.emplace(device.copy_queue(engine::Device::Route::across_bus), shape.batch_packets);
+  if (shape.staged)
+    batcher_.emplace(device.copy_queue(engine::Device::Route::across_bus), shape.batch_packets);
   for (std::size_t i = 0; i < shape.batches; ++i) {
     std::byte* headers = memory_.data() + layout.fragment_bytes + i * (header_bytes + stage_bytes);
     entries_.push_back(
@@ -24,7 +25,7 @@ bool SendQueue::owns(const std::byte* payload) const {
 }
 
 bool SendQueue::refill(Sender& sender, Time now) {
-  bool moved = mover_ && mover_->poll();
+  bool moved = batcher_ && batcher_->poll();
   while (has_room()) {
     Entry& entry = entries_[filled_ % entries_.size()];
     entry.batch.reset(filled_ + 1);
@@ -42,20 +43,20 @@ void SendQueue::prepare(Entry& entry) {
   for (PacketBatch::Packet& packet : entry.batch.packets()) {
     if (packet.payload == nullptr) {
       packet.payload = memory_.data();
-    } else if (mover_) {
-      mover_->add({stage, packet.payload, packet.bytes});
+    } else if (batcher_) {
+      batcher_->add({stage, packet.payload, packet.bytes});
       packet.payload = stage;
       stage += round_up(packet.bytes, kPayloadAlignment);
     }
   }
-  if (!mover_) return;
-  entry.staged_at = mover_->ticket();
-  mover_->flush();
+  if (!batcher_) return;
+  entry.staged_at = batcher_->ticket();
+  batcher_->flush();
 }
 
 PacketBatch* SendQueue::take() {
   Entry& entry = entries_[taken_ % entries_.size()];
-  if (taken_ == filled_ || (mover_ && !mover_->reached(entry.staged_at))) return nullptr;
+  if (taken_ == filled_ || (batcher_ && !batcher_->reached(entry.staged_at))) return nullptr;
   ++taken_;
   return &entry.batch;
 }

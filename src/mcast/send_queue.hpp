@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/mover.hpp"
+#include "engine/copy_batcher.hpp"
 #include "mcast/protocol/sender.hpp"
 
 namespace framecast::mcast {
@@ -31,7 +31,7 @@ class SendQueue {
   void finish() { ++finished_; }
 
   [[nodiscard]] bool has_room() const { return filled_ - finished_ < entries_.size(); }
-  [[nodiscard]] bool staging() const { return mover_ && mover_->busy(); }
+  [[nodiscard]] bool staging() const { return batcher_ && batcher_->busy(); }
   [[nodiscard]] std::uint64_t filled() const { return filled_; }
   [[nodiscard]] std::uint64_t finished() const { return finished_; }
 
@@ -39,13 +39,13 @@ class SendQueue {
   struct Entry {
     PacketBatch batch;
     std::byte* stage;
-    engine::Mover::Ticket staged_at;
+    engine::CopyBatcher::Ticket staged_at;
   };
 
   void prepare(Entry& entry);
 
   engine::Buffer memory_;  // Padding, then each batch's headers and stage.
-  std::optional<engine::Mover> mover_;
+  std::optional<engine::CopyBatcher> batcher_;
   std::vector<Entry> entries_;
   std::uint64_t filled_ = 0;
   std::uint64_t taken_ = 0;

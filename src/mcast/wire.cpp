@@ -30,7 +30,7 @@ concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
 class Encoder {
  public:
-  explicit Encoder(Bytes out, std::size_t most_text = 0) : out_(out), most_text_(most_text) {}
+  explicit Encoder(Bytes out, std::size_t max_text = 0) : out_(out), max_text_(max_text) {}
 
   template <class... Fields>
   void operator()(const Fields&... fields) {
@@ -49,10 +49,10 @@ class Encoder {
     used_ += block.size();
   }
   // Long text is cut between characters.
-  void put(std::string_view text) { put(std::as_bytes(std::span(engine::shorten(text, most_text_)))); }
+  void put(std::string_view text) { put(std::as_bytes(std::span(engine::shorten(text, max_text_)))); }
 
   Bytes out_;
-  std::size_t most_text_;
+  std::size_t max_text_;
   std::size_t used_ = 0;
 };
 
@@ -102,20 +102,20 @@ void fields(Codec& codec, Value& v) {
   } else if constexpr (std::is_same_v<T, FeatureFields>) {
     codec(v.lane, v.further_frames, v.part_begin, v.part_end);
   } else if constexpr (std::is_same_v<T, Gap>) {
-    codec(v.turn, v.begin, v.end);
+    codec(v.lane_sequence, v.begin, v.end);
   } else if constexpr (std::is_same_v<T, Hello>) {
     codec(v.ticket, v.features, v.layout.frame_bytes, v.layout.control_bytes, v.layout.fragment_bytes,
           v.layout.extension_bytes, v.ring_entries, v.repair_port, v.can_read, v.name);
     auto& wants = v.interest;
     codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
-          wants.resume_sequence, wants.resume_notes, v.group, v.silence_ms);
+          wants.resume_sequence, wants.resume_stream_events, v.group, v.silence_ms);
   } else if constexpr (std::is_same_v<T, Welcome>) {
     codec(v.features, v.source, v.slots, v.feedback_port, v.role, v.age_ms, v.kind);
   } else if constexpr (std::is_same_v<T, Start>) {
-    codec(v.turn, v.packet, v.sequence, v.notes, v.begun_below, v.repeats_below);
+    codec(v.lane_sequence, v.packet, v.sequence, v.stream_events, v.begun_below, v.repeats_below);
   } else if constexpr (std::is_same_v<T, Status>) {
-    codec(v.received_below, v.turn_limit, v.packet_limit, v.spacing_ns);
-  } else if constexpr (std::is_same_v<T, Gaps>) {
+    codec(v.received_below, v.frame_limit, v.packet_limit, v.spacing_ns);
+  } else if constexpr (std::is_same_v<T, Nak>) {
     codec(v.stamp, v.count);
     for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);
     codec(v.round_trip_us, v.window, v.next_packet);
@@ -123,21 +123,21 @@ void fields(Codec& codec, Value& v) {
     codec(v.stamp);
     fields(codec, v.range);
     codec(v.address, v.key, v.frame.bytes, v.frame.index, v.frame.capture_ns, v.frame.control,
-          v.frame.attempt, v.frame.notes, v.frame.sequence, v.frame.source);
+          v.frame.attempt, v.frame.stream_events, v.frame.sequence, v.frame.source);
   } else if constexpr (std::is_same_v<T, End>) {
-    codec(v.turn, v.failure, v.sequence, v.crashed_ms_ago);
+    codec(v.lane_sequence, v.failure, v.sequence, v.crashed_ms_ago);
   } else if constexpr (std::is_same_v<T, Bye>) {
     codec(v.has_all);
   } else if constexpr (std::is_same_v<T, Refuse>) {
     codec(v.reason, v.may_return);
-  } else if constexpr (std::is_same_v<T, Note>) {
-    codec(v.kind, v.continues, v.turn, v.sequence, v.count, v.source, v.metadata);
+  } else if constexpr (std::is_same_v<T, StreamEvent>) {
+    codec(v.kind, v.continues, v.lane_sequence, v.sequence, v.count, v.source, v.metadata);
   } else if constexpr (std::is_same_v<T, Verdict>) {
     codec(v.sequence, v.done);
   } else if constexpr (std::is_same_v<T, Floor>) {
     codec(v.sequence);
   } else if constexpr (std::is_same_v<T, Gone>) {
-    codec(v.turn);
+    codec(v.lane_sequence);
   } else if constexpr (std::is_same_v<T, Progress>) {
     codec(v.released_below, v.losses_taken);
   } else if constexpr (std::is_same_v<T, GroupLoss>) {
@@ -202,8 +202,8 @@ Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
   Encoder writer(out);
   writer(kMagic);
   fields(writer, prefix);
-  writer(position.turn, position.offset, frame.bytes, frame.index, frame.capture_ns,
-         static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.notes, frame.sequence,
+  writer(position.lane_sequence, position.offset, frame.bytes, frame.index, frame.capture_ns,
+         static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.stream_events, frame.sequence,
          frame.source);
   const FeatureFields unused;
   fields(writer, unused);
@@ -219,8 +219,8 @@ Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
   Decoder reader(in.first(kControlOffset));
   const bool ours = read_prefix(reader, header.prefix) && header.prefix.version == kWireVersion;
   std::uint16_t control_bytes = 0;
-  reader(header.position.turn, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
-         control_bytes, frame.attempt, frame.notes, frame.sequence, frame.source);
+  reader(header.position.lane_sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
+         control_bytes, frame.attempt, frame.stream_events, frame.sequence, frame.source);
   FeatureFields features;
   fields(reader, features);
   if (ours && features == FeatureFields() && control_bytes <= in.size() - kFixedHeaderBytes) {
@@ -232,7 +232,7 @@ Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
 }
 
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out) {
-  Encoder writer(out, std::holds_alternative<Hello>(body) ? limits::kNameBytes : kMostTextBytes);
+  Encoder writer(out, std::holds_alternative<Hello>(body) ? limits::kNameBytes : kMaxTextBytes);
   std::visit(
       [&]<class T>(const T& value) {
         if constexpr (!std::is_same_v<T, std::monostate>) {
@@ -254,8 +254,8 @@ std::optional<Message> decode_message(ConstBytes in) {
   if (message->prefix.version == kWireVersion || message->prefix.type == Type::refuse) {
     read_body(reader, message->prefix.type, message->body);
   }
-  const auto* gaps = std::get_if<Gaps>(&message->body);
-  if (!reader.whole() || (gaps != nullptr && gaps->count > gaps->gaps.size())) return std::nullopt;
+  const auto* nak = std::get_if<Nak>(&message->body);
+  if (!reader.whole() || (nak != nullptr && nak->count > nak->gaps.size())) return std::nullopt;
   return message;
 }
 

@@ -20,12 +20,12 @@ inline constexpr std::uint8_t kWireVersion = 2;
 /// A header's fixed fields end here. The control block follows, and the header ends with a checksum.
 inline constexpr std::size_t kControlOffset = 92;
 inline constexpr std::size_t kFixedHeaderBytes = 96;
-inline constexpr std::size_t kMostExtensionBytes = 256;
+inline constexpr std::size_t kMaxExtensionBytes = 256;
 inline constexpr std::size_t kPayloadAlignment = 16;
 /// A card's writes to a GPU are fastest in whole PCIe packets of this size.
 inline constexpr std::size_t kRdmaAlignment = 128;
-inline constexpr std::size_t kMostMessageBytes = 1200;
-inline constexpr std::size_t kMostTextBytes = 1024;
+inline constexpr std::size_t kMaxMessageBytes = 1200;
+inline constexpr std::size_t kMaxTextBytes = 1024;
 inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
 
 /// With nothing to wait for, heartbeats only show that the publisher lives.
@@ -65,12 +65,12 @@ enum class Type : std::uint8_t {
   ready = 18,
   start = 19,
   status = 20,
-  gaps = 21,
+  nak = 21,
   grant = 22,
   end = 23,
   bye = 24,
   refuse = 25,
-  note = 26,
+  stream_event = 26,
   verdict = 27,
   sync = 28,
   floor = 29,
@@ -114,15 +114,16 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-/// A place in a lane. Turns count the lane's own frames, which may be only some of the publisher's.
+/// A place in a lane. Lane sequence numbers count the lane's own frames, which may be only some of the
+/// publisher's.
 struct Position {
-  std::uint64_t turn = 0;
+  std::uint64_t lane_sequence = 0;
   std::uint32_t offset = 0;
 
   auto operator<=>(const Position&) const = default;
 };
 
-/// Packet numbers and counts of notes wrap, so they are compared by their distance.
+/// Packet numbers and counts of stream events wrap, so they are compared by their distance.
 constexpr std::int32_t distance(std::uint32_t from, std::uint32_t to) {
   return static_cast<std::int32_t>(to - from);
 }
@@ -135,7 +136,7 @@ struct Prefix {
   Identity identity{};
 };
 
-/// A frame's control.
+/// A frame's header: all that is known of it but its payload.
 struct FrameInfo {
   std::uint32_t bytes = 0;
   std::uint64_t index = 0;
@@ -143,11 +144,11 @@ struct FrameInfo {
   ConstBytes control{};
   std::uint64_t sequence = 0;
   std::uint64_t source = 0;
-  std::uint32_t notes = 0;  ///< How many notes come before it.
+  std::uint32_t stream_events = 0;  ///< How many stream events come before it.
   std::uint16_t attempt = 1;
 };
 
-/// Every packet carries its frame's whole control, so that any one of them can open the frame.
+/// Every packet carries its frame's whole header, so that any one of them can open the frame.
 struct Header {
   Prefix prefix{};
   Position position{};
@@ -177,9 +178,9 @@ struct Interest {
   std::int64_t deadline_ns = 0;
   std::uint32_t history = 0;
   std::uint16_t attempts = 0;
-  /// For a subscriber that joins again: the frame and the note that it needs next.
+  /// For a subscriber that joins again: the frame and the stream event that it needs next.
   std::uint64_t resume_sequence = kNoSequence;
-  std::uint32_t resume_notes = 0;
+  std::uint32_t resume_stream_events = 0;
   Role role = Role::ordinary;  ///< The publisher decides it, and says so in its Welcome.
 
   /// Both ends serve a guest as a best-effort subscriber for which no frame is ever too old.
@@ -224,11 +225,12 @@ struct Ready {
 
 struct Start {
   static constexpr Type kType = Type::start;
-  std::uint64_t turn = 0;
+  std::uint64_t lane_sequence = 0;
   std::uint32_t packet = 0;
   std::uint64_t sequence = 0;
-  std::uint32_t notes = 0;
-  std::uint64_t begun_below = 0;    ///< Turns from `turn` up to here are history, to be asked for as gaps.
+  std::uint32_t stream_events = 0;
+  std::uint64_t begun_below =
+      0;  ///< Lane sequence numbers from `lane_sequence` up to here are history, to be asked for as gaps.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
 };
 
@@ -236,20 +238,20 @@ struct Start {
 struct Status {
   static constexpr Type kType = Type::status;
   std::uint64_t received_below = 0;
-  std::uint64_t turn_limit = 0;
+  std::uint64_t frame_limit = 0;
   std::uint32_t packet_limit = 0;
   std::uint32_t spacing_ns = 0;  ///< Between packets, on average. Zero means no limit.
 };
 
 struct Gap {
   static constexpr std::uint32_t kToEnd = UINT32_MAX;
-  std::uint64_t turn = 0;
+  std::uint64_t lane_sequence = 0;
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
 };
 
-struct Gaps {
-  static constexpr Type kType = Type::gaps;
+struct Nak {
+  static constexpr Type kType = Type::nak;
   std::uint32_t stamp = 0;  ///< Comes back with the repairs, to measure the round trip.
   std::uint32_t count = 0;
   std::array<Gap, 64> gaps{};
@@ -270,8 +272,8 @@ struct Grant {
 
 struct End {
   static constexpr Type kType = Type::end;
-  std::uint64_t turn = 0;      ///< One past the last, as is `sequence`.
-  std::string_view failure{};  ///< Empty if the source finished as it meant to.
+  std::uint64_t lane_sequence = 0;  ///< One past the last, as is `sequence`.
+  std::string_view failure{};       ///< Empty if the source finished as it meant to.
   std::uint64_t sequence = 0;
   /// Negative unless the source was a relay's input, which broke off and may start again.
   std::int64_t crashed_ms_ago = -1;
@@ -291,13 +293,14 @@ struct Refuse {
 };
 
 /// A marker, lost frames, or a crash upstream. Metadata that is too long for one goes on in the next.
-struct Note {
-  static constexpr Type kType = Type::note;
+struct StreamEvent {
+  static constexpr Type kType = Type::stream_event;
   static constexpr std::uint8_t kUpstreamFailed = 64;  ///< Its metadata has the `message`.
   static constexpr std::uint8_t kDropped = 128;  ///< By the source. The other causes of loss follow in order.
   std::uint8_t kind = 0;                         ///< A Marker::Kind, or one of the above.
   std::uint8_t continues = 0;
-  std::uint64_t turn = 0;      ///< The frames before it that this subscriber gets have lower turns.
+  std::uint64_t lane_sequence =
+      0;  ///< The frames before it that this subscriber gets have lower lane sequence numbers.
   std::uint64_t sequence = 0;  ///< Of the frame after a marker, or of the first dropped.
   std::uint64_t count = 0;
   std::uint64_t source = 0;
@@ -332,10 +335,10 @@ struct Floor {
   std::uint64_t sequence = 0;  ///< Frames before this are too old for a lossy subscriber.
 };
 
-/// Turns below this can no longer be repaired.
+/// Lane sequence numbers below this can no longer be repaired.
 struct Gone {
   static constexpr Type kType = Type::gone;
-  std::uint64_t turn = 0;
+  std::uint64_t lane_sequence = 0;
 };
 
 /// Says nothing. Sending it shows whether the connection is still there.
@@ -361,15 +364,15 @@ struct GroupLoss {
 };
 
 /// The first alternative stands for a type or version that this build does not know.
-using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Gaps, Grant, End, Bye, Refuse,
-                          Note, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss>;
+using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Nak, Grant, End, Bye, Refuse,
+                          StreamEvent, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss>;
 
 struct Message {
   Prefix prefix{};
   Body body{};
 };
 
-using MessageBuffer = std::array<std::byte, kMostMessageBytes>;
+using MessageBuffer = std::array<std::byte, kMaxMessageBytes>;
 
 /// Names are cut at limits::kNameBytes, and other text at kMostTextBytes.
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out);

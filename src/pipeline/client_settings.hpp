@@ -4,7 +4,7 @@
 
 #include "control/credentials.hpp"
 #include "framecast/client.hpp"
-#include "pipeline/site.hpp"
+#include "pipeline/locality.hpp"
 
 namespace framecast::pipeline {
 

@@ -26,19 +26,19 @@ Relay::~Relay() {
   input_.close();
 }
 
-// A feed that has joined again has new slots, and so needs a new publisher.
-Relay::Branch& Relay::branch_for(const std::shared_ptr<Feed>& feed) {
-  std::unique_ptr<Branch>& branch = branches_[feed->epoch()];
-  if (branch && branch->feed() == feed.get()) return *branch;
-  PublisherOptions options = describing(plan_.output, feed->description());
+// A connection that has joined again has new slots, and so needs a new publisher.
+Relay::Branch& Relay::branch_for(const std::shared_ptr<Connection>& connection) {
+  std::unique_ptr<Branch>& branch = branches_[connection->epoch()];
+  if (branch && branch->connection() == connection.get()) return *branch;
+  PublisherOptions options = describing(plan_.output, connection->description());
   options.memory = plan_.input.memory;
-  options.source = feed->welcome().source;
-  options.live = feed->welcome().kind == mcast::SourceKind::live && feed->slots() > 1;
-  options.patient = options.patient && feed->welcome().kind == mcast::SourceKind::patient;
+  options.source = connection->welcome().source;
+  options.live = connection->welcome().kind == mcast::SourceKind::live && connection->slots() > 1;
+  options.patient = options.patient && connection->welcome().kind == mcast::SourceKind::patient;
   // Told as a crash, this has subscribers wait for the new publisher, and read the old one's frames first.
   if (branch)
     std::ignore = branch->publisher().finish({"its relay had to join the input again", Clock::now()}, {});
-  auto next = std::make_unique<Branch>(downstream_, plan_.to, options, feed);
+  auto next = std::make_unique<Branch>(downstream_, plan_.to, options, connection);
   paths_ = next->publisher().paths();
   if (branch) {
     next->open_run = branch->open_run;
@@ -60,7 +60,7 @@ Result<> Relay::take(Timeout timeout) {
     return input_.receive(1, true, slice, [&](Delivered&& item) { pending_ = std::move(item); });
   };
   const bool required = std::ranges::any_of(
-      branches_, [](const auto& entry) { return entry.second && entry.second->feed()->required(); });
+      branches_, [](const auto& entry) { return entry.second && entry.second->connection()->required(); });
   if (!required) return receive(timeout);
   for (Timeout slice{};; slice = std::min(timeout, kConfirmEvery)) {
     Result<> got = receive(slice);
@@ -80,8 +80,8 @@ Result<> Relay::step(Timeout timeout) try {
     if (!pending_) return got;
   }
   const Delivered item = *pending_;
-  if (item.feed) {
-    Branch& branch = branch_for(item.feed);
+  if (item.connection) {
+    Branch& branch = branch_for(item.connection);
     Result<> ready =
         item.event ? branch.publisher().wait_for_subscribers(plan_.wait_for, timeout) : branch.start(timeout);
     if (!ready) return ready;

@@ -36,7 +36,7 @@ class Relay : Immovable {
  private:
   using Branch = RelayBranch;
 
-  Branch& branch_for(const std::shared_ptr<Feed>& feed);
+  Branch& branch_for(const std::shared_ptr<Connection>& connection);
   Result<> take(Timeout timeout);
   void end(std::unique_ptr<Branch> branch, const mcast::Ending& ending);
   void count_losses(Branch& branch);

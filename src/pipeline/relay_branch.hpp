@@ -1,18 +1,18 @@
 #pragma once
 
 #include "pipeline/publish/core.hpp"
-#include "pipeline/subscribe/feed.hpp"
+#include "pipeline/subscribe/connection.hpp"
 
 namespace framecast::pipeline {
 
-/// A relay's publisher, whose window is a feed's. A slot is the feed's until a frame lands in it, and then
-/// the publisher's until it can be acquired again.
+/// A relay's publisher, whose window is a connection's. A slot is the connection's until a frame lands in it,
+/// and then the publisher's until it can be acquired again.
 class RelayBranch : Immovable {
  public:
   RelayBranch(std::shared_ptr<Runtime> runtime, const std::string& stream, const PublisherOptions& options,
-              std::shared_ptr<Feed> feed)
-      : feed_(std::move(feed)),
-        publisher_(std::move(runtime), stream, options, &feed_->window()),
+              std::shared_ptr<Connection> connection)
+      : connection_(std::move(connection)),
+        publisher_(std::move(runtime), stream, options, &connection_->window()),
         for_guests_(options.live ? mcast::guest_slots(publisher_.slots()) : 0),
         sequences_(publisher_.slots() + 1) {
     publisher_.open(options);
@@ -20,7 +20,7 @@ class RelayBranch : Immovable {
 
   ~RelayBranch() { publisher_.close(); }
 
-  [[nodiscard]] const Feed* feed() const { return feed_.get(); }
+  [[nodiscard]] const Connection* connection() const { return connection_.get(); }
   PublisherCore& publisher() { return publisher_; }
 
   /// Takes every slot from the publisher, which waits for required subscribers. Returns whether it has.
@@ -32,7 +32,7 @@ class RelayBranch : Immovable {
   }
 
   void publish(mcast::SlotId slot) {
-    const mcast::FrameInfo& info = *feed_->held(slot).info;
+    const mcast::FrameInfo& info = *connection_->held(slot).info;
     const FrameOptions options{info.bytes, info.index, std::chrono::nanoseconds(info.capture_ns),
                                info.control, info.source};
     sequences_[published_++ % sequences_.size()] = info.sequence;
@@ -45,7 +45,7 @@ class RelayBranch : Immovable {
   /// A required relay releases a frame when its slot comes back. This also releases those that only a
   /// history, a guest or a lossy reader keeps, any of which could otherwise stop the source.
   void confirm() {
-    if (feed_->required()) confirm_below(publisher_.safe_frames());
+    if (connection_->required()) confirm_below(publisher_.safe_frames());
   }
   /// For a publisher that has finished well.
   void confirm_all() { confirm_below(published_); }
@@ -56,7 +56,7 @@ class RelayBranch : Immovable {
   void confirm_below(std::uint64_t frames) {
     if (frames <= confirmed_ || published_ - frames >= sequences_.size()) return;
     confirmed_ = frames;
-    feed_->confirm_up_to(sequences_[(frames - 1) % sequences_.size()]);
+    connection_->confirm_up_to(sequences_[(frames - 1) % sequences_.size()]);
   }
 
   // A frame is lost to a live source's guests as soon as its slot is acquired.
@@ -71,11 +71,11 @@ class RelayBranch : Immovable {
     mcast::SlotId slot = 0;
     while ((for_guests_ == 0 || await_surplus(stop)) &&
            publisher_.acquire(1, kForever, nullptr, [&](mcast::SlotId free) { slot = free; })) {
-      feed_->release(1, [slot](std::size_t) { return slot; }, nullptr, true);
+      connection_->release(1, [slot](std::size_t) { return slot; }, nullptr, true);
     }
   }
 
-  std::shared_ptr<Feed> feed_;
+  std::shared_ptr<Connection> connection_;
   PublisherCore publisher_;
   const std::uint32_t for_guests_;        // So many frames stay in their slots.
   std::vector<std::uint64_t> sequences_;  // The input's, of the newest frames, in a ring.

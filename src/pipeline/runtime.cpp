@@ -39,16 +39,16 @@ engine::Loop& Runtime::loop(std::optional<unsigned> node) {
   return loops_.try_emplace(node, node).first->second;
 }
 
-void Runtime::place(mcast::LinkSetup& setup, const Site& site, Direction direction,
+void Runtime::place(mcast::LinkSetup& setup, const Locality& locality, Direction direction,
                     const control::Grant& grant) const {
-  setup.interface = site.interface;
+  setup.interface = locality.interface;
   setup.interface.marking = grant.marking;
-  setup.group = grant.group(setup.transport, site.interface.address);
+  setup.group = grant.group(setup.transport, locality.interface.address);
   setup.ticket = grant.ticket;
   if (setup.device->cpu_accessible()) return;
   setup.staging =
-      staging_reason(routing_, site.distance, direction, setup.frame_bytes, setup.require_gpu_direct);
-  if (site.distance != engine::Distance::unknown) setup.distance = to_string(site.distance);
+      staging_reason(routing_, locality.distance, direction, setup.frame_bytes, setup.require_gpu_direct);
+  if (locality.distance != engine::Distance::unknown) setup.distance = to_string(locality.distance);
 }
 
 control::Member Runtime::new_member(const std::string& name) {

@@ -8,7 +8,7 @@
 #include "framecast/client.hpp"
 #include "mcast/link.hpp"
 #include "pipeline/leases.hpp"
-#include "pipeline/site.hpp"
+#include "pipeline/locality.hpp"
 
 namespace framecast::pipeline {
 
@@ -34,7 +34,7 @@ class Runtime : Immovable {
   /// Opened once for the client, because loading a kernel can wait for those that are running.
   engine::Device& device(Memory memory);
   /// Completes a link's setup, which has its transport, device, frame size and strictness.
-  void place(mcast::LinkSetup& setup, const Site& site, Direction direction,
+  void place(mcast::LinkSetup& setup, const Locality& locality, Direction direction,
              const control::Grant& grant) const;
   /// A new member of this process. An empty name means the program's.
   [[nodiscard]] static control::Member new_member(const std::string& name);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr const char* kMovedStage = "stage was moved from";
 // A worker whose work throws for so many frames in a row is broken, and should leave them to the others.
-constexpr unsigned kMostFailuresInARow = 64;
+constexpr unsigned kMaxFailuresInARow = 64;
 
 CudaStream for_memory(Memory memory, CudaStream stream) {
   return memory.kind == Memory::Kind::host ? nullptr : stream;
@@ -109,7 +109,7 @@ Result<> Stage::run() {
       last = step(kForever);
     } catch (const std::exception& error) {
       if (!parts.work_failed || input().delivery() != Delivery::worker ||
-          ++parts.failures >= kMostFailuresInARow)
+          ++parts.failures >= kMaxFailuresInARow)
         throw;
       engine::log_warning("a stage rejected a frame, as its work threw " + engine::quote(error.what()));
     }

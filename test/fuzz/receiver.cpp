@@ -38,7 +38,7 @@ class Subject final : ReceiverPort {
 
   void step() {
     const Gap gap = any_gap(input_);
-    const FrameInfo frame{.bytes = input_.number<std::uint32_t>(), .sequence = gap.turn};
+    const FrameInfo frame{.bytes = input_.number<std::uint32_t>(), .sequence = gap.lane_sequence};
     switch (input_.below(8)) {
       case 0: receiver_.on_message(any_message(input_), now_); break;
       case 1: receiver_.on_message(message(Grant{0, gap, 0, 0, frame}), now_); break;
@@ -46,7 +46,7 @@ class Subject final : ReceiverPort {
       case 3:
         for (const Fetch& fetch : std::exchange(reads_, {})) {
           const bool torn = is_lossy(receiver_.session().interest().delivery) && input_.below(2) == 0;
-          torn ? receiver_.on_torn_read(fetch.turn) : receiver_.on_read(fetch.turn);
+          torn ? receiver_.on_torn_read(fetch.lane_sequence) : receiver_.on_read(fetch.lane_sequence);
         }
         break;
       case 4:
@@ -54,7 +54,7 @@ class Subject final : ReceiverPort {
         break;
       default:
         offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity},
-               {gap.turn, gap.begin},
+               {gap.lane_sequence, gap.begin},
                frame},
               input_.below(18));
     }
@@ -64,7 +64,7 @@ class Subject final : ReceiverPort {
       promise(receiver_.record(settled->slot).info.bytes <= kLayout.frame_bytes);
     }
     receiver_.advance(now_, 8);
-    receiver_.session().take_notices();
+    receiver_.session().take_whole_events();
   }
 
  private:
@@ -85,7 +85,7 @@ class Subject final : ReceiverPort {
     encode(header.prefix, header.position, header.frame, bytes);
     if (by_reference_) {
       if (const auto slot = receiver_.on_reference(bytes, payload_bytes, now_))
-        read({receiver_.record(*slot).turn, *slot, header.position.offset,
+        read({receiver_.record(*slot).lane_sequence, *slot, header.position.offset,
               static_cast<std::uint32_t>(payload_bytes), 0, 0});
     } else if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
       check_write(landing->slot, landing->offset, payload_bytes);

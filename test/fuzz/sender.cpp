@@ -40,17 +40,16 @@ class Subject final : SenderPort {
         break;
       default:
         sender_.on_datagram(
-            message(Gaps{0, 2, {any_gap(input_), any_gap(input_)}, number(), number(), number()}, peer),
-            now_);
+            message(Nak{0, 2, {any_gap(input_), any_gap(input_)}, number(), number(), number()}, peer), now_);
     }
-    turn();
+    poll();
   }
 
   void finish() {
     for (PeerId peer = 1; peer <= last_peer_; ++peer) sender_.on_close(peer, "");
     dispatcher_.finish({});
-    for (int round = 0; round < 6; ++round, now_ += std::chrono::seconds(1)) turn();
-    promise(sender_.idle() && dispatcher_.shelf().free() + dispatcher_.shelf().history() >= kSlots);
+    for (int round = 0; round < 6; ++round, now_ += std::chrono::seconds(1)) poll();
+    promise(sender_.idle() && dispatcher_.slot_table().free() + dispatcher_.slot_table().history() >= kSlots);
   }
 
  private:
@@ -95,13 +94,13 @@ class Subject final : SenderPort {
   void publish() {
     const std::optional<SlotId> slot = dispatcher_.acquire([](SlotId) { return true; });
     if (!slot) return;
-    if (!dispatcher_.absent().empty()) return dispatcher_.shelf().release(*slot);
+    if (!dispatcher_.absent().empty()) return dispatcher_.slot_table().release(*slot);
     const FrameInfo info{.bytes = input_.below(kLayout.frame_bytes + 1),
                          .sequence = dispatcher_.next_sequence()};
     dispatcher_.dispatch({info, &window_[std::size_t{*slot} * kLayout.frame_bytes], *slot}, now_);
   }
 
-  void turn() {
+  void poll() {
     sender_.exchange(0, now_);
     dispatcher_.advance(now_);
     PacketBatch batch(headers_, kLayout.header_bytes());

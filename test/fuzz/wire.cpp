@@ -5,7 +5,7 @@
 
 void framecast::test::fuzz(Input& input) {
   using namespace mcast;
-  const std::vector<std::byte> bytes = input.bytes(kMostMessageBytes);
+  const std::vector<std::byte> bytes = input.bytes(kMaxMessageBytes);
   if (const std::optional<Header> header = decode_header(bytes)) {
     std::vector<std::byte> again(bytes.size());
     encode(header->prefix, header->position, header->frame, again);

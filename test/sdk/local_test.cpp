@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "contract/reading.hpp"
+#include "engine/host_device.hpp"
 
 namespace framecast::test {
 namespace {

@@ -187,8 +187,7 @@ TEST_CASE("on InfiniBand, packets have the port's MTU, and a smaller port gets t
 
 TEST_CASE("a GPU's ring is as long as the card allows, whatever it reports", "[sdk][rdma]") {
   const std::uint32_t allowed = GENERATE(8192U, 32768U);
-  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({4'000'000}, 1),
-                {.most_receives = allowed});
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({4'000'000}, 1), {.max_receives = allowed});
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber(16);
   CHECK(StandInFabric::counters().longest_receive_queue == allowed * 3 / 4);

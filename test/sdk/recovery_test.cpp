@@ -62,8 +62,8 @@ TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[
   const Frame kept = *subscriber.next(kPatience);
   StandInFabric::break_queue_pairs(datagram, false);
   // Some may be lost, or come again. The last are published long after the first feed has gone.
-  for (std::size_t turn = 1, number = 1, newest = 0; newest < 20; ++turn) {
-    REQUIRE(turn < 400);
+  for (std::size_t lane_sequence = 1, number = 1, newest = 0; newest < 20; ++lane_sequence) {
+    REQUIRE(lane_sequence < 400);
     // Until a worker is back, its frames fill the window. Only this thread can empty it, so it must not wait.
     const bool room = static_cast<bool>(publisher.acquire(0ms));
     if (room) rig.work.publish(publisher, *worker, number++);

@@ -65,7 +65,7 @@ bool Attachment::read(const Fetch& fetch) {
     std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes,
                 &slots_[fetch.slot][fetch.offset]);
     publisher.result.wire_bytes += fetch.bytes;
-    post([this, fetch] { receiver.on_read(fetch.turn); });
+    post([this, fetch] { receiver.on_read(fetch.lane_sequence); });
   });
   return true;
 }
@@ -107,12 +107,12 @@ void Attachment::land_packets() {
 Time Attachment::run() {
   if (!open_) return kNever;
   if (const std::optional<Start>& start = session().start(); start && !std::exchange(started_, true)) {
-    next_note_ = start->notes;
+    next_stream_event_ = start->stream_events;
     reader.on_start(*this);
   }
-  for (const Notice& notice : session().take_notices()) {
-    world.require(notice.note.source == next_note_, "a marker was out of order");
-    reader.on_note(next_note_++);
+  for (const WholeEvent& whole_event : session().take_whole_events()) {
+    world.require(whole_event.stream_event.source == next_stream_event_, "a marker was out of order");
+    reader.on_stream_event(next_stream_event_++);
   }
   land_packets();
   while (const std::optional<Reassembly::Settled> frame = receiver.pop()) {
@@ -145,7 +145,7 @@ void Attachment::report_progress() {
   session().confirm({unreleased ? unreleased->released_below() : 0, losses_taken_});
   const std::optional<End>& end = session().end();
   if (unreleased && unreleased->empty() && end &&
-      session().start().value_or(Start()).turn + popped_ >= end->turn)
+      session().start().value_or(Start()).lane_sequence + popped_ >= end->lane_sequence)
     session().close(Session::Cause::finished);
 }
 

@@ -35,7 +35,7 @@ class Run final : public Host, public mcast::SenderPort {
   mcast::Dispatcher dispatcher;
   mcast::Sender sender;
   std::uint64_t published = 0;
-  std::uint32_t notes = 0;
+  std::uint32_t stream_events = 0;
   std::set<std::uint64_t> done;                          ///< By workers.
   std::map<std::string, std::set<std::uint64_t>> taken;  ///< By each required name, in all its lives.
   std::map<std::string, std::set<std::uint64_t>> released;
@@ -45,7 +45,7 @@ class Run final : public Host, public mcast::SenderPort {
   Time run() override;
   Time publish();
   void take_free_slots();
-  void post_note(mcast::Note note);
+  void post_stream_event(mcast::StreamEvent stream_event);
   void transmit(mcast::PacketBatch& batch);
 
   std::deque<Reader>& readers_;
@@ -94,7 +94,7 @@ class Attachment final : public Host, public mcast::ReceiverPort {
   Stream up_;
   std::vector<Packet> slots_;
   std::deque<std::shared_ptr<Packet>> ring_;
-  std::uint32_t next_note_ = 0;
+  std::uint32_t next_stream_event_ = 0;
   std::uint64_t losses_taken_ = 0;
   std::uint64_t popped_ = 0;
   bool started_ = false;
@@ -113,7 +113,7 @@ class Reader : Immovable {
   void on_start(Attachment& attachment);
   /// Returns whether the frame is new.
   bool on_frame(Attachment& attachment, const mcast::FrameInfo& frame);
-  void on_note(std::uint32_t number);
+  void on_stream_event(std::uint32_t number);
   void on_release(Attachment& attachment, std::uint64_t sequence);
   void on_end(Attachment& attachment);
 
@@ -137,7 +137,7 @@ class Reader : Immovable {
   Attachment* current_ = nullptr;  // The last that started.
   Attachment* trying_ = nullptr;
   std::optional<mcast::Ledger> ledger_;
-  std::uint32_t next_note_ = 0;
+  std::uint32_t next_stream_event_ = 0;
   std::uint64_t repeats_below_ = 0;
   bool over_ = false;
 };

@@ -31,14 +31,14 @@ Run::Run(World& given, std::deque<Reader>& readers, std::uint64_t its_epoch, boo
       slots_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
       headers_(8 * world.scenario.layout.header_bytes()),
       drop_(world.scenario.drop_once) {
-  post_note({.kind = Note::kDropped, .count = world.scenario.first_sequence});
+  post_stream_event({.kind = StreamEvent::kDropped, .count = world.scenario.first_sequence});
   wake_at(world.now);
 }
 
 // Each says which it is, in place of a source.
-void Run::post_note(Note note) {
-  note.source = notes++;
-  dispatcher.post(std::make_shared<NoteLog::Content>(NoteLog::Content{note, {}}));
+void Run::post_stream_event(StreamEvent stream_event) {
+  stream_event.source = stream_events++;
+  dispatcher.post(std::make_shared<EventLog::Content>(EventLog::Content{stream_event, {}}));
 }
 
 PeerId Run::accept(Attachment& caller) {
@@ -112,7 +112,7 @@ Time Run::publish() {
     result.last_published = world.now - first_frame_;
     const std::uint64_t sequence = scenario.first_sequence + published;
     if (scenario.markers && published % 8 == 7)
-      post_note({.kind = static_cast<std::uint8_t>(Marker::Kind::remark), .sequence = sequence});
+      post_stream_event({.kind = static_cast<std::uint8_t>(Marker::Kind::remark), .sequence = sequence});
     Packet& slot = slots_[free_.back()];
     const ConstBytes payload = world.payload(epoch, published);
     copy_bytes(payload, slot.data());
@@ -167,7 +167,7 @@ Time Run::run() {
   if (now < wire_free_) return wire_free_;
   const Time next_frame = publish();
   const Time timers = std::min(sender.exchange(0, now), dispatcher.advance(now));
-  for (const Departure& departure : sender.roster().take_departures()) {
+  for (const Departure& departure : sender.membership().take_departures()) {
     result.departures.push_back(departure);
     readers_[std::stoul(departure.name)].result.dropped = true;
   }
@@ -175,20 +175,21 @@ Time Run::run() {
   PacketBatch batch(headers_, world.scenario.layout.header_bytes());
   sender.fill(batch, now);
   transmit(batch);
-  if (!batch.packets().empty() || (dispatcher.shelf().free() > 0 && (!world.scenario.live || free_.empty())))
+  if (!batch.packets().empty() ||
+      (dispatcher.slot_table().free() > 0 && (!world.scenario.live || free_.empty())))
     return wire_free_;
   return std::min({next_frame, timers, sender.fill_due()});
 }
 
 void Run::check_all_is_returned() {
   world.require(sender.done(), "the publisher is still waiting");
-  world.require(sender.idle() && dispatcher.subscribers() == 0, "a seat was never given back");
+  world.require(sender.idle() && dispatcher.subscribers() == 0, "a peer was never given back");
   for (const std::string& name : dispatcher.config().required)
     world.require(released[name].size() == published, "a required subscriber never released some frame");
-  world.require(
-      free_.size() + dispatcher.shelf().free() + std::min<std::uint64_t>(world.scenario.history, published) ==
-          slots_.size(),
-      "a slot was never given back");
+  world.require(free_.size() + dispatcher.slot_table().free() +
+                        std::min<std::uint64_t>(world.scenario.history, published) ==
+                    slots_.size(),
+                "a slot was never given back");
 }
 
 }  // namespace framecast::test::sim

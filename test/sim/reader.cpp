@@ -43,7 +43,7 @@ void Reader::join() {
   Interest interest{member_, plan.delivery, plan.slots, 20'000'000, UINT32_MAX, kSimAttempts};
   if (current_ != nullptr && ledger_) {
     interest.resume_sequence = ledger_->counts().first + ledger_->counts().published;
-    interest.resume_notes = next_note_;
+    interest.resume_stream_events = next_stream_event_;
   }
   trying_ =
       &attachments.emplace_back(*this, current_ != nullptr ? current_->publisher : runs_.back(), interest);
@@ -56,7 +56,7 @@ void Reader::on_start(Attachment& attachment) {
   if (old == nullptr) {
     ledger_.emplace(
         std::max(start.sequence, world.scenario.first_sequence));  // Those before were declared dropped.
-    next_note_ = start.notes;
+    next_stream_event_ = start.stream_events;
     result.first = std::max(start.sequence, world.scenario.first_sequence) - world.scenario.first_sequence;
     result.delivered = result.missed = result.end = 0;
     if (plan.required) unreleased.emplace(plan.slots);
@@ -97,6 +97,7 @@ bool Reader::on_frame(Attachment& attachment, const FrameInfo& frame) {
   if (plan.required) take_into_custody(attachment.publisher, frame.sequence);
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
+  result.stalest = std::max(result.stalest, attachment.publisher.published - 1 - number);
   result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(frame.capture_ns)));
   return true;
 }
@@ -115,9 +116,9 @@ void Reader::on_release(Attachment& attachment, std::uint64_t sequence) {
   current_->wake_at(world.now);
 }
 
-void Reader::on_note(std::uint32_t number) {
-  world.require(number <= next_note_, "a marker went missing");
-  next_note_ = std::max(next_note_, number + 1);
+void Reader::on_stream_event(std::uint32_t number) {
+  world.require(number <= next_stream_event_, "a marker went missing");
+  next_stream_event_ = std::max(next_stream_event_, number + 1);
 }
 
 void Reader::on_end(Attachment& attachment) {
@@ -140,7 +141,7 @@ void Reader::on_end(Attachment& attachment) {
     world.require(!owed_all() || result.missed == missed, "the last frames went missing");
     world.require(ledger_ && ledger_->counts().first + ledger_->counts().published == published,
                   "an account does not add up");
-    world.require(next_note_ == run.notes, "the last markers went missing");
+    world.require(next_stream_event_ == run.stream_events, "the last markers went missing");
   }
   if (session.cause() == Cause::absent && current_ != nullptr) std::exchange(current_, nullptr)->hang_up();
   const bool needed = current_ == nullptr || current_->session().state() == Session::State::closed;

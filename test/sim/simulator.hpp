@@ -98,6 +98,7 @@ struct SimResult {
     mcast::ReceiverCounters counters;
     std::uint64_t ring_overruns = 0;
     Duration longest_latency{};
+    std::uint64_t stalest = 0;  ///< The most newer frames that had been published when it got one.
     std::uint64_t rejoins = 0;
     bool dropped = false;       ///< By any run of the publisher.
     std::uint64_t repeats = 0;  ///< In all its lives.
@@ -126,7 +127,7 @@ inline constexpr std::uint16_t kSimAttempts = 3;
 
 /// Throws, naming the seed, if a frame is wrong, torn, out of order, changes while held or goes missing
 /// unannounced; if a required subscriber, over all its lives, does not release every frame, or gets one twice
-/// with no flag; if an account is wrong; if a slot or a seat is never given back; or if the run does not end.
+/// with no flag; if an account is wrong; if a slot or a peer is never given back; or if the run does not end.
 SimResult simulate(const Scenario& scenario);
 
 }  // namespace framecast::test

@@ -24,8 +24,11 @@ void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const
   REQUIRE(got.cause == Cause::finished);
   if (plan.delivery != Delivery::lossless) return;
   REQUIRE(got.first + got.delivered + got.missed == scenario.frames);
+  // On a reliable link a guest gets no repair, so damage can cost it even the last frame.
+  const bool exposed = scenario.reliable && scenario.loss > 0 && !scenario.waits_for(plan);
   // A required subscriber may have released everything in an earlier life.
-  if (!calm && (!plan.required || got.first < scenario.frames)) REQUIRE(got.end == scenario.frames);
+  if (!calm && !exposed && (!plan.required || got.first < scenario.frames))
+    REQUIRE(got.end == scenario.frames);
   if (plan.required) REQUIRE(got.missed == 0);
 }
 
@@ -166,10 +169,10 @@ TEST_CASE("a lossy subscriber that holds its frames gets fresh ones, and its sha
                                      .subscribers = {{.longest_hold = 40ms, .delivery = delivery}, {}},
                                      .reliable = GENERATE(false, true)});
   const SimResult::Subscriber& got = result.subscribers[0];
-  CAPTURE(to_string(delivery), got.longest_latency.count());
+  CAPTURE(to_string(delivery));
   // Four slots, each held for 20 ms on average, have room for 200 frames a second.
   CHECK(got.delivered > 160);
-  CHECK(got.longest_latency < (delivery == Delivery::latest ? 5ms : 25ms));
+  CHECK(got.stalest <= (delivery == Delivery::latest ? 4 : 21));  // Its slots, or its deadline of 20 ms.
 }
 
 TEST_CASE("a slow subscriber that keeps moving is never dropped", "[sim]") {

@@ -24,7 +24,7 @@ struct FabricSettings {
   std::uint64_t seed = 1;
   std::size_t mtu = 4096;
   bool infiniband = false;  ///< Its groups have kManagedServiceLevel, and their first joiner's MTU.
-  std::uint32_t most_receives = 32768;  ///< In one queue. The card reports only the send queue's limit.
+  std::uint32_t max_receives = 32768;  ///< In one queue. The card reports only the send queue's limit.
   bool dmabuf = true;
   bool peermem = true;
   std::size_t bar_bytes = SIZE_MAX;  ///< The most GPU memory that may be registered at once.

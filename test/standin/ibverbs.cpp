@@ -73,7 +73,7 @@ const char* ibv_wc_status_str(ibv_wc_status status) {
 
 int ibv_query_device(ibv_context* /*context*/, ibv_device_attr* device_attr) {
   *device_attr = {};
-  device_attr->max_qp_wr = kMostSends;
+  device_attr->max_qp_wr = kMaxSends;
   device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom = kReadDepth;
   const std::lock_guard lock(card->mutex);
   device_attr->vendor_id = card->settings.vendor;

@@ -23,8 +23,8 @@ namespace framecast::test::standin {
 
 inline constexpr std::uint32_t kMulticastQueuePair = 0xFFFFFF;
 inline constexpr std::uint32_t kQueueKey = 0x01234567;
-inline constexpr std::uint32_t kMostRequests = 32768;
-inline constexpr std::uint32_t kMostSends = 8192;
+inline constexpr std::uint32_t kMaxRequests = 32768;
+inline constexpr std::uint32_t kMaxSends = 8192;
 inline constexpr int kReadDepth = 16;
 
 using Packet = std::vector<std::byte>;

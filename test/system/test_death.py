@@ -85,7 +85,7 @@ def test_joining_and_leaving_leaves_nothing_behind(host, transport):
         ]
 
     # A publisher opens the rest of a transport's descriptors for its first subscriber.
-    host.start("framecast", "sub", "s", "--transport", transport, "--count", 1).succeed()
+    watch(host, transport=transport, **ON_GPU).await_frames().kill()
     before = cameras_share()
     churn = Actor(host, "churn", 1000, transport=transport, **ON_GPU)
     early, late = map(json.loads, churn.job.succeed().out.splitlines())

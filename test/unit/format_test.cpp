@@ -7,8 +7,8 @@
 #include "engine/host_device.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/unix.hpp"
-#include "mcast/local/inlet.hpp"
 #include "mcast/local/loans.hpp"
+#include "mcast/local/receiver.hpp"
 #include "pipeline/channel/pipe.hpp"
 #include "support/catch.hpp"
 
@@ -54,12 +54,12 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"ready", Ready{}},
       {"start", Start{1, 2, 3, 4, 5, 6}},
       {"status", Status{1, 2, 3, 4}},
-      {"gaps", Gaps{9, 1, {{{1, 2, 3}}}, 4, 5, 6}},
+      {"gaps", Nak{9, 1, {{{1, 2, 3}}}, 4, 5, 6}},
       {"grant", Grant{9, {1, 2, 3}, 4, 5, {6, 7, 8, kSavedControl, 9, 10, 11, 12}}},
       {"end", End{1, "a", 2, 1}},
       {"bye", Bye{1}},
       {"refuse", Refuse{"a", 1}},
-      {"note", Note{1, 0, 2, 3, 4, 5, kSavedControl}},
+      {"note", StreamEvent{1, 0, 2, 3, 4, 5, kSavedControl}},
       {"verdict", Verdict{1, 1}},
       {"sync", Sync{}},
       {"floor", Floor{1}},
@@ -121,24 +121,25 @@ engine::SharedBuffer saved_memory(const std::string& name, std::size_t bytes) {
 
 TEST_CASE("shared memory has the saved layout", "[format]") {
   using Values = std::vector<std::uint64_t>;
-  local::Board board(2, 2);
-  const engine::SharedBuffer board_memory = saved_memory("board", board.bytes());
-  board.place(board_memory.buffer.data());
-  const local::Board::Head& head = board.head();
+  local::SlotDirectory directory(2, 2);
+  const engine::SharedBuffer directory_memory = saved_memory("board", directory.bytes());
+  directory.place(directory_memory.buffer.data());
+  const local::SlotDirectory::Head& head = directory.head();
   CHECK(Values{head.version, head.features, head.stride, head.mirrored, head.ordinals, head.next_sequence,
                head.beats, head.pin_budget,
                head.stranded} == Values{local::kSharedVersion, 3, 256, 1, 4, 5, 6, 7, 8});
   CHECK(std::pair(head.gpu, std::string(head.home.data())) == std::pair(2, std::string("gpu")));
-  const local::Board::Card& card = board.card(1);
+  const local::SlotDirectory::Card& card = directory.card(1);
   const auto values_of = [](const local::Facts& facts) {
-    return Values{
-        facts.sequence, facts.source, facts.index,        static_cast<std::uint64_t>(-facts.capture_ns),
-        facts.bytes,    facts.notes,  facts.control_bytes};
+    return Values{facts.sequence,     facts.source,
+                  facts.index,        static_cast<std::uint64_t>(-facts.capture_ns),
+                  facts.bytes,        facts.stream_events,
+                  facts.control_bytes};
   };
-  CHECK(Values{card.stamp, static_cast<std::uint64_t>(card.published_ns), board.slot_of(3)} ==
+  CHECK(Values{card.stamp, static_cast<std::uint64_t>(card.published_ns), directory.slot_of(3)} ==
         Values{9, 10, 1});
   CHECK(values_of(card.facts) == Values{11, 12, 13, 14, 15, 16, 2});
-  CHECK(hex({board.control(1), 2}) == "abcd");
+  CHECK(hex({directory.control(1), 2}) == "abcd");
 
   local::Mailbox mailbox(2);
   const engine::SharedBuffer mailbox_memory = saved_memory("mailbox", mailbox.bytes());
@@ -162,23 +163,23 @@ TEST_CASE("shared memory of another version is refused with both versions, whate
   const auto [dialect, reason] = GENERATE(
       std::pair(Dialect{9, 0}, "the subscriber has shared memory version 1 and the publisher version 9"),
       std::pair(Dialect{1, 1ULL << 63U}, "needs the shared memory features 0x8000000000000000"));
-  const engine::SharedBuffer board = engine::allocate_shared_host(sizeof(Dialect), engine::Access::read);
-  std::memcpy(board.buffer.data(), &dialect.version, sizeof dialect.version);
-  std::memcpy(board.buffer.data() + 8, &dialect.features, sizeof dialect.features);
+  const engine::SharedBuffer directory = engine::allocate_shared_host(sizeof(Dialect), engine::Access::read);
+  std::memcpy(directory.buffer.data(), &dialect.version, sizeof dialect.version);
+  std::memcpy(directory.buffer.data() + 8, &dialect.features, sizeof dialect.features);
   engine::Acceptor listener(engine::listen_unix(local::socket_name(kSavedIdentity.epoch), SOCK_SEQPACKET));
   const auto publisher = std::async(std::launch::async, [&] {
     pollfd caller{listener.fd(), POLLIN, 0};
     engine::poll_until({&caller, 1}, Clock::now() + std::chrono::seconds(10));
-    engine::UnixConnection connection(listener.accept(), kMostMessageBytes);
+    engine::UnixConnection connection(listener.accept(), kMaxMessageBytes);
     MessageBuffer buffer;
     connection.send(encode(kSavedIdentity, 1, Welcome{.slots = 2}, buffer),
-                    std::array{board.file.get(), board.file.get()});
+                    std::array{directory.file.get(), directory.file.get()});
     return connection;
   });
-  const engine::Bell bell;
+  const engine::Notifier notifier;
   check_contains(error_of([&] {
-                   local::open_inlet({.bell = bell.fd()},
-                                     {.identity = kSavedIdentity, .interest = {.slots = 1}});
+                   local::open_receiver({.notifier = notifier.fd()},
+                                        {.identity = kSavedIdentity, .interest = {.slots = 1}});
                  }),
                  reason);
   publisher.wait();

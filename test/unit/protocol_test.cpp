@@ -173,14 +173,15 @@ struct OpenSender : SenderPort {
             .ticket = 5, .layout = kLayout, .ring_entries = 8, .can_read = 1, .interest = {.slots = 2}}),
         kNow);
     sender.on_message(1, message(Ready{}), kNow);
-    turn(kNow);
+    poll(kNow);
     sender.on_message(1, message(Status{0, 2, 8}), kNow);
     dispatcher.dispatch(
-        {{100}, payload.data(), dispatcher.shelf().acquire([](SlotId) { return true; }).value_or(9)}, kNow);
-    turn(kNow);
+        {{100}, payload.data(), dispatcher.slot_table().acquire([](SlotId) { return true; }).value_or(9)},
+        kNow);
+    poll(kNow);
   }
 
-  void turn(Time now) {
+  void poll(Time now) {
     sender.exchange(0, now);
     std::array<std::byte, 800> headers{};
     PacketBatch batch(headers, kLayout.header_bytes());
@@ -234,39 +235,39 @@ TEST_CASE("feedback about what was never sent frees no slot and grants nothing",
   end.send_one_frame();
   end.sender.on_datagram(message(Status{2, 4, 8}), kNow);
   end.sender.on_datagram(message(Status{1, 4, 8}, {9, 2}), kNow);
-  end.sender.on_datagram(message(Gaps{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}), kNow);
-  end.turn(kNow);
+  end.sender.on_datagram(message(Nak{0, 4, {{{1, 0, 32}, {0, 5, 32}, {0, 64, 32}, {0, 128, 160}}}}), kNow);
+  end.poll(kNow);
   CHECK(end.sender.counters().rejected == 5);
-  CHECK(end.dispatcher.shelf().free() == 1);
+  CHECK(end.dispatcher.slot_table().free() == 1);
   CHECK(end.grants == 0);
 }
 
 TEST_CASE("a granted slot stays pinned until the dropped subscriber's queue pair is gone", "[protocol]") {
   OpenSender end;
   end.send_one_frame();
-  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
-  end.turn(kNow);
+  end.sender.on_message(1, message(Nak{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
+  end.poll(kNow);
   CHECK(end.grants == 1);
-  for (Time now = kNow; now <= kNow + 5s; now += kIdleHeartbeat) end.turn(now);
+  for (Time now = kNow; now <= kNow + 5s; now += kIdleHeartbeat) end.poll(now);
   CHECK(end.closed);
-  CHECK(end.dispatcher.shelf().free() == 1);
+  CHECK(end.dispatcher.slot_table().free() == 1);
   end.sender.on_close(1, "");
-  CHECK(end.sender.exchange(0, kNow + 5s) == kNow + 5s);  // It asks for another turn at once.
-  end.turn(kNow + 5s);
-  CHECK(end.dispatcher.shelf().free() == 2);
+  CHECK(end.sender.exchange(0, kNow + 5s) == kNow + 5s);  // It asks for another poll at once.
+  end.poll(kNow + 5s);
+  CHECK(end.dispatcher.slot_table().free() == 2);
 }
 
 TEST_CASE("a subscriber that is cut off keeps its place, and is sent nothing", "[protocol]") {
   OpenSender end;
   end.send_one_frame();
-  end.sender.on_message(1, message(Gaps{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
+  end.sender.on_message(1, message(Nak{0, 1, {{{0, 0, Gap::kToEnd}}}}), kNow);
   end.sender.on_close(1, "", Hangup::cut_off);
   Time now = kNow;
-  for (; now < kNow + 5s; now += kIdleHeartbeat) end.turn(now);
+  for (; now < kNow + 5s; now += kIdleHeartbeat) end.poll(now);
   CHECK(end.sender.counters().repair_fragments == 0);
-  CHECK(end.dispatcher.shelf().free() == 1);
-  for (int turn = 0; turn < 2; ++turn) end.turn(now);
-  CHECK(end.dispatcher.shelf().free() == 2);
+  CHECK(end.dispatcher.slot_table().free() == 1);
+  for (int turn = 0; turn < 2; ++turn) end.poll(now);
+  CHECK(end.dispatcher.slot_table().free() == 2);
 }
 
 TEST_CASE("a subscriber that is too many notes behind is dropped, even while it is cut off", "[protocol]") {
@@ -277,14 +278,14 @@ TEST_CASE("a subscriber that is too many notes behind is dropped, even while it 
   } else {
     end.has_room = false;
   }
-  const auto note = std::make_shared<const NoteLog::Content>();
-  for (std::size_t posted = 0; posted < limits::kUnreadMarkers; ++posted) end.dispatcher.post(note);
-  end.turn(kNow);
+  const auto stream_event = std::make_shared<const EventLog::Content>();
+  for (std::size_t posted = 0; posted < limits::kUnreadMarkers; ++posted) end.dispatcher.post(stream_event);
+  end.poll(kNow);
   CHECK(end.dispatcher.subscribers() == 1);
-  end.dispatcher.post(note);
-  end.turn(kNow);
+  end.dispatcher.post(stream_event);
+  end.poll(kNow);
   CHECK(end.dispatcher.subscribers() == 0);
-  check_contains(end.sender.roster().take_departures().at(0).cause,
+  check_contains(end.sender.membership().take_departures().at(0).cause,
                  "more than 65536 markers, or 256 MiB of them, behind");
 }
 
@@ -297,10 +298,10 @@ TEST_CASE("past the limit a new subscriber is refused, but not one that joins ag
   };
   for (PeerId peer = 1; peer <= limits::kSubscribers; ++peer) join(peer, {.subscriber = peer, .slots = 1});
   join(2000, {.subscriber = 7, .slots = 1, .resume_sequence = 0});
-  end.turn(kNow);
+  end.poll(kNow);
   CHECK(end.refused.empty());
   join(2001, {.subscriber = 2001, .slots = 1});
-  end.turn(kNow);
+  end.poll(kNow);
   check_contains(end.refused, "its limit of 1024 subscribers");
 }
 
@@ -321,11 +322,11 @@ TEST_CASE("lossy subscribers' own lanes share one budget of slots, and each gets
     sender.on_message(peer, message(Ready{}), kNow);
     sender.exchange(0, kNow);
     sender.on_message(peer, message(Status{0, 4, 8}), kNow);
-    const std::optional<SlotId> slot = dispatcher.shelf().acquire([](SlotId) { return true; });
+    const std::optional<SlotId> slot = dispatcher.slot_table().acquire([](SlotId) { return true; });
     REQUIRE(slot);
     dispatcher.dispatch({{.bytes = 100, .sequence = peer}, payload.data(), slot.value_or(0)}, kNow);
     sender.exchange(0, kNow);
-    CHECK(dispatcher.shelf().free() >= 2);
+    CHECK(dispatcher.slot_table().free() >= 2);
   }
   std::set<PeerId> served;
   std::array<std::byte, 9600> headers{};

@@ -2,7 +2,7 @@
 #include "engine/topology.hpp"
 
 #include "engine/text.hpp"
-#include "pipeline/site.hpp"
+#include "pipeline/locality.hpp"
 #include "support/catch.hpp"
 
 namespace framecast::test {

@@ -16,17 +16,17 @@ TEST_CASE("the largest messages fit their buffer", "[wire]") {
   const std::vector<std::byte> control(limits::kControlBytes);
   for (const Body& body :
        {Body(Hello{.name = text, .group = text}),
-        Body(Note{.metadata = std::as_bytes(std::span(text)).first(kMostTextBytes)}), Body(End{0, text}),
-        Body(Gaps{0, 64}), Body(Grant{.frame = {.control = control}})}) {
+        Body(StreamEvent{.metadata = std::as_bytes(std::span(text)).first(kMaxTextBytes)}),
+        Body(End{0, text}), Body(Nak{0, 64}), Body(Grant{.frame = {.control = control}})}) {
     const ConstBytes bytes = encode(kSomeIdentity, 0, body, buffer);
-    CHECK(bytes.size() <= kMostMessageBytes);
+    CHECK(bytes.size() <= kMaxMessageBytes);
     CHECK(decode_message(bytes));
   }
 }
 
 TEST_CASE("an unknown type is a message with no body, and too many gaps are malformed", "[wire]") {
   MessageBuffer buffer{};
-  encode(kSomeIdentity, 0, Gaps{0, 65}, buffer);
+  encode(kSomeIdentity, 0, Nak{0, 65}, buffer);
   CHECK_FALSE(decode_message(buffer));
   buffer[3] = std::byte{200};
   CHECK(decode_message(buffer).value_or(Message{{}, Bye{}}).body.index() == 0);

@@ -24,7 +24,7 @@ constexpr Duration kDaemonLease = 2 * kLease;
 constexpr Duration kChangeLimit = std::chrono::seconds(3);
 constexpr Duration kConflictPause = std::chrono::milliseconds(20);
 constexpr Duration kReconnectPause = std::chrono::milliseconds(100);
-constexpr std::size_t kMostErasures = 64;  // etcd takes 128 operations in a transaction.
+constexpr std::size_t kMaxErasures = 64;  // etcd takes 128 operations in a transaction.
 
 class EtcdStore final : public Store {
  public:
@@ -76,7 +76,7 @@ class EtcdStore final : public Store {
     Lock held = lock();
     const std::vector<MemberId> expired = registry().expired(Clock::now());
     if (!expired.empty())
-      erase(held, std::span(expired).first(std::min(expired.size(), kMostErasures)), "fell silent");
+      erase(held, std::span(expired).first(std::min(expired.size(), kMaxErasures)), "fell silent");
   }
 
  private:

@@ -6,11 +6,11 @@
 #include <grpcpp/server_posix.h>
 
 #include "control/grpc/service.hpp"
-#include "engine/bell.hpp"
 #include "engine/log.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/unix.hpp"
+#include "engine/notifier.hpp"
 
 namespace framecast::control {
 namespace {
@@ -83,7 +83,7 @@ class Server::Host : Immovable {
 
   // Expires leases, and lets in this user's processes. Unlike a file, an abstract socket has no permissions.
   void keep(const std::stop_token& stop) {
-    const std::stop_callback wake(stop, [&] { stopping_.ring(); });
+    const std::stop_callback wake(stop, [&] { stopping_.notify(); });
     while (!stop.stop_requested()) {
       std::array watched{pollfd{stopping_.fd(), POLLIN, 0},
                          pollfd{listener_ ? listener_->fd() : -1, POLLIN, 0}};
@@ -106,7 +106,7 @@ class Server::Host : Immovable {
   Service service_;
   Duration grace_{};
   std::optional<engine::Acceptor> listener_;
-  engine::Bell stopping_;
+  engine::Notifier stopping_;
   std::optional<bool> serving_;
   std::unique_ptr<grpc::Server> server_;
   std::jthread keeper_;

@@ -11,16 +11,16 @@ constexpr unsigned kPlaceThreads = 256;
 
 /// Fragments that came mostly in order make a few long runs. Those travel in the launch's own arguments,
 /// so the kernel never waits on the bus to learn its work. Each block copies one tile of one run.
-constexpr unsigned kMostRuns = 64;
+constexpr unsigned kMaxRuns = 64;
 constexpr unsigned kTileBytes = 8192;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code cannot call std::array's members.
 struct Runs {
   std::uint32_t count;
-  std::uint32_t first_tile[kMostRuns];
-  std::uint32_t bytes[kMostRuns];
-  std::byte* to[kMostRuns];
-  const std::byte* from[kMostRuns];
+  std::uint32_t first_tile[kMaxRuns];
+  std::uint32_t bytes[kMaxRuns];
+  std::byte* to[kMaxRuns];
+  const std::byte* from[kMaxRuns];
 };
 // NOLINTEND(modernize-avoid-c-arrays)
 

@@ -67,9 +67,9 @@ Placer::~Placer() {
 }
 
 void Placer::launch(std::span<const Move> moves, std::span<Piece> table, CUstream stream) const {
-  if (moves.size() > kMostRuns) moves = launch_pieces(pieces_, moves, table, stream);
+  if (moves.size() > kMaxRuns) moves = launch_pieces(pieces_, moves, table, stream);
   while (!moves.empty()) {
-    const std::size_t count = std::min<std::size_t>(moves.size(), kMostRuns);
+    const std::size_t count = std::min<std::size_t>(moves.size(), kMaxRuns);
     launch_runs(runs_, moves.first(count), stream);
     moves = moves.subspan(count);
   }

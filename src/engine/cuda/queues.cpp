@@ -7,7 +7,7 @@ namespace {
 
 // Across the bus the copy engine is the better tool, as it runs beside other processes' kernels. It costs
 // a call a run, though, so more runs than this go to the placement kernel.
-constexpr std::size_t kMostEngineCopies = 16;
+constexpr std::size_t kMaxEngineCopies = 16;
 constexpr std::size_t kTablePieces = 4096;
 constexpr std::size_t kLeastPlainCopy = 32U << 10U;
 
@@ -113,7 +113,7 @@ StreamCopyQueue::~StreamCopyQueue() {
 
 void StreamCopyQueue::submit(std::span<const Move> batch) {
   const Context::Scope scope(context_);
-  if (route_ == Device::Route::across_bus && batch.size() <= kMostEngineCopies) {
+  if (route_ == Device::Route::across_bus && batch.size() <= kMaxEngineCopies) {
     for (const Move& move : batch) copy_by_engine(move, stream_);
   } else {
     Piece* table = reinterpret_cast<Piece*>(tables_.data()) + submitted_ % kDepth * kTablePieces;

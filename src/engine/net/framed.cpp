@@ -31,13 +31,13 @@ FramedConnection::FramedConnection(const Setup& setup, std::unique_ptr<ByteStrea
       predates_checksums_(setup.predates_checksums),
       passes_damaged_(setup.passes_damaged) {
   input_.resize(kBurst * (kLengthBytes + largest_input_));
-  words_.reserve(2 * kMostMessages);
-  parts_.reserve(3 * kMostMessages + 1);
+  words_.reserve(2 * kMaxMessages);
+  parts_.reserve(3 * kMaxMessages + 1);
   poller_.add(stream_->fd(), tag_);
 }
 
 void FramedConnection::add(ConstBytes head, ConstBytes body) {
-  if (words_.size() == 2 * kMostMessages || added_bytes_ >= kCachedBytes) flush();
+  if (words_.size() == 2 * kMaxMessages || added_bytes_ >= kCachedBytes) flush();
   const auto append_word = [&](std::uint32_t word) {
     append(std::as_bytes(std::span(&words_.emplace_back(htole32(word)), 1)));
   };

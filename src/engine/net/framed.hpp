@@ -59,7 +59,7 @@ class FramedConnection : Immovable {
   void pause(bool paused);
 
  private:
-  static constexpr std::size_t kMostMessages = 256;
+  static constexpr std::size_t kMaxMessages = 256;
 
   void append(ConstBytes part);
   void update_interest();

@@ -5,10 +5,10 @@
 
 #include <optional>
 
-#include "engine/bell.hpp"
 #include "engine/net/acceptor.hpp"
 #include "engine/net/named_card.hpp"
 #include "engine/net/socket.hpp"
+#include "engine/notifier.hpp"
 
 namespace framecast::engine {
 namespace {

@@ -10,8 +10,8 @@
 namespace framecast::engine {
 namespace {
 
-constexpr std::size_t kMostSegments = 64;  // Newer kernels allow 128.
-constexpr std::size_t kMostOffloadBytes = 65535 - 48;
+constexpr std::size_t kMaxSegments = 64;  // Newer kernels allow 128.
+constexpr std::size_t kMaxOffloadBytes = 65535 - 48;
 
 // A privileged process may exceed the system's cap; any other gets the cap, and less credit with it.
 void grow_buffer(const Fd& socket, int forced, int capped) {
@@ -94,8 +94,8 @@ std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes) {
   return std::max<std::size_t>(1, buffer * 3 / 4 / (2 * datagram_bytes + 512));
 }
 
-DatagramReader::DatagramReader() : storage_(kMostBytes) {
-  datagrams_.reserve(kMessages * 2 * kMostSegments);
+DatagramReader::DatagramReader() : storage_(kMaxBytes) {
+  datagrams_.reserve(kMessages * 2 * kMaxSegments);
   for (std::size_t i = 0; i < kMessages; ++i) {
     parts_[i] = {&storage_[i * kMessageBytes], kMessageBytes};
     messages_[i].msg_hdr.msg_iov = &parts_[i];
@@ -125,14 +125,14 @@ std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
   return datagrams_;
 }
 
-DatagramWriter::DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams)
+DatagramWriter::DatagramWriter(const Interface& interface, Address group, std::size_t max_datagrams)
     : group_(group),
       group_socket_(connect_to_group(interface, group)),
       peer_socket_(open_unicast_socket(interface)),
-      messages_(most_datagrams),
-      envelopes_(most_datagrams) {
-  datagrams_.reserve(most_datagrams);
-  parts_.reserve(2 * most_datagrams);
+      messages_(max_datagrams),
+      envelopes_(max_datagrams) {
+  datagrams_.reserve(max_datagrams);
+  parts_.reserve(2 * max_datagrams);
 }
 
 void DatagramWriter::move_to(const Interface& interface) {
@@ -149,7 +149,7 @@ void DatagramWriter::add(Address to, ConstBytes head, ConstBytes body) {
 }
 
 std::size_t DatagramWriter::segments(std::size_t datagram_bytes) {
-  return std::min(kMostSegments, kMostOffloadBytes / datagram_bytes);
+  return std::min(kMaxSegments, kMaxOffloadBytes / datagram_bytes);
 }
 
 // Offload cuts a send into equal segments, of which only the last may be short.

@@ -42,7 +42,7 @@ class DatagramReader : Immovable {
  public:
   static constexpr std::size_t kMessages = 4;  // Few enough to stay in cache until they are copied out.
   static constexpr std::size_t kMessageBytes = 65536;
-  static constexpr std::size_t kMostBytes = kMessages * kMessageBytes;
+  static constexpr std::size_t kMaxBytes = kMessages * kMessageBytes;
 
   DatagramReader();
 
@@ -67,7 +67,7 @@ class DatagramReader : Immovable {
 /// Sends many two-part datagrams a call. Runs of one size to one address use segmentation offload.
 class DatagramWriter : Immovable {
  public:
-  DatagramWriter(const Interface& interface, Address group, std::size_t most_datagrams);
+  DatagramWriter(const Interface& interface, Address group, std::size_t max_datagrams);
 
   /// How many datagrams of this size one offloaded send can hold.
   static std::size_t segments(std::size_t datagram_bytes);

@@ -12,7 +12,7 @@ namespace framecast::engine {
 namespace {
 
 struct alignas(cmsghdr) Ancillary {
-  std::array<std::byte, CMSG_SPACE(UnixConnection::kMostFiles * sizeof(int))> bytes;
+  std::array<std::byte, CMSG_SPACE(UnixConnection::kMaxFiles * sizeof(int))> bytes;
 };
 
 Fd open_unix(int type) {
@@ -107,7 +107,7 @@ std::optional<ConstBytes> UnixConnection::receive() {
     }
     const cmsghdr* note = CMSG_FIRSTHDR(&header);
     if (note != nullptr && note->cmsg_level == SOL_SOCKET && note->cmsg_type == SCM_RIGHTS) {
-      std::array<int, kMostFiles> numbers{};
+      std::array<int, kMaxFiles> numbers{};
       const std::size_t bytes = note->cmsg_len - CMSG_LEN(0);
       std::memcpy(numbers.data(), CMSG_DATA(note), bytes);
       for (const int number : std::span(numbers).first(bytes / sizeof(int))) files_.emplace_back(number);

@@ -29,7 +29,7 @@ ucred peer_credentials(const Fd& socket);
 /// Messages, with descriptors, over a SOCK_SEQPACKET socket.
 class UnixConnection {
  public:
-  static constexpr std::size_t kMostFiles = 8;
+  static constexpr std::size_t kMaxFiles = 8;
 
   UnixConnection(Fd socket, std::size_t largest_message)
       : socket_(std::move(socket)), input_(largest_message) {}

@@ -16,7 +16,7 @@ constexpr int kResolveLimitMs = 2000;
 constexpr int kReadDepth = 16;               // mlx5's limit. It holds further READs in the send queue.
 constexpr std::uint8_t kAckTimeout = 15;     // 134 ms an attempt; librdmacm's own choice is 2.1 s.
 constexpr std::uint8_t kNotReadyDelay = 12;  // 0.64 ms; librdmacm's own choice is 655 ms.
-constexpr std::uint8_t kMostRetries = 7;     // For a receiver that is not ready, this means no limit.
+constexpr std::uint8_t kMaxRetries = 7;      // For a receiver that is not ready, this means no limit.
 
 // "Invalid service id". A live peer rejects for other reasons, as while its link is coming up.
 constexpr int kNoListener = 8;
@@ -103,8 +103,8 @@ rdma_conn_param Connection::parameters() const {
   parameters.initiator_depth = static_cast<std::uint8_t>(std::min(kReadDepth, limits.max_qp_init_rd_atom));
   // Soft-RoCE takes the largest count to mean no limit here too. Then a subscriber would never learn that its
   // peer's queue pair has gone. A channel has heartbeats of its own.
-  parameters.retry_count = terms_.readers == Readers::caller ? kMostRetries - 1 : kMostRetries;
-  parameters.rnr_retry_count = kMostRetries;
+  parameters.retry_count = terms_.readers == Readers::caller ? kMaxRetries - 1 : kMaxRetries;
+  parameters.rnr_retry_count = kMaxRetries;
   return parameters;
 }
 

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <thread>
 
-#include "engine/bell.hpp"
 #include "engine/log.hpp"
+#include "engine/notifier.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
 
@@ -24,8 +24,8 @@ class RcStream final : public RcCaller {
       : port_(interface, terms.memory),
         terms_{.ticket = terms.ticket, .message_bytes = terms.chunk_bytes},
         last_words_(terms.last_words) {
-    for (const int source : {port_.fd(), channel_.fd(), bell_.fd()}) poller_.add(source, 0);
-    bell_.ring();  // The first read arms the completion queue.
+    for (const int source : {port_.fd(), channel_.fd(), notifier_.fd()}) poller_.add(source, 0);
+    notifier_.notify();  // The first read arms the completion queue.
   }
 
   ~RcStream() override {
@@ -58,7 +58,7 @@ class RcStream final : public RcCaller {
 
   bool fetch(ibv_sge to, std::uint64_t address, std::uint32_t key) override {
     const bool started = connection_->read(to, address, key, 0);
-    if (!connection_->fault().empty()) bell_.ring();
+    if (!connection_->fault().empty()) notifier_.notify();
     return started;
   }
 
@@ -80,13 +80,13 @@ class RcStream final : public RcCaller {
       send_chunk(used);
       written += used;
     }
-    if (!connection_->fault().empty()) bell_.ring();
+    if (!connection_->fault().empty()) notifier_.notify();
     held_up_ = more() && connection_->fault().empty();
     return connection_->fault().empty() ? written : SIZE_MAX;
   }
 
   std::size_t read(Bytes into) override {
-    bell_.silence();
+    notifier_.clear();
     port_.take_notifications();
     take_events();
     std::size_t filled = 0;
@@ -96,7 +96,7 @@ class RcStream final : public RcCaller {
 
     const bool over = !connection_->fault().empty();
     if (over && filled == 0) ending_ = {connection_->fault(), connection_->refused(), connection_->cut_off()};
-    if (filled == into.size() || (over && filled > 0) || (held_up_ && writable())) bell_.ring();
+    if (filled == into.size() || (over && filled > 0) || (held_up_ && writable())) notifier_.notify();
     return filled;
   }
 
@@ -141,7 +141,7 @@ class RcStream final : public RcCaller {
   Port port_;
   Connection::Terms terms_;
   bool last_words_;
-  Bell bell_;  // Rung when there is work that no descriptor shows.
+  Notifier notifier_;  // Notified when there is work that no descriptor shows.
   Poller poller_;
   CmChannel channel_;
   std::unique_ptr<Connection> connection_;

@@ -24,7 +24,7 @@ class SendGroup : Immovable {
   [[nodiscard]] Group* get() const { return group_.get(); }
 
   /// Returns when to call again. The call that finds a fault leaves no group.
-  Time mend(Time now) {
+  Time recover(Time now) {
     if (group_ && group_->fault() == nullptr) return kNever;
     if (group_) {
       const bool again = now - std::exchange(failed_at_, now) < kLongestPause * 2;

@@ -44,8 +44,8 @@ bool ends_with_footer(ConstBytes bytes) {
 
 }  // namespace
 
-Reader::Reader(Fill fill, std::size_t most_record_bytes)
-    : fill_(std::move(fill)), most_record_bytes_(most_record_bytes) {
+Reader::Reader(Fill fill, std::size_t max_record_bytes)
+    : fill_(std::move(fill)), max_record_bytes_(max_record_bytes) {
   const ConstBytes start = load(kMagic.size(), true);
   if (start.empty()) engine::fail(ErrorCode::invalid_argument, "it is empty");
   if (!std::ranges::equal(start, std::as_bytes(std::span(kMagic)).first(start.size()))) {
@@ -74,7 +74,7 @@ ConstBytes Reader::load(std::uint64_t bytes, bool keep) {
   std::size_t held = 0;
   for (std::uint64_t left = bytes; left > 0 && !cut_;) {
     if (!keep) held = std::min(held, kLoadStep);
-    const std::size_t step = std::min<std::uint64_t>(left, std::min(kLoadStep, most_record_bytes_));
+    const std::size_t step = std::min<std::uint64_t>(left, std::min(kLoadStep, max_record_bytes_));
     record_.resize(std::max(record_.size(), held + step));
     const std::size_t filled = fill(Bytes(record_).subspan(held, step));
     held += filled;
@@ -85,8 +85,8 @@ ConstBytes Reader::load(std::uint64_t bytes, bool keep) {
 }
 
 void Reader::check_size(std::uint64_t bytes) const {
-  if (bytes > most_record_bytes_)
-    damaged(fmt::format("a record claims {} B, over the limit of {}", bytes, most_record_bytes_));
+  if (bytes > max_record_bytes_)
+    damaged(fmt::format("a record claims {} B, over the limit of {}", bytes, max_record_bytes_));
 }
 
 // A power cut can leave zeros in place of a file's end, and they may start inside the record before this.

@@ -15,9 +15,9 @@ class Reader {
  public:
   /// Fills what it can of a span, and returns the count.
   using Fill = std::function<std::size_t(Bytes)>;
-  static constexpr std::size_t kMostRecordBytes = limits::kFrameBytes + (64U << 20U);
+  static constexpr std::size_t kMaxRecordBytes = limits::kFrameBytes + (64U << 20U);
 
-  explicit Reader(Fill fill, std::size_t most_record_bytes = kMostRecordBytes);
+  explicit Reader(Fill fill, std::size_t max_record_bytes = kMaxRecordBytes);
 
   /// Its data is valid until the next call. Gives nothing at the end.
   std::optional<Message> next();
@@ -37,7 +37,7 @@ class Reader {
   std::optional<Message> interpret(Opcode opcode, Cursor fields);
 
   Fill fill_;
-  std::size_t most_record_bytes_;
+  std::size_t max_record_bytes_;
   std::vector<std::byte> record_;
   std::vector<std::byte> unpacked_;
   Cursor chunk_;

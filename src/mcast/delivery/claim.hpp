@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mcast/delivery/shelf.hpp"
+#include "mcast/delivery/slot_table.hpp"
 
 namespace framecast::mcast {
 
@@ -8,32 +8,33 @@ namespace framecast::mcast {
 /// has released. It holds their slots whether or not such a subscriber is there.
 class Claim : Immovable {
  public:
-  /// The shelf has had no frame yet.
-  explicit Claim(Shelf& shelf) : shelf_(shelf), tap_(shelf, Tap::Kind::firm, 0) {}
+  /// The slot table has had no frame yet.
+  explicit Claim(SlotTable& slot_table)
+      : slot_table_(slot_table), cursor_(slot_table, Cursor::Kind::firm, 0) {}
 
   /// Gives up the frames before this sequence number.
   void release_below(std::uint64_t sequence) {
     for (const OutFrame* frame = nullptr;
-         (frame = tap_.peek({}, {})) != nullptr && frame->info.sequence < sequence;) {
+         (frame = cursor_.peek({}, {})) != nullptr && frame->info.sequence < sequence;) {
       sequence_ = frame->info.sequence + 1;
-      notes_ = frame->info.notes;
-      shelf_.release(tap_.take({})->slot);
+      stream_events_ = frame->info.stream_events;
+      slot_table_.release(cursor_.take({})->slot);
     }
   }
 
-  /// Gives up everything up to the publisher's next sequence number and its next note.
-  void settle(std::uint64_t sequence, std::uint32_t notes) {
+  /// Gives up everything up to the publisher's next sequence number and its next stream event.
+  void settle(std::uint64_t sequence, std::uint32_t stream_events) {
     release_below(sequence);
     sequence_ = sequence;
-    notes_ = notes;
+    stream_events_ = stream_events;
   }
 
   // Where the next subscriber of the name starts: just after the last frame that was released.
-  [[nodiscard]] std::uint64_t ordinal() const { return tap_.cursor(); }
+  [[nodiscard]] std::uint64_t ordinal() const { return cursor_.next_ordinal(); }
   [[nodiscard]] std::uint64_t sequence() const { return sequence_; }
-  [[nodiscard]] std::uint32_t notes() const { return notes_; }
+  [[nodiscard]] std::uint32_t stream_events() const { return stream_events_; }
 
-  [[nodiscard]] std::uint64_t frames() const { return shelf_.head() - ordinal(); }
+  [[nodiscard]] std::uint64_t frames() const { return slot_table_.head() - ordinal(); }
 
   std::size_t readers = 0;  ///< Of the name, that are there now.
   bool by_workers =
@@ -41,10 +42,10 @@ class Claim : Immovable {
   bool closed = false;  ///< The stream has ended, and the name has had it all or never will.
 
  private:
-  Shelf& shelf_;
-  Tap tap_;
+  SlotTable& slot_table_;
+  Cursor cursor_;
   std::uint64_t sequence_ = 0;
-  std::uint32_t notes_ = 0;
+  std::uint32_t stream_events_ = 0;
 };
 
 }  // namespace framecast::mcast

@@ -10,8 +10,9 @@ constexpr std::size_t kRememberedGroups = 64;
 
 }  // namespace
 
-Dispatcher::Dispatcher(Config config) : config_(std::move(config)), shelf_(config_.slots, config_.history) {
-  for (const std::string& name : config_.required) claims_.try_emplace(name, shelf_);
+Dispatcher::Dispatcher(Config config)
+    : config_(std::move(config)), slot_table_(config_.slots, config_.history) {
+  for (const std::string& name : config_.required) claims_.try_emplace(name, slot_table_);
   recount();
 }
 
@@ -22,9 +23,9 @@ Role Dispatcher::role_of(const std::string& name, Delivery delivery) const {
 }
 
 void Dispatcher::dispatch(OutFrame frame, Time now) {
-  frame.info.notes = notes_.end();
+  frame.info.stream_events = stream_events_.end();
   next_sequence_ = frame.info.sequence + 1;
-  shelf_.add(frame, now);
+  slot_table_.add(frame, now);
   for (auto& [name, claim] : claims_) {
     if (claim.by_workers) claim.release_below(next_sequence_);
   }
@@ -35,36 +36,38 @@ void Dispatcher::overwrite(const OutFrame& frame) {
   for (Group& group : groups_) group.workers->abandon_through(frame.ordinal, Missed::Cause::lagged);
 }
 
-void Dispatcher::post(const NoteLog::Shared& note) {
-  notes_.add(note, shelf_.head());
+void Dispatcher::post(const EventLog::Shared& stream_event) {
+  stream_events_.add(stream_event, slot_table_.head());
   std::size_t needed = 0;
-  for (const Reader& reader : readers_) needed = std::max(needed, notes_.since(reader.notes.next).count);
+  for (const Reader& reader : readers_)
+    needed = std::max(needed, stream_events_.since(reader.stream_events.next).count);
   for (const auto& [name, claim] : claims_) {
-    const NoteLog::Amount unreleased = notes_.since(notes_.join_at(claim.notes()).next);
-    needed = std::max(needed, unreleased.count - (unreleased.exceeds(NoteLog::kMost) ? 1 : 0));
+    const EventLog::Amount unreleased =
+        stream_events_.since(stream_events_.join_at(claim.stream_events()).next);
+    needed = std::max(needed, unreleased.count - (unreleased.exceeds(EventLog::kMax) ? 1 : 0));
   }
-  notes_.trim(needed);
-  const std::optional<Missed> loss = note->note.loss();
+  stream_events_.trim(needed);
+  const std::optional<Missed> loss = stream_event->stream_event.loss();
   if (!loss) return;
   next_sequence_ = loss->first + loss->count;
   for (Group& group : groups_) {
-    if (!group.workers->dissolved()) group.workers->lose({*loss, note->note.source});
+    if (!group.workers->dissolved()) group.workers->lose({*loss, stream_event->stream_event.source});
   }
 }
 
 std::uint64_t Dispatcher::sequence_at(std::uint64_t ordinal) const {
-  const OutFrame* frame = shelf_.find(ordinal);
+  const OutFrame* frame = slot_table_.find(ordinal);
   return frame != nullptr ? frame->info.sequence : next_sequence_;
 }
 
 std::uint64_t Dispatcher::first_ordinal(const Interest& interest) const {
-  const std::uint64_t head = shelf_.head();
+  const std::uint64_t head = slot_table_.head();
   if (interest.resume_sequence == kNoSequence) {
-    return head - std::min<std::uint64_t>(head - shelf_.history_from(), interest.history);
+    return head - std::min<std::uint64_t>(head - slot_table_.history_from(), interest.history);
   }
   if (interest.delivery == Delivery::worker) return head;  // Others may have done the frames that it missed.
   // Unless it was dropped, a lossless subscriber's old transport still holds all that it has not received.
-  std::uint64_t first = shelf_.unbroken_from(0);
+  std::uint64_t first = slot_table_.unbroken_from(0);
   while (first < head && sequence_at(first) < interest.resume_sequence) ++first;
   return first;
 }
@@ -79,7 +82,7 @@ Dispatcher::Group& Dispatcher::group_for(const std::string& name, const Interest
   }
   const std::uint64_t first = first_ordinal(interest);
   auto workers =
-      std::make_unique<WorkerGroup>(shelf_, first, sequence_at(first), interest.attempts, given_up_);
+      std::make_unique<WorkerGroup>(slot_table_, first, sequence_at(first), interest.attempts, given_up_);
   // A group that forms again has lost the frames between, and still has to tell its subscribers what it lost.
   for (Group& earlier : groups_) {
     if (earlier.name != name || std::exchange(earlier.followed, true)) continue;
@@ -97,14 +100,14 @@ Dispatcher::Group& Dispatcher::group_for(const std::string& name, const Interest
   return groups_.emplace_back(Group{name, std::move(workers)});
 }
 
-// Decides at which frame and which note the reader starts.
+// Decides at which frame and which stream event the reader starts.
 void Dispatcher::place(Reader& reader, const std::string& group_name) {
   const Interest& interest = reader.interest;
   const bool resumes = interest.resume_sequence != kNoSequence;
   Group* group = interest.delivery == Delivery::worker ? &group_for(group_name, interest) : nullptr;
   if (reader.claim != nullptr) {
     reader.claim->by_workers = group != nullptr;
-    if (group != nullptr) reader.claim->settle(next_sequence_, notes_.end());
+    if (group != nullptr) reader.claim->settle(next_sequence_, stream_events_.end());
     for (Group& other : groups_) other.claims.erase(reader.claim);
   }
   if (group != nullptr) {
@@ -116,24 +119,26 @@ void Dispatcher::place(Reader& reader, const std::string& group_name) {
     reader.first_ordinal = reader.claim->ordinal();
     reader.first_sequence = reader.claim->sequence();
     reader.repeats_below = next_sequence_;
-    reader.notes = notes_.join_at(reader.claim->notes());
+    reader.stream_events = stream_events_.join_at(reader.claim->stream_events());
     return;
   }
-  reader.first_ordinal = group != nullptr ? reader.group->cursor() : first_ordinal(interest);
+  reader.first_ordinal = group != nullptr ? reader.group->next_ordinal() : first_ordinal(interest);
   reader.first_sequence = sequence_at(reader.first_ordinal);
   if (!resumes) {
-    const OutFrame* first = shelf_.find(reader.first_ordinal);
-    reader.notes = notes_.join_at(first != nullptr ? first->info.notes : notes_.end());
+    const OutFrame* first = slot_table_.find(reader.first_ordinal);
+    reader.stream_events =
+        stream_events_.join_at(first != nullptr ? first->info.stream_events : stream_events_.end());
     return;
   }
-  const bool kept = notes_.has(interest.resume_notes);
-  reader.notes = kept ? NoteLog::Cursor{interest.resume_notes} : notes_.join_at(interest.resume_notes);
+  const bool kept = stream_events_.has(interest.resume_stream_events);
+  reader.stream_events = kept ? EventLog::Bookmark{interest.resume_stream_events}
+                              : stream_events_.join_at(interest.resume_stream_events);
   // A worker has lost only the frames that passed while there was no group.
   if (group != nullptr) reader.first_sequence = reader.group->ledger().counts().first;
 }
 
 Reader& Dispatcher::admit(const std::string& name, const Interest& interest, const std::string& group,
-                          bool own_tap) {
+                          bool own_cursor) {
   const bool resumes = interest.resume_sequence != kNoSequence;
   Reader reader{.name = name, .interest = interest};
   if (const auto claim = claims_.find(name); claim != claims_.end()) reader.claim = &claim->second;
@@ -142,9 +147,9 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
                  to_string(interest.delivery));
   }
   place(reader, group);
-  if (own_tap && reader.group == nullptr) {
-    const Tap::Kind kind = is_lossy(interest.delivery) ? Tap::Kind::lossy : Tap::Kind::firm;
-    reader.tap = std::make_unique<Tap>(shelf_, kind, reader.first_ordinal);
+  if (own_cursor && reader.group == nullptr) {
+    const Cursor::Kind kind = is_lossy(interest.delivery) ? Cursor::Kind::lossy : Cursor::Kind::firm;
+    reader.cursor = std::make_unique<Cursor>(slot_table_, kind, reader.first_ordinal);
   }
   for (Reader& other : readers_) {
     other.superseded = other.superseded || (resumes && other.interest.subscriber == interest.subscriber) ||
@@ -158,7 +163,7 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
 
 void Dispatcher::remove(Reader& reader, Parting parting, Time now) {
   if (parting == Parting::satisfied && reader.claim != nullptr) {
-    reader.claim->settle(next_sequence_, notes_.end());
+    reader.claim->settle(next_sequence_, stream_events_.end());
     reader.claim->closed = true;
   }
   for (Group& group : groups_) {
@@ -181,13 +186,13 @@ bool Dispatcher::confirm(Reader& reader, const Progress& progress) {
 }
 
 void Dispatcher::recount() {
-  seats_.clear();
-  lossless_seats_.clear();
+  peers_.clear();
+  lossless_peers_.clear();
   lossy_readers_ = false;
   for (auto& [name, claim] : claims_) claim.readers = 0;
   for (const Reader& reader : readers_) {
-    seats_.insert(reader.interest.subscriber);
-    if (reader.interest.delivery == Delivery::lossless) lossless_seats_.insert(reader.interest.subscriber);
+    peers_.insert(reader.interest.subscriber);
+    if (reader.interest.delivery == Delivery::lossless) lossless_peers_.insert(reader.interest.subscriber);
     lossy_readers_ = lossy_readers_ || is_lossy(reader.interest.delivery);
     if (reader.claim != nullptr && !reader.superseded) ++reader.claim->readers;
   }
@@ -204,9 +209,9 @@ void Dispatcher::set_terms() {
     return config_.live && group.claims.empty() && !group.workers->dissolved();
   };
   const auto sharers = static_cast<std::uint32_t>(std::ranges::count_if(groups_, optional));
-  shelf_.set_lossy_readers(lossy_readers_ || sharers > 0);
-  const std::uint32_t usable = shelf_.size() - 1 - shelf_.stranded();
-  const std::uint32_t unkept = usable - std::max(shelf_.history(), shelf_.lossy_share());
+  slot_table_.set_lossy_readers(lossy_readers_ || sharers > 0);
+  const std::uint32_t usable = slot_table_.size() - 1 - slot_table_.stranded();
+  const std::uint32_t unkept = usable - std::max(slot_table_.history(), slot_table_.lossy_share());
   const std::uint32_t share = (lossy_readers_ ? unkept / 2 : unkept) / std::max(sharers, 1U);
   for (Group& group : groups_) {
     if (!group.workers->dissolved()) group.workers->set_terms(!optional(group), std::max(share, 1U));
@@ -219,19 +224,20 @@ bool Dispatcher::has(const std::string& name) const {
 
 const OutFrame* Dispatcher::take(Reader& reader, Time now) {
   return reader.group != nullptr ? reader.group->take(*reader.member)
-                                 : reader.tap->take(now, reader.deadline());
+                                 : reader.cursor->take(now, reader.deadline());
 }
 
 std::uint64_t Dispatcher::passed(const Reader& reader) {
-  return reader.group != nullptr ? reader.group->passed(*reader.member) : reader.tap->cursor();
+  return reader.group != nullptr ? reader.group->passed(*reader.member) : reader.cursor->next_ordinal();
 }
 
 std::uint64_t Dispatcher::floor(const Reader& reader, Time now) const {
-  return is_lossy(reader.interest.delivery) ? sequence_at(shelf_.fresh_from(0, reader.deadline(), now)) : 0;
+  return is_lossy(reader.interest.delivery) ? sequence_at(slot_table_.fresh_from(0, reader.deadline(), now))
+                                            : 0;
 }
 
 bool Dispatcher::owed(const Claim& claim) const {
-  if (!claim.by_workers) return claim.frames() > 0 || claim.notes() != notes_.end();
+  if (!claim.by_workers) return claim.frames() > 0 || claim.stream_events() != stream_events_.end();
   return std::ranges::any_of(groups_, [&](const Group& group) {
     return group.claims.contains(&claim) && group.workers->unfinished() > 0;
   });
@@ -241,7 +247,7 @@ void Dispatcher::forfeit() {
   for (const std::string& name : absent_) {
     Claim& claim = claims_.at(name);
     if (owed(claim)) forfeited_.push_back(name);
-    claim.settle(next_sequence_, notes_.end());
+    claim.settle(next_sequence_, stream_events_.end());
     claim.closed = true;
     for (Group& group : groups_) {
       if (group.claims.erase(&claim) > 0 && group.claims.empty() && group.workers->members() == 0)
@@ -282,7 +288,7 @@ std::vector<const Reader*> Dispatcher::laggards(std::uint64_t least) const {
 }
 
 std::uint64_t Dispatcher::retained_from() const {
-  std::uint64_t first = shelf_.history_from();
+  std::uint64_t first = slot_table_.history_from();
   for (const auto& [name, claim] : claims_) first = std::min(first, claim.ordinal());
   return first;
 }
@@ -307,7 +313,7 @@ std::vector<std::string> Dispatcher::unserved() const {
   }
   for (const Reader& reader : readers_) {
     const bool promised = reader.interest.delivery == Delivery::lossless && reader.claim == nullptr;
-    if (promised && !reader.superseded && reader.secured < shelf_.head()) names.push_back(reader.name);
+    if (promised && !reader.superseded && reader.secured < slot_table_.head()) names.push_back(reader.name);
   }
   for (const Group& group : groups_) {
     if (group.workers->unfinished() > 0) names.push_back(group.name);
@@ -316,7 +322,7 @@ std::vector<std::string> Dispatcher::unserved() const {
 }
 
 std::uint64_t Dispatcher::safe_below() const {
-  std::uint64_t ordinal = shelf_.head();
+  std::uint64_t ordinal = slot_table_.head();
   for (const auto& [name, claim] : claims_) ordinal = std::min(ordinal, claim.ordinal());
   return secured(ordinal) ? ordinal : 0;
 }

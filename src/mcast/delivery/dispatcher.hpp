@@ -4,7 +4,7 @@
 #include <set>
 
 #include "mcast/delivery/claim.hpp"
-#include "mcast/delivery/note_log.hpp"
+#include "mcast/delivery/event_log.hpp"
 #include "mcast/delivery/worker_group.hpp"
 
 namespace framecast::mcast {
@@ -16,14 +16,14 @@ struct Reader {
   std::uint64_t first_ordinal = 0;
   std::uint64_t first_sequence = 0;
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
-  NoteLog::Cursor notes{};
+  EventLog::Bookmark stream_events{};
   Claim* claim = nullptr;     ///< If its name is required.
   bool away = false;          ///< It was cut off, and its place is being kept.
   bool superseded = false;    ///< Its subscriber has joined again, or a required one's replacement has come.
   std::uint64_t lag = 0;      ///< Frames that the publisher keeps because of it, as its transport last said.
   std::uint64_t secured = 0;  ///< It has the frames before this ordinal, likewise.
 
-  std::unique_ptr<Tap> tap{};
+  std::unique_ptr<Cursor> cursor{};
   WorkerGroup* group = nullptr;
   WorkerGroup::Member* member = nullptr;
 
@@ -39,8 +39,8 @@ struct Ending {
   std::optional<Time> crashed_at{};  ///< If the source broke off, and may start again.
 };
 
-/// Decides which of a publisher's frames and notes go to which subscriber, whatever carries them. It does no
-/// I/O, reads no clock and takes no lock.
+/// Decides which of a publisher's frames and stream events go to which subscriber, whatever carries them. It
+/// does no I/O, reads no clock and takes no lock.
 class Dispatcher : Immovable {
  public:
   struct Config {
@@ -57,8 +57,8 @@ class Dispatcher : Immovable {
 
   explicit Dispatcher(Config config);
 
-  Shelf& shelf() { return shelf_; }
-  [[nodiscard]] const NoteLog& notes() const { return notes_; }
+  SlotTable& slot_table() { return slot_table_; }
+  [[nodiscard]] const EventLog& stream_events() const { return stream_events_; }
   /// These two need no lock.
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] Role role_of(const std::string& name, Delivery delivery) const;
@@ -66,24 +66,24 @@ class Dispatcher : Immovable {
   /// Gives the caller the only hold on a free slot that `retire` agrees to empty.
   template <class Retire>
   std::optional<SlotId> acquire(Retire retire) {
-    return shelf_.acquire([&](SlotId slot) {
+    return slot_table_.acquire([&](SlotId slot) {
       if (!retire(slot)) return false;
-      if (config_.live) overwrite(shelf_.frame_in(slot));
+      if (config_.live) overwrite(slot_table_.frame_in(slot));
       return true;
     });
   }
 
-  /// Frames and notes come in the order of their sequence numbers.
+  /// Frames and stream events come in the order of their sequence numbers.
   void dispatch(OutFrame frame, Time now);
-  void post(const NoteLog::Shared& note);
+  void post(const EventLog::Shared& stream_event);
   void finish(Ending ending) { ending_ = std::move(ending); }
   [[nodiscard]] const std::optional<Ending>& ending() const { return ending_; }
   [[nodiscard]] std::uint64_t next_sequence() const { return next_sequence_; }
 
-  /// `own_tap` is false if its transport finds the frames another way. Throws if it cannot be served.
-  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_tap);
+  /// `own_cursor` is false if its transport finds the frames another way. Throws if it cannot be served.
+  Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_cursor);
   void remove(Reader& reader, Parting parting, Time now);
-  /// The next frame for a reader with its own tap, or a worker. The caller gets a hold on its slot.
+  /// The next frame for a reader with its own cursor, or a worker. The caller gets a hold on its slot.
   static const OutFrame* take(Reader& reader, Time now);
   /// Before this ordinal, such a reader has taken all that it gets in order.
   [[nodiscard]] static std::uint64_t passed(const Reader& reader);
@@ -99,8 +99,8 @@ class Dispatcher : Immovable {
   Time advance(Time now);
 
   /// Counts each subscriber once, though it may be on two transports while it changes over.
-  [[nodiscard]] std::size_t subscribers() const { return seats_.size(); }
-  [[nodiscard]] std::size_t lossless_subscribers() const { return lossless_seats_.size(); }
+  [[nodiscard]] std::size_t subscribers() const { return peers_.size(); }
+  [[nodiscard]] std::size_t lossless_subscribers() const { return lossless_peers_.size(); }
   [[nodiscard]] std::uint64_t admitted() const { return admitted_; }
   [[nodiscard]] bool has(const std::string& name) const;
   /// The required subscribers that are not there.
@@ -113,7 +113,7 @@ class Dispatcher : Immovable {
   /// The ordinal of the oldest frame that a subscriber yet to come may start at.
   [[nodiscard]] std::uint64_t retained_from() const;
   /// Whether there may ever be such a frame.
-  [[nodiscard]] bool retains() const { return shelf_.history() > 0 || !claims_.empty(); }
+  [[nodiscard]] bool retains() const { return slot_table_.history() > 0 || !claims_.empty(); }
   [[nodiscard]] const std::list<Reader>& readers() const { return readers_; }
   /// Whether no group, and no required name, is owed a frame before this ordinal that only waits here.
   [[nodiscard]] bool settled(std::uint64_t ordinal = kNoSequence) const;
@@ -148,13 +148,13 @@ class Dispatcher : Immovable {
   void set_terms();
 
   Config config_;
-  Shelf shelf_;
-  NoteLog notes_;
+  SlotTable slot_table_;
+  EventLog stream_events_;
   std::uint64_t given_up_ = 0;  // Outlives the groups, which add to it.
   std::vector<Group> groups_;   // One that forms again is a new one, with an account of its own.
   std::list<Reader> readers_;
-  std::set<std::uint64_t> seats_;
-  std::set<std::uint64_t> lossless_seats_;
+  std::set<std::uint64_t> peers_;
+  std::set<std::uint64_t> lossless_peers_;
   std::map<std::string, Claim> claims_;
   std::vector<std::string> absent_;
   std::vector<std::string> forfeited_;

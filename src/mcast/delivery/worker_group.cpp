@@ -2,30 +2,31 @@
 
 namespace framecast::mcast {
 
-WorkerGroup::WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence,
+WorkerGroup::WorkerGroup(SlotTable& slot_table, std::uint64_t first_ordinal, std::uint64_t first_sequence,
                          std::uint16_t attempts, std::uint64_t& given_up)
-    : shelf_(shelf),
+    : slot_table_(slot_table),
       given_up_(given_up),
-      tap_(std::make_unique<Tap>(shelf, Tap::Kind::firm, first_ordinal)),
+      cursor_(std::make_unique<Cursor>(slot_table, Cursor::Kind::firm, first_ordinal)),
       attempts_(attempts),
       ledger_(first_sequence) {
-  retries_.reserve(shelf.size());
+  retries_.reserve(slot_table.size());
 }
 
-void WorkerGroup::set_terms(bool firm_now, std::uint64_t most_jobs) {
-  most_jobs_ = firm_now ? UINT64_MAX : most_jobs;
+void WorkerGroup::set_terms(bool firm_now, std::uint64_t max_jobs) {
+  max_jobs_ = firm_now ? UINT64_MAX : max_jobs;
   if (firm_now != firm())
-    tap_ = std::make_unique<Tap>(shelf_, firm_now ? Tap::Kind::firm : Tap::Kind::lossy, cursor());
+    cursor_ = std::make_unique<Cursor>(slot_table_, firm_now ? Cursor::Kind::firm : Cursor::Kind::lossy,
+                                       next_ordinal());
 }
 
 // No frame is too old, and none is gone before `abandon_through` has passed it.
 OutFrame WorkerGroup::take_next() {
   ++open_jobs_;
-  return *tap_->take({}, Duration::max());
+  return *cursor_->take({}, Duration::max());
 }
 
 void WorkerGroup::abandon_through(std::uint64_t ordinal, Missed::Cause cause) {
-  while (cursor() <= ordinal && cursor() < shelf_.head()) close({take_next()}, cause);
+  while (next_ordinal() <= ordinal && next_ordinal() < slot_table_.head()) close({take_next()}, cause);
 }
 
 void WorkerGroup::lose(const GroupLoss& loss) {
@@ -34,7 +35,7 @@ void WorkerGroup::lose(const GroupLoss& loss) {
 }
 
 WorkerGroup::Member& WorkerGroup::add(std::size_t depth) {
-  Member& member = members_.emplace_back(Member{++ticks_, std::min<std::size_t>(depth, shelf_.size())});
+  Member& member = members_.emplace_back(Member{++ticks_, std::min<std::size_t>(depth, slot_table_.size())});
   member.jobs.reserve(member.depth);
   return member;
 }
@@ -71,7 +72,7 @@ void WorkerGroup::assign() {
     redelivered_ += member != nullptr ? 1 : 0;
     return member != nullptr;
   });
-  while (cursor() < shelf_.head() && open_jobs_ < most_jobs_) {
+  while (next_ordinal() < slot_table_.head() && open_jobs_ < max_jobs_) {
     Member* member = idlest(0);
     if (member == nullptr) return;
     give(*member, {take_next()});
@@ -82,7 +83,7 @@ const OutFrame* WorkerGroup::take(Member& member) {
   if (member.taken == member.jobs.size()) assign();
   if (member.taken == member.jobs.size()) return nullptr;
   const OutFrame& frame = member.jobs[member.taken++].frame;
-  shelf_.hold(frame.slot);
+  slot_table_.hold(frame.slot);
   return &frame;
 }
 
@@ -118,18 +119,18 @@ void WorkerGroup::close(const Job& job, std::optional<Missed::Cause> loss) {
   } else {
     ledger_.deliver();
   }
-  shelf_.release(job.frame.slot);
+  slot_table_.release(job.frame.slot);
   --open_jobs_;
 }
 
 void WorkerGroup::dissolve() {
   for (const Job& job : std::exchange(retries_, {})) close(job, Missed::Cause::broken);
   abandon_through(kNoSequence, Missed::Cause::broken);
-  tap_.reset();
+  cursor_.reset();
 }
 
 std::uint64_t WorkerGroup::passed(const Member& member) const {
-  std::uint64_t ordinal = cursor();
+  std::uint64_t ordinal = next_ordinal();
   for (const Job& job : std::span(member.jobs).subspan(member.taken)) {
     ordinal = std::min(ordinal, job.frame.ordinal);
   }

@@ -5,7 +5,7 @@
 
 #include "mcast/delivery/ledger.hpp"
 #include "mcast/delivery/loss_reports.hpp"
-#include "mcast/delivery/shelf.hpp"
+#include "mcast/delivery/slot_table.hpp"
 
 namespace framecast::mcast {
 
@@ -29,13 +29,13 @@ class WorkerGroup : Immovable {
   };
 
   /// Adds one to `given_up` for each frame that it closes undone. It starts out firm.
-  WorkerGroup(Shelf& shelf, std::uint64_t first_ordinal, std::uint64_t first_sequence, std::uint16_t attempts,
-              std::uint64_t& given_up);
+  WorkerGroup(SlotTable& slot_table, std::uint64_t first_ordinal, std::uint64_t first_sequence,
+              std::uint16_t attempts, std::uint64_t& given_up);
   ~WorkerGroup() { dissolve(); }
 
   /// A firm group holds every frame from its arrival. Any other holds only those that members are working on,
-  /// and has up to `most_jobs` of them. It must be told of each frame that is to be overwritten.
-  void set_terms(bool firm, std::uint64_t most_jobs);
+  /// and has up to `max_jobs` of them. It must be told of each frame that is to be overwritten.
+  void set_terms(bool firm, std::uint64_t max_jobs);
   /// Gives up the frames up to this ordinal that no member has been given.
   void abandon_through(std::uint64_t ordinal, Missed::Cause cause);
   /// Enters frames in its account as lost, and has a member told.
@@ -50,16 +50,18 @@ class WorkerGroup : Immovable {
   /// Gives up every frame. It must have no member, and gets none again.
   void dissolve();
 
-  [[nodiscard]] bool dissolved() const { return !tap_; }
-  [[nodiscard]] bool firm() const { return tap_ && tap_->kind() == Tap::Kind::firm; }
+  [[nodiscard]] bool dissolved() const { return !cursor_; }
+  [[nodiscard]] bool firm() const { return cursor_ && cursor_->kind() == Cursor::Kind::firm; }
   [[nodiscard]] std::size_t members() const { return members_.size(); }
   [[nodiscard]] std::uint16_t attempts() const { return attempts_; }
   /// The first frame that no member has been given.
-  [[nodiscard]] std::uint64_t cursor() const { return tap_ ? tap_->cursor() : shelf_.head(); }
+  [[nodiscard]] std::uint64_t next_ordinal() const {
+    return cursor_ ? cursor_->next_ordinal() : slot_table_.head();
+  }
   /// Before this ordinal, the member has taken all that it gets at the first attempt.
   [[nodiscard]] std::uint64_t passed(const Member& member) const;
   /// Frames that are neither done nor given up.
-  [[nodiscard]] std::uint64_t unfinished() const { return shelf_.head() - cursor() + open_jobs_; }
+  [[nodiscard]] std::uint64_t unfinished() const { return slot_table_.head() - next_ordinal() + open_jobs_; }
   [[nodiscard]] std::uint64_t redelivered() const { return redelivered_; }
   Ledger& ledger() { return ledger_; }
   LossReports& reports() { return reports_; }
@@ -72,15 +74,15 @@ class WorkerGroup : Immovable {
   void retry(Job job, bool blamed);
   void close(const Job& job, std::optional<Missed::Cause> loss);
 
-  Shelf& shelf_;
+  SlotTable& slot_table_;
   std::uint64_t& given_up_;
-  std::unique_ptr<Tap> tap_;
+  std::unique_ptr<Cursor> cursor_;
   std::uint16_t attempts_;
   std::list<Member> members_;
   std::vector<Job> retries_;
   Ledger ledger_;
   LossReports reports_;
-  std::uint64_t most_jobs_ = UINT64_MAX;
+  std::uint64_t max_jobs_ = UINT64_MAX;
   std::uint64_t open_jobs_ = 0;
   std::uint64_t redelivered_ = 0;
   std::uint64_t ticks_ = 0;

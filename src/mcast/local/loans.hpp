@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 #include "engine/shared_memory.hpp"
 #include "mcast/delivery/dispatcher.hpp"
 #include "mcast/local/shared.hpp"
@@ -10,10 +10,10 @@ namespace framecast::mcast::local {
 /// The publisher's side of one subscriber's mailbox. It believes nothing that it reads there.
 class Loans : Immovable {
  public:
-  Loans(std::uint32_t slots, engine::Bell bell, std::uint32_t pin_owner)
+  Loans(std::uint32_t slots, engine::Notifier notifier, std::uint32_t pin_owner)
       : mailbox_(slots),
         memory_(engine::allocate_shared_host(mailbox_.bytes(), engine::Access::write)),
-        bell_(std::move(bell)),
+        notifier_(std::move(notifier)),
         offers_(mailbox_.entries()),
         lent_(slots) {
     mailbox_.place(memory_.buffer.data());
@@ -28,7 +28,7 @@ class Loans : Immovable {
   [[nodiscard]] std::uint32_t outstanding() const { return outstanding_; }
   [[nodiscard]] std::uint32_t holds(SlotId slot) const { return lent_[slot].holds; }
 
-  /// Whether a return should ring the publisher's bell. Set it before `reap`.
+  /// Whether a return should notify the publisher. Set it before `reap`.
   void set_dozing(bool dozing) {
     if (std::exchange(dozing_, dozing) != dozing) mailbox_.head().publisher_dozes = dozing ? 1 : 0;
   }
@@ -37,7 +37,7 @@ class Loans : Immovable {
   void wake_subscriber(bool news) {
     if (std::exchange(announced_, offered_) == offered_ && !news) return;
     std::atomic<std::uint32_t>& dozes = mailbox_.head().subscriber_dozes;
-    if (dozes != 0 && dozes.exchange(0) != 0) bell_.ring();
+    if (dozes != 0 && dozes.exchange(0) != 0) notifier_.notify();
   }
 
   /// Returns whether it had anything to offer.
@@ -59,7 +59,7 @@ class Loans : Immovable {
   }
 
   /// `reader` is null once the subscriber has left or been dropped.
-  void reap(Shelf& shelf, Reader* reader) {
+  void reap(SlotTable& slot_table, Reader* reader) {
     const std::uint64_t claimed = mailbox_.head().returned;
     for (std::size_t most = mailbox_.returns(); returned_ < claimed && most > 0; --most) {
       const Mailbox::Return entry = mailbox_.return_at(returned_++);
@@ -69,29 +69,29 @@ class Loans : Immovable {
                                                static_cast<std::uint8_t>(entry.flags & Mailbox::kDone)});
       }
       const bool from_old_place = entry.slot == moved_ && (entry.flags & Mailbox::kSpare) == 0;
-      if ((entry.flags & Mailbox::kKept) == 0 && !from_old_place) end_loan(shelf, entry.slot);
+      if ((entry.flags & Mailbox::kKept) == 0 && !from_old_place) end_loan(slot_table, entry.slot);
     }
   }
 
   /// Takes back the offers that the subscriber has not taken. It sets `taken` and then reads `withdrawn`.
-  void withdraw(Shelf& shelf) {
+  void withdraw(SlotTable& slot_table) {
     mailbox_.head().withdrawn = 1;
     const std::uint64_t oldest = offered_ - std::min<std::uint64_t>(offered_, offers_.size());
-    for (std::uint64_t turn = std::max(taken(), oldest); turn < offered_; ++turn) {
-      end_loan(shelf, offers_[turn & (offers_.size() - 1)]);
+    for (std::uint64_t lane_sequence = std::max(taken(), oldest); lane_sequence < offered_; ++lane_sequence) {
+      end_loan(slot_table, offers_[lane_sequence & (offers_.size() - 1)]);
     }
-    if (moved_) end_loans(shelf, *moved_);  // If it is copying that frame, it will throw the copy away.
+    if (moved_) end_loans(slot_table, *moved_);  // If it is copying that frame, it will throw the copy away.
   }
 
   /// The slot has moved to the spare place, so what the subscriber holds of it no longer keeps it from use.
-  void move(Shelf& shelf, SlotId slot) {
-    end_loans(shelf, slot);
+  void move(SlotTable& slot_table, SlotId slot) {
+    end_loans(slot_table, slot);
     moved_ = slot;
   }
 
   /// For a subscriber that can read nothing any more.
-  void end_all(Shelf& shelf) {
-    for (SlotId slot = 0; outstanding_ > 0; ++slot) end_loans(shelf, slot);
+  void end_all(SlotTable& slot_table) {
+    for (SlotId slot = 0; outstanding_ > 0; ++slot) end_loans(slot_table, slot);
   }
 
  private:
@@ -100,19 +100,19 @@ class Loans : Immovable {
     std::uint32_t holds = 0;
   };
 
-  void end_loan(Shelf& shelf, SlotId slot) {
+  void end_loan(SlotTable& slot_table, SlotId slot) {
     if (lent_[slot].holds == 0) return;
-    shelf.release(slot);
+    slot_table.release(slot);
     if (--lent_[slot].holds == 0) --outstanding_;
   }
 
-  void end_loans(Shelf& shelf, SlotId slot) {
-    while (lent_[slot].holds > 0) end_loan(shelf, slot);
+  void end_loans(SlotTable& slot_table, SlotId slot) {
+    while (lent_[slot].holds > 0) end_loan(slot_table, slot);
   }
 
   Mailbox mailbox_;
   engine::SharedBuffer memory_;
-  engine::Bell bell_;
+  engine::Notifier notifier_;
   std::vector<SlotId> offers_;
   std::vector<Lent> lent_;  // By slot.
   std::optional<SlotId> moved_;

@@ -4,7 +4,7 @@
 
 #include "engine/fail.hpp"
 #include "engine/host_device.hpp"
-#include "mcast/delivery/shelf.hpp"
+#include "mcast/delivery/slot_table.hpp"
 #include "mcast/slot_array.hpp"
 
 namespace framecast::mcast::local {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The shared memory of docs/wire.md: a board that the publisher writes, a mailbox for each subscriber, and
-// the pins of lossy subscribers. Each class is a view of memory that someone else owns.
+// The shared memory of docs/wire.md: a slot directory that the publisher writes, a mailbox for each
+// subscriber, and the pins of lossy subscribers. Each class is a view of memory that someone else owns.
 
 #include <fmt/core.h>
 
@@ -17,8 +17,8 @@ inline constexpr std::uint32_t kSharedVersion = 1;
 inline constexpr std::uint64_t kSharedFeatures = 0;
 inline constexpr std::size_t kLine = 64;
 
-/// The descriptors that come with a Welcome, in order. A Hello brings the subscriber's bell.
-enum File : std::uint8_t { kWindowFile, kBoardFile, kMailboxFile, kPinsFile, kBellFile, kFiles };
+/// The descriptors that come with a Welcome, in order. A Hello brings the subscriber's notifier.
+enum File : std::uint8_t { kWindowFile, kDirectoryFile, kMailboxFile, kPinsFile, kNotifierFile, kFiles };
 
 inline std::string socket_name(std::uint64_t epoch) {
   return fmt::format("framecast/window/{:016x}", epoch);
@@ -29,24 +29,24 @@ inline Layout whole_frames(std::size_t frame_bytes, std::size_t control_bytes) {
   return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes)};
 }
 
-/// A frame's control, less the block itself.
+/// A frame's header, without its control block.
 struct Facts {
   std::uint64_t sequence;
   std::uint64_t source;
   std::uint64_t index;
   std::int64_t capture_ns;
   std::uint32_t bytes;
-  std::uint32_t notes;
+  std::uint32_t stream_events;
   std::uint64_t control_bytes;
 
   static Facts of(const FrameInfo& info) {
-    return {info.sequence, info.source, info.index,         info.capture_ns,
-            info.bytes,    info.notes,  info.control.size()};
+    return {info.sequence, info.source,        info.index,         info.capture_ns,
+            info.bytes,    info.stream_events, info.control.size()};
   }
 };
 
 /// Which frame is in each slot of the window.
-class Board {
+class SlotDirectory {
  public:
   struct Head {
     std::uint32_t version;  ///< It and the features are here in every version.
@@ -73,7 +73,7 @@ class Board {
   };
   static_assert(sizeof(Head) == 3 * kLine && sizeof(Card) == kLine);
 
-  Board(std::uint32_t slots, std::size_t control_bytes)
+  SlotDirectory(std::uint32_t slots, std::size_t control_bytes)
       : order_(std::bit_ceil(slots)),
         card_bytes_(sizeof(Card) + round_up(control_bytes, kLine)),
         slots_(slots) {}
@@ -113,9 +113,9 @@ class Mailbox {
     std::uint32_t pin_owner;
   };
 
-  /// All of a frame's control but its block, so that a subscriber that polls waits for one cache line.
+  /// It has the frame's header, so that a subscriber that polls waits for one cache line.
   struct alignas(kLine) Offer {
-    std::atomic<std::uint64_t> stamp;  ///< Its turn plus one. Written last.
+    std::atomic<std::uint64_t> stamp;  ///< Its lane sequence number plus one. Written last.
     Facts facts;
     std::uint16_t slot;
     std::uint16_t attempt;
@@ -143,7 +143,9 @@ class Mailbox {
   void place(std::byte* memory) { head_ = reinterpret_cast<Head*>(memory); }
 
   [[nodiscard]] Head& head() const { return *head_; }
-  [[nodiscard]] Offer& offer(std::uint64_t turn) const { return offers()[turn & (entries_ - 1)]; }
+  [[nodiscard]] Offer& offer(std::uint64_t lane_sequence) const {
+    return offers()[lane_sequence & (entries_ - 1)];
+  }
   [[nodiscard]] Return& return_at(std::uint64_t count) const {
     return reinterpret_cast<Return*>(offers() + entries_)[count & (returns() - 1)];
   }

@@ -8,7 +8,7 @@
 
 namespace framecast::mcast::local {
 
-View::View(const InletSetup& setup, const Board::Head& head, std::uint32_t window_slots,
+View::View(const ReceiverSetup& setup, const SlotDirectory::Head& head, std::uint32_t window_slots,
            const engine::Fd& file)
     : setup_(setup),
       copier_(setup.device),

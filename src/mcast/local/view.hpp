@@ -7,10 +7,10 @@
 
 namespace framecast::mcast::local {
 
-struct InletSetup {
-  engine::Device* device = nullptr;  ///< The subscriber's. Devices and slots outlive the inlet.
+struct ReceiverSetup {
+  engine::Device* device = nullptr;  ///< The subscriber's. Devices and slots outlive the receiver.
   std::function<engine::Device&(Memory)> open_device{};
-  int bell = -1;
+  int notifier = -1;
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   SlotArray slots{};  ///< Where frames must lie. With no memory, they may lie anywhere.
@@ -20,7 +20,8 @@ struct InletSetup {
 class View : Immovable {
  public:
   /// Throws if this process cannot map the window.
-  View(const InletSetup& setup, const Board::Head& head, std::uint32_t window_slots, const engine::Fd& file);
+  View(const ReceiverSetup& setup, const SlotDirectory::Head& head, std::uint32_t window_slots,
+       const engine::Fd& file);
 
   [[nodiscard]] const Path& path() const { return path_; }
   /// Whether the subscriber can use `payload`.
@@ -36,7 +37,7 @@ class View : Immovable {
  private:
   engine::Device& gpu_of(const std::string& home, int hint) const;
 
-  InletSetup setup_;
+  ReceiverSetup setup_;
   engine::Device* copier_;
   engine::Buffer mapping_;
   std::optional<engine::Buffer> pinning_;

@@ -20,19 +20,19 @@ Lane::Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t cap
       next_packet_(first_packet),
       heartbeat_interval_(kFirstHeartbeat) {}
 
-void Lane::raise_floor(std::uint64_t turn) {
-  floor_ = std::max(floor_, turn);
+void Lane::raise_floor(std::uint64_t lane_sequence) {
+  floor_ = std::max(floor_, lane_sequence);
   pass_to(floor_);
 }
 
-void Lane::release(Shelf& shelf, std::uint64_t finished_batches) {
+void Lane::release(SlotTable& slot_table, std::uint64_t finished_batches) {
   for (; released_ < floor_ && frames_.front().last_batch <= finished_batches; ++released_) {
-    shelf.release(frames_.pop().frame.slot);
+    slot_table.release(frames_.pop().frame.slot);
   }
 }
 
 std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position) {
-  Entry& entry = frames_[position.turn - released_];
+  Entry& entry = frames_[position.lane_sequence - released_];
   const OutFrame& source = entry.frame;
   const std::uint32_t bytes = std::min(layout_.fragment_bytes, source.info.bytes - position.offset);
   batch.add({kWireVersion, type, number, identity_}, position, source.info,
@@ -44,20 +44,20 @@ std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t 
 // Inlined throughout, and on a copy of the position, no field is stored in parts and then loaded whole. That
 // stalls a core for longer than the rest takes.
 [[gnu::flatten]] std::size_t Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
-  const std::uint64_t limit = std::min(credit.turn_limit, head());
-  auto [turn, offset] = next_;
+  const std::uint64_t limit = std::min(credit.frame_limit, head());
+  auto [lane_sequence, offset] = next_;
   std::size_t added = 0;
-  for (; credit.packets > 0 && turn < limit && !batch.full(); --credit.packets) {
-    const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, {turn, offset});
+  for (; credit.packets > 0 && lane_sequence < limit && !batch.full(); --credit.packets) {
+    const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, {lane_sequence, offset});
     offset += bytes;
-    if (offset == frame(turn).info.bytes) {
-      ++turn;
+    if (offset == frame(lane_sequence).info.bytes) {
+      ++lane_sequence;
       offset = 0;
     }
     added += layout_.header_bytes() + bytes;
   }
   if (added == 0) return 0;
-  next_ = {turn, offset};
+  next_ = {lane_sequence, offset};
   last_sent_ = now;
   heartbeat_interval_ = kFirstHeartbeat;
   return added;

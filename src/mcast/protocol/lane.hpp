@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mcast/delivery/shelf.hpp"
+#include "mcast/delivery/slot_table.hpp"
 #include "mcast/protocol/packet_batch.hpp"
 
 namespace framecast::mcast {
@@ -11,7 +11,7 @@ class Lane {
  public:
   /// How far its subscribers let it go.
   struct Credit {
-    std::uint64_t turn_limit = 0;
+    std::uint64_t frame_limit = 0;
     std::int32_t packets = 0;
   };
 
@@ -20,23 +20,25 @@ class Lane {
 
   [[nodiscard]] bool has_room() const { return !frames_.full(); }
   void push(const OutFrame& frame) { frames_.push({frame, 0}); }
-  /// For a turn from `oldest` on.
-  [[nodiscard]] const OutFrame& frame(std::uint64_t turn) const { return frames_[turn - released_].frame; }
+  /// For a lane sequence number from `oldest` on.
+  [[nodiscard]] const OutFrame& frame(std::uint64_t lane_sequence) const {
+    return frames_[lane_sequence - released_].frame;
+  }
 
   [[nodiscard]] std::uint64_t oldest() const { return released_; }
-  /// One past the newest turn.
+  /// One past the newest lane sequence number.
   [[nodiscard]] std::uint64_t head() const { return released_ + frames_.size(); }
   /// The next fragment to go out for the first time.
   [[nodiscard]] Position next() const { return next_; }
   [[nodiscard]] std::uint32_t next_packet() const { return next_packet_; }
-  /// Nothing below this turn is sent any more.
+  /// Nothing below this lane sequence number is sent any more.
   [[nodiscard]] std::uint64_t floor() const { return floor_; }
   [[nodiscard]] bool empty() const { return frames_.empty(); }
 
-  /// Treats the frames below `turn` as sent, whether they were or not.
-  void pass_to(std::uint64_t turn) { next_ = std::max(next_, {turn, 0}); }
-  void raise_floor(std::uint64_t turn);
-  void release(Shelf& shelf, std::uint64_t finished_batches);
+  /// Treats the frames below `lane_sequence` as sent, whether they were or not.
+  void pass_to(std::uint64_t lane_sequence) { next_ = std::max(next_, {lane_sequence, 0}); }
+  void raise_floor(std::uint64_t lane_sequence);
+  void release(SlotTable& slot_table, std::uint64_t finished_batches);
 
   /// Each returns the bytes of header and payload that it has added.
   std::size_t add_fragments(PacketBatch& batch, Credit credit, Time now);

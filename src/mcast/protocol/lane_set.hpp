@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mcast/protocol/seat.hpp"
+#include "mcast/protocol/peer.hpp"
 #include "mcast/protocol/sender_port.hpp"
 
 namespace framecast::mcast {
@@ -21,31 +21,31 @@ class LaneSet final : public Carrier, Immovable {
   bool take_newcomers() { return std::exchange(newcomers_, false); }
 
   Lane& shared() { return shared_; }
-  std::map<PeerId, Seat>& seats() { return seats_; }
-  [[nodiscard]] const std::map<PeerId, Seat>& seats() const { return seats_; }
+  std::map<PeerId, Peer>& peers() { return peers_; }
+  [[nodiscard]] const std::map<PeerId, Peer>& peers() const { return peers_; }
 
  private:
   void greet(PeerId id, const Hello& hello) override;
-  [[nodiscard]] bool own_tap(Delivery delivery) const override;
-  void seat(PeerId id, Reader& reader, Start& start, Time now) override;
+  [[nodiscard]] bool own_cursor(Delivery delivery) const override;
+  void admit(PeerId id, Reader& reader, Start& start, Time now) override;
   [[nodiscard]] Standing standing(PeerId id) const override;
-  void unseat(PeerId id) override;
+  void dismiss(PeerId id) override;
   void forget(PeerId id) override;
   [[nodiscard]] std::uint64_t lossy_depth(const Interest& interest) const;
   bool afford(SlotId slot);
-  [[nodiscard]] bool link_is_idle(const Seat& seat, Time now) const;
-  void feed_own(Seat& seat, Time now);
+  [[nodiscard]] bool link_is_idle(const Peer& peer, Time now) const;
+  void feed_own(Peer& peer, Time now);
   bool revoke_contested(Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
   void tend_shared(Time now);
-  void choose_tap(Tap::Kind kind, std::uint64_t first, Time now);
+  void choose_cursor(Cursor::Kind kind, std::uint64_t first, Time now);
 
   const SenderConfig& config_;
   Dispatcher& dispatcher_;
   SenderPort& port_;
   Lane shared_;
-  std::unique_ptr<Tap> shared_tap_;  // While the shared lane has a subscriber.
-  std::map<PeerId, Seat> seats_;
+  std::unique_ptr<Cursor> shared_cursor_;  // While the shared lane has a subscriber.
+  std::map<PeerId, Peer> peers_;
   std::vector<std::unique_ptr<Lane>> draining_;  // Of subscribers that have gone.
   std::vector<std::uint64_t> afforded_at_;       // By slot: the round in which a lossy lane last had it.
   std::vector<int> borrowers_;  // By slot: the lossy lanes that have it. Zeros between calls.

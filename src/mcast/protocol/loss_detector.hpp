@@ -15,7 +15,7 @@ class LossDetector : Immovable {
       : config_(config), session_(session), frames_(frames), congestion_(congestion) {}
 
   void start_at(const Start& start) {
-    sent_ = ripe_ = reported_ = {start.turn, 0};
+    sent_ = ripe_ = reported_ = {start.lane_sequence, 0};
     next_packet_ = start.packet;
   }
 
@@ -45,7 +45,7 @@ class LossDetector : Immovable {
   bool report_holes(Position from, Position until, Time now);
   void report_new_gaps(Time now);
   void report_old_gaps(Time now);
-  void send_gaps(Time now);
+  void send_nak(Time now);
   void check_repairs_arrive(Time now);
 
   const ReceiverConfig& config_;
@@ -60,7 +60,7 @@ class LossDetector : Immovable {
   Position reported_;  // All that is missing before this has been asked for at least once.
   std::uint32_t next_packet_ = 0;
   Time retry_at_ = kNever;
-  Gaps gaps_;
+  Nak nak_;
   Time asked_again_at_{};
   Duration asked_in_vain_{};  // With no repair at all, while the publisher was heard.
 };

@@ -14,13 +14,13 @@ Reassembly::Reassembly(const Layout& layout, std::uint32_t slots)
   for (SlotId slot = slots; slot > 0; --slot) free_.push_back(slot - 1);
 }
 
-void Reassembly::start_at(std::uint64_t turn) {
-  next_ = turn;
-  limit_ = turn + records_.size();
+void Reassembly::start_at(std::uint64_t lane_sequence) {
+  next_ = lane_sequence;
+  limit_ = lane_sequence + records_.size();
 }
 
-Reassembly::Frame* Reassembly::open(std::uint64_t turn, const FrameInfo& info) {
-  Frame& frame = at(turn);
+Reassembly::Frame* Reassembly::open(std::uint64_t lane_sequence, const FrameInfo& info) {
+  Frame& frame = at(lane_sequence);
   if (frame.slot != kNoSlot) return records_[frame.slot].info.bytes == info.bytes ? &frame : nullptr;
 
   frame.slot = free_.back();
@@ -30,7 +30,7 @@ Reassembly::Frame* Reassembly::open(std::uint64_t turn, const FrameInfo& info) {
   const Bytes control =
       Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
   copy_bytes(info.control, control.data());
-  records_[frame.slot] = {turn, info};
+  records_[frame.slot] = {lane_sequence, info};
   records_[frame.slot].info.control = control;
   return &frame;
 }
@@ -44,22 +44,22 @@ std::uint32_t Reassembly::find(const Frame& frame, bool had, std::uint32_t begin
   return end;
 }
 
-bool Reassembly::skip_to(std::uint64_t turn) {
-  for (std::uint64_t earlier = next_; earlier < std::min(turn, limit_); ++earlier) {
-    if (at(earlier).reads > 0) turn = earlier;
+bool Reassembly::skip_to(std::uint64_t lane_sequence) {
+  for (std::uint64_t earlier = next_; earlier < std::min(lane_sequence, limit_); ++earlier) {
+    if (at(earlier).reads > 0) lane_sequence = earlier;
   }
-  if (turn <= next_) return false;
+  if (lane_sequence <= next_) return false;
   std::uint64_t unused = limit_ - next_;
-  bool damaged = turn > limit_;
-  for (; next_ < std::min(turn, limit_); ++next_) {
+  bool damaged = lane_sequence > limit_;
+  for (; next_ < std::min(lane_sequence, limit_); ++next_) {
     const Frame frame = std::exchange(at(next_), {});
     damaged = damaged || !frame.whole();
     if (frame.slot == kNoSlot) continue;
     skipped_.push({frame.slot, frame.whole()});
     --unused;
   }
-  next_ = turn;
-  limit_ = turn + unused;
+  next_ = lane_sequence;
+  limit_ = lane_sequence + unused;
   return damaged;
 }
 

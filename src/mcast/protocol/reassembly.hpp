@@ -9,7 +9,7 @@ namespace framecast::mcast {
 
 /// What a slot holds, besides the payload. It does not change between completion and release.
 struct FrameRecord {
-  std::uint64_t turn = 0;
+  std::uint64_t lane_sequence = 0;
   FrameInfo info{};
 };
 
@@ -38,16 +38,16 @@ class Reassembly {
 
   Reassembly(const Layout& layout, std::uint32_t slots);
 
-  void start_at(std::uint64_t turn);
+  void start_at(std::uint64_t lane_sequence);
   /// The oldest frame that is not complete.
   [[nodiscard]] std::uint64_t next() const { return next_; }
   /// Every frame from `next` up to here has a slot, or can get one.
   [[nodiscard]] std::uint64_t limit() const { return limit_; }
 
-  /// For a turn from `next` up to `limit`.
-  Frame& at(std::uint64_t turn) { return frames_[turn & mask_]; }
+  /// For a lane sequence number from `next` up to `limit`.
+  Frame& at(std::uint64_t lane_sequence) { return frames_[lane_sequence & mask_]; }
   /// Like `at`, but gives a new frame its slot. Null if `info` contradicts what came before.
-  Frame* open(std::uint64_t turn, const FrameInfo& info);
+  Frame* open(std::uint64_t lane_sequence, const FrameInfo& info);
 
   /// Marks a fragment as had. Returns false if it already was.
   bool claim(Frame& frame, std::uint32_t fragment) {
@@ -63,9 +63,9 @@ class Reassembly {
   [[nodiscard]] std::uint32_t find(const Frame& frame, bool had, std::uint32_t begin,
                                    std::uint32_t end) const;
 
-  /// Stops waiting for the frames below `turn`, as far as the first that a READ is writing. Returns whether
-  /// any was not whole.
-  bool skip_to(std::uint64_t turn);
+  /// Stops waiting for the frames below `lane_sequence`, as far as the first that a READ is writing. Returns
+  /// whether any was not whole.
+  bool skip_to(std::uint64_t lane_sequence);
   /// The next frame in order, if it is whole or was skipped.
   std::optional<Settled> pop();
   void release(SlotId slot);

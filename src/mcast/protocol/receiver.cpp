@@ -5,12 +5,13 @@ namespace {
 
 // Shorter than the sender's first heartbeat, so that a healthy stream needs none.
 constexpr Duration kStatusDelay = std::chrono::microseconds(400);
-// More frames than a lossy subscriber can have missed. The bound keeps sums of turns from overflowing.
+// More frames than a lossy subscriber can have missed. The bound keeps sums of lane sequence numbers from
+// overflowing.
 constexpr std::uint64_t kLongestLeap = std::uint64_t{1} << 40U;
 constexpr Duration kTrialTime = std::chrono::seconds(1);
 
 // Under every device's largest message, and short enough to share the queue pair.
-constexpr std::uint32_t kMostReadBytes = 1U << 20U;
+constexpr std::uint32_t kMaxReadBytes = 1U << 20U;
 
 }  // namespace
 
@@ -40,7 +41,8 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
   }
   // A packet from behind does not show that this subscriber and its publisher are still in step, unless
   // the lane has yet to reach its first frame.
-  const bool in_step = !running || header->position.turn >= frames_.next() || frames_.next() == first_turn_;
+  const bool in_step =
+      !running || header->position.lane_sequence >= frames_.next() || frames_.next() == first_lane_sequence_;
   if ((type == Type::data || type == Type::heartbeat) && in_step) {
     session_.on_packet(payload_bytes == config_.layout.fragment_bytes, now);
   }
@@ -59,7 +61,7 @@ void Receiver::on_damaged(ConstBytes packet) {
 std::optional<SlotId> Receiver::on_reference(ConstBytes header, std::size_t frame_bytes, Time now) {
   const std::optional<Landing> landing = on_packet(header, frame_bytes, now);
   if (!landing || frame_bytes == 0) return std::nullopt;
-  ++frames_.at(record(landing->slot).turn).reads;
+  ++frames_.at(record(landing->slot).lane_sequence).reads;
   return landing->slot;
 }
 
@@ -69,19 +71,19 @@ void Receiver::on_partial_read(Time now) {
   extra_credit_ = std::min<std::uint32_t>(extra_credit_ + 1, INT32_MAX / 2);
 }
 
-void Receiver::on_torn_read(std::uint64_t turn) {
-  on_read(turn);
-  frames_.at(turn).missing = 1;
-  frames_.skip_to(turn + 1);
+void Receiver::on_torn_read(std::uint64_t lane_sequence) {
+  on_read(lane_sequence);
+  frames_.at(lane_sequence).missing = 1;
+  frames_.skip_to(lane_sequence + 1);
 }
 
 // Nothing is sent beyond a lossless subscriber's credit, unless it is catching up or has been dropped.
 bool Receiver::in_reach(const Header& header) const {
   const Position position = header.position;
-  if (lossy()) return position.turn < frames_.next() + kLongestLeap;
-  const bool had_history = first_turn_ + 1 < begun_below_;
-  if (had_history && position.turn <= frames_.next() + session_.welcome().slots) return true;
-  return position.turn < std::max(frames_.limit(), begun_below_) ||
+  if (lossy()) return position.lane_sequence < frames_.next() + kLongestLeap;
+  const bool had_history = first_lane_sequence_ + 1 < begun_below_;
+  if (had_history && position.lane_sequence <= frames_.next() + session_.welcome().slots) return true;
+  return position.lane_sequence < std::max(frames_.limit(), begun_below_) ||
          (header.prefix.type == Type::heartbeat && position == Position{frames_.limit(), 0});
 }
 
@@ -92,25 +94,25 @@ void Receiver::on_heartbeat(const Header& header, Time now) {
     return;
   }
   // The frame before the position may be the newest that there will ever be.
-  if (config_.interest.skips() && position.turn >= begun_below_ &&
-      position.turn > frames_.next() + config_.interest.slots) {
-    skip_to(position.turn - 1, now);
+  if (config_.interest.skips() && position.lane_sequence >= begun_below_ &&
+      position.lane_sequence > frames_.next() + config_.interest.slots) {
+    skip_to(position.lane_sequence - 1, now);
   }
   losses_.on_sent(position, header.prefix, now);
   status_due_ = now;
 }
 
 // A frame that is arriving has a better claim to a slot than one of which nothing has come.
-void Receiver::make_room(std::uint64_t turn, Time now) {
-  if (turn >= frames_.next() + config_.interest.slots) skip_to(turn, now);
-  while (turn >= frames_.limit() && frames_.next() < frames_.limit() &&
+void Receiver::make_room(std::uint64_t lane_sequence, Time now) {
+  if (lane_sequence >= frames_.next() + config_.interest.slots) skip_to(lane_sequence, now);
+  while (lane_sequence >= frames_.limit() && frames_.next() < frames_.limit() &&
          frames_.at(frames_.next()).slot == Reassembly::kNoSlot) {
     skip_to(frames_.next() + 1, now);
   }
 }
 
-void Receiver::skip_to(std::uint64_t turn, Time now) {
-  if (!frames_.skip_to(turn)) return;
+void Receiver::skip_to(std::uint64_t lane_sequence, Time now) {
+  if (!frames_.skip_to(lane_sequence)) return;
   trial_.ends_at = std::min(trial_.ends_at, now + kTrialTime);
   ++trial_.given_up;
 }
@@ -129,13 +131,13 @@ bool Receiver::plausible(Position position, const FrameInfo& frame) const {
 }
 
 std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, Time now) {
-  const auto [turn, offset] = header.position;
+  const auto [lane_sequence, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   const bool sound = plausible(header.position, header.frame) &&
                      payload_bytes == std::min(fragment_bytes, header.frame.bytes - offset);
-  if (sound && config_.interest.skips() && turn >= frames_.limit()) make_room(turn, now);
-  const bool wanted = turn >= frames_.next() && turn < frames_.limit();
-  Reassembly::Frame* frame = sound && wanted ? frames_.open(turn, header.frame) : nullptr;
+  if (sound && config_.interest.skips() && lane_sequence >= frames_.limit()) make_room(lane_sequence, now);
+  const bool wanted = lane_sequence >= frames_.next() && lane_sequence < frames_.limit();
+  Reassembly::Frame* frame = sound && wanted ? frames_.open(lane_sequence, header.frame) : nullptr;
   if (!sound || (wanted && frame == nullptr)) {
     ++counters_.rejected;
     return std::nullopt;
@@ -149,8 +151,8 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
     congestion_.on_repair();
   } else {
     const bool last = header.frame.bytes - offset <= fragment_bytes;
-    losses_.on_sent(last ? Position{turn + 1, 0} : Position{turn, offset + fragment_bytes}, header.prefix,
-                    now);
+    losses_.on_sent(last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes},
+                    header.prefix, now);
   }
   if (frame == nullptr || !frames_.claim(*frame, offset / fragment_bytes)) {
     ++counters_.duplicates;
@@ -158,7 +160,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
   }
   if (repair) losses_.on_repair(*frame, now);
   ++(repair ? counters_.repair_fragments : counters_.fragments);
-  if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(turn, now);
+  if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(lane_sequence, now);
   return Landing{frame->slot, offset, frame->fragments == 1};
 }
 
@@ -171,13 +173,13 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
     return;
   }
   if (const auto* gone = std::get_if<Gone>(body);
-      gone != nullptr && running && lossy() && gone->turn < frames_.next() + kLongestLeap) {
-    skip_to(gone->turn, now);
+      gone != nullptr && running && lossy() && gone->lane_sequence < frames_.next() + kLongestLeap) {
+    skip_to(gone->lane_sequence, now);
   }
   session_.on_message(message, now);
   if (const std::optional<Start>& start = session_.start();
       start && !running && session_.state() == Session::State::running) {
-    frames_.start_at(first_turn_ = start->turn);
+    frames_.start_at(first_lane_sequence_ = start->lane_sequence);
     losses_.start_at(*start);
     told_.packet_limit = start->packet;
     known_below_ = start->sequence;
@@ -190,12 +192,12 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
 void Receiver::on_grant(const Grant& grant, Time now) {
   const Layout& layout = config_.layout;
   const Gap& range = grant.range;
-  if (range.turn < frames_.next()) return;
-  const bool sound = config_.can_read && !lossy() && range.turn < frames_.limit() &&
-                     plausible({range.turn, range.begin}, grant.frame) && range.begin <= range.end &&
+  if (range.lane_sequence < frames_.next()) return;
+  const bool sound = config_.can_read && !lossy() && range.lane_sequence < frames_.limit() &&
+                     plausible({range.lane_sequence, range.begin}, grant.frame) && range.begin <= range.end &&
                      range.end <= grant.frame.bytes &&
                      (range.end == grant.frame.bytes || range.end % layout.fragment_bytes == 0);
-  Reassembly::Frame* frame = sound ? frames_.open(range.turn, grant.frame) : nullptr;
+  Reassembly::Frame* frame = sound ? frames_.open(range.lane_sequence, grant.frame) : nullptr;
   if (frame == nullptr) {
     ++counters_.rejected;
     return;
@@ -204,14 +206,15 @@ void Receiver::on_grant(const Grant& grant, Time now) {
   losses_.on_repair(*frame, now);
 
   const std::uint32_t end = layout.fragments(range.end);
-  const std::uint32_t longest = kMostReadBytes / layout.fragment_bytes;
+  const std::uint32_t longest = kMaxReadBytes / layout.fragment_bytes;
   std::uint32_t first = range.begin / layout.fragment_bytes;
   while ((first = frames_.find(*frame, false, first, end)) < end) {
     const std::uint32_t stop = frames_.find(*frame, true, first, std::min(end, first + longest));
     const std::uint32_t offset = first * layout.fragment_bytes;
     const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
     if (bytes > 0) {
-      if (!port_.read({range.turn, frame->slot, offset, bytes, grant.address + offset, grant.key})) return;
+      if (!port_.read({range.lane_sequence, frame->slot, offset, bytes, grant.address + offset, grant.key}))
+        return;
       ++frame->reads;
     }
     counters_.repair_fragments += stop - first;
@@ -249,7 +252,7 @@ void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
   if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;
   const std::uint64_t new_frames =
-      std::max(status.received_below - told_.received_below, status.turn_limit - told_.turn_limit);
+      std::max(status.received_below - told_.received_below, status.frame_limit - told_.frame_limit);
 
   // A quarter of either kind of credit goes back at once; less waits a moment for more to join it.
   const std::uint64_t slots = std::min(config_.interest.slots, session_.welcome().slots);

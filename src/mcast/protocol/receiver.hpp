@@ -34,16 +34,16 @@ class Receiver : Immovable {
   void on_damaged(ConstBytes packet);
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);
-  void on_read(std::uint64_t turn) { --frames_.at(turn).reads; }
+  void on_read(std::uint64_t lane_sequence) { --frames_.at(lane_sequence).reads; }
   /// Part of a frame has been READ. Without a sign of that, a long frame would look like a stall.
   void on_partial_read(Time now);
   /// In place of `on_read`, if the publisher has taken the frame back from this lossy subscriber.
-  void on_torn_read(std::uint64_t turn);
+  void on_torn_read(std::uint64_t lane_sequence);
 
   /// The next frame in order, once nothing of it is missing or a lossy subscriber has given it up.
   std::optional<Reassembly::Settled> pop();
-  /// The oldest turn that is still awaited.
-  [[nodiscard]] std::uint64_t next_turn() const { return frames_.next(); }
+  /// The oldest lane sequence number that is still awaited.
+  [[nodiscard]] std::uint64_t next_lane_sequence() const { return frames_.next(); }
   /// Frames that were missed while this process was not running say nothing about the link.
   void excuse_losses() { trial_ = {}; }
   void release(SlotId slot) { frames_.release(slot); }
@@ -66,8 +66,8 @@ class Receiver : Immovable {
   };
 
   [[nodiscard]] bool lossy() const { return is_lossy(config_.interest.delivery); }
-  void make_room(std::uint64_t turn, Time now);
-  void skip_to(std::uint64_t turn, Time now);
+  void make_room(std::uint64_t lane_sequence, Time now);
+  void skip_to(std::uint64_t lane_sequence, Time now);
   void on_heartbeat(const Header& header, Time now);
   Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
@@ -87,7 +87,7 @@ class Receiver : Immovable {
   Time extra_credit_at_{};
   Time status_due_ = kNever;
   std::uint64_t known_below_ = 0;
-  std::uint64_t first_turn_ = 0;
+  std::uint64_t first_lane_sequence_ = 0;
   std::uint64_t begun_below_ = 0;
   Trial trial_;
   ReceiverCounters counters_;

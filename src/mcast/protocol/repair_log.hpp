@@ -70,7 +70,7 @@ class RepairLog {
   [[nodiscard]] std::size_t place(const Request& request) const {
     const std::uint64_t stride = layout_.fragments(layout_.frame_bytes) | 1U;
     const std::uint64_t fragment = request.position.offset / layout_.fragment_bytes;
-    return (request.position.turn * stride + fragment + std::uint64_t{request.lane} * 2731) &
+    return (request.position.lane_sequence * stride + fragment + std::uint64_t{request.lane} * 2731) &
            (entries_.size() - 1);
   }
 

@@ -10,74 +10,75 @@ constexpr Duration kCreditWait = std::chrono::milliseconds(20);
 
 }  // namespace
 
-RepairLog::Request Retransmitter::request_of(const Seat& seat, const Repair& repair, std::uint32_t offset) {
-  return {seat.own ? seat.id : kEveryone,
-          seat.id,
-          {repair.range.turn, offset},
-          repair.came - seat.round_trip / 2,
+RepairLog::Request Retransmitter::request_of(const Peer& peer, const Repair& repair, std::uint32_t offset) {
+  return {peer.own ? peer.id : kEveryone,
+          peer.id,
+          {repair.range.lane_sequence, offset},
+          repair.came - peer.round_trip / 2,
           repair.next_packet};
 }
 
 // Whatever is left out here, the subscriber asks for again.
-void Retransmitter::queue_repairs(Seat& seat, const Gaps& gaps, Time now) {
+void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
   const Layout& layout = config_.layout;
-  const Lane& lane = *seat.lane;
-  const auto window = static_cast<std::int32_t>(std::clamp(gaps.window, 1U, std::max(seat.ring_entries, 1U)));
-  seat.round_trip = std::min<Duration>(std::chrono::microseconds(gaps.round_trip_us), RoundTrip::kLongest);
-  seat.repair_pace.set(seat.round_trip / window, window / 2);
+  const Lane& lane = *peer.lane;
+  const auto window = static_cast<std::int32_t>(std::clamp(nak.window, 1U, std::max(peer.ring_entries, 1U)));
+  peer.round_trip = std::min<Duration>(std::chrono::microseconds(nak.round_trip_us), RoundTrip::kLongest);
+  peer.repair_pace.set(peer.round_trip / window, window / 2);
 
-  std::uint64_t room = seat.reads ? kLoggedFragments : seat.ring_entries;
+  std::uint64_t room = peer.reads ? kLoggedFragments : peer.ring_entries;
   bool told_gone = false;
-  for (Gap gap : std::span(gaps.gaps).first(gaps.count)) {
-    if (gap.turn < seat.status.received_below) continue;
-    if (config_.lends() || Position{gap.turn, gap.begin} >= lane.next() ||
+  for (Gap gap : std::span(nak.gaps).first(nak.count)) {
+    if (gap.lane_sequence < peer.status.received_below) continue;
+    if (config_.lends() || Position{gap.lane_sequence, gap.begin} >= lane.next() ||
         gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
       ++counters_.rejected;
       continue;
     }
-    if (gap.turn < lane.floor()) {
-      if (!std::exchange(told_gone, true)) roster_.tell(seat.id, Gone{lane.floor()});
+    if (gap.lane_sequence < lane.floor()) {
+      if (!std::exchange(told_gone, true)) membership_.tell(peer.id, Gone{lane.floor()});
       continue;
     }
-    if (room == 0 || seat.repairs.full() || (seat.interest.skips() && seat.budget.spent())) return;
-    const std::uint32_t sent =
-        gap.turn == lane.next().turn ? lane.next().offset : lane.frame(gap.turn).info.bytes;
+    if (room == 0 || peer.repairs.full() || (peer.interest.skips() && peer.budget.spent())) return;
+    const std::uint32_t sent = gap.lane_sequence == lane.next().lane_sequence
+                                   ? lane.next().offset
+                                   : lane.frame(gap.lane_sequence).info.bytes;
     if (gap.begin != 0 && gap.begin >= sent) continue;
     gap.end = static_cast<std::uint32_t>(std::min<std::uint64_t>(
         {round_up(gap.end, layout.fragment_bytes), sent, gap.begin + room * layout.fragment_bytes}));
-    const Repair repair{gap, gaps.stamp, gaps.next_packet, now};
+    const Repair repair{gap, nak.stamp, nak.next_packet, now};
     const std::uint32_t fragments = layout.fragments(gap.end - gap.begin);
     for (std::uint32_t i = 0; i < fragments; ++i) {
-      log_.ask(request_of(seat, repair, gap.begin + i * layout.fragment_bytes));
+      log_.ask(request_of(peer, repair, gap.begin + i * layout.fragment_bytes));
     }
     room -= fragments;
-    seat.repairs.push(repair);
+    peer.repairs.push(repair);
   }
 }
 
-void Retransmitter::add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now) {
-  const bool company = !seat.own && group.members > 1;
-  while (!seat.repairs.empty() && !batch.full()) {
-    Repair& repair = seat.repairs.front();
+void Retransmitter::add_repairs(PacketBatch& batch, Peer& peer, Flow& group, Time now) {
+  const bool company = !peer.own && group.members > 1;
+  while (!peer.repairs.empty() && !batch.full()) {
+    Repair& repair = peer.repairs.front();
     Gap& range = repair.range;
     // The frame may have lost its slot since the subscriber asked.
-    if (range.turn < std::max(seat.status.received_below, seat.lane->floor()) ||
-        (seat.interest.skips() && seat.budget.spent())) {
-      seat.repairs.pop();
+    if (range.lane_sequence < std::max(peer.status.received_below, peer.lane->floor()) ||
+        (peer.interest.skips() && peer.budget.spent())) {
+      peer.repairs.pop();
       continue;
     }
-    if (company && !held_.reached(repair.came + RoundTrip::gathering(seat.round_trip), now)) return;
-    const std::uint32_t fragments = answer(batch, seat, repair, group, now);
+    if (company && !held_.reached(repair.came + RoundTrip::gathering(peer.round_trip), now)) return;
+    const std::uint32_t fragments = answer(batch, peer, repair, group, now);
     if (fragments == 0) return;
     range.begin += fragments * config_.layout.fragment_bytes;
-    if (range.begin >= range.end) seat.repairs.pop();
+    if (range.begin >= range.end) peer.repairs.pop();
   }
 }
 
 // Deals with the first fragments of a range, and returns how many. None means that it must wait.
-std::uint32_t Retransmitter::answer(PacketBatch& batch, Seat& seat, const Repair& repair, Flow& group,
+std::uint32_t Retransmitter::answer(PacketBatch& batch, Peer& peer, const Repair& repair, Flow& group,
                                     Time now) {
-  const RepairLog::Request request = request_of(seat, repair, repair.range.begin);
+  const RepairLog::Request request = request_of(peer, repair, repair.range.begin);
   const Need need = log_.need(request);
   if (need == Need::met) return 1;
   const bool to_all = need == Need::shared && group.credit.packets > 0;
@@ -85,42 +86,42 @@ std::uint32_t Retransmitter::answer(PacketBatch& batch, Seat& seat, const Repair
 
   // The stamp moves on by the time that the request has waited here, so that it measures the network alone.
   const std::uint32_t stamp = repair.stamp + RoundTrip::stamp(now) - RoundTrip::stamp(repair.came);
-  if (seat.reads && !to_all) return grant(seat, repair, stamp, now);
-  if (!held_.allows(seat.pace, now) || (!to_all && !held_.allows(seat.repair_pace, now))) return 0;
-  counters_.sent_bytes += to_all ? seat.lane->add_shared_repair(batch, request.position)
-                                 : seat.lane->add_repair(batch, seat.id, stamp, request.position);
-  log_.answer(request, to_all ? kEveryone : seat.id, seat.lane->next_packet(), now);
+  if (peer.reads && !to_all) return grant(peer, repair, stamp, now);
+  if (!held_.allows(peer.pace, now) || (!to_all && !held_.allows(peer.repair_pace, now))) return 0;
+  counters_.sent_bytes += to_all ? peer.lane->add_shared_repair(batch, request.position)
+                                 : peer.lane->add_repair(batch, peer.id, stamp, request.position);
+  log_.answer(request, to_all ? kEveryone : peer.id, peer.lane->next_packet(), now);
   ++counters_.repair_fragments;
-  seat.budget.spend(1, now);
-  seat.pace.spend(1, now);
+  peer.budget.spend(1, now);
+  peer.pace.spend(1, now);
   if (to_all) {
     ++counters_.shared_repair_fragments;
     --group.credit.packets;
   } else {
-    seat.repair_pace.spend(1, now);
+    peer.repair_pace.spend(1, now);
   }
   return 1;
 }
 
-std::uint32_t Retransmitter::grant(Seat& seat, const Repair& repair, std::uint32_t stamp, Time now) {
+std::uint32_t Retransmitter::grant(Peer& peer, const Repair& repair, std::uint32_t stamp, Time now) {
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   Gap range = repair.range;
   std::uint32_t end = range.begin + fragment_bytes;
-  while (end < range.end && log_.need(request_of(seat, repair, end)) == Need::own) end += fragment_bytes;
+  while (end < range.end && log_.need(request_of(peer, repair, end)) == Need::own) end += fragment_bytes;
   range.end = std::min(range.end, end);
 
-  const OutFrame& source = seat.lane->frame(range.turn);
+  const OutFrame& source = peer.lane->frame(range.lane_sequence);
   const auto address = reinterpret_cast<std::uintptr_t>(source.payload);
-  if (!roster_.tell(seat.id, Grant{stamp, range, address, port_.read_key(source.payload), source.info}))
+  if (!membership_.tell(peer.id, Grant{stamp, range, address, port_.read_key(source.payload), source.info}))
     return 0;
   const std::uint32_t fragments = config_.layout.fragments(range.end - range.begin);
   for (std::uint32_t i = 0; i < fragments; ++i) {
-    log_.answer(request_of(seat, repair, range.begin + i * fragment_bytes), seat.id, seat.lane->next_packet(),
+    log_.answer(request_of(peer, repair, range.begin + i * fragment_bytes), peer.id, peer.lane->next_packet(),
                 now);
   }
   counters_.repair_fragments += fragments;
   counters_.sent_bytes += range.end - range.begin;
-  seat.budget.spend(fragments, now);
+  peer.budget.spend(fragments, now);
   return fragments;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "mcast/protocol/hold_timer.hpp"
+#include "mcast/protocol/peer.hpp"
 #include "mcast/protocol/repair_log.hpp"
-#include "mcast/protocol/seat.hpp"
 #include "mcast/protocol/sender_port.hpp"
 
 namespace framecast::mcast {
@@ -12,30 +12,30 @@ namespace framecast::mcast {
 class Retransmitter : Immovable {
  public:
   /// All of these outlive it.
-  Retransmitter(const SenderConfig& config, SenderPort& port, Roster& roster, SenderCounters& counters,
-                HoldTimer& held)
+  Retransmitter(const SenderConfig& config, SenderPort& port, Membership& membership,
+                SenderCounters& counters, HoldTimer& held)
       : config_(config),
         port_(port),
-        roster_(roster),
+        membership_(membership),
         counters_(counters),
         held_(held),
         log_(config.layout, config.reliable ? kLoggedOnReliable : kLoggedFragments) {}
 
-  void queue_repairs(Seat& seat, const Gaps& gaps, Time now);
+  void queue_repairs(Peer& peer, const Nak& nak, Time now);
   /// Adds as many of the subscriber's repairs as may go now. Those by multicast spend the `group`'s credit.
-  void add_repairs(PacketBatch& batch, Seat& seat, Flow& group, Time now);
+  void add_repairs(PacketBatch& batch, Peer& peer, Flow& group, Time now);
 
  private:
   static constexpr std::size_t kLoggedFragments = 8192;
   static constexpr std::size_t kLoggedOnReliable = 512;
 
-  static RepairLog::Request request_of(const Seat& seat, const Repair& repair, std::uint32_t offset);
-  std::uint32_t answer(PacketBatch& batch, Seat& seat, const Repair& repair, Flow& group, Time now);
-  std::uint32_t grant(Seat& seat, const Repair& repair, std::uint32_t stamp, Time now);
+  static RepairLog::Request request_of(const Peer& peer, const Repair& repair, std::uint32_t offset);
+  std::uint32_t answer(PacketBatch& batch, Peer& peer, const Repair& repair, Flow& group, Time now);
+  std::uint32_t grant(Peer& peer, const Repair& repair, std::uint32_t stamp, Time now);
 
   const SenderConfig& config_;
   SenderPort& port_;
-  Roster& roster_;
+  Membership& membership_;
   SenderCounters& counters_;
   HoldTimer& held_;
   RepairLog log_;

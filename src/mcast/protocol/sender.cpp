@@ -12,30 +12,30 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
     : config_(config),
       dispatcher_(dispatcher),
       lanes_(config_, dispatcher, port),
-      roster_(config, dispatcher, port, lanes_),
-      retransmitter_(config_, port, roster_, counters_, held_) {}
+      membership_(config, dispatcher, port, lanes_),
+      retransmitter_(config_, port, membership_, counters_, held_) {}
 
-// Its seat may be kept for it, but there is no way to it any more.
+// Its place may be kept for it, but there is no way to it any more.
 void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
-  if (const auto found = lanes_.seats().find(id); found != lanes_.seats().end()) {
+  if (const auto found = lanes_.peers().find(id); found != lanes_.peers().end()) {
     found->second.connected = false;
     found->second.repairs.clear();
   }
-  roster_.on_close(id, why, hangup);
+  membership_.on_close(id, why, hangup);
 }
 
 void Sender::on_link_closed(std::string_view why) {
-  for (const PeerId id : roster_.connected()) on_close(id, why, Hangup::cut_off);
+  for (const PeerId id : membership_.connected()) on_close(id, why, Hangup::cut_off);
 }
 
 void Sender::on_link_opened(const SenderConfig& config) {
   config_.readable = config.readable;
-  roster_.set_feedback_port(config.welcome.feedback_port);
+  membership_.set_feedback_port(config.welcome.feedback_port);
 }
 
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
-  if (!message || !on_feedback(id, *message, now)) roster_.on_message(id, message, now);
+  if (!message || !on_feedback(id, *message, now)) membership_.on_message(id, message, now);
   if (lanes_.take_newcomers()) probe_due_ = {};
 }
 
@@ -44,8 +44,8 @@ void Sender::on_datagram(ConstBytes bytes, Time now) {
   if (!message || message->prefix.identity != config_.identity) {
     ++counters_.rejected;
   } else if (std::holds_alternative<Progress>(message->body)) {
-    if (lanes_.seats().contains(message->prefix.number))
-      roster_.on_message(message->prefix.number, message, now);
+    if (lanes_.peers().contains(message->prefix.number))
+      membership_.on_message(message->prefix.number, message, now);
   } else {
     on_feedback(message->prefix.number, *message, now);
   }
@@ -53,41 +53,42 @@ void Sender::on_datagram(ConstBytes bytes, Time now) {
 
 std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
   const std::optional<Message> message = decode_message(bytes);
-  if (!message || !roster_.has_ticket(*message) || !roster_.probed(message->prefix.number))
+  if (!message || !membership_.has_ticket(*message) || !membership_.probed(message->prefix.number))
     return std::nullopt;
   probe_due_ = {};
   return message->prefix.number;
 }
 
 bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
-  const auto found = lanes_.seats().find(id);
-  if (found == lanes_.seats().end() || found->second.reader == nullptr || !found->second.connected)
+  const auto found = lanes_.peers().find(id);
+  if (found == lanes_.peers().end() || found->second.reader == nullptr || !found->second.connected)
     return false;
-  Seat& seat = found->second;
-  if (std::holds_alternative<Sync>(message.body)) seat.lane->hasten_heartbeat();
+  Peer& peer = found->second;
+  if (std::holds_alternative<Sync>(message.body)) peer.lane->hasten_heartbeat();
   if (const auto* status = std::get_if<Status>(&message.body)) {
-    if (!on_status(seat, *status)) ++counters_.rejected;
+    if (!on_status(peer, *status)) ++counters_.rejected;
     return true;
   }
-  const auto* gaps = std::get_if<Gaps>(&message.body);
-  if (gaps != nullptr) retransmitter_.queue_repairs(seat, *gaps, now);
-  return gaps != nullptr;
+  const auto* nak = std::get_if<Nak>(&message.body);
+  if (nak != nullptr) retransmitter_.queue_repairs(peer, *nak, now);
+  return nak != nullptr;
 }
 
 // Returns false if it claims what was never sent.
-bool Sender::on_status(Seat& seat, const Status& status) {
-  Status& known = seat.status;
-  if (status.received_below > std::max(seat.lane->next().turn, known.received_below)) return false;
+bool Sender::on_status(Peer& peer, const Status& status) {
+  Status& known = peer.status;
+  if (status.received_below > std::max(peer.lane->next().lane_sequence, known.received_below)) return false;
   // A lossy subscriber may have missed so many packets that their numbers have wrapped.
   const bool more_packets = distance(known.packet_limit, status.packet_limit) > 0 ||
-                            (seat.lossy() && status.received_below > known.received_below);
-  if (more_packets || status.received_below > known.received_below || status.turn_limit > known.turn_limit) {
-    ++seat.progress;
+                            (peer.lossy() && status.received_below > known.received_below);
+  if (more_packets || status.received_below > known.received_below ||
+      status.frame_limit > known.frame_limit) {
+    ++peer.progress;
   }
   known.received_below = std::max(known.received_below, status.received_below);
-  known.turn_limit = std::max(known.turn_limit, status.turn_limit);
+  known.frame_limit = std::max(known.frame_limit, status.frame_limit);
   if (more_packets) known.packet_limit = status.packet_limit;
-  seat.pace.set(std::min<Duration>(std::chrono::nanoseconds(status.spacing_ns), kLongestSpacing),
+  peer.pace.set(std::min<Duration>(std::chrono::nanoseconds(status.spacing_ns), kLongestSpacing),
                 kPacedBurst);
   return true;
 }
@@ -96,37 +97,37 @@ bool Sender::on_status(Seat& seat, const Status& status) {
 // is at fault. The plain one goes first, or offload would make it the tail of the same send.
 void Sender::add_probes(PacketBatch& batch, Time now) {
   bool group_probed = false;
-  for (auto& [id, seat] : lanes_.seats()) {
-    if (!roster_.probed(id) || (!seat.own && std::exchange(group_probed, true))) continue;
-    counters_.sent_bytes += seat.lane->add_heartbeat(batch, 0, now);
-    counters_.sent_bytes += seat.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
+  for (auto& [id, peer] : lanes_.peers()) {
+    if (!membership_.probed(id) || (!peer.own && std::exchange(group_probed, true))) continue;
+    counters_.sent_bytes += peer.lane->add_heartbeat(batch, 0, now);
+    counters_.sent_bytes += peer.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
   }
   probe_due_ = now + kProbeInterval;
 }
 
-Flow Sender::flow_of(const Seat& seat, Time now) {
-  Lane::Credit credit = seat.credit();
-  const Lane& lane = *seat.lane;
-  if (lane.next().turn < lane.head()) held_.allows(seat.pace, now);
-  credit.packets = std::min(credit.packets, seat.pace.allowance(now));
-  return {credit, 1, seat.awaited() || seat.unreleased};
+Flow Sender::flow_of(const Peer& peer, Time now) {
+  Lane::Credit credit = peer.credit();
+  const Lane& lane = *peer.lane;
+  if (lane.next().lane_sequence < lane.head()) held_.allows(peer.pace, now);
+  credit.packets = std::min(credit.packets, peer.pace.allowance(now));
+  return {credit, 1, peer.awaited() || peer.unreleased};
 }
 
 // The slowest lossless subscriber decides or, with none, the fastest lossy one.
 Flow Sender::group_flow(Time now) {
   std::optional<Lane::Credit> slowest_lossless;
   Flow group;
-  for (const auto& [id, seat] : lanes_.seats()) {
-    if (seat.own || seat.reader == nullptr) continue;
-    const auto [credit, members, waiting] = flow_of(seat, now);
+  for (const auto& [id, peer] : lanes_.peers()) {
+    if (peer.own || peer.reader == nullptr) continue;
+    const auto [credit, members, waiting] = flow_of(peer, now);
     group.members += members;
     group.waiting = group.waiting || waiting;
-    if (seat.lossy()) {
-      group.credit = {std::max(group.credit.turn_limit, credit.turn_limit),
+    if (peer.lossy()) {
+      group.credit = {std::max(group.credit.frame_limit, credit.frame_limit),
                       std::max(group.credit.packets, credit.packets)};
     } else {
       const Lane::Credit least = slowest_lossless.value_or(credit);
-      slowest_lossless = {std::min(least.turn_limit, credit.turn_limit),
+      slowest_lossless = {std::min(least.frame_limit, credit.frame_limit),
                           std::min(least.packets, credit.packets)};
     }
   }
@@ -148,8 +149,8 @@ void Sender::add_shared(PacketBatch& batch, Time now) {
   const Flow group = group_flow(now);
   const std::size_t added = group.members > 0 ? add_new(batch, lanes_.shared(), group, now) : 0;
   if (added == 0) return;
-  for (auto& [id, seat] : lanes_.seats()) {
-    if (!seat.own) seat.note_sent(added, now);
+  for (auto& [id, peer] : lanes_.peers()) {
+    if (!peer.own) peer.note_sent(added, now);
   }
 }
 
@@ -158,25 +159,25 @@ void Sender::fill(PacketBatch& batch, Time now) {
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
   const auto repair = [&](bool yielding) {
     std::optional<Flow> group;
-    for (auto& [id, seat] : lanes_.seats()) {
-      if (seat.repairs.empty() || seat.repairs_yield() != yielding) continue;
+    for (auto& [id, peer] : lanes_.peers()) {
+      if (peer.repairs.empty() || peer.repairs_yield() != yielding) continue;
       if (!group) group = group_flow(now);
-      retransmitter_.add_repairs(batch, seat, *group, now);
+      retransmitter_.add_repairs(batch, peer, *group, now);
     }
   };
   repair(false);
   // Lanes take turns to go first, so that one with much to send starves no other.
-  auto entry = lanes_.seats().upper_bound(last_served_);
-  for (std::size_t lanes = lanes_.seats().size() + 1; lanes > 0 && !batch.full(); --lanes) {
-    if (entry == lanes_.seats().end()) {
+  auto entry = lanes_.peers().upper_bound(last_served_);
+  for (std::size_t lanes = lanes_.peers().size() + 1; lanes > 0 && !batch.full(); --lanes) {
+    if (entry == lanes_.peers().end()) {
       add_shared(batch, now);
       last_served_ = kEveryone;
-      entry = lanes_.seats().begin();
+      entry = lanes_.peers().begin();
       continue;
     }
-    auto& [id, seat] = *entry++;
-    if (seat.own && seat.reader != nullptr)
-      seat.note_sent(add_new(batch, *seat.own, flow_of(seat, now), now), now);
+    auto& [id, peer] = *entry++;
+    if (peer.own && peer.reader != nullptr)
+      peer.note_sent(add_new(batch, *peer.own, flow_of(peer, now), now), now);
     last_served_ = id;
   }
   repair(true);
@@ -184,16 +185,16 @@ void Sender::fill(PacketBatch& batch, Time now) {
 
 Time Sender::exchange(std::uint64_t finished_batches, Time now) {
   const bool again = lanes_.exchange(finished_batches, now);
-  roster_.nudge(now);
-  return std::min(roster_.exchange(now), again ? now : kNever);
+  membership_.nudge(now);
+  return std::min(membership_.exchange(now), again ? now : kNever);
 }
 
 Time Sender::fill_due() const {
   Time due = held_.due();
-  for (const auto& [id, seat] : lanes_.seats()) {
-    if (seat.reader != nullptr) {
-      due = std::min(due, seat.lane->heartbeat_due(seat.awaited() || seat.unreleased));
-    } else if (roster_.probed(id)) {
+  for (const auto& [id, peer] : lanes_.peers()) {
+    if (peer.reader != nullptr) {
+      due = std::min(due, peer.lane->heartbeat_due(peer.awaited() || peer.unreleased));
+    } else if (membership_.probed(id)) {
       due = std::min(due, probe_due_);
     }
   }

@@ -12,8 +12,8 @@ class Sender final : Immovable {
  public:
   Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port);
 
-  [[nodiscard]] PeerId next_peer() const { return roster_.last_peer() + 1; }
-  void on_connect(PeerId id, Time now) { roster_.on_connect(id, now); }
+  [[nodiscard]] PeerId next_peer() const { return membership_.last_peer() + 1; }
+  void on_connect(PeerId id, Time now) { membership_.on_connect(id, now); }
   void on_close(PeerId id, std::string_view why, Hangup hangup = Hangup::closed);
   /// Every connection has been cut off.
   void on_link_closed(std::string_view why);
@@ -37,15 +37,15 @@ class Sender final : Immovable {
   [[nodiscard]] Time fill_due() const;
 
   /// Whether the stream has ended, and no subscriber or batch needs anything more.
-  [[nodiscard]] bool done() const { return dispatcher_.ending() && roster_.done() && lanes_.drained(); }
-  [[nodiscard]] bool idle() const { return lanes_.seats().empty(); }
+  [[nodiscard]] bool done() const { return dispatcher_.ending() && membership_.done() && lanes_.drained(); }
+  [[nodiscard]] bool idle() const { return lanes_.peers().empty(); }
   [[nodiscard]] const SenderCounters& counters() const { return counters_; }
-  Roster& roster() { return roster_; }
+  Membership& membership() { return membership_; }
 
  private:
   bool on_feedback(PeerId id, const Message& message, Time now);
-  static bool on_status(Seat& seat, const Status& status);
-  Flow flow_of(const Seat& seat, Time now);
+  static bool on_status(Peer& peer, const Status& status);
+  Flow flow_of(const Peer& peer, Time now);
   Flow group_flow(Time now);
   void add_probes(PacketBatch& batch, Time now);
   std::size_t add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now);
@@ -56,7 +56,7 @@ class Sender final : Immovable {
   SenderCounters counters_;
   HoldTimer held_;
   LaneSet lanes_;
-  Roster roster_;
+  Membership membership_;
   Retransmitter retransmitter_;
   PeerId last_served_ = kEveryone;
   Time probe_due_{};

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "mcast/protocol/roster.hpp"
+#include "mcast/protocol/membership.hpp"
 
 namespace framecast::mcast {
 
 /// What the publisher's side of the protocol asks of a transport. No call may call back into it.
-class SenderPort : public RosterPort {
+class SenderPort : public MembershipPort {
  public:
   /// Says where packets addressed to `peer` go, and how many bytes of them may be on their way at once.
   virtual void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) = 0;
@@ -13,11 +13,12 @@ class SenderPort : public RosterPort {
   [[nodiscard]] virtual Duration clear_round_trip(PeerId /*peer*/) const { return {}; }
   /// The key for READs of this payload.
   [[nodiscard]] virtual std::uint32_t read_key(const std::byte* /*payload*/) const { return 0; }
-  /// Makes it known, to a lossy peer that READs whole frames, that those below `turn` may now be overwritten.
-  virtual void revoke(PeerId /*peer*/, std::uint64_t /*turn*/) {}
+  /// Makes it known, to a lossy peer that READs whole frames, that those below `lane_sequence` may now be
+  /// overwritten.
+  virtual void revoke(PeerId /*peer*/, std::uint64_t /*lane_sequence*/) {}
 };
 
-struct SenderConfig : RosterConfig {
+struct SenderConfig : MembershipConfig {
   bool readable = false;  ///< Subscribers can READ the window. On a reliable link, they READ every frame.
   bool reliable = false;  ///< Packets are lost only to damage, and there is no multicast.
   std::uint32_t first_packet = 0;

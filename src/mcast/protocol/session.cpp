@@ -10,7 +10,7 @@ using std::chrono::milliseconds;
 constexpr Duration kStepLimit = std::chrono::seconds(3);
 
 // Silence may mean a paused publisher. If it answers this often and still no packet comes, it is the network.
-constexpr int kMostUnheardAnswers = 10;
+constexpr int kMaxUnheardAnswers = 10;
 constexpr Duration kProbingCheck = milliseconds(100);
 constexpr Duration kRunningCheck = milliseconds(30);
 constexpr Duration kQuiet = 2 * kIdleHeartbeat;
@@ -18,7 +18,7 @@ constexpr Duration kQuiet = 2 * kIdleHeartbeat;
 constexpr Duration kLongSilence = std::chrono::seconds(5);
 
 // Every name and value has a length of four bytes, and at most one name is empty.
-constexpr std::size_t kMostMetadataBytes = 9 * limits::kAttributeBytes + 8;
+constexpr std::size_t kMaxMetadataBytes = 9 * limits::kAttributeBytes + 8;
 
 }  // namespace
 
@@ -70,22 +70,23 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
   const auto* end = std::get_if<End>(&message.body);
   if (welcome != nullptr && state_ == State::greeting) {
     on_welcome(*welcome, message.prefix.number, now);
-  } else if (start != nullptr && std::max(start->turn, start->sequence) > INT64_MAX) {
+  } else if (start != nullptr && std::max(start->lane_sequence, start->sequence) > INT64_MAX) {
     close(Cause::failed, "the publisher sent a malformed start");
   } else if (start != nullptr && state_ == State::starting) {
     state_ = State::running;
     heard_at_ = now;
     start_ = *start;
   } else if (end != nullptr && start_) {
-    end_ = End{std::max(end->turn, start_->turn),
+    end_ = End{std::max(end->lane_sequence, start_->lane_sequence),
                {},
                std::max(end->sequence, start_->sequence),
                end->crashed_ms_ago};
     ended_at_ = now - milliseconds(std::clamp<std::int64_t>(end->crashed_ms_ago, 0, INT32_MAX));
     if (!end->failure.empty())
       source_failure_ = "the publisher's source failed: " + engine::quote(end->failure);
-  } else if (const auto* note = std::get_if<Note>(&message.body); note != nullptr && start_) {
-    on_note(*note);
+  } else if (const auto* stream_event = std::get_if<StreamEvent>(&message.body);
+             stream_event != nullptr && start_) {
+    on_stream_event(*stream_event);
   } else if (const auto* loss = std::get_if<GroupLoss>(&message.body); loss != nullptr && start_) {
     if (!loss->missed.lost() || loss->missed.cause > Missed::Cause::lagged) {
       close(Cause::failed, "the publisher sent a malformed loss");
@@ -127,25 +128,25 @@ void Session::on_refusal(const Refuse& refusal) {
                     engine::quote(refusal.reason)));
 }
 
-void Session::on_note(const Note& note) {
-  metadata_.insert(metadata_.end(), note.metadata.begin(), note.metadata.end());
+void Session::on_stream_event(const StreamEvent& stream_event) {
+  metadata_.insert(metadata_.end(), stream_event.metadata.begin(), stream_event.metadata.end());
   const std::size_t bytes = metadata_.size();
-  const bool fits = bytes <= kMostMetadataBytes;
-  if (fits && note.continues != 0) return;
+  const bool fits = bytes <= kMaxMetadataBytes;
+  if (fits && stream_event.continues != 0) return;
   std::optional<Attributes> metadata = decode_metadata(std::exchange(metadata_, {}));
-  if (!fits || !metadata || note.count > kNoSequence - note.sequence) {
+  if (!fits || !metadata || stream_event.count > kNoSequence - stream_event.sequence) {
     close(Cause::failed, "the publisher sent a malformed marker");
     return;
   }
-  notices_.push_back({note, std::move(*metadata), bytes});
-  notices_.back().note.metadata = {};
+  whole_events_.push_back({stream_event, std::move(*metadata), bytes});
+  whole_events_.back().stream_event.metadata = {};
 }
 
 void Session::on_floor(const Floor& floor, Time now) {
   sync_sent_ = false;
   floor_ = std::max(floor_, floor.sequence);
   next_check_ = now + (state_ == State::probing ? kProbingCheck : kRunningCheck);
-  if (++unheard_answers_ < kMostUnheardAnswers) return;
+  if (++unheard_answers_ < kMaxUnheardAnswers) return;
   unheard_answers_ = 0;
   if (state_ == State::probing && !heard_full_size_ && config_.can_move) time_out(now);
   if (state_ == State::running) complain("its multicast stopped arriving");
@@ -191,7 +192,7 @@ Time Session::advance(Time now, std::uint64_t received_below) {
     step_deadline_ = now + kStepLimit;
   }
   const bool may_finish = hung_up_ || config_.interest.role != Role::required;
-  if (end_ && may_finish && (received_below >= end_->turn || (hung_up_ && config_.outlasts)))
+  if (end_ && may_finish && (received_below >= end_->lane_sequence || (hung_up_ && config_.outlasts)))
     close(Cause::finished);
   if (hung_up_ && start_) {
     close(Cause::broken, fmt::format("the publisher went away before the end of the stream ({})", *hung_up_));

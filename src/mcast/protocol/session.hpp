@@ -10,7 +10,7 @@ namespace framecast::mcast {
 
 /// A range of a frame to READ from the publisher's window, straight to its place in a slot.
 struct Fetch {
-  std::uint64_t turn;
+  std::uint64_t lane_sequence;
   std::uint32_t slot;
   std::uint32_t offset;
   std::uint32_t bytes;
@@ -54,9 +54,9 @@ struct ReceiverConfig {
   bool nudged = false;
 };
 
-/// A whole Note.
-struct Notice {
-  Note note;  ///< Without its metadata.
+/// A whole StreamEvent.
+struct WholeEvent {
+  StreamEvent stream_event;  ///< Without its metadata.
   Attributes metadata;
   std::size_t bytes = 0;  ///< Of the metadata, as it travelled.
 };
@@ -140,7 +140,7 @@ class Session {
     if (config_.can_move && !config_.own_lane) complaint_ = {true, why};
   }
   std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
-  std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
+  std::vector<WholeEvent> take_whole_events() { return std::exchange(whole_events_, {}); }
   std::vector<GroupLoss> take_group_losses() { return std::exchange(group_losses_, {}); }
   [[nodiscard]] const Interest& interest() const { return config_.interest; }
 
@@ -165,7 +165,7 @@ class Session {
  private:
   bool tell(const Body& body);
   [[nodiscard]] Hello hello() const;
-  void on_note(const Note& note);
+  void on_stream_event(const StreamEvent& stream_event);
   void on_welcome(const Welcome& welcome, std::uint32_t id, Time now);
   bool tell_progress();
   void on_floor(const Floor& floor, Time now);
@@ -196,8 +196,8 @@ class Session {
   std::optional<End> end_;
   std::string source_failure_;
   engine::Fifo<Verdict> verdicts_;
-  std::vector<std::byte> metadata_;  // Of a note that continues.
-  std::vector<Notice> notices_;
+  std::vector<std::byte> metadata_;  // Of a stream event that continues.
+  std::vector<WholeEvent> whole_events_;
   std::vector<GroupLoss> group_losses_;
   Progress progress_;
   Progress told_progress_;  // By the reliable connection.

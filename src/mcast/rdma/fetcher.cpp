@@ -14,8 +14,8 @@ namespace verbs = engine::verbs;
 // 160 us of traffic at 100 Gb/s. Soft-RoCE drops a longer burst of responses. A third of it is
 // used where it takes locked memory.
 constexpr std::size_t kBytesInFlight = 2U << 20U;
-constexpr std::size_t kMostPieceBytes = 256U << 10U;
-constexpr std::size_t kMostReads = 128;
+constexpr std::size_t kMaxPieceBytes = 256U << 10U;
+constexpr std::size_t kMaxReads = 128;
 
 }  // namespace
 
@@ -24,13 +24,13 @@ Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
       layout_(layout),
       port_(setup_.interface),
       slots_(register_slots()),
-      piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMostPieceBytes))),
-      depth_(std::min(kBytesInFlight / (slots_ ? 1 : 3) / piece_bytes_, kMostReads)),
+      piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMaxPieceBytes))),
+      depth_(std::min(kBytesInFlight / (slots_ ? 1 : 3) / piece_bytes_, kMaxReads)),
       cell_bytes_(slots_ ? sizeof(std::uint64_t) : piece_bytes_),
       cells_(slots_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
                     : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
       cell_region_(port_.register_host(cells_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
-      mover_(setup_.device->copy_queue(engine::Device::Route::across_bus), 2 * depth_),
+      batcher_(setup_.device->copy_queue(engine::Device::Route::across_bus), 2 * depth_),
       emptied_at_(2 * depth_),
       wanted_(setup_.slots.count),
       unchecked_(setup_.slots.count),
@@ -61,21 +61,21 @@ void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
   if (sound) std::memcpy(&source, &packet[layout_.header_bytes()], sizeof source);
   if (const auto slot =
           receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now))
-    wanted_.push({receiver.record(*slot).turn, setup_.slots.at(*slot), source});
+    wanted_.push({receiver.record(*slot).lane_sequence, setup_.slots.at(*slot), source});
 }
 
 void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver, Time now) {
   const bool any = finished_ < stream.fetched();
   for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver, now);
   if (any && slots_) setup_.device->order_peer_writes();
-  mover_.flush();
+  batcher_.flush();
   while (reads_.size() < depth_ && start_next(stream)) {
   }
 }
 
 bool Fetcher::start_next(verbs::RcCaller& stream) {
   const std::uint64_t number = finished_ + reads_.size();
-  if (!mover_.reached(emptied_at_[number % emptied_at_.size()])) return false;
+  if (!batcher_.reached(emptied_at_[number % emptied_at_.size()])) return false;
   const auto in_cell = [&](std::size_t bytes) {
     return verbs::gather(cell(number), bytes, cell_region_->lkey);
   };
@@ -104,14 +104,16 @@ void Fetcher::finish(const Read& read, Receiver& receiver, Time now) {
   if (read.bytes == 0) {
     std::uint64_t floor = 0;
     std::memcpy(&floor, cell(finished_), sizeof floor);
-    return frame.turn < floor ? receiver.on_torn_read(frame.turn) : receiver.on_read(frame.turn);
+    return frame.lane_sequence < floor ? receiver.on_torn_read(frame.lane_sequence)
+                                       : receiver.on_read(frame.lane_sequence);
   }
   if (!slots_) {
-    mover_.add({frame.slot + read.offset, cell(finished_), read.bytes});
-    emptied_at_[finished_ % emptied_at_.size()] = mover_.ticket();
+    batcher_.add({frame.slot + read.offset, cell(finished_), read.bytes});
+    emptied_at_[finished_ % emptied_at_.size()] = batcher_.ticket();
   }
   if (read.offset + read.bytes < frame.source.bytes) return receiver.on_partial_read(now);
-  is_lossy(receiver.session().interest().delivery) ? unchecked_.push(frame) : receiver.on_read(frame.turn);
+  is_lossy(receiver.session().interest().delivery) ? unchecked_.push(frame)
+                                                   : receiver.on_read(frame.lane_sequence);
 }
 
 }  // namespace framecast::mcast::rdma

@@ -16,7 +16,7 @@ class Fetcher : Immovable {
   /// The stream must be made with this.
   [[nodiscard]] const engine::verbs::Port& port() const { return port_; }
   [[nodiscard]] Path path() const;
-  engine::Mover& mover() { return mover_; }
+  engine::CopyBatcher& batcher() { return batcher_; }
 
   /// Takes a header and its Reference.
   void land(ConstBytes packet, Receiver& receiver, Time now);
@@ -25,7 +25,7 @@ class Fetcher : Immovable {
 
  private:
   struct Frame {
-    std::uint64_t turn;
+    std::uint64_t lane_sequence;
     std::byte* slot;
     Reference source;
   };
@@ -51,8 +51,8 @@ class Fetcher : Immovable {
   std::size_t cell_bytes_;
   engine::Buffer cells_;  // READs take them in turn, for the floor or for a piece that is staged.
   engine::verbs::Region cell_region_;
-  engine::Mover mover_;
-  std::vector<engine::Mover::Ticket> emptied_at_;  // By cell.
+  engine::CopyBatcher batcher_;
+  std::vector<engine::CopyBatcher::Ticket> emptied_at_;  // By cell.
 
   engine::Fifo<Frame> wanted_;
   std::uint32_t asked_ = 0;  // Bytes of the first that is wanted.

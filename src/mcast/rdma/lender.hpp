@@ -22,9 +22,9 @@ class Lender {
             packet.bytes, reinterpret_cast<std::uintptr_t>(floor_.data()), floor_region_->rkey};
   }
 
-  /// Call it before the slots of the frames below `turn` are used again.
-  void revoke(std::uint64_t turn) {
-    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(floor_.data())) = turn;
+  /// Call it before the slots of the frames below `lane_sequence` are used again.
+  void revoke(std::uint64_t lane_sequence) {
+    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(floor_.data())) = lane_sequence;
   }
 
  private:

@@ -12,7 +12,7 @@ namespace {
 namespace verbs = engine::verbs;
 using engine::Device;
 
-constexpr int kPollsPerTurn = 8;
+constexpr int kReapsPerPoll = 8;
 constexpr std::size_t kFetchAhead = 6;
 // Receives kept out of the credit, for heartbeats, duplicates and strays.
 constexpr std::uint32_t kReserve = 32;
@@ -44,17 +44,17 @@ class RdmaReceiveLink final : public ReceiveLink {
                    ? verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)
                    : std::nullopt),
         ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
-        mover_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
-                                                       : Device::Route::across_bus),
-               ring_.size()),
+        batcher_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
+                                                         : Device::Route::across_bus),
+                 ring_.size()),
         batch_(std::min(ring_.size() / 4,
-                        ring_.direct() && !setup.device->cpu_accessible() ? Ring::kMostBatch : kHostBatch)),
-        most_credit_(
-            std::min(ring_.most_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
+                        ring_.direct() && !setup.device->cpu_accessible() ? Ring::kMaxBatch : kHostBatch)),
+        max_credit_(
+            std::min(ring_.max_posted() - kReserve, port_.is_software() ? kSoftwareCredit : UINT32_MAX)),
         placing_(ring_.size()),
         lent_(setup.slots.count, kNotLent),
         group_(std::make_unique<verbs::Group>(
-            port_, setup.group, ibv_qp_cap{1, ring_.most_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
+            port_, setup.group, ibv_qp_cap{1, ring_.max_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
     if (!ring_.direct()) slots_.reset();
     ring_.replenish(*group_);
     connection_ = verbs::Connection::connect(port_, channel_, publisher.address, {.ticket = setup.ticket});
@@ -64,7 +64,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  engine::Mover& mover() override { return mover_; }
+  engine::CopyBatcher& batcher() override { return batcher_; }
 
   [[nodiscard]] Path path() const override {
     const bool all_lent = lends() && layout_.frame_bytes <= layout_.fragment_bytes;
@@ -73,13 +73,13 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;
-    config.ring_entries = most_credit_;
+    config.ring_entries = max_credit_;
     config.repair_port = group_->queue_pair_number();
     config.can_read = ring_.direct();
   }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
-    return std::min(most_credit_, ring_.posted() - std::min(ring_.posted(), kReserve));
+    return std::min(max_credit_, ring_.posted() - std::min(ring_.posted(), kReserve));
   }
 
   bool tell(ConstBytes message) override { return connection_->send(message); }
@@ -88,7 +88,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   bool read(const Fetch& fetch) override {
     const std::byte* to = setup_.slots.at(fetch.slot) + fetch.offset;
     return slots_ && connection_->read(verbs::gather(to, fetch.bytes, slots_->region->lkey), fetch.address,
-                                       fetch.key, fetch.turn);
+                                       fetch.key, fetch.lane_sequence);
   }
 
   bool poll(Receiver& receiver, Time now) override {
@@ -102,8 +102,9 @@ class RdmaReceiveLink final : public ReceiveLink {
     const std::size_t packets = take_packets(receiver, now);
     // Only work that is submitted after the completions, and after this, is sure to see the card's writes.
     if (ring_.direct() && (fetched || packets > 0)) setup_.device->order_peer_writes();
-    if (mover_.gathered() >= batch_) mover_.flush();
-    while (!placing_.empty() && mover_.reached(placing_.front().placed_at)) ring_.free(placing_.pop().entry);
+    if (batcher_.gathered() >= batch_) batcher_.flush();
+    while (!placing_.empty() && batcher_.reached(placing_.front().placed_at))
+      ring_.free(placing_.pop().entry);
     ring_.replenish(*group_);
 
     // What a publisher sent before it went away is still worth having.
@@ -140,7 +141,7 @@ class RdmaReceiveLink final : public ReceiveLink {
  private:
   struct Placing {
     Ring::Entry entry;
-    engine::Mover::Ticket placed_at;
+    engine::CopyBatcher::Ticket placed_at;
   };
 
   [[nodiscard]] bool lends() const { return ring_.direct() && !setup_.in_slots; }
@@ -165,7 +166,7 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   std::size_t take_packets(Receiver& receiver, Time now) {
     std::size_t packets = 0;
-    for (int poll = 0; poll < kPollsPerTurn; ++poll) {
+    for (int poll = 0; poll < kReapsPerPoll; ++poll) {
       const std::span<const ibv_wc> completions = group_->poll();
       if (completions.empty()) break;
       for (std::size_t i = 0; i < completions.size() + kFetchAhead; ++i) {
@@ -191,8 +192,8 @@ class RdmaReceiveLink final : public ReceiveLink {
       lent_[landing->slot] = entry;
       ++lent_count_;
     } else {
-      mover_.add({setup_.slots.at(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
-      placing_.push({entry, mover_.ticket()});
+      batcher_.add({setup_.slots.at(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
+      placing_.push({entry, batcher_.ticket()});
     }
   }
 
@@ -201,9 +202,9 @@ class RdmaReceiveLink final : public ReceiveLink {
   Layout layout_;
   std::optional<verbs::Registration> slots_;
   Ring ring_;
-  engine::Mover mover_;
+  engine::CopyBatcher batcher_;
   std::uint32_t batch_;
-  std::uint32_t most_credit_;
+  std::uint32_t max_credit_;
   engine::Fifo<Placing> placing_;
   std::vector<Ring::Entry> lent_;  // By slot.
   std::uint32_t lent_count_ = 0;

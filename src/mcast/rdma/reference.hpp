@@ -9,7 +9,8 @@ struct Reference {
   std::uint64_t address = 0;
   std::uint32_t key = 0;
   std::uint32_t bytes = 0;
-  /// For a lossy subscriber: a word with the turn below which its frames may have been overwritten.
+  /// For a lossy subscriber: a word with the lane sequence number below which its frames may have been
+  /// overwritten.
   std::uint64_t floor_address = 0;
   std::uint32_t floor_key = 0;
   std::uint32_t reserved = 0;

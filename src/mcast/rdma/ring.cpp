@@ -16,7 +16,7 @@ constexpr std::size_t kFewestEntries = 256;
 std::uint32_t entries_for(verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
   const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
   auto entries = static_cast<std::uint32_t>(
-      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMostGpuEntries : Ring::kMostEntries));
+      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMaxGpuEntries : Ring::kMaxEntries));
   while (entries > 1 && !port.allows_receives(Ring::postable(entries), Ring::kParts)) entries /= 2;
   return entries;
 }
@@ -63,7 +63,7 @@ void Ring::replenish(verbs::Group& group) {
   const std::size_t spill_bytes = verbs::kLargestMtu - layout_.packet_bytes();
   const ibv_sge spill =
       verbs::gather(headers_.data() + size() * header_stride_, spill_bytes, header_region_->lkey);
-  while (const auto count = std::min<std::size_t>({most_posted() - posted_, free_count_, kChain})) {
+  while (const auto count = std::min<std::size_t>({max_posted() - posted_, free_count_, kChain})) {
     for (std::size_t i = 0; i < count; ++i) {
       const Entry entry = next_free();
       parts_[i] = {verbs::gather(header(entry) - verbs::kGrhBytes, verbs::kGrhBytes + layout_.header_bytes(),

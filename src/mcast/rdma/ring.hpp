@@ -12,11 +12,11 @@ class Ring {
   using Entry = std::uint32_t;
 
   /// The largest ring. Three quarters are kept posted: 2 ms of traffic at 100 Gb/s and MTU 4096.
-  static constexpr std::uint32_t kMostEntries = 8192;
+  static constexpr std::uint32_t kMaxEntries = 8192;
   /// A ring on a GPU must also outlast the time slice of another process's kernels, which is 2 ms or more.
-  static constexpr std::uint32_t kMostGpuEntries = 32768;
+  static constexpr std::uint32_t kMaxGpuEntries = 32768;
   /// The most fragments that one launch of the placement kernel waits for.
-  static constexpr std::uint32_t kMostBatch = 2048;
+  static constexpr std::uint32_t kMaxBatch = 2048;
   static constexpr std::uint32_t kParts = 3;
 
   static constexpr std::uint32_t postable(std::uint32_t entries) { return entries - entries / 4; }
@@ -27,7 +27,7 @@ class Ring {
   /// Whether payloads arrive in the subscriber's own kind of memory.
   [[nodiscard]] bool direct() const { return payloads_.direct; }
   [[nodiscard]] std::uint32_t size() const { return payloads_.entries; }
-  [[nodiscard]] std::uint32_t most_posted() const { return postable(size()); }
+  [[nodiscard]] std::uint32_t max_posted() const { return postable(size()); }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }
 
   [[nodiscard]] const std::byte* header(Entry entry) const {
@@ -48,7 +48,7 @@ class Ring {
     free_[entry] = 1;
     ++free_count_;
   }
-  /// Posts free entries, up to `most_posted`.
+  /// Posts free entries, up to `max_posted`.
   void replenish(engine::verbs::Group& group);
   /// Ends the card's access. Payloads stay valid.
   void deregister();

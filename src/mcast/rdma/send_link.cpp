@@ -80,7 +80,7 @@ class RdmaSendLink final : public SendLink {
   }
 
   Time flush(Sender& sender, Time now) override {
-    Time deadline = group_.mend(now);
+    Time deadline = group_.recover(now);
     for (PacketBatch* batch = nullptr; (batch = queue_.take()) != nullptr; ++posted_) {
       if (group_.get() != nullptr) post(*batch, *group_.get());
     }

@@ -20,7 +20,7 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
 
 /// For the connection that carries a subscriber's messages.
 inline engine::FramedConnection::Setup for_messages(engine::Poller& poller, std::uint64_t tag) {
-  return {poller, tag, kMostMessageBytes, predates_checksums};
+  return {poller, tag, kMaxMessageBytes, predates_checksums};
 }
 
 inline Hangup hangup_of(const engine::FramedConnection& connection) {
@@ -48,13 +48,13 @@ inline bool opens_at_once(const LinkSetup& setup) {
   return setup.unicast || setup.interface.ports.first != 0;
 }
 
-inline constexpr std::size_t kMostBatchPackets = 512;
+inline constexpr std::size_t kMaxBatchPackets = 512;
 
 inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
   constexpr std::size_t kBatchBytes = 2U << 20U;
   constexpr std::size_t kStagedBatches = 4;
   const bool staged = !setup.device->cpu_accessible();
-  return {std::min(kBatchBytes / layout.packet_bytes(), kMostBatchPackets), staged ? kStagedBatches : 1,
+  return {std::min(kBatchBytes / layout.packet_bytes(), kMaxBatchPackets), staged ? kStagedBatches : 1,
           staged};
 }
 

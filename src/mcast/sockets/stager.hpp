@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "engine/mover.hpp"
+#include "engine/copy_batcher.hpp"
 #include "mcast/wire.hpp"
 
 namespace framecast::mcast::sockets {
@@ -16,20 +16,20 @@ class Stager {
       : chunk_bytes_(kCopyBytes + burst_bytes), memory_(device.allocate_staging(kChunks * chunk_bytes_)) {}
 
   /// Returns false while the GPU is too far behind.
-  bool make_room(engine::Mover& mover) {
+  bool make_room(engine::CopyBatcher& batcher) {
     if (used_ >= kCopyBytes) {
-      emptied_at_[chunk_] = mover.ticket();
-      mover.flush();
+      emptied_at_[chunk_] = batcher.ticket();
+      batcher.flush();
       chunk_ = (chunk_ + 1) % kChunks;
       used_ = 0;
     }
-    return mover.reached(emptied_at_[chunk_]);
+    return batcher.reached(emptied_at_[chunk_]);
   }
 
-  void add(engine::Mover& mover, std::byte* to, ConstBytes payload) {
+  void add(engine::CopyBatcher& batcher, std::byte* to, ConstBytes payload) {
     std::byte* staged = memory_.data() + chunk_ * chunk_bytes_ + used_;
     engine::stream_bytes(payload, staged);
-    mover.add({to, staged, payload.size()});
+    batcher.add({to, staged, payload.size()});
     used_ += round_up(payload.size(), kPayloadAlignment);
   }
 
@@ -39,7 +39,7 @@ class Stager {
 
   std::size_t chunk_bytes_;
   engine::Buffer memory_;
-  std::array<engine::Mover::Ticket, kChunks> emptied_at_{};
+  std::array<engine::CopyBatcher::Ticket, kChunks> emptied_at_{};
   std::size_t chunk_ = 0;
   std::size_t used_ = 0;
 };

@@ -14,11 +14,12 @@ class Unpacker {
         header_bytes_(layout.header_bytes()),
         stager_(setup.device->cpu_accessible() ? nullptr
                                                : std::make_unique<Stager>(*setup.device, burst_bytes)),
-        mover_(setup.device->copy_queue(engine::Device::Route::across_bus), kMostMoves + setup.slots.count) {}
+        batcher_(setup.device->copy_queue(engine::Device::Route::across_bus), kMaxMoves + setup.slots.count) {
+  }
 
-  engine::Mover& mover() { return mover_; }
+  engine::CopyBatcher& batcher() { return batcher_; }
   /// False while the GPU is too far behind.
-  bool has_room() { return !stager_ || stager_->make_room(mover_); }
+  bool has_room() { return !stager_ || stager_->make_room(batcher_); }
 
   void land(ConstBytes packet, Receiver& receiver, Time now) {
     const ConstBytes header = packet.first(std::min(packet.size(), header_bytes_));
@@ -27,19 +28,19 @@ class Unpacker {
     if (!landing) return;
     std::byte* to = slots_.at(landing->slot) + landing->offset;
     if (stager_) {
-      stager_->add(mover_, to, payload);
+      stager_->add(batcher_, to, payload);
     } else {
       copy_bytes(payload, to);
     }
   }
 
  private:
-  static constexpr std::size_t kMostMoves = 4096;
+  static constexpr std::size_t kMaxMoves = 4096;
 
   SlotArray slots_;
   std::size_t header_bytes_;
   std::unique_ptr<Stager> stager_;
-  engine::Mover mover_;
+  engine::CopyBatcher batcher_;
 };
 
 }  // namespace framecast::mcast::sockets

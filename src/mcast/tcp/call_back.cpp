@@ -4,13 +4,13 @@
 #include <deque>
 #include <vector>
 
-#include "engine/bell.hpp"
 #include "engine/checksum.hpp"
+#include "engine/notifier.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
 
-constexpr std::size_t kMostCallers = 16;
+constexpr std::size_t kMaxCallers = 16;
 constexpr Duration kStopCheck = std::chrono::milliseconds(50);
 
 struct Caller {
@@ -41,7 +41,7 @@ std::shared_ptr<Calls> await_calls(engine::StreamListener& listener, std::uint64
   while (Clock::now() < deadline && !stop.stop_requested()) {
     if (std::unique_ptr<engine::ByteStream> stream = listener.accept())
       callers.push_back({std::move(stream)});
-    if (callers.size() > kMostCallers) callers.pop_front();
+    if (callers.size() > kMaxCallers) callers.pop_front();
     std::vector<pollfd> watched{{listener.fd(), POLLIN, 0}};
     for (auto caller = callers.begin(); caller != callers.end();) {
       if (caller->hear(secret, *calls)) {

@@ -8,7 +8,7 @@ namespace {
 using engine::FramedConnection;
 
 constexpr std::size_t kCreditBytes = 4U << 20U;
-constexpr std::size_t kMostCredit = 4096;
+constexpr std::size_t kMaxCredit = 4096;
 
 enum Tag : std::uint8_t { kMessagesTag, kPacketsTag };
 
@@ -25,7 +25,7 @@ class TcpReceiveLink final : public ReceiveLink {
       stream = std::move(caller);
     } else {
       unpacker_ = std::make_unique<sockets::Unpacker>(setup, layout_,
-                                                      (FramedConnection::kBurst + 1) * kMostPacketBytes);
+                                                      (FramedConnection::kBurst + 1) * kMaxPacketBytes);
       stream = connect_for(Purpose::messages, setup, publisher.address);
     }
     messages_ =
@@ -36,11 +36,11 @@ class TcpReceiveLink final : public ReceiveLink {
   [[nodiscard]] Path path() const override {
     return fetcher_ ? fetcher_->path() : describe(setup_, layout_, 1);
   }
-  engine::Mover& mover() override { return fetcher_ ? fetcher_->mover() : unpacker_->mover(); }
+  engine::CopyBatcher& batcher() override { return fetcher_ ? fetcher_->batcher() : unpacker_->batcher(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
-    return static_cast<std::uint32_t>(
-        fetcher_ ? kMostCredit : std::min(kCreditBytes / layout_.packet_bytes(), kMostCredit));
+    return static_cast<std::uint32_t>(fetcher_ ? kMaxCredit
+                                               : std::min(kCreditBytes / layout_.packet_bytes(), kMaxCredit));
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -57,7 +57,7 @@ class TcpReceiveLink final : public ReceiveLink {
       packets_ = std::make_unique<FramedConnection>(
           FramedConnection::Setup{.poller = poller_,
                                   .tag = kPacketsTag,
-                                  .largest_input = kMostPacketBytes,
+                                  .largest_input = kMaxPacketBytes,
                                   .passes_damaged = true},
           connect_for(Purpose::packets, setup_,
                       messages_->remote().with_port(static_cast<std::uint16_t>(port))));

@@ -1,5 +1,5 @@
 #include "mcast/rdma/lender.hpp"
-#include "mcast/sockets/door.hpp"
+#include "mcast/sockets/listener.hpp"
 #include "mcast/tcp/tcp.hpp"
 
 namespace framecast::mcast::tcp {
@@ -7,14 +7,14 @@ namespace {
 
 using engine::FramedConnection;
 
-constexpr std::uint64_t kListenerTag = sockets::Door::kFirstFreeTag;
-constexpr std::size_t kMostReservedBytes = 128U << 20U;
+constexpr std::uint64_t kListenerTag = sockets::Listener::kFirstFreeTag;
+constexpr std::size_t kMaxReservedBytes = 128U << 20U;
 constexpr std::size_t kReservedForReferences = 256U << 10U;
 
 // A reference is all that a batch needs for a frame, and a probe needs no padding.
 SendQueue queue_for(const LinkSetup& setup, const Layout& layout) {
   if (!setup.readable) return {*setup.device, layout, sockets::shape_for(setup, layout)};
-  return {*setup.device, setup.layout(), {sockets::kMostBatchPackets, 1, false}};
+  return {*setup.device, setup.layout(), {sockets::kMaxBatchPackets, 1, false}};
 }
 
 std::unique_ptr<engine::StreamListener> listen_for(Purpose purpose, const LinkSetup& setup) {
@@ -29,8 +29,8 @@ class TcpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup)),
         queue_(queue_for(setup, layout_)),
-        references_(setup.readable ? sockets::kMostBatchPackets : 0),
-        door_(poller_, listen_for(Purpose::messages, setup)) {
+        references_(setup.readable ? sockets::kMaxBatchPackets : 0),
+        listener_(poller_, listen_for(Purpose::messages, setup)) {
     if (sockets::opens_at_once(setup)) listen_for_packets();
     if (setup.readable)
       probe_.resize(engine::verbs::kLargestMtu / sizeof(rdma::Reference), {.bytes = layout_.fragment_bytes});
@@ -38,7 +38,7 @@ class TcpSendLink final : public SendLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Endpoint endpoint() const override {
-    return {setup_.interface.address.with_port(door_.address().port), layout_.packet_bytes(),
+    return {setup_.interface.address.with_port(listener_.address().port), layout_.packet_bytes(),
             setup_.readable};
   }
   SendQueue& queue() override { return queue_; }
@@ -52,26 +52,26 @@ class TcpSendLink final : public SendLink {
     config.layout = layout_;
     config.reliable = true;
     config.readable = setup_.readable;
-    config.welcome.feedback_port = listener_ ? listener_->address().port : 0;
+    config.welcome.feedback_port = packet_listener_ ? packet_listener_->address().port : 0;
   }
 
-  bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
-  void close(PeerId peer) override { door_.close(peer); }
+  bool tell(PeerId peer, ConstBytes message) override { return listener_.tell(peer, message); }
+  void close(PeerId peer) override { listener_.close(peer); }
   [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
-    return door_.unanswered(peer);
+    return listener_.unanswered(peer);
   }
 
   void route(PeerId peer, std::uint32_t /*repair_port*/, std::size_t bytes_in_flight) override {
     Route& route = routes_[peer];
     route.reserve_bytes =
-        std::min(bytes_in_flight, setup_.readable ? kReservedForReferences : kMostReservedBytes);
+        std::min(bytes_in_flight, setup_.readable ? kReservedForReferences : kMaxReservedBytes);
     if (setup_.readable) route.lender.emplace(*setup_.window);
   }
 
-  void revoke(PeerId peer, std::uint64_t turn) override {
+  void revoke(PeerId peer, std::uint64_t lane_sequence) override {
     const auto route = routes_.find(peer);
     if (route == routes_.end()) return;
-    if (std::optional<rdma::Lender>& lender = route->second.lender) lender->revoke(turn);
+    if (std::optional<rdma::Lender>& lender = route->second.lender) lender->revoke(lane_sequence);
   }
 
   [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
@@ -83,8 +83,8 @@ class TcpSendLink final : public SendLink {
   void move_to(const engine::Interface& interface) override {
     if (setup_.unicast) return;
     if (!setup_.everywhere) {
-      if (listener_) sockets::move_listener(listener_, interface, poller_, kListenerTag);
-      door_.move_to(interface);
+      if (packet_listener_) sockets::move_listener(packet_listener_, interface, poller_, kListenerTag);
+      listener_.move_to(interface);
     }
     setup_.interface = interface;
   }
@@ -92,17 +92,17 @@ class TcpSendLink final : public SendLink {
   void call(const CallBack& request, Sender& sender, Time now) override {
     if (setup_.unicast) return;
     const auto connect = [&] { return engine::connect_tcp(request.from, request.to); };
-    door_.tell(door_.adopt(connect(), sender, now),
-               Greeting{request.secret, std::uint64_t(Purpose::messages)}.bytes());
+    listener_.tell(listener_.adopt(connect(), sender, now),
+                   Greeting{request.secret, std::uint64_t(Purpose::messages)}.bytes());
     add_line(connect()).connection.send(Greeting{request.secret, std::uint64_t(Purpose::packets)}.bytes());
   }
 
   bool poll(Sender& sender, Time now) override {
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag < kListenerTag) {
-        door_.on_ready(tag, sender, now, [&] {
+        listener_.on_ready(tag, sender, now, [&] {
           listen_for_packets();
-          sender.roster().set_feedback_port(listener_->address().port);
+          sender.membership().set_feedback_port(packet_listener_->address().port);
         });
       } else if (tag == kListenerTag) {
         accept_line();
@@ -114,7 +114,7 @@ class TcpSendLink final : public SendLink {
   }
 
   Time flush(Sender& sender, Time now) override {
-    const bool closed_any = door_.finish_closings(sender, [&](PeerId peer) {
+    const bool closed_any = listener_.finish_closings(sender, [&](PeerId peer) {
       if (const auto route = routes_.extract(peer); !route.empty()) lines_.erase(route.mapped().tag);
     });
     PacketBatch* batch = queue_.take();
@@ -140,13 +140,13 @@ class TcpSendLink final : public SendLink {
   };
 
   void listen_for_packets() {
-    if (listener_) return;
-    listener_ = listen_for(Purpose::packets, setup_);
-    poller_.add(listener_->fd(), kListenerTag);
+    if (packet_listener_) return;
+    packet_listener_ = listen_for(Purpose::packets, setup_);
+    poller_.add(packet_listener_->fd(), kListenerTag);
   }
 
   void accept_line() {
-    std::unique_ptr<engine::ByteStream> stream = listener_->accept();
+    std::unique_ptr<engine::ByteStream> stream = packet_listener_->accept();
     if (!stream) return;
     if (!setup_.everywhere) stream->keep_to(setup_.interface);
     add_line(std::move(stream));
@@ -158,7 +158,7 @@ class TcpSendLink final : public SendLink {
     }
     ++last_tag_;
     const FramedConnection::Setup setup{
-        .poller = poller_, .tag = last_tag_, .largest_input = kMostMessageBytes, .passes_damaged = true};
+        .poller = poller_, .tag = last_tag_, .largest_input = kMaxMessageBytes, .passes_damaged = true};
     return lines_.try_emplace(last_tag_, setup, std::move(stream)).first->second;
   }
 
@@ -181,7 +181,8 @@ class TcpSendLink final : public SendLink {
     if (!stranger && line.connection.fault().empty()) return;
     // The subscriber hangs up its other connection too, after the goodbye that may still be on its way there.
     if (line.peer != kEveryone) routes_.at(line.peer).connection = nullptr;
-    if (line.connection.ending().cut_off) door_.close(line.peer, line.connection.fault(), Hangup::cut_off);
+    if (line.connection.ending().cut_off)
+      listener_.close(line.peer, line.connection.fault(), Hangup::cut_off);
     lines_.erase(found);
   }
 
@@ -230,8 +231,8 @@ class TcpSendLink final : public SendLink {
   std::vector<rdma::Reference> probe_;  // One, and padding that needs the fabric's whole MTU, as READs will.
   std::map<PeerId, Route> routes_;      // Before the connections, which may READ from them.
   engine::Poller poller_{engine::Poller::Opening::late};
-  sockets::Door door_;
-  std::unique_ptr<engine::StreamListener> listener_;
+  sockets::Listener listener_;
+  std::unique_ptr<engine::StreamListener> packet_listener_;
   std::map<std::uint64_t, Line> lines_;  // By tag.
   std::uint64_t last_tag_ = kListenerTag;
 };

@@ -11,9 +11,9 @@
 /// the place of TCP, and if the window is `readable`, packets only say where to READ each frame.
 namespace framecast::mcast::tcp {
 
-inline constexpr std::size_t kMostFragmentBytes = 65536;
-inline constexpr std::size_t kMostPacketBytes =
-    kFixedHeaderBytes + limits::kControlBytes + kMostExtensionBytes + kMostFragmentBytes;
+inline constexpr std::size_t kMaxFragmentBytes = 65536;
+inline constexpr std::size_t kMaxPacketBytes =
+    kFixedHeaderBytes + limits::kControlBytes + kMaxExtensionBytes + kMaxFragmentBytes;
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
@@ -21,7 +21,7 @@ std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const End
 inline Layout layout_for(const LinkSetup& setup) {
   const std::size_t fragment_bytes =
       std::max(round_up(setup.frame_bytes, kPayloadAlignment), kPayloadAlignment);
-  return setup.layout(setup.readable ? fragment_bytes : std::min(fragment_bytes, kMostFragmentBytes));
+  return setup.layout(setup.readable ? fragment_bytes : std::min(fragment_bytes, kMaxFragmentBytes));
 }
 
 /// READs go by the connection for messages, whose end is what frees a subscriber's slots.

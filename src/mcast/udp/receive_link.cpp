@@ -10,7 +10,7 @@
 namespace framecast::mcast::udp {
 namespace {
 
-constexpr int kReadsPerTurn = 2;
+constexpr int kReadsPerPoll = 2;
 constexpr unsigned kPollsPerSurvey = 8;
 
 enum Tag : std::uint8_t { kGroupTag, kUnicastTag, kConnectionTag };
@@ -32,7 +32,7 @@ class UdpReceiveLink final : public ReceiveLink {
   UdpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
         layout_(layout_for(setup, publisher)),
-        unpacker_(setup, layout_, engine::DatagramReader::kMostBytes),
+        unpacker_(setup, layout_, engine::DatagramReader::kMaxBytes),
         group_(setup.own_lane ? engine::Fd() : engine::open_group_socket(setup.interface, setup.group)),
         unicast_(engine::open_unicast_socket(setup.interface)),
         connection_(std::make_unique<engine::FramedConnection>(
@@ -46,7 +46,7 @@ class UdpReceiveLink final : public ReceiveLink {
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
   [[nodiscard]] std::uint32_t free_entries() const override { return capacity_; }
-  engine::Mover& mover() override { return unpacker_.mover(); }
+  engine::CopyBatcher& batcher() override { return unpacker_.batcher(); }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;
@@ -128,7 +128,7 @@ class UdpReceiveLink final : public ReceiveLink {
   }
 
   bool read_packets(const engine::Fd& socket, Receiver& receiver, Time now) {
-    for (int read = 0; read < kReadsPerTurn; ++read) {
+    for (int read = 0; read < kReadsPerPoll; ++read) {
       if (!unpacker_.has_room()) return true;
       for (const ConstBytes datagram : reader_.read(socket)) land(datagram, receiver, now);
       if (reader_.drained()) return false;
@@ -144,7 +144,7 @@ class UdpReceiveLink final : public ReceiveLink {
   engine::Fd unicast_;
   std::unique_ptr<engine::FramedConnection> connection_;
   engine::DatagramReader reader_;
-  std::array<std::byte, kMostMessageBytes + engine::kChecksumBytes> feedback_{};
+  std::array<std::byte, kMaxMessageBytes + engine::kChecksumBytes> feedback_{};
   std::uint32_t capacity_;  // The socket's buffer is this transport's ring.
   unsigned polls_ = 0;
   bool watching_ = false;

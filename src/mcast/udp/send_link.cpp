@@ -2,7 +2,7 @@
 #include "engine/net/socket.hpp"
 #include "engine/net/tcp.hpp"
 #include "engine/net/udp.hpp"
-#include "mcast/sockets/door.hpp"
+#include "mcast/sockets/listener.hpp"
 #include "mcast/sockets/sockets.hpp"
 #include "mcast/udp/udp.hpp"
 
@@ -11,7 +11,7 @@ namespace {
 
 // Loopback allows more, but offload already gives it 64 KiB a send, and repair is by the packet.
 constexpr std::size_t kLargestMtu = 9000;
-constexpr std::uint64_t kSocketTag = sockets::Door::kFirstFreeTag;
+constexpr std::uint64_t kSocketTag = sockets::Listener::kFirstFreeTag;
 
 Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t usable = std::min({mtu, setup.interface.mtu, kLargestMtu});
@@ -24,7 +24,7 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-        door_(poller_, engine::listen_tcp(setup.interface)) {
+        listener_(poller_, engine::listen_tcp(setup.interface)) {
     if (sockets::opens_at_once(setup)) {
       open_sockets();
     } else {  // Only to learn that the interface can multicast.
@@ -34,7 +34,7 @@ class UdpSendLink final : public SendLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 0); }
-  [[nodiscard]] Endpoint endpoint() const override { return {door_.address(), layout_.packet_bytes()}; }
+  [[nodiscard]] Endpoint endpoint() const override { return {listener_.address(), layout_.packet_bytes()}; }
   SendQueue& queue() override { return queue_; }
 
   void configure(SenderConfig& config) const override {
@@ -42,19 +42,19 @@ class UdpSendLink final : public SendLink {
     config.welcome.feedback_port = feedback_port();
   }
 
-  bool tell(PeerId peer, ConstBytes message) override { return door_.tell(peer, message); }
-  void close(PeerId peer) override { door_.close(peer); }
+  bool tell(PeerId peer, ConstBytes message) override { return listener_.tell(peer, message); }
+  void close(PeerId peer) override { listener_.close(peer); }
   [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
-    return door_.unanswered(peer);
+    return listener_.unanswered(peer);
   }
 
   void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
-    routes_[peer] = door_.remote(peer).with_port(static_cast<std::uint16_t>(repair_port));
+    routes_[peer] = listener_.remote(peer).with_port(static_cast<std::uint16_t>(repair_port));
   }
 
   void move_to(const engine::Interface& interface) override {
     if (writer_) move_sockets(interface);
-    door_.move_to(interface);
+    listener_.move_to(interface);
     setup_.interface = interface;
   }
 
@@ -63,9 +63,9 @@ class UdpSendLink final : public SendLink {
       if (tag == kSocketTag) {
         read_feedback(sender, now);
       } else {
-        door_.on_ready(tag, sender, now, [&] {
+        listener_.on_ready(tag, sender, now, [&] {
           open_sockets();
-          sender.roster().set_feedback_port(feedback_port());
+          sender.membership().set_feedback_port(feedback_port());
         });
       }
     }
@@ -73,12 +73,12 @@ class UdpSendLink final : public SendLink {
   }
 
   Time flush(Sender& sender, Time now) override {
-    const bool closed_any = door_.finish_closings(sender, [&](PeerId peer) { routes_.erase(peer); });
+    const bool closed_any = listener_.finish_closings(sender, [&](PeerId peer) { routes_.erase(peer); });
     return transmit() || closed_any ? now : kNever;
   }
 
  private:
-  static constexpr int kReadsPerTurn = 32;
+  static constexpr int kReadsPerPoll = 32;
 
   [[nodiscard]] std::uint32_t feedback_port() const {
     return writer_ ? engine::local_address(writer_->peer_socket()).port : 0;
@@ -88,7 +88,7 @@ class UdpSendLink final : public SendLink {
     if (writer_) return;
     reader_ = std::make_unique<engine::DatagramReader>();
     writer_ =
-        std::make_unique<engine::DatagramWriter>(setup_.interface, setup_.group, sockets::kMostBatchPackets);
+        std::make_unique<engine::DatagramWriter>(setup_.interface, setup_.group, sockets::kMaxBatchPackets);
     watch_sockets();
   }
 
@@ -119,7 +119,7 @@ class UdpSendLink final : public SendLink {
 
   // An empty datagram only opens the subscriber's firewall.
   void read_feedback(Sender& sender, Time now) {
-    for (int read = 0; read < kReadsPerTurn; ++read) {
+    for (int read = 0; read < kReadsPerPoll; ++read) {
       for (const ConstBytes datagram : reader_->read(writer_->peer_socket())) {
         if (engine::has_good_checksum(datagram)) {
           sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
@@ -148,7 +148,7 @@ class UdpSendLink final : public SendLink {
     }
   }
 
-  // One batch a turn, so that feedback is read and the next copy started between them.
+  // One batch a poll, so that feedback is read and the next copy started between them.
   bool transmit() {
     if (batch_ == nullptr) batch_ = queue_.take();
     if (batch_ == nullptr) return false;
@@ -169,7 +169,7 @@ class UdpSendLink final : public SendLink {
   Layout layout_;
   SendQueue queue_;
   engine::Poller poller_{engine::Poller::Opening::late};
-  sockets::Door door_;
+  sockets::Listener listener_;
   std::unique_ptr<engine::DatagramReader> reader_;  // These two are null until `open_sockets`.
   std::unique_ptr<engine::DatagramWriter> writer_;
   std::map<PeerId, engine::Address> routes_;

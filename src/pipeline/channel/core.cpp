@@ -11,7 +11,7 @@ namespace {
 using engine::fail;
 using Kind = Label::Kind;
 
-constexpr int kMessagesPerTurn = 64;
+constexpr int kMessagesPerPoll = 64;
 constexpr Duration kHeartbeat = std::chrono::milliseconds(500);
 
 }  // namespace
@@ -46,7 +46,7 @@ Result<> ChannelCore::send(ConstBytes message, Timeout timeout, CudaStream strea
   if (!woken || over() || finishing_) return no_value<std::monostate>(!woken);
   queued_cost_ += cost;
   ++queued_;
-  const bool on_device = message.size() > most_sent_bytes_;
+  const bool on_device = message.size() > max_sent_bytes_;
   lock.unlock();
   try {
     Parcel parcel = Parcel::make(message.size(), on_device ? pool_.get() : nullptr);
@@ -57,10 +57,10 @@ Result<> ChannelCore::send(ConstBytes message, Timeout timeout, CudaStream strea
     if (!lock) lock.lock();
     queued_cost_ -= cost;
     --queued_;
-    bell_.ring();
+    notifier_.notify();
     throw;
   }
-  bell_.ring();
+  notifier_.notify();
   return Result<>(std::monostate());
 }
 
@@ -79,7 +79,7 @@ Result<std::unique_ptr<Received>> ChannelCore::receive(Timeout timeout, CudaStre
   ours_.taken_cost += cost_of(bytes.size());
   auto received = std::make_unique<Received>(Received{runtime_, &device_, stream, std::move(parcel)});
   inbox_.pop_front();
-  bell_.ring();
+  notifier_.notify();
   return Result(std::move(received));
 }
 
@@ -93,7 +93,7 @@ Result<> ChannelCore::finish(Timeout timeout) {
   std::unique_lock lock(mutex_);
   finishing_ = true;
   changed_.notify_all();
-  bell_.ring();
+  notifier_.notify();
   if (!wait(changed_, lock, timeout, [&] { return stopped_ || !path_; }))
     return no_value<std::monostate>(true);
   const bool delivered = theirs_.messages >= queued_;
@@ -120,8 +120,8 @@ void ChannelCore::close() {
 void ChannelCore::run(const std::stop_token& stop) {
   std::string failure;
   try {
-    const std::stop_callback wake(stop, [this] { bell_.ring(); });
-    pipe_ = meeting_->hold(stop, bell_);
+    const std::stop_callback wake(stop, [this] { notifier_.notify(); });
+    pipe_ = meeting_->hold(stop, notifier_);
     if (pipe_) converse(stop);
   } catch (const std::exception& error) {
     failure = fmt::format("the channel to {} failed: {}", peer_, error.what());
@@ -141,11 +141,11 @@ void ChannelCore::take_up_pipe() {
   if (!path_) {
     path_ = pipe_->path();
     path_->why += meeting_->passed_over();
-    if (on_device) most_sent_bytes_ = pipe_->most_sent_bytes();
+    if (on_device) max_sent_bytes_ = pipe_->max_sent_bytes();
     changed_.notify_all();
   }
   const Intake& earlier = replaced_.empty() ? intake_ : replaced_.back().first;
-  intake_ = earlier.successor(pipe_->most_sent_bytes(), on_device ? pool_.get() : nullptr);
+  intake_ = earlier.successor(pipe_->max_sent_bytes(), on_device ? pool_.get() : nullptr);
 }
 
 void ChannelCore::change_pipe(std::unique_ptr<Pipe> pipe) {
@@ -160,7 +160,7 @@ void ChannelCore::change_pipe(std::unique_ptr<Pipe> pipe) {
 
 int ChannelCore::read_messages() {
   int count = 0;
-  for (; count < kMessagesPerTurn; ++count) {
+  for (; count < kMessagesPerPoll; ++count) {
     const std::optional<ConstBytes> message = pipe_->receive();
     if (!message) break;
     replaced_.clear();
@@ -177,7 +177,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
   Reconnector reconnector(*meeting_, *pipe_);
   Time step_at{};
   for (Time heard_at = Clock::now();;) {
-    bell_.silence();
+    notifier_.clear();
     if (stop.stop_requested()) return;
     const int count = read_messages();
     const Time now = Clock::now();
@@ -194,7 +194,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     transmit();
     std::unique_lock lock(mutex_);
     if (end_sent_ && theirs_.messages == sent_) return;
-    if (count == kMessagesPerTurn) continue;
+    if (count == kMessagesPerPoll) continue;
     const Time limit = deadline_after(heard_at, silence_limit_);
     if (peer_ended_ && (pipe_->hung_up() || now >= limit)) return;
     if (pipe_->hung_up()) fail(ErrorCode::unreachable, "it went away ({})", pipe_->fault());
@@ -203,7 +203,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
     lock.unlock();
     // A socket that has failed stays readable.
     const bool failed = !pipe_->fault().empty();
-    std::array watched{pollfd{bell_.fd(), POLLIN, 0}, pollfd{failed ? -1 : pipe_->fd(), POLLIN, 0},
+    std::array watched{pollfd{notifier_.fd(), POLLIN, 0}, pollfd{failed ? -1 : pipe_->fd(), POLLIN, 0},
                        pollfd{reconnector.fd(), POLLIN, 0}};
     engine::poll_until(watched, std::min(limit, Clock::now() + (failed ? kHeartbeat / 10 : kHeartbeat)));
     if (watched.back().revents != 0) step_at = {};
@@ -221,13 +221,13 @@ void ChannelCore::on_message(ConstBytes message) {
 }
 
 void ChannelCore::on_progress(const Label& label) {
-  const std::uint64_t had = std::clamp(label.first, theirs_.messages, resuming_ ? most_sent_ : sent_);
+  const std::uint64_t had = std::clamp(label.first, theirs_.messages, resuming_ ? max_sent_ : sent_);
   for (std::uint64_t count = had - theirs_.messages; count > 0 && !unconfirmed_.empty(); --count) {
     if (is_offered(unconfirmed_.front())) pipe_->expose(nullptr);
     unconfirmed_.pop_front();
   }
   if (std::exchange(resuming_, false)) {
-    end_sent_ = end_sent_ && had == most_sent_;
+    end_sent_ = end_sent_ && had == max_sent_;
     sent_ = had;
   }
   const std::lock_guard lock(mutex_);
@@ -261,7 +261,7 @@ void ChannelCore::transmit() {
   for (std::size_t next = sent_ - theirs_.messages; next < unconfirmed_.size(); ++next) {
     if (next > 0 && is_offered(unconfirmed_[next - 1])) return;
     if (!transmit_parcel(unconfirmed_[next])) return;
-    most_sent_ = std::max(most_sent_, ++sent_);
+    max_sent_ = std::max(max_sent_, ++sent_);
     begun_ = false;
     sent_bytes_ = 0;
   }
@@ -269,7 +269,7 @@ void ChannelCore::transmit() {
   const bool offering = !unconfirmed_.empty() && is_offered(unconfirmed_.back());
   if (finishing_ && !end_sent_ && sent_ == queued_ && !offering) {
     end_sent_ = pipe_->send({.kind = Kind::end, .first = ours_.messages, .second = ours_.taken_cost});
-    if (end_sent_) most_sent_ = ++sent_;
+    if (end_sent_) max_sent_ = ++sent_;
   }
 }
 

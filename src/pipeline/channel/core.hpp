@@ -48,7 +48,7 @@ class ChannelCore : Immovable {
   void deliver(std::optional<Parcel> parcel);
   void transmit();
   bool transmit_parcel(Parcel& parcel);
-  [[nodiscard]] bool is_offered(const Parcel& parcel) const { return parcel.size > pipe_->most_sent_bytes(); }
+  [[nodiscard]] bool is_offered(const Parcel& parcel) const { return parcel.size > pipe_->max_sent_bytes(); }
 
   // These need the lock.
   [[nodiscard]] bool over() const { return stopped_ || peer_ended_; }
@@ -60,13 +60,13 @@ class ChannelCore : Immovable {
   Duration silence_limit_;
   engine::Device& device_;
   std::shared_ptr<BlockPool> pool_ = std::make_shared<BlockPool>(device_);
-  engine::Bell bell_;
+  engine::Notifier notifier_;
   std::once_flag closing_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Path> path_;
-  std::size_t most_sent_bytes_ = SIZE_MAX;  // Larger messages are READ from the channel's own memory.
+  std::size_t max_sent_bytes_ = SIZE_MAX;  // Larger messages are READ from the channel's own memory.
   std::deque<Parcel> outbox_;
   std::deque<Parcel> inbox_;
   std::uint64_t queued_ = 0;  // Messages that `send` has accepted, and their cost.
@@ -84,7 +84,7 @@ class ChannelCore : Immovable {
   std::size_t sent_bytes_ = 0;
   bool begun_ = false;
   std::uint64_t sent_ = 0;  // Messages, the end included, up to the one that is on its way.
-  std::uint64_t most_sent_ = 0;
+  std::uint64_t max_sent_ = 0;
   bool resuming_ = false;  // The pipe is new, and the peer has yet to say what it has.
   bool end_sent_ = false;
   Intake intake_{SIZE_MAX, nullptr};

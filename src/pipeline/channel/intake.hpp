@@ -14,8 +14,8 @@ constexpr std::uint64_t cost_of(std::size_t bytes) {
 /// Puts a peer's messages together from their chunks. It does no I/O, and believes no size.
 class Intake {
  public:
-  /// Messages over `most_sent_bytes` are offered rather than sent. They go to `pool`, or else the host.
-  Intake(std::size_t most_sent_bytes, BlockPool* pool) : most_sent_bytes_(most_sent_bytes), pool_(pool) {}
+  /// Messages over `max_sent_bytes` are offered rather than sent. They go to `pool`, or else the host.
+  Intake(std::size_t max_sent_bytes, BlockPool* pool) : max_sent_bytes_(max_sent_bytes), pool_(pool) {}
 
   /// `taken_cost` is that of the messages that the user has taken. Gives a message that is now whole. Throws
   /// if the peer has broken the rules.
@@ -38,8 +38,8 @@ class Intake {
   }
 
   /// For the next connection, on which a message that is not whole here comes again.
-  [[nodiscard]] Intake successor(std::size_t most_sent_bytes, BlockPool* pool) const {
-    Intake next(most_sent_bytes, pool);
+  [[nodiscard]] Intake successor(std::size_t max_sent_bytes, BlockPool* pool) const {
+    Intake next(max_sent_bytes, pool);
     next.cost_ = incoming_ ? cost_ - last_cost_ : cost_;
     return next;
   }
@@ -50,7 +50,7 @@ class Intake {
     last_cost_ = cost_of(std::min<std::uint64_t>(label.first, limits::kMessageBytes + 1));
     cost_ += last_cost_;
     if (incoming_ || cost_ - taken_cost > limits::kMessageBytes ||
-        offered != (label.first > most_sent_bytes_)) {
+        offered != (label.first > max_sent_bytes_)) {
       engine::fail(ErrorCode::system, "it sent a message that it may not");
     }
     incoming_ = Parcel::make(label.first, offered ? pool_ : nullptr);
@@ -58,7 +58,7 @@ class Intake {
     if (offered) offer_ = label;
   }
 
-  std::size_t most_sent_bytes_;
+  std::size_t max_sent_bytes_;
   BlockPool* pool_;
   std::optional<Parcel> incoming_;
   std::optional<Label> offer_;

@@ -15,15 +15,15 @@ constexpr Duration kLongestPause = std::chrono::milliseconds(400);
 constexpr Duration kListenerPatience = control::kLease + 2 * kCallLimit;
 
 // Returns whether the listener answered in time.
-bool greet(Pipe& pipe, Handshake& handshake, const std::stop_token& stop, const engine::Bell& bell) {
+bool greet(Pipe& pipe, Handshake& handshake, const std::stop_token& stop, const engine::Notifier& notifier) {
   bool sent = false;
   for (const Time limit = Clock::now() + kCallLimit; Clock::now() < limit && !stop.stop_requested();) {
     if (handshake.hear(pipe, Handshake::kAnswer)) return true;
     sent = sent || handshake.say(pipe, Handshake::kGreeting);
     if (!pipe.fault().empty()) break;
-    std::array watched{pollfd{bell.fd(), POLLIN, 0}, pollfd{pipe.fd(), POLLIN, 0}};
+    std::array watched{pollfd{notifier.fd(), POLLIN, 0}, pollfd{pipe.fd(), POLLIN, 0}};
     engine::poll_until(watched, limit);
-    bell.silence();
+    notifier.clear();
   }
   return false;
 }
@@ -80,32 +80,32 @@ control::Admission Meeting::enrol() {
 std::unique_ptr<Pipe> Meeting::open(Transport transport, std::optional<engine::Address> remote,
                                     const control::Grant& grant) try {
   if (!permits(transport_, transport)) return nullptr;
-  Site& site = sites_[transport] =
-      choose_site(runtime_.routing(), device_.bus_address(), remote ? Direction::receive : Direction::send,
-                  remote.value_or(runtime_.control().address()), transport == Transport::rdma);
-  site.interface.marking = grant.marking;
-  return open_at(transport, site, remote, grant);
+  Locality& locality = localities_[transport] = choose_locality(
+      runtime_.routing(), device_.bus_address(), remote ? Direction::receive : Direction::send,
+      remote.value_or(runtime_.control().address()), transport == Transport::rdma);
+  locality.interface.marking = grant.marking;
+  return open_at(transport, locality, remote, grant);
 } catch (const Error& error) {
   if (transport_ == transport || transport == Transport::tcp) throw;
   passed_over_ = fmt::format("; not rdma: {}", error.what());
   return nullptr;
 }
 
-std::unique_ptr<Pipe> Meeting::open_at(Transport transport, const Site& site,
+std::unique_ptr<Pipe> Meeting::open_at(Transport transport, const Locality& locality,
                                        std::optional<engine::Address> remote, const control::Grant& grant) {
-  const engine::NodeScope near(site.node);
+  const engine::NodeScope near(locality.node);
   // Messages go both ways, and may be of any size.
   const auto limited = [&](Direction way) {
-    return !staging_reason(runtime_.routing(), site.distance, way, limits::kMessageBytes, false).empty();
+    return !staging_reason(runtime_.routing(), locality.distance, way, limits::kMessageBytes, false).empty();
   };
   const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
   return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
-      {site.interface, device_, pool_, remote, grant.ticket, staged});
+      {locality.interface, device_, pool_, remote, grant.ticket, staged});
 }
 
-std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const engine::Bell& bell) {
+std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const engine::Notifier& notifier) {
   while (!stop.stop_requested()) {
-    std::vector<pollfd> watched{{bell.fd(), POLLIN, 0}};
+    std::vector<pollfd> watched{{notifier.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
       if (handshake_.hear(*pipe, Handshake::kConfirmation)) {
         met_ = {pipe->path().transport, pipe->address()};
@@ -114,7 +114,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
       watched.push_back({pipe->fd(), POLLIN, 0});
     }
     engine::poll_until(watched, kNever);
-    bell.silence();
+    notifier.clear();
   }
   return nullptr;
 }
@@ -122,7 +122,7 @@ std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const e
 // Silence on rdma may be a listener's pause. Its answer on tcp shows that it runs now, so rdma gets a second
 // try.
 std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const control::Grant& grant,
-                                    const std::stop_token& stop, const engine::Bell& bell) {
+                                    const std::stop_token& stop, const engine::Notifier& notifier) {
   handshake_ = {grant.ticket, static_cast<std::uint32_t>(member_.id) | 1U};
   bool tried = false;
   bool met_silence = false;
@@ -136,7 +136,7 @@ std::unique_ptr<Pipe> Meeting::call(const control::Member& listener, const contr
     std::unique_ptr<Pipe> pipe = open(endpoint.transport, endpoint.address, grant);
     if (!pipe) continue;
     tried = true;
-    const bool answered = greet(*pipe, handshake_, stop, bell);
+    const bool answered = greet(*pipe, handshake_, stop, notifier);
     if (answered && met_silence && !std::exchange(second_try, true)) {
       passed_over_.clear();
       next = 0;
@@ -162,13 +162,13 @@ void Meeting::part() {
 }
 
 std::unique_ptr<Pipe> Meeting::listen_anew(const Pipe* present) {
-  Site site = sites_.at(met_.transport);
+  Locality locality = localities_.at(met_.transport);
   const std::optional<engine::Interface> now =
-      site.interface.among(engine::usable_interfaces(), met_.address);
+      locality.interface.among(engine::usable_interfaces(), met_.address);
   if (!now || now->address.family() != met_.address.family()) return nullptr;
   if (present != nullptr && present->address().ip == now->address.ip) return nullptr;
-  site.interface = *now;
-  return open_at(met_.transport, site, std::nullopt, grant_.value_or(control::Grant()));
+  locality.interface = *now;
+  return open_at(met_.transport, locality, std::nullopt, grant_.value_or(control::Grant()));
 }
 
 void Meeting::announce(const Pipe& listener) {
@@ -193,8 +193,8 @@ void Meeting::watch_listener(const std::stop_token& stop,
   });
 }
 
-std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Bell& bell) {
-  if (listens_) return await_caller(stop, bell);
+std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::Notifier& notifier) {
+  if (listens_) return await_caller(stop, notifier);
   std::map<control::MemberId, Time> first_called;
   for (Duration pause = std::chrono::milliseconds(2); !stop.stop_requested();
        pause = std::min(2 * pause, kLongestPause)) {
@@ -212,12 +212,12 @@ std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::B
       const bool last_try = Clock::now() > first_called.try_emplace(listener.id, Clock::now()).first->second +
                                                kListenerPatience;
       passed_over_.clear();
-      if (auto pipe = call(listener, admission.grants.at(listener.id), stop, bell)) return pipe;
+      if (auto pipe = call(listener, admission.grants.at(listener.id), stop, notifier)) return pipe;
       if (last_try)
         fail(ErrorCode::unreachable, "the peer cannot be reached{}; check the firewall", passed_over_);
     }
-    if (!stop.stop_requested()) bell.wait_until(Clock::now() + pause);
-    bell.silence();
+    if (!stop.stop_requested()) notifier.wait_until(Clock::now() + pause);
+    notifier.clear();
   }
   return nullptr;
 }

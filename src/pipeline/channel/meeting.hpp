@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 #include "pipeline/channel/handshake.hpp"
 #include "pipeline/runtime.hpp"
 
@@ -15,16 +15,16 @@ class Meeting : Immovable {
           const ChannelOptions& options);
   ~Meeting() { runtime_.leases().drop(member_.id); }
 
-  /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring `bell`.
-  /// Throws if they never can.
-  std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Bell& bell);
+  /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring
+  /// `notifier`. Throws if they never can.
+  std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Notifier& notifier);
   /// Leaves the registry, and closes the listeners that `hold` did not give.
   void part();
 
   // These are about the pipe that `hold` has given.
   [[nodiscard]] bool listens() const { return listens_; }
   [[nodiscard]] const Handshake& handshake() const { return handshake_; }
-  [[nodiscard]] std::optional<unsigned> node() const { return sites_.at(met_.transport).node; }
+  [[nodiscard]] std::optional<unsigned> node() const { return localities_.at(met_.transport).node; }
   [[nodiscard]] engine::Address remote() const { return met_.address; }
   /// A listener on the same interface, unless `present` is still at that one's address. Throws.
   std::unique_ptr<Pipe> listen_anew(const Pipe* present);
@@ -40,13 +40,13 @@ class Meeting : Immovable {
  private:
   std::unique_ptr<Pipe> open(Transport transport, std::optional<engine::Address> remote,
                              const control::Grant& grant);
-  std::unique_ptr<Pipe> open_at(Transport transport, const Site& site, std::optional<engine::Address> remote,
-                                const control::Grant& grant);
+  std::unique_ptr<Pipe> open_at(Transport transport, const Locality& locality,
+                                std::optional<engine::Address> remote, const control::Grant& grant);
   void listen(const control::Grant& grant);
   control::Admission enrol();
-  std::unique_ptr<Pipe> await_caller(const std::stop_token& stop, const engine::Bell& bell);
+  std::unique_ptr<Pipe> await_caller(const std::stop_token& stop, const engine::Notifier& notifier);
   std::unique_ptr<Pipe> call(const control::Member& listener, const control::Grant& grant,
-                             const std::stop_token& stop, const engine::Bell& bell);
+                             const std::stop_token& stop, const engine::Notifier& notifier);
 
   Runtime& runtime_;
   BlockPool& pool_;
@@ -61,7 +61,7 @@ class Meeting : Immovable {
   control::Endpoint met_;  // Where the two have met.
   control::MemberId listener_ = 0;
   control::Grant listeners_grant_;  // A caller's.
-  std::map<Transport, Site> sites_;
+  std::map<Transport, Locality> localities_;
   std::string passed_over_;
 };
 

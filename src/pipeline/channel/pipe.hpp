@@ -65,7 +65,7 @@ class Pipe : Immovable {
   virtual std::optional<ConstBytes> receive() = 0;
 
   /// The peer READs a larger parcel, rather than being sent it.
-  [[nodiscard]] virtual std::size_t most_sent_bytes() const { return SIZE_MAX; }
+  [[nodiscard]] virtual std::size_t max_sent_bytes() const { return SIZE_MAX; }
   /// Whether READs reach the channel's own memory.
   [[nodiscard]] virtual bool direct() const { return false; }
   /// Lets the peer READ this parcel, and gives the key. Null withdraws the last, if that is in host memory.

@@ -12,10 +12,10 @@ using verbs::Connection;
 
 constexpr std::size_t kChunkBytes = Connection::kMessageBytes - sizeof(Label);
 // Up to here, a few sends cost less than registering memory at both ends.
-constexpr std::size_t kMostSentBytes = 16 * kChunkBytes;
+constexpr std::size_t kMaxSentBytes = 16 * kChunkBytes;
 // Under every device's largest message. Few at a time, because Soft-RoCE drops a long burst of responses.
 constexpr std::size_t kReadBytes = 256U << 10U;
-constexpr std::size_t kMostReads = 8;
+constexpr std::size_t kMaxReads = 8;
 // A card gives up much sooner. Soft-RoCE never does.
 constexpr Duration kLongestSilence = std::chrono::seconds(5);
 
@@ -63,7 +63,7 @@ class RcPipe final : public Pipe {
   }
   [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
   [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
-  [[nodiscard]] std::size_t most_sent_bytes() const override { return kMostSentBytes; }
+  [[nodiscard]] std::size_t max_sent_bytes() const override { return kMaxSentBytes; }
   [[nodiscard]] bool direct() const override { return !means_.empty(); }
   [[nodiscard]] bool hung_up() const override { return disconnected_; }
   bool stuck(Duration silence) override { return !fault().empty() || silence >= kLongestSilence; }
@@ -112,7 +112,7 @@ class RcPipe final : public Pipe {
     const Bytes to = parcel.bytes();
     target_block_ = parcel.block.get();
     const std::uint32_t key = region_of(parcel, target_, IBV_ACCESS_LOCAL_WRITE).lkey;
-    for (; asked_ < to.size() && reads_ < kMostReads; ++reads_) {
+    for (; asked_ < to.size() && reads_ < kMaxReads; ++reads_) {
       const std::size_t bytes = std::min(kReadBytes, to.size() - asked_);
       if (!connection_->read(verbs::gather(&to[asked_], bytes, key), offer.second + asked_, offer.key, 0))
         break;

@@ -141,7 +141,7 @@ std::uint64_t PublisherCore::publish(std::size_t count,
 // With no CUDA stream to wait for, or in a burst, this thread itself gives the frames to subscribers on this
 // host. It may also send small ones to the rest.
 void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
-  const bool notes = pending_.has_notes();
+  const bool stream_events = pending_.has_stream_events();
   const Time now = Clock::now();
   try {
     if (!stopped() && (policy_.loop_aside() || !pending_.first_fence()))
@@ -150,7 +150,7 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
     break_down(error);
   }
   const bool may_send = policy_.on_hand_over(now);
-  const bool more = notes || (pending_.has_slots() && !policy_.loop_aside()) || stopped();
+  const bool more = stream_events || (pending_.has_slots() && !policy_.loop_aside()) || stopped();
   const bool wake = policy_.remote() || more;
   const bool sends = may_send && small && !more;
   const bool notify = sleepers_ > 0;
@@ -173,9 +173,9 @@ void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
   }
 }
 
-void PublisherCore::queue_note(mcast::NoteLog::Content content) {
+void PublisherCore::queue_stream_event(mcast::EventLog::Content content) {
   check_open();
-  content.note.sequence = stats_.published;
+  content.stream_event.sequence = stats_.published;
   if (!pending_.push(std::move(content))) {
     fail(ErrorCode::exhausted, "{} has its limit of {} markers, or {} MiB of them, waiting to be sent",
          stream_, limits::kUnreadMarkers, limits::kUnreadMarkerBytes >> 20U);
@@ -189,9 +189,9 @@ void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> sour
         mcast::encode(marker.metadata)});
 }
 
-void PublisherCore::post(mcast::NoteLog::Content content) {
+void PublisherCore::post(mcast::EventLog::Content content) {
   std::unique_lock lock(mutex_);
-  queue_note(std::move(content));
+  queue_stream_event(std::move(content));
   hand_over(lock);
 }
 
@@ -202,7 +202,7 @@ void PublisherCore::pass_on(const Event& event) {
   } else if ((event.kind == Kind::missed || event.kind == Kind::group_missed) && event.missed.lost()) {
     declare_dropped(event.missed.count, event.source, std::min(event.missed.cause, Missed::Cause::lagged));
   } else if (event.kind == Kind::upstream_failed || (event.kind == Kind::failed && event.unknown_from)) {
-    post({{.kind = mcast::Note::kUpstreamFailed, .source = event.source},
+    post({{.kind = mcast::StreamEvent::kUpstreamFailed, .source = event.source},
           mcast::encode(Attributes{
               {"message", std::string(engine::shorten(event.message, limits::kAttributeBytes))}})});
   }
@@ -214,7 +214,8 @@ void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint
   std::unique_lock lock(mutex_);
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
-  queue_note({{.kind = mcast::Note::kind_of(cause), .count = count, .source = source.value_or(source_)}, {}});
+  queue_stream_event(
+      {{.kind = mcast::StreamEvent::kind_of(cause), .count = count, .source = source.value_or(source_)}, {}});
   stats_.published += count;
   hand_over(lock);
 }
@@ -247,7 +248,7 @@ Result<> PublisherCore::flush(Timeout timeout) {
   const std::uint64_t slots_before = pending_.pushed();
   std::optional<std::uint64_t> ordinal;
   const auto flushed = [&] {
-    if (!ordinal && pending_.dispatched() >= slots_before) ordinal = dispatcher_.shelf().head();
+    if (!ordinal && pending_.dispatched() >= slots_before) ordinal = dispatcher_.slot_table().head();
     return ordinal && dispatcher_.secured(*ordinal);
   };
   ++flushers_;
@@ -293,7 +294,7 @@ control::Counters PublisherCore::counters() {
   const std::lock_guard lock(mutex_);
   control::Counters counters{.frames = stats_.published,
                              .bytes = stats_.bytes,
-                             .backlog = slots() - dispatcher_.shelf().free(),
+                             .backlog = slots() - dispatcher_.slot_table().free(),
                              .paths = paths_,
                              .fragments = stats_.fragments,
                              .repairs = stats_.repair_fragments,

@@ -12,7 +12,7 @@ namespace framecast::pipeline {
 
 /// A publisher's window and its way through it: free, lent to the user, waiting for the user's CUDA stream,
 /// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do, and
-/// turn.cpp what the loop's does.
+/// poll.cpp what the loop's does.
 class PublisherCore final : public engine::Task {
  public:
   /// `borrowed` takes the place of the window that the options describe.
@@ -61,13 +61,14 @@ class PublisherCore final : public engine::Task {
   std::vector<GroupAccount> groups();
 
  private:
-  [[nodiscard]] Site site_for(Transport transport) const;
+  [[nodiscard]] Locality locality_for(Transport transport) const;
   [[nodiscard]] std::optional<unsigned> choose_node(Transport choice) const;
-  mcast::Outlet& adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport, bool unicast = false);
-  Path add_outlet(Transport transport, const PublisherOptions& options, const control::Grant& grant);
-  Path add_rdma_outlets(mcast::LinkSetup setup, bool multicasts, const mcast::RosterConfig& config,
+  mcast::TransportSender& adopt(std::unique_ptr<mcast::TransportSender> sender, Transport transport,
+                                bool unicast = false);
+  Path add_sender(Transport transport, const PublisherOptions& options, const control::Grant& grant);
+  Path add_rdma_senders(mcast::LinkSetup setup, bool multicasts, const mcast::MembershipConfig& config,
                         std::size_t mtu);
-  void open_outlets(const PublisherOptions& options, const control::Grant& grant);
+  void open_senders(const PublisherOptions& options, const control::Grant& grant);
   control::Admission enrol();
   control::Grant claim_name();
   control::Counters counters();
@@ -76,7 +77,7 @@ class PublisherCore final : public engine::Task {
                         const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
-  void post(mcast::NoteLog::Content content);
+  void post(mcast::EventLog::Content content);
   void count_unserved();
 
   // These need the lock.
@@ -86,7 +87,7 @@ class PublisherCore final : public engine::Task {
   void check_open() const;
   /// Counts threads that wait for local subscribers, which must then ring when they release a frame.
   void add_sleepers(int count);
-  void queue_note(mcast::NoteLog::Content content);
+  void queue_stream_event(mcast::EventLog::Content content);
   void hand_over(std::unique_lock<std::mutex>& lock, bool small = false);
   Time announce_end(Time now);
   void warn_of_frames_given_up();
@@ -96,8 +97,8 @@ class PublisherCore final : public engine::Task {
   Time run(Time now) noexcept override;
   void watch(std::vector<pollfd>& descriptors) const override;
   Time send_now(Time now) noexcept;
-  Time guarded_turn(Time now, bool listens) noexcept;
-  Time turn(Time now, bool listens);
+  Time guarded_poll(Time now, bool listens) noexcept;
+  Time poll(Time now, bool listens);
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
@@ -124,7 +125,7 @@ class PublisherCore final : public engine::Task {
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
   mcast::Dispatcher dispatcher_;
-  mcast::local::LocalOutlet* local_ = nullptr;
+  mcast::local::LocalSender* local_ = nullptr;
   PendingQueue pending_;
   bool spins_ = true;
   int sleepers_ = 0;
@@ -138,7 +139,7 @@ class PublisherCore final : public engine::Task {
   PublisherStats stats_;
 
   // The loop's.
-  alignas(64) std::vector<std::unique_ptr<mcast::Outlet>> outlets_;
+  alignas(64) std::vector<std::unique_ptr<mcast::TransportSender>> senders_;
   engine::Backoff gpu_wait_;
   std::optional<mcast::SlotId> awaited_fence_;  // The first pending slot's.
   Time listen_at_{};

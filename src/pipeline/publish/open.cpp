@@ -94,16 +94,16 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
   member_.source = source_;
 }
 
-Site PublisherCore::site_for(Transport transport) const {
-  return choose_site(runtime_->routing(), device_.bus_address(), Direction::send,
-                     runtime_->control().address(), transport == Transport::rdma);
+Locality PublisherCore::locality_for(Transport transport) const {
+  return choose_locality(runtime_->routing(), device_.bus_address(), Direction::send,
+                         runtime_->control().address(), transport == Transport::rdma);
 }
 
 std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
   try {
-    const Site fabric = permits(choice, Transport::rdma) ? site_for(Transport::rdma) : Site();
+    const Locality fabric = permits(choice, Transport::rdma) ? locality_for(Transport::rdma) : Locality();
     if (!fabric.card.empty()) return fabric.node;
-    if (choice != Transport::local) return site_for(Transport::udp).node;
+    if (choice != Transport::local) return locality_for(Transport::udp).node;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): each transport will say why it cannot open.
   }
   return node_of_gpu(device_.bus_address());
@@ -143,7 +143,7 @@ void PublisherCore::open(const PublisherOptions& options) {
   // The transports need the groups, and subscribers need the transports' ports: so, twice.
   const control::Grant grant = claim_name();
   grant_ = grant;
-  open_outlets(options, grant);
+  open_senders(options, grant);
   loop_.add(*this);
   member_.counters = counters();
   // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
@@ -159,58 +159,58 @@ void PublisherCore::open(const PublisherOptions& options) {
   }
 }
 
-mcast::Outlet& PublisherCore::adopt(std::unique_ptr<mcast::Outlet> outlet, Transport transport,
-                                    bool unicast) {
-  mcast::Outlet& adopted = *outlets_.emplace_back(std::move(outlet));
+mcast::TransportSender& PublisherCore::adopt(std::unique_ptr<mcast::TransportSender> sender,
+                                             Transport transport, bool unicast) {
+  mcast::TransportSender& adopted = *senders_.emplace_back(std::move(sender));
   reach_.add(adopted, transport, unicast);
   return adopted;
 }
 
-Path PublisherCore::add_outlet(Transport transport, const PublisherOptions& options,
+Path PublisherCore::add_sender(Transport transport, const PublisherOptions& options,
                                const control::Grant& grant) {
-  const mcast::RosterConfig config{
+  const mcast::MembershipConfig config{
       .identity = {grant.key, epoch()},
       .ticket = grant.ticket,
       .welcome = {.source = source_, .slots = slots(), .kind = kind_of_source(options)},
       .repair_budget = options.repair_budget,
       .opened_at = opened_at_};
   if (transport == Transport::local) {
-    mcast::local::LocalOutlet::Setup setup{&device_,
+    mcast::local::LocalSender::Setup setup{&device_,
                                            memory_.device,
                                            window_.file,
                                            window_.slots.stride,
                                            description_.frame_bytes,
                                            description_.control_bytes};
     if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
-    return adopt(std::make_unique<mcast::local::LocalOutlet>(setup, config, dispatcher_), transport).path();
+    return adopt(std::make_unique<mcast::local::LocalSender>(setup, config, dispatcher_), transport).path();
   }
-  const Site site = site_for(transport);
+  const Locality locality = locality_for(transport);
   mcast::LinkSetup setup{.transport = transport,
                          .device = &device_,
                          .regions = window_.regions,
                          .frame_bytes = description_.frame_bytes,
                          .control_bytes = description_.control_bytes,
                          .require_gpu_direct = options.require_gpu_direct};
-  runtime_->place(setup, site, Direction::send, grant);
-  if (transport == Transport::rdma) return add_rdma_outlets(setup, site.multicasts, config, options.mtu);
+  runtime_->place(setup, locality, Direction::send, grant);
+  if (transport == Transport::rdma) return add_rdma_senders(setup, locality.multicasts, config, options.mtu);
   setup.everywhere = reach_.follow_sockets(setup);
-  return adopt(mcast::make_outlet(mcast::open_send_link(setup, options.mtu), config, dispatcher_), transport)
+  return adopt(mcast::make_sender(mcast::open_send_link(setup, options.mtu), config, dispatcher_), transport)
       .path();
 }
 
 // One multicasts. The other uses RC, for subscribers that multicast does not reach.
-Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
-                                     const mcast::RosterConfig& config, std::size_t mtu) {
+Path PublisherCore::add_rdma_senders(mcast::LinkSetup setup, bool multicasts,
+                                     const mcast::MembershipConfig& config, std::size_t mtu) {
   setup.unicast = !multicasts;
   setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
   auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { reach_.signal_news(); });
   const auto add = [&](bool unicast) {
     setup.unicast = unicast;
     setup.readable = unicast && setup.window->registration() != nullptr;
-    mcast::Outlet& outlet = adopt(mcast::make_outlet(mcast::open_send_link(setup, mtu), config, dispatcher_),
-                                  Transport::rdma, unicast);
-    links->add(outlet, unicast);
-    return outlet.path();
+    mcast::TransportSender& sender = adopt(
+        mcast::make_sender(mcast::open_send_link(setup, mtu), config, dispatcher_), Transport::rdma, unicast);
+    links->add(sender, unicast);
+    return sender.path();
   };
   std::optional<Path> path;
   std::optional<Error> refusal;
@@ -233,14 +233,14 @@ Path PublisherCore::add_rdma_outlets(mcast::LinkSetup setup, bool multicasts,
   return path.value_or(Path());
 }
 
-void PublisherCore::open_outlets(const PublisherOptions& options, const control::Grant& grant) {
+void PublisherCore::open_senders(const PublisherOptions& options, const control::Grant& grant) {
   const engine::NodeScope near(node_);
   std::vector<Path> paths;
   std::string passed_over;
   for (const Transport transport : kByPreference) {
     if (!permits(options.transport, transport)) continue;
     try {
-      paths.push_back(add_outlet(transport, options, grant));
+      paths.push_back(add_sender(transport, options, grant));
       paths.back().why += passed_over;
       engine::log_info(
           fmt::format("publishing {} by {}: {}", stream_, describe_way(paths.back()), paths.back().why));
@@ -257,7 +257,7 @@ void PublisherCore::open_outlets(const PublisherOptions& options, const control:
     }
   }
   const std::lock_guard lock(mutex_);
-  local_ = dynamic_cast<mcast::local::LocalOutlet*>(outlets_.front().get());
+  local_ = dynamic_cast<mcast::local::LocalSender*>(senders_.front().get());
   paths_ = std::move(paths);
 }
 
@@ -280,7 +280,7 @@ void PublisherCore::close() {
       closed_ = true;
       local_ = nullptr;
       stats_.subscribers = stats_.lossless_subscribers = 0;
-      outlets_.clear();
+      senders_.clear();
     }
     changed_.notify_all();
     runtime_->leases().drop(member_.id);

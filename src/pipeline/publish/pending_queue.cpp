@@ -20,22 +20,25 @@ bool PendingQueue::fence(mcast::SlotId slot, CudaStream stream) {
   return true;
 }
 
-bool PendingQueue::push(mcast::NoteLog::Content note) {
-  if (notes_.size() >= limits::kUnreadMarkers || note_bytes_ >= limits::kUnreadMarkerBytes) return false;
-  note_bytes_ += note.metadata.size();
-  notes_.push_back({std::make_shared<const mcast::NoteLog::Content>(std::move(note)), pushed()});
+bool PendingQueue::push(mcast::EventLog::Content stream_event) {
+  if (stream_events_.size() >= limits::kUnreadMarkers || stream_event_bytes_ >= limits::kUnreadMarkerBytes)
+    return false;
+  stream_event_bytes_ += stream_event.metadata.size();
+  stream_events_.push_back(
+      {std::make_shared<const mcast::EventLog::Content>(std::move(stream_event)), pushed()});
   return true;
 }
 
-bool PendingQueue::dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalOutlet* local, Time now) {
+bool PendingQueue::dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalSender* local, Time now) {
   const std::uint64_t before = dispatched_;
   const bool allowed = dispatcher.absent().empty();
   const bool discarding = dispatcher.ending().has_value();
   awaits_gpu_ = false;
   for (;; ++dispatched_) {
-    for (; allowed && !notes_.empty() && notes_.front().after <= dispatched_; notes_.pop_front()) {
-      note_bytes_ -= notes_.front().content->metadata.size();
-      dispatcher.post(notes_.front().content);
+    for (; allowed && !stream_events_.empty() && stream_events_.front().after <= dispatched_;
+         stream_events_.pop_front()) {
+      stream_event_bytes_ -= stream_events_.front().content->metadata.size();
+      dispatcher.post(stream_events_.front().content);
     }
     if (entries_.empty()) break;
     Entry& next = entries_.front();
@@ -47,7 +50,7 @@ bool PendingQueue::dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalOu
     if (sends) {
       dispatcher.dispatch(next.frame, now);
     } else {
-      dispatcher.shelf().release(next.frame.slot);
+      dispatcher.slot_table().release(next.frame.slot);
     }
     entries_.pop();
   }

@@ -3,12 +3,12 @@
 #include <atomic>
 #include <deque>
 
-#include "mcast/local/outlet.hpp"
+#include "mcast/local/sender.hpp"
 
 namespace framecast::pipeline {
 
-/// Slots that the user has given back, and the notes between them, in order. Each waits here until its CUDA
-/// stream has finished with it, and then goes to the dispatcher.
+/// Slots that the user has given back, and the stream events between them, in order. Each waits here until
+/// its CUDA stream has finished with it, and then goes to the dispatcher.
 class PendingQueue : Immovable {
  public:
   struct Entry {
@@ -29,16 +29,16 @@ class PendingQueue : Immovable {
   // The rest need the publisher's lock.
 
   void push(const Entry& entry) { entries_.push(entry); }
-  /// Returns false, and does nothing, at the limit of notes.
-  bool push(mcast::NoteLog::Content note);
-  void drop_notes() { notes_.clear(); }
+  /// Returns false, and does nothing, at the limit of stream events.
+  bool push(mcast::EventLog::Content stream_event);
+  void drop_stream_events() { stream_events_.clear(); }
   /// Saves `dispatch` a look at the first slot's fence.
   void mark_first_passed() { entries_.front().fenced = false; }
   /// Passes on all that is ready. Returns whether any slot was.
-  bool dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalOutlet* local, Time now);
+  bool dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalSender* local, Time now);
 
   [[nodiscard]] bool has_slots() const { return !entries_.empty(); }
-  [[nodiscard]] bool has_notes() const { return !notes_.empty(); }
+  [[nodiscard]] bool has_stream_events() const { return !stream_events_.empty(); }
   /// The first slot, if its fence has not been seen to pass.
   [[nodiscard]] std::optional<mcast::SlotId> first_fence() const {
     return has_slots() && entries_[0].fenced ? std::optional(entries_[0].frame.slot) : std::nullopt;
@@ -50,8 +50,8 @@ class PendingQueue : Immovable {
   [[nodiscard]] std::uint64_t dispatched() const { return dispatched_; }
 
  private:
-  struct PendingNote {
-    mcast::NoteLog::Shared content;
+  struct PendingEvent {
+    mcast::EventLog::Shared content;
     std::uint64_t after;  ///< So many slots had been pushed.
   };
 
@@ -59,8 +59,8 @@ class PendingQueue : Immovable {
   std::unique_ptr<engine::Fences> fences_;    // By slot.
   alignas(64) std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
   engine::Fifo<Entry> entries_;
-  std::deque<PendingNote> notes_;
-  std::size_t note_bytes_ = 0;
+  std::deque<PendingEvent> stream_events_;
+  std::size_t stream_event_bytes_ = 0;
   std::uint64_t dispatched_ = 0;
   bool awaits_gpu_ = false;
 };

@@ -13,14 +13,14 @@ void RdmaLinks::check(const std::vector<engine::Interface>& present) {
   if (setup_.window && setup_.window->port().gone()) {
     engine::log_warning(fmt::format("the RDMA card of {} has failed or been removed", setup_.interface.name));
     setup_.window.reset();
-    for (Served& served : outlets_) served.next = nullptr;
+    for (Served& served : senders_) served.next = nullptr;
     due_ = true;
     return wake_();
   }
   const std::optional<engine::Interface> now = setup_.interface.among(present, first_address_);
   if (!now || now->address.is_ipv6()) return;
   const bool moved = now->address != setup_.interface.address || now->index != setup_.interface.index;
-  if (!moved && std::ranges::all_of(outlets_, &Served::open)) return;
+  if (!moved && std::ranges::all_of(senders_, &Served::open)) return;
   mcast::LinkSetup setup = setup_;
   setup.interface = *now;
   opener_ = std::jthread(&RdmaLinks::reopen, this, std::move(setup), moved);
@@ -39,15 +39,15 @@ std::unique_ptr<mcast::SendLink> RdmaLinks::open_link(mcast::LinkSetup setup, co
   return link;
 }
 
-// Nothing else changes `outlets_` meanwhile. A link that opens does not wait for one that does not.
+// Nothing else changes `senders_` meanwhile. A link that opens does not wait for one that does not.
 void RdmaLinks::reopen(mcast::LinkSetup setup, bool all) {
   const engine::NodeScope near(node_);
-  std::vector<std::unique_ptr<mcast::SendLink>> links(outlets_.size());
+  std::vector<std::unique_ptr<mcast::SendLink>> links(senders_.size());
   std::string trouble;
   for (std::size_t at = 0; at < links.size(); ++at) {
     try {
       if (!setup.window) setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
-      if (all || !outlets_[at].open) links[at] = open_link(setup, outlets_[at]);
+      if (all || !senders_[at].open) links[at] = open_link(setup, senders_[at]);
     } catch (const std::exception& error) {
       trouble = error.what();
     }
@@ -58,7 +58,7 @@ void RdmaLinks::reopen(mcast::LinkSetup setup, bool all) {
     engine::log_warning(fmt::format("rdma on {} cannot go on yet: {}", setup.interface.name, trouble));
   if (std::ranges::all_of(links, std::logical_not())) return;
   for (std::size_t at = 0; at < links.size(); ++at) {
-    if (all || links[at]) outlets_[at].next = std::move(links[at]);
+    if (all || links[at]) senders_[at].next = std::move(links[at]);
   }
   setup_ = std::move(setup);
   due_ = true;
@@ -69,10 +69,10 @@ std::optional<engine::Interface> RdmaLinks::install() {
   std::unique_lock lock(mutex_);
   if (!due_) return std::nullopt;
   lock.unlock();  // While it is due, the other threads change nothing.
-  for (Served& served : outlets_) {
+  for (Served& served : senders_) {
     if (auto next = std::exchange(served.next, std::nullopt)) {
       served.open = *next != nullptr;
-      served.outlet->replace_link(std::move(*next));
+      served.sender->replace_link(std::move(*next));
     }
   }
   lock.lock();

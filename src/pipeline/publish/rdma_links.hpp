@@ -3,11 +3,11 @@
 #include <mutex>
 #include <thread>
 
-#include "mcast/outlet.hpp"
+#include "mcast/transport_sender.hpp"
 
 namespace framecast::pipeline {
 
-/// Keeps a publisher's rdma outlets on their interface. It opens new links for them when its address is
+/// Keeps a publisher's rdma senders on their interface. It opens new links for them when its address is
 /// replaced, or its card comes back. That blocks, so it has a thread for it. Thread-safe.
 class RdmaLinks : Immovable {
  public:
@@ -19,17 +19,19 @@ class RdmaLinks : Immovable {
         wake_(std::move(wake)) {}
 
   /// Only before the first `check`.
-  void add(mcast::Outlet& outlet, bool unicast) { outlets_.push_back({&outlet, unicast, outlet.endpoint()}); }
+  void add(mcast::TransportSender& sender, bool unicast) {
+    senders_.push_back({&sender, unicast, sender.endpoint()});
+  }
 
   /// Call it each second, with the host's interfaces. Never blocks.
   void check(const std::vector<engine::Interface>& present);
-  /// For the thread that runs the outlets. It may block briefly. Gives their interface, if any has a new
+  /// For the thread that runs the senders. It may block briefly. Gives their interface, if any has a new
   /// link.
   std::optional<engine::Interface> install();
 
  private:
   struct Served {
-    mcast::Outlet* outlet;
+    mcast::TransportSender* sender;
     bool unicast;
     mcast::Endpoint first;
     bool open = true;
@@ -44,7 +46,7 @@ class RdmaLinks : Immovable {
   engine::Address first_address_;
   std::optional<unsigned> node_;
   std::function<void()> wake_;
-  std::vector<Served> outlets_;
+  std::vector<Served> senders_;
   bool due_ = false;  // There is something to install.
   bool opening_ = false;
   std::string trouble_;

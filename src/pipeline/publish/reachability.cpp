@@ -4,9 +4,9 @@
 
 namespace framecast::pipeline {
 
-void Reachability::add(mcast::Outlet& outlet, Transport transport, bool unicast) {
-  const mcast::Endpoint endpoint = outlet.endpoint();
-  outlets_.push_back(&outlet);
+void Reachability::add(mcast::TransportSender& sender, Transport transport, bool unicast) {
+  const mcast::Endpoint endpoint = sender.endpoint();
+  senders_.push_back(&sender);
   endpoints_.push_back({transport, routing_.public_address(transport, endpoint.address),
                         static_cast<std::uint32_t>(endpoint.packet_bytes), unicast, endpoint.readable});
   if (everywhere_) list_alternatives(engine::usable_interfaces());
@@ -50,7 +50,7 @@ void Reachability::list_alternatives(const std::vector<engine::Interface>& prese
   tcp.alternatives.clear();
   for (const engine::Interface& one : present) {
     if (one.address.is_loopback() || one.address.ip == tcp.address.ip) continue;
-    if (tcp.alternatives.size() < control::kMostAlternatives)
+    if (tcp.alternatives.size() < control::kMaxAlternatives)
       tcp.alternatives.push_back(one.address.with_port(tcp.address.port));
   }
 }
@@ -59,7 +59,7 @@ void Reachability::list_alternatives(const std::vector<engine::Interface>& prese
 bool Reachability::invite(const control::Invitation& invitation) try {
   const engine::Address to = invitation.address;
   if (to.is_loopback() || to.is_any() || to.is_multicast() || to.is_link_local()) return false;
-  engine::Interface from = choose_site(routing_, "", Direction::receive, to, false).interface;
+  engine::Interface from = choose_locality(routing_, "", Direction::receive, to, false).interface;
   const std::lock_guard lock(mutex_);
   if (!follows_sockets_ || std::ranges::count(answered_, invitation.secret) > 0) return false;
   answered_.push_back(invitation.secret);
@@ -87,7 +87,7 @@ void Reachability::act_on_news(Time now) {
     move_sockets(*next);
   for (const mcast::CallBack& request : std::exchange(calls_, {})) {
     try {
-      for (mcast::Outlet* outlet : outlets_) outlet->call(request, now);
+      for (mcast::TransportSender* sender : senders_) sender->call(request, now);
     } catch (const Error& error) {
       engine::log_info(fmt::format("{} cannot call {}: {}", stream_, request.to.text(), error.what()));
     }
@@ -96,7 +96,7 @@ void Reachability::act_on_news(Time now) {
 
 void Reachability::move_sockets(const engine::Interface& next) {
   try {
-    for (mcast::Outlet* outlet : outlets_) outlet->move_to(next);
+    for (mcast::TransportSender* sender : senders_) sender->move_to(next);
   } catch (const Error& error) {  // A new IPv6 address cannot be used for a second or two.
     return engine::log_info(
         fmt::format("{} cannot move to {} yet: {}", stream_, next.address.host(), error.what()));
@@ -106,9 +106,9 @@ void Reachability::move_sockets(const engine::Interface& next) {
 }
 
 void Reachability::announce_move(const engine::Interface& next, std::string_view transports) {
-  for (std::size_t at = 0; at < outlets_.size(); ++at) {
+  for (std::size_t at = 0; at < senders_.size(); ++at) {
     control::Endpoint& listed = endpoints_[at];
-    const mcast::Endpoint endpoint = outlets_[at]->endpoint();
+    const mcast::Endpoint endpoint = senders_[at]->endpoint();
     listed.address = routing_.public_address(listed.transport, endpoint.address);
     listed.readable = endpoint.readable;
     listed.packet_bytes = static_cast<std::uint32_t>(endpoint.packet_bytes);

@@ -4,20 +4,20 @@
 #include <deque>
 
 #include "control/control.hpp"
+#include "pipeline/locality.hpp"
 #include "pipeline/publish/rdma_links.hpp"
-#include "pipeline/site.hpp"
 
 namespace framecast::pipeline {
 
 /// Keeps a publisher within its subscribers' reach. It lists the endpoints, follows an interface to a new
-/// address, and calls the subscribers that cannot call. Thread-safe, once all outlets have been added.
+/// address, and calls the subscribers that cannot call. Thread-safe, once all senders have been added.
 class Reachability : Immovable {
  public:
   /// `wake` is called, from any thread, when `act` has work.
   Reachability(const Routing& routing, std::string stream, std::function<void()> wake)
       : routing_(routing), stream_(std::move(stream)), wake_(std::move(wake)) {}
 
-  void add(mcast::Outlet& outlet, Transport transport, bool unicast);
+  void add(mcast::TransportSender& sender, Transport transport, bool unicast);
   /// Follows the interface of `udp` or `tcp`. Returns whether that link should listen at every address.
   bool follow_sockets(const mcast::LinkSetup& setup);
   void follow_card(std::unique_ptr<RdmaLinks> links) { rdma_links_ = std::move(links); }
@@ -30,7 +30,7 @@ class Reachability : Immovable {
   /// Returns whether it will call.
   bool invite(const control::Invitation& invitation);
   void signal_news();
-  /// For the thread that runs the outlets: it moves them, and makes the calls.
+  /// For the thread that runs the senders: it moves them, and makes the calls.
   void act(Time now) {
     if (news_.load(std::memory_order_relaxed)) act_on_news(now);
   }
@@ -46,14 +46,14 @@ class Reachability : Immovable {
   const Routing& routing_;
   std::string stream_;
   std::function<void()> wake_;
-  std::vector<mcast::Outlet*> outlets_;
+  std::vector<mcast::TransportSender*> senders_;
   bool follows_sockets_ = false;    // They are not on loopback.
   bool everywhere_ = false;         // `tcp` listens at every address.
   engine::Address first_address_;   // It returns to that subnet when it can.
   std::atomic<bool> news_ = false;  // In `move_to_`, `calls_` or `rdma_links_`.
 
   std::mutex mutex_;
-  std::vector<control::Endpoint> endpoints_;  // By outlet.
+  std::vector<control::Endpoint> endpoints_;  // By sender.
   engine::Interface interface_;               // Of the sockets.
   std::optional<engine::Interface> move_to_;
   std::vector<mcast::CallBack> calls_;

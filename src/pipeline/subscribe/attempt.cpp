@@ -4,7 +4,7 @@
 #include "engine/host.hpp"
 #include "engine/log.hpp"
 #include "engine/net/tcp.hpp"
-#include "mcast/local/inlet.hpp"
+#include "mcast/local/receiver.hpp"
 #include "mcast/tcp/call_back.hpp"
 #include "mcast/transports.hpp"
 
@@ -31,26 +31,27 @@ mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& 
 }
 
 mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
-  return mcast::local::open_inlet(
+  return mcast::local::open_receiver(
       {.device = &device,
        .open_device = [runtime = plan.runtime.get()](Memory memory) -> engine::Device& {
          return runtime->device(memory);
        },
-       .bell = plan.inbox->fd(),
+       .notifier = plan.inbox->fd(),
        .frame_bytes = plan.run->description.frame_bytes,
        .control_bytes = plan.run->description.control_bytes,
        .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
       config_for(plan, {Transport::local}));
 }
 
-std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
-                                          const Site& site, engine::Device& device, const Window& window,
-                                          std::shared_ptr<mcast::tcp::Calls> calls) {
-  if (endpoint.extension_bytes > mcast::kMostExtensionBytes ||
+std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
+                                                      const Locality& locality, engine::Device& device,
+                                                      const Window& window,
+                                                      std::shared_ptr<mcast::tcp::Calls> calls) {
+  if (endpoint.extension_bytes > mcast::kMaxExtensionBytes ||
       endpoint.extension_bytes % mcast::kPayloadAlignment != 0) {
     fail(ErrorCode::conflict,
          "its publisher's headers have an extension of {} B, which is not a multiple of {} up to {}",
-         endpoint.extension_bytes, mcast::kPayloadAlignment, mcast::kMostExtensionBytes);
+         endpoint.extension_bytes, mcast::kPayloadAlignment, mcast::kMaxExtensionBytes);
   }
   const mcast::ReceiverConfig config = config_for(plan, endpoint);
   mcast::LinkSetup setup{.transport = endpoint.transport,
@@ -65,14 +66,14 @@ std::unique_ptr<mcast::Inlet> open_remote(const JoinPlan& plan, const control::E
                          .unicast = endpoint.unicast,
                          .readable = endpoint.unicast && endpoint.readable,
                          .calls = std::move(calls)};
-  plan.runtime->place(setup, site, Direction::receive, plan.grant);
-  return mcast::make_inlet(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
-                           window.slots, config);
+  plan.runtime->place(setup, locality, Direction::receive, plan.grant);
+  return mcast::make_receiver(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
+                              window.slots, config);
 }
 
 /// The connections that a publisher has opened, and where they came in.
 struct Called {
-  Site site;
+  Locality locality;
   std::shared_ptr<mcast::tcp::Calls> calls;
 };
 
@@ -86,30 +87,30 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
          engine::quote(plan.publisher.host));
   }
   engine::Device& device = plan.runtime->device(plan.options.memory);
-  const Site site = called.calls ? called.site : site_for(plan, endpoint);
-  const engine::NodeScope near(site.node);
+  const Locality locality = called.calls ? called.locality : locality_for(plan, endpoint);
+  const engine::NodeScope near(locality.node);
   Window window;
   if (!local || plan.shareable) {
     window = Window::allocate(device, plan.run->description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   const Time asked_at = Clock::now();
-  auto [inlet, listening] =
+  auto [receiver, listening] =
       local ? open_local(plan, device, window)
-            : mcast::local::Opening{open_remote(plan, endpoint, site, device, window, called.calls)};
-  if (!inlet && (same_network || listening)) return {nullptr, "on its local socket", !listening};
-  if (!inlet)
+            : mcast::local::Opening{open_remote(plan, endpoint, locality, device, window, called.calls)};
+  if (!receiver && (same_network || listening)) return {nullptr, "on its local socket", !listening};
+  if (!receiver)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
-  auto feed = std::make_shared<Feed>(Feed::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id,
-                                                 plan.interest.slots, std::move(window), std::move(inlet),
-                                                 plan.passed_over, plan.on_complaint, plan.stream, site.node,
-                                                 plan.run, plan.multicast_blocked});
-  const std::optional<Feed::Ending> ending = feed->await_start(stop);
-  if (!ending) return {.feed = std::move(feed), .asked_at = asked_at};
+  auto connection = std::make_shared<Connection>(
+      Connection::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id, plan.interest.slots,
+                        std::move(window), std::move(receiver), plan.passed_over, plan.on_complaint,
+                        plan.stream, locality.node, plan.run, plan.multicast_blocked});
+  const std::optional<Connection::Ending> ending = connection->await_start(stop);
+  if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.
   const bool unheard = ending->cause == mcast::Session::Cause::silent;
   if (unheard && !again && !called.calls && !config_for(plan, endpoint).can_move) {
-    feed.reset();
+    connection.reset();
     return join_by(plan, endpoint, stop, true);
   }
   if (unheard || ending->cause == mcast::Session::Cause::failed)
@@ -121,25 +122,25 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
 }
 
 // The way to the registry is the likeliest to be open, unless the registry is on this host.
-Site site_for_calls(const JoinPlan& plan, engine::Address publisher) {
+Locality locality_for_calls(const JoinPlan& plan, engine::Address publisher) {
   const Routing& routing = plan.runtime->routing();
-  Site site = choose_site(routing, "", Direction::send, plan.runtime->control().address(), false);
-  if (!site.interface.address.is_loopback() || !routing.interfaces.empty()) return site;
+  Locality locality = choose_locality(routing, "", Direction::send, plan.runtime->control().address(), false);
+  if (!locality.interface.address.is_loopback() || !routing.interfaces.empty()) return locality;
   const std::optional<engine::Interface> outward = engine::outward_interface();
   try {
-    return choose_site(routing, "", Direction::receive, publisher, false);
+    return choose_locality(routing, "", Direction::receive, publisher, false);
   } catch (const Error&) {
-    return outward ? choose_site(routing, "", Direction::send, outward->address, false) : site;
+    return outward ? choose_locality(routing, "", Direction::send, outward->address, false) : locality;
   }
 }
 
 }  // namespace
 
-Site site_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
+Locality locality_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
   const std::string gpu = plan.runtime->device(plan.options.memory).bus_address();
   if (endpoint.transport == Transport::local) return {.node = node_of_gpu(gpu)};
-  return choose_site(plan.runtime->routing(), gpu, Direction::receive, endpoint.address,
-                     endpoint.transport == Transport::rdma);
+  return choose_locality(plan.runtime->routing(), gpu, Direction::receive, endpoint.address,
+                         endpoint.transport == Transport::rdma);
 }
 
 Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
@@ -149,9 +150,9 @@ Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const st
 Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
   const control::Endpoint& endpoint = plan.publisher.endpoints.back();
   const Routing& routing = plan.runtime->routing();
-  Called called{site_for_calls(plan, endpoint.address), nullptr};
-  called.site.interface.marking = plan.grant.marking;
-  const std::unique_ptr<engine::StreamListener> listener = engine::listen_tcp(called.site.interface);
+  Called called{locality_for_calls(plan, endpoint.address), nullptr};
+  called.locality.interface.marking = plan.grant.marking;
+  const std::unique_ptr<engine::StreamListener> listener = engine::listen_tcp(called.locality.interface);
   const control::Invitation invitation{
       plan.publisher.id, routing.public_address(Transport::tcp, listener->address()), engine::random_id()};
   const std::optional<bool> listed = plan.invite(invitation);

@@ -7,7 +7,7 @@
 namespace framecast::pipeline {
 
 /// Throws if there is no route to it.
-Site site_for(const JoinPlan& plan, const control::Endpoint& endpoint);
+Locality locality_for(const JoinPlan& plan, const control::Endpoint& endpoint);
 
 Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop);
 

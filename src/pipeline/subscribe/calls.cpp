@@ -4,36 +4,36 @@
 namespace framecast::pipeline {
 namespace {
 
-constexpr std::size_t kMostNamedPublishers = 4;
+constexpr std::size_t kMaxNamedPublishers = 4;
 
 }  // namespace
 
-Source* SubscriberCore::source_of(std::uint64_t epoch) {
-  const auto found = std::ranges::find(sources_, epoch, &Source::epoch);
-  return found == sources_.end() ? nullptr : &*found;
+Sequencer* SubscriberCore::sequencer_of(std::uint64_t epoch) {
+  const auto found = std::ranges::find(sequencers_, epoch, &Sequencer::epoch);
+  return found == sequencers_.end() ? nullptr : &*found;
 }
 
-const Source* SubscriberCore::first_joined() const {
-  const auto found = std::ranges::find_if(sources_, &Source::joined);
-  return found == sources_.end() ? nullptr : &*found;
+const Sequencer* SubscriberCore::first_joined() const {
+  const auto found = std::ranges::find_if(sequencers_, &Sequencer::joined);
+  return found == sequencers_.end() ? nullptr : &*found;
 }
 
-void SubscriberCore::forget_old_sources() {
-  if (sources_.size() - active_.size() < limits::kPublishers) return;
-  const auto oldest = std::ranges::find_if(sources_, &Source::over);
+void SubscriberCore::forget_old_sequencers() {
+  if (sequencers_.size() - active_.size() < limits::kPublishers) return;
+  const auto oldest = std::ranges::find_if(sequencers_, &Sequencer::over);
   oldest->add_to(forgotten_);
   oldest->add_to(forgotten_counters_);
   if (forgotten_loss_.empty()) forgotten_loss_ = oldest->loss();
-  sources_.erase(oldest);
+  sequencers_.erase(oldest);
 }
 
-std::optional<Delivered> SubscriberCore::next_of(Source& source) {
-  std::optional<Delivered> item = source.next();
-  if (!item && source.stranded()) start_rejoin(source.epoch(), std::nullopt);
-  if (!item || !item->event || !source.over()) return item;
-  std::erase(active_, &source);
-  plans_.erase(source.epoch());
-  if (const std::optional<Crash> crash = source.crash()) {
+std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
+  std::optional<Delivered> item = sequencer.next();
+  if (!item && sequencer.stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
+  if (!item || !item->event || !sequencer.over()) return item;
+  std::erase(active_, &sequencer);
+  plans_.erase(sequencer.epoch());
+  if (const std::optional<Crash> crash = sequencer.crash()) {
     note_crash(*crash);
   } else if (failure_.empty()) {
     failure_ = item->event->message;
@@ -45,11 +45,11 @@ std::optional<Delivered> SubscriberCore::next_of(Source& source) {
 // or may have died, comes before its successor's first word.
 std::optional<Delivered> SubscriberCore::next_of_any() {
   bool inquest = false;
-  for (Source* source : active_) {
-    const bool doubted = source->in_doubt();
-    if (!doubted && !source->superseded()) continue;
-    if (std::optional<Delivered> item = next_of(*source)) return item;
-    inquest = inquest || (doubted && !source->retried());
+  for (Sequencer* sequencer : active_) {
+    const bool doubted = sequencer->in_doubt();
+    if (!doubted && !sequencer->superseded()) continue;
+    if (std::optional<Delivered> item = next_of(*sequencer)) return item;
+    inquest = inquest || (doubted && !sequencer->retried());
   }
   for (std::size_t tries = active_.size(); tries > 0; --tries) {
     turn_ = (turn_ + 1) % active_.size();
@@ -63,12 +63,12 @@ std::string SubscriberCore::describe_loss() const {
   std::string text = forgotten_loss_;
   std::size_t publishers = text.empty() ? 0 : 1;
   const auto add = [&](const std::string& loss) {
-    if (!loss.empty() && ++publishers <= kMostNamedPublishers) text += (text.empty() ? "" : "; ") + loss;
+    if (!loss.empty() && ++publishers <= kMaxNamedPublishers) text += (text.empty() ? "" : "; ") + loss;
   };
   for (const auto& [publisher, loss] : missed_runs_) add(loss);
-  for (const Source& source : sources_) add(source.loss());
-  if (publishers > kMostNamedPublishers)
-    text += fmt::format("; so were frames of {} more publishers", publishers - kMostNamedPublishers);
+  for (const Sequencer& sequencer : sequencers_) add(sequencer.loss());
+  if (publishers > kMaxNamedPublishers)
+    text += fmt::format("; so were frames of {} more publishers", publishers - kMaxNamedPublishers);
   return text;
 }
 
@@ -88,16 +88,16 @@ bool SubscriberCore::has_publishers() {
 Result<> SubscriberCore::give_end() {
   Result<> end = no_value(false);
   if (closed_) return end;
-  for (const std::shared_ptr<Feed>& feed : retired_) {
+  for (const std::shared_ptr<Connection>& connection : retired_) {
     if (!plan_.shareable)
-      feed->release_last_at(Clock::now() + kLastReleases);  // A relay confirms its own frames.
+      connection->release_last_at(Clock::now() + kLastReleases);  // A relay confirms its own frames.
   }
   if (plan_.options.persistent) {
     last_run_loss_ = describe_loss();
     forgotten_loss_.clear();
     missed_runs_.clear();
-    for (Source& source : sources_) source.write_off();
-    sources_ever_ = 0;
+    for (Sequencer& sequencer : sequencers_) sequencer.write_off();
+    publishers_ever_ = 0;
     failure_.clear();
     vacancies_.clear();
   }
@@ -112,7 +112,7 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
     return closed_ || why.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why);
   }
   if (active_.empty() && !vacancies_.empty()) return Result<>(Outcome::timed_out, vacancies_.back().message);
-  if (const auto lost = std::ranges::find_if(active_, &Source::stranded); lost != active_.end()) {
+  if (const auto lost = std::ranges::find_if(active_, &Sequencer::stranded); lost != active_.end()) {
     return Result<>(Outcome::timed_out, (*lost)->trouble());
   }
   if (!description_) {
@@ -120,7 +120,7 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
   }
   const std::size_t slots = interest_of(plan_.options, 0, description_->frame_bytes).slots;
   const bool clogged =
-      std::ranges::any_of(active_, [&](const Source* source) { return source->clogged(slots); });
+      std::ranges::any_of(active_, [&](const Sequencer* sequencer) { return sequencer->clogged(slots); });
   return Result<>(Outcome::timed_out,
                   clogged ? "this subscriber holds all the frames that it may; release one" : "");
 }
@@ -129,7 +129,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
                                       const std::function<void(Delivered&&)>& accept) {
   std::size_t count = 0;
   const auto attempt = [&] {
-    if (!closed_) std::ranges::for_each(retired_, &Feed::go_on);
+    if (!closed_) std::ranges::for_each(retired_, &Connection::go_on);
     while (!closed_ && count < most) {
       std::optional<Delivered> item = next_of_any();
       if (!item) break;
@@ -141,8 +141,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     return count > 0 || closed_ || (active_.empty() && (complete() || at_rest()));
   };
 
-  std::vector<std::shared_ptr<Feed>> spent;  // Destroyed after the lock is released.
-  std::shared_ptr<Feed> driven;              // So is this.
+  std::vector<std::shared_ptr<Connection>> spent;  // Destroyed after the lock is released.
+  std::shared_ptr<Connection> driven;              // So is this.
   auto lock = inbox_.lock();
   // Spinning pays only where another process writes the frames, and only while they keep coming.
   const bool local = !active_.empty() && active_.front()->path().transport == Transport::local;
@@ -150,17 +150,17 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   std::function<void()> errand;
   if (plan_.options.busy_poll && !local && active_.size() == 1 && description_ &&
       description_->frame_bytes <= kSmallFrame) {
-    driven = active_.front()->feed();
-    if (driven) errand = [feed = driven.get()] { feed->drive(); };
+    driven = active_.front()->connection();
+    if (driven) errand = [connection = driven.get()] { connection->drive(); };
   }
   const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand, [&] {
-    for (Source* source : active_) source->doze();
+    for (Sequencer* sequencer : active_) sequencer->doze();
   });
   spins_ = woken;
   if (woken && count == 0) inbox_.notify();  // Other threads' waits are over too.
-  std::erase_if(retired_, [&](std::shared_ptr<Feed>& feed) {
-    if (!feed->idle()) return false;
-    spent.push_back(std::move(feed));
+  std::erase_if(retired_, [&](std::shared_ptr<Connection>& connection) {
+    if (!connection->idle()) return false;
+    spent.push_back(std::move(connection));
     return true;
   });
   if (count > 0) return Result<>(std::monostate());
@@ -178,13 +178,13 @@ Result<Description> SubscriberCore::description(Timeout timeout) {
 
 std::optional<Path> SubscriberCore::path() {
   const auto lock = inbox_.lock();
-  const Source* source = first_joined();
-  return source != nullptr ? std::optional(source->path()) : std::nullopt;
+  const Sequencer* sequencer = first_joined();
+  return sequencer != nullptr ? std::optional(sequencer->path()) : std::nullopt;
 }
 
 SubscriberStats SubscriberCore::sum() const {
   SubscriberStats stats = forgotten_;
-  for (const Source& source : sources_) source.add_to(stats);
+  for (const Sequencer& sequencer : sequencers_) sequencer.add_to(stats);
   return stats;
 }
 
@@ -196,7 +196,7 @@ SubscriberStats SubscriberCore::stats() {
 std::vector<Account> SubscriberCore::accounts() {
   const auto lock = inbox_.lock();
   std::vector<Account> accounts;
-  for (const Source& source : sources_) accounts.push_back(source.account());
+  for (const Sequencer& sequencer : sequencers_) accounts.push_back(sequencer.account());
   return accounts;
 }
 
@@ -216,15 +216,15 @@ control::Counters SubscriberCore::counters() {
   counters.delivery = plan_.options.delivery;
   counters.fragments = stats.fragments;
   counters.repairs = stats.repair_fragments;
-  for (const Source& source : sources_) source.add_to(counters);
-  for (const Source* source : active_) {
-    counters.backlog += source->backlog();
-    const Path& path = source->path();
+  for (const Sequencer& sequencer : sequencers_) sequencer.add_to(counters);
+  for (const Sequencer* sequencer : active_) {
+    counters.backlog += sequencer->backlog();
+    const Path& path = sequencer->path();
     const auto same = [&](const Path& other) {
       return other.transport == path.transport && other.interface == path.interface &&
              other.staged == path.staged;
     };
-    if (source->joined() && std::ranges::none_of(counters.paths, same)) counters.paths.push_back(path);
+    if (sequencer->joined() && std::ranges::none_of(counters.paths, same)) counters.paths.push_back(path);
   }
   return counters;
 }

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "pipeline/subscribe/join.hpp"
-#include "pipeline/subscribe/source.hpp"
+#include "pipeline/subscribe/sequencer.hpp"
 
 namespace framecast::pipeline {
 
@@ -13,7 +13,7 @@ namespace framecast::pipeline {
 /// and went unseen, and calls.cpp has what the user's threads do.
 class SubscriberCore : Immovable {
  public:
-  /// If `shareable`, each feed lands its frames in a window that a publisher can borrow.
+  /// If `shareable`, each connection lands its frames in a window that a publisher can borrow.
   SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
                  bool shareable = false);
   ~SubscriberCore() { close(); }
@@ -65,7 +65,7 @@ class SubscriberCore : Immovable {
   std::optional<bool> invite(const control::Invitation& invitation);
 
   // These need the inbox's lock.
-  std::optional<Delivered> next_of(Source& source);
+  std::optional<Delivered> next_of(Sequencer& sequencer);
   std::optional<Delivered> next_of_any();
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
@@ -75,11 +75,11 @@ class SubscriberCore : Immovable {
   void catch_up();
   [[nodiscard]] Time away_until() const;
   void suspect(const control::PastRun& run);
-  void fill_vacancy(Source& newcomer);
+  void fill_vacancy(Sequencer& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   [[nodiscard]] SubscriberStats sum() const;
-  [[nodiscard]] const Source* first_joined() const;
-  Source* source_of(std::uint64_t epoch);
+  [[nodiscard]] const Sequencer* first_joined() const;
+  Sequencer* sequencer_of(std::uint64_t epoch);
   [[nodiscard]] std::string describe_loss() const;
   [[nodiscard]] bool at_rest() const;
   bool complete();
@@ -87,8 +87,8 @@ class SubscriberCore : Immovable {
   void warn_of_shared_sources(const control::Stream& stream);
   void run_errand(std::function<void()> work);
   template <class Start>
-  void add_source(const control::Member& publisher, Start start, bool from_first = false);
-  void forget_old_sources();
+  void add_sequencer(const control::Member& publisher, Start start, bool from_first = false);
+  void forget_old_sequencers();
 
   JoinPlan plan_;  // What is the same for every publisher.
   Inbox& inbox_;
@@ -100,20 +100,20 @@ class SubscriberCore : Immovable {
   std::vector<control::Invitation> invitations_;
 
   // Under the inbox's lock.
-  std::vector<std::shared_ptr<Feed>> retired_;
-  std::list<Source> sources_;
-  std::vector<Source*> active_;                  // Those whose last event has not been given.
+  std::vector<std::shared_ptr<Connection>> retired_;
+  std::list<Sequencer> sequencers_;
+  std::vector<Sequencer*> active_;               // Those whose last event has not been given.
   std::map<control::MemberId, JoinPlan> plans_;  // Theirs.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
   std::size_t turn_ = 0;
-  std::size_t sources_ever_ = 0;  // A restart does not count.
+  std::size_t publishers_ever_ = 0;  // A restart does not count.
   SubscriberStats forgotten_;
   control::Counters forgotten_counters_;
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   std::string failure_;           // The first that the user has been given.
   std::string last_run_loss_;     // A persistent one's, until the next run begins.
-  std::string forgotten_loss_;    // The first of a source that has been forgotten.
+  std::string forgotten_loss_;    // The first of a publisher that has been forgotten.
   Time subscribed_at_ = kNever;
   Time caught_up_at_{};                     // It has asked for the runs that passed before this.
   Time returned_at_{};                      // When it last enrolled after it had lost the registry.

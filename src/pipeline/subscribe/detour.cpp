@@ -21,7 +21,7 @@ class Probes {
           std::ranges::count(own, address.ip, [](const auto& one) { return one.address.ip; }) > 0)
         continue;
       try {
-        const engine::Interface from = site_for(plan, {Transport::tcp, address}).interface;
+        const engine::Interface from = locality_for(plan, {Transport::tcp, address}).interface;
         probes_.insert(from.on_subnet(address) ? probes_.begin() : probes_.end(),
                        engine::connect_tcp(from, address));
       } catch (const Error& error) {
@@ -73,7 +73,7 @@ Joined join_by_detour(const JoinPlan& plan, const std::stop_token& stop) {
   const auto settles = [&](Joined outcome, std::string_view joint) {
     joined = std::move(outcome);
     silence += fmt::format(", {}{}", joint, joined.silence);
-    return joined.feed || stop.stop_requested();
+    return joined.connection || stop.stop_requested();
   };
   const auto try_addresses = [&](Duration wait) {
     return std::ranges::any_of(probes.answered(wait), [&](engine::Address address) {
@@ -92,7 +92,7 @@ Joined join_by_detour(const JoinPlan& plan, const std::stop_token& stop) {
 Joined rejoin_via(const JoinPlan& plan, engine::Address via, const std::stop_token& stop) {
   const bool listed = std::ranges::count(plan.publisher.endpoints.back().alternatives, via) > 0;
   const Joined joined = listed ? join_via(plan, via, stop) : Joined();
-  return joined.feed || joined.gone ? joined : join_by_detour(plan, stop);
+  return joined.connection || joined.gone ? joined : join_by_detour(plan, stop);
 }
 
 }  // namespace framecast::pipeline

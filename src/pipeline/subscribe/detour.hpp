@@ -8,7 +8,7 @@ namespace framecast::pipeline {
 
 bool may_detour(const JoinPlan& plan);
 
-/// Blocks for a few seconds. With no feed, `silence` goes on from a sentence about the first address.
+/// Blocks for a few seconds. With no connection, `silence` goes on from a sentence about the first address.
 Joined join_by_detour(const JoinPlan& plan, const std::stop_token& stop);
 
 /// For a subscriber that had joined at another address.

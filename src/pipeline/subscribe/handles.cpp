@@ -12,93 +12,93 @@ constexpr const char* kSpent = "frame was already released or moved from";
 
 }  // namespace
 
-Frame::Frame(std::shared_ptr<pipeline::Feed> feed, std::uint32_t id, CudaStream stream)
-    : feed_(std::move(feed)), id_(id), stream_(stream) {}
+Frame::Frame(std::shared_ptr<pipeline::Connection> connection, std::uint32_t id, CudaStream stream)
+    : connection_(std::move(connection)), id_(id), stream_(stream) {}
 
 Frame& Frame::operator=(Frame&& other) noexcept {
   Frame taken(std::move(other));
-  std::swap(feed_, taken.feed_);
+  std::swap(connection_, taken.connection_);
   std::swap(id_, taken.id_);
   std::swap(stream_, taken.stream_);
   return *this;
 }
 
 Frame::~Frame() {
-  engine::abandon_if_inherited(feed_);
-  if (feed_ && std::uncaught_exceptions() > 0) feed_->reject(id_);
-  if (feed_) feed_->release(1, [this](std::size_t) { return id_; }, stream_, false);
+  engine::abandon_if_inherited(connection_);
+  if (connection_ && std::uncaught_exceptions() > 0) connection_->reject(id_);
+  if (connection_) connection_->release(1, [this](std::size_t) { return id_; }, stream_, false);
 }
 
 const void* Frame::data() const {
-  return live(feed_, kSpent).held(id_).payload;
+  return live(connection_, kSpent).held(id_).payload;
 }
 
 std::size_t Frame::size() const {
-  return live(feed_, kSpent).held(id_).info->bytes;
+  return live(connection_, kSpent).held(id_).info->bytes;
 }
 
 std::uint64_t Frame::source() const {
-  return live(feed_, kSpent).held(id_).info->source;
+  return live(connection_, kSpent).held(id_).info->source;
 }
 
 std::uint64_t Frame::epoch() const {
-  return live(feed_, kSpent).epoch();
+  return live(connection_, kSpent).epoch();
 }
 
 std::uint64_t Frame::sequence() const {
-  return live(feed_, kSpent).held(id_).info->sequence;
+  return live(connection_, kSpent).held(id_).info->sequence;
 }
 
 std::uint64_t Frame::index() const {
-  return live(feed_, kSpent).held(id_).info->index;
+  return live(connection_, kSpent).held(id_).info->index;
 }
 
 std::chrono::nanoseconds Frame::capture_time() const {
-  return std::chrono::nanoseconds(live(feed_, kSpent).held(id_).info->capture_ns);
+  return std::chrono::nanoseconds(live(connection_, kSpent).held(id_).info->capture_ns);
 }
 
 std::span<const std::byte> Frame::control() const {
-  return live(feed_, kSpent).held(id_).info->control;
+  return live(connection_, kSpent).held(id_).info->control;
 }
 
 unsigned Frame::attempt() const {
-  return live(feed_, kSpent).attempt(id_);
+  return live(connection_, kSpent).attempt(id_);
 }
 
 bool Frame::required() const {
-  return live(feed_, kSpent).required();
+  return live(connection_, kSpent).required();
 }
 
 const Description& Frame::description() const {
-  return live(feed_, kSpent).description();
+  return live(connection_, kSpent).description();
 }
 
 bool Frame::copied() const {
-  return live(feed_, kSpent).held(id_).copied;
+  return live(connection_, kSpent).held(id_).copied;
 }
 
 void Frame::read(std::span<std::byte> bytes) const {
   if (bytes.size() < size()) {
     engine::fail(ErrorCode::invalid_argument, "a frame of {} B does not fit in {} B", size(), bytes.size());
   }
-  feed_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
+  connection_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
 }
 
 void Frame::release(CudaStream stream) {
-  live(feed_, kSpent).device().check_stream(stream);
+  live(connection_, kSpent).device().check_stream(stream);
   stream_ = stream;
   const Frame released(std::move(*this));
 }
 
 void Frame::release_tentatively(CudaStream stream) {
-  live(feed_, kSpent).doubt(id_);
+  live(connection_, kSpent).doubt(id_);
   release(stream);
 }
 
 void Frame::judge(bool done, CudaStream stream) {
-  live(feed_, kSpent).device().check_stream(stream);
-  if (!done) feed_->reject(id_);
-  feed_->judge(id_, stream, done);
+  live(connection_, kSpent).device().check_stream(stream);
+  if (!done) connection_->reject(id_);
+  connection_->judge(id_, stream, done);
 }
 
 void Frame::done() {
@@ -106,16 +106,17 @@ void Frame::done() {
 }
 
 void Frame::done(std::span<Frame> frames, CudaStream stream) {
-  const pipeline::Feed* checked = nullptr;
+  const pipeline::Connection* checked = nullptr;
   for (const Frame& frame : frames) {
-    const pipeline::Feed& feed = live(frame.feed_, kSpent);
-    if (std::exchange(checked, &feed) != &feed) feed.device().check_stream(stream);
+    const pipeline::Connection& connection = live(frame.connection_, kSpent);
+    if (std::exchange(checked, &connection) != &connection) connection.device().check_stream(stream);
   }
   while (!frames.empty()) {
-    const std::shared_ptr<pipeline::Feed> feed = frames.front().feed_;
+    const std::shared_ptr<pipeline::Connection> connection = frames.front().connection_;
     std::size_t run = 0;
-    for (; run < frames.size() && frames[run].feed_ == feed; ++run) frames[run].feed_.reset();
-    feed->release(run, [&](std::size_t place) { return frames[place].id_; }, stream, true);
+    for (; run < frames.size() && frames[run].connection_ == connection; ++run)
+      frames[run].connection_.reset();
+    connection->release(run, [&](std::size_t place) { return frames[place].id_; }, stream, true);
     frames = frames.subspan(run);
   }
 }
@@ -137,7 +138,7 @@ Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
   live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, false, timeout, [&](Delivered&& item) { got = std::move(item); });
-  return result ? Result(Frame(std::move(got.feed), got.id, stream))
+  return result ? Result(Frame(std::move(got.connection), got.id, stream))
                 : Result<Frame>(result.outcome(), result.message());
 }
 
@@ -147,7 +148,7 @@ Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout 
   most = std::min(most, limits::kSlots);
   frames.reserve(frames.size() + most);
   return core_->receive(most, false, timeout, [&](Delivered&& item) {
-    frames.push_back(Frame(std::move(item.feed), item.id, stream));
+    frames.push_back(Frame(std::move(item.connection), item.id, stream));
   });
 }
 
@@ -157,7 +158,7 @@ Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
   const Result<> result = core_->receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
   if (!result) return Result<Item>(result.outcome(), result.message());
   return got.event ? Result<Item>(std::move(*got.event))
-                   : Result<Item>(Frame(std::move(got.feed), got.id, stream));
+                   : Result<Item>(Frame(std::move(got.connection), got.id, stream));
 }
 
 int Subscriber::fd() const {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/bell.hpp"
+#include "engine/notifier.hpp"
 #include "engine/spin.hpp"
 #include "pipeline/runtime.hpp"
 
@@ -27,17 +27,17 @@ class Inbox : Immovable {
     --knocking_;
     return lock;
   }
-  [[nodiscard]] int fd() const { return bell_.fd(); }
+  [[nodiscard]] int fd() const { return notifier_.fd(); }
 
   // The rest need the lock.
 
   void notify() {
-    if (std::exchange(dozing_, false)) bell_.ring();
+    if (std::exchange(dozing_, false)) notifier_.notify();
   }
 
   /// From now on the user's own poll loop watches the descriptor too.
   void share() {
-    if (!std::exchange(shared_, true)) bell_.ring();
+    if (!std::exchange(shared_, true)) notifier_.notify();
   }
 
   /// Waits until `ready` holds, and returns whether it does. While it spins it calls `errand`, if there is
@@ -55,17 +55,17 @@ class Inbox : Immovable {
         if (woken_.wait_until(lock, deadline) == std::cv_status::timeout) return ready();
         continue;
       }
-      bell_.silence();
+      notifier_.clear();
       dozing_ = true;
       doze();
       if (ready()) {
-        if (shared_) bell_.ring();  // There may be more.
+        if (shared_) notifier_.notify();  // There may be more.
         return true;
       }
       if (Clock::now() >= deadline) return false;
       sleeping_ = true;
       lock.unlock();
-      bell_.wait_until(deadline);
+      notifier_.wait_until(deadline);
       lock = this->lock();
       sleeping_ = false;
       woken_.notify_all();
@@ -114,7 +114,7 @@ class Inbox : Immovable {
   std::atomic<int> knocking_ = 0;  // Threads that want the mutex.
   std::condition_variable woken_;
   std::condition_variable changed_;
-  engine::Bell bell_;
+  engine::Notifier notifier_;
   bool dozing_ = false;
   bool sleeping_ = false;
   bool shared_ = false;

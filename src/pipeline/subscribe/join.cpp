@@ -31,15 +31,15 @@ bool is_spare(const JoinPlan& plan, const control::Endpoint& endpoint, bool grou
   const auto& endpoints = plan.publisher.endpoints;
   if (std::ranges::count(endpoints, endpoint.transport, &control::Endpoint::transport) < 2) return false;
   try {
-    const Site site = site_for(plan, endpoint);
-    return endpoint.unicast == (site.card.empty() || (site.multicasts && !group_refused));
+    const Locality locality = locality_for(plan, endpoint);
+    return endpoint.unicast == (locality.card.empty() || (locality.multicasts && !group_refused));
   } catch (const Error&) {
     return endpoint.unicast;
   }
 }
 
 bool has_route(const JoinPlan& plan, const control::Endpoint& endpoint) try {
-  site_for(plan, endpoint);
+  locality_for(plan, endpoint);
   return true;
 } catch (const Error&) {
   return false;
@@ -89,11 +89,11 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
       Joined joined = join_at(plan, endpoint, stop);
       const bool last = endpoint.transport == Transport::local || resumes;
       // RDMA's connection manager takes longer to repeat a lost request than a try lasts.
-      if (endpoint.transport == Transport::rdma && !joined.feed && !joined.gone && !last &&
+      if (endpoint.transport == Transport::rdma && !joined.connection && !joined.gone && !last &&
           !stop.stop_requested()) {
         joined = join_at(plan, endpoint, stop);
       }
-      if (joined.feed || last || stop.stop_requested()) return joined;
+      if (joined.connection || last || stop.stop_requested()) return joined;
       unanswered = {nullptr, joined.silence, unanswered.gone && joined.gone};
       why = "the publisher cannot be reached " + joined.silence;
     } catch (const Error& failure) {
@@ -114,7 +114,7 @@ Joined join(JoinPlan plan, const std::stop_token& stop) {
         !uncalled.empty() || resumes || !may_detour(plan))
       continue;
     Joined joined = join_by_detour(plan, stop);
-    if (joined.feed || stop.stop_requested()) return joined;
+    if (joined.connection || stop.stop_requested()) return joined;
     uncalled = joined.silence;
   }
   if (!unanswered.silence.empty()) return {nullptr, unanswered.silence + uncalled, unanswered.gone};

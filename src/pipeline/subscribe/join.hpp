@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pipeline/subscribe/feed.hpp"
+#include "pipeline/subscribe/connection.hpp"
 
 namespace framecast::pipeline {
 
@@ -23,9 +23,10 @@ struct JoinPlan {
   /// Puts it in the registry, or with no address takes it out again. Says whether the publisher is listed, if
   /// the registry answers.
   std::function<std::optional<bool>(const control::Invitation&)> invite{};
-  bool called = false;                   ///< The last feed came by the publisher's call.
-  bool hung_up = false;                  ///< That feed's connection has closed.
-  std::optional<engine::Address> via{};  ///< The last feed came from this one of the endpoint's alternatives.
+  bool called = false;   ///< The last connection came by the publisher's call.
+  bool hung_up = false;  ///< The publisher has closed that connection.
+  std::optional<engine::Address>
+      via{};  ///< The last connection came from this one of the endpoint's alternatives.
 };
 
 /// The publisher as the registry now lists it, if it does and answers. Blocks.
@@ -35,9 +36,9 @@ std::optional<control::Member> look_up_publisher(const JoinPlan& plan);
 mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subscriber,
                             std::size_t frame_bytes);
 
-/// A feed that has started, or else where the publisher did not answer.
+/// A connection that has started, or else where the publisher did not answer.
 struct Joined {
-  std::shared_ptr<Feed> feed;
+  std::shared_ptr<Connection> connection;
   std::string silence{};
   bool gone = false;    ///< Nobody listens where it did.
   bool called = false;  ///< The publisher has called.

@@ -1,4 +1,4 @@
-// What a subscriber does when a publisher's feed breaks, or the publisher dies.
+// What a subscriber does when a publisher's connection breaks, or the publisher dies.
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 #include "pipeline/subscribe/core.hpp"
@@ -10,21 +10,21 @@ constexpr Duration kRejoinPause = std::chrono::milliseconds(100);
 
 void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Member>& listed) {
   if (listed && !listed->endpoints.empty()) next.publisher.endpoints = listed->endpoints;
-  if (!joined.feed) return;
+  if (!joined.connection) return;
   next.called = joined.called;
   next.via = joined.via;
 }
 
 }  // namespace
 
-// With no complaint, the feed has broken and has nothing more to give.
+// With no complaint, the connection has broken and has nothing more to give.
 void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
-  const Source* source = closed_ ? nullptr : source_of(epoch);
-  if (source == nullptr || !source->can_rejoin() || !courted_.insert(epoch).second) return;
+  const Sequencer* sequencer = closed_ ? nullptr : sequencer_of(epoch);
+  if (sequencer == nullptr || !sequencer->can_rejoin() || !courted_.insert(epoch).second) return;
   JoinPlan plan = plans_.at(epoch);
-  source->resume_in(plan.interest);
+  sequencer->resume_in(plan.interest);
   plan.hung_up = !complaint;
-  const Transport used = source->path().transport;
+  const Transport used = sequencer->path().transport;
   if (complaint && complaint->needs_tcp) {
     plan.options.transport = Transport::tcp;
     plan.passed_over = fmt::format("; not {}: {}", to_string(used), complaint->why);
@@ -34,24 +34,24 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
     if (same != endpoints.end()) endpoints.erase(endpoints.begin(), same);
   }
   const bool outage = !complaint || !complaint->needs_tcp;
-  run_errand([this, plan, outage, why = complaint ? complaint->why : source->trouble()] {
+  run_errand([this, plan, outage, why = complaint ? complaint->why : sequencer->trouble()] {
     rejoin(plan, outage, why);
   });
 }
 
-// One try, which needs no registry unless the publisher has to call. An old feed that still runs stays until
-// the new one has started, so the publisher keeps every frame that it lacks.
+// One try, which needs no registry unless the publisher has to call. An old connection that still runs stays
+// until the new one has started, so the publisher keeps every frame that it lacks.
 void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string& why) {
   Joined joined;
   try {
     joined = join(plan, stop_.get_token());
-    if (!joined.feed)
+    if (!joined.connection)
       engine::log_info(fmt::format("no answer from the publisher of {} {}", stream_, joined.silence));
   } catch (const std::exception& error) {
     engine::log_info(fmt::format("cannot join {} again: {}", stream_, error.what()));
   }
-  if (joined.feed) {
-    const Path& path = joined.feed->path();
+  if (joined.connection) {
+    const Path& path = joined.connection->path();
     engine::log_warning(
         outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
                : fmt::format("now receiving {} by {}: {}", stream_, describe_way(path), path.why));
@@ -63,11 +63,11 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   auto lock = inbox_.lock();
   if (const auto next = plans_.find(plan.publisher.id); next != plans_.end())
     learn(next->second, joined, listed);
-  Source* source = source_of(plan.publisher.id);
-  if (source != nullptr && joined.feed) {
-    source->move_to(std::move(joined.feed), outage);
-  } else if (source != nullptr && outage) {
-    source->rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
+  Sequencer* sequencer = sequencer_of(plan.publisher.id);
+  if (sequencer != nullptr && joined.connection) {
+    sequencer->move_to(std::move(joined.connection), outage);
+  } else if (sequencer != nullptr && outage) {
+    sequencer->rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
   }
@@ -77,9 +77,9 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
 
 // A crash is made good by a later publisher of the same source, which may have come already.
 void SubscriberCore::note_crash(const Crash& crash) {
-  for (Source& other : sources_) {
+  for (Sequencer& other : sequencers_) {
     if (!other.succeeds(crash)) continue;
-    --sources_ever_;
+    --publishers_ever_;
     return;
   }
   if (vacancies_.size() == limits::kPublishers) {
@@ -98,12 +98,12 @@ void SubscriberCore::note_crash(const Crash& crash) {
   });
 }
 
-void SubscriberCore::fill_vacancy(Source& newcomer) {
+void SubscriberCore::fill_vacancy(Sequencer& newcomer) {
   const auto vacancy =
       std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });
   if (vacancy == vacancies_.end()) return;
   vacancies_.erase(vacancy);
-  --sources_ever_;
+  --publishers_ever_;
 }
 
 }  // namespace framecast::pipeline

@@ -6,7 +6,7 @@
 
 namespace framecast::pipeline {
 
-/// One run of one publisher: what a subscriber's successive feeds from it share.
+/// One run of one publisher: what a subscriber's successive connections from it share.
 struct Run {
   Run(Description given, std::size_t slots, bool same_process)
       : description(std::move(given)), in_this_process(same_process), unreleased(slots) {}
@@ -15,7 +15,7 @@ struct Run {
   const bool in_this_process;
   // Under the inbox's lock.
   mcast::Unreleased unreleased;     ///< Used if the subscriber is required.
-  Time doubts_lapse_at = kNever;    ///< See `Feed::lapse_doubts`.
+  Time doubts_lapse_at = kNever;    ///< See `Connection::lapse_doubts`.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
 };
 

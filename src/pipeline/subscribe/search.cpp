@@ -106,17 +106,18 @@ void SubscriberCore::close(bool failed) {
     stop_.request_stop();
     searcher_ = {};
     errands_.clear();
-    std::vector<std::shared_ptr<Feed>> feeds;
+    std::vector<std::shared_ptr<Connection>> connections;
     {
       auto lock = inbox_.lock();
-      for (Source& source : sources_) source.close();
-      feeds.swap(retired_);
-      for (const std::shared_ptr<Feed>& feed : feeds) {
-        if (!failed) feed->part_in_good_order();
-        feed->leave();
+      for (Sequencer& sequencer : sequencers_) sequencer.close();
+      connections.swap(retired_);
+      for (const std::shared_ptr<Connection>& connection : connections) {
+        if (!failed) connection->part_in_good_order();
+        connection->leave();
       }
       inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] {
-        return std::ranges::all_of(feeds, [](const auto& feed) { return feed->news().ending.has_value(); });
+        return std::ranges::all_of(
+            connections, [](const auto& connection) { return connection->news().ending.has_value(); });
       });
     }
     plan_.runtime->leases().drop(plan_.subscriber.id);
@@ -162,8 +163,8 @@ void SubscriberCore::search() {
 
 // Whether all the publishers that it expects have come, and none will send more.
 bool SubscriberCore::at_rest() const {
-  return sources_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && unsettled_ == 0 &&
-         !opening_ && std::ranges::all_of(active_, &Source::concluded);
+  return publishers_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && unsettled_ == 0 &&
+         !opening_ && std::ranges::all_of(active_, &Sequencer::concluded);
 }
 
 bool SubscriberCore::complete() {
@@ -201,7 +202,7 @@ bool SubscriberCore::consider(const control::Stream& stream) {
     listed_[publisher.id] = publisher.endpoints;
     opening_ = opening_ || publisher.endpoints.empty();
     const std::optional<Description>& description = stream.description_of(publisher);
-    if (publisher.endpoints.empty() || !description || source_of(publisher.id) != nullptr) continue;
+    if (publisher.endpoints.empty() || !description || sequencer_of(publisher.id) != nullptr) continue;
     if (!courted_.insert(publisher.id).second) continue;
     ++first_tries_;
     ++unsettled_;
@@ -268,18 +269,19 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
 }
 
 template <class Start>
-void SubscriberCore::add_source(const control::Member& publisher, Start start, bool from_first) {
-  forget_old_sources();
+void SubscriberCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
+  forget_old_sequencers();
   missed_runs_.erase(publisher.id);
   caught_up_ = false;
-  const Source::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery, from_first};
-  Source& newcomer = sources_.emplace_back(identity, std::move(start), retired_);
-  for (Source* source : active_) source->note_newcomer(newcomer);
+  const Sequencer::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery,
+                                     from_first};
+  Sequencer& newcomer = sequencers_.emplace_back(identity, std::move(start), retired_);
+  for (Sequencer* sequencer : active_) sequencer->note_newcomer(newcomer);
   active_.push_back(&newcomer);
-  ++sources_ever_;
+  ++publishers_ever_;
 }
 
-// Once it is decided, the publisher is a source, joined or failed.
+// Once it is decided, the publisher has a sequencer, whether it was joined or not.
 SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
   bool granted = false;
   try {
@@ -295,12 +297,12 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.invite = std::bind_front(&SubscriberCore::invite, this);
 
     Joined joined = join(plan, stop_.get_token());
-    if (!joined.feed && !last_try) return joined.gone ? Try::gone : Try::unanswered;
-    if (!joined.feed) {
+    if (!joined.connection && !last_try) return joined.gone ? Try::gone : Try::unanswered;
+    if (!joined.connection) {
       fail(ErrorCode::unreachable, "its publisher {} cannot be reached {}; check the firewall",
            engine::quote(plan.publisher.name), joined.silence);
     }
-    const Path& path = joined.feed->path();
+    const Path& path = joined.connection->path();
     const auto log = path.transport == Transport::tcp && plan.options.transport == Transport::automatic &&
                              plan.publisher.endpoints.size() > 1
                          ? engine::log_warning
@@ -310,15 +312,15 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     const auto lock = inbox_.lock();
     description_ = plan.run->description;
     const Duration subscribed_for = joined.asked_at - subscribed_at_;
-    const mcast::Welcome& welcome = joined.feed->welcome();
+    const mcast::Welcome& welcome = joined.connection->welcome();
     const bool from_first =
         plan.options.delivery == Delivery::lossless && welcome.role != mcast::Role::required &&
         std::cmp_less(welcome.age_ms, std::chrono::floor<std::chrono::milliseconds>(subscribed_for).count());
-    add_source(plan.publisher, std::move(joined.feed), from_first);
+    add_sequencer(plan.publisher, std::move(joined.connection), from_first);
     plan.called = joined.called;
     plan.via = joined.via;
     plans_.emplace(plan.publisher.id, plan);
-    fill_vacancy(sources_.back());
+    fill_vacancy(sequencers_.back());
   } catch (const std::exception& error) {
     if (!granted) return Try::no_grant;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
@@ -331,7 +333,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     if (listed_.size() > 1)
       engine::log_warning(refusal.what());  // The others' frames will hide it until the end.
     if (!refusal_) refusal_ = refusal;
-    add_source(plan.publisher, std::string(refusal.what()));
+    add_sequencer(plan.publisher, std::string(refusal.what()));
   }
   return Try::decided;
 }

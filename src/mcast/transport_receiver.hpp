@@ -6,9 +6,9 @@
 namespace framecast::mcast {
 
 /// A subscriber's end of one publisher's stream, over one transport.
-class Inlet : Immovable {
+class TransportReceiver : Immovable {
  public:
-  /// A whole frame. The pointers hold until it is released, even after the inlet has closed.
+  /// A whole frame. The pointers hold until it is released, even after the receiver has closed.
   struct Arrival {
     SlotId id;  ///< Below the subscriber's number of slots.
     const std::byte* payload;
@@ -16,7 +16,7 @@ class Inlet : Immovable {
     bool copied = false;  ///< Out of a window on this host.
   };
 
-  virtual ~Inlet() = default;
+  virtual ~TransportReceiver() = default;
   [[nodiscard]] virtual Path path() const = 0;
 
   // For one thread, which needs no lock.
@@ -40,14 +40,14 @@ class Inlet : Immovable {
   virtual bool exchange(Time now) = 0;
   /// The next frame for the subscriber's delivery.
   virtual std::optional<Arrival> take() = 0;
-  /// `done` is a worker's verdict. Returns whether the inlet must now run.
+  /// `done` is a worker's verdict. Returns whether the receiver must now run.
   virtual bool release(SlotId id, bool done) = 0;
   /// A worker's verdict, at most once, on a frame that stays held. Its release then gives none.
   virtual bool judge(SlotId id, bool done) = 0;
-  /// Until the next frame comes, the subscriber may sleep on its bell.
+  /// Until the next frame comes, the subscriber may sleep on its notifier.
   virtual void doze() {}
-  /// Every frame with a lower turn has been taken, or never will be.
-  [[nodiscard]] virtual std::uint64_t turn() const = 0;
+  /// Every frame with a lower lane sequence number has been taken, or never will be.
+  [[nodiscard]] virtual std::uint64_t lane_sequence() const = 0;
   /// Whether no frame waits to be taken.
   [[nodiscard]] virtual bool empty() const = 0;
   /// Frames that wait to be taken.
@@ -59,7 +59,7 @@ class Inlet : Immovable {
 };
 
 /// Drives the protocol over a link, which fills in its part of `config`.
-std::unique_ptr<Inlet> make_inlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
-                                  ReceiverConfig config);
+std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
+                                                 ReceiverConfig config);
 
 }  // namespace framecast::mcast

@@ -16,7 +16,7 @@ struct Repair {
 };
 
 /// What a sender keeps for one subscriber.
-struct Seat {
+struct Peer {
   PeerId id;
   std::unique_ptr<Lane> own;
   Lane* lane;
@@ -24,7 +24,7 @@ struct Seat {
   std::uint32_t ring_entries;
   bool reads;
   Reader* reader = nullptr;                      ///< While it is receiving.
-  Status status{.received_below = kNoSequence};  ///< A lossless seat pins what it lacks until it is gone.
+  Status status{.received_below = kNoSequence};  ///< A lossless peer pins what it lacks until it is gone.
   bool connected = true;
   /// It is fetching the history, and the lane does not wait for its slots. It fetches what passes meanwhile
   /// too.
@@ -38,7 +38,8 @@ struct Seat {
   Pace pace{};         ///< For all that it is sent.
   Pace repair_pace{};  ///< Its own repairs take no credit, so this keeps them to its window.
   RepairBudget budget{};
-  std::vector<Time> fed_at{};  ///< By turn, in a ring, if it takes the latest over a reliable link.
+  std::vector<Time>
+      fed_at{};  ///< By lane sequence number, in a ring, if it takes the latest over a reliable link.
 
   [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
   [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
@@ -47,24 +48,26 @@ struct Seat {
     budget.earn(fragments);
     if (!catching_up) return;
     budget.owe(fragments);
-    history_below = lane->next().turn;
+    history_below = lane->next().lane_sequence;
   }
   /// Whether its next repair goes after all new packets.
-  [[nodiscard]] bool repairs_yield() const { return budget.spent() || repairs[0].range.turn < history_below; }
+  [[nodiscard]] bool repairs_yield() const {
+    return budget.spent() || repairs[0].range.lane_sequence < history_below;
+  }
 
   [[nodiscard]] Lane::Credit credit() const {
     const bool whole_frames = own && lossy();
-    return {catching_up ? kNoSequence : status.turn_limit,
+    return {catching_up ? kNoSequence : status.frame_limit,
             whole_frames ? INT32_MAX : distance(lane->next_packet(), status.packet_limit)};
   }
 
   /// Whether its lane is waiting for an acknowledgement or for credit from it.
   [[nodiscard]] bool awaited() const {
-    const std::uint64_t next = lane->next().turn;
+    const std::uint64_t next = lane->next().lane_sequence;
     if (status.received_below < next) return true;
     // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
-    if (next == lane->head()) return lossy() && status.turn_limit <= next;
-    return status.turn_limit <= next || credit().packets <= 0;
+    if (next == lane->head()) return lossy() && status.frame_limit <= next;
+    return status.frame_limit <= next || credit().packets <= 0;
   }
 };
 

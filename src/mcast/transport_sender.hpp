@@ -5,16 +5,16 @@
 namespace framecast::mcast {
 
 /// A publisher's end of one transport. One thread calls `receive`, `exchange` and `send` in turn, and none
-/// blocks. Those that return a time want another turn then, unless `fd` becomes readable first.
-class Outlet : Immovable {
+/// blocks. Those that return a time want another poll then, unless `fd` becomes readable first.
+class TransportSender : Immovable {
  public:
-  virtual ~Outlet() = default;
+  virtual ~TransportSender() = default;
 
   [[nodiscard]] virtual int fd() const = 0;
   [[nodiscard]] virtual Path path() const = 0;
   [[nodiscard]] virtual Endpoint endpoint() const = 0;
   [[nodiscard]] virtual SenderCounters counters() const { return {}; }
-  virtual Roster& roster() = 0;
+  virtual Membership& membership() = 0;
 
   virtual Time receive(Time now) = 0;
   virtual Time send(Time now) = 0;
@@ -27,14 +27,14 @@ class Outlet : Immovable {
 
   /// These need the lock that guards the dispatcher.
   virtual Time exchange(Time now) = 0;
-  /// Whether a new frame or a shortage of slots needs a turn.
-  [[nodiscard]] virtual bool wants_turns() const = 0;
+  /// Whether a new frame or a shortage of slots needs a poll.
+  [[nodiscard]] virtual bool wants_polls() const = 0;
   /// Whether the stream has ended, and no subscriber needs the publisher any more.
   [[nodiscard]] virtual bool done() const = 0;
 };
 
 /// Drives the protocol over a link, which fills in its part of `config`.
-std::unique_ptr<Outlet> make_outlet(std::unique_ptr<SendLink> link, const RosterConfig& config,
-                                    Dispatcher& dispatcher);
+std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const MembershipConfig& config,
+                                             Dispatcher& dispatcher);
 
 }  // namespace framecast::mcast

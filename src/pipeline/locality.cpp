@@ -1,4 +1,4 @@
-#include "pipeline/site.hpp"
+#include "pipeline/locality.hpp"
 
 #include "engine/device.hpp"
 #include "engine/fail.hpp"
@@ -39,15 +39,15 @@ std::vector<Interface> candidates(const Routing& routing, Direction direction, e
   return all;
 }
 
-Site with_card(const Interface& interface) try {
+Locality with_card(const Interface& interface) try {
   const engine::verbs::Port port(interface);
   return {interface, port.name(), port.multicasts()};
 } catch (const Error&) {
   return {interface};
 }
 
-const std::string& device_of(const Site& site) {
-  return site.card.empty() ? site.interface.name : site.card;
+const std::string& device_of(const Locality& locality) {
+  return locality.card.empty() ? locality.interface.name : locality.card;
 }
 
 bool has_c2c(const std::string& gpu) try {
@@ -68,26 +68,28 @@ std::optional<unsigned> node_of_gpu(const std::string& gpu) {
   return gpu.empty() ? std::nullopt : Topology::of_host().node_of(gpu);
 }
 
-Site choose_site(const Routing& routing, const std::string& gpu, Direction direction, engine::Address peer,
-                 bool rdma) {
-  std::vector<Site> sites;
+Locality choose_locality(const Routing& routing, const std::string& gpu, Direction direction,
+                         engine::Address peer, bool rdma) {
+  std::vector<Locality> localities;
   for (Interface& one : candidates(routing, direction, peer, rdma)) {
     one.ports = routing.ports;
-    sites.push_back(rdma ? with_card(one) : Site{one});
+    localities.push_back(rdma ? with_card(one) : Locality{one});
   }
   // With no card at all, the first is left to fail with its own reason.
-  std::ranges::stable_partition(sites, [](const Site& site) { return !site.card.empty(); });
-  if (!sites.front().card.empty()) std::erase_if(sites, [](const Site& site) { return site.card.empty(); });
-  if (gpu.empty() && sites.front().interface.address.is_loopback()) return sites.front();
+  std::ranges::stable_partition(localities, [](const Locality& locality) { return !locality.card.empty(); });
+  if (!localities.front().card.empty())
+    std::erase_if(localities, [](const Locality& locality) { return locality.card.empty(); });
+  if (gpu.empty() && localities.front().interface.address.is_loopback()) return localities.front();
 
   const Topology& topology = Topology::of_host();
-  std::vector<std::string> devices(sites.size());
-  std::ranges::transform(sites, devices.begin(), device_of);
-  Site site = sites[rdma && sites.front().card.empty() ? 0 : topology.nearest(gpu, devices)];
-  site.distance = distance_to_card(gpu, device_of(site));
-  site.node = topology.node_of(device_of(site));
-  if (!site.node) site.node = node_of_gpu(gpu);
-  return site;
+  std::vector<std::string> devices(localities.size());
+  std::ranges::transform(localities, devices.begin(), device_of);
+  Locality locality =
+      localities[rdma && localities.front().card.empty() ? 0 : topology.nearest(gpu, devices)];
+  locality.distance = distance_to_card(gpu, device_of(locality));
+  locality.node = topology.node_of(device_of(locality));
+  if (!locality.node) locality.node = node_of_gpu(gpu);
+  return locality;
 }
 
 // Through a host bridge a card reads a GPU slowly, and writes to it less so. A copy costs about 7 us, which

@@ -1,13 +1,13 @@
 #pragma once
 
 #include "mcast/delivery/ledger.hpp"
-#include "pipeline/subscribe/feed.hpp"
+#include "pipeline/subscribe/connection.hpp"
 
 namespace framecast::pipeline {
 
-/// A frame, as `id` in its feed, or an event.
+/// A frame, as `id` in its connection, or an event.
 struct Delivered {
-  std::shared_ptr<Feed> feed;  ///< Also for a `joined` event.
+  std::shared_ptr<Connection> connection;  ///< Also for a `joined` event.
   mcast::SlotId id = 0;
   std::optional<Event> event{};
   std::optional<Time> crashed_at{};  ///< For a `failed` event, if the publisher may start again.
@@ -22,7 +22,7 @@ struct Crash {
 
 /// One publisher, as one subscriber sees it: puts its frames, markers, gaps and end in order, and keeps the
 /// account. Every member needs the inbox's lock.
-class Source : Immovable {
+class Sequencer : Immovable {
  public:
   struct Identity {
     std::string stream;
@@ -33,43 +33,45 @@ class Source : Immovable {
         false;  ///< The subscriber was there before the publisher, and so is owed its first frame.
   };
 
-  /// The feed has started. Those that it has finished with go to `retired`, to be destroyed without the lock.
-  Source(Identity identity, std::shared_ptr<Feed> feed, std::vector<std::shared_ptr<Feed>>& retired);
+  /// The connection has started. Those that it has finished with go to `retired`, to be destroyed without the
+  /// lock.
+  Sequencer(Identity identity, std::shared_ptr<Connection> connection,
+            std::vector<std::shared_ptr<Connection>>& retired);
   /// For a publisher that could not be joined.
-  Source(Identity identity, std::string failure, std::vector<std::shared_ptr<Feed>>& retired);
+  Sequencer(Identity identity, std::string failure, std::vector<std::shared_ptr<Connection>>& retired);
 
   std::optional<Delivered> next();
   void doze();
-  /// Lets go of its feeds.
+  /// Lets go of its connections.
   void close();
   /// What it has lost that a lossless subscriber must not, with the ranges. Empty if nothing.
   [[nodiscard]] std::string loss() const;
   /// Its loss has been part of an outcome, and belongs to no later one.
   void write_off() { written_off_ = true; }
   /// Takes note of a publisher that has joined later.
-  void note_newcomer(const Source& newcomer) {
+  void note_newcomer(const Sequencer& newcomer) {
     followed_ = followed_ || (newcomer.joined_ && newcomer.source_ == source_);
   }
   /// Whether it has ended, and the next run of its source is there.
-  [[nodiscard]] bool superseded() const { return followed_ && feed_ && feed_->news().end; }
+  [[nodiscard]] bool superseded() const { return followed_ && connection_ && connection_->news().end; }
 
-  // source_outage.cpp has these, down to `succeeds`.
+  // sequencer_outage.cpp has these, down to `succeeds`.
 
-  [[nodiscard]] bool can_rejoin() const { return feed_ && !successor_ && !given_up_; }
-  /// Whether its feed has broken, and whether it has moreover given all that it can without a new one.
+  [[nodiscard]] bool can_rejoin() const { return connection_ && !successor_ && !given_up_; }
+  /// Whether its connection has broken, and whether it has moreover given all that it can without a new one.
   [[nodiscard]] bool cut_off() const;
   [[nodiscard]] bool stranded() const { return stranded_at_ != kNever; }
   /// Whether a try to join it again has found it neither there nor gone.
   [[nodiscard]] bool retried() const { return retried_; }
   /// Whether its publisher has crashed, or may have.
   [[nodiscard]] bool in_doubt() const;
-  /// Why its feed has ended.
+  /// Why its connection has ended.
   [[nodiscard]] std::string trouble() const;
-  /// Where a new feed should take over.
+  /// Where a new connection should take over.
   void resume_in(mcast::Interest& interest) const;
-  /// Goes on with a feed that has started there, once the present one's whole frames have been taken. After
-  /// an `outage`, frames from before its start are lost rather than skipped.
-  void move_to(std::shared_ptr<Feed> feed, bool outage);
+  /// Goes on with a connection that has started there, once the present one's whole frames have been taken.
+  /// After an `outage`, frames from before its start are lost rather than skipped.
+  void move_to(std::shared_ptr<Connection> connection, bool outage);
   /// Gives the publisher up if it is `gone`, or has been tried for `limit`.
   void rejoin_failed(bool gone, Duration limit);
 
@@ -89,27 +91,27 @@ class Source : Immovable {
   [[nodiscard]] bool joined() const { return joined_; }
   /// Whether a frame waits, but the user holds all that it may.
   [[nodiscard]] bool clogged(std::size_t slots) const;
-  [[nodiscard]] const std::shared_ptr<Feed>& feed() const { return feed_; }
+  [[nodiscard]] const std::shared_ptr<Connection>& connection() const { return connection_; }
   [[nodiscard]] const Path& path() const { return path_; }
-  [[nodiscard]] std::uint64_t backlog() const { return feed_ ? feed_->backlog() : 0; }
+  [[nodiscard]] std::uint64_t backlog() const { return connection_ ? connection_->backlog() : 0; }
   [[nodiscard]] Account account() const;
   void add_to(SubscriberStats& stats) const;
   /// Its losses and latency.
   void add_to(control::Counters& counters) const;
 
  private:
-  struct Noted {
-    mcast::Notice notice;
-    const Feed* from;
+  struct Queued {
+    mcast::WholeEvent whole_event;
+    const Connection* from;
   };
 
-  void absorb(Feed& feed, std::uint32_t& number, std::size_t most);
+  void absorb(Connection& connection, std::uint32_t& number, std::size_t most);
   void fetch();
-  void retire(std::shared_ptr<Feed> feed);
-  [[nodiscard]] bool due(const Noted& noted, bool exhausted) const;
+  void retire(std::shared_ptr<Connection> connection);
+  [[nodiscard]] bool due(const Queued& queued, bool exhausted) const;
   [[nodiscard]] bool broke_off() const;
   std::nullopt_t wait_for_more();
-  std::optional<Delivered> take_note();
+  std::optional<Delivered> take_stream_event();
   Delivered take_joined();
   [[nodiscard]] bool group_loss_due() const;
   Delivered take_group_loss();
@@ -120,9 +122,9 @@ class Source : Immovable {
   [[nodiscard]] Event event(Event::Kind kind, std::string message = {}) const;
 
   Identity identity_;
-  std::vector<std::shared_ptr<Feed>>& retired_;
-  std::shared_ptr<Feed> feed_;
-  std::shared_ptr<Feed> successor_;
+  std::vector<std::shared_ptr<Connection>>& retired_;
+  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Connection> successor_;
   Path path_;
   Description description_;
   std::uint64_t source_ = 0;
@@ -142,14 +144,14 @@ class Source : Immovable {
   bool in_office_ = false;
   std::uint64_t outage_below_ = 0;
 
-  std::optional<mcast::SlotId> pending_;  // Taken from the feed, and waiting for the events before it.
+  std::optional<mcast::SlotId> pending_;  // Taken from the connection, and waiting for the events before it.
   std::uint64_t next_sequence_ = 0;
-  std::deque<Noted> notes_;
-  std::uint32_t next_note_ = 0;  // The number of the first of `notes_`.
-  std::uint32_t feed_note_ = 0;  // And of the first that each feed has.
-  std::uint32_t successor_note_ = 0;
+  std::deque<Queued> stream_events_;
+  std::uint32_t next_stream_event_ = 0;        // The number of the first of `stream_events_`.
+  std::uint32_t connection_stream_event_ = 0;  // And of the first that each connection has.
+  std::uint32_t successor_stream_event_ = 0;
   mcast::Ledger ledger_;
-  SubscriberStats extras_;  // What the ledger does not count, and the packets of earlier feeds.
+  SubscriberStats extras_;  // What the ledger does not count, and the packets of earlier connections.
   control::Losses lost_;
   control::Latency latency_;
 };

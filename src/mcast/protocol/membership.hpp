@@ -9,10 +9,10 @@ namespace framecast::mcast {
 /// How long a closing end may go on trying to deliver its last message, or a lossy subscriber's last frames.
 inline constexpr Duration kLinger = std::chrono::seconds(1);
 
-/// A transport's reliable connections to its subscribers. No call may call back into the roster.
-class RosterPort {
+/// A transport's reliable connections to its subscribers. No call may call back into the membership.
+class MembershipPort {
  public:
-  virtual ~RosterPort() = default;
+  virtual ~MembershipPort() = default;
   /// Sends reliably and in order. Returns false if there is no room just now.
   virtual bool tell(PeerId peer, ConstBytes message) = 0;
   /// Ends the connection after what was told. Report `on_close` once the peer can read the window no more.
@@ -22,13 +22,13 @@ class RosterPort {
   [[nodiscard]] virtual std::optional<Duration> unanswered(PeerId /*peer*/) const { return std::nullopt; }
 };
 
-/// What a roster asks of the part that carries frames.
+/// What a membership asks of the part that carries frames.
 class Carrier {
  public:
   /// How far a subscriber has got.
   struct Standing {
-    std::uint64_t turn = 0;      ///< Of the next frame that it will be sent.
-    std::uint64_t ordinal = 0;   ///< It has been given all that it gets before this frame.
+    std::uint64_t lane_sequence = 0;  ///< Of the next frame that it will be sent.
+    std::uint64_t ordinal = 0;        ///< It has been given all that it gets before this frame.
     std::uint64_t secured = 0;   ///< A lossless one keeps the frames before this though the publisher dies.
     std::uint64_t progress = 0;  ///< Changes whenever it does something.
     std::uint64_t lag = 0;
@@ -41,18 +41,18 @@ class Carrier {
   virtual ~Carrier() = default;
   /// Prepares for a subscriber that has shown its ticket. Throws to refuse it.
   virtual void greet(PeerId id, const Hello& hello) = 0;
-  /// Whether frames for this delivery come from a tap of the subscriber's own.
-  [[nodiscard]] virtual bool own_tap(Delivery delivery) const = 0;
-  /// Fills in the turns and the packet number.
-  virtual void seat(PeerId id, Reader& reader, Start& start, Time now) = 0;
+  /// Whether frames for this delivery come from a cursor of the subscriber's own.
+  [[nodiscard]] virtual bool own_cursor(Delivery delivery) const = 0;
+  /// Fills in the lane sequence numbers and the packet number.
+  virtual void admit(PeerId id, Reader& reader, Start& start, Time now) = 0;
   [[nodiscard]] virtual Standing standing(PeerId id) const = 0;
   /// Its reader is about to go. It may still read what it has been given.
-  virtual void unseat(PeerId id) = 0;
+  virtual void dismiss(PeerId id) = 0;
   /// Its connection has gone.
   virtual void forget(PeerId id) = 0;
 };
 
-struct RosterConfig {
+struct MembershipConfig {
   Identity identity{};
   std::uint64_t ticket = 0;
   Layout layout{};
@@ -68,11 +68,11 @@ struct Departure {
   bool abandoned = false;  ///< It was promised every frame, and the publisher gave it up.
 };
 
-/// A publisher's subscribers on one transport: the handshake, notes, the end, and who has stalled.
+/// A publisher's subscribers on one transport: the handshake, stream events, the end, and who has stalled.
 /// Only `exchange` touches the dispatcher.
-class Roster : Immovable {
+class Membership : Immovable {
  public:
-  Roster(const RosterConfig& config, Dispatcher& dispatcher, RosterPort& port, Carrier& carrier)
+  Membership(const MembershipConfig& config, Dispatcher& dispatcher, MembershipPort& port, Carrier& carrier)
       : config_(config), dispatcher_(dispatcher), port_(port), carrier_(carrier) {}
 
   void on_connect(PeerId id, Time now);
@@ -98,7 +98,7 @@ class Roster : Immovable {
   std::vector<Departure> take_departures() { return std::exchange(departures_, {}); }
 
  private:
-  struct Peer {
+  struct Member {
     enum class State : std::uint8_t { connected, probed, ready, active, away, closing };
 
     State state = State::connected;
@@ -119,25 +119,25 @@ class Roster : Immovable {
     Time waiting_since = kNever;  ///< Since when the publisher has waited on it with no progress.
   };
 
-  void greet(PeerId id, Peer& peer, const Message& message, Time now);
+  void greet(PeerId id, Member& peer, const Message& message, Time now);
   void check_room(const Interest& interest) const;
-  void admit(PeerId id, Peer& peer, Time now);
-  Time serve(PeerId id, Peer& peer, Time now);
-  bool inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry, Time now);
-  bool check_link(PeerId id, Peer& peer, const Carrier::Standing& standing);
-  void check_markers(PeerId id, Peer& peer);
+  void admit(PeerId id, Member& peer, Time now);
+  Time serve(PeerId id, Member& peer, Time now);
+  bool inform(PeerId id, Member& peer, const Carrier::Standing& standing, bool hurry, Time now);
+  bool check_link(PeerId id, Member& peer, const Carrier::Standing& standing);
+  void check_markers(PeerId id, Member& peer);
   [[nodiscard]] Duration stall_limit(const Reader& reader) const;
-  Time hold_place(Peer& peer, Time now);
-  Time watch_progress(PeerId id, Peer& peer, Duration limit, Time now);
-  void refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return = false);
-  void close(PeerId id, Peer& peer);
-  void note_departure(const Peer& peer, std::string cause, bool by_publisher);
+  Time hold_place(Member& peer, Time now);
+  Time watch_progress(PeerId id, Member& peer, Duration limit, Time now);
+  void refuse(PeerId id, Member& peer, const std::string& reason, bool may_return = false);
+  void close(PeerId id, Member& peer);
+  void note_departure(const Member& peer, std::string cause, bool by_publisher);
 
-  RosterConfig config_;
+  MembershipConfig config_;
   Dispatcher& dispatcher_;
-  RosterPort& port_;
+  MembershipPort& port_;
   Carrier& carrier_;
-  std::map<PeerId, Peer> peers_;
+  std::map<PeerId, Member> peers_;
   PeerId last_peer_ = kEveryone;
   std::vector<Departure> departures_;
   Time lossy_cutoff_ = kNever;

@@ -1,30 +1,30 @@
 #include "engine/backoff.hpp"
 #include "engine/host.hpp"
-#include "mcast/outlet.hpp"
+#include "mcast/transport_sender.hpp"
 
 namespace framecast::mcast {
 namespace {
 
-SenderConfig configured(const RosterConfig& roster, const SendLink& link) {
-  SenderConfig config{roster};
+SenderConfig configured(const MembershipConfig& membership, const SendLink& link) {
+  SenderConfig config{membership};
   config.first_packet = static_cast<std::uint32_t>(engine::random_id());
   link.configure(config);
   return config;
 }
 
 /// The sender has no connected peer while there is no link.
-class NetworkOutlet final : public Outlet, SenderPort {
+class NetworkSender final : public TransportSender, SenderPort {
  public:
-  NetworkOutlet(std::unique_ptr<SendLink> link, const RosterConfig& config, Dispatcher& dispatcher)
+  NetworkSender(std::unique_ptr<SendLink> link, const MembershipConfig& config, Dispatcher& dispatcher)
       : link_(std::move(link)), sender_(configured(config, *link_), dispatcher, *this) {}
 
   [[nodiscard]] int fd() const override { return link_ ? link_->fd() : -1; }
   [[nodiscard]] Path path() const override { return link_ ? link_->path() : Path(); }
   [[nodiscard]] Endpoint endpoint() const override { return link_ ? link_->endpoint() : Endpoint(); }
   [[nodiscard]] SenderCounters counters() const override { return sender_.counters(); }
-  [[nodiscard]] bool wants_turns() const override { return !sender_.idle(); }
+  [[nodiscard]] bool wants_polls() const override { return !sender_.idle(); }
   [[nodiscard]] bool done() const override { return sender_.done(); }
-  Roster& roster() override { return sender_.roster(); }
+  Membership& membership() override { return sender_.membership(); }
 
   Time receive(Time now) override { return link_ && link_->poll(sender_, now) ? now : kNever; }
   Time exchange(Time now) override {
@@ -52,7 +52,8 @@ class NetworkOutlet final : public Outlet, SenderPort {
   }
 
   Time send(Time now) override {
-    if (!link_) return sender_.idle() ? kNever : now + kIdleHeartbeat;  // Or the roster would count a pause.
+    if (!link_)
+      return sender_.idle() ? kNever : now + kIdleHeartbeat;  // Or the membership would count a pause.
     SendQueue& queue = link_->queue();
     const bool moved = queue.refill(sender_, now);
     const Time link = link_->flush(sender_, now);
@@ -79,8 +80,8 @@ class NetworkOutlet final : public Outlet, SenderPort {
     return link_ ? link_->clear_round_trip(peer) : Duration();
   }
 
-  void revoke(PeerId peer, std::uint64_t turn) override {
-    if (link_) link_->revoke(peer, turn);
+  void revoke(PeerId peer, std::uint64_t lane_sequence) override {
+    if (link_) link_->revoke(peer, lane_sequence);
   }
 
   std::unique_ptr<SendLink> link_;
@@ -91,9 +92,9 @@ class NetworkOutlet final : public Outlet, SenderPort {
 
 }  // namespace
 
-std::unique_ptr<Outlet> make_outlet(std::unique_ptr<SendLink> link, const RosterConfig& config,
-                                    Dispatcher& dispatcher) {
-  return std::make_unique<NetworkOutlet>(std::move(link), config, dispatcher);
+std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const MembershipConfig& config,
+                                             Dispatcher& dispatcher) {
+  return std::make_unique<NetworkSender>(std::move(link), config, dispatcher);
 }
 
 }  // namespace framecast::mcast

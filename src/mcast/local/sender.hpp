@@ -5,18 +5,18 @@
 #include "engine/poller.hpp"
 #include "mcast/local/loans.hpp"
 #include "mcast/local/mirror.hpp"
-#include "mcast/outlet.hpp"
+#include "mcast/transport_sender.hpp"
 
 namespace framecast::mcast::local {
 
 /// Lends the window itself to subscribers on this host. Frames pass through shared memory alone, from
 /// whichever thread calls `pump`; a Unix socket carries the rest, and its closing reports a death.
-class LocalOutlet final : public Outlet, RosterPort, Carrier {
+class LocalSender final : public TransportSender, MembershipPort, Carrier {
  public:
   struct Setup {
     engine::Device* device;
     int gpu;
-    int window_file;  ///< Negative if the window cannot be shared. It outlives the outlet.
+    int window_file;  ///< Negative if the window cannot be shared. It outlives the sender.
     std::size_t stride;
     std::size_t frame_bytes;
     std::size_t control_bytes;
@@ -24,14 +24,14 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
     std::function<void(SlotId)> move_slot{};
   };
 
-  LocalOutlet(const Setup& setup, RosterConfig config, Dispatcher& dispatcher);
+  LocalSender(const Setup& setup, MembershipConfig config, Dispatcher& dispatcher);
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override;
   [[nodiscard]] Endpoint endpoint() const override { return {}; }
-  [[nodiscard]] bool wants_turns() const override { return false; }
-  [[nodiscard]] bool done() const override { return dispatcher_.ending() && roster_.done(); }
-  Roster& roster() override { return roster_; }
+  [[nodiscard]] bool wants_polls() const override { return false; }
+  [[nodiscard]] bool done() const override { return dispatcher_.ending() && membership_.done(); }
+  Membership& membership() override { return membership_; }
 
   Time receive(Time now) override;
   Time exchange(Time now) override;
@@ -53,10 +53,10 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
     engine::UnixConnection connection;
     std::shared_ptr<Loans> loans{};
     bool welcomed = false;
-    bool seated = false;
+    bool admitted = false;
   };
 
-  struct Seat {
+  struct Peer {
     std::shared_ptr<Loans> loans;
     Reader* reader;  ///< Null once it has left or been dropped, though it may still hold frames.
     bool pins;
@@ -65,10 +65,10 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   bool tell(PeerId peer, ConstBytes message) override;
   void close(PeerId peer) override;
   void greet(PeerId id, const Hello& hello) override;
-  [[nodiscard]] bool own_tap(Delivery delivery) const override { return !is_lossy(delivery); }
-  void seat(PeerId id, Reader& reader, Start& start, Time now) override;
+  [[nodiscard]] bool own_cursor(Delivery delivery) const override { return !is_lossy(delivery); }
+  void admit(PeerId id, Reader& reader, Start& start, Time now) override;
   [[nodiscard]] Standing standing(PeerId id) const override;
-  void unseat(PeerId id) override;
+  void dismiss(PeerId id) override;
   void forget(PeerId id) override;
 
   void accept(Time now);
@@ -82,14 +82,15 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
 
   Setup setup_;
   Dispatcher& dispatcher_;
-  Roster roster_;
-  Board board_;
-  engine::SharedBuffer board_memory_;  // It has no file, and there are no pins and no bell, until `share`.
+  Membership membership_;
+  SlotDirectory directory_;
+  engine::SharedBuffer
+      directory_memory_;  // It has no file, and there are no pins and no notifier, until `share`.
   Pins pins_;
   engine::SharedBuffer pin_memory_;
   std::uint32_t pin_cells_;
-  std::unique_ptr<engine::Bell> bell_;
-  std::unique_ptr<Mirror> mirror_;  // Made before anyone is seated.
+  std::unique_ptr<engine::Notifier> notifier_;
+  std::unique_ptr<Mirror> mirror_;  // Made before anyone is admitted.
 
   // The loop's.
   engine::Poller poller_{engine::Poller::Opening::late};
@@ -100,7 +101,7 @@ class LocalOutlet final : public Outlet, RosterPort, Carrier {
   PeerId last_peer_ = kEveryone;
 
   // Under the dispatcher's lock.
-  std::map<PeerId, Seat> seats_;
+  std::map<PeerId, Peer> peers_;
   std::size_t pinners_ = 0;  // Of those.
   std::uint64_t posted_ = 0;
   std::vector<bool> unmirrored_;  // By slot: its frame passed while nobody needed a copy.

@@ -26,7 +26,7 @@ struct Routing {
 
 enum class Direction : std::uint8_t { send, receive };
 
-struct Site {
+struct Locality {
   engine::Interface interface{};
   std::string card{};  ///< The RDMA device behind it, if one was looked for and found.
   bool multicasts = false;
@@ -36,8 +36,8 @@ struct Site {
 
 /// `gpu` is a PCI address, or empty. To send, `peer` is the registry, and to receive the publisher. Throws if
 /// no interface is named and none leads there.
-Site choose_site(const Routing& routing, const std::string& gpu, Direction direction, engine::Address peer,
-                 bool rdma);
+Locality choose_locality(const Routing& routing, const std::string& gpu, Direction direction,
+                         engine::Address peer, bool rdma);
 
 engine::Distance distance_to_card(const std::string& gpu, const std::string& card);
 

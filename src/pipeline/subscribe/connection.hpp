@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "engine/backoff.hpp"
-#include "mcast/inlet.hpp"
+#include "mcast/transport_receiver.hpp"
 #include "pipeline/subscribe/inbox.hpp"
 #include "pipeline/subscribe/run.hpp"
 #include "pipeline/window.hpp"
@@ -15,7 +15,7 @@ inline constexpr Duration kLastReleases = std::chrono::seconds(5);
 
 /// A subscriber's tie to one publisher, over one transport. The loop's thread runs it, and the user's threads
 /// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
-class Feed final : public engine::Task {
+class Connection final : public engine::Task {
  public:
   struct Parts {
     std::shared_ptr<Runtime> runtime;
@@ -24,7 +24,7 @@ class Feed final : public engine::Task {
     std::uint64_t epoch;
     std::uint32_t slots;
     Window window;  ///< Empty if frames lie in the publisher's.
-    std::unique_ptr<mcast::Inlet> inlet;
+    std::unique_ptr<mcast::TransportReceiver> receiver;
     std::string passed_over;  ///< Why it is not a better transport.
     /// Called under the inbox's lock, until `leave`, if it would do better to join again.
     std::function<void(mcast::Complaint)> on_complaint;
@@ -34,7 +34,7 @@ class Feed final : public engine::Task {
     bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
   };
 
-  /// Why a feed has stopped.
+  /// Why a connection has stopped.
   struct Ending {
     mcast::Session::Cause cause;
     std::string why;
@@ -45,8 +45,8 @@ class Feed final : public engine::Task {
   /// What the loop's thread has learnt.
   struct News {
     std::optional<mcast::Start> start;
-    std::deque<mcast::Notice> notices;
-    std::size_t notice_bytes = 0;  ///< Of their metadata.
+    std::deque<mcast::WholeEvent> whole_events;
+    std::size_t whole_event_bytes = 0;  ///< Of their metadata.
     std::deque<mcast::GroupLoss> group_losses;
     std::optional<mcast::End> end;
     std::string source_failure;
@@ -56,9 +56,9 @@ class Feed final : public engine::Task {
     mcast::ReceiverCounters counters;
   };
 
-  explicit Feed(Parts parts);
+  explicit Connection(Parts parts);
   /// Blocks for the goodbye, and for CUDA work on its frames.
-  ~Feed() override;
+  ~Connection() override;
 
   /// Waits for the handshake. Returns why it failed, if it did.
   std::optional<Ending> await_start(const std::stop_token& stop);
@@ -80,12 +80,14 @@ class Feed final : public engine::Task {
   void drive() { loop_.drive(*this); }
 
   /// For a frame that the user holds.
-  [[nodiscard]] const mcast::Inlet::Arrival& held(mcast::SlotId id) const { return arrivals_[id]; }
+  [[nodiscard]] const mcast::TransportReceiver::Arrival& held(mcast::SlotId id) const {
+    return arrivals_[id];
+  }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
   [[nodiscard]] bool required() const { return welcome_.role == mcast::Role::required; }
   [[nodiscard]] unsigned attempt(mcast::SlotId id) const { return attempts_[id]; }
   [[nodiscard]] const Description& description() const { return parts_.run->description; }
-  /// What the publisher has said of itself and of this subscriber, once the feed has started.
+  /// What the publisher has said of itself and of this subscriber, once the connection has started.
   [[nodiscard]] const mcast::Welcome& welcome() const { return welcome_; }
   [[nodiscard]] std::uint32_t slots() const { return parts_.slots; }
   [[nodiscard]] const Path& path() const { return path_; }
@@ -99,7 +101,7 @@ class Feed final : public engine::Task {
   void discard(mcast::SlotId id) { give_back({id, false, false}, false); }
   mcast::GroupLoss take_group_loss();
   void leave();
-  /// For a feed that has given its last frame. If its subscriber is required, it stays until all are
+  /// For a connection that has given its last frame. If its subscriber is required, it stays until all are
   /// released.
   void leave_when_released();
   /// The user has been given the stream's end. From `time` on, its last frame counts as released.
@@ -110,16 +112,18 @@ class Feed final : public engine::Task {
   void go_on();
   News& news() { return news_; }
   [[nodiscard]] mcast::Start start() const { return news_.start.value_or(mcast::Start()); }
-  [[nodiscard]] mcast::Inlet& inlet() const { return *parts_.inlet; }
+  [[nodiscard]] mcast::TransportReceiver& receiver() const { return *parts_.receiver; }
   /// Whether every frame up to the publisher's end has been taken, or passed over.
-  [[nodiscard]] bool at_end() const { return news_.end && parts_.inlet->turn() >= news_.end->turn; }
+  [[nodiscard]] bool at_end() const {
+    return news_.end && parts_.receiver->lane_sequence() >= news_.end->lane_sequence;
+  }
   /// Whether `take` will never give another frame.
   [[nodiscard]] bool exhausted() const;
   /// Whether destroying it would not block.
   [[nodiscard]] bool idle() const { return news_.ending && fenced_.empty(); }
   /// Frames that the user has and has not released.
   [[nodiscard]] std::size_t lent() const { return lent_ - (fenced_.size() - fenced_verdicts_); }
-  [[nodiscard]] std::uint64_t backlog() const { return lent_ + parts_.inlet->backlog(); }
+  [[nodiscard]] std::uint64_t backlog() const { return lent_ + parts_.receiver->backlog(); }
 
  private:
   struct Released {
@@ -131,7 +135,7 @@ class Feed final : public engine::Task {
 
   Time run(Time now) noexcept override;
   void watch(std::vector<pollfd>& descriptors) const override;
-  Time turn(Time now);
+  Time poll(Time now);
   /// Returns whether there is work to wait for.
   bool fence(std::size_t number, CudaStream stream);
 
@@ -152,8 +156,8 @@ class Feed final : public engine::Task {
   std::string receive_trace_ = trace_name(*parts_.device, "receive", parts_.stream);
   std::string release_trace_ = trace_name(*parts_.device, "release", parts_.stream);
   Path path_;
-  std::vector<mcast::Inlet::Arrival> arrivals_;  // By id.
-  std::vector<unsigned> attempts_;               // By id.
+  std::vector<mcast::TransportReceiver::Arrival> arrivals_;  // By id.
+  std::vector<unsigned> attempts_;                           // By id.
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
   std::unique_ptr<engine::Fences> fences_;
   engine::Backoff fence_wait_;

@@ -12,7 +12,7 @@ constexpr std::uint32_t guest_slots(std::uint32_t slots) {
   return slots - std::max(slots / 4, 1U);
 }
 
-/// A frame in the window. Its payload and control stay as they are while anyone has a hold on its slot.
+/// A frame in the window. Its payload and control block stay as they are while anyone has a hold on its slot.
 struct OutFrame {
   FrameInfo info{};
   const std::byte* payload = nullptr;  ///< Never dereferenced here: it may be on a GPU.
@@ -24,10 +24,10 @@ struct OutFrame {
 
 /// A publisher's slots: who holds each, and which frame is in it. A slot with no hold is free, but its frame
 /// can be held again until the slot is acquired.
-class Shelf : Immovable {
+class SlotTable : Immovable {
  public:
   /// The newest `history` frames are always held.
-  Shelf(std::uint32_t slots, std::uint32_t history);
+  SlotTable(std::uint32_t slots, std::uint32_t history);
 
   /// Gives the caller the only hold on a free slot that `retire` agrees to empty.
   template <class Retire>
@@ -61,8 +61,8 @@ class Shelf : Immovable {
   [[nodiscard]] std::uint32_t holds(SlotId slot) const { return entries_[slot].holds; }
   /// While there are any, a quarter of the window is kept for them.
   void set_lossy_readers(bool any);
-  /// How many slots subscribers that are gone still hold. The shelf keeps fewer frames, to leave one slot
-  /// free.
+  /// How many slots subscribers that are gone still hold. The slot table keeps fewer frames, to leave one
+  /// slot free.
   void set_stranded(std::uint32_t slots);
 
   /// Null once the frame's slot has been acquired again.
@@ -78,7 +78,7 @@ class Shelf : Immovable {
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
   [[nodiscard]] std::uint32_t free() const { return free_; }
   [[nodiscard]] std::uint32_t history() const { return std::min(history_, spare_); }
-  /// How many of the newest frames the shelf itself holds.
+  /// How many of the newest frames the slot table itself holds.
   [[nodiscard]] std::uint32_t kept() const { return static_cast<std::uint32_t>(head_ - kept_from_); }
   [[nodiscard]] std::uint32_t stranded() const { return size() - 1 - spare_; }
   /// The ordinal of the oldest frame of the history.
@@ -93,7 +93,7 @@ class Shelf : Immovable {
   [[nodiscard]] bool contested(const OutFrame& frame, int others = 0) const;
 
  private:
-  friend class Tap;
+  friend class Cursor;
 
   struct Entry {
     OutFrame frame;
@@ -111,39 +111,39 @@ class Shelf : Immovable {
   std::uint32_t spare_;
   std::uint64_t head_ = 0;
   std::uint64_t kept_from_ = 0;
-  std::uint32_t firm_taps_ = 0;
+  std::uint32_t firm_cursors_ = 0;
   std::uint32_t lanes_ = 0;
   bool lossy_readers_ = false;
   bool starved_ = false;  // Free slots may all be pinned.
 };
 
-/// One reader's way through a shelf's frames, in order.
-class Tap : Immovable {
+/// One reader's way through a slot table's frames, in order.
+class Cursor : Immovable {
  public:
   enum class Kind : std::uint8_t {
     firm,   ///< Holds every frame until it is taken.
     lossy,  ///< Holds none, and passes over those that are gone or stale.
   };
 
-  /// A firm tap needs every frame from `first` on to be there. One that feeds a multicast `lane` has a taker
-  /// that gives up what `Shelf::contested` names, if it can.
-  Tap(Shelf& shelf, Kind kind, std::uint64_t first, bool lane = false);
-  ~Tap();
+  /// A firm cursor needs every frame from `first` on to be there. One that feeds a multicast `lane` has a
+  /// taker that gives up what `SlotTable::contested` names, if it can.
+  Cursor(SlotTable& slot_table, Kind kind, std::uint64_t first, bool lane = false);
+  ~Cursor();
 
-  /// The next frame, or null. A lossy tap passes over frames older than `deadline`.
+  /// The next frame, or null. A lossy cursor passes over frames older than `deadline`.
   const OutFrame* peek(Time now, Duration deadline);
-  /// The same, but the tap moves on, and the caller gets a hold on the frame's slot.
+  /// The same, but the cursor moves on, and the caller gets a hold on the frame's slot.
   const OutFrame* take(Time now, Duration deadline = {});
 
   [[nodiscard]] Kind kind() const { return kind_; }
   /// The ordinal that comes next.
-  [[nodiscard]] std::uint64_t cursor() const { return cursor_; }
+  [[nodiscard]] std::uint64_t next_ordinal() const { return next_ordinal_; }
 
  private:
-  Shelf& shelf_;
+  SlotTable& slot_table_;
   Kind kind_;
   bool lane_;
-  std::uint64_t cursor_;
+  std::uint64_t next_ordinal_;
 };
 
 }  // namespace framecast::mcast

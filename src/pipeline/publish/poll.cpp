@@ -16,32 +16,32 @@ constexpr Duration kPollingAlert = std::chrono::milliseconds(100);
 }  // namespace
 
 void PublisherCore::watch(std::vector<pollfd>& descriptors) const {
-  for (const auto& outlet : outlets_) descriptors.push_back({outlet->fd(), POLLIN, 0});
+  for (const auto& sender : senders_) descriptors.push_back({sender->fd(), POLLIN, 0});
 }
 
 Time PublisherCore::run(Time now) noexcept {
   const Time listen_at = listen_at_;
-  return now >= listen_at ? guarded_turn(now, true) : std::min(guarded_turn(now, false), listen_at);
+  return now >= listen_at ? guarded_poll(now, true) : std::min(guarded_poll(now, false), listen_at);
 }
 
-// The second turn finds that there is no more to send, and so when the loop is needed.
+// The second poll finds that there is no more to send, and so when the loop is needed.
 Time PublisherCore::send_now(Time now) noexcept {
-  const Time due = guarded_turn(now, false);
-  const Time later = due <= now ? guarded_turn(now, false) : due;
+  const Time due = guarded_poll(now, false);
+  const Time later = due <= now ? guarded_poll(now, false) : due;
   const std::lock_guard lock(mutex_);
   policy_.on_sent(Clock::now());
-  return outlets_.empty() ? now : later;
+  return senders_.empty() ? now : later;
 }
 
-Time PublisherCore::guarded_turn(Time now, bool listens) noexcept {
-  if (outlets_.empty()) return kNever;
+Time PublisherCore::guarded_poll(Time now, bool listens) noexcept {
+  if (senders_.empty()) return kNever;
   try {
     const engine::Trace trace(send_trace_);
-    return turn(now, listens);
+    return poll(now, listens);
   } catch (const std::exception& error) {
     const std::lock_guard lock(mutex_);
     break_down(error);
-    outlets_.clear();
+    senders_.clear();
     return kNever;
   }
 }
@@ -54,13 +54,13 @@ void PublisherCore::break_down(const std::exception& error) {
 }
 
 // Sockets and queue pairs are served without the lock, so that `publish` never waits for them.
-Time PublisherCore::turn(Time now, bool listens) {
+Time PublisherCore::poll(Time now, bool listens) {
   reach_.act(now);
   const bool passed = awaited_fence_ && pending_.passed(*awaited_fence_);
   if (now < listen_at_ && (awaited_fence_ ? !passed : policy_.stays_aside(now))) return now;
   Time deadline = kNever;
-  for (const auto& outlet : std::span(outlets_).first(listens ? outlets_.size() : 0))
-    deadline = std::min(deadline, outlet->receive(now));
+  for (const auto& sender : std::span(senders_).first(listens ? senders_.size() : 0))
+    deadline = std::min(deadline, sender->receive(now));
   {
     const std::unique_lock lock = engine::lock_soon(mutex_);
     if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
@@ -77,11 +77,11 @@ Time PublisherCore::turn(Time now, bool listens) {
       listen_at_ = now + kListenEvery;
     }
     deadline = std::min({deadline, look_at, announce_end(now)});
-    for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->exchange(now));
+    for (const auto& sender : senders_) deadline = std::min(deadline, sender->exchange(now));
     deadline = std::min(deadline, dispatcher_.advance(now));
     settle();
   }
-  for (const auto& outlet : outlets_) deadline = std::min(deadline, outlet->send(now));
+  for (const auto& sender : senders_) deadline = std::min(deadline, sender->send(now));
   return deadline;
 }
 
@@ -89,8 +89,8 @@ Time PublisherCore::turn(Time now, bool listens) {
 Time PublisherCore::announce_end(Time now) {
   if (!ending_ || dispatcher_.ending()) return kNever;
   const std::vector<std::string>& absent = dispatcher_.absent();
-  if (!pending_.has_slots() && (!pending_.has_notes() || stats_.published == 0)) {
-    pending_.drop_notes();
+  if (!pending_.has_slots() && (!pending_.has_stream_events() || stats_.published == 0)) {
+    pending_.drop_stream_events();
     dispatcher_.finish(*ending_);
     return kNever;
   }
@@ -99,7 +99,7 @@ Time PublisherCore::announce_end(Time now) {
   if (now < expiry) return expiry;
   unmet_ = fmt::format("the last frames of {} were not sent, as its required subscriber {} is missing",
                        stream_, Holders::quoted(absent));
-  pending_.drop_notes();
+  pending_.drop_stream_events();
   dispatcher_.finish({unmet_});
   dispatcher_.forfeit();
   return now;
@@ -126,16 +126,16 @@ void PublisherCore::settle() {
                      .lossless_subscribers = dispatcher_.lossless_subscribers()};
   bool done = dispatcher_.ending() && dispatcher_.settled() && dispatcher_.absent().empty();
   bool remote = false;
-  for (const auto& outlet : outlets_) {
-    for (const mcast::Departure& departure : outlet->roster().take_departures()) {
+  for (const auto& sender : senders_) {
+    for (const mcast::Departure& departure : sender->membership().take_departures()) {
       engine::log_warning(fmt::format("{} lost its subscriber {}: {}", stream_, engine::quote(departure.name),
                                       departure.cause));
       ++sum.dropped_subscribers;
       sum.abandoned_subscribers += departure.abandoned ? 1 : 0;
     }
-    done = done && outlet->done();
-    remote = remote || outlet->wants_turns();
-    const mcast::SenderCounters counters = outlet->counters();
+    done = done && sender->done();
+    remote = remote || sender->wants_polls();
+    const mcast::SenderCounters counters = sender->counters();
     sum.fragments += counters.fragments;
     sum.repair_fragments += counters.repair_fragments;
     sum.shared_repair_fragments += counters.shared_repair_fragments;
@@ -148,7 +148,7 @@ void PublisherCore::settle() {
                          Holders::quoted(dispatcher_.forfeited()));
   }
   const bool news = sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) ||
-                    flushers_ > 0 || (sleepers_ > 0 && dispatcher_.shelf().free() > 0);
+                    flushers_ > 0 || (sleepers_ > 0 && dispatcher_.slot_table().free() > 0);
   if (done && !done_) warn_of_frames_given_up();
   done_ = done_ || done;
   stats_ = sum;

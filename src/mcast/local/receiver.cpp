@@ -1,7 +1,7 @@
-#include "mcast/local/inlet.hpp"
+#include "mcast/local/receiver.hpp"
 
-#include "engine/bell.hpp"
 #include "engine/net/unix.hpp"
+#include "engine/notifier.hpp"
 #include "engine/shared_memory.hpp"
 
 namespace framecast::mcast::local {
@@ -10,52 +10,52 @@ namespace {
 using engine::Access;
 using engine::fail;
 
-constexpr int kReadsPerTurn = 256;
+constexpr int kReadsPerPoll = 256;
 
 // Before anything is believed about the other parts, or their sizes.
-void check_version(const engine::Fd& board_file) {
+void check_version(const engine::Fd& directory_file) {
   const engine::Buffer start =
-      engine::map_shared_host(board_file, offsetof(Board::Head, stride), Access::read);
-  const auto& head = *reinterpret_cast<const Board::Head*>(start.data());
+      engine::map_shared_host(directory_file, offsetof(SlotDirectory::Head, stride), Access::read);
+  const auto& head = *reinterpret_cast<const SlotDirectory::Head*>(start.data());
   check_dialect("shared memory", "publisher", {head.version, head.features},
                 {kSharedVersion, kSharedFeatures});
 }
 
 /// What the publisher shares, mapped.
 struct Shared {
-  Shared(const InletSetup& setup, std::uint32_t window_slots, std::vector<engine::Fd>& files)
+  Shared(const ReceiverSetup& setup, std::uint32_t window_slots, std::vector<engine::Fd>& files)
       : slots(window_slots),
-        board(slots, setup.control_bytes),
+        directory(slots, setup.control_bytes),
         mailbox(slots),
-        board_memory(engine::map_shared_host(files[kBoardFile], board.bytes(), Access::read)),
+        directory_memory(engine::map_shared_host(files[kDirectoryFile], directory.bytes(), Access::read)),
         mailbox_memory(engine::map_shared_host(files[kMailboxFile], mailbox.bytes(), Access::write)),
         pin_memory(engine::map_shared_host(files[kPinsFile], Pins::kBytes, Access::write)),
-        bell(std::move(files[kBellFile])) {
-    board.place(board_memory.data());
+        notifier(std::move(files[kNotifierFile])) {
+    directory.place(directory_memory.data());
     mailbox.place(mailbox_memory.data());
     pins.place(pin_memory.data());
     pin_owner = mailbox.head().pin_owner;
-    view = std::make_unique<View>(setup, board.head(), slots, files[kWindowFile]);
+    view = std::make_unique<View>(setup, directory.head(), slots, files[kWindowFile]);
   }
 
   std::uint32_t slots;
-  Board board;
+  SlotDirectory directory;
   Mailbox mailbox;
   Pins pins;
-  engine::Buffer board_memory;
+  engine::Buffer directory_memory;
   engine::Buffer mailbox_memory;
   engine::Buffer pin_memory;
-  engine::Bell bell;
+  engine::Notifier notifier;
   std::uint32_t pin_owner = 0;
   std::unique_ptr<View> view;
 };
 
-class LocalInlet final : public Inlet, ReceiverPort {
+class LocalReceiver final : public TransportReceiver, ReceiverPort {
  public:
-  LocalInlet(const InletSetup& setup, ReceiverConfig config, engine::Fd socket)
+  LocalReceiver(const ReceiverSetup& setup, ReceiverConfig config, engine::Fd socket)
       : setup_(setup),
         config_(std::move(config)),
-        connection_(std::move(socket), kMostMessageBytes),
+        connection_(std::move(socket), kMaxMessageBytes),
         session_(config_, *this, Clock::now()),
         handles_(config_.interest.slots),
         controls_(handles_.size() * setup.control_bytes) {
@@ -76,7 +76,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
       if (session_.cause() == Session::Cause::unanswered) return false;
       throw Error(ErrorCode::unreachable, session_.why());
     }
-    if (connection_.files().size() > kBoardFile) check_version(connection_.files()[kBoardFile]);
+    if (connection_.files().size() > kDirectoryFile) check_version(connection_.files()[kDirectoryFile]);
     const std::uint32_t slots = session_.welcome().slots;
     if (connection_.files().size() < kFiles || slots == 0 || slots > limits::kSlots) {
       fail(ErrorCode::exhausted, "the publisher's descriptors did not arrive; check `ulimit -n`");
@@ -90,11 +90,11 @@ class LocalInlet final : public Inlet, ReceiverPort {
   [[nodiscard]] Path path() const override { return shared_->view->path(); }
   [[nodiscard]] int fd() const override { return closed() ? -1 : connection_.fd(); }
   Session& session() override { return session_; }
-  [[nodiscard]] std::uint64_t known_below() const override { return shared_->board.head().next_sequence; }
+  [[nodiscard]] std::uint64_t known_below() const override { return shared_->directory.head().next_sequence; }
   [[nodiscard]] bool borrows() const override { return true; }
   void abandon() override { abandoned_ = true; }
 
-  // The connection stays open as long as the inlet: its closing would give up the frames that are held.
+  // The connection stays open as long as the receiver: its closing would give up the frames that are held.
   [[nodiscard]] bool closed() const override {
     return abandoned_ || (session_.state() == Session::State::closed && session_.said_all());
   }
@@ -103,9 +103,9 @@ class LocalInlet final : public Inlet, ReceiverPort {
     if (closed()) return kNever;
     const bool withdrawn = shared_->mailbox.head().withdrawn != 0;
     int read = 0;
-    while (read < kReadsPerTurn && read_message(now)) ++read;
-    if (withdrawn && read < kReadsPerTurn) session_.on_drop();  // The socket had no room for the reason.
-    if (const std::uint64_t beats = shared_->board.head().beats; std::exchange(beats_, beats) != beats) {
+    while (read < kReadsPerPoll && read_message(now)) ++read;
+    if (withdrawn && read < kReadsPerPoll) session_.on_drop();  // The socket had no room for the reason.
+    if (const std::uint64_t beats = shared_->directory.head().beats; std::exchange(beats_, beats) != beats) {
       session_.on_packet(true, now);
     }
     const Time deadline = session_.advance(now, 0);
@@ -116,8 +116,9 @@ class LocalInlet final : public Inlet, ReceiverPort {
   bool exchange(Time /*now*/) override {
     const std::optional<Start>& start = session_.start();
     if (!start) return false;
-    if (!std::exchange(started_, true)) turn_ = start->turn;
-    if (session_.state() == Session::State::closed && last_turn_ == kNoSequence) last_turn_ = offered();
+    if (!std::exchange(started_, true)) lane_sequence_ = start->lane_sequence;
+    if (session_.state() == Session::State::closed && last_lane_sequence_ == kNoSequence)
+      last_lane_sequence_ = offered();
     return false;
   }
 
@@ -140,17 +141,18 @@ class LocalInlet final : public Inlet, ReceiverPort {
   }
 
   void doze() override { shared_->mailbox.head().subscriber_dozes = 1; }
-  [[nodiscard]] std::uint64_t turn() const override { return turn_; }
+  [[nodiscard]] std::uint64_t lane_sequence() const override { return lane_sequence_; }
   [[nodiscard]] bool empty() const override {
     if (lossy()) return backlog() == 0;
-    return !started_ || turn_ >= last_turn_ || shared_->mailbox.offer(turn_).stamp != turn_ + 1 ||
+    return !started_ || lane_sequence_ >= last_lane_sequence_ ||
+           shared_->mailbox.offer(lane_sequence_).stamp != lane_sequence_ + 1 ||
            shared_->mailbox.head().withdrawn != 0;
   }
 
   [[nodiscard]] std::uint64_t backlog() const override {
     if (!started_ || (!lossy() && shared_->mailbox.head().withdrawn != 0)) return 0;
-    const std::uint64_t end = std::min(offered(), last_turn_);
-    return std::min<std::uint64_t>(end - std::min(end, turn_), shared_->slots);
+    const std::uint64_t end = std::min(offered(), last_lane_sequence_);
+    return std::min<std::uint64_t>(end - std::min(end, lane_sequence_), shared_->slots);
   }
 
  private:
@@ -163,7 +165,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
   bool tell(ConstBytes message) override {
     const bool first = !std::exchange(greeted_, true);
-    return connection_.send(message, std::span(&setup_.bell, first ? 1 : 0));
+    return connection_.send(message, std::span(&setup_.notifier, first ? 1 : 0));
   }
   bool feed_back(std::uint32_t /*port*/, ConstBytes /*message*/) override { return false; }
   bool read(const Fetch& /*fetch*/) override { return false; }
@@ -177,7 +179,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
   [[nodiscard]] bool lossy() const { return is_lossy(config_.interest.delivery); }
   [[nodiscard]] std::uint64_t offered() const {
-    return lossy() ? shared_->board.head().ordinals : shared_->mailbox.head().offered;
+    return lossy() ? shared_->directory.head().ordinals : shared_->mailbox.head().offered;
   }
 
   // Into the next free handle. Returns false if the facts make no sense, as while they are being rewritten.
@@ -187,9 +189,9 @@ class LocalInlet final : public Inlet, ReceiverPort {
         facts.control_bytes > setup_.control_bytes)
       return false;
     const Bytes control = Bytes(controls_).subspan(free_.back() * setup_.control_bytes, facts.control_bytes);
-    copy_bytes({shared_->board.control(slot), control.size()}, control.data());
-    handles_[free_.back()].info = {facts.bytes,    facts.index,  facts.capture_ns, control,
-                                   facts.sequence, facts.source, facts.notes,      attempt};
+    copy_bytes({shared_->directory.control(slot), control.size()}, control.data());
+    handles_[free_.back()].info = {facts.bytes,    facts.index,  facts.capture_ns,    control,
+                                   facts.sequence, facts.source, facts.stream_events, attempt};
     return true;
   }
 
@@ -207,10 +209,10 @@ class LocalInlet final : public Inlet, ReceiverPort {
     const bool worker = config_.interest.delivery == Delivery::worker;
     if (full && (worker || handles_.size() - free_.size() > 1)) return std::nullopt;
     Mailbox::Head& head = shared_->mailbox.head();
-    const Mailbox::Offer& offer = shared_->mailbox.offer(turn_);
+    const Mailbox::Offer& offer = shared_->mailbox.offer(lane_sequence_);
     const SlotId slot = offer.slot;
     const std::uint32_t place = place_of(slot);  // Before `taken`, after which the slot may move.
-    head.taken = turn_ + 1;
+    head.taken = lane_sequence_ + 1;
     Handle& handle = handles_[free_.back()];
     handle.borrowed = slot;
     ++borrowed_;
@@ -220,7 +222,7 @@ class LocalInlet final : public Inlet, ReceiverPort {
     }
     if (!read_control(slot, offer.facts, offer.attempt))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
-    const std::uint32_t stranded = shared_->board.head().stranded;
+    const std::uint32_t stranded = shared_->directory.head().stranded;
     const bool copied =
         full || place != slot || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
     const std::byte* payload =
@@ -232,43 +234,46 @@ class LocalInlet final : public Inlet, ReceiverPort {
       if (torn) return std::nullopt;
     }
     if (worker) handle.unjudged = slot;
-    ++turn_;
+    ++lane_sequence_;
     return hand_out(payload, copied);
   }
 
   std::optional<Arrival> take_fresh() {
-    const Board& board = shared_->board;
+    const SlotDirectory& directory = shared_->directory;
     View& view = *shared_->view;
     const bool latest = config_.interest.delivery == Delivery::latest;
-    const std::uint64_t head = std::min(offered(), last_turn_);
+    const std::uint64_t head = std::min(offered(), last_lane_sequence_);
     const Duration now = Clock::now().time_since_epoch();
-    turn_ = std::max(turn_, head - std::min<std::uint64_t>(head, latest ? 1 : shared_->slots));
-    while (turn_ < head) {
-      const SlotId slot = board.slot_of(turn_++);
-      const auto intact = [&] { return board.card(slot).stamp == turn_; };
+    lane_sequence_ =
+        std::max(lane_sequence_, head - std::min<std::uint64_t>(head, latest ? 1 : shared_->slots));
+    while (lane_sequence_ < head) {
+      const SlotId slot = directory.slot_of(lane_sequence_++);
+      const auto intact = [&] { return directory.card(slot).stamp == lane_sequence_; };
       if (slot >= shared_->slots || !intact()) continue;
-      if (turn_ < head &&
-          now - Duration(board.card(slot).published_ns) > Duration(config_.interest.deadline_ns))
+      if (lane_sequence_ < head &&
+          now - Duration(directory.card(slot).published_ns) > Duration(config_.interest.deadline_ns))
         continue;
       Handle& handle = handles_[free_.back()];
       const std::uint32_t place = place_of(slot);
       if (view.in_place() && place == slot)
-        handle.pin = shared_->pins.pin(slot, shared_->pin_owner, board.head().pin_budget);
+        handle.pin = shared_->pins.pin(slot, shared_->pin_owner, directory.head().pin_budget);
       // With no pin the slot may be reused at any time, so only the stamp after the copy proves it whole.
-      const bool sound = read_control(slot, board.card(slot).facts, 1);
+      const bool sound = read_control(slot, directory.card(slot).facts, 1);
       const bool copied = !handle.pin;
       const std::byte* payload =
           sound && copied ? view.copy(place, free_.back(), handle.info.bytes) : view.payload(place);
       __sync_synchronize();  // GCC refuses the standard fence under ThreadSanitizer.
       if (sound && intact()) return hand_out(payload, copied);
       end_loan(handle, false);
-      if (copied) turn_ = std::max(turn_, head - 1);  // The oldest frames are overwritten too soon to copy.
+      if (copied)
+        lane_sequence_ =
+            std::max(lane_sequence_, head - 1);  // The oldest frames are overwritten too soon to copy.
     }
     return std::nullopt;
   }
 
   [[nodiscard]] std::uint32_t place_of(SlotId slot) const {
-    return shared_->view->has_spare() && shared_->board.head().moved == slot + 1 ? shared_->slots : slot;
+    return shared_->view->has_spare() && shared_->directory.head().moved == slot + 1 ? shared_->slots : slot;
   }
 
   // A worker's verdict goes with the return, unless it has been given or is yet to be.
@@ -291,10 +296,10 @@ class LocalInlet final : public Inlet, ReceiverPort {
   }
 
   void wake_publisher() {
-    if (shared_->mailbox.head().publisher_dozes != 0) shared_->bell.ring();
+    if (shared_->mailbox.head().publisher_dozes != 0) shared_->notifier.notify();
   }
 
-  InletSetup setup_;
+  ReceiverSetup setup_;
   ReceiverConfig config_;
   engine::UnixConnection connection_;
   Session session_;
@@ -307,8 +312,8 @@ class LocalInlet final : public Inlet, ReceiverPort {
   std::vector<Handle> handles_;
   std::vector<std::byte> controls_;
   std::vector<SlotId> free_;
-  std::uint64_t turn_ = 0;
-  std::uint64_t last_turn_ = kNoSequence;  // Once the session is over.
+  std::uint64_t lane_sequence_ = 0;
+  std::uint64_t last_lane_sequence_ = kNoSequence;  // Once the session is over.
   std::uint64_t returned_ = 0;
   std::uint32_t borrowed_ = 0;
   bool started_ = false;
@@ -316,14 +321,14 @@ class LocalInlet final : public Inlet, ReceiverPort {
 
 }  // namespace
 
-Opening open_inlet(const InletSetup& setup, ReceiverConfig config) {
+Opening open_receiver(const ReceiverSetup& setup, ReceiverConfig config) {
   engine::Fd socket = engine::connect_unix(socket_name(config.identity.epoch), SOCK_SEQPACKET);
   if (!socket) return {};
   config.layout = whole_frames(setup.frame_bytes, setup.control_bytes);
   config.outlasts = true;
   config.can_move = config.remote = false;
-  auto inlet = std::make_unique<LocalInlet>(setup, std::move(config), std::move(socket));
-  return {inlet->await_welcome() ? std::move(inlet) : nullptr, true};
+  auto receiver = std::make_unique<LocalReceiver>(setup, std::move(config), std::move(socket));
+  return {receiver->await_welcome() ? std::move(receiver) : nullptr, true};
 }
 
 }  // namespace framecast::mcast::local

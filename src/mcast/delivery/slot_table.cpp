@@ -1,8 +1,8 @@
-#include "mcast/delivery/shelf.hpp"
+#include "mcast/delivery/slot_table.hpp"
 
 namespace framecast::mcast {
 
-Shelf::Shelf(std::uint32_t slots, std::uint32_t history)
+SlotTable::SlotTable(std::uint32_t slots, std::uint32_t history)
     : entries_(slots),
       listed_(slots),
       by_ordinal_(std::bit_ceil(slots)),
@@ -12,22 +12,22 @@ Shelf::Shelf(std::uint32_t slots, std::uint32_t history)
   for (SlotId slot = slots; slot > 0; --slot) listed_.push(slot - 1);
 }
 
-void Shelf::add(const OutFrame& frame, Time now) {
+void SlotTable::add(const OutFrame& frame, Time now) {
   Entry& entry = entries_[frame.slot];
   entry.frame = frame;
   entry.frame.ordinal = head_;
   entry.frame.published_at = now;
-  entry.holds += firm_taps_;  // The caller's hold becomes the shelf's own, until `trim` ends it.
+  entry.holds += firm_cursors_;  // The caller's hold becomes the slot table's own, until `trim` ends it.
   by_ordinal_[head_++ & (by_ordinal_.size() - 1)] = frame.slot;
   trim();
 }
 
-void Shelf::trim() {
+void SlotTable::trim() {
   const std::uint32_t kept = std::max(history(), lossy_readers_ ? lossy_share() : 0);
   while (head_ - kept_from_ > kept) release(by_ordinal_[kept_from_++ & (by_ordinal_.size() - 1)]);
 }
 
-void Shelf::release(SlotId slot) {
+void SlotTable::release(SlotId slot) {
   Entry& entry = entries_[slot];
   assert(entry.holds > 0);
   if (--entry.holds > 0) return;
@@ -36,28 +36,28 @@ void Shelf::release(SlotId slot) {
   if (!std::exchange(entry.listed, true)) listed_.push(slot);
 }
 
-void Shelf::set_lossy_readers(bool any) {
+void SlotTable::set_lossy_readers(bool any) {
   lossy_readers_ = any;
   trim();
 }
 
-void Shelf::set_stranded(std::uint32_t slots) {
+void SlotTable::set_stranded(std::uint32_t slots) {
   spare_ = size() - 1 - std::min(slots, size() - 1);
   trim();
 }
 
-const OutFrame* Shelf::find(std::uint64_t ordinal) const {
+const OutFrame* SlotTable::find(std::uint64_t ordinal) const {
   const OutFrame& frame = entries_[by_ordinal_[ordinal & (by_ordinal_.size() - 1)]].frame;
   return ordinal < head_ && frame.ordinal == ordinal ? &frame : nullptr;
 }
 
-std::uint64_t Shelf::unbroken_from(std::uint64_t from) const {
+std::uint64_t SlotTable::unbroken_from(std::uint64_t from) const {
   std::uint64_t first = head_;
   while (first > from && find(first - 1) != nullptr) --first;
   return first;
 }
 
-std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now) const {
+std::uint64_t SlotTable::fresh_from(std::uint64_t from, Duration deadline, Time now) const {
   const std::uint64_t reach = deadline == Duration() ? 1 : size();
   for (from = std::max(from, head_ - std::min(head_, reach)); from < head_; ++from) {
     const OutFrame* frame = find(from);
@@ -66,36 +66,36 @@ std::uint64_t Shelf::fresh_from(std::uint64_t from, Duration deadline, Time now)
   return from;
 }
 
-bool Shelf::contested(const OutFrame& frame, int others) const {
+bool SlotTable::contested(const OutFrame& frame, int others) const {
   return (free_ == 0 || starved_) && frame.ordinal < kept_from_ &&
          entries_[frame.slot].holds <= lanes_ + static_cast<std::uint32_t>(others);
 }
 
-Tap::Tap(Shelf& shelf, Kind kind, std::uint64_t first, bool lane)
-    : shelf_(shelf), kind_(kind), lane_(lane), cursor_(first) {
-  if (lane) ++shelf_.lanes_;
+Cursor::Cursor(SlotTable& slot_table, Kind kind, std::uint64_t first, bool lane)
+    : slot_table_(slot_table), kind_(kind), lane_(lane), next_ordinal_(first) {
+  if (lane) ++slot_table_.lanes_;
   if (kind != Kind::firm) return;
-  ++shelf_.firm_taps_;
-  for (; first < shelf_.head(); ++first) shelf_.hold(shelf_.find(first)->slot);
+  ++slot_table_.firm_cursors_;
+  for (; first < slot_table_.head(); ++first) slot_table_.hold(slot_table_.find(first)->slot);
 }
 
-Tap::~Tap() {
-  if (lane_) --shelf_.lanes_;
+Cursor::~Cursor() {
+  if (lane_) --slot_table_.lanes_;
   if (kind_ != Kind::firm) return;
-  --shelf_.firm_taps_;
-  while (const OutFrame* frame = take({})) shelf_.release(frame->slot);
+  --slot_table_.firm_cursors_;
+  while (const OutFrame* frame = take({})) slot_table_.release(frame->slot);
 }
 
-const OutFrame* Tap::peek(Time now, Duration deadline) {
-  if (kind_ != Kind::firm) cursor_ = shelf_.fresh_from(cursor_, deadline, now);
-  return shelf_.find(cursor_);
+const OutFrame* Cursor::peek(Time now, Duration deadline) {
+  if (kind_ != Kind::firm) next_ordinal_ = slot_table_.fresh_from(next_ordinal_, deadline, now);
+  return slot_table_.find(next_ordinal_);
 }
 
-const OutFrame* Tap::take(Time now, Duration deadline) {
+const OutFrame* Cursor::take(Time now, Duration deadline) {
   const OutFrame* frame = peek(now, deadline);
   if (frame == nullptr) return nullptr;
-  ++cursor_;
-  if (kind_ != Kind::firm) shelf_.hold(frame->slot);
+  ++next_ordinal_;
+  if (kind_ != Kind::firm) slot_table_.hold(frame->slot);
   return frame;
 }
 

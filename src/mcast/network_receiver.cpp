@@ -3,14 +3,14 @@
 #include "engine/backoff.hpp"
 #include "engine/log.hpp"
 #include "engine/loop.hpp"
-#include "mcast/inlet.hpp"
+#include "mcast/transport_receiver.hpp"
 
 namespace framecast::mcast {
 namespace {
 
 // In a running stream, the next packet usually comes sooner than a sleeping thread could be woken for it.
 constexpr Duration kSpin = std::chrono::microseconds(50);
-// A lossy inlet runs at least every kTick. If it has not for kPause, the process was stopped, and all that
+// A lossy receiver runs at least every kTick. If it has not for kPause, the process was stopped, and all that
 // waits in its slots and its sockets may be stale.
 constexpr Duration kTick = std::chrono::milliseconds(100);
 constexpr Duration kPause = std::chrono::milliseconds(300);
@@ -21,9 +21,9 @@ ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
   return config;
 }
 
-class NetworkInlet final : public Inlet {
+class NetworkReceiver final : public TransportReceiver {
  public:
-  NetworkInlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots, ReceiverConfig config)
+  NetworkReceiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots, ReceiverConfig config)
       : link_(std::move(link)),
         path_(link_->path()),
         slots_(slots),
@@ -43,13 +43,13 @@ class NetworkInlet final : public Inlet {
   [[nodiscard]] ReceiverCounters counters() const override { return receiver_.counters(); }
 
   Time run(Time now) override {
-    engine::Mover& mover = link_->mover();
-    const bool placed = mover.poll();
+    engine::CopyBatcher& batcher = link_->batcher();
+    const bool placed = batcher.poll();
     const Time deadline = on_network_ ? converse(now) : kNever;
     // Handing a frame over may push an older one out, and its slot is credit to be sent.
-    if (lossy() && !landing_.empty() && mover.reached(landing_.front().placed_at)) return now;
-    return std::min(
-        {deadline, placing_.next(now, mover.busy(), placed), lossy() && on_network_ ? now + kTick : kNever});
+    if (lossy() && !landing_.empty() && batcher.reached(landing_.front().placed_at)) return now;
+    return std::min({deadline, placing_.next(now, batcher.busy(), placed),
+                     lossy() && on_network_ ? now + kTick : kNever});
   }
 
   void abandon() override {
@@ -65,19 +65,20 @@ class NetworkInlet final : public Inlet {
     }
     ran_at_ = now;
     bool news = false;
-    while (!landing_.empty() && link_->mover().reached(landing_.front().placed_at)) {
+    while (!landing_.empty() && link_->batcher().reached(landing_.front().placed_at)) {
       news = accept(landing_.pop().frame, now) || news;
     }
-    const std::uint64_t settled =
-        landing_.empty() ? receiver_.next_turn() : receiver_.record(landing_.front().frame.slot).turn;
-    news = std::exchange(settled_turn_, settled) != settled || news;
+    const std::uint64_t settled = landing_.empty()
+                                      ? receiver_.next_lane_sequence()
+                                      : receiver_.record(landing_.front().frame.slot).lane_sequence;
+    news = std::exchange(settled_lane_sequence_, settled) != settled || news;
     if (withheld_ && !session.syncing()) {
       withheld_ = false;
       receiver_.excuse_losses();
       news = true;
     }
-    if (const std::optional<End>& end = session.end(); end && (closed() || settled >= end->turn)) {
-      note_losses(end->turn, end->sequence);
+    if (const std::optional<End>& end = session.end(); end && (closed() || settled >= end->lane_sequence)) {
+      note_losses(end->lane_sequence, end->sequence);
     }
     running_ = on_network_;
     floor_ = session.floor();
@@ -108,8 +109,8 @@ class NetworkInlet final : public Inlet {
     return true;
   }
 
-  [[nodiscard]] std::uint64_t turn() const override {
-    return ready_.empty() ? settled_turn_ : ready_[0].turn;
+  [[nodiscard]] std::uint64_t lane_sequence() const override {
+    return ready_.empty() ? settled_lane_sequence_ : ready_[0].lane_sequence;
   }
   [[nodiscard]] bool empty() const override { return ready_.empty(); }
   [[nodiscard]] std::uint64_t backlog() const override { return ready_.size(); }
@@ -122,11 +123,11 @@ class NetworkInlet final : public Inlet {
  private:
   struct Placing {
     Reassembly::Settled frame;
-    engine::Mover::Ticket placed_at;
+    engine::CopyBatcher::Ticket placed_at;
   };
   struct Ready {
     Arrival arrival;
-    std::uint64_t turn;
+    std::uint64_t lane_sequence;
     Time since;
   };
   struct Returned {
@@ -138,7 +139,7 @@ class NetworkInlet final : public Inlet {
   [[nodiscard]] bool lossy() const { return skips_; }
 
   Time converse(Time now) {
-    engine::Mover& mover = link_->mover();
+    engine::CopyBatcher& batcher = link_->batcher();
     const ReceiverCounters before = receiver_.counters();
     const bool more_input = link_->poll(receiver_, now);
     const bool heard = receiver_.counters().fragments != before.fragments;
@@ -147,9 +148,9 @@ class NetworkInlet final : public Inlet {
                           ", and count as rejected; check the cards, cables and switches on the way");
     }
     if (heard) spin_until_ = Clock::now() + kSpin;
-    collect(mover);
+    collect(batcher);
     const Time deadline = receiver_.advance(now, link_->free_entries());
-    collect(mover);
+    collect(batcher);
 
     if (receiver_.session().state() == Session::State::closed) {
       linger_until_ = std::min(linger_until_, now + kLinger);
@@ -164,11 +165,11 @@ class NetworkInlet final : public Inlet {
   }
 
   // Even a frame that was given up waits for its copies, or they could land in the slot's next frame.
-  void collect(engine::Mover& mover) {
+  void collect(engine::CopyBatcher& batcher) {
     const std::size_t before = landing_.size();
     while (const std::optional<Reassembly::Settled> frame = receiver_.pop())
-      landing_.push({*frame, mover.ticket()});
-    if (landing_.size() != before) mover.flush();
+      landing_.push({*frame, batcher.ticket()});
+    if (landing_.size() != before) batcher.flush();
   }
 
   void leave_network() {
@@ -181,21 +182,22 @@ class NetworkInlet final : public Inlet {
       return false;
     }
     const FrameRecord& record = receiver_.record(frame.slot);
-    note_losses(record.turn, record.info.sequence);
-    expected_ = {record.turn + 1, 0, record.info.sequence + 1};
+    note_losses(record.lane_sequence, record.info.sequence);
+    expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
     const std::byte* lent = link_->lent(frame.slot);
-    ready_.push(
-        {{frame.slot, lent != nullptr ? lent : slots_.at(frame.slot), &record.info}, record.turn, now});
+    ready_.push({{frame.slot, lent != nullptr ? lent : slots_.at(frame.slot), &record.info},
+                 record.lane_sequence,
+                 now});
     return true;
   }
 
-  // A turn that never arrived was sent and lost, unless it was already too old after a pause.
-  void note_losses(std::uint64_t turn, std::uint64_t sequence) {
+  // A lane sequence number that never arrived was sent and lost, unless it was already too old after a pause.
+  void note_losses(std::uint64_t lane_sequence, std::uint64_t sequence) {
     if (interest_.delivery != Delivery::best_effort || !lossy()) return;
     const Start expected = expected_.value_or(receiver_.session().start().value_or(Start()));
     const std::uint64_t first = std::max(expected.sequence, receiver_.session().floor());
-    expected_ = {turn, 0, sequence};
-    if (turn <= expected.turn || sequence <= first || withheld_) return;
+    expected_ = {lane_sequence, 0, sequence};
+    if (lane_sequence <= expected.lane_sequence || sequence <= first || withheld_) return;
     if (losses_.full()) losses_.pop();
     losses_.push({first, sequence - first, Missed::Cause::network});
   }
@@ -244,7 +246,7 @@ class NetworkInlet final : public Inlet {
   std::vector<bool> judged_;  // By slot.
   engine::Fifo<Missed> losses_{kRememberedLosses};
   std::size_t held_ = 0;
-  std::uint64_t settled_turn_ = 0;
+  std::uint64_t settled_lane_sequence_ = 0;
   std::uint64_t floor_ = 0;
   Time ran_at_ = Clock::now();
   bool withheld_ = false;
@@ -253,9 +255,9 @@ class NetworkInlet final : public Inlet {
 
 }  // namespace
 
-std::unique_ptr<Inlet> make_inlet(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
-                                  ReceiverConfig config) {
-  return std::make_unique<NetworkInlet>(std::move(link), slots, std::move(config));
+std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
+                                                 ReceiverConfig config) {
+  return std::make_unique<NetworkReceiver>(std::move(link), slots, std::move(config));
 }
 
 }  // namespace framecast::mcast

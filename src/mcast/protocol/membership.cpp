@@ -1,4 +1,4 @@
-#include "mcast/protocol/roster.hpp"
+#include "mcast/protocol/membership.hpp"
 
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
@@ -13,8 +13,8 @@ constexpr unsigned kRareNudges = 5;
 // A required subscriber whose host is silent for this long makes way for another of its name.
 constexpr Duration kStandbySilence = std::chrono::seconds(2);
 // A subscriber that skips frames anyway is owed no more markers than this. It is dropped, and may join again.
-constexpr NoteLog::Amount kMostForViewers{limits::kUnreadMarkers, NoteLog::kKept.bytes};
-// Heartbeats give a roster with subscribers a turn more often than this, unless its process is stopped.
+constexpr EventLog::Amount kMaxForViewers{limits::kUnreadMarkers, EventLog::kKept.bytes};
+// Heartbeats make a publisher with subscribers poll more often than this, unless its process is stopped.
 constexpr Duration kStopped = 4 * kIdleHeartbeat;
 
 bool is_sound(const Interest& interest) {
@@ -24,36 +24,36 @@ bool is_sound(const Interest& interest) {
 
 }  // namespace
 
-void Roster::on_connect(PeerId id, Time now) {
-  Peer& peer = peers_[last_peer_ = id];
+void Membership::on_connect(PeerId id, Time now) {
+  Member& peer = peers_[last_peer_ = id];
   peer.waiting_since = now;
   if (peers_.size() > 2 * limits::kSubscribers) {  // Each may be joining again.
     refuse(id, peer, "the publisher has too many connections", true);
   }
 }
 
-void Roster::on_close(PeerId id, std::string_view why, Hangup hangup) {
+void Membership::on_close(PeerId id, std::string_view why, Hangup hangup) {
   const auto found = peers_.find(id);
   if (found == peers_.end()) return;
-  Peer& peer = found->second;
-  const bool active = peer.state == Peer::State::active;
+  Member& peer = found->second;
+  const bool active = peer.state == Member::State::active;
   const bool awaited = active && hangup == Hangup::cut_off && peer.interest.delivery == Delivery::lossless;
   if (active && !awaited) note_departure(peer, std::string(why), false);
-  peer.state = awaited ? Peer::State::away : Peer::State::closing;
+  peer.state = awaited ? Member::State::away : Member::State::closing;
   peer.outage = why;
   peer.gone = true;
 }
 
-void Roster::on_message(PeerId id, const std::optional<Message>& message, Time now) {
+void Membership::on_message(PeerId id, const std::optional<Message>& message, Time now) {
   const auto found = peers_.find(id);
-  if (found == peers_.end() || found->second.state >= Peer::State::away) return;
-  Peer& peer = found->second;
+  if (found == peers_.end() || found->second.state >= Member::State::away) return;
+  Member& peer = found->second;
   if (!message) {
     refuse(id, peer, "it sent a malformed message");
-  } else if (peer.state == Peer::State::connected) {
+  } else if (peer.state == Member::State::connected) {
     greet(id, peer, *message, now);
-  } else if (peer.state == Peer::State::probed && std::holds_alternative<Ready>(message->body)) {
-    peer.state = Peer::State::ready;
+  } else if (peer.state == Member::State::probed && std::holds_alternative<Ready>(message->body)) {
+    peer.state = Member::State::ready;
   } else if (std::holds_alternative<Sync>(message->body)) {
     peer.asked_floor = true;
   } else if (const auto* verdict = std::get_if<Verdict>(&message->body)) {
@@ -68,7 +68,7 @@ void Roster::on_message(PeerId id, const std::optional<Message>& message, Time n
   }
 }
 
-std::vector<PeerId> Roster::connected() const {
+std::vector<PeerId> Membership::connected() const {
   std::vector<PeerId> ids;
   for (const auto& [id, peer] : peers_) {
     if (!peer.gone) ids.push_back(id);
@@ -76,17 +76,17 @@ std::vector<PeerId> Roster::connected() const {
   return ids;
 }
 
-bool Roster::has_ticket(const Message& message) const {
+bool Membership::has_ticket(const Message& message) const {
   const auto* hello = std::get_if<Hello>(&message.body);
   return hello != nullptr && message.prefix.identity == config_.identity && hello->ticket == config_.ticket;
 }
 
-bool Roster::probed(PeerId id) const {
+bool Membership::probed(PeerId id) const {
   const auto found = peers_.find(id);
-  return found != peers_.end() && found->second.state == Peer::State::probed;
+  return found != peers_.end() && found->second.state == Member::State::probed;
 }
 
-void Roster::greet(PeerId id, Peer& peer, const Message& message, Time now) try {
+void Membership::greet(PeerId id, Member& peer, const Message& message, Time now) try {
   using engine::fail;
   const auto* greeting = std::get_if<Hello>(&message.body);
   check_dialect("wire", "subscriber",
@@ -106,7 +106,7 @@ void Roster::greet(PeerId id, Peer& peer, const Message& message, Time now) try 
   peer.name = hello.name;
   hello.interest.take_role(dispatcher_.role_of(peer.name, hello.interest.delivery));
   carrier_.greet(id, hello);
-  peer.state = Peer::State::probed;
+  peer.state = Member::State::probed;
   peer.silence_limit = hello.silence_ms == 0 || hello.silence_ms > UINT32_MAX
                            ? Duration::max()
                            : std::chrono::milliseconds(hello.silence_ms);
@@ -123,7 +123,7 @@ void Roster::greet(PeerId id, Peer& peer, const Message& message, Time now) try 
   refuse(id, peer, error.what());
 }
 
-void Roster::check_room(const Interest& interest) const {
+void Membership::check_room(const Interest& interest) const {
   const auto others = std::ranges::count_if(peers_, [&](const auto& entry) {
     const Reader* reader = entry.second.reader;
     return reader != nullptr && !reader->superseded && reader->interest.subscriber != interest.subscriber;
@@ -133,26 +133,26 @@ void Roster::check_room(const Interest& interest) const {
   }
 }
 
-void Roster::admit(PeerId id, Peer& peer, Time now) {
+void Membership::admit(PeerId id, Member& peer, Time now) {
   try {
     check_room(peer.interest);
     peer.reader =
-        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_tap(peer.interest.delivery));
+        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_cursor(peer.interest.delivery));
   } catch (const Error& error) {
     refuse(id, peer, error.what());
     return;
   }
-  const NoteLog::Cursor& notes = peer.reader->notes;
+  const EventLog::Bookmark& stream_events = peer.reader->stream_events;
   Start start{.sequence = peer.reader->first_sequence,
-              .notes = notes.next - (notes.open_run ? 1 : 0),
+              .stream_events = stream_events.next - (stream_events.open_run ? 1 : 0),
               .repeats_below = peer.reader->repeats_below};
-  carrier_.seat(id, *peer.reader, start, now);
-  peer.state = Peer::State::active;
+  carrier_.admit(id, *peer.reader, start, now);
+  peer.state = Member::State::active;
   peer.waiting_since = kNever;
   tell(id, start);
 }
 
-Time Roster::exchange(Time now) {
+Time Membership::exchange(Time now) {
   if (dispatcher_.ending()) lossy_cutoff_ = std::min(lossy_cutoff_, now + kLinger);
   Time deadline = kNever;
   done_ = true;
@@ -168,19 +168,19 @@ Time Roster::exchange(Time now) {
     if (reader != nullptr && Dispatcher::confirm(*reader, peer.confirmed)) deadline = now;
     if (absence > kStopped && peer.reader != nullptr)
       peer.waiting_since = deadline_after(peer.waiting_since, absence);
-    if (peer.state == Peer::State::ready) admit(id, peer, now);
-    if (peer.state != Peer::State::closing && peer.reader != nullptr && peer.reader->superseded) {
+    if (peer.state == Member::State::ready) admit(id, peer, now);
+    if (peer.state != Member::State::closing && peer.reader != nullptr && peer.reader->superseded) {
       peer.parting = Dispatcher::Parting::left;
       close(id, peer);
     }
-    if (peer.state == Peer::State::away) deadline = std::min(deadline, hold_place(peer, now));
-    if (peer.state < Peer::State::away) deadline = std::min(deadline, serve(id, peer, now));
-    if (peer.state != Peer::State::closing && peer.reader != nullptr) check_markers(id, peer);
-    if (peer.state == Peer::State::closing && peer.reader != nullptr) {
-      carrier_.unseat(id);
+    if (peer.state == Member::State::away) deadline = std::min(deadline, hold_place(peer, now));
+    if (peer.state < Member::State::away) deadline = std::min(deadline, serve(id, peer, now));
+    if (peer.state != Member::State::closing && peer.reader != nullptr) check_markers(id, peer);
+    if (peer.state == Member::State::closing && peer.reader != nullptr) {
+      carrier_.dismiss(id);
       dispatcher_.remove(*std::exchange(peer.reader, nullptr), peer.parting, now);
     }
-    const bool over = peer.gone && peer.state == Peer::State::closing;
+    const bool over = peer.gone && peer.state == Member::State::closing;
     if (over) carrier_.forget(id);
     if (over || peer.reader != reader) deadline = now;  // Frames may now move, on any transport.
     entry = over ? peers_.erase(entry) : std::next(entry);
@@ -189,7 +189,7 @@ Time Roster::exchange(Time now) {
   return deadline;
 }
 
-Time Roster::serve(PeerId id, Peer& peer, Time now) {
+Time Membership::serve(PeerId id, Member& peer, Time now) {
   if (peer.asked_floor) {
     peer.asked_floor = !tell(id, Floor{peer.reader != nullptr ? dispatcher_.floor(*peer.reader, now) : 0});
   }
@@ -218,13 +218,13 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
   // A guest is waited for only once there is no more to publish.
   const bool matters = peer.interest.role != Role::guest || dispatcher_.ending();
   // Frames that have yet to reach a required subscriber may be waiting for another's credit.
-  const std::uint64_t lacked = dispatcher_.shelf().head() - standing.secured;
+  const std::uint64_t lacked = dispatcher_.slot_table().head() - standing.secured;
   const std::uint64_t unsent = lacked - std::min(lacked, standing.lag);
   reader.lag = matters ? std::max(standing.lag, unreleased - std::min(unreleased, unsent)) : 0;
   reader.secured = standing.secured;
   const bool awaited =
       matters && !complete && (standing.awaited || (peer.end_told && standing.has_all) || !told);
-  const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.notes.next);
+  const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.stream_events.next);
   if (std::exchange(peer.progress, progress) != progress || !awaited) peer.waiting_since = kNever;
   if (awaited) peer.waiting_since = std::min(peer.waiting_since, now);
   // One that has stopped holds the window too, though another's credit may have run out first.
@@ -233,7 +233,7 @@ Time Roster::serve(PeerId id, Peer& peer, Time now) {
   return std::min(retry, watch_progress(id, peer, stall_limit(reader), now));
 }
 
-Duration Roster::stall_limit(const Reader& reader) const {
+Duration Membership::stall_limit(const Reader& reader) const {
   const Dispatcher::Config& config = dispatcher_.config();
   const bool waited_for = reader.claim != nullptr
                               ? reader.claim->readers == 1
@@ -242,7 +242,7 @@ Duration Roster::stall_limit(const Reader& reader) const {
 }
 
 // Drops a subscriber whose host has vanished, or whose link loses too much. Returns whether it stays.
-bool Roster::check_link(PeerId id, Peer& peer, const Carrier::Standing& standing) {
+bool Membership::check_link(PeerId id, Member& peer, const Carrier::Standing& standing) {
   const Claim* claim = peer.reader->claim;
   const Duration stall = dispatcher_.config().stall_limit;
   const Duration silence = claim != nullptr && claim->readers > 1
@@ -257,26 +257,26 @@ bool Roster::check_link(PeerId id, Peer& peer, const Carrier::Standing& standing
            fmt::format("for {:g} s, its link lost more than the repair budget of {:g}% makes good",
                        to_seconds(stall), 100 * config_.repair_budget));
   }
-  return peer.state != Peer::State::closing;
+  return peer.state != Member::State::closing;
 }
 
-void Roster::check_markers(PeerId id, Peer& peer) {
-  const NoteLog::Amount limit = peer.interest.skips() ? kMostForViewers : NoteLog::kMost;
-  if (!dispatcher_.notes().since(peer.reader->notes.next).exceeds(limit)) return;
+void Membership::check_markers(PeerId id, Member& peer) {
+  const EventLog::Amount limit = peer.interest.skips() ? kMaxForViewers : EventLog::kMax;
+  if (!dispatcher_.stream_events().since(peer.reader->stream_events.next).exceeds(limit)) return;
   refuse(
       id, peer,
       fmt::format("it is more than {} markers, or {} MiB of them, behind", limit.count, limit.bytes >> 20U),
       is_lossy(peer.interest.delivery));
 }
 
-// Tells the notes that its frames have reached, and then the end. Returns false if there was no room.
-bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bool hurry, Time now) {
+// Tells the stream events that its frames have reached, and then the end. Returns false if there was no room.
+bool Membership::inform(PeerId id, Member& peer, const Carrier::Standing& standing, bool hurry, Time now) {
   Reader& reader = *peer.reader;
-  const std::uint64_t head = dispatcher_.shelf().head();
+  const std::uint64_t head = dispatcher_.slot_table().head();
   const std::uint64_t reached = hurry ? head : standing.ordinal;
-  bool told = dispatcher_.notes().tell(reader.notes, reached, [&](Note note) {
-    note.turn = standing.turn;
-    return tell(id, note);
+  bool told = dispatcher_.stream_events().tell(reader.stream_events, reached, [&](StreamEvent stream_event) {
+    stream_event.lane_sequence = standing.lane_sequence;
+    return tell(id, stream_event);
   });
   const std::optional<Ending>& ending = dispatcher_.ending();
   const bool more = reached < head || (reader.group != nullptr && reader.group->unfinished() > 0);
@@ -285,7 +285,7 @@ bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bo
                                         [&](const GroupLoss& loss) { return tell(id, loss); });
   }
   if (!told || !ending || more || peer.end_told) return told;
-  End end{standing.turn, ending->failure, dispatcher_.next_sequence()};
+  End end{standing.lane_sequence, ending->failure, dispatcher_.next_sequence()};
   if (ending->crashed_at)
     end.crashed_ms_ago =
         std::chrono::floor<std::chrono::milliseconds>(std::max(now - *ending->crashed_at, Duration()))
@@ -294,20 +294,20 @@ bool Roster::inform(PeerId id, Peer& peer, const Carrier::Standing& standing, bo
   return peer.end_told;
 }
 
-void Roster::nudge(Time now) {
+void Membership::nudge(Time now) {
   nudged_at_ = std::min(nudged_at_, now);
   if (now - nudged_at_ < kNudgeInterval) return;
   nudged_at_ = now;
   ++nudges_;
   for (auto& [id, peer] : peers_) {
-    if (peer.state != Peer::State::active) continue;
+    if (peer.state != Member::State::active) continue;
     const std::optional<Duration> unanswered = port_.unanswered(id);
     peer.unanswered = unanswered.value_or(Duration());
     if (unanswered || nudges_ % kRareNudges == 0) tell(id, Nudge{});
   }
 }
 
-Time Roster::hold_place(Peer& peer, Time now) {
+Time Membership::hold_place(Member& peer, Time now) {
   done_ = false;
   peer.reader->away = true;
   peer.waiting_since = std::min(peer.waiting_since, now);
@@ -315,34 +315,34 @@ Time Roster::hold_place(Peer& peer, Time now) {
       deadline_after(peer.waiting_since, std::min(stall_limit(*peer.reader), peer.silence_limit));
   if (now < expiry) return expiry;
   note_departure(peer, peer.outage + ", and it did not come back", true);
-  peer.state = Peer::State::closing;
+  peer.state = Member::State::closing;
   return now;
 }
 
-Time Roster::watch_progress(PeerId id, Peer& peer, Duration limit, Time now) {
+Time Membership::watch_progress(PeerId id, Member& peer, Duration limit, Time now) {
   const Time expiry = deadline_after(peer.waiting_since, limit);
   if (now >= expiry) refuse(id, peer, fmt::format("it made no progress for {:g} s", to_seconds(limit)), true);
   return expiry;
 }
 
-void Roster::refuse(PeerId id, Peer& peer, const std::string& reason, bool may_return) {
-  if (peer.state == Peer::State::active || peer.state == Peer::State::away)
+void Membership::refuse(PeerId id, Member& peer, const std::string& reason, bool may_return) {
+  if (peer.state == Member::State::active || peer.state == Member::State::away)
     note_departure(peer, reason, true);
   tell(id, Refuse{reason, static_cast<std::uint8_t>(may_return)});
   close(id, peer);
 }
 
-void Roster::note_departure(const Peer& peer, std::string cause, bool by_publisher) {
+void Membership::note_departure(const Member& peer, std::string cause, bool by_publisher) {
   const bool promised = peer.interest.delivery == Delivery::lossless && peer.interest.role == Role::ordinary;
   departures_.push_back({peer.name, std::move(cause), by_publisher && promised});
 }
 
-void Roster::close(PeerId id, Peer& peer) {
-  peer.state = Peer::State::closing;
+void Membership::close(PeerId id, Member& peer) {
+  peer.state = Member::State::closing;
   if (!peer.gone) port_.close(id);
 }
 
-bool Roster::tell(PeerId id, const Body& body) {
+bool Membership::tell(PeerId id, const Body& body) {
   const auto found = peers_.find(id);
   if (found == peers_.end() || found->second.gone) return false;
   MessageBuffer buffer;

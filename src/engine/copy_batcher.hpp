@@ -9,13 +9,13 @@
 namespace framecast::engine {
 
 /// Gathers small copies into batches for a copy queue, joining those that adjoin at both ends.
-class Mover {
+class CopyBatcher {
  public:
   /// Names everything that was added before it was taken.
   using Ticket = std::uint64_t;
 
-  Mover(std::unique_ptr<CopyQueue> queue, std::size_t most_moves) : queue_(std::move(queue)) {
-    moves_.reserve(most_moves);
+  CopyBatcher(std::unique_ptr<CopyQueue> queue, std::size_t max_moves) : queue_(std::move(queue)) {
+    moves_.reserve(max_moves);
   }
 
   void add(const Move& move) {

@@ -6,12 +6,12 @@
 namespace framecast::mcast::sockets {
 
 /// A publisher's reliable side, over byte streams: one connection for each subscriber.
-class Door : Immovable {
+class Listener : Immovable {
  public:
-  /// The poller's tags below this one are the door's.
+  /// The poller's tags below this one are the listener's.
   static constexpr std::uint64_t kFirstFreeTag = std::uint64_t{1} << 32U;
 
-  Door(engine::Poller& poller, std::unique_ptr<engine::StreamListener> listener)
+  Listener(engine::Poller& poller, std::unique_ptr<engine::StreamListener> listener)
       : poller_(poller), listener_(std::move(listener)) {
     poller_.add(listener_->fd(), kEveryone);
   }

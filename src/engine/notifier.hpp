@@ -16,18 +16,18 @@ inline void poll_until(std::span<pollfd> descriptors, Time deadline) {
   ppoll(descriptors.data(), descriptors.size(), deadline == kNever ? nullptr : &timeout, nullptr);
 }
 
-/// A descriptor that is readable from `ring` until `silence`. Another process can ring it too.
-class Bell {
+/// A descriptor that is readable from `notify` until `clear`. Another process can ring it too.
+class Notifier {
  public:
-  Bell() : fd_(check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")) {}
-  explicit Bell(Fd received) : fd_(std::move(received)) {}
+  Notifier() : fd_(check(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an event descriptor")) {}
+  explicit Notifier(Fd received) : fd_(std::move(received)) {}
 
   [[nodiscard]] int fd() const { return fd_.get(); }
-  void ring() const { eventfd_write(fd(), 1); }
+  void notify() const { eventfd_write(fd(), 1); }
 
-  void silence() const {
-    eventfd_t rings = 0;
-    eventfd_read(fd(), &rings);
+  void clear() const {
+    eventfd_t count = 0;
+    eventfd_read(fd(), &count);
   }
 
   void wait_until(Time deadline) const {

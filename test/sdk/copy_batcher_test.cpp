@@ -1,4 +1,4 @@
-#include "engine/mover.hpp"
+#include "engine/copy_batcher.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -22,7 +22,7 @@ TEST_CASE("moves of any size and alignment land exactly, and touch nothing else"
   device->copy({from.data(), source.data(), kBytes}, nullptr);
   device->copy({to.data(), expected.data(), kBytes}, nullptr);
 
-  engine::Mover mover(device->copy_queue(route), 1000);
+  engine::CopyBatcher batcher(device->copy_queue(route), 1000);
   std::uint64_t seed = 0;
   for (const std::size_t count : {1U, 2U, 16U, 17U, 64U, 65U, 1000U, 4096U, 4300U}) {
     for (const std::size_t unit : {1U, 16U}) {
@@ -32,12 +32,12 @@ TEST_CASE("moves of any size and alignment land exactly, and touch nothing else"
         const std::size_t bytes = 1 + random() % (room / 2);
         const std::size_t to_offset = i * room + random() % (room / 2) / unit * unit;
         const std::size_t from_offset = random() % (kBytes - bytes) / unit * unit;
-        mover.add({to.data() + to_offset, from.data() + from_offset, bytes});
+        batcher.add({to.data() + to_offset, from.data() + from_offset, bytes});
         std::copy_n(&source[from_offset], bytes, &expected[to_offset]);
       }
-      const engine::Mover::Ticket ticket = mover.ticket();
-      mover.flush();
-      while (!mover.reached(ticket)) mover.poll();
+      const engine::CopyBatcher::Ticket ticket = batcher.ticket();
+      batcher.flush();
+      while (!batcher.reached(ticket)) batcher.poll();
       std::vector<std::byte> got(kBytes);
       device->copy({got.data(), to.data(), kBytes}, nullptr);
       CAPTURE(count, unit);
@@ -51,11 +51,11 @@ TEST_CASE("small copies cross the bus exactly, both ways", "[sdk][mover][sanitiz
   const auto device = open_test_device(memory_of(gpu_memory()));
   const engine::Buffer host = device->allocate_staging(2 * kBytes);
   const engine::Buffer gpu = device->allocate(kBytes);
-  engine::Mover mover(device->copy_queue(engine::Device::Route::across_bus), 2);
+  engine::CopyBatcher batcher(device->copy_queue(engine::Device::Route::across_bus), 2);
   const auto move = [&](const engine::Move& one) {
-    mover.add(one);
-    mover.flush();
-    while (mover.busy()) mover.poll();
+    batcher.add(one);
+    batcher.flush();
+    while (batcher.busy()) batcher.poll();
   };
   const std::vector<std::byte> source = random_bytes(kBytes);
   const std::vector<std::byte> blank(kBytes);
@@ -80,15 +80,15 @@ TEST_CASE("a flush that finds the queue full happens later", "[sdk][mover]") {
   const auto device = open_test_device(memory_of("guarded"));
   const std::vector<std::byte> source = random_bytes(100);
   std::vector<std::byte> got(100);
-  engine::Mover mover(device->copy_queue(engine::Device::Route::across_bus), 100);
+  engine::CopyBatcher batcher(device->copy_queue(engine::Device::Route::across_bus), 100);
   for (std::size_t i = 0; i < 100; ++i) {
-    mover.add({&got[i], &source[i], 1});
-    mover.flush();
+    batcher.add({&got[i], &source[i], 1});
+    batcher.flush();
   }
-  CHECK(mover.gathered() == 100 - engine::CopyQueue::kDepth);
-  const engine::Mover::Ticket ticket = mover.ticket();
-  while (mover.busy()) mover.poll();
-  CHECK(mover.reached(ticket));
+  CHECK(batcher.gathered() == 100 - engine::CopyQueue::kDepth);
+  const engine::CopyBatcher::Ticket ticket = batcher.ticket();
+  while (batcher.busy()) batcher.poll();
+  CHECK(batcher.reached(ticket));
   CHECK(std::ranges::equal(got, source));
 }
 
