@@ -96,6 +96,11 @@ class ReceiveLink : public ReceiverPort, Immovable {
   /// How many more packets can arrive without one being dropped for want of room.
   [[nodiscard]] virtual std::uint32_t free_entries() const = 0;
 
+  /// A simulated link has a time of its own, in which nothing comes while its thread spins.
+  [[nodiscard]] virtual Time time() const { return Clock::now(); }
+  /// In a running stream, the next packet usually comes sooner than a sleeping thread could be woken for it.
+  [[nodiscard]] virtual Duration spin_time() const { return std::chrono::microseconds(50); }
+
   /// Where a complete frame lies if it is not in its slot, else null.
   [[nodiscard]] virtual const std::byte* lent(SlotId /*slot*/) const { return nullptr; }
   virtual void release(SlotId /*slot*/) {}

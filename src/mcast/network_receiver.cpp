@@ -8,8 +8,6 @@
 namespace framecast::mcast {
 namespace {
 
-// In a running stream, the next packet usually comes sooner than a sleeping thread could be woken for it.
-constexpr Duration kSpin = std::chrono::microseconds(50);
 // A lossy receiver runs at least every kTick. If it has not for kPause, the process was stopped, and all that
 // waits in its slots and its sockets may be stale.
 constexpr Duration kTick = std::chrono::milliseconds(100);
@@ -27,7 +25,7 @@ class NetworkReceiver final : public TransportReceiver {
       : link_(std::move(link)),
         path_(link_->path()),
         slots_(slots),
-        receiver_(configured(std::move(config), *link_), *link_, Clock::now()),
+        receiver_(configured(std::move(config), *link_), *link_, link_->time()),
         interest_(receiver_.session().interest()),
         skips_(interest_.skips()),
         landing_(slots.count),
@@ -89,7 +87,7 @@ class NetworkReceiver final : public TransportReceiver {
 
   std::optional<Arrival> take() override {
     if (lossy()) {
-      const Time now = Clock::now();
+      const Time now = link_->time();
       if (running_ && (withheld_ || now - ran_at_ > kPause)) return std::nullopt;
       prune(now);
     }
@@ -147,7 +145,7 @@ class NetworkReceiver final : public TransportReceiver {
       engine::log_warning("damaged packets arrive on " + path_.interface +
                           ", and count as rejected; check the cards, cables and switches on the way");
     }
-    if (heard) spin_until_ = Clock::now() + kSpin;
+    if (heard) spin_until_ = link_->time() + link_->spin_time();
     collect(batcher);
     const Time deadline = receiver_.advance(now, link_->free_entries());
     collect(batcher);
@@ -248,7 +246,7 @@ class NetworkReceiver final : public TransportReceiver {
   std::size_t held_ = 0;
   std::uint64_t settled_lane_sequence_ = 0;
   std::uint64_t floor_ = 0;
-  Time ran_at_ = Clock::now();
+  Time ran_at_ = link_->time();
   bool withheld_ = false;
   bool running_ = true;
 };

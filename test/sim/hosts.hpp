@@ -1,39 +1,63 @@
 #pragma once
 
-// The processes of a simulation. They stand in for the SDK and the transports, around the real protocol.
+// The processes of a simulation. They stand in for threads, sockets and the user's programs, around the real
+// protocol, connections and sequencers.
 
+#include <list>
 #include <set>
 
-#include "mcast/delivery/unreleased.hpp"
+#include "pipeline/subscribe/sequencer.hpp"
 #include "sim/world.hpp"
 
 namespace framecast::test::sim {
 
 class Attachment;
 class Reader;
+class Run;
 
-/// One run of the publisher.
-class Run final : public Host, public mcast::SenderPort {
+/// A publisher's end of one transport: multicast, or tcp if it is `reliable`.
+class Port final : public mcast::SenderPort {
  public:
-  Run(World& given, std::deque<Reader>& readers, std::uint64_t its_epoch, bool last);
+  Port(Run& owner, bool reliable);
 
   mcast::PeerId accept(Attachment& caller);
   void hang_up(mcast::PeerId peer, mcast::Hangup hangup);
   void crash();
-  /// Once the world has stopped.
-  void check_all_is_returned();
+  /// Returns for how long its packets keep the wire busy.
+  Duration transmit(mcast::PacketBatch& batch);
+  [[nodiscard]] bool connected(mcast::PeerId peer) const;
 
   bool tell(mcast::PeerId peer, ConstBytes message) override;
   void route(mcast::PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes*/) override {}
   void close(mcast::PeerId peer) override;
   [[nodiscard]] std::optional<Duration> unanswered(mcast::PeerId peer) const override;
 
+  Run& run;
+  World& world;
+  mcast::Sender sender;
+
+ private:
+  std::map<mcast::PeerId, Attachment*> peers_;
+  mcast::PeerId last_peer_ = 0;
+  std::optional<mcast::Position> drop_;
+};
+
+/// One run of the publisher.
+class Run final : public Host {
+ public:
+  Run(World& given, std::deque<Reader>& its_readers, std::uint64_t its_epoch, bool last);
+
+  void crash();
+  /// Once the world has stopped.
+  void check_all_is_returned();
+  [[nodiscard]] mcast::SenderCounters counters() const;
   [[nodiscard]] mcast::Identity identity() const { return {11, epoch}; }
-  [[nodiscard]] bool connected(mcast::PeerId peer) const { return !dead && peers_.contains(peer); }
 
   const std::uint64_t epoch;
+  std::deque<Reader>& readers;
   mcast::Dispatcher dispatcher;
-  mcast::Sender sender;
+  Port multicast{*this, false};
+  Port tcp{*this, true};
   std::uint64_t published = 0;
   std::uint32_t stream_events = 0;
   std::set<std::uint64_t> done;                          ///< By workers.
@@ -46,99 +70,99 @@ class Run final : public Host, public mcast::SenderPort {
   Time publish();
   void take_free_slots();
   void post_stream_event(mcast::StreamEvent stream_event);
-  void transmit(mcast::PacketBatch& batch);
 
-  std::deque<Reader>& readers_;
   bool last_;
-  std::map<mcast::PeerId, Attachment*> peers_;
-  mcast::PeerId last_peer_ = 0;
   std::vector<Packet> slots_;
   std::vector<mcast::SlotId> free_;
   Packet headers_;
-  std::optional<mcast::Position> drop_;
   Time first_frame_ = kNever;
   Time next_frame_;
   Time wire_free_;
 };
 
-/// One try of a subscriber to join one run: a connection, a receiver and its slots.
-class Attachment final : public Host, public mcast::ReceiverPort {
+/// One try of a subscriber to join one run: the real connection, and the sockets and the thread under it.
+class Attachment final : public Host {
  public:
-  Attachment(Reader& owner, Run& to, const mcast::Interest& interest);
-
-  bool tell(ConstBytes message) override;
-  bool feed_back(std::uint32_t port, ConstBytes message) override;
-  bool read(const mcast::Fetch& fetch) override;
+  Attachment(Reader& owner, Run& to, const mcast::Interest& interest, bool by_tcp);
 
   void on_packet(const std::shared_ptr<Packet>& packet);
   void on_message(ConstBytes message);
   void on_close(mcast::Hangup hangup);
-  /// Its end of the connection closes, as it does when the process dies.
+  /// Its end of the reliable connection closes, as it does when the process dies.
   void hang_up();
-  mcast::Session& session() { return receiver.session(); }
+  [[nodiscard]] mcast::Session& session() const { return connection->receiver().session(); }
 
   Reader& reader;
-  Run& publisher;
+  Port& port;
+  const bool reliable;
+  const bool reads;
   Stream down;
-  Stream packets;  ///< On a reliable link.
+  Stream packets;  ///< On tcp.
   mcast::PeerId id = 0;
-  mcast::Receiver receiver;
 
  private:
+  class Link;
+  class Driver;
+  using Input = std::function<void(mcast::Receiver&)>;
+
   Time run() override;
-  void land_packets();
-  void report_progress();
-  void hold(mcast::SlotId slot);
-  void verify(mcast::SlotId slot, std::uint64_t sequence);
+  void take_in(Input input);
 
   Stream up_;
-  std::vector<Packet> slots_;
+  Packet slots_;
   std::deque<std::shared_ptr<Packet>> ring_;
-  std::uint32_t next_stream_event_ = 0;
-  std::uint64_t losses_taken_ = 0;
-  std::uint64_t popped_ = 0;
-  bool started_ = false;
+  std::deque<Input> inputs_;
   bool open_ = true;
+  bool cut_off_ = false;
+
+ public:
+  const std::shared_ptr<pipeline::Connection> connection;  ///< Last, as it starts to run at once.
 };
 
-/// A subscriber, through all its lives: it joins, joins again, and keeps the account.
-class Reader : Immovable {
+/// A subscriber, through all its lives: the threads that join, and a program that checks all that it is
+/// given.
+class Reader final : public Host {
  public:
   Reader(World& given, std::deque<Run>& runs, std::size_t number);
 
   /// Whether the publisher should wait for it, at the start or before the last frame.
   [[nodiscard]] bool awaited_by(const Run& run, bool at_start);
+  /// With no complaint, its connection has broken.
+  void rejoin(std::optional<mcast::Complaint> complaint);
 
-  void join();
-  void on_start(Attachment& attachment);
-  /// Returns whether the frame is new.
-  bool on_frame(Attachment& attachment, const mcast::FrameInfo& frame);
-  void on_stream_event(std::uint32_t number);
-  void on_release(Attachment& attachment, std::uint64_t sequence);
-  void on_end(Attachment& attachment);
-
-  World& world;
   const SimSubscriber& plan;
   const std::string name;
   Wire up;
   Wire down;
-  std::deque<Attachment> attachments;
+  std::shared_ptr<pipeline::Run> shared;  ///< By this life's connections to one run.
+  std::list<Attachment> attachments;
   SimResult::Subscriber result;
-  std::optional<mcast::Unreleased> unreleased;  ///< If it is required: in this life, of this run.
 
  private:
+  Time run() override;
   void crash();
-  void miss_until(std::uint64_t sequence);
-  void take_into_custody(Run& run, std::uint64_t sequence);
+  void join();
+  void settle_try();
+  void begin(Attachment& attachment);
+  void on_frame(const pipeline::Delivered& frame);
+  void verify(const pipeline::Connection& connection, mcast::SlotId id, std::uint64_t sequence) const;
+  void hold(const pipeline::Delivered& frame, std::uint64_t sequence);
+  void on_event(const Event& event);
+  void on_end(const Event& event);
+  [[nodiscard]] mcast::Interest interest() const;
   [[nodiscard]] bool owed_all() const { return world.scenario.waits_for(plan); }
 
   std::deque<Run>& runs_;
   std::uint64_t member_;
+  std::vector<std::shared_ptr<pipeline::Connection>> retired_;
+  std::unique_ptr<pipeline::Sequencer> sequencer_;
   Attachment* current_ = nullptr;  // The last that started.
   Attachment* trying_ = nullptr;
-  std::optional<mcast::Ledger> ledger_;
-  std::uint32_t next_stream_event_ = 0;
-  std::uint64_t repeats_below_ = 0;
+  Time pause_until_{};   // After a try that has failed.
+  bool outage_ = false;  // It is why `trying_` is.
+  bool by_tcp_ = false;  // For the next first join.
+  std::uint64_t next_sequence_ = 0;
+  std::uint64_t next_marker_ = 0;
   bool over_ = false;
 };
 

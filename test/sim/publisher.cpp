@@ -17,20 +17,14 @@ Dispatcher::Config terms_of(const Scenario& scenario) {
 
 }  // namespace
 
-Run::Run(World& given, std::deque<Reader>& readers, std::uint64_t its_epoch, bool last)
+Run::Run(World& given, std::deque<Reader>& its_readers, std::uint64_t its_epoch, bool last)
     : Host(given, given.scenario.outages),
       epoch(its_epoch),
+      readers(its_readers),
       dispatcher(terms_of(world.scenario)),
-      sender({{identity(), 0, world.scenario.layout, {.slots = world.scenario.slots}},
-              !world.scenario.reliable,
-              world.scenario.reliable,
-              world.scenario.first_packet},
-             dispatcher, *this),
-      readers_(readers),
       last_(last),
       slots_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
-      headers_(8 * world.scenario.layout.header_bytes()),
-      drop_(world.scenario.drop_once) {
+      headers_(8 * world.scenario.layout.header_bytes()) {
   post_stream_event({.kind = StreamEvent::kDropped, .count = world.scenario.first_sequence});
   wake_at(world.now);
 }
@@ -41,42 +35,11 @@ void Run::post_stream_event(StreamEvent stream_event) {
   dispatcher.post(std::make_shared<EventLog::Content>(EventLog::Content{stream_event, {}}));
 }
 
-PeerId Run::accept(Attachment& caller) {
-  peers_[++last_peer_] = &caller;
-  post([this, peer = last_peer_] { sender.on_connect(peer, world.now); });
-  return last_peer_;
-}
-
-void Run::hang_up(PeerId peer, Hangup hangup) {
-  post([this, peer, hangup] {
-    if (peers_.erase(peer) > 0) sender.on_close(peer, "closed", hangup);
-  });
-}
-
 void Run::crash() {
   dead = true;
   for (Packet& slot : slots_) std::ranges::fill(slot, std::byte{0xCC});
-  for (const auto& [peer, caller] : peers_)
-    caller->down.send([to = caller] { to->on_close(Hangup::closed); });
-}
-
-bool Run::tell(PeerId peer, ConstBytes message) {
-  Attachment* to = peers_.at(peer);
-  result.wire_bytes += message.size();
-  to->down.send([to, bytes = Packet(message.begin(), message.end())] { to->on_message(bytes); });
-  return true;
-}
-
-void Run::close(PeerId peer) {
-  Attachment* to = peers_.at(peer);
-  to->down.send([to] { to->on_close(Hangup::closed); });
-  world.at(world.now + world.up_to(1ms), [this, peer] { hang_up(peer, Hangup::closed); });
-}
-
-// A queue pair gives up by itself.
-std::optional<Duration> Run::unanswered(PeerId peer) const {
-  const SimSubscriber& plan = peers_.at(peer)->reader.plan;
-  return plan.reads ? std::nullopt : std::optional(world.age_of(Outage::Kind::partition, plan.outages));
+  multicast.crash();
+  tcp.crash();
 }
 
 // Every free slot is taken and scribbled on at once, as by a camera's driver. A live source takes one at a
@@ -94,7 +57,7 @@ Time Run::publish() {
   const Scenario& scenario = world.scenario;
   take_free_slots();
   const auto awaits = [&](bool at_start) {
-    return std::ranges::any_of(readers_, [&](Reader& reader) { return reader.awaited_by(*this, at_start); });
+    return std::ranges::any_of(readers, [&](Reader& reader) { return reader.awaited_by(*this, at_start); });
   };
   for (; published < scenario.frames && !free_.empty(); ++published, free_.pop_back()) {
     if (world.now < next_frame_) return next_frame_;
@@ -127,63 +90,45 @@ Time Run::publish() {
   return kNever;
 }
 
-void Run::transmit(PacketBatch& batch) {
-  std::size_t index = 0;
-  for (const PacketBatch::Packet& sent : batch.packets()) {
-    const ConstBytes header = batch.header(index++);
-    const auto packet = std::make_shared<Packet>(header.begin(), header.end());
-    packet->resize(header.size() + sent.bytes);
-    result.wire_bytes += packet->size();
-    const double share =
-        static_cast<double>(packet->size()) / static_cast<double>(world.scenario.layout.packet_bytes());
-    if (sent.payload != nullptr) std::copy_n(sent.payload, sent.bytes, packet->data() + header.size());
-    if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {
-      drop_.reset();
-    } else if (world.happens(world.scenario.shared_loss)) {
-      continue;
-    } else if (sent.to ==
-               kEveryone) {  // Every run has the same group, so an old one's packets reach the new.
-      for (Reader& reader : readers_) {
-        reader.down.send(
-            [&reader, packet] {
-              for (Attachment& attachment : reader.attachments) attachment.on_packet(packet);
-            },
-            share);
-      }
-    } else if (const auto to = peers_.find(sent.to); to != peers_.end()) {
-      const auto arrive = [attachment = to->second, packet] { attachment->on_packet(packet); };
-      if (!world.scenario.reliable) {
-        to->second->reader.down.send(arrive, share);
-      } else if (!world.happens(world.scenario.loss)) {
-        to->second->packets.send(arrive);
-      }
-    }
-  }
-  wire_free_ = world.now + static_cast<int>(index) * 1us + static_cast<int>(peers_.size()) * 100ns;
-}
-
 Time Run::run() {
   const Time now = world.now;
   if (now < wire_free_) return wire_free_;
   const Time next_frame = publish();
-  const Time timers = std::min(sender.exchange(0, now), dispatcher.advance(now));
-  for (const Departure& departure : sender.membership().take_departures()) {
-    result.departures.push_back(departure);
-    readers_[std::stoul(departure.name)].result.dropped = true;
+  Time timers = std::min(multicast.sender.exchange(0, now), tcp.sender.exchange(0, now));
+  timers = std::min(timers, dispatcher.advance(now));
+  bool sent = false;
+  wire_free_ = now;
+  for (Port* port : {&multicast, &tcp}) {
+    for (const Departure& departure : port->sender.membership().take_departures()) {
+      result.departures.push_back(departure);
+      readers[std::stoul(departure.name)].result.dropped = true;
+    }
+    if (!port->sender.done()) result.elapsed = now - world.zero;
+    PacketBatch batch(headers_, world.scenario.layout.header_bytes());
+    port->sender.fill(batch, now);
+    wire_free_ += port->transmit(batch);
+    sent = sent || !batch.packets().empty();
+    timers = std::min(timers, port->sender.fill_due());
   }
-  if (!sender.done()) result.elapsed = now - world.zero;
-  PacketBatch batch(headers_, world.scenario.layout.header_bytes());
-  sender.fill(batch, now);
-  transmit(batch);
-  if (!batch.packets().empty() ||
-      (dispatcher.slot_table().free() > 0 && (!world.scenario.live || free_.empty())))
+  if (sent || (dispatcher.slot_table().free() > 0 && (!world.scenario.live || free_.empty())))
     return wire_free_;
-  return std::min({next_frame, timers, sender.fill_due()});
+  return std::min(next_frame, timers);
+}
+
+SenderCounters Run::counters() const {
+  SenderCounters sum = multicast.sender.counters();
+  const SenderCounters& more = tcp.sender.counters();
+  sum.fragments += more.fragments;
+  sum.repair_fragments += more.repair_fragments;
+  sum.sent_bytes += more.sent_bytes;
+  sum.rejected += more.rejected;
+  return sum;
 }
 
 void Run::check_all_is_returned() {
-  world.require(sender.done(), "the publisher is still waiting");
-  world.require(sender.idle() && dispatcher.subscribers() == 0, "a peer was never given back");
+  world.require(multicast.sender.done() && tcp.sender.done(), "the publisher is still waiting");
+  world.require(multicast.sender.idle() && tcp.sender.idle() && dispatcher.subscribers() == 0,
+                "a peer was never given back");
   for (const std::string& name : dispatcher.config().required)
     world.require(released[name].size() == published, "a required subscriber never released some frame");
   world.require(free_.size() + dispatcher.slot_table().free() +

@@ -4,19 +4,25 @@ namespace framecast::test::sim {
 
 using namespace mcast;
 
+namespace {
+
+constexpr Duration kJoinPause = 100ms;
+
+}  // namespace
+
 Reader::Reader(World& given, std::deque<Run>& runs, std::size_t number)
-    : world(given),
+    : Host(given, given.scenario.subscribers[number].outages),
       plan(given.scenario.subscribers[number]),
       name(std::to_string(number)),
       up(world, plan, false),
       down(world, plan, true),
       runs_(runs),
-      member_(1000 * (number + 1)) {
-  world.at(world.zero + plan.joins_at, [this] { join(); });
+      member_(1000 * (number + 1)),
+      pause_until_(world.zero + plan.joins_at),
+      by_tcp_(world.scenario.reliable) {
+  wake_at(pause_until_);
   for (const auto& [kind, start, lasts] : plan.outages) {
-    if (kind != Outage::Kind::crash) continue;
-    world.at(world.zero + start, [this] { crash(); });
-    world.at(world.zero + start + lasts, [this] { join(); });
+    if (kind == Outage::Kind::crash) world.at(world.zero + start, [this] { crash(); });
   }
 }
 
@@ -26,129 +32,198 @@ void Reader::crash() {
     attachment.hang_up();
     attachment.dead = true;
   }
+  sequencer_.reset();
+  retired_.clear();
   current_ = trying_ = nullptr;
   ++member_;
+  pause_until_ = std::max(pause_until_, world.end_of(Outage::Kind::crash, plan.outages));
+  wake_at(world.now);
 }
 
 bool Reader::awaited_by(const Run& run, bool at_start) {
   if (over_) return false;
   if (at_start) return plan.joins_at == Duration() && current_ == nullptr;
-  return current_ == nullptr || &current_->publisher != &run || !run.connected(current_->id) ||
+  return current_ == nullptr || &current_->port.run != &run || !current_->port.connected(current_->id) ||
          current_->session().state() != Session::State::running || trying_ != nullptr;
+}
+
+Interest Reader::interest() const {
+  const std::uint32_t slots = is_lossy(plan.delivery) ? std::max(plan.slots, 4U) : plan.slots;
+  return {member_, plan.delivery, slots, 20'000'000, UINT32_MAX, kSimAttempts};
 }
 
 // A new run is joined only once the old one is known to have gone.
 void Reader::join() {
-  if (over_ || trying_ != nullptr || world.end_of(Outage::Kind::crash, plan.outages) > world.now) return;
-  Interest interest{member_, plan.delivery, plan.slots, 20'000'000, UINT32_MAX, kSimAttempts};
-  if (current_ != nullptr && ledger_) {
-    interest.resume_sequence = ledger_->counts().first + ledger_->counts().published;
-    interest.resume_stream_events = next_stream_event_;
-  }
-  trying_ =
-      &attachments.emplace_back(*this, current_ != nullptr ? current_->publisher : runs_.back(), interest);
+  shared = std::make_shared<pipeline::Run>(Description(), plan.slots, false);
+  trying_ = &attachments.emplace_back(*this, runs_.back(), interest(), by_tcp_);
 }
 
-void Reader::on_start(Attachment& attachment) {
-  const Start start = attachment.session().start().value_or(Start());
-  Attachment* old = std::exchange(current_, &attachment);
+void Reader::rejoin(std::optional<Complaint> complaint) {
+  const bool stalled = result.delivered > plan.stalls_after;
+  if (!sequencer_ || !sequencer_->can_rejoin() || trying_ != nullptr || world.now < pause_until_ || stalled)
+    return;
+  Interest resumed = interest();
+  sequencer_->resume_in(resumed);
+  outage_ = !complaint || !complaint->needs_tcp;
+  // After an outage, a join that hears no multicast goes on to tcp.
+  trying_ = &attachments.emplace_back(*this, current_->port.run, resumed,
+                                      current_->reliable || !outage_ || by_tcp_);
+}
+
+void Reader::settle_try() {
+  Attachment& tried = *trying_;
+  const pipeline::Connection::News& news = tried.connection->news();
+  if (!news.start && !news.ending) return;
   trying_ = nullptr;
-  if (old == nullptr) {
-    ledger_.emplace(
-        std::max(start.sequence, world.scenario.first_sequence));  // Those before were declared dropped.
-    next_stream_event_ = start.stream_events;
-    result.first = std::max(start.sequence, world.scenario.first_sequence) - world.scenario.first_sequence;
-    result.delivered = result.missed = result.end = 0;
-    if (plan.required) unreleased.emplace(plan.slots);
-    repeats_below_ = start.repeats_below;
+  if (news.start) return begin(tried);
+  tried.hang_up();
+  const Session::Cause cause = tried.session().cause();
+  by_tcp_ = by_tcp_ || (cause == Session::Cause::silent && plan.can_move);
+  if (sequencer_ && outage_) sequencer_->rejoin_failed(cause == Session::Cause::absent, kSimSilenceLimit);
+  pause_until_ = world.now + kJoinPause;
+}
+
+void Reader::begin(Attachment& attachment) {
+  if (sequencer_) {
+    if (sequencer_->can_rejoin()) current_ = &attachment;
+    sequencer_->move_to(attachment.connection, outage_);
+    ++result.rejoins;
     return;
   }
-  ++result.rejoins;
-  old->hang_up();
-  const std::uint64_t missed = result.missed;
-  miss_until(start.sequence);
-  world.require(!owed_all() || result.missed <= missed || (result.dropped && !plan.required),
-                "a lossless subscriber lost frames that should have been kept for it");
+  current_ = &attachment;
+  sequencer_ = std::make_unique<pipeline::Sequencer>(
+      pipeline::Sequencer::Identity{"simulated", "", attachment.port.run.epoch, plan.delivery},
+      attachment.connection, retired_);
+  const Start start = attachment.connection->start();
+  next_sequence_ = start.sequence;
+  next_marker_ = std::max(start.stream_events, 1U);  // The first stream event is no marker.
+  result.first = std::max(start.sequence, world.scenario.first_sequence) - world.scenario.first_sequence;
+  result.delivered = result.missed = result.end = 0;
 }
 
-void Reader::miss_until(std::uint64_t sequence) {
-  if (!ledger_) return;
-  const std::uint64_t next = ledger_->counts().first + ledger_->counts().published;
-  if (sequence > next) ledger_->miss({next, sequence - next, Missed::Cause::broken});
-  result.missed = ledger_->counts().lost;
-}
-
-bool Reader::on_frame(Attachment& attachment, const FrameInfo& frame) {
-  if (!ledger_) return false;
-  const std::uint64_t number = frame.sequence - world.scenario.first_sequence;
-  const std::uint64_t next = ledger_->counts().first + ledger_->counts().published;
-  world.require(number < attachment.publisher.published, "a frame was made up");
-  if (frame.sequence >= next) {
-    world.require(!owed_all() || frame.sequence == next, "a frame went missing");
-    miss_until(frame.sequence);
-    ledger_->deliver();
-  } else if (frame.attempt == 1) {
-    // A lossy subscriber may be sent frames from just before its join, and any may after joining again.
-    const bool early =
-        !owed_all() && plan.delivery != Delivery::worker && frame.sequence < ledger_->counts().first;
-    world.require(early || result.rejoins > 0, "a frame was out of order");
-    if (plan.delivery != Delivery::worker) return false;
+Time Reader::run() {
+  if (trying_ != nullptr) settle_try();
+  while (sequencer_) {
+    if (result.delivered >= plan.leaves_after) {
+      over_ = true;
+      sequencer_->close();
+      sequencer_.reset();
+      break;
+    }
+    const std::optional<pipeline::Delivered> item = sequencer_->next();
+    if (!item) break;
+    item->event ? on_event(*item->event) : on_frame(*item);
   }
-  if (plan.required) take_into_custody(attachment.publisher, frame.sequence);
+  if (sequencer_ && sequencer_->stranded()) rejoin(std::nullopt);
+  if (current_ != nullptr) {
+    result.cause = current_->session().cause();
+    result.why = current_->session().why();
+    result.counters = current_->connection->news().counters;
+    result.reliable = current_->reliable;
+    over_ = over_ || (result.delivered > plan.stalls_after && current_->connection->news().ending);
+  }
+  for (Attachment& attachment : attachments) {
+    if (attachment.connection->idle() && std::erase(retired_, attachment.connection) > 0)
+      attachment.hang_up();
+  }
+  if (world.now < pause_until_) return pause_until_;
+  if (!over_ && !sequencer_ && trying_ == nullptr) join();
+  return kNever;
+}
+
+void Reader::on_frame(const pipeline::Delivered& frame) {
+  const FrameInfo& info = *frame.connection->held(frame.id).info;
+  Run& run = current_->port.run;
+  const std::uint64_t number = info.sequence - world.scenario.first_sequence;
+  world.require(number < run.published, "a frame was made up");
+  const bool again = plan.delivery == Delivery::worker && info.sequence < next_sequence_;
+  world.require(again || info.sequence == next_sequence_++,
+                "a frame was out of order, or one went missing unannounced");
+  world.require(!again || info.attempt > 1 || result.rejoins > 0, "a worker's frame was out of order");
+  if (plan.required) {
+    const bool repeat = !run.taken[name].insert(info.sequence).second;
+    world.require(!repeat || frame.connection->attempt(frame.id) > 1, "a repeat was not flagged");
+    result.repeats += repeat ? 1 : 0;
+  }
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
-  result.stalest = std::max(result.stalest, attachment.publisher.published - 1 - number);
-  result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(frame.capture_ns)));
-  return true;
+  result.stalest = std::max(result.stalest, run.published - 1 - number);
+  result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(info.capture_ns)));
+  verify(*frame.connection, frame.id, info.sequence);
+  if (result.delivered <= plan.stalls_after) hold(frame, info.sequence);
 }
 
-void Reader::take_into_custody(Run& run, std::uint64_t sequence) {
-  const bool repeat = !run.taken[name].insert(sequence).second;
-  world.require(!repeat || sequence < repeats_below_, "a repeat was not flagged");
-  result.repeats += repeat ? 1 : 0;
-  if (unreleased) unreleased->take(sequence);
+void Reader::verify(const pipeline::Connection& connection, SlotId id, std::uint64_t sequence) const {
+  const TransportReceiver::Arrival& arrival = connection.held(id);
+  const FrameInfo& info = *arrival.info;
+  const std::uint64_t number = sequence - world.scenario.first_sequence;
+  world.require(info.sequence == sequence, "a frame changed while it was held");
+  world.require(info.index == ~sequence && std::ranges::equal(info.control, world.control(number)),
+                "a frame's header or control block was wrong");
+  world.require(
+      std::ranges::equal(ConstBytes(arrival.payload, info.bytes), world.payload(connection.epoch(), number)),
+      "a frame's payload was wrong");
 }
 
-void Reader::on_release(Attachment& attachment, std::uint64_t sequence) {
-  attachment.publisher.released[name].insert(sequence);
-  if (!unreleased || current_ == nullptr || &current_->publisher != &attachment.publisher) return;
-  unreleased->release(sequence);
-  current_->wake_at(world.now);
+void Reader::hold(const pipeline::Delivered& frame, std::uint64_t sequence) {
+  const auto release = [this, &connection = *frame.connection, id = frame.id, sequence, life = member_,
+                        &run = current_->port.run] {
+    if (life != member_) return;
+    verify(connection, id, sequence);
+    const bool done = !world.happens(plan.rejections);
+    const bool heard = connection.receiver().session().state() == Session::State::running;
+    if (plan.delivery == Delivery::worker && done && heard) run.done.insert(sequence);
+    if (plan.required) run.released[name].insert(sequence);
+    connection.release(1, [&](std::size_t) { return id; }, nullptr, done);
+  };
+  world.at(world.now + world.up_to(plan.longest_hold), [this, release] { post(release); });
 }
 
-void Reader::on_stream_event(std::uint32_t number) {
-  world.require(number <= next_stream_event_, "a marker went missing");
-  next_stream_event_ = std::max(next_stream_event_, number + 1);
-}
-
-void Reader::on_end(Attachment& attachment) {
-  using Cause = Session::Cause;
-  const Session& session = attachment.session();
-  const Run& run = attachment.publisher;
-  const std::uint64_t published = world.scenario.first_sequence + run.published;
-  if (trying_ == &attachment) trying_ = nullptr;
-  if (current_ == &attachment) {
-    result.cause = session.cause();
-    result.why = session.why();
-    result.counters = attachment.receiver.counters();
-    world.require(attachment.receiver.known_below() <= published, "an account has frames that never were");
-    over_ = (session.cause() != Cause::broken && session.cause() != Cause::silent) ||
-            result.delivered > plan.stalls_after || result.delivered >= plan.leaves_after;
+void Reader::on_event(const Event& event) {
+  using Kind = Event::Kind;
+  Run& run = current_->port.run;
+  if (event.kind == Kind::marker) {
+    world.require(event.source == next_marker_++, "a marker was out of order, or went missing");
+    // The first marker comes before the eighth frame.
+    const std::uint64_t place = world.scenario.first_sequence + 8 * event.source - 1;
+    const bool may_be_late = !owed_all() || result.dropped;  // But only after frames that it has missed.
+    world.require(next_sequence_ == place || (next_sequence_ > place && may_be_late),
+                  "a marker was out of place");
+  } else if (event.kind == Kind::missed) {
+    world.require(event.missed.first == next_sequence_ && event.missed.count > 0,
+                  "an account has a hole or an overlap");
+    // The frames before the scenario's first were declared dropped.
+    const std::uint64_t from = std::max(next_sequence_, world.scenario.first_sequence);
+    next_sequence_ += event.missed.count;
+    world.require(next_sequence_ <= world.scenario.first_sequence + run.published,
+                  "an account has frames that never were");
+    if (next_sequence_ <= from) return;
+    result.missed += next_sequence_ - from;
+    world.require(!owed_all() || run.dead || (result.dropped && !plan.required),
+                  "a lossless subscriber lost frames that should have been kept for it");
+  } else if (event.kind == Kind::group_missed) {
+    run.result.reported += event.missed.count;
+  } else if (event.kind == Kind::finished || event.kind == Kind::failed) {
+    on_end(event);
   }
-  if (session.cause() == Cause::finished && current_ == &attachment) {
-    const std::uint64_t missed = result.missed;
-    miss_until(session.end().value_or(End()).sequence);
-    world.require(!owed_all() || result.missed == missed, "the last frames went missing");
-    world.require(ledger_ && ledger_->counts().first + ledger_->counts().published == published,
+}
+
+void Reader::on_end(const Event& event) {
+  const Run& run = current_->port.run;
+  if (event.kind == Event::Kind::finished) {
+    world.require(next_sequence_ == world.scenario.first_sequence + run.published,
                   "an account does not add up");
-    world.require(next_stream_event_ == run.stream_events, "the last markers went missing");
+    world.require(next_marker_ == run.stream_events, "the last markers went missing");
   }
-  if (session.cause() == Cause::absent && current_ != nullptr) std::exchange(current_, nullptr)->hang_up();
-  const bool needed = current_ == nullptr || current_->session().state() == Session::State::closed;
-  if (needed)
-    world.at(world.now + 100ms, [this, was = current_] {
-      if (current_ == was) join();
-    });
+  const Account account = sequencer_->account();
+  world.require(account.first + account.published == next_sequence_ && account.delivered <= result.delivered,
+                "the account differs from what the program was given");
+  sequencer_.reset();
+  over_ = !run.dead;
+  if (over_) return;
+  current_ = nullptr;
+  pause_until_ = world.now + kJoinPause;
+  if (trying_ != nullptr) std::exchange(trying_, nullptr)->connection->leave();
 }
 
 }  // namespace framecast::test::sim

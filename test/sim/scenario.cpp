@@ -66,7 +66,11 @@ Scenario Scenario::random(std::uint64_t seed) {
   }
   scenario.layout.extension_bytes = pick({0U, 0U, 32U});
   scenario.reliable = pick({false, false, false, true});
-  for (SimSubscriber& plan : scenario.subscribers) plan.reads = plan.reads && !scenario.reliable;
+  for (SimSubscriber& plan : scenario.subscribers) {
+    plan.can_move = pick({false, false, true});
+    if (plan.can_move && stormy && pick({true, false}))
+      plan.deaf_at = microseconds(random() % pick({20'000U, 2'000'000U}));
+  }
   return scenario;
 }
 
@@ -76,7 +80,10 @@ std::optional<Duration> Scenario::healed_at() const {
     if (!list.empty()) healed = std::max(healed.value_or(Duration()), list.back().at + list.back().lasts);
   };
   take(outages);
-  for (const SimSubscriber& subscriber : subscribers) take(subscriber.outages);
+  for (const SimSubscriber& subscriber : subscribers) {
+    take(subscriber.outages);
+    if (subscriber.deaf_at) healed = std::max(healed.value_or(Duration()), *subscriber.deaf_at);
+  }
   return healed;
 }
 

@@ -23,7 +23,7 @@ SimResult simulate(const Scenario& scenario) {
   last.check_all_is_returned();
   SimResult result = last.result;
   for (const sim::Reader& reader : readers) result.subscribers.push_back(reader.result);
-  result.sender = last.sender.counters();
+  result.sender = last.counters();
   result.groups = last.dispatcher.group_accounts();
   result.done = last.done.size();
   return result;

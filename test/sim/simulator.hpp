@@ -1,7 +1,7 @@
 #pragma once
 
-// Runs the production Sender and Receivers over a simulated network, in simulated time. A scenario and its
-// seed decide everything, so any failure repeats.
+// Runs the production Senders, Connections and Sequencers over a simulated network, in simulated time. A
+// scenario and its seed decide everything, so any failure repeats.
 
 #include <string>
 #include <vector>
@@ -41,8 +41,10 @@ struct SimSubscriber {
   Delivery delivery = Delivery::lossless;   ///< Workers are all of one group.
   double rejections = 0;                    ///< The share of its frames that a worker rejects.
   SimLink link{};
-  std::vector<Outage> outages{};  ///< In order, and apart.
-  bool required = false;          ///< It is lossless, and never leaves.
+  std::vector<Outage> outages{};      ///< In order, and apart.
+  bool required = false;              ///< It is lossless, and never leaves.
+  bool can_move = false;              ///< To tcp.
+  std::optional<Duration> deaf_at{};  ///< From then on no multicast reaches it, so it must be able to move.
 };
 
 struct Scenario {
@@ -72,8 +74,7 @@ struct Scenario {
   bool markers = true;                       ///< Before every eighth frame.
   bool live = false;
   bool patient = false;
-  /// As on tcp: each subscriber has a lane of its own, whose packets come in order. Those that are lost were
-  /// damaged.
+  /// All subscribers start on tcp, where packets come in order, and those that are lost were damaged.
   bool reliable = false;
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
@@ -100,6 +101,7 @@ struct SimResult {
     Duration longest_latency{};
     std::uint64_t stalest = 0;  ///< The most newer frames that had been published when it got one.
     std::uint64_t rejoins = 0;
+    bool reliable = false;      ///< It ended on tcp.
     bool dropped = false;       ///< By any run of the publisher.
     std::uint64_t repeats = 0;  ///< In all its lives.
   };
@@ -124,6 +126,7 @@ struct SimResult {
 };
 
 inline constexpr std::uint16_t kSimAttempts = 3;
+inline constexpr Duration kSimSilenceLimit = std::chrono::minutes(1);
 
 /// Throws, naming the seed, if a frame is wrong, torn, out of order, changes while held or goes missing
 /// unannounced; if a required subscriber, over all its lives, does not release every frame, or gets one twice

@@ -25,7 +25,7 @@ void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const
   if (plan.delivery != Delivery::lossless) return;
   REQUIRE(got.first + got.delivered + got.missed == scenario.frames);
   // On a reliable link a guest gets no repair, so damage can cost it even the last frame.
-  const bool exposed = scenario.reliable && scenario.loss > 0 && !scenario.waits_for(plan);
+  const bool exposed = got.reliable && scenario.loss > 0 && !scenario.waits_for(plan);
   // A required subscriber may have released everything in an earlier life.
   if (!calm && !exposed && (!plan.required || got.first < scenario.frames))
     REQUIRE(got.end == scenario.frames);
@@ -197,6 +197,14 @@ TEST_CASE("an outage within the stall limit costs no frame, and a longer one onl
   CHECK(result.subscribers[0].missed < 90);
 }
 
+TEST_CASE("a subscriber whose multicast stops moves to tcp, and loses nothing", "[sim]") {
+  const SimSubscriber deaf{.reads = GENERATE(false, true), .can_move = true, .deaf_at = 1s};
+  const SimResult result = simulate({.frames = 300, .frame_interval = 10ms, .subscribers = {deaf, {}}});
+  CHECK(result.subscribers[0].reliable);
+  CHECK(result.subscribers[0].delivered == 300);
+  CHECK(result.departures.empty());
+}
+
 TEST_CASE("a required subscriber that dies again and again releases every frame in the end", "[sim]") {
   SimSubscriber keeper{.slots = 8, .reads = GENERATE(false, true), .longest_hold = 50ms, .required = true};
   for (int death = 0; death < 100; ++death)
@@ -252,7 +260,8 @@ TEST_CASE(
                                      .patient = true});
   const bool vanished = kind == Outage::Kind::partition;
   CHECK(std::ranges::count(result.departures, true, &mcast::Departure::abandoned) == (vanished ? 1 : 0));
-  CHECK((result.subscribers[0].missed > 0) == vanished);
+  CHECK(result.subscribers[0].cause == (vanished ? Cause::silent : Cause::finished));
+  CHECK((result.subscribers[0].delivered == 300) != vanished);
   CHECK(result.subscribers[1].delivered == 300);
   if (vanished) CHECK(result.subscribers[1].longest_latency <= 1min);
 }

@@ -120,16 +120,16 @@ class Wire {
 /// One direction of a reliable connection. Loss shows as delay, and a partition as retries that back off.
 class Stream {
  public:
-  /// `cut_off` tells the sending end that a queue pair has given up.
-  Stream(World& world, const SimSubscriber& plan, Action cut_off)
+  /// It is a queue pair if there is a `cut_off`, which tells the sending end that it has given up.
+  Stream(World& world, const SimSubscriber& plan, Action cut_off = nullptr)
       : world_(world), plan_(plan), cut_off_(std::move(cut_off)) {}
 
   void send(Action arrive) {
     const Scenario& scenario = world_.scenario;
     const Duration blocked = world_.end_of(Outage::Kind::partition, plan_.outages) - world_.now;
-    if (plan_.reads && blocked > 1s && !std::exchange(broken_, true)) world_.at(world_.now + 1s, cut_off_);
+    if (cut_off_ && blocked > 1s && !std::exchange(broken_, true)) world_.at(world_.now + 1s, cut_off_);
     if (broken_) return;
-    const Duration retry = blocked + world_.up_to(std::min<Duration>(blocked, plan_.reads ? 130ms : 1min)) +
+    const Duration retry = blocked + world_.up_to(std::min<Duration>(blocked, cut_off_ ? 130ms : 1min)) +
                            (world_.happens(plan_.link.loss.value_or(scenario.loss)) ? 5ms : 0ms);
     last_ = std::max(last_, world_.now + scenario.latency + retry + world_.up_to(scenario.jitter));
     world_.at(last_, std::move(arrive));

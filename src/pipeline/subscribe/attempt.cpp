@@ -7,6 +7,7 @@
 #include "mcast/local/receiver.hpp"
 #include "mcast/tcp/call_back.hpp"
 #include "mcast/transports.hpp"
+#include "pipeline/subscribe/loop_driver.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -102,9 +103,9 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
   auto connection = std::make_shared<Connection>(
-      Connection::Parts{plan.runtime, plan.inbox, &device, plan.publisher.id, plan.interest.slots,
-                        std::move(window), std::move(receiver), plan.passed_over, plan.on_complaint,
-                        plan.stream, locality.node, plan.run, plan.multicast_blocked});
+      Connection::Parts{std::make_unique<LoopDriver>(plan.runtime, plan.inbox, locality.node), &device,
+                        plan.publisher.id, plan.interest.slots, std::move(window), std::move(receiver),
+                        plan.passed_over, plan.on_complaint, plan.stream, plan.run, plan.multicast_blocked});
   const std::optional<Connection::Ending> ending = connection->await_start(stop);
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.

@@ -2,6 +2,7 @@
 
 #include "engine/fail.hpp"
 #include "engine/trace.hpp"
+#include "pipeline/runtime.hpp"
 
 namespace framecast::pipeline {
 
@@ -11,7 +12,9 @@ constexpr Duration kLockRetry = std::chrono::microseconds(200);
 
 Connection::Connection(Parts parts)
     : parts_(std::move(parts)),
-      inbox_(*parts_.inbox),
+      driver_(*parts_.driver),
+      receive_trace_(trace_name(*parts_.device, "receive", parts_.stream)),
+      release_trace_(trace_name(*parts_.device, "release", parts_.stream)),
       path_(parts_.receiver->path()),
       arrivals_(parts_.slots),
       attempts_(parts_.slots),
@@ -20,41 +23,41 @@ Connection::Connection(Parts parts)
       judged_(parts_.slots) {
   path_.why += parts_.passed_over;
   path_.multicast_blocked = parts_.multicast_blocked;
-  loop_.add(*this);
+  driver_.start(*this);
 }
 
 Connection::~Connection() {
   {
-    auto lock = inbox_.lock();
+    auto lock = driver_.lock();
     leave();
-    inbox_.wait_aside(lock, 3 * mcast::kLinger, [&] { return news_.ending.has_value(); });
+    driver_.wait_aside(lock, 3 * mcast::kLinger, [&] { return news_.ending.has_value(); });
   }
-  loop_.remove(*this);
+  driver_.stop();
 }
 
 std::optional<Connection::Ending> Connection::await_start(const std::stop_token& stop) {
   const std::stop_callback cancel(stop, [this] {
-    const auto lock = inbox_.lock();
+    const auto lock = driver_.lock();
     leave();
   });
-  auto lock = inbox_.lock();
-  inbox_.wait_aside(lock, kForever, [&] { return news_.start || news_.ending; });
+  auto lock = driver_.lock();
+  driver_.wait_aside(lock, kForever, [&] { return news_.start || news_.ending; });
   return news_.start ? std::nullopt : news_.ending;
 }
 
 void Connection::leave() {
-  leave_by_ = std::min(leave_by_, Clock::now() + mcast::kLinger);
-  loop_.wake(*this);
+  leave_by_ = std::min(leave_by_, time() + mcast::kLinger);
+  driver_.wake();
 }
 
 void Connection::leave_when_released() {
   if (!required() || !at_end()) leave();
 }
 
-void Connection::release_last_at(Time time) {
-  if (time >= last_release_at_) return;
-  last_release_at_ = time;
-  loop_.wake(*this);
+void Connection::release_last_at(Time when) {
+  if (when >= last_release_at_) return;
+  last_release_at_ = when;
+  driver_.wake();
 }
 
 void Connection::part_in_good_order() {
@@ -63,20 +66,20 @@ void Connection::part_in_good_order() {
 }
 
 void Connection::go_on() {
-  if (parts_.run->unreleased.go_on()) loop_.wake(*this);
+  if (parts_.run->unreleased.go_on()) driver_.wake();
 }
 
 void Connection::confirm_up_to(std::uint64_t sequence) {
-  const auto lock = inbox_.lock();
+  const auto lock = driver_.lock();
   parts_.run->unreleased.release_through(sequence);
-  loop_.wake(*this);
+  driver_.wake();
 }
 
 mcast::GroupLoss Connection::take_group_loss() {
   const mcast::GroupLoss loss = news_.group_losses.front();
   news_.group_losses.pop_front();
   ++group_losses_taken_;
-  loop_.wake(*this);
+  driver_.wake();
   return loss;
 }
 
@@ -108,31 +111,31 @@ void Connection::release(std::size_t count, const std::function<mcast::SlotId(st
   try {
     const engine::Trace trace(release_trace_);
     const bool fenced = fence(id_at(0), stream);
-    const auto lock = inbox_.lock();
+    const auto lock = driver_.lock();
     for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, fenced && place == 0});
   } catch (const Error& error) {
-    const auto lock = inbox_.lock();
+    const auto lock = driver_.lock();
     break_down(error);
   }
 }
 
 void Connection::reject(mcast::SlotId id) {
-  const auto lock = inbox_.lock();
+  const auto lock = driver_.lock();
   if (!required()) return;
   parts_.run->unreleased.reject(arrivals_[id].info->sequence);
-  inbox_.notify();  // A thread that is waiting asks for another frame.
+  driver_.notify();  // A thread that is waiting asks for another frame.
 }
 
 void Connection::doubt(mcast::SlotId id) {
-  const auto lock = inbox_.lock();
+  const auto lock = driver_.lock();
   if (!required() || end_given()) return;
   parts_.run->unreleased.doubt(arrivals_[id].info->sequence);
-  parts_.run->doubts_lapse_at = Clock::now() + kLastReleases;
-  inbox_.notify();
+  parts_.run->doubts_lapse_at = time() + kLastReleases;
+  driver_.notify();
 }
 
 void Connection::judge(mcast::SlotId id, CudaStream stream, bool done) {
-  const auto lock = inbox_.lock();
+  const auto lock = driver_.lock();
   if (judged_[id]) return;
   queue({id, done, fence(parts_.slots + id, stream), true});
   judged_[id] = true;
@@ -148,30 +151,26 @@ void Connection::queue(const Released& released) {
   if (!released.fenced && fenced_.empty()) return give_back(released);
   fenced_.push(released);
   fenced_verdicts_ += released.kept ? 1U : 0U;
-  loop_.wake(*this);
+  driver_.wake();
 }
 
 void Connection::give_back(const Released& released, bool seen) {
   if (!released.kept) --lent_;
   if (required() && seen && !released.kept) {
     parts_.run->unreleased.release(arrivals_[released.id].info->sequence);
-    loop_.wake(*this);
+    driver_.wake();
   }
   if (released.kept ? receiver().judge(released.id, released.done)
                     : receiver().release(released.id, released.done)) {
-    loop_.wake(*this);
+    driver_.wake();
   } else if (!receiver().empty()) {
-    inbox_.notify();  // The next frame may have been waiting for this one's place.
+    driver_.notify();  // The next frame may have been waiting for this one's place.
   }
 }
 
 void Connection::break_down(const std::exception& error) {
   if (fault_.empty()) fault_ = error.what();
-  loop_.wake(*this);
-}
-
-void Connection::watch(std::vector<pollfd>& descriptors) const {
-  descriptors.push_back({locked_out_ ? -1 : parts_.receiver->fd(), POLLIN, 0});
+  driver_.wake();
 }
 
 Time Connection::run(Time now) noexcept {
@@ -179,7 +178,7 @@ Time Connection::run(Time now) noexcept {
     const engine::Trace trace(receive_trace_);
     return poll(now);
   } catch (const std::exception& error) {
-    const auto lock = inbox_.lock();
+    const auto lock = driver_.lock();
     break_down(error);
     return kNever;
   }
@@ -188,7 +187,7 @@ Time Connection::run(Time now) noexcept {
 Time Connection::poll(Time now) {
   Time deadline = kNever;
   {
-    const auto lock = inbox_.try_lock();
+    const auto lock = driver_.try_lock();
     locked_out_ = !lock;
     if (locked_out_) return now + kLockRetry;
     if (!fault_.empty()) {
@@ -200,7 +199,7 @@ Time Connection::poll(Time now) {
       return kNever;
     }
     const bool passed = reclaim();
-    if (passed) stay_alert(now + kSpin);
+    if (passed) driver_.expect_news_until(now + kSpin);
     deadline = fence_wait_.next(now, !fenced_.empty(), passed);
     exchange(now);
     deadline = std::min(deadline, lapse_doubts(now));
@@ -208,7 +207,7 @@ Time Connection::poll(Time now) {
     if (last_release_at_ > now) deadline = std::min(deadline, last_release_at_);
   }
   deadline = std::min(deadline, receiver().run(now));
-  const auto lock = inbox_.try_lock();
+  const auto lock = driver_.try_lock();
   if (!lock) return now;
   gather_news(now);
   return deadline;
@@ -250,7 +249,7 @@ bool Connection::reclaim() {
 
 // The counters go with the frames, so that whoever takes the last one sees them whole.
 void Connection::exchange(Time now) {
-  if (receiver().exchange(now)) inbox_.notify();
+  if (receiver().exchange(now)) driver_.notify();
   news_.counters = receiver().counters();
 }
 
@@ -284,7 +283,7 @@ void Connection::gather_news(Time now) {
   if (session.end() && !news_.end) {
     news_.end = session.end();
     news_.source_failure = session.source_failure();
-    if (required()) loop_.wake(*this);  // It may have released all already.
+    if (required()) driver_.wake();  // It may have released all already.
     changed = true;
   }
   if (receiver().closed() && !news_.ending) {
@@ -298,7 +297,7 @@ void Connection::gather_news(Time now) {
       complaint && leave_by_ == kNever) {
     parts_.on_complaint(*complaint);
   }
-  if (changed) inbox_.notify_all();
+  if (changed) driver_.notify_all();
 }
 
 }  // namespace framecast::pipeline

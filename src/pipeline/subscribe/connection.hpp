@@ -1,10 +1,11 @@
 #pragma once
 
 #include <deque>
+#include <stop_token>
 
 #include "engine/backoff.hpp"
 #include "mcast/transport_receiver.hpp"
-#include "pipeline/subscribe/inbox.hpp"
+#include "pipeline/subscribe/connection_driver.hpp"
 #include "pipeline/subscribe/run.hpp"
 #include "pipeline/window.hpp"
 
@@ -13,13 +14,13 @@ namespace framecast::pipeline {
 /// How long a required subscriber has to show that it has failed at its last frame.
 inline constexpr Duration kLastReleases = std::chrono::seconds(5);
 
-/// A subscriber's tie to one publisher, over one transport. The loop's thread runs it, and the user's threads
+/// A subscriber's tie to one publisher, over one transport. Its driver runs it, and the user's threads
 /// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
-class Connection final : public engine::Task {
+/// It does no I/O and reads no clock of its own.
+class Connection final : Immovable {
  public:
   struct Parts {
-    std::shared_ptr<Runtime> runtime;
-    std::shared_ptr<Inbox> inbox;
+    std::unique_ptr<ConnectionDriver> driver;  ///< First, as it keeps the device alive.
     engine::Device* device;
     std::uint64_t epoch;
     std::uint32_t slots;
@@ -29,7 +30,6 @@ class Connection final : public engine::Task {
     /// Called under the inbox's lock, until `leave`, if it would do better to join again.
     std::function<void(mcast::Complaint)> on_complaint;
     std::string stream;
-    std::optional<unsigned> node;
     std::shared_ptr<Run> run;
     bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
   };
@@ -42,7 +42,7 @@ class Connection final : public engine::Task {
     bool multicast_blocked = false;
   };
 
-  /// What the loop's thread has learnt.
+  /// What the driver's thread has learnt.
   struct News {
     std::optional<mcast::Start> start;
     std::deque<mcast::WholeEvent> whole_events;
@@ -58,7 +58,7 @@ class Connection final : public engine::Task {
 
   explicit Connection(Parts parts);
   /// Blocks for the goodbye, and for CUDA work on its frames.
-  ~Connection() override;
+  ~Connection();
 
   /// Waits for the handshake. Returns why it failed, if it did.
   std::optional<Ending> await_start(const std::stop_token& stop);
@@ -77,7 +77,13 @@ class Connection final : public engine::Task {
   void confirm_up_to(std::uint64_t sequence);
 
   /// Reads the network on this thread, in the loop's place.
-  void drive() { loop_.drive(*this); }
+  void drive() { driver_.drive(); }
+  [[nodiscard]] Time time() const { return driver_.now(); }
+
+  /// These two are for the driver. `run` returns when to call it again, and `fd` is negative if there is
+  /// nothing to watch.
+  Time run(Time now) noexcept;
+  [[nodiscard]] int fd() const { return locked_out_ ? -1 : parts_.receiver->fd(); }
 
   /// For a frame that the user holds.
   [[nodiscard]] const mcast::TransportReceiver::Arrival& held(mcast::SlotId id) const {
@@ -104,8 +110,8 @@ class Connection final : public engine::Task {
   /// For a connection that has given its last frame. If its subscriber is required, it stays until all are
   /// released.
   void leave_when_released();
-  /// The user has been given the stream's end. From `time` on, its last frame counts as released.
-  void release_last_at(Time time);
+  /// The user has been given the stream's end. From `when` on, its last frame counts as released.
+  void release_last_at(Time when);
   /// The user closes with no failure. If it has been given the end, every frame counts as released.
   void part_in_good_order();
   /// The user asks for another frame: see `Unreleased::go_on`.
@@ -133,8 +139,6 @@ class Connection final : public engine::Task {
     bool kept = false;  ///< It is only a verdict.
   };
 
-  Time run(Time now) noexcept override;
-  void watch(std::vector<pollfd>& descriptors) const override;
   Time poll(Time now);
   /// Returns whether there is work to wait for.
   bool fence(std::size_t number, CudaStream stream);
@@ -151,10 +155,9 @@ class Connection final : public engine::Task {
   void break_down(const std::exception& error);
 
   Parts parts_;
-  Inbox& inbox_;
-  engine::Loop& loop_ = parts_.runtime->loop(parts_.node);
-  std::string receive_trace_ = trace_name(*parts_.device, "receive", parts_.stream);
-  std::string release_trace_ = trace_name(*parts_.device, "release", parts_.stream);
+  ConnectionDriver& driver_;
+  std::string receive_trace_;
+  std::string release_trace_;
   Path path_;
   std::vector<mcast::TransportReceiver::Arrival> arrivals_;  // By id.
   std::vector<unsigned> attempts_;                           // By id.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pipeline/subscribe/connection.hpp"
+#include "pipeline/subscribe/inbox.hpp"
 
 namespace framecast::pipeline {
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "control/counters.hpp"
+#include "framecast/subscriber.hpp"
 #include "mcast/delivery/ledger.hpp"
 #include "pipeline/subscribe/connection.hpp"
 
@@ -136,7 +138,7 @@ class Sequencer : Immovable {
   std::uint64_t lost_markers_ = 0;
   Account::State state_ = Account::State::open;
   std::string failure_;
-  Time joined_at_ = Clock::now();
+  Time joined_at_{};
   Time stranded_at_ = kNever;
   Time crashed_at_ = kNever;
   bool retried_ = false;

@@ -6,7 +6,7 @@
 namespace framecast::pipeline {
 
 std::nullopt_t Sequencer::wait_for_more() {
-  if (cut_off() && !stranded() && (pending_ || connection_->exhausted())) stranded_at_ = Clock::now();
+  if (cut_off() && !stranded() && (pending_ || connection_->exhausted())) stranded_at_ = connection_->time();
   return std::nullopt;
 }
 
@@ -50,7 +50,7 @@ void Sequencer::move_to(std::shared_ptr<Connection> connection, bool outage) {
 
 void Sequencer::rejoin_failed(bool gone, Duration limit) {
   retried_ = stranded() && !gone;
-  if (!can_rejoin() || (!gone && Clock::now() < deadline_after(stranded_at_, limit))) return;
+  if (!can_rejoin() || (!gone && connection_->time() < deadline_after(stranded_at_, limit))) return;
   given_up_ = true;
   stranded_at_ = kNever;
   connection_->leave();
