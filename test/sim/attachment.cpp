@@ -179,6 +179,11 @@ void Attachment::on_packet(const std::shared_ptr<Packet>& packet) {
 }
 
 void Attachment::on_message(ConstBytes message) {
+  const bool start = std::holds_alternative<Start>(decode_message(message).value_or(Message()).body);
+  if (start && std::exchange(reader.damages_start, false)) {
+    up_.send([this] { port.hang_up(id, Hangup::cut_off); });
+    return on_close(Hangup::cut_off);
+  }
   if (!open_) world.at(world.now + 1s, [this] { port.hang_up(id, Hangup::cut_off); });
   take_in([this, bytes = Packet(message.begin(), message.end())](Receiver& receiver) {
     receiver.on_message(bytes, world.now);

@@ -137,6 +137,7 @@ class Reader final : public Host {
   std::shared_ptr<pipeline::Run> shared;  ///< By this life's connections to one run.
   std::list<Attachment> attachments;
   SimResult::Subscriber result;
+  bool damages_start = plan.damaged_start;
 
  private:
   Time run() override;

@@ -45,6 +45,7 @@ struct SimSubscriber {
   bool required = false;              ///< It is lossless, and never leaves.
   bool can_move = false;              ///< To tcp.
   std::optional<Duration> deaf_at{};  ///< From then on no multicast reaches it, so it must be able to move.
+  bool damaged_start = false;         ///< The first Start that it is sent breaks the connection off.
 };
 
 struct Scenario {

@@ -205,6 +205,30 @@ TEST_CASE("a subscriber whose multicast stops moves to tcp, and loses nothing", 
   CHECK(result.departures.empty());
 }
 
+TEST_CASE("a subscriber that is cut off as it starts takes up the place that was kept for it", "[sim]") {
+  const SimResult result = simulate({.frames = 100,
+                                     .slots = 16,
+                                     .frame_interval = 10ms,
+                                     .subscribers = {{.joins_at = 95ms, .damaged_start = true}, {}},
+                                     .reliable = GENERATE(false, true)});
+  CHECK(result.departures.empty());
+  CHECK(result.subscribers[0].first == 10);
+  CHECK(result.elapsed < 2s);
+}
+
+TEST_CASE("on a reliable link, damage costs a guest only the frames that it hit", "[sim]") {
+  const SimResult result = simulate({.layout = kRealistic,
+                                     .frames = 60,
+                                     .varying_sizes = false,
+                                     .slots = 256,
+                                     .subscribers = {{.slots = 256, .ring_entries = 1024}},
+                                     .jitter = 3ms,
+                                     .drop_once = {{20, 0}},
+                                     .live = true,
+                                     .reliable = true});
+  CHECK(result.subscribers[0].missed == 1);
+}
+
 TEST_CASE("a required subscriber that dies again and again releases every frame in the end", "[sim]") {
   SimSubscriber keeper{.slots = 8, .reads = GENERATE(false, true), .longest_hold = 50ms, .required = true};
   for (int death = 0; death < 100; ++death)

@@ -100,6 +100,16 @@ Dispatcher::Group& Dispatcher::group_for(const std::string& name, const Interest
   return groups_.emplace_back(Group{name, std::move(workers)});
 }
 
+// The place that is kept for this subscriber, if it was cut off before it learnt where it starts, and so does
+// not resume.
+const Reader* Dispatcher::unstarted(const Interest& interest) const {
+  if (interest.resume_sequence != kNoSequence || interest.delivery != Delivery::lossless) return nullptr;
+  const auto found = std::ranges::find_if(readers_, [&](const Reader& other) {
+    return other.away && other.interest.subscriber == interest.subscriber;
+  });
+  return found == readers_.end() ? nullptr : &*found;
+}
+
 // Decides at which frame and which stream event the reader starts.
 void Dispatcher::place(Reader& reader, const std::string& group_name) {
   const Interest& interest = reader.interest;
@@ -124,6 +134,10 @@ void Dispatcher::place(Reader& reader, const std::string& group_name) {
   }
   reader.first_ordinal = group != nullptr ? reader.group->next_ordinal() : first_ordinal(interest);
   reader.first_sequence = sequence_at(reader.first_ordinal);
+  if (const Reader* earlier = unstarted(interest); earlier != nullptr) {
+    reader.first_ordinal = slot_table_.unbroken_from(std::min(reader.first_ordinal, earlier->first_ordinal));
+    reader.first_sequence = sequence_at(reader.first_ordinal);
+  }
   if (!resumes) {
     const OutFrame* first = slot_table_.find(reader.first_ordinal);
     reader.stream_events =
@@ -139,7 +153,6 @@ void Dispatcher::place(Reader& reader, const std::string& group_name) {
 
 Reader& Dispatcher::admit(const std::string& name, const Interest& interest, const std::string& group,
                           bool own_cursor) {
-  const bool resumes = interest.resume_sequence != kNoSequence;
   Reader reader{.name = name, .interest = interest};
   if (const auto claim = claims_.find(name); claim != claims_.end()) reader.claim = &claim->second;
   if (reader.claim != nullptr && is_lossy(interest.delivery)) {
@@ -151,11 +164,12 @@ Reader& Dispatcher::admit(const std::string& name, const Interest& interest, con
     const Cursor::Kind kind = is_lossy(interest.delivery) ? Cursor::Kind::lossy : Cursor::Kind::firm;
     reader.cursor = std::make_unique<Cursor>(slot_table_, kind, reader.first_ordinal);
   }
+  const bool returns = interest.resume_sequence != kNoSequence || unstarted(interest) != nullptr;
   for (Reader& other : readers_) {
-    other.superseded = other.superseded || (resumes && other.interest.subscriber == interest.subscriber) ||
+    other.superseded = other.superseded || (returns && other.interest.subscriber == interest.subscriber) ||
                        (other.away && other.claim != nullptr && other.name == name);
   }
-  admitted_ += resumes ? 0 : 1;
+  admitted_ += returns ? 0 : 1;
   readers_.push_back(std::move(reader));
   recount();
   return readers_.back();

@@ -141,6 +141,7 @@ class Dispatcher : Immovable {
   [[nodiscard]] std::uint64_t first_ordinal(const Interest& interest) const;
   [[nodiscard]] std::uint64_t sequence_at(std::uint64_t ordinal) const;
   Group& group_for(const std::string& name, const Interest& interest);
+  [[nodiscard]] const Reader* unstarted(const Interest& interest) const;
   void place(Reader& reader, const std::string& group);
   void overwrite(const OutFrame& frame);
   [[nodiscard]] bool owed(const Claim& claim) const;

@@ -36,7 +36,9 @@ void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
       continue;
     }
     if (gap.lane_sequence < lane.floor()) {
-      if (!std::exchange(told_gone, true)) membership_.tell(peer.id, Gone{lane.floor()});
+      // On a reliable link the later frames are still on their way, and this message may overtake them.
+      const std::uint64_t gone_below = config_.reliable ? gap.lane_sequence + 1 : lane.floor();
+      if (!std::exchange(told_gone, !config_.reliable)) membership_.tell(peer.id, Gone{gone_below});
       continue;
     }
     if (room == 0 || peer.repairs.full() || (peer.interest.skips() && peer.budget.spent())) return;

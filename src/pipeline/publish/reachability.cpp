@@ -1,5 +1,6 @@
 #include "pipeline/publish/reachability.hpp"
 
+#include "engine/fail.hpp"
 #include "engine/log.hpp"
 
 namespace framecast::pipeline {
