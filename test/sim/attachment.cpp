@@ -134,25 +134,7 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by
       packets(world, owner.plan),
       up_(world, owner.plan, reads ? Action([this] { on_close(Hangup::cut_off); }) : nullptr),
       slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
-      connection(std::make_shared<pipeline::Connection>(pipeline::Connection::Parts{
-          .driver = std::make_unique<Driver>(*this),
-          .device = &host_memory(),
-          .epoch = to.epoch,
-          .slots = interest.slots,
-          .window = {},
-          .receiver = make_receiver(std::make_unique<Link>(*this),
-                                    {slots_.data(), world.scenario.layout.frame_bytes, interest.slots},
-                                    {.identity = to.identity(),
-                                     .name = owner.name,
-                                     .interest = interest,
-                                     .silence_limit = kSimSilenceLimit,
-                                     .own_lane = interest.delivery == Delivery::worker,
-                                     .can_move = owner.plan.can_move && !by_tcp,
-                                     .outlasts = is_lossy(interest.delivery)}),
-          .passed_over = {},
-          .on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); },
-          .stream = "simulated",
-          .run = owner.shared})) {
+      connection(connect(interest)) {
   up_.send([this] {
     if (port.run.dead) {
       down.send([this] { on_close(Hangup::refused); });
@@ -160,6 +142,26 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by
       id = port.accept(*this);
     }
   });
+}
+
+std::shared_ptr<pipeline::Connection> Attachment::connect(const Interest& interest) {
+  pipeline::Connection::Parts parts{};
+  parts.driver = std::make_unique<Driver>(*this);
+  parts.device = &host_memory();
+  parts.epoch = port.run.epoch;
+  parts.slots = interest.slots;
+  parts.on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); };
+  parts.run = reader.shared;
+  parts.receiver = make_receiver(std::make_unique<Link>(*this),
+                                 {slots_.data(), world.scenario.layout.frame_bytes, interest.slots},
+                                 {.identity = port.run.identity(),
+                                  .name = reader.name,
+                                  .interest = interest,
+                                  .silence_limit = kSimSilenceLimit,
+                                  .own_lane = interest.delivery == Delivery::worker,
+                                  .can_move = reader.plan.can_move && !reliable,
+                                  .outlasts = is_lossy(interest.delivery)});
+  return std::make_shared<pipeline::Connection>(std::move(parts));
 }
 
 void Attachment::take_in(Input input) {

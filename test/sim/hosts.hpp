@@ -106,6 +106,7 @@ class Attachment final : public Host {
   using Input = std::function<void(mcast::Receiver&)>;
 
   Time run() override;
+  std::shared_ptr<pipeline::Connection> connect(const mcast::Interest& interest);
   void take_in(Input input);
 
   Stream up_;
@@ -144,6 +145,7 @@ class Reader final : public Host {
   void crash();
   void join();
   void settle_try();
+  void part();
   void begin(Attachment& attachment);
   void on_frame(const pipeline::Delivered& frame);
   void verify(const pipeline::Connection& connection, mcast::SlotId id, std::uint64_t sequence) const;
@@ -164,6 +166,7 @@ class Reader final : public Host {
   bool by_tcp_ = false;  // For the next first join.
   std::uint64_t next_sequence_ = 0;
   std::uint64_t next_marker_ = 0;
+  bool finished_ = false;  // Its program has been given the end, whatever became of its goodbye.
   bool over_ = false;
 };
 

@@ -43,6 +43,8 @@ void Reader::crash() {
 bool Reader::awaited_by(const Run& run, bool at_start) {
   if (over_) return false;
   if (at_start) return plan.joins_at == Duration() && current_ == nullptr;
+  if (current_ != nullptr && plan.deaf_at && plan.delivery != Delivery::worker && !current_->reliable)
+    return true;
   return current_ == nullptr || &current_->port.run != &run || !current_->port.connected(current_->id) ||
          current_->session().state() != Session::State::running || trying_ != nullptr;
 }
@@ -101,13 +103,18 @@ void Reader::begin(Attachment& attachment) {
   result.delivered = result.missed = result.end = 0;
 }
 
+void Reader::part() {
+  sequencer_->close();
+  sequencer_.reset();
+  if (trying_ != nullptr) std::exchange(trying_, nullptr)->connection->leave();
+}
+
 Time Reader::run() {
   if (trying_ != nullptr) settle_try();
   while (sequencer_) {
     if (result.delivered >= plan.leaves_after) {
       over_ = true;
-      sequencer_->close();
-      sequencer_.reset();
+      part();
       break;
     }
     const std::optional<pipeline::Delivered> item = sequencer_->next();
@@ -116,7 +123,7 @@ Time Reader::run() {
   }
   if (sequencer_ && sequencer_->stranded()) rejoin(std::nullopt);
   if (current_ != nullptr) {
-    result.cause = current_->session().cause();
+    result.cause = finished_ ? Session::Cause::finished : current_->session().cause();
     result.why = current_->session().why();
     result.counters = current_->connection->news().counters;
     result.reliable = current_->reliable;
@@ -218,12 +225,12 @@ void Reader::on_end(const Event& event) {
   const Account account = sequencer_->account();
   world.require(account.first + account.published == next_sequence_ && account.delivered <= result.delivered,
                 "the account differs from what the program was given");
-  sequencer_.reset();
+  part();
+  finished_ = event.kind == Event::Kind::finished && !run.dead;
   over_ = !run.dead;
   if (over_) return;
   current_ = nullptr;
   pause_until_ = world.now + kJoinPause;
-  if (trying_ != nullptr) std::exchange(trying_, nullptr)->connection->leave();
 }
 
 }  // namespace framecast::test::sim

@@ -25,7 +25,7 @@ void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const
   if (plan.delivery != Delivery::lossless) return;
   REQUIRE(got.first + got.delivered + got.missed == scenario.frames);
   // On a reliable link a guest gets no repair, so damage can cost it even the last frame.
-  const bool exposed = got.reliable && scenario.loss > 0 && !scenario.waits_for(plan);
+  const bool exposed = got.reliable && scenario.loss + scenario.shared_loss > 0 && !scenario.waits_for(plan);
   // A required subscriber may have released everything in an earlier life.
   if (!calm && !exposed && (!plan.required || got.first < scenario.frames))
     REQUIRE(got.end == scenario.frames);
