@@ -161,7 +161,8 @@ class Reader final : public Host {
   std::unique_ptr<pipeline::Sequencer> sequencer_;
   Attachment* current_ = nullptr;  // The last that started.
   Attachment* trying_ = nullptr;
-  Time pause_until_{};   // After a try that has failed.
+  Time pause_until_{};  // After a try that has failed.
+  Time busy_until_{};
   bool outage_ = false;  // It is why `trying_` is.
   bool by_tcp_ = false;  // For the next first join.
   std::uint64_t next_sequence_ = 0;

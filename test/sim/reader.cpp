@@ -111,7 +111,7 @@ void Reader::part() {
 
 Time Reader::run() {
   if (trying_ != nullptr) settle_try();
-  while (sequencer_) {
+  while (sequencer_ && world.now >= busy_until_) {
     if (result.delivered >= plan.leaves_after) {
       over_ = true;
       part();
@@ -133,9 +133,10 @@ Time Reader::run() {
     if (attachment.connection->idle() && std::erase(retired_, attachment.connection) > 0)
       attachment.hang_up();
   }
-  if (world.now < pause_until_) return pause_until_;
+  const Time free_at = world.now < busy_until_ ? busy_until_ : kNever;
+  if (world.now < pause_until_) return std::min(pause_until_, free_at);
   if (!over_ && !sequencer_ && trying_ == nullptr) join();
-  return kNever;
+  return free_at;
 }
 
 void Reader::on_frame(const pipeline::Delivered& frame) {
@@ -154,6 +155,7 @@ void Reader::on_frame(const pipeline::Delivered& frame) {
   }
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
+  busy_until_ = world.now + plan.work;
   result.stalest = std::max(result.stalest, run.published - 1 - number);
   result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(info.capture_ns)));
   verify(*frame.connection, frame.id, info.sequence);

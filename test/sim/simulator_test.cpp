@@ -126,6 +126,18 @@ TEST_CASE("the live stream goes on while a late joiner takes a long history", "[
   CHECK(result.overhead() < 1.6);
 }
 
+TEST_CASE("a lossy subscriber whose program is slow gets fresh frames, as many as it can take", "[sim]") {
+  const SimSubscriber slow{
+      .slots = 64, .delivery = GENERATE(Delivery::best_effort, Delivery::latest), .work = 10ms};
+  const SimResult result = simulate({.frames = 1000,
+                                     .slots = 256,
+                                     .frame_interval = 1ms,
+                                     .subscribers = {slow},
+                                     .reliable = GENERATE(false, true)});
+  CHECK(result.subscribers[0].delivered >= 99);
+  CHECK(result.subscribers[0].stalest <= (slow.delivery == Delivery::latest ? 1 : 21));
+}
+
 TEST_CASE("lossy subscribers that stall do not delay one frame", "[sim]") {
   const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest);
   const bool beside_lossless = GENERATE(false, true);
