@@ -78,7 +78,7 @@ inline constexpr std::size_t kSmallFrame = 16U << 10U;
 /// Waits on `changed` until `ready` holds, and returns whether it does.
 template <class Predicate>
 bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, Timeout timeout,
-          Predicate ready) {
+          const Predicate& ready) {
   if (ready()) return true;
   if (timeout <= Timeout::zero()) return false;
   return changed.wait_until(lock, deadline_after(Clock::now(), timeout), ready);

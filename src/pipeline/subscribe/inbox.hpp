@@ -75,7 +75,7 @@ class Inbox : Immovable {
 
   /// For a wait that is not for frames, and so must leave the descriptor as it is.
   template <class Ready>
-  bool wait_aside(std::unique_lock<std::mutex>& lock, Timeout timeout, Ready ready) {
+  bool wait_aside(std::unique_lock<std::mutex>& lock, Timeout timeout, const Ready& ready) {
     return pipeline::wait(changed_, lock, timeout, ready);
   }
 
