@@ -134,7 +134,7 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by
       packets(world, owner.plan),
       up_(world, owner.plan, reads ? Action([this] { on_close(Hangup::cut_off); }) : nullptr),
       slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
-      connection(connect(interest)) {
+      connection(make_connection(interest)) {
   up_.send([this] {
     if (port.run.dead) {
       down.send([this] { on_close(Hangup::refused); });
@@ -144,7 +144,7 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by
   });
 }
 
-std::shared_ptr<pipeline::Connection> Attachment::connect(const Interest& interest) {
+std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest& interest) {
   pipeline::Connection::Parts parts{};
   parts.driver = std::make_unique<Driver>(*this);
   parts.device = &host_memory();

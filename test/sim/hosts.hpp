@@ -106,7 +106,7 @@ class Attachment final : public Host {
   using Input = std::function<void(mcast::Receiver&)>;
 
   Time run() override;
-  std::shared_ptr<pipeline::Connection> connect(const mcast::Interest& interest);
+  std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest);
   void take_in(Input input);
 
   Stream up_;
@@ -145,7 +145,7 @@ class Reader final : public Host {
   void crash();
   void join();
   void settle_try();
-  void part();
+  void leave_run();
   void begin(Attachment& attachment);
   void on_frame(const pipeline::Delivered& frame);
   void verify(const pipeline::Connection& connection, mcast::SlotId id, std::uint64_t sequence) const;

@@ -43,6 +43,7 @@ void Reader::crash() {
 bool Reader::awaited_by(const Run& run, bool at_start) {
   if (over_) return false;
   if (at_start) return plan.joins_at == Duration() && current_ == nullptr;
+  // One that has gone deaf is back only once it has moved to tcp.
   if (current_ != nullptr && plan.deaf_at && plan.delivery != Delivery::worker && !current_->reliable)
     return true;
   return current_ == nullptr || &current_->port.run != &run || !current_->port.connected(current_->id) ||
@@ -103,7 +104,7 @@ void Reader::begin(Attachment& attachment) {
   result.delivered = result.missed = result.end = 0;
 }
 
-void Reader::part() {
+void Reader::leave_run() {
   sequencer_->close();
   sequencer_.reset();
   if (trying_ != nullptr) std::exchange(trying_, nullptr)->connection->leave();
@@ -114,7 +115,7 @@ Time Reader::run() {
   while (sequencer_ && world.now >= busy_until_) {
     if (result.delivered >= plan.leaves_after) {
       over_ = true;
-      part();
+      leave_run();
       break;
     }
     const std::optional<pipeline::Delivered> item = sequencer_->next();
@@ -155,7 +156,7 @@ void Reader::on_frame(const pipeline::Delivered& frame) {
   }
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
-  busy_until_ = world.now + plan.work;
+  busy_until_ = world.now + plan.busy_for;
   result.stalest = std::max(result.stalest, run.published - 1 - number);
   result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(info.capture_ns)));
   verify(*frame.connection, frame.id, info.sequence);
@@ -227,7 +228,7 @@ void Reader::on_end(const Event& event) {
   const Account account = sequencer_->account();
   world.require(account.first + account.published == next_sequence_ && account.delivered <= result.delivered,
                 "the account differs from what the program was given");
-  part();
+  leave_run();
   finished_ = event.kind == Event::Kind::finished && !run.dead;
   over_ = !run.dead;
   if (over_) return;

@@ -67,7 +67,7 @@ Scenario Scenario::random(std::uint64_t seed) {
   scenario.layout.extension_bytes = pick({0U, 0U, 32U});
   scenario.reliable = pick({false, false, false, true});
   for (SimSubscriber& plan : scenario.subscribers) {
-    plan.work = microseconds(pick({0, 0, 0, 2000}));
+    plan.busy_for = microseconds(pick({0, 0, 0, 2000}));
     plan.can_move = pick({false, false, true});
     if (plan.can_move && stormy && pick({true, false}))
       plan.deaf_at = microseconds(random() % pick({20'000U, 2'000'000U}));

@@ -46,7 +46,7 @@ struct SimSubscriber {
   bool can_move = false;              ///< To tcp.
   std::optional<Duration> deaf_at{};  ///< From then on no multicast reaches it, so it must be able to move.
   bool damaged_start = false;         ///< The first Start that it is sent breaks the connection off.
-  Duration work{};                    ///< Its program asks for nothing more for so long after each frame.
+  Duration busy_for{};                ///< After each frame, before its program asks for the next.
 };
 
 struct Scenario {

@@ -128,7 +128,7 @@ TEST_CASE("the live stream goes on while a late joiner takes a long history", "[
 
 TEST_CASE("a lossy subscriber whose program is slow gets fresh frames, as many as it can take", "[sim]") {
   const SimSubscriber slow{
-      .slots = 64, .delivery = GENERATE(Delivery::best_effort, Delivery::latest), .work = 10ms};
+      .slots = 64, .delivery = GENERATE(Delivery::best_effort, Delivery::latest), .busy_for = 10ms};
   const SimResult result = simulate({.frames = 1000,
                                      .slots = 256,
                                      .frame_interval = 1ms,
