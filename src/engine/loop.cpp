@@ -3,12 +3,16 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "engine/spin.hpp"
 #include "engine/topology.hpp"
 
 namespace framecast::engine {
 namespace {
+
+constexpr std::size_t kUsualDescriptors = 8;
+constexpr std::size_t kParkedPlace = 1;  // In the list of descriptors.
 
 thread_local bool in_drive = false;
 
@@ -48,6 +52,14 @@ std::unique_lock<std::mutex> Loop::interrupt() {
 
 void Loop::add(Task& task) {
   const auto lock = interrupt();
+  const std::size_t count = std::bit_ceil(tasks_.size() + parked_.size() + 1);
+  tasks_.reserve(count);
+  {
+    const std::lock_guard rousing(rousing_);
+    roused_.reserve(count);
+  }
+  task.parked_on_.reserve(kUsualDescriptors);
+  task.idle_timer_ = parked_.extract(parked_.emplace(kNever, &task));
   tasks_.push_back(&task);
   task.added_ = task.woken_ = true;
   task.first_watched_ = task.watched_ = 0;
@@ -55,13 +67,20 @@ void Loop::add(Task& task) {
 
 void Loop::remove(Task& task) {
   const auto lock = interrupt();
+  unpark(task, {});
   std::erase(tasks_, &task);
+  const std::lock_guard rousing(rousing_);
+  std::erase(roused_, &task);
   task.added_ = false;
 }
 
 void Loop::wake(Task& task) {
   if (task.woken_) return;  // To write it again would take its cache line from the loop.
   task.woken_ = true;
+  if (task.parked_) {
+    const std::lock_guard rousing(rousing_);
+    if (task.parked_) roused_.push_back(&task);
+  }
   if (!task.driven_) wake();
 }
 
@@ -69,6 +88,7 @@ void Loop::drive(Task& task) {
   const std::unique_lock lock = borrow();
   if (!lock || !task.added_) return;
   const Time now = Clock::now();
+  unpark(task, now);
   task.due_ = now + kLease;
   if (!task.driven_) {
     task.driven_ = true;
@@ -116,13 +136,65 @@ void Loop::rest(Rest rest) {
   if (watched_.front().revents != 0) notifier_.clear();
 }
 
+bool Loop::park(Task& task, Time now) {
+  if (task.driven_ || now - task.ran_at_ < kQuiet || task.due_ - now < kQuiet || task.alert_until_ > now)
+    return false;
+  // `wake` sets its flag and then reads this one, so one of the two sees the other.
+  task.parked_ = true;
+  try {
+    if (!task.woken_) {
+      task.parked_on_.clear();
+      task.watch(task.parked_on_);
+      std::erase_if(task.parked_on_, [](const pollfd& one) { return one.fd < 0; });
+      for (const pollfd& one : task.parked_on_)
+        parked_descriptors_.add(one.fd, std::bit_cast<std::uintptr_t>(&task));
+      task.idle_timer_.key() = task.due_;
+      task.timer_ = parked_.insert(std::move(task.idle_timer_));
+      return true;
+    }
+  } catch (const Error&) {  // There is no descriptor for the poller, so the task is polled as before.
+    for (const pollfd& one : task.parked_on_) parked_descriptors_.remove(one.fd);
+    task.ran_at_ = now;
+  }
+  task.parked_ = false;
+  return false;
+}
+
+bool Loop::unpark(Task& task, Time now) {
+  task.ran_at_ = now;
+  if (!task.parked_) return false;
+  task.parked_ = false;
+  for (const pollfd& one : task.parked_on_) parked_descriptors_.remove(one.fd);
+  task.idle_timer_ = parked_.extract(task.timer_);
+  task.first_watched_ = task.watched_ = 0;
+  tasks_.push_back(&task);
+  return true;
+}
+
+void Loop::unpark_those_with_work(Time now) {
+  if (polled_[kParkedPlace].revents != 0) {
+    for (const std::uint64_t tag : parked_descriptors_.ready()) {
+      Task& task = *std::bit_cast<Task*>(tag);
+      task.woken_ = true;
+      unpark(task, now);
+    }
+  }
+  while (!parked_.empty() && parked_.begin()->first <= now) unpark(*parked_.begin()->second, now);
+  const std::lock_guard rousing(rousing_);
+  for (Task* task : roused_) unpark(*task, now);
+  roused_.clear();
+}
+
 Loop::Rest Loop::run_tasks() {
   const std::unique_lock lock = claim();
   Rest rest{kNever, {}};
   Time latest{};
   Time now = Clock::now();
   std::swap(watched_, polled_);
-  watched_.assign(1, {notifier_.fd(), POLLIN, 0});
+  watched_.assign(kParkedPlace + 1, {notifier_.fd(), POLLIN, 0});
+  if (!parked_.empty()) unpark_those_with_work(now);
+  const bool many = tasks_.size() + parked_.size() > kFewTasks;
+  std::size_t kept = 0;
   for (Task* task : tasks_) {
     const bool readable =
         std::ranges::any_of(std::span(polled_).subspan(task->first_watched_, task->watched_),
@@ -130,15 +202,21 @@ Loop::Rest Loop::run_tasks() {
     if (task->driven_ && task->due_ <= now) task->driven_ = false;
     if (!task->driven_ && (task->woken_.exchange(false) || readable || task->due_ <= now)) {
       task->due_ = task->run(now);
-      now = Clock::now();
+      task->ran_at_ = now = Clock::now();
+    } else if (many && park(*task, now)) {
+      continue;
     }
+    tasks_[kept++] = task;
     task->first_watched_ = watched_.size();
     if (!task->driven_) task->watch(watched_);
     task->watched_ = watched_.size() - task->first_watched_;
     rest = {std::min(rest.until, task->due_), std::max(rest.alert_until, task->alert_until_)};
     latest = std::max(latest, task->due_);
   }
-  all_due_ = !tasks_.empty() && latest <= now;
+  tasks_.resize(kept);
+  watched_[kParkedPlace].fd = parked_.empty() ? -1 : parked_descriptors_.fd();
+  if (!parked_.empty()) rest.until = std::min(rest.until, parked_.begin()->first);
+  all_due_ = !tasks_.empty() && parked_.empty() && latest <= now;
   soonest_ = rest.until;
   return rest;
 }

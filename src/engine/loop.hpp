@@ -1,12 +1,14 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
 #include "engine/notifier.hpp"
+#include "engine/poller.hpp"
 
 namespace framecast::engine {
 
@@ -25,17 +27,24 @@ class Task : Immovable {
 
  private:
   friend class Loop;
+  using Timers = std::multimap<Time, Task*>;
+
   std::atomic<bool> woken_ = true;
   std::atomic<bool> driven_ = false;
+  std::atomic<bool> parked_ = false;
   bool added_ = false;
+  Time ran_at_{};
   Time due_ = kNever;
   Time alert_until_{};
   std::size_t first_watched_ = 0;  // Its part of the loop's list of descriptors.
   std::size_t watched_ = 0;
+  std::vector<pollfd> parked_on_;
+  Timers::iterator timer_;        // While it is parked.
+  Timers::node_type idle_timer_;  // Otherwise, so that to park it allocates nothing.
 };
 
 /// One thread that runs each of its tasks when its descriptor is readable, its deadline passes or it is
-/// woken.
+/// woken. Where there are many, the quiet ones are parked behind one descriptor, and cost a poll nothing.
 class Loop : Immovable {
  public:
   /// Runs on the CPUs of that NUMA node.
@@ -58,8 +67,9 @@ class Loop : Immovable {
     const std::unique_lock lock = borrow();
     const Time now = Clock::now();
     if (!lock || !task.added_ || task.woken_ || task.due_ <= now) return false;
+    const bool was_parked = unpark(task, now);
     task.due_ = std::min(task.due_, work(now));
-    if (task.due_ < soonest_) wake();
+    if (was_parked || task.due_ < soonest_) wake();
     return true;
   }
   /// Runs the task, for a caller that polls. The loop leaves it alone until the calls have ceased for kLease.
@@ -71,6 +81,10 @@ class Loop : Immovable {
   static constexpr Duration kLease = std::chrono::microseconds(250);
   /// How long descriptors may go unheeded while the loop is alert.
   static constexpr Duration kGlance = std::chrono::microseconds(20);
+
+  /// With more tasks than this, one is parked once it has not run for `kQuiet`, and is not due as soon.
+  static constexpr std::size_t kFewTasks = 16;
+  static constexpr Duration kQuiet = std::chrono::milliseconds(2);
 
   struct Rest {
     Time until;
@@ -84,11 +98,19 @@ class Loop : Immovable {
   void run();
   Rest run_tasks();
   void rest(Rest rest);
+  bool park(Task& task, Time now);
+  /// Returns whether it was parked.
+  bool unpark(Task& task, Time now);
+  void unpark_those_with_work(Time now);
 
   Notifier notifier_;
-  std::mutex mutex_;  // Held while tasks run.
-  std::vector<Task*> tasks_;
-  std::vector<pollfd> watched_;  // The notifier's, then each task's.
+  std::mutex mutex_;          // Held while tasks run.
+  std::vector<Task*> tasks_;  // Those that are not parked.
+  Task::Timers parked_;
+  Poller parked_descriptors_{Poller::Opening::late};
+  std::mutex rousing_;           // Guards the next.
+  std::vector<Task*> roused_;    // Woken while parked.
+  std::vector<pollfd> watched_;  // The notifier's, the parked tasks', and then each other task's.
   std::vector<pollfd> polled_;
   bool all_due_ = false;
   Time soonest_{};
