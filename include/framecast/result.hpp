@@ -37,13 +37,19 @@ template <class T = std::monostate>
 class [[nodiscard]] Result {
  public:
   explicit Result(T value) : value_(std::move(value)) {}
-  explicit Result(Outcome outcome, std::string message = {})
-      : outcome_(outcome), message_(std::move(message)) {}
+  explicit Result(Outcome outcome, std::string message = {}, ErrorCause cause = ErrorCause::other)
+      : outcome_(outcome), cause_(cause), message_(std::move(message)) {}
 
   explicit operator bool() const { return outcome_ == Outcome::ok; }
   [[nodiscard]] Outcome outcome() const { return outcome_; }
   /// Why it `failed`. After `timed_out`, what it waited for, where that is not plain.
   [[nodiscard]] const std::string& message() const { return message_; }
+  [[nodiscard]] ErrorCause cause() const { return cause_; }
+  /// The same lack of a value, for a caller that would have given another type.
+  template <class Other = std::monostate>
+  Result<Other> retyped() const {
+    return Result<Other>(outcome_, message_, cause_);
+  }
 
   /// Throws an Error with the outcome as its code, unless that is `ok`.
   void check() const {
@@ -59,13 +65,14 @@ class [[nodiscard]] Result {
 
  private:
   [[nodiscard]] Error absent() const {
-    if (outcome_ == Outcome::failed) return {ErrorCode::failed, message_};
+    if (outcome_ == Outcome::failed) return {ErrorCode::failed, message_, cause_};
     if (outcome_ == Outcome::ended) return {ErrorCode::ended, "the stream has ended"};
-    return {ErrorCode::timed_out, "the wait timed out" + (message_.empty() ? "" : ": " + message_)};
+    return {ErrorCode::timed_out, "the wait timed out" + (message_.empty() ? "" : ": " + message_), cause_};
   }
 
   std::optional<T> value_;
   Outcome outcome_ = Outcome::ok;
+  ErrorCause cause_ = ErrorCause::other;
   std::string message_;
 };
 

@@ -49,6 +49,7 @@ auto unlocked(Call call) {
 struct Miss {
   Outcome outcome;
   std::string message;
+  ErrorCause cause;
 };
 
 /// Text from a peer need not be UTF-8.
@@ -67,7 +68,7 @@ template <class Wait, class Convert>
 nb::object wait_for(double seconds, Wait wait, Convert convert) {
   auto result = unlocked([&] { return wait(timeout_of(seconds)); });
   return result ? nb::object(convert(std::move(*result)))
-                : nb::cast(Miss{result.outcome(), result.message()});
+                : nb::cast(Miss{result.outcome(), result.message(), result.cause()});
 }
 
 template <class Wait>

@@ -71,6 +71,9 @@ void bind_all(nb::module_& module) {
   module.def("cuda_device_count", [] { return unlocked(cuda_device_count); });
   nb::class_<Miss>(module, "Miss")
       .def_prop_ro("outcome", [](const Miss& miss) { return static_cast<int>(miss.outcome); })
+      .def_prop_ro("frames_lost", [](const Miss& miss) { return miss.cause == ErrorCause::frames_lost; })
+      .def_prop_ro("holds_all_frames",
+                   [](const Miss& miss) { return miss.cause == ErrorCause::holds_all_frames; })
       .def_prop_ro("message", [](const Miss& miss) { return text_of(miss.message); });
   bind_limits(module);
   bind_client(module);

@@ -20,6 +20,8 @@ class Buffer: ...
 @final
 class Miss:
     outcome: int
+    frames_lost: bool
+    holds_all_frames: bool
     message: str
 
 class Loan:

@@ -12,14 +12,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ._core import Miss
-from .errors import Ended, Error, Failed, InvalidArgument, TimedOut
+from .errors import Ended, Error, Failed, FramesLost, InvalidArgument, TimedOut
 
 T = TypeVar("T")
 Attempt = Callable[[float], T | Miss]
 
 _SLICE = 0.05
 _TIMED_OUT, _ENDED = 1, 2
-_HOARDING = "this subscriber holds all"
 _HOARDING_PATIENCE = 3.0
 _FIRST_NAP, _LONGEST_NAP = 0.0001, 0.005
 
@@ -37,7 +36,7 @@ class _Deadline:
         waited = time.monotonic() - self._start
         if waited >= self._timeout:
             raise TimedOut(f"timed out after {self._timeout:g} s{': ' if miss.message else ''}{miss.message}")
-        if waited > _HOARDING_PATIENCE and not self._warned and miss.message.startswith(_HOARDING):
+        if waited > _HOARDING_PATIENCE and not self._warned and miss.holds_all_frames:
             self._warned = True
             warnings.warn(
                 f"{miss.message}, and the tensors that view it, or give both ends more slots",
@@ -48,7 +47,9 @@ class _Deadline:
 
 
 def _error_of(miss: Miss) -> Error:
-    return Ended("it has ended, or was closed") if miss.outcome == _ENDED else Failed(miss.message)
+    if miss.outcome == _ENDED:
+        return Ended("it has ended, or was closed")
+    return FramesLost(miss.message) if miss.frames_lost else Failed(miss.message)
 
 
 def _checked(timeout: float) -> float:

@@ -45,6 +45,10 @@ class Failed(Error):
     """The stream or channel broke, and stays broken."""
 
 
+class FramesLost(Failed):
+    """A lossless subscriber has lost frames, and its publishers have not failed."""
+
+
 # In the order of the C++ ErrorCode.
 BY_CODE = (
     InvalidArgument,

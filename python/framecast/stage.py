@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._cuda import Stream
-from .errors import Ended, Failed, InvalidArgument
+from .errors import Ended, Failed, FramesLost, InvalidArgument
 from .frame import Frame
 from .publisher import Publisher
 from .slot import FrameOptions, Slot
@@ -131,7 +131,7 @@ class Stage:
 
     def _only_lost(self, failure: Failed) -> bool:
         whole = all(account.state != "unknown" for account in self.input.accounts())
-        return whole and str(failure) == self.input.loss()
+        return whole and isinstance(failure, FramesLost)
 
     def run(self) -> None:
         """Steps until the input is over, and then ends the output in the same way. Closes both.
@@ -147,9 +147,8 @@ class Stage:
                 pass
             except Failed as failure:
                 with contextlib.suppress(Failed):
-                    if self._only_lost(
-                        failure
-                    ):  # Subscribers have been told, and end as their deliveries say.
+                    # Subscribers have been told of a loss, and end as their deliveries say.
+                    if self._only_lost(failure):
                         self.output.finish()
                     else:
                         self.output.fail(str(failure))

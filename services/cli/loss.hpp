@@ -19,12 +19,11 @@ inline void check_losses(std::vector<std::string> losses) {
   if (!losses.empty()) throw Loss(fmt::to_string(fmt::join(losses, "; ")));
 }
 
-/// Why a subscriber's wait has failed, unless that is only its `loss`.
+/// Why a subscriber's wait has failed, unless that is only a loss.
 template <class T>
-std::string failure_beyond(const std::string& loss, const Result<T>& result) {
-  return result.outcome() == Outcome::failed && loss.find(result.message()) == std::string::npos
-             ? result.message()
-             : "";
+std::string failure_beyond_loss(const Result<T>& result) {
+  return result.outcome() == Outcome::failed && result.cause() != ErrorCause::frames_lost ? result.message()
+                                                                                          : "";
 }
 
 /// What a publisher has failed to deliver, or empty. `unsent` frames were lost before they could be

@@ -129,8 +129,8 @@ class Recorder {
     }
     input.ended = !item;
     if (!item) {
-      const std::string& loss = *input.losses.insert(input.subscriber.loss()).first;
-      if (input.failure.empty()) input.failure = failure_beyond(loss, item);
+      input.losses.insert(input.subscriber.loss());
+      if (input.failure.empty()) input.failure = failure_beyond_loss(item);
       return false;
     }
     if (auto* frame = std::get_if<Frame>(&*item)) {

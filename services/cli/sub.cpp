@@ -93,7 +93,7 @@ class Reception {
 
   template <class T>
   bool carries_on(const Result<T>& result, std::string_view awaited) const {
-    const std::string failure = result ? "" : failure_beyond(subscriber_.loss(), result);
+    const std::string failure = failure_beyond_loss(result);
     if (!failure.empty()) throw Error(ErrorCode::system, failure);
     if (result.outcome() == Outcome::timed_out && stop_signal() == 0) {
       engine::fail(ErrorCode::unreachable, "timed out after {:g} s waiting for {} on {}{}{}",

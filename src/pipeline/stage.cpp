@@ -80,9 +80,9 @@ Result<> Stage::step(Timeout timeout) {
   Parts& parts = pipeline::live(parts_, kMovedStage);
   CudaStream stream = parts.streams[parts.turn % parts.streams.size()];
   Result<Slot> slot = parts.output.acquire(timeout, for_memory(parts.output.memory(), stream));
-  if (!slot) return Result<>(slot.outcome(), slot.message());
+  if (!slot) return slot.retyped();
   Result<Item> item = parts.input.receive(timeout, for_memory(parts.input.memory(), stream));
-  if (!item) return Result<>(item.outcome(), item.message());
+  if (!item) return item.retyped();
 
   try {
     if (auto* frame = std::get_if<Frame>(&*item)) return parts.process(*frame, *slot, stream);
@@ -116,7 +116,7 @@ Result<> Stage::run() {
   }
   // Lost frames have been passed on, and subscribers end as their deliveries say.
   const bool whole = std::ranges::count(input().accounts(), Account::State::unknown, &Account::state) == 0;
-  if (last.outcome() == Outcome::failed && whole && last.message() == input().loss()) {
+  if (whole && last.cause() == ErrorCause::frames_lost) {
     std::ignore = output().finish();
     return last;
   }

@@ -30,6 +30,7 @@ TEST_CASE("lossy readers that hold all they can starve neither the window nor a 
     held.push_back(*viewers[number % 6].next(kPatience, reader->stream()));
   }
   check_contains(viewers[0].next(0s).message(), "holds all the frames that it may");
+  CHECK(viewers[0].next(0s).cause() == ErrorCause::holds_all_frames);
   publish_range(rig, publisher, *writer, 24, 80);
   for (const Frame& frame : held) rig.work.check(frame, *reader, frame.sequence());
   CHECK(reader->failures() == 0);

@@ -235,7 +235,7 @@ def test_a_guest_that_falls_behind_raises_with_the_ranges(pair):
     with publisher:
         for _ in range(100):
             publisher.publish(b"abcd", timeout=0)
-    with pytest.raises(framecast.Failed, match=r"were lost: 0-91 \(lagged\)") as failure:
+    with pytest.raises(framecast.FramesLost, match=r"were lost: 0-91 \(lagged\)") as failure:
         [frame.sequence for frame in guest]
     assert guest.loss() == str(failure.value)
     assert guest.accounts()[0].missed == [framecast.Missed(0, 92, "lagged", lost=True)]

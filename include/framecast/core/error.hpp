@@ -20,11 +20,13 @@ enum class ErrorCode : std::uint8_t {
   failed,
 };
 
-/// Narrows down some errors whose code is `unreachable`.
+/// Narrows down some errors and outcomes, so that no program needs to read their messages.
 enum class ErrorCause : std::uint8_t {
   other,
-  no_multicast,  ///< The publisher answers, but its multicast does not arrive.
-  no_etcd,       ///< The daemon answers, but cannot reach etcd.
+  no_multicast,  ///< For `unreachable`: the publisher answers, but its multicast does not arrive.
+  no_etcd,       ///< For `unreachable`: the daemon answers, but cannot reach etcd.
+  frames_lost,   ///< For `failed`: a lossless subscriber has lost frames, and its publishers have not failed.
+  holds_all_frames,  ///< For `timed_out`: the subscriber gets no more frames until it releases one.
 };
 
 /// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.

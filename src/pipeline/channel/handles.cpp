@@ -75,7 +75,7 @@ Result<> Channel::send(const void* data, std::size_t bytes, Timeout timeout, Cud
 
 Result<Channel::Message> Channel::receive(Timeout timeout, CudaStream stream) {
   Result<std::unique_ptr<pipeline::Received>> got = pipeline::live(core_, kMovedEnd).receive(timeout, stream);
-  return got ? Result(Message(std::move(*got))) : Result<Message>(got.outcome(), got.message());
+  return got ? Result(Message(std::move(*got))) : got.retyped<Message>();
 }
 
 Result<Path> Channel::path(Timeout timeout) const {

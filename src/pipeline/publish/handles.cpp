@@ -89,7 +89,7 @@ Result<Slot> Publisher::acquire(Timeout timeout, CudaStream stream) {
   const Result<> got = live(core_, kMoved).acquire(1, timeout, stream, [&](std::uint32_t id) {
     slot = Slot(core_, id, stream);
   });
-  return slot ? Result(std::move(*slot)) : Result<Slot>(got.outcome(), got.message());
+  return slot ? Result(std::move(*slot)) : got.retyped<Slot>();
 }
 
 Result<> Publisher::acquire(std::vector<Slot>& slots, std::size_t most, Timeout timeout, CudaStream stream) {

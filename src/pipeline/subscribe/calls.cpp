@@ -35,8 +35,8 @@ std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
   plans_.erase(sequencer.epoch());
   if (const std::optional<Crash> crash = sequencer.crash()) {
     note_crash(*crash);
-  } else if (failure_.empty()) {
-    failure_ = item->event->message;
+  } else if (failure_.message.empty()) {
+    failure_ = sequencer.failure();
   }
   return item;
 }
@@ -98,20 +98,21 @@ Result<> SubscriberCore::give_end() {
     missed_runs_.clear();
     for (Sequencer& sequencer : sequencers_) sequencer.write_off();
     publishers_ever_ = 0;
-    failure_.clear();
+    failure_ = {};
     vacancies_.clear();
   }
   return end;
 }
 
 Result<> SubscriberCore::no_value(bool timed_out) const {
-  const std::string& failure =
-      failure_.empty() && !vacancies_.empty() ? vacancies_.front().message : failure_;
   if (!timed_out) {
-    const std::string why = failure.empty() ? describe_loss() : failure;
-    return closed_ || why.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why);
+    Failure why = failure_.message.empty() && !vacancies_.empty() ? vacancies_.front().failure : failure_;
+    if (why.message.empty()) why = {describe_loss(), ErrorCause::frames_lost};
+    return closed_ || why.message.empty() ? Result<>(Outcome::ended)
+                                          : Result<>(Outcome::failed, why.message, why.cause);
   }
-  if (active_.empty() && !vacancies_.empty()) return Result<>(Outcome::timed_out, vacancies_.back().message);
+  if (active_.empty() && !vacancies_.empty())
+    return Result<>(Outcome::timed_out, vacancies_.back().failure.message);
   if (const auto lost = std::ranges::find_if(active_, &Sequencer::stranded); lost != active_.end()) {
     return Result<>(Outcome::timed_out, (*lost)->trouble());
   }
@@ -121,8 +122,9 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
   const std::size_t slots = interest_of(plan_.options, 0, description_->frame_bytes).slots;
   const bool clogged =
       std::ranges::any_of(active_, [&](const Sequencer* sequencer) { return sequencer->clogged(slots); });
-  return Result<>(Outcome::timed_out,
-                  clogged ? "this subscriber holds all the frames that it may; release one" : "");
+  if (!clogged) return Result<>(Outcome::timed_out);
+  return Result<>(Outcome::timed_out, "this subscriber holds all the frames that it may; release one",
+                  ErrorCause::holds_all_frames);
 }
 
 Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout timeout,
@@ -173,7 +175,7 @@ Result<Description> SubscriberCore::description(Timeout timeout) {
   if (description_) return Result(*description_);
   if (woken && refusal_ && !closed_) return Result<Description>(Outcome::failed, refusal_->what());
   const Result<> none = no_value(!woken);
-  return Result<Description>(none.outcome(), none.message());
+  return none.retyped<Description>();
 }
 
 std::optional<Path> SubscriberCore::path() {

@@ -111,7 +111,7 @@ class SubscriberCore : Immovable {
   control::Counters forgotten_counters_;
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
-  std::string failure_;           // The first that the user has been given.
+  Failure failure_;               // The first that the user has been given.
   std::string last_run_loss_;     // A persistent one's, until the next run begins.
   std::string forgotten_loss_;    // The first of a publisher that has been forgotten.
   Time subscribed_at_ = kNever;

@@ -138,8 +138,7 @@ Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
   live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, false, timeout, [&](Delivered&& item) { got = std::move(item); });
-  return result ? Result(Frame(std::move(got.connection), got.id, stream))
-                : Result<Frame>(result.outcome(), result.message());
+  return result ? Result(Frame(std::move(got.connection), got.id, stream)) : result.retyped<Frame>();
 }
 
 Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream) {
@@ -156,7 +155,7 @@ Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
   live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
-  if (!result) return Result<Item>(result.outcome(), result.message());
+  if (!result) return result.retyped<Item>();
   return got.event ? Result<Item>(std::move(*got.event))
                    : Result<Item>(Frame(std::move(got.connection), got.id, stream));
 }

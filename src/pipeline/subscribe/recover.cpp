@@ -83,11 +83,11 @@ void SubscriberCore::note_crash(const Crash& crash) {
     return;
   }
   if (vacancies_.size() == limits::kPublishers) {
-    if (failure_.empty()) failure_ = vacancies_.front().message;
+    if (failure_.message.empty()) failure_ = vacancies_.front().failure;
     vacancies_.pop_front();
   }
   vacancies_.push_back(crash);
-  engine::log_info(crash.message);
+  engine::log_info(crash.failure.message);
   ++unsettled_;
   run_errand([this, epoch = crash.epoch] {
     auto lock = inbox_.lock();

@@ -15,11 +15,17 @@ struct Delivered {
   std::optional<Time> crashed_at{};  ///< For a `failed` event, if the publisher may start again.
 };
 
+/// Why a publisher's part of the stream has ended badly. The message is empty if it has not.
+struct Failure {
+  std::string message{};
+  ErrorCause cause = ErrorCause::other;
+};
+
 struct Crash {
   std::uint64_t source;
   std::uint64_t epoch;
   Time time;
-  std::string message;
+  Failure failure;
 };
 
 /// One publisher, as one subscriber sees it: puts its frames, markers, gaps and end in order, and keeps the
@@ -48,6 +54,10 @@ class Sequencer : Immovable {
   void close();
   /// What it has lost that a lossless subscriber must not, with the ranges. Empty if nothing.
   [[nodiscard]] std::string loss() const;
+  /// Once it is over.
+  [[nodiscard]] Failure failure() const {
+    return {failure_, abandoned_ ? ErrorCause::frames_lost : ErrorCause::other};
+  }
   /// Its loss has been part of an outcome, and belongs to no later one.
   void write_off() { written_off_ = true; }
   /// Takes note of a publisher that has joined later.

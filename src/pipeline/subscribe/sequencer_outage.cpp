@@ -58,14 +58,14 @@ void Sequencer::rejoin_failed(bool gone, Duration limit) {
 
 std::optional<Crash> Sequencer::crash() const {
   if (crashed_at_ == kNever) return std::nullopt;
-  return Crash{source_, identity_.epoch, crashed_at_, failure_};
+  return Crash{source_, identity_.epoch, crashed_at_, failure()};
 }
 
 bool Sequencer::succeeds(const Crash& crash) {
   if (!joined_ || in_office_ || identity_.epoch == crash.epoch || source_ != crash.source ||
       joined_at_ <= crash.time)
     return false;
-  engine::log_warning(crash.message + "; a new publisher has taken its place");
+  engine::log_warning(crash.failure.message + "; a new publisher has taken its place");
   return in_office_ = true;
 }
 

@@ -23,7 +23,9 @@ class Pool {
   Outcome await_end() {
     for (auto& run : runs_) CHECK(run.get());
     reading_.get();
-    return results_.next(kPatience).outcome();
+    const Result<Frame> end = results_.next(kPatience);
+    CHECK((end.cause() == ErrorCause::frames_lost) == (end.outcome() == Outcome::failed));
+    return end.outcome();
   }
 
   std::atomic<std::size_t> frames = 0;
