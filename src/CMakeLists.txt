@@ -27,7 +27,8 @@ else()
 endif()
 
 add_library(framecast_mcast STATIC
-  mcast/network_receiver.cpp mcast/network_sender.cpp mcast/send_queue.cpp mcast/transports.cpp mcast/wire.cpp
+  mcast/network_receiver.cpp mcast/network_sender.cpp mcast/pool.cpp mcast/send_queue.cpp mcast/transports.cpp
+  mcast/wire.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/slot_table.cpp mcast/delivery/worker_group.cpp
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
   mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp

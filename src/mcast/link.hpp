@@ -10,6 +10,8 @@
 
 namespace framecast::mcast {
 
+class Pool;
+class PoolShare;
 namespace rdma {
 class RegisteredWindow;
 }
@@ -23,7 +25,7 @@ struct LinkSetup {
   engine::Interface interface{};
   engine::Address group{};
   engine::Device* device = nullptr;  ///< The device and the slots outlive the link.
-  SlotArray slots{};                 ///< A subscriber's.
+  SlotArray slots{};                 ///< A subscriber's. With no data, frames land in `pool`.
   std::vector<Bytes> regions{};      ///< A publisher's window, in order of address.
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
@@ -39,6 +41,7 @@ struct LinkSetup {
   std::string distance{};  ///< From the card to the GPU, if it is known.
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
   std::shared_ptr<rdma::RegisteredWindow> window{};  ///< A publisher's, on rdma.
+  std::shared_ptr<Pool> pool{};                      ///< A subscriber's, unless the card writes its frames.
 
   [[nodiscard]] Layout layout(std::size_t fragment_bytes = 0) const {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
@@ -90,6 +93,10 @@ class ReceiveLink : public ReceiverPort, Immovable {
   virtual void configure(ReceiverConfig& config) const = 0;
   /// Carries the payloads that `poll` accepted to their slots.
   virtual engine::CopyBatcher& batcher() = 0;
+  /// Whether the link itself has work to do once the batcher's copies have finished.
+  [[nodiscard]] virtual bool awaits_copies() const { return true; }
+  /// Where frames land, if not in slots of the connection's own.
+  virtual PoolShare* share() { return nullptr; }
 
   /// Hands the receiver what has arrived. Returns whether there may be more.
   virtual bool poll(Receiver& receiver, Time now) = 0;
@@ -107,7 +114,8 @@ class ReceiveLink : public ReceiverPort, Immovable {
 
   /// Whether the last message told has been delivered, or never will be.
   [[nodiscard]] virtual bool flushed() const { return true; }
-  /// Leaves the network. Complete frames stay valid; only `batcher`, `lent` and `release` may follow.
+  /// Leaves the network. Complete frames stay valid; only `batcher`, `share`, `lent` and `release` may
+  /// follow.
   virtual void close() = 0;
 };
 

@@ -3,6 +3,7 @@
 #include "engine/backoff.hpp"
 #include "engine/log.hpp"
 #include "engine/loop.hpp"
+#include "mcast/pool.hpp"
 #include "mcast/transport_receiver.hpp"
 
 namespace framecast::mcast {
@@ -25,6 +26,7 @@ class NetworkReceiver final : public TransportReceiver {
       : link_(std::move(link)),
         path_(link_->path()),
         slots_(slots),
+        share_(link_->share()),
         receiver_(configured(std::move(config), *link_), *link_, link_->time()),
         interest_(receiver_.session().interest()),
         skips_(interest_.skips()),
@@ -36,7 +38,10 @@ class NetworkReceiver final : public TransportReceiver {
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return on_network_ ? link_->fd() : -1; }
   Session& session() override { return receiver_.session(); }
-  [[nodiscard]] bool closed() const override { return !on_network_ && landing_.empty(); }
+  [[nodiscard]] bool closed() const override {
+    return !on_network_ && landing_.empty() && (abandoned_ || !copying());
+  }
+  [[nodiscard]] bool rationed() const override { return rationed_; }
   [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
   [[nodiscard]] ReceiverCounters counters() const override { return receiver_.counters(); }
 
@@ -46,13 +51,16 @@ class NetworkReceiver final : public TransportReceiver {
     const Time deadline = on_network_ ? converse(now) : kNever;
     // Handing a frame over may push an older one out, and its slot is credit to be sent.
     if (lossy() && !landing_.empty() && batcher.reached(landing_.front().placed_at)) return now;
-    return std::min({deadline, placing_.next(now, batcher.busy(), placed),
+    // The batcher may be busy with other connections' copies alone.
+    const bool waits = !landing_.empty() || (on_network_ ? link_->awaits_copies() : copying());
+    return std::min({deadline, placing_.next(now, waits && batcher.busy(), placed),
                      lossy() && on_network_ ? now + kTick : kNever});
   }
 
   void abandon() override {
     leave_network();
     landing_.clear();
+    abandoned_ = true;
   }
 
   bool exchange(Time now) override {
@@ -81,6 +89,7 @@ class NetworkReceiver final : public TransportReceiver {
     running_ = on_network_;
     floor_ = session.floor();
     if (lossy()) prune(now);
+    if (share_ != nullptr) tend_share();
     give_back();
     return news;
   }
@@ -147,6 +156,8 @@ class NetworkReceiver final : public TransportReceiver {
     }
     if (heard) spin_until_ = link_->time() + link_->spin_time();
     collect(batcher);
+    if (share_ != nullptr) share_->set_waiting(ready_count_ + landing_.size());
+    receiver_.set_room(room());
     const Time deadline = receiver_.advance(now, link_->free_entries());
     collect(batcher);
 
@@ -154,6 +165,7 @@ class NetworkReceiver final : public TransportReceiver {
       linger_until_ = std::min(linger_until_, now + kLinger);
       if ((receiver_.session().said_all() && link_->flushed()) || now >= linger_until_) {
         leave_network();
+        batcher.flush();
         return kNever;
       }
     }
@@ -170,8 +182,32 @@ class NetworkReceiver final : public TransportReceiver {
     if (landing_.size() != before) batcher.flush();
   }
 
+  // Its blocks go to other connections, so the copies of unfinished frames must end before it has closed.
   void leave_network() {
-    if (std::exchange(on_network_, false)) link_->close();
+    if (!std::exchange(on_network_, false)) return;
+    link_->close();
+    last_copy_ = link_->batcher().ticket();
+  }
+
+  [[nodiscard]] bool copying() const { return !link_->batcher().reached(last_copy_); }
+
+  void tend_share() {
+    share_->set_waiting(ready_.size() + landing_.size());
+    while (lossy() && ready_.size() > 1 && share_->crowds()) {
+      returned_.push({ready_.pop().arrival.id, false});
+      share_->set_waiting(ready_.size() + landing_.size());
+    }
+    ready_count_ = ready_.size();
+    rationed_ = on_network_ && room() + ready_count_ + held_ < slots_.count;
+    if (!on_network_ && !copying()) share_->quiesce();
+  }
+
+  // A subscriber that skips frames makes room by that. A guest cannot slow its publisher, so it takes all
+  // that it can.
+  [[nodiscard]] std::uint32_t room() const {
+    if (share_ == nullptr || skips_) return Status::kAnyRoom;
+    if (interest_.role == Role::guest) return share_->crowds() ? 0 : Status::kAnyRoom;
+    return share_->room();
   }
 
   bool accept(Reassembly::Settled frame, Time now) {
@@ -182,7 +218,7 @@ class NetworkReceiver final : public TransportReceiver {
     const FrameRecord& record = receiver_.record(frame.slot);
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
-    const std::byte* lent = link_->lent(frame.slot);
+    const std::byte* lent = share_ != nullptr ? share_->at(frame.slot) : link_->lent(frame.slot);
     ready_.push({{frame.slot, lent != nullptr ? lent : slots_.at(frame.slot), &record.info},
                  record.lane_sequence,
                  now});
@@ -221,6 +257,7 @@ class NetworkReceiver final : public TransportReceiver {
       judged_[slot] = kept;
       if (kept) continue;
       link_->release(slot);
+      if (share_ != nullptr) share_->release(slot);
       receiver_.release(slot);
     }
   }
@@ -228,6 +265,7 @@ class NetworkReceiver final : public TransportReceiver {
   std::unique_ptr<ReceiveLink> link_;
   Path path_;
   SlotArray slots_;
+  PoolShare* share_;  // Null if frames land in `slots_`.
   Receiver receiver_;
   const Interest& interest_;
   bool skips_;  // Known from the start, so any thread may read it.
@@ -236,6 +274,9 @@ class NetworkReceiver final : public TransportReceiver {
   Time spin_until_{};
   Time linger_until_ = kNever;
   bool on_network_ = true;
+  bool abandoned_ = false;
+  engine::CopyBatcher::Ticket last_copy_ = 0;  // Once it has left the network.
+  std::size_t ready_count_ = 0;                // At the last exchange.
   std::optional<Start> expected_;
 
   // Under the subscriber's lock.
@@ -249,6 +290,7 @@ class NetworkReceiver final : public TransportReceiver {
   Time ran_at_ = link_->time();
   bool withheld_ = false;
   bool running_ = true;
+  bool rationed_ = false;
 };
 
 }  // namespace

@@ -40,6 +40,8 @@ class TransportReceiver : Immovable {
   virtual bool exchange(Time now) = 0;
   /// The next frame for the subscriber's delivery.
   virtual std::optional<Arrival> take() = 0;
+  /// Whether it must run after a `take`, since frames that wait keep its publisher from sending more.
+  [[nodiscard]] virtual bool rationed() const { return false; }
   /// `done` is a worker's verdict. Returns whether the receiver must now run.
   virtual bool release(SlotId id, bool done) = 0;
   /// A worker's verdict, at most once, on a frame that stays held. Its release then gives none.

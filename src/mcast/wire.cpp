@@ -114,7 +114,7 @@ void fields(Codec& codec, Value& v) {
   } else if constexpr (std::is_same_v<T, Start>) {
     codec(v.lane_sequence, v.packet, v.sequence, v.stream_events, v.begun_below, v.repeats_below);
   } else if constexpr (std::is_same_v<T, Status>) {
-    codec(v.received_below, v.frame_limit, v.packet_limit, v.spacing_ns);
+    codec(v.received_below, v.frame_limit, v.packet_limit, v.spacing_ns, v.room);
   } else if constexpr (std::is_same_v<T, Nak>) {
     codec(v.stamp, v.count);
     for (std::size_t i = 0; i < v.count && i < v.gaps.size(); ++i) fields(codec, v.gaps[i]);

@@ -237,10 +237,17 @@ struct Start {
 /// Acknowledgement and credit. Any one Status replaces all before it.
 struct Status {
   static constexpr Type kType = Type::status;
+  static constexpr std::uint32_t kAnyRoom = UINT32_MAX;
   std::uint64_t received_below = 0;
   std::uint64_t frame_limit = 0;
   std::uint32_t packet_limit = 0;
   std::uint32_t spacing_ns = 0;  ///< Between packets, on average. Zero means no limit.
+  /// Frames from `received_below` on that the subscriber's pool has room for. It falls when other publishers
+  /// fill the pool. A frame that was sent before the publisher knew that is still taken.
+  std::uint32_t room = kAnyRoom;
+
+  /// Frames below this lane sequence number have both a slot and room.
+  [[nodiscard]] std::uint64_t room_limit() const { return std::min(frame_limit, received_below + room); }
 };
 
 struct Gap {

@@ -35,7 +35,8 @@ class Subject final : SenderPort {
         break;
       case 6:
         sender_.on_datagram(
-            message(Status{number<std::uint64_t>(), number<std::uint64_t>(), number(), number()}, peer),
+            message(Status{number<std::uint64_t>(), number<std::uint64_t>(), number(), number(), number()},
+                    peer),
             now_);
         break;
       default:

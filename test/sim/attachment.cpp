@@ -16,7 +16,14 @@ engine::Device& host_memory() {
 
 class Attachment::Link final : public ReceiveLink {
  public:
-  explicit Link(Attachment& owner) : end_(owner), world_(owner.world) {}
+  Link(Attachment& owner, std::uint32_t slots) : end_(owner), world_(owner.world) {
+    Reader& reader = end_.reader;
+    if (reader.plan.rivals == 0) return;
+    if (!reader.pool)
+      reader.pool = std::make_shared<Pool>(host_memory(), world_.scenario.layout.frame_bytes, slots, 0);
+    while (reader.rivals.size() < reader.plan.rivals) reader.rivals.emplace_back(reader.pool);
+    share_ = std::make_unique<PoolShare>(reader.pool);
+  }
 
   [[nodiscard]] int fd() const override { return -1; }
   [[nodiscard]] Path path() const override { return {end_.reliable ? Transport::tcp : Transport::udp}; }
@@ -24,6 +31,7 @@ class Attachment::Link final : public ReceiveLink {
   [[nodiscard]] Time time() const override { return world_.now; }
   [[nodiscard]] Duration spin_time() const override { return {}; }
   engine::CopyBatcher& batcher() override { return batcher_; }
+  PoolShare* share() override { return share_.get(); }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = world_.scenario.layout;
@@ -73,6 +81,8 @@ class Attachment::Link final : public ReceiveLink {
 
   bool poll(Receiver& receiver, Time now) override {
     receiver.session().on_connect();
+    if (share_ && world_.happens(0.05))
+      end_.reader.rivals.front().set_waiting(world_.below(2 * std::uint64_t{end_.reader.plan.slots}));
     for (; !end_.inputs_.empty(); end_.inputs_.pop_front()) end_.inputs_.front()(receiver);
     const std::size_t header_bytes = world_.scenario.layout.header_bytes();
     for (; !end_.ring_.empty(); end_.ring_.pop_front()) {
@@ -95,12 +105,14 @@ class Attachment::Link final : public ReceiveLink {
 
  private:
   [[nodiscard]] std::byte* slot(SlotId id) const {
+    if (share_) return share_->place(id);
     return end_.slots_.data() + std::size_t{id} * world_.scenario.layout.frame_bytes;
   }
 
   Attachment& end_;
   World& world_;
   engine::CopyBatcher batcher_{host_memory().copy_queue(engine::Device::Route::across_bus), 0};
+  std::unique_ptr<PoolShare> share_;
   bool closed_ = false;
 };
 
@@ -152,7 +164,7 @@ std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest
   parts.slots = interest.slots;
   parts.on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); };
   parts.run = reader.shared;
-  parts.receiver = make_receiver(std::make_unique<Link>(*this),
+  parts.receiver = make_receiver(std::make_unique<Link>(*this, interest.slots),
                                  {slots_.data(), world.scenario.layout.frame_bytes, interest.slots},
                                  {.identity = port.run.identity(),
                                   .name = reader.name,

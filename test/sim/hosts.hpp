@@ -6,6 +6,7 @@
 #include <list>
 #include <set>
 
+#include "mcast/pool.hpp"
 #include "pipeline/subscribe/sequencer.hpp"
 #include "sim/world.hpp"
 
@@ -90,6 +91,10 @@ class Attachment final : public Host {
   void on_close(mcast::Hangup hangup);
   /// Its end of the reliable connection closes, as it does when the process dies.
   void hang_up();
+  /// Whether a reliable connection still waits to repeat what a partition swallowed.
+  [[nodiscard]] bool backed_off() const {
+    return down.backed_off() || packets.backed_off() || up_.backed_off();
+  }
   [[nodiscard]] mcast::Session& session() const { return connection->receiver().session(); }
 
   Reader& reader;
@@ -136,6 +141,8 @@ class Reader final : public Host {
   Wire up;
   Wire down;
   std::shared_ptr<pipeline::Run> shared;  ///< By this life's connections to one run.
+  std::shared_ptr<mcast::Pool> pool;      ///< If it has rivals.
+  std::deque<mcast::PoolShare> rivals;
   std::list<Attachment> attachments;
   SimResult::Subscriber result;
   bool damages_start = plan.damaged_start;

@@ -47,7 +47,8 @@ bool Reader::awaited_by(const Run& run, bool at_start) {
   if (current_ != nullptr && plan.deaf_at && plan.delivery != Delivery::worker && !current_->reliable)
     return true;
   return current_ == nullptr || &current_->port.run != &run || !current_->port.connected(current_->id) ||
-         current_->session().state() != Session::State::running || trying_ != nullptr;
+         current_->session().state() != Session::State::running || trying_ != nullptr ||
+         current_->backed_off();
 }
 
 Interest Reader::interest() const {

@@ -72,6 +72,8 @@ Scenario Scenario::random(std::uint64_t seed) {
     if (plan.can_move && stormy && pick({true, false}))
       plan.deaf_at = microseconds(random() % pick({20'000U, 2'000'000U}));
   }
+  for (SimSubscriber& plan : scenario.subscribers)
+    plan.rivals = plan.delivery == Delivery::worker || plan.reads ? 0 : pick({0U, 0U, 1U, 5U});
   return scenario;
 }
 

@@ -47,6 +47,8 @@ struct SimSubscriber {
   std::optional<Duration> deaf_at{};  ///< From then on no multicast reaches it, so it must be able to move.
   bool damaged_start = false;         ///< The first Start that it is sent breaks the connection off.
   Duration busy_for{};                ///< After each frame, before its program asks for the next.
+  /// If above zero, its frames land in a pool, which so many other publishers fill and empty at random.
+  std::uint32_t rivals = 0;
 };
 
 struct Scenario {

@@ -11,11 +11,17 @@ using Cause = mcast::Session::Cause;
 
 constexpr mcast::Layout kRealistic{.frame_bytes = 100'000, .control_bytes = 0, .fragment_bytes = 4032};
 
-void check_subscriber(const Scenario& scenario, const SimSubscriber& plan, const SimResult::Subscriber& got) {
+void check_subscriber(const Scenario& scenario, const SimResult& result, std::size_t number) {
+  const SimSubscriber& plan = scenario.subscribers[number];
+  const SimResult::Subscriber& got = result.subscribers[number];
   const bool calm = !scenario.healed_at();
   // A third, which is all that the repair budget makes good, with what a slow link loses.
   const bool harsh = scenario.loss >= 0.3 || (scenario.loss >= 0.1 && plan.link.packet_time > Duration());
-  if (harsh && !plan.required && got.why.find("repair budget") != std::string::npos) return;
+  const bool over_budget = std::ranges::any_of(result.departures, [&](const mcast::Departure& departure) {
+    return departure.name == std::to_string(number) &&
+           departure.cause.find("repair budget") != std::string::npos;
+  });
+  if (harsh && !plan.required && (over_budget || got.why.find("repair budget") != std::string::npos)) return;
   if (plan.outages.empty()) REQUIRE_FALSE(got.dropped);
   // Here workers hear the group, as on a fabric with no send-only joins, and must turn its packets down.
   if (calm && plan.delivery != Delivery::worker) REQUIRE(got.counters.rejected == 0);
@@ -65,7 +71,7 @@ TEST_CASE("every subscriber gets what its delivery promises, under any mix of fa
     REQUIRE(result.sender.rejected == 0);
     for (std::size_t i = 0; i < result.subscribers.size(); ++i) {
       CAPTURE(i, result.subscribers[i].why);
-      check_subscriber(scenario, scenario.subscribers[i], result.subscribers[i]);
+      check_subscriber(scenario, result, i);
     }
     check_group(scenario, result);
   }

@@ -135,6 +135,8 @@ class Stream {
     world_.at(last_, std::move(arrive));
   }
 
+  [[nodiscard]] bool backed_off() const { return last_ > world_.now + 1s; }
+
  private:
   World& world_;
   const SimSubscriber& plan_;

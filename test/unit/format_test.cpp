@@ -53,7 +53,7 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
       {"ready", Ready{}},
       {"start", Start{1, 2, 3, 4, 5, 6}},
-      {"status", Status{1, 2, 3, 4}},
+      {"status", Status{1, 2, 3, 4, 5}},
       {"gaps", Nak{9, 1, {{{1, 2, 3}}}, 4, 5, 6}},
       {"grant", Grant{9, {1, 2, 3}, 4, 5, {6, 7, 8, kSavedControl, 9, 10, 11, 12}}},
       {"end", End{1, "a", 2, 1}},

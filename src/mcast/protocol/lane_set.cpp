@@ -170,7 +170,7 @@ void LaneSet::feed_own(Peer& peer, Time now) {
   Reader& reader = *peer.reader;
   const Status& status = peer.status;
   const std::uint64_t limit =
-      peer.lossy() ? std::min(status.frame_limit, status.received_below + lossy_depth(peer.interest))
+      peer.lossy() ? std::min(status.room_limit(), status.received_below + lossy_depth(peer.interest))
                    : kNoSequence;
   while (lane.has_room() && (lane.head() < limit || (!peer.fed_at.empty() && link_is_idle(peer, now)))) {
     const OutFrame* frame = peer.lossy() ? reader.cursor->peek(now, reader.deadline()) : nullptr;
@@ -260,7 +260,7 @@ void LaneSet::tend_shared(Time now) {
     if (peer.own) continue;
     if (!peer.lossy()) {
       // Once it holds the whole window the stream waits anyway, and to go on would send it every frame twice.
-      peer.catching_up = peer.catching_up && peer.status.frame_limit <= shared_.next().lane_sequence &&
+      peer.catching_up = peer.catching_up && peer.status.room_limit() <= shared_.next().lane_sequence &&
                          peer.status.received_below + slot_table.size() > shared_.head();
       pinned_from = std::min(pinned_from, peer.status.received_below);
       lossless = lossless || peer.reader != nullptr;

@@ -56,9 +56,9 @@ struct Peer {
   }
 
   [[nodiscard]] Lane::Credit credit() const {
-    const bool whole_frames = own && lossy();
-    return {catching_up ? kNoSequence : status.frame_limit,
-            whole_frames ? INT32_MAX : distance(lane->next_packet(), status.packet_limit)};
+    if (own && lossy()) return {status.frame_limit, INT32_MAX};  // Its lane takes only what can go at once.
+    return {catching_up ? kNoSequence : status.room_limit(),
+            distance(lane->next_packet(), status.packet_limit)};
   }
 
   /// Whether its lane is waiting for an acknowledgement or for credit from it.
@@ -66,8 +66,8 @@ struct Peer {
     const std::uint64_t next = lane->next().lane_sequence;
     if (status.received_below < next) return true;
     // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
-    if (next == lane->head()) return lossy() && status.frame_limit <= next;
-    return status.frame_limit <= next || credit().packets <= 0;
+    if (next == lane->head()) return lossy() && status.room_limit() <= next;
+    return status.room_limit() <= next || credit().packets <= 0;
   }
 };
 

@@ -136,7 +136,8 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
   const bool sound = plausible(header.position, header.frame) &&
                      payload_bytes == std::min(fragment_bytes, header.frame.bytes - offset);
   if (sound && config_.interest.skips() && lane_sequence >= frames_.limit()) make_room(lane_sequence, now);
-  const bool wanted = lane_sequence >= frames_.next() && lane_sequence < frames_.limit();
+  const bool wanted = lane_sequence >= frames_.next() && lane_sequence < frames_.limit() &&
+                      (!refuses() || frames_.at(lane_sequence).slot != Reassembly::kNoSlot);
   Reassembly::Frame* frame = sound && wanted ? frames_.open(lane_sequence, header.frame) : nullptr;
   if (!sound || (wanted && frame == nullptr)) {
     ++counters_.rejected;
@@ -238,7 +239,7 @@ Time Receiver::expire(Time now) {
 Time Receiver::advance(Time now, std::uint32_t free_entries) {
   const Time deadline = session_.advance(now, frames_.next());
   if (session_.state() != Session::State::running) return deadline;
-  const Time report_at = losses_.advance(now);
+  const Time report_at = refuses() ? kNever : losses_.advance(now);
   const Time expiry = expire(now);
   send_status(now, free_entries);
   return std::min({deadline, expiry, report_at, status_due_});
@@ -248,14 +249,16 @@ void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::uint32_t window = config_.attaches ? config_.ring_entries : congestion_.window();
   Status status{frames_.next(), frames_.limit(),
                 losses_.next_packet() + std::min(free_entries, window) + extra_credit_,
-                static_cast<std::uint32_t>(std::chrono::nanoseconds(congestion_.spacing()).count())};
+                static_cast<std::uint32_t>(std::chrono::nanoseconds(congestion_.spacing()).count()), room_};
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
   if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;
   const std::uint64_t new_frames =
-      std::max(status.received_below - told_.received_below, status.frame_limit - told_.frame_limit);
+      std::max({status.received_below - told_.received_below, status.frame_limit - told_.frame_limit,
+                status.room_limit() - std::min(status.room_limit(), told_.room_limit())});
 
   // A quarter of either kind of credit goes back at once; less waits a moment for more to join it.
-  const std::uint64_t slots = std::min(config_.interest.slots, session_.welcome().slots);
+  const std::uint64_t slots =
+      std::min({config_.interest.slots, session_.welcome().slots, room_ > 0 ? room_ : Status::kAnyRoom});
   if (new_frames > 0) status_due_ = std::min(status_due_, 4 * new_frames >= slots ? now : now + kStatusDelay);
   if (4 * std::int64_t{new_packets} >= window || status.spacing_ns != told_.spacing_ns) status_due_ = now;
   if (now < status_due_) return;

@@ -49,6 +49,9 @@ class Receiver : Immovable {
   void release(SlotId slot) { frames_.release(slot); }
   [[nodiscard]] const FrameRecord& record(SlotId slot) const { return frames_.record(slot); }
 
+  /// How many more frames the publisher should send for now. With none, a guest also refuses those that the
+  /// group is sent, as its publisher does not wait for it.
+  void set_room(std::uint32_t frames) { room_ = frames; }
   /// Sends what is due. `free_entries` more packets fit in the ring. Returns when to call again.
   Time advance(Time now, std::uint32_t free_entries);
 
@@ -66,6 +69,7 @@ class Receiver : Immovable {
   };
 
   [[nodiscard]] bool lossy() const { return is_lossy(config_.interest.delivery); }
+  [[nodiscard]] bool refuses() const { return room_ == 0 && lossy() && !config_.own_lane; }
   void make_room(std::uint64_t lane_sequence, Time now);
   void skip_to(std::uint64_t lane_sequence, Time now);
   void on_heartbeat(const Header& header, Time now);
@@ -83,6 +87,7 @@ class Receiver : Immovable {
   Congestion congestion_;
   LossDetector losses_;
   Status told_;
+  std::uint32_t room_ = Status::kAnyRoom;
   std::uint32_t extra_credit_ = 0;
   Time extra_credit_at_{};
   Time status_due_ = kNever;

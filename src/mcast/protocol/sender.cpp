@@ -85,6 +85,8 @@ bool Sender::on_status(Peer& peer, const Status& status) {
       status.frame_limit > known.frame_limit) {
     ++peer.progress;
   }
+  // An older Status with the same acknowledgement may win here, until the next heartbeat draws a new one.
+  if (status.received_below >= known.received_below) known.room = status.room;
   known.received_below = std::max(known.received_below, status.received_below);
   known.frame_limit = std::max(known.frame_limit, status.frame_limit);
   if (more_packets) known.packet_limit = status.packet_limit;

@@ -9,6 +9,7 @@ using engine::FramedConnection;
 
 constexpr std::size_t kCreditBytes = 4U << 20U;
 constexpr std::size_t kMaxCredit = 4096;
+static_assert((FramedConnection::kBurst + 1) * kMaxPacketBytes <= Stager::kBurstBytes);
 
 enum Tag : std::uint8_t { kMessagesTag, kPacketsTag };
 
@@ -24,8 +25,7 @@ class TcpReceiveLink final : public ReceiveLink {
       reader_ = caller.get();
       stream = std::move(caller);
     } else {
-      unpacker_ = std::make_unique<sockets::Unpacker>(setup, layout_,
-                                                      (FramedConnection::kBurst + 1) * kMaxPacketBytes);
+      unpacker_ = std::make_unique<sockets::Unpacker>(setup, layout_);
       stream = connect_for(Purpose::messages, setup, publisher.address);
     }
     messages_ =
@@ -37,6 +37,8 @@ class TcpReceiveLink final : public ReceiveLink {
     return fetcher_ ? fetcher_->path() : describe(setup_, layout_, 1);
   }
   engine::CopyBatcher& batcher() override { return fetcher_ ? fetcher_->batcher() : unpacker_->batcher(); }
+  [[nodiscard]] bool awaits_copies() const override { return !room_ || fetcher_; }
+  PoolShare* share() override { return fetcher_ ? nullptr : unpacker_->share(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
     return static_cast<std::uint32_t>(fetcher_ ? kMaxCredit
@@ -67,14 +69,14 @@ class TcpReceiveLink final : public ReceiveLink {
 
   bool poll(Receiver& receiver, Time now) override {
     receiver.session().on_connect();
-    const bool room = fetcher_ || unpacker_->has_room();
-    if (packets_) packets_->pause(!room || !packets_->fault().empty());
+    room_ = fetcher_ || unpacker_->has_room();
+    if (packets_) packets_->pause(!room_ || !packets_->fault().empty());
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kMessagesTag) {
         messages_->flush();
         while (const std::optional<ConstBytes> message = messages_->receive())
           receiver.on_message(*message, now);
-      } else if (room) {
+      } else if (room_) {
         packets_->flush();
         while (const std::optional<ConstBytes> packet = packets_->receive()) land(*packet, receiver, now);
       }
@@ -112,6 +114,7 @@ class TcpReceiveLink final : public ReceiveLink {
   engine::Poller poller_;
   std::unique_ptr<FramedConnection> messages_;
   std::unique_ptr<FramedConnection> packets_;
+  bool room_ = true;  // For more packets, when last asked.
 };
 
 }  // namespace

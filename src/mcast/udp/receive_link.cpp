@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kReadsPerPoll = 2;
 constexpr unsigned kPollsPerSurvey = 8;
+static_assert(engine::DatagramReader::kMaxBytes <= Stager::kBurstBytes);
 
 enum Tag : std::uint8_t { kGroupTag, kUnicastTag, kConnectionTag };
 
@@ -32,7 +33,7 @@ class UdpReceiveLink final : public ReceiveLink {
   UdpReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
         layout_(layout_for(setup, publisher)),
-        unpacker_(setup, layout_, engine::DatagramReader::kMaxBytes),
+        unpacker_(setup, layout_),
         group_(setup.own_lane ? engine::Fd() : engine::open_group_socket(setup.interface, setup.group)),
         unicast_(engine::open_unicast_socket(setup.interface)),
         connection_(std::make_unique<engine::FramedConnection>(
@@ -47,6 +48,8 @@ class UdpReceiveLink final : public ReceiveLink {
   [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
   [[nodiscard]] std::uint32_t free_entries() const override { return capacity_; }
   engine::CopyBatcher& batcher() override { return unpacker_.batcher(); }
+  [[nodiscard]] bool awaits_copies() const override { return !watching_; }
+  PoolShare* share() override { return unpacker_.share(); }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;

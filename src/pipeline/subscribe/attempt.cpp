@@ -31,6 +31,14 @@ mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& 
           .outlasts = is_lossy(plan.interest.delivery)};
 }
 
+// A relay publishes from its slots, and a card's keys are for one connection's. A program that has chosen
+// their number, or a worker, is promised so many for each publisher.
+bool has_own_slots(const JoinPlan& plan, Transport transport) {
+  if (plan.shareable || transport == Transport::local) return plan.shareable;
+  return transport == Transport::rdma || plan.options.slots != 0 ||
+         plan.interest.delivery == Delivery::worker;
+}
+
 mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
   return mcast::local::open_receiver(
       {.device = &device,
@@ -67,6 +75,8 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .unicast = endpoint.unicast,
                          .readable = endpoint.unicast && endpoint.readable,
                          .calls = std::move(calls)};
+  if (endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
+    setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);
   return mcast::make_receiver(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
                               window.slots, config);
@@ -90,8 +100,8 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   engine::Device& device = plan.runtime->device(plan.options.memory);
   const Locality locality = called.calls ? called.locality : locality_for(plan, endpoint);
   const engine::NodeScope near(locality.node);
-  Window window;
-  if (!local || plan.shareable) {
+  Window window{.slots = {.count = plan.interest.slots}};
+  if (has_own_slots(plan, endpoint.transport)) {
     window = Window::allocate(device, plan.run->description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   const Time asked_at = Clock::now();

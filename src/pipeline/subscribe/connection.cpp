@@ -96,6 +96,7 @@ std::optional<mcast::SlotId> Connection::take() try {
   }
   judged_[arrival->id] = false;
   ++lent_;
+  if (receiver().rationed()) driver_.wake();
   return arrival->id;
 } catch (const Error& error) {
   break_down(error);

@@ -24,7 +24,7 @@ class Connection final : Immovable {
     engine::Device* device;
     std::uint64_t epoch;
     std::uint32_t slots;
-    Window window;  ///< Empty if frames lie in the publisher's.
+    Window window;  ///< Empty if frames lie in the publisher's, or in the subscriber's pool.
     std::unique_ptr<mcast::TransportReceiver> receiver;
     std::string passed_over;  ///< Why it is not a better transport.
     /// Called under the inbox's lock, until `leave`, if it would do better to join again.

@@ -2,6 +2,7 @@
 
 #include "pipeline/subscribe/connection.hpp"
 #include "pipeline/subscribe/inbox.hpp"
+#include "pipeline/subscribe/pools.hpp"
 
 namespace framecast::pipeline {
 
@@ -13,6 +14,7 @@ struct JoinPlan {
   control::Member subscriber;
   bool shareable = false;  ///< Frames must land in a window that other processes can map.
   std::string stream{};
+  std::shared_ptr<Pools> pools = std::make_shared<Pools>();
 
   control::Member publisher{};
   std::shared_ptr<Run> run{};

@@ -1,0 +1,101 @@
+#include "mcast/pool.hpp"
+
+#include "mcast/slot_array.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+constexpr std::size_t kGrowthBytes = 16U << 20U;
+constexpr std::size_t kBatchBytes = 128U << 10U;
+
+}  // namespace
+
+Pool::Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots, std::size_t budget_bytes)
+    : device_(device),
+      stride_(SlotArray::stride_for(frame_bytes)),
+      slots_(slots),
+      budget_(std::max(budget_bytes / stride_, slots_)),
+      stager_(device) {}
+
+// It takes the budget now, and a block for each further publisher's oldest frame, so that a lack of memory
+// shows when a publisher is joined and not in mid-stream.
+void Pool::join() {
+  const std::lock_guard lock(growing_);
+  const std::size_t shares = shares_ + 1;
+  const std::size_t wanted = std::min(shares * slots_, budget_ + shares - 1);
+  // A GPU rounds each allocation up to 2 MiB.
+  if (wanted > blocks_) grow(std::max(wanted - blocks_, std::min(slots_, (2U << 20U) / stride_)));
+  ++shares_;
+}
+
+void Pool::grow(std::size_t blocks) {
+  std::byte* first = chunks_.emplace_back(device_.allocate(blocks * stride_)).data();
+  blocks_ += blocks;
+  const std::lock_guard lock(mutex_);
+  if (free_.capacity() < blocks_) free_.reserve(std::max(blocks_, 2 * free_.capacity()));
+  while (blocks > 0) free_.push_back(first + --blocks * stride_);
+}
+
+void Pool::take(std::vector<std::byte*>& blocks, std::size_t most) {
+  std::unique_lock lock(mutex_);
+  while (free_.empty()) {
+    lock.unlock();
+    const std::lock_guard growing(growing_);
+    grow(std::clamp<std::size_t>(kGrowthBytes / stride_, 1, slots_));
+    lock.lock();
+  }
+  const auto first = free_.end() - static_cast<std::ptrdiff_t>(std::min(most, free_.size()));
+  blocks.insert(blocks.end(), first, free_.end());
+  free_.erase(first, free_.end());
+}
+
+void Pool::give(std::vector<std::byte*>& blocks, std::size_t kept) {
+  const auto end = blocks.end() - static_cast<std::ptrdiff_t>(kept);
+  const std::lock_guard lock(mutex_);
+  free_.insert(free_.end(), blocks.begin(), end);
+  blocks.erase(blocks.begin(), end);
+}
+
+PoolShare::PoolShare(std::shared_ptr<Pool> pool)
+    : pool_(std::move(pool)), blocks_(pool_->slots_), batch_(kBatchBytes / pool_->stride_) {
+  spare_.reserve(2 * batch_ + 1);
+  pool_->join();
+}
+
+PoolShare::~PoolShare() {
+  set_waiting(0);
+  --pool_->shares_;
+  pool_->give(spare_, 0);
+  std::erase(blocks_, nullptr);
+  if (quiet_) pool_->give(blocks_, 0);
+}
+
+std::byte* PoolShare::assign(SlotId slot) {
+  if (spare_.empty()) pool_->take(spare_, std::clamp<std::size_t>(batch_, 1, blocks_.size() - assigned_));
+  blocks_[slot] = spare_.back();
+  spare_.pop_back();
+  ++assigned_;
+  return blocks_[slot];
+}
+
+void PoolShare::release(SlotId slot) {
+  if (blocks_[slot] == nullptr) return;
+  spare_.push_back(std::exchange(blocks_[slot], nullptr));
+  --assigned_;
+  if (spare_.size() > 2 * batch_) pool_->give(spare_, batch_);
+}
+
+void PoolShare::set_waiting(std::size_t frames) {
+  if (frames != waiting_) pool_->waiting_ += frames - std::exchange(waiting_, frames);
+}
+
+std::uint32_t PoolShare::room() const {
+  const std::size_t left = pool_->budget_ - std::min(pool_->budget_, pool_->waiting_.load());
+  return static_cast<std::uint32_t>(std::max<std::size_t>(left / pool_->shares_, waiting_ == 0 ? 1 : 0));
+}
+
+bool PoolShare::crowds() const {
+  return pool_->waiting_ >= pool_->budget_ && waiting_ > 0 && waiting_ >= pool_->budget_ / pool_->shares_;
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,113 @@
+// One subscriber's pool, under several publishers.
+#include <set>
+
+#include "contract/reading.hpp"
+
+namespace framecast::test {
+namespace {
+
+constexpr std::size_t kFrameBytes = 4U << 20U;
+constexpr std::size_t kSlots = 16;   // The default for such frames.
+constexpr std::size_t kBudget = 32;  // In frames.
+constexpr std::size_t kPublishers = 8;
+
+std::vector<Route> pooled_routes() {
+  return {{Transport::udp, cpu_memory()}, {Transport::udp, gpu_memory()}, {Transport::tcp, gpu_memory()}};
+}
+
+/// Publishers that have all been joined before any sends its workload.
+class Senders {
+ public:
+  Senders(const Rig& rig, std::size_t count, bool live) {
+    while (publishers_.size() < count) {
+      publishers_.push_back(publisher_with(rig, [&](PublisherOptions& options) {
+        options.slots = 4;
+        options.live = live;
+      }));
+      REQUIRE(publishers_.back().wait_for(1, kPatience));
+    }
+    for (Publisher& publisher : publishers_) {
+      runs_.push_back(std::async(std::launch::async, [&rig, &publisher, live, worker = rig.worker()] {
+        for (std::size_t number = 0; number < rig.work.frames.size(); ++number) {
+          rig.work.publish(publisher, *worker, number);
+          if (live) std::ignore = publisher.flush(50ms);
+        }
+        return static_cast<bool>(publisher.finish(kPatience));
+      }));
+    }
+  }
+
+  [[nodiscard]] std::uint64_t published() const {
+    std::uint64_t frames = 0;
+    for (const Publisher& publisher : publishers_) frames += publisher.stats().published;
+    return frames;
+  }
+  bool finish() {
+    return std::ranges::all_of(runs_, [](std::future<bool>& run) { return run.get(); });
+  }
+
+ private:
+  std::deque<Publisher> publishers_;
+  std::vector<std::future<bool>> runs_;
+};
+
+Subscriber subscribe(const Rig& rig, Delivery delivery, std::size_t publishers) {
+  SubscriberOptions options = rig.reading(delivery, 0);
+  options.publishers = publishers;
+  return rig.client().subscriber(Rig::kStream, options);
+}
+
+/// Reads to the end, and gives the number of places that frames lay in.
+std::size_t count_blocks(const Rig& rig, Subscriber& subscriber) {
+  const auto worker = rig.worker();
+  std::set<const void*> blocks;
+  while (const Result<Frame> frame = subscriber.next(kPatience, worker->stream())) {
+    rig.work.check(*frame, *worker, frame->sequence());
+    blocks.insert(frame->data());
+    REQUIRE(worker->failures() == 0);
+  }
+  return blocks.size();
+}
+
+TEST_CASE("publishers share a slow subscriber's memory, and it loses nothing", "[sdk][pool]") {
+  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots));
+  CAPTURE(rig.route);
+  Subscriber subscriber = subscribe(rig, Delivery::lossless, kPublishers);
+  Senders senders(rig, kPublishers, false);
+  REQUIRE(eventually([&] { return senders.published() >= kBudget + 3 * kPublishers; }));
+  std::this_thread::sleep_for(500ms);
+  CHECK(count_blocks(rig, subscriber) <= kBudget + 3 * kPublishers);
+  CHECK(subscriber.stats().delivered == kPublishers * kSlots);
+  CHECK(senders.finish());
+}
+
+TEST_CASE("a program may hold all its slots of every publisher, beyond the pool's budget", "[sdk][pool]") {
+  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots));
+  CAPTURE(rig.route);
+  const auto worker = rig.worker();
+  Subscriber subscriber = subscribe(rig, Delivery::lossless, 4);
+  Senders senders(rig, 4, false);
+  std::vector<Frame> held;
+  while (held.size() < 4 * kSlots) REQUIRE(subscriber.next(held, kSlots, kPatience, worker->stream()));
+  for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
+  CHECK(worker->failures() == 0);
+  CHECK(senders.finish());
+}
+
+TEST_CASE("live publishers do not grow the pool of a subscriber that has stopped reading", "[sdk][pool]") {
+  const Rig rig({GENERATE(Transport::udp, Transport::tcp), gpu_memory()},
+                Workload::random({kFrameBytes}, kSlots));
+  const Delivery delivery = GENERATE(Delivery::lossless, Delivery::best_effort);
+  CAPTURE(rig.route, delivery);
+  Subscriber subscriber = subscribe(rig, delivery, kPublishers);
+  Senders senders(rig, kPublishers, true);
+  REQUIRE(eventually([&] { return senders.published() == kPublishers * kSlots; }));
+  CHECK(count_blocks(rig, subscriber) <= 2 * kBudget + kPublishers);
+  const SubscriberStats stats = subscriber.stats();
+  CHECK(stats.delivered >= kPublishers);
+  CHECK(stats.delivered + stats.skipped + stats.lost == kPublishers * kSlots);
+  CHECK(subscriber.loss().empty() == (delivery != Delivery::lossless || stats.lost == 0));
+}
+
+}  // namespace
+}  // namespace framecast::test
