@@ -1,9 +1,10 @@
-// framecast-bench-daemon [CLIENTS]: one framecastd under 1,000 streams and 10,000 subscriptions.
+// framecast-bench-daemon [CLIENTS]: one framecastd under 1,000 streams and 10,000 subscriptions, or as many
+// more as make one member for each client.
 //
 // The members are stand-ins that send no frames. Each does to the daemon all that a real one does, through
-// the SDK's own client: it registers, attends, reports every second and, if it subscribes, watches. They
-// share CLIENTS connections (default: 1,000). Joins are then timed beside empty calls, while /metrics is
-// scraped.
+// the SDK's own client: it registers, attends, reports as often as it is asked to and, if it subscribes,
+// watches. They share CLIENTS connections (default: 1,000). Joins are then timed beside empty calls, while
+// /metrics is scraped.
 #include <fmt/format.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -26,7 +27,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kStreams = 1000;
-constexpr std::size_t kSubscriptions = 10'000;
+constexpr std::size_t kFewestMembers = kStreams + 10'000;
 constexpr std::size_t kJoins = 3000;
 constexpr Duration kJoinInterval = 10ms;
 constexpr Duration kScrapeInterval = 15s;
@@ -66,6 +67,7 @@ struct Connection {
   std::shared_ptr<control::Control> control = control::connect(control::kDefaultAddress, 20s);
   std::mutex mutex;
   control::Reports reports;
+  Time report_at{};
 };
 
 control::Enrolment new_member(std::size_t stream, bool publishes) {
@@ -103,12 +105,13 @@ class Crowd : Immovable {
     for (std::size_t first = 0; first < reporters(); ++first) {
       threads_.emplace_back([this, first](const std::stop_token& stop) { report(first, stop); });
     }
-    for (std::size_t number = 0; number < kStreams + kSubscriptions; ++number) {
+    for (std::size_t number = 0; number < std::max(kFewestMembers, clients); ++number) {
       Connection& connection = at(number);
       const control::Enrolment enrolment = new_member(number, number < kStreams);
       connection.control->enrol(enrolment);
       const std::lock_guard lock(connection.mutex);
       connection.reports[enrolment.member.id] = enrolment.member.counters;
+      connection.report_at = {};
       if (enrolment.description) continue;
       threads_.emplace_back([&connection, stream = enrolment.stream](const std::stop_token& stop) {
         connection.control->watch(stream, stop, [](const control::Stream&) { return false; });
@@ -132,10 +135,11 @@ class Crowd : Immovable {
       for (std::size_t number = first; number < connections_.size(); number += reporters()) {
         std::this_thread::sleep_until(round +
                                       Duration(control::kReportInterval) * number / connections_.size());
-        std::unique_lock lock(at(number).mutex);
-        const control::Reports reports = at(number).reports;
-        lock.unlock();
-        at(number).control->report(reports);
+        const std::lock_guard lock(at(number).mutex);
+        if (at(number).reports.empty() || Clock::now() < at(number).report_at) continue;
+        at(number).control->report(at(number).reports);
+        at(number).report_at =
+            Clock::now() + at(number).control->report_interval() - control::kReportInterval;
       }
     }
   }
@@ -187,7 +191,7 @@ void measure(std::size_t clients) {
   const std::vector<control::Stream> streams = crowd.at(0).control->list("");
   std::size_t subscriptions = 0;
   for (const control::Stream& stream : streams) subscriptions += stream.subscribers.size();
-  if (streams.size() != kStreams || subscriptions != kSubscriptions) {
+  if (streams.size() != kStreams || subscriptions + kStreams != std::max(kFewestMembers, clients)) {
     engine::fail(ErrorCode::system, "the daemon kept only {} streams and {} subscriptions", streams.size(),
                  subscriptions);
   }

@@ -70,6 +70,24 @@ struct Stream {
     return publisher.description ? publisher.description : description;
   }
 
+  /// Takes in a view of it that lists only the publishers that have come or changed.
+  void apply(Stream changes, const std::vector<MemberId>& gone) {
+    std::erase_if(publishers, [&](const Member& one) { return std::ranges::count(gone, one.id) > 0; });
+    for (Member& publisher :
+         std::span(publishers).first(description == changes.description ? 0 : publishers.size())) {
+      publisher.description = description_of(publisher);
+      if (publisher.description == changes.description) publisher.description.reset();
+    }
+    name = std::move(changes.name);
+    description = std::move(changes.description);
+    const std::size_t known = publishers.size();
+    for (Member& publisher : changes.publishers) {
+      const std::span old = std::span(publishers).first(known);
+      const auto found = std::ranges::find(old, publisher.id, &Member::id);
+      (found == old.end() ? publishers.emplace_back() : *found) = std::move(publisher);
+    }
+  }
+
   /// The frames that a subscriber has yet to finish with, as the publishers see it.
   [[nodiscard]] std::uint64_t lag_of(MemberId subscriber) const {
     std::uint64_t lag = 0;
@@ -142,6 +160,8 @@ class Control : Immovable {
   virtual void leave(MemberId member) = 0;
   /// Returns the members that must enrol again: those that it does not know, and those for which it has news.
   virtual std::vector<MemberId> report(const Reports& reports) = 0;
+  /// How long the last report may stand. A daemon with very many clients makes it longer.
+  [[nodiscard]] virtual Duration report_interval() const { return kReportInterval; }
   /// All streams if `name` is empty.
   virtual std::vector<Stream> list(const std::string& name) = 0;
   /// Runs until the watcher has seen enough, or `stop` is requested.

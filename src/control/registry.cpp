@@ -18,6 +18,10 @@ constexpr std::size_t kMaxLags = 8 * limits::kSubscribers;
 // A subscriber that has not reported for this long may be dead, and no publisher waits for it.
 constexpr Duration kLively = 2 * kReportInterval;
 
+// The daemon's work grows with the reports, and hardly with the members in each.
+constexpr std::uint64_t kReportsPerInterval = 4000;
+constexpr std::uint64_t kClientWeight = 1U << 20U;
+
 void check_counters(const Counters& counters) {
   check_limit("the number of holders", counters.holders.size(), kMaxLags);
   for (const std::string& name : counters.holders) check_text("a member's name", name, limits::kNameBytes);
@@ -122,7 +126,7 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
   if (!known) leave(member.id, "was replaced");
   Record& record = streams_[approved.stream];
   Lease& lease = leases_[member.id];
-  lease = {approved.stream, approved.owner, known ? lease.since : now, expiry};
+  lease = {approved.stream, approved.owner, known ? lease.since : now, expiry, lease.weight};
   if (!known) note(lease, member, approved.description.has_value(), "came");
   if (!approved.description) {
     (record.subscribers[member.id] = member).description.reset();
@@ -136,7 +140,7 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
   }
   if (!known) record.arrivals.push_back(member.id);
   (record.publishers[member.id] = member).description = approved.description;
-  observer_(approved.stream);
+  observer_(approved.stream, member.id);
 }
 
 Admission Registry::admit(const Enrolment& enrolment, Time now) const {
@@ -190,6 +194,7 @@ void Registry::note(const Lease& lease, const Member& member, bool publishes, st
 void Registry::leave(MemberId member, std::string_view why) {
   const auto lease = leases_.extract(member);
   if (lease.empty()) return;
+  weight_ -= lease.mapped().weight;
   const std::string& name = lease.mapped().stream;
   Record& record = streams_.at(name);
   const bool published = record.publishers.contains(member);
@@ -201,10 +206,28 @@ void Registry::leave(MemberId member, std::string_view why) {
   if (published) std::erase(record.arrivals, member);
   if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ipv4()));
   if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
-  if (published) observer_(name);
+  if (published) observer_(name, member);
+}
+
+// A publisher learns of invitations, and of a daemon that has forgotten it, only when it reports.
+Duration Registry::interval_for(const Reports& reports) const {
+  const auto publishes = [&](const auto& report) {
+    const auto lease = leases_.find(report.first);
+    return lease == leases_.end() || streams_.at(lease->second.stream).publishers.contains(report.first);
+  };
+  const auto intervals = static_cast<int>(divide_up(weight_, kClientWeight * kReportsPerInterval));
+  return intervals <= 1 || std::ranges::any_of(reports, publishes) ? kReportInterval
+                                                                   : intervals * kReportInterval;
 }
 
 std::vector<MemberId> Registry::report(const Reports& reports, Time now, const std::string& owner) {
+  for (const auto& [id, counters] : reports) {
+    if (!owns(owner, id)) continue;
+    std::uint64_t& weight = leases_.at(id).weight;
+    weight_ -= std::exchange(weight, kClientWeight / reports.size());
+    weight_ += weight;
+  }
+  const Time expiry = now + interval_for(reports) + kLease - kReportInterval;
   std::vector<MemberId> unknown;
   for (const auto& [id, counters] : reports) {
     if (!owns(owner, id)) {
@@ -213,7 +236,7 @@ std::vector<MemberId> Registry::report(const Reports& reports, Time now, const s
     }
     check_counters(counters);
     Lease& lease = leases_.at(id);
-    lease.expiry = now + kLease;
+    lease.expiry = expiry;
     Record& record = streams_.at(lease.stream);
     (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters =
         stamped(counters, now);
@@ -242,12 +265,18 @@ std::vector<std::string> Registry::names() const {
 }
 
 Stream Registry::view(const std::string& name) const {
+  const auto found = streams_.find(name);
+  return found == streams_.end() ? Stream{.name = name} : view(name, found->second.arrivals);
+}
+
+Stream Registry::view(const std::string& name, const std::vector<MemberId>& publishers) const {
   Stream stream{.name = name};
   const auto found = streams_.find(name);
   if (found == streams_.end() || found->second.arrivals.empty()) return stream;
   const Record& record = found->second;
   stream.description = record.publishers.at(record.arrivals.back()).description;
-  for (const MemberId id : record.arrivals) {
+  for (const MemberId id : publishers) {
+    if (!record.publishers.contains(id)) continue;
     Member& publisher = stream.publishers.emplace_back(record.publishers.at(id));
     if (publisher.description == stream.description) publisher.description.reset();
   }

@@ -21,8 +21,8 @@ struct Network {
 /// Streams, their members and their group addresses. It does no I/O, reads no clock and takes no lock.
 class Registry {
  public:
-  /// Told the name of each stream whose publishers have changed.
-  using Observer = std::function<void(const std::string&)>;
+  /// Told the stream and the id of each publisher that has come, changed or gone.
+  using Observer = std::function<void(const std::string&, MemberId)>;
   /// Given a line, fit for a log, for each member that comes or goes.
   using Journal = std::function<void(std::string_view)>;
 
@@ -43,6 +43,8 @@ class Registry {
   void leave(MemberId member, std::string_view why = "left");
   /// Gives the members that it does not know, or not as `owner`'s, and the publishers that are invited.
   std::vector<MemberId> report(const Reports& reports, Time now, const std::string& owner = {});
+  /// How long these members' client may wait until its next report.
+  [[nodiscard]] Duration interval_for(const Reports& reports) const;
   /// The members whose lease has run out.
   [[nodiscard]] std::vector<MemberId> expired(Time now) const;
   /// Removes them.
@@ -53,6 +55,8 @@ class Registry {
   [[nodiscard]] std::vector<Stream> list(const std::string& name) const;
   /// The stream without its subscribers. One that does not exist has only its name.
   [[nodiscard]] Stream view(const std::string& name) const;
+  /// The same with only these publishers, as far as they are there.
+  [[nodiscard]] Stream view(const std::string& name, const std::vector<MemberId>& publishers) const;
 
  private:
   struct Record {
@@ -69,6 +73,7 @@ class Registry {
     std::string owner;
     Time since;
     Time expiry;
+    std::uint64_t weight = 0;  ///< Its part of its client, of `kClientWeight`.
   };
 
   [[nodiscard]] bool has(const Enrolment& enrolment) const;
@@ -83,6 +88,7 @@ class Registry {
   std::unordered_map<MemberId, Lease> leases_;
   std::multiset<std::uint32_t> groups_;
   PastRuns past_runs_;
+  std::uint64_t weight_ = 0;  // Of all leases.
 };
 
 }  // namespace framecast::control

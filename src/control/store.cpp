@@ -6,8 +6,8 @@ namespace framecast::control {
 
 Store::Store(const Network& network, Registry::Journal journal)
     : registry_(
-          [this](const std::string& name) {
-            if (observer_) observer_(name);
+          [this](const std::string& name, MemberId publisher) {
+            if (observer_) observer_(name, publisher);
           },
           network, std::move(journal)) {}
 

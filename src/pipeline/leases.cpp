@@ -22,6 +22,7 @@ control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Hooks
   if (enrolment.description) enrolment.grant = admission.grants.at(id);
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
+  enrolled_ = true;
   held_[id] = {std::move(enrolment), std::move(meter), std::move(hooks), ++versions_};
   return admission;
 }
@@ -56,8 +57,14 @@ void Leases::check_pace(Duration until_next) {
   due_ = Clock::now() + until_next;
 }
 
+bool Leases::may_skip_round(Time reported_at) {
+  const std::lock_guard lock(mutex_);
+  return !std::exchange(enrolled_, false) && Clock::now() < reported_at + interval_;
+}
+
 void Leases::run(const std::stop_token& stop) {
   bool failing = false;
+  Time reported_at{};
   for (Time round_at = Clock::now() + control::kReportInterval;;) {
     check_pace(std::max(round_at - Clock::now(), Duration()));
     std::unique_lock lock(mutex_);
@@ -69,8 +76,11 @@ void Leases::run(const std::stop_token& stop) {
     try {
       if (Clock::now() < round_at) {
         report(&urgent);
-      } else if (renew()) {
+      } else if (may_skip_round(reported_at) && urgent.empty()) {
         round_at = Clock::now() + control::kReportInterval;
+      } else if (renew()) {
+        reported_at = Clock::now();
+        round_at = reported_at + control::kReportInterval;
       }
       failing = false;
     } catch (const Error& error) {
@@ -93,6 +103,7 @@ void Leases::enrol_again(control::MemberId member) {
     lock.unlock();
     const control::Admission admission = control_.enrol(enrolment);
     lock.lock();
+    enrolled_ = true;
     if (const auto still = held_.find(member); still != held_.end() && still->second.hooks.readmitted)
       still->second.hooks.readmitted(admission);
   }
@@ -152,7 +163,9 @@ std::vector<control::MemberId> Leases::report(const std::set<control::MemberId>*
 bool Leases::renew() {
   follow_addresses();
   std::exception_ptr refusal;  // One member's must not keep the others out.
+  interval_ = {};              // If this round fails, the next is not skipped.
   std::vector<control::MemberId> unknown = report(nullptr);
+  interval_ = control_.report_interval();
   unknown.insert(unknown.end(), moved_.begin(), moved_.end());
   const Time next_report = Clock::now() + control::kReportInterval;
   for (const control::MemberId id : unknown) {

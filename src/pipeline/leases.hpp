@@ -46,6 +46,7 @@ class Leases : Immovable {
   };
 
   void run(const std::stop_token& stop);
+  bool may_skip_round(Time reported_at);
   void check_pace(Duration until_next);
   /// Returns false if it has had to leave some members for another round.
   bool renew();
@@ -61,7 +62,10 @@ class Leases : Immovable {
   std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
   std::uint64_t versions_ = 0;
   std::set<control::MemberId> urgent_;
+  bool enrolled_ =
+      false;  // Since the last round. A new lease is short, however seldom the daemon asks for reports.
   std::set<control::MemberId> moved_;  // The thread's. The registry has yet to hear of their endpoints.
+  Duration interval_{};                // The thread's. For so long, the last round's report stands.
   bool warned_of_descriptors_ = false;
   std::atomic<Time> due_ = Clock::now();  // When the thread should next pass `check_pace`.
   std::atomic<Time> lapsed_at_{};

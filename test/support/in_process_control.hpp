@@ -16,7 +16,7 @@ class InProcessControl final : public control::Control {
 
   explicit InProcessControl(const control::Network& network = {})
       : registry_(
-            [this](const std::string&) {
+            [this](const std::string&, control::MemberId) {
               ++changes_;
               changed_.notify_all();
             },

@@ -1,5 +1,7 @@
 #include "control/registry.hpp"
 
+#include <random>
+
 #include "control/rules.hpp"
 #include "support/catch.hpp"
 
@@ -19,11 +21,11 @@ Enrolment subscriber(const std::string& stream, MemberId id) {
   return {stream, {.id = id}};
 }
 
-void ignore(const std::string& /*stream*/) {}
+void ignore(const std::string& /*stream*/, MemberId /*publisher*/) {}
 
 TEST_CASE("each publisher has a grant of its own, which subscribers are told", "[registry]") {
   std::vector<std::string> changes;
-  Registry registry([&](const std::string& name) { changes.push_back(name); });
+  Registry registry([&](const std::string& name, MemberId) { changes.push_back(name); });
   CHECK(registry.enrol(subscriber("a", 1), kNow).grants.empty());
   CHECK(changes.empty());
   const Admission first = registry.enrol(publisher("a", 2), kNow);
@@ -180,7 +182,7 @@ TEST_CASE("a shape's extent follows its strides", "[registry]") {
 }
 
 TEST_CASE("an invitation reaches its publisher alone, and is never listed", "[registry]") {
-  control::Registry registry([](const std::string&) {});
+  control::Registry registry([](const std::string&, MemberId) {});
   for (const MemberId id : {1U, 2U}) registry.enrol(publisher("a", id), kNow);
   control::Enrolment subscriber{"a", {.id = 3, .invitations = {{1, {0x0A000001, 7}, 42}}}};
   registry.enrol(subscriber, kNow);
@@ -190,6 +192,58 @@ TEST_CASE("an invitation reaches its publisher alone, and is never listed", "[re
   CHECK(registry.list("a").at(0).subscribers.at(0).invitations.empty());
   registry.leave(3);
   CHECK(registry.report({{1, {}}}, kNow).empty());
+}
+
+TEST_CASE("a registry with very many clients asks its subscribers to report less often", "[registry]") {
+  Registry registry(ignore);
+  const bool one_client = GENERATE(false, true);
+  Reports all;
+  for (MemberId id = 1; id <= 12'000; ++id) {
+    registry.enrol(id == 1 ? publisher("a", id) : subscriber("a", id), kNow);
+    all[id] = {};
+    if (!one_client) registry.report({{id, {}}}, kNow);
+  }
+  if (one_client) registry.report(all, kNow);
+  CHECK(registry.interval_for({{1, {}}, {2, {}}}) == 1s);
+  CHECK(registry.interval_for({{2, {}}}) == (one_client ? 1s : 3s));
+  registry.report({{2, {}}}, kNow);
+  CHECK((std::ranges::count(registry.expired(kNow + 6s), 2) == 1) == one_client);
+  CHECK(registry.expired(kNow + 7s).size() == all.size());
+  for (MemberId id = 3; id <= 12'000; ++id) registry.leave(id);
+  CHECK(registry.interval_for({{2, {}}}) == 1s);
+}
+
+TEST_CASE("a view that takes in each change stays the same as a whole one", "[registry]") {
+  std::vector<MemberId> changed;
+  Registry registry([&](const std::string&, MemberId id) {
+    if (std::ranges::count(changed, id) == 0) changed.push_back(id);
+  });
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same run each time.
+  const auto summary = [](const Stream& stream) {
+    std::vector<std::tuple<MemberId, std::uint64_t, std::optional<Description>>> rows;
+    rows.reserve(stream.publishers.size());
+    for (const Member& one : stream.publishers) rows.emplace_back(one.id, one.source, one.description);
+    return std::pair(stream.description, rows);
+  };
+  Stream kept;
+  for (MemberId step = 1; step <= 2000; ++step) {
+    const std::vector<Member> present = registry.view("a").publishers;
+    const bool newcomer = present.empty() || random() % 3 == 0;
+    Enrolment enrolment = publisher("a", newcomer ? step : present[random() % present.size()].id);
+    enrolment.member.process = 1;
+    enrolment.member.source = step;
+    enrolment.description = Description{.frame_bytes = 8 + enrolment.member.id % 3};
+    if (newcomer || random() % 2 == 0) {
+      registry.enrol(enrolment, kNow);
+    } else {
+      registry.leave(enrolment.member.id);
+    }
+    if (random() % 3 != 0) continue;
+    const Stream changes = registry.view("a", changed);
+    for (const Member& one : changes.publishers) std::erase(changed, one.id);
+    kept.apply(changes, std::exchange(changed, {}));
+    REQUIRE((summary(kept) == summary(registry.view("a"))));
+  }
 }
 
 }  // namespace

@@ -88,8 +88,11 @@ class GrpcControl final : public Control {
     v1::ReportRequest request;
     for (const auto& [id, counters] : reports) pack(counters, (*request.mutable_members())[id]);
     const v1::ReportResponse response = call(&Stub::Report, request, false);
+    report_interval_ = std::max<Duration>(std::chrono::milliseconds(response.interval_ms()), kReportInterval);
     return {response.unknown().begin(), response.unknown().end()};
   }
+
+  [[nodiscard]] Duration report_interval() const override { return report_interval_; }
 
   std::vector<Stream> list(const std::string& name) override {
     v1::ListRequest request;
@@ -114,10 +117,13 @@ class GrpcControl final : public Control {
     const std::stop_callback move_on(used->given_up.get_token(), [&] { context.TryCancel(); });
     v1::WatchRequest request;
     request.set_stream(name);
+    request.set_changes_only(true);
     const auto reader = used->stub->Watch(&context, request);
     v1::WatchResponse response;
-    while (reader->Read(&response)) {
-      if (watcher(unpack(response.stream()))) return;  // The context cancels the call as it goes.
+    for (Stream stream; reader->Read(&response);) {
+      if (!response.partial()) stream = {};
+      stream.apply(unpack(response.stream()), {response.gone().begin(), response.gone().end()});
+      if (watcher(stream)) return;  // The context cancels the call as it goes.
     }
     const grpc::Status status = reader->Finish();
     if (!stop.stop_requested()) raise(status);
@@ -232,6 +238,7 @@ class GrpcControl final : public Control {
   std::unique_ptr<Dialler> dialler_;
   Duration timeout_;
   std::string token_;
+  std::atomic<Duration> report_interval_ = kReportInterval;
   std::mutex mutex_;
   std::shared_ptr<Line> line_;
   std::map<MemberId, std::unique_ptr<Presence>> presences_;

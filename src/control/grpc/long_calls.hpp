@@ -68,20 +68,34 @@ class Attendance final : public grpc::ServerUnaryReactor {
 class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
  public:
   /// Ends at once unless `verdict` is ok.
-  Watcher(LongCalls& calls, const std::string& name, const grpc::Status& verdict) : calls_(calls) {
+  Watcher(LongCalls& calls, const v1::WatchRequest& request, const grpc::Status& verdict)
+      : calls_(calls), changes_only_(request.changes_only()) {
     const Store::Lock lock = calls_.store.lock();
-    entry_ = calls_.watchers.emplace(name, this);
+    entry_ = calls_.watchers.emplace(request.stream(), this);
     if (!verdict.ok()) end(verdict);
     if (calls_.stopping) end(LongCalls::stopped());
     refresh();
   }
 
   // These need the lock.
+  void on_change(MemberId publisher) {
+    partial_ = partial_ && changed_.size() < kMaxChanges;
+    if (partial_ && std::ranges::find(changed_, publisher) == changed_.end()) changed_.push_back(publisher);
+    refresh();
+  }
+
   void refresh() try {
     stale_ = writing_;
     if (writing_ || ended_) return;
     response_.Clear();
-    pack(calls_.store.registry().view(entry_->first), *response_.mutable_stream());
+    const Registry& registry = calls_.store.registry();
+    const Stream stream = partial_ ? registry.view(entry_->first, changed_) : registry.view(entry_->first);
+    pack(stream, *response_.mutable_stream());
+    response_.set_partial(std::exchange(partial_, changes_only_));
+    for (const MemberId id : std::exchange(changed_, {})) {
+      if (response_.partial() && std::ranges::count(stream.publishers, id, &Member::id) == 0)
+        response_.add_gone(id);
+    }
     writing_ = true;
     StartWrite(&response_);
   } catch (const Error& outage) {
@@ -111,7 +125,12 @@ class Watcher final : public grpc::ServerWriteReactor<v1::WatchResponse> {
   }
 
  private:
+  static constexpr std::size_t kMaxChanges = 256;  // A reader that is further behind gets the whole stream.
+
   LongCalls& calls_;
+  const bool changes_only_;
+  bool partial_ = false;           // The next response may be.
+  std::vector<MemberId> changed_;  // Since the last one.
   decltype(LongCalls::watchers)::iterator entry_;
   v1::WatchResponse response_;
   bool writing_ = false;

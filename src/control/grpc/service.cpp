@@ -34,9 +34,9 @@ Service::Service(const Server::Options& options, Store& store)
       store_(store),
       workers_(store.shared() ? kWriters : 0) {
   const Store::Lock lock = store_.lock();
-  store_.observe([this](const std::string& name) {
+  store_.observe([this](const std::string& name, MemberId publisher) {
     for (auto [entry, end] = calls_.watchers.equal_range(name); entry != end; ++entry)
-      entry->second->refresh();
+      entry->second->on_change(publisher);
   });
 }
 
@@ -169,6 +169,9 @@ Service::Reactor* Service::Report(Context* context, const v1::ReportRequest* req
     Reports reports;
     for (const auto& member : request->members()) reports[member.first] = unpack(member.second);
     for (const MemberId id : store_.report(reports, client.name)) response->add_unknown(id);
+    const Store::Lock lock = store_.lock();
+    response->set_interval_ms(
+        static_cast<std::uint32_t>(store_.registry().interval_for(reports) / std::chrono::milliseconds(1)));
   });
 }
 
@@ -188,7 +191,7 @@ grpc::ServerWriteReactor<v1::WatchResponse>* Service::Watch(Context* context,
     check_record_name(request->stream());
     client.demand(Right::observe, request->stream());
   });
-  return new Watcher(calls_, request->stream(), verdict);
+  return new Watcher(calls_, *request, verdict);
 }
 
 }  // namespace framecast::control
