@@ -37,7 +37,8 @@ add_library(framecast_mcast STATIC
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/rdma/window.cpp
-  mcast/udp/receive_link.cpp mcast/udp/send_link.cpp)
+  mcast/udp/receive_link.cpp mcast/udp/segment_peer.cpp mcast/udp/segment_stream.cpp mcast/udp/send_link.cpp
+  mcast/udp/shared_link.cpp mcast/udp/shared_sockets.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC

@@ -68,14 +68,18 @@ void allow_many_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-std::uint64_t reached_descriptor_limit() {
-  constexpr rlim_t kFewest = 8;  // A join needs several at once.
+Descriptors count_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const Fd lowest_free(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
-  const bool reached =
-      lowest_free ? static_cast<rlim_t>(lowest_free.get()) + kFewest > limit.rlim_cur : errno == EMFILE;
-  return reached ? limit.rlim_cur : 0;
+  if (lowest_free) return {limit.rlim_cur, static_cast<std::uint64_t>(lowest_free.get())};
+  return {limit.rlim_cur, errno == EMFILE ? limit.rlim_cur : 0};
+}
+
+std::uint64_t reached_descriptor_limit() {
+  constexpr std::uint64_t kFewest = 8;  // A join needs several at once.
+  const auto [limit, used] = count_descriptors();
+  return used + kFewest > limit ? limit : 0;
 }
 
 bool is_stopped(int process) {

@@ -29,6 +29,13 @@ bool was_closed(int standard_stream);
 /// Raises the limit of open files as far as this process may.
 void allow_many_descriptors();
 
+struct Descriptors {
+  std::uint64_t limit;
+  std::uint64_t used;  ///< At least: this is the lowest that is free.
+};
+
+Descriptors count_descriptors();
+
 /// That limit, if this process has all but reached it. Otherwise zero.
 std::uint64_t reached_descriptor_limit();
 

@@ -8,6 +8,10 @@
 #include "mcast/send_queue.hpp"
 #include "mcast/slot_array.hpp"
 
+namespace framecast::engine {
+class Loop;
+}
+
 namespace framecast::mcast {
 
 class Pool;
@@ -17,6 +21,9 @@ class RegisteredWindow;
 }
 namespace tcp {
 struct Calls;
+}
+namespace udp {
+class SocketPool;
 }
 
 /// What both ends of a link start from.
@@ -42,6 +49,12 @@ struct LinkSetup {
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
   std::shared_ptr<rdma::RegisteredWindow> window{};  ///< A publisher's, on rdma.
   std::shared_ptr<Pool> pool{};                      ///< A subscriber's, unless the card writes its frames.
+
+  // For a subscriber on udp that shares its sockets among publishers.
+  std::shared_ptr<udp::SocketPool> sockets{};
+  std::uint64_t epoch = 0;
+  engine::Loop* loop = nullptr;  ///< The one that runs the link.
+  std::function<void()> wake{};  ///< Has the link polled soon.
 
   [[nodiscard]] Layout layout(std::size_t fragment_bytes = 0) const {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
@@ -100,6 +113,8 @@ class ReceiveLink : public ReceiverPort, Immovable {
 
   /// Hands the receiver what has arrived. Returns whether there may be more.
   virtual bool poll(Receiver& receiver, Time now) = 0;
+  /// Repeats messages that are overdue, if its transport does not. Returns when to run again.
+  virtual Time flush(Time /*now*/) { return kNever; }
   /// How many more packets can arrive without one being dropped for want of room.
   [[nodiscard]] virtual std::uint32_t free_entries() const = 0;
 

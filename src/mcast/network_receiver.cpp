@@ -34,6 +34,7 @@ class NetworkReceiver final : public TransportReceiver {
         ready_(slots.count),
         returned_(2 * slots.count),
         judged_(slots.count) {}
+  ~NetworkReceiver() override { link_.reset(); }  // Until then, shared sockets may call the receiver.
 
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return on_network_ ? link_->fd() : -1; }
@@ -158,7 +159,8 @@ class NetworkReceiver final : public TransportReceiver {
     collect(batcher);
     if (share_ != nullptr) share_->set_waiting(ready_count_ + landing_.size());
     receiver_.set_room(room());
-    const Time deadline = receiver_.advance(now, link_->free_entries());
+    Time deadline = receiver_.advance(now, link_->free_entries());
+    deadline = std::min(deadline, link_->flush(now));
     collect(batcher);
 
     if (receiver_.session().state() == Session::State::closed) {

@@ -75,6 +75,8 @@ class NetworkSender final : public TransportSender, SenderPort {
     link_->route(peer, repair_port, bytes_in_flight);
   }
 
+  void use_segments(PeerId peer, std::uint16_t probe_port) override { link_->use_segments(peer, probe_port); }
+
   // These two are also called for a peer that has just gone.
   [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
     return link_ ? link_->clear_round_trip(peer) : Duration();

@@ -108,7 +108,7 @@ void fields(Codec& codec, Value& v) {
           v.layout.extension_bytes, v.ring_entries, v.repair_port, v.can_read, v.name);
     auto& wants = v.interest;
     codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
-          wants.resume_sequence, wants.resume_stream_events, v.group, v.silence_ms);
+          wants.resume_sequence, wants.resume_stream_events, v.group, v.silence_ms, v.probe_port);
   } else if constexpr (std::is_same_v<T, Welcome>) {
     codec(v.features, v.source, v.slots, v.feedback_port, v.role, v.age_ms, v.kind);
   } else if constexpr (std::is_same_v<T, Start>) {
@@ -246,6 +246,12 @@ ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, Messa
   return ConstBytes(out).first(writer.used());
 }
 
+std::optional<Prefix> decode_prefix(ConstBytes in) {
+  Decoder reader(in);
+  Prefix prefix;
+  return read_prefix(reader, prefix) ? std::optional(prefix) : std::nullopt;
+}
+
 std::optional<Message> decode_message(ConstBytes in) {
   std::optional<Message> message(std::in_place);
   Decoder reader(in);
@@ -260,10 +266,8 @@ std::optional<Message> decode_message(ConstBytes in) {
 }
 
 bool predates_checksums(ConstBytes message) {
-  Decoder reader(message);
-  Prefix prefix;
-  return read_prefix(reader, prefix) && prefix.version == 1 &&
-         (prefix.type == Type::hello || prefix.type == Type::refuse);
+  const std::optional<Prefix> prefix = decode_prefix(message);
+  return prefix && prefix->version == 1 && (prefix->type == Type::hello || prefix->type == Type::refuse);
 }
 
 std::vector<std::byte> encode(const Attributes& metadata) {

@@ -78,6 +78,7 @@ enum class Type : std::uint8_t {
   nudge = 31,
   progress = 32,
   group_loss = 33,
+  segment = 34,  ///< Not a message, but the wrapping of one that goes reliably by datagram.
 };
 
 /// Whose packet this is: one run of one publisher, and its random key.
@@ -206,6 +207,8 @@ struct Hello {
   Interest interest{};
   std::string_view group{};
   std::uint64_t silence_ms = 0;  ///< Its silence limit. Zero means none.
+  /// If not zero, messages after the Welcome go as segments, and the subscriber listens on this TCP port.
+  std::uint16_t probe_port = 0;
 };
 
 struct Welcome {
@@ -381,8 +384,10 @@ struct Message {
 
 using MessageBuffer = std::array<std::byte, kMaxMessageBytes>;
 
-/// Names are cut at limits::kNameBytes, and other text at kMostTextBytes.
+/// Names are cut at limits::kNameBytes, and other text at kMaxTextBytes.
 ConstBytes encode(Identity identity, std::uint32_t peer, const Body& body, MessageBuffer& out);
+/// Of a packet, a message or a segment.
+std::optional<Prefix> decode_prefix(ConstBytes in);
 /// The result points into `in`. Bytes after the known fields are ignored, so that messages can grow.
 std::optional<Message> decode_message(ConstBytes in);
 

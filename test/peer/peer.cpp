@@ -2,12 +2,16 @@
 //
 //   framecast-test-peer pub|sub|hoard|ask|echo NAME MEMORY TRANSPORT WORKLOAD [SUBSCRIBERS]
 //   framecast-test-peer idle STREAMS
+//   framecast-test-peer crowd|merge NAME MEMORY TRANSPORT WORKLOAD PUBLISHERS
 //
 // MEMORY is host, pinned, cuda, guarded, or guarded-staged (which the card refuses). WORKLOAD is a .npy file,
 // or COUNT:SIZE[,SIZE...] for random frames. It exits 0 only if every frame was right, and prints JSON.
 // `hoard` is a worker of the group "pool" that takes one frame and keeps it. `ask` sends the workload as
 // messages, and `echo` sends them back. `idle` publishes and subscribes to streams that have no frames.
+// `crowd` is so many publishers of one stream. `merge` reads them all, and at first lets their frames wait.
 // endless.cpp has more roles.
+#include <sys/resource.h>
+
 #include <sstream>
 
 #include "engine/text.hpp"
@@ -78,6 +82,37 @@ class Peer {
                stats.repair_fragments, json_of(path));
   }
 
+  void crowd(std::size_t count) {
+    engine::allow_many_descriptors();
+    PublisherOptions options = workload_.options(memory_, transport_);
+    options.slots = 4;
+    std::vector<Publisher> publishers;
+    while (publishers.size() < count) publishers.push_back(client_.publisher(name_, options));
+    for (Publisher& publisher : publishers) publisher.wait_for(1, kPatience).check();
+    for (std::size_t number = 0; number < workload_.frames.size(); ++number) {
+      for (Publisher& publisher : publishers) workload_.publish(publisher, *worker_, number);
+    }
+    for (Publisher& publisher : publishers) publisher.finish(kPatience).check();
+  }
+
+  void merge(std::size_t publishers) {
+    Subscriber subscriber = client_.subscriber(
+        name_, {.memory = memory_of(memory_), .transport = transport_, .publishers = publishers});
+    std::map<std::uint64_t, std::uint64_t> counts;  // By epoch.
+    Result<Frame> frame = subscriber.next(kPatience, worker_->stream());
+    std::this_thread::sleep_for(std::chrono::seconds(2));
+    for (; frame; frame = subscriber.next(kPatience, worker_->stream()))
+      workload_.check(*frame, *worker_, counts[frame->epoch()]++);
+    if (frame.outcome() != Outcome::ended) frame.check();
+    if (worker_->failures() != 0) engine::fail(ErrorCode::system, "a frame was wrong");
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    fmt::print(R"({{"publishers":{},"delivered":{},"repair_fragments":{},"peak_megabytes":{}}})"
+               "\n",
+               counts.size(), subscriber.stats().delivered, subscriber.stats().repair_fragments,
+               usage.ru_maxrss * 1024 / 1'000'000);
+  }
+
   void hoard() {
     Subscriber subscriber =
         client_.subscriber(name_, {.memory = memory_of(memory_), .transport = transport_, .group = "pool"});
@@ -133,6 +168,8 @@ void run(const std::vector<std::string>& arguments) {
   Peer peer(arguments);
   if (role == "pub") return peer.publish(std::stoul(arguments.at(6)));
   if (role == "sub") return peer.subscribe();
+  if (role == "crowd") return peer.crowd(std::stoul(arguments.at(6)));
+  if (role == "merge") return peer.merge(std::stoul(arguments.at(6)));
   if (role == "hoard") return peer.hoard();
   peer.converse(role == "ask");
 }

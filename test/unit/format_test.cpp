@@ -49,7 +49,7 @@ TEST_CASE("a packet's header has the saved layout", "[format]") {
 TEST_CASE("each message has the saved layout, and none is read from fewer bytes", "[format]") {
   const std::map<std::string, Body> cases{
       {"hello",
-       Hello{1, 2, {3, 4, 5, 16}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15}},
+       Hello{1, 2, {3, 4, 5, 16}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15, 16}},
       {"welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
       {"ready", Ready{}},
       {"start", Start{1, 2, 3, 4, 5, 6}},

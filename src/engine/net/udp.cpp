@@ -60,6 +60,15 @@ Fd connect_to_group(const Interface& interface, Address group) {
   return socket;
 }
 
+Fd open_multicast_listener(Address address, Merging merging) {
+  Fd socket = open_udp_socket(address.family(), merging);
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");
+  try_option(socket, level_of(address), address.is_ipv6() ? IPV6_MULTICAST_ALL : IP_MULTICAST_ALL, 0);
+  if (address.is_ipv6()) try_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+  bind_to(socket, address);
+  return socket;
+}
+
 }  // namespace
 
 Fd open_udp_socket(int family, Merging merging) {
@@ -74,18 +83,33 @@ Fd open_unicast_socket(const Interface& interface) {
 }
 
 Fd open_group_socket(const Interface& interface, Address group, Merging merging) {
-  Fd socket = open_udp_socket(group.family(), merging);
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the group's port");
-  try_option(socket, level_of(group), group.is_ipv6() ? IPV6_MULTICAST_ALL : IP_MULTICAST_ALL, 0);
   group.scope = static_cast<std::uint32_t>(interface.index);
-  bind_to(socket, group);
-  set_membership(socket, MCAST_JOIN_GROUP, interface, group);
+  Fd socket = open_multicast_listener(group, merging);
+  join_group(socket, interface, group);
   return socket;
 }
 
-void renew_membership(const Fd& socket, const Interface& interface, Address group) {
-  set_membership(socket, MCAST_LEAVE_GROUP, interface, group);
+Fd open_socket_for_groups(Address group) {
+  return open_multicast_listener(Address(group.is_ipv6() ? Address::Ip{} : Address().ip, group.port),
+                                 Merging::on);
+}
+
+void join_group(const Fd& socket, const Interface& interface, Address group) {
   set_membership(socket, MCAST_JOIN_GROUP, interface, group);
+}
+
+void leave_group(const Fd& socket, const Interface& interface, Address group) {
+  set_membership(socket, MCAST_LEAVE_GROUP, interface, group);
+}
+
+void renew_membership(const Fd& socket, const Interface& interface, Address group) {
+  leave_group(socket, interface, group);
+  join_group(socket, interface, group);
+}
+
+bool send_datagram(const Fd& socket, Address to, ConstBytes datagram) {
+  NativeAddress native = to.native();
+  return sendto(socket.get(), datagram.data(), datagram.size(), 0, native.get(), native.size) >= 0;
 }
 
 std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes) {
@@ -101,11 +125,20 @@ DatagramReader::DatagramReader() : storage_(kMaxBytes) {
     messages_[i].msg_hdr.msg_iov = &parts_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
     messages_[i].msg_hdr.msg_control = &ancillary_[i];
+    messages_[i].msg_hdr.msg_name = senders_[i].get();
   }
 }
 
+Address DatagramReader::sender_of(ConstBytes datagram) {
+  return Address::from(
+      senders_[static_cast<std::size_t>(datagram.data() - storage_.data()) / kMessageBytes].get());
+}
+
 std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
-  for (mmsghdr& message : messages_) message.msg_hdr.msg_controllen = sizeof(Ancillary);
+  for (mmsghdr& message : messages_) {
+    message.msg_hdr.msg_controllen = sizeof(Ancillary);
+    message.msg_hdr.msg_namelen = sizeof(sockaddr_in6);
+  }
   const int result = recvmmsg(socket.get(), messages_.data(), kMessages, 0, nullptr);
   const auto count = static_cast<std::size_t>(std::max(result, 0));
   drained_ = count < kMessages;

@@ -31,6 +31,14 @@ Fd open_udp_socket(int family, Merging merging);
 /// A socket that hears `group` on `interface`, and no other group.
 Fd open_group_socket(const Interface& interface, Address group, Merging merging = Merging::on);
 
+/// A socket for groups with the family and the port of this one. It hears only those that it joins.
+Fd open_socket_for_groups(Address group);
+void join_group(const Fd& socket, const Interface& interface, Address group);
+void leave_group(const Fd& socket, const Interface& interface, Address group);
+
+/// Returns whether the kernel took it.
+bool send_datagram(const Fd& socket, Address to, ConstBytes datagram);
+
 /// Leaves the group and joins it again, so that the host reports its membership unasked.
 void renew_membership(const Fd& socket, const Interface& interface, Address group);
 
@@ -48,6 +56,8 @@ class DatagramReader : Immovable {
 
   /// The datagrams are valid until the next call. Never blocks.
   std::span<const ConstBytes> read(const Fd& socket);
+  /// For a datagram of the last `read`.
+  [[nodiscard]] Address sender_of(ConstBytes datagram);
   /// Whether the last `read` emptied its socket.
   [[nodiscard]] bool drained() const { return drained_; }
 
@@ -60,6 +70,7 @@ class DatagramReader : Immovable {
   std::array<mmsghdr, kMessages> messages_{};
   std::array<iovec, kMessages> parts_{};
   std::array<Ancillary, kMessages> ancillary_{};
+  std::array<NativeAddress, kMessages> senders_{};
   std::vector<ConstBytes> datagrams_;
   bool drained_ = true;
 };

@@ -53,6 +53,7 @@ void LaneSet::greet(PeerId id, const Hello& hello) {
   if (own || !reads) {
     port_.route(id, hello.repair_port,
                 packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
+    if (hello.probe_port != 0) port_.use_segments(id, hello.probe_port);
   }
   Lane* lane = own ? own.get() : &shared_;
   Peer& peer =

@@ -9,6 +9,8 @@ class SenderPort : public MembershipPort {
  public:
   /// Says where packets addressed to `peer` go, and how many bytes of them may be on their way at once.
   virtual void route(PeerId peer, std::uint32_t repair_port, std::size_t bytes_in_flight) = 0;
+  /// The next message to `peer` is its Welcome, and later ones go as segments. It has been given a route.
+  virtual void use_segments(PeerId /*peer*/, std::uint16_t /*probe_port*/) {}
   /// As `ByteStream::clear_round_trip`, of the connection for this peer's packets.
   [[nodiscard]] virtual Duration clear_round_trip(PeerId /*peer*/) const { return {}; }
   /// The key for READs of this payload.

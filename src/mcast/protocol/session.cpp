@@ -38,7 +38,8 @@ Hello Session::hello() const {
           .interest = config_.interest,
           .group = config_.group,
           .silence_ms =
-              static_cast<std::uint64_t>(std::chrono::ceil<milliseconds>(config_.silence_limit).count())};
+              static_cast<std::uint64_t>(std::chrono::ceil<milliseconds>(config_.silence_limit).count()),
+          .probe_port = config_.probe_port};
 }
 
 void Session::on_connect() {

@@ -43,6 +43,7 @@ struct ReceiverConfig {
   Duration silence_limit{};
   std::uint32_t ring_entries = 0;
   std::uint32_t repair_port = 0;
+  std::uint16_t probe_port = 0;  ///< As in `Hello`.
   bool can_read = false;
   bool own_lane = false;  ///< Its packets are sent to it alone.
   bool attaches =

@@ -30,6 +30,9 @@ class Listener : Immovable {
     closing_.emplace_back(peer, std::move(why), hangup);
   }
 
+  /// The peer goes on without its connection, which `finish_closings` ends with no word to the sender.
+  void hand_over(PeerId peer) { handed_over_.push_back(peer); }
+
   /// `prepare` opens what the link needs only once it has subscribers. If it throws, the caller is turned
   /// away.
   template <class Prepare>
@@ -49,6 +52,7 @@ class Listener : Immovable {
   /// Tells the sender, and `forget`, of each connection that has ended. Returns whether any had.
   template <class Forget>
   bool finish_closings(Sender& sender, Forget forget) {
+    for (const PeerId peer : std::exchange(handed_over_, {})) connections_.erase(peer);
     const bool any = !closing_.empty();
     for (const auto& [peer, why, hangup] : std::exchange(closing_, {})) {
       if (connections_.erase(peer) == 0) continue;
@@ -78,6 +82,7 @@ class Listener : Immovable {
   std::unique_ptr<engine::StreamListener> listener_;
   std::map<PeerId, engine::FramedConnection> connections_;
   std::vector<std::tuple<PeerId, std::string, Hangup>> closing_;
+  std::vector<PeerId> handed_over_;
 };
 
 }  // namespace framecast::mcast::sockets

@@ -4,6 +4,7 @@
 #include "engine/net/udp.hpp"
 #include "mcast/sockets/listener.hpp"
 #include "mcast/sockets/sockets.hpp"
+#include "mcast/udp/segment_peer.hpp"
 #include "mcast/udp/udp.hpp"
 
 namespace framecast::mcast::udp {
@@ -42,10 +43,28 @@ class UdpSendLink final : public SendLink {
     config.welcome.feedback_port = feedback_port();
   }
 
-  bool tell(PeerId peer, ConstBytes message) override { return listener_.tell(peer, message); }
-  void close(PeerId peer) override { listener_.close(peer); }
+  bool tell(PeerId peer, ConstBytes message) override {
+    if (const auto found = segment_peers_.find(peer); found != segment_peers_.end())
+      return found->second.stream().send(message, Clock::now());
+    if (const std::uint16_t port = std::exchange(probe_port_, 0); port != 0) {
+      const engine::Address to = routes_.at(peer);
+      segment_peers_.try_emplace(peer, message, sender_to(to), setup_.interface, to.with_port(port));
+      listener_.hand_over(peer);
+    }
+    return listener_.tell(peer, message);
+  }
+
+  void use_segments(PeerId /*peer*/, std::uint16_t probe_port) override { probe_port_ = probe_port; }
+
+  void close(PeerId peer) override {
+    const auto found = segment_peers_.find(peer);
+    found != segment_peers_.end() ? found->second.close(Clock::now()) : listener_.close(peer);
+  }
+
   [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const override {
-    return listener_.unanswered(peer);
+    const auto found = segment_peers_.find(peer);
+    return found != segment_peers_.end() ? found->second.unanswered(Clock::now())
+                                         : listener_.unanswered(peer);
   }
 
   void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
@@ -74,7 +93,8 @@ class UdpSendLink final : public SendLink {
 
   Time flush(Sender& sender, Time now) override {
     const bool closed_any = listener_.finish_closings(sender, [&](PeerId peer) { routes_.erase(peer); });
-    return transmit() || closed_any ? now : kNever;
+    const Time due = tend_segment_peers(sender, now);
+    return transmit() || closed_any ? now : due;
   }
 
  private:
@@ -117,11 +137,40 @@ class UdpSendLink final : public SendLink {
     full_socket_ = socket;
   }
 
+  SegmentStream::Send sender_to(engine::Address to) {
+    return [this, to](ConstBytes datagram) { engine::send_datagram(writer_->peer_socket(), to, datagram); };
+  }
+
+  Time tend_segment_peers(Sender& sender, Time now) {
+    Time due = kNever;
+    for (auto entry = segment_peers_.begin(); entry != segment_peers_.end();) {
+      auto& [id, peer] = *entry;
+      due = std::min(due, peer.advance(now));
+      if ((peer.closing() || peer.gone()) && routes_.erase(id) > 0) {
+        sender.on_close(id, "the connection closed", Hangup::closed);
+        due = now;
+      }
+      entry = peer.gone() ? segment_peers_.erase(entry) : std::next(entry);
+    }
+    return due;
+  }
+
+  void on_segment(const Prefix& prefix, ConstBytes segment, Sender& sender, Time now) {
+    const auto peer = segment_peers_.find(prefix.number);
+    if (peer == segment_peers_.end() || !peer->second.stream().owns(prefix)) {
+      SegmentStream::turn_away(segment, sender_to(reader_->sender_of(segment)));
+    } else if (const std::optional<ConstBytes> message = peer->second.stream().receive(segment, now)) {
+      sender.on_message(prefix.number, *message, now);
+    }
+  }
+
   // An empty datagram only opens the subscriber's firewall.
   void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerPoll; ++read) {
       for (const ConstBytes datagram : reader_->read(writer_->peer_socket())) {
-        if (engine::has_good_checksum(datagram)) {
+        if (const std::optional<Prefix> prefix = SegmentStream::recognise(datagram)) {
+          on_segment(*prefix, datagram, sender, now);
+        } else if (engine::has_good_checksum(datagram)) {
           sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
         } else if (!datagram.empty()) {
           sender.on_damaged();
@@ -173,9 +222,11 @@ class UdpSendLink final : public SendLink {
   std::unique_ptr<engine::DatagramReader> reader_;  // These two are null until `open_sockets`.
   std::unique_ptr<engine::DatagramWriter> writer_;
   std::map<PeerId, engine::Address> routes_;
-  PacketBatch* batch_ = nullptr;  // The one that is being sent.
-  std::size_t loaded_ = 0;        // Its packets that the writer has been given.
-  int full_socket_ = -1;          // The poller watches it for room.
+  std::map<PeerId, SegmentPeer> segment_peers_;  // After the writer, which sends their last segments.
+  std::uint16_t probe_port_ = 0;                 // Of a peer that is about to be welcomed as one of those.
+  PacketBatch* batch_ = nullptr;                 // The one that is being sent.
+  std::size_t loaded_ = 0;                       // Its packets that the writer has been given.
+  int full_socket_ = -1;                         // The poller watches it for room.
 };
 
 }  // namespace

@@ -8,5 +8,7 @@ namespace framecast::mcast::udp {
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
+/// For a subscriber that is short of descriptors. Messages then go by datagram too.
+std::unique_ptr<ReceiveLink> open_shared_link(const LinkSetup& setup, const Endpoint& publisher);
 
 }  // namespace framecast::mcast::udp

@@ -39,6 +39,14 @@ bool has_own_slots(const JoinPlan& plan, Transport transport) {
          plan.interest.delivery == Delivery::worker;
 }
 
+// Sockets of its own give a link more credit, and show its publisher's death at once. So they are shared only
+// where descriptors would run out, and early enough to leave the program its part.
+bool shares_sockets(const JoinPlan& plan) {
+  constexpr std::size_t kFewPublishers = 8;
+  const auto [limit, used] = engine::count_descriptors();
+  return plan.publishers > kFewPublishers && used >= limit / 8 * 3;
+}
+
 mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
   return mcast::local::open_receiver(
       {.device = &device,
@@ -54,7 +62,7 @@ mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, c
 
 std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
                                                       const Locality& locality, engine::Device& device,
-                                                      const Window& window,
+                                                      const Window& window, LoopDriver& driver,
                                                       std::shared_ptr<mcast::tcp::Calls> calls) {
   if (endpoint.extension_bytes > mcast::kMaxExtensionBytes ||
       endpoint.extension_bytes % mcast::kPayloadAlignment != 0) {
@@ -77,6 +85,12 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .calls = std::move(calls)};
   if (endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
     setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
+  if (endpoint.transport == Transport::udp && shares_sockets(plan)) {
+    setup.sockets = plan.sockets;
+    setup.epoch = plan.publisher.id;
+    setup.loop = &driver.loop();
+    setup.wake = [&driver] { driver.wake(); };
+  }
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);
   return mcast::make_receiver(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
                               window.slots, config);
@@ -105,17 +119,18 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
     window = Window::allocate(device, plan.run->description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   const Time asked_at = Clock::now();
-  auto [receiver, listening] =
-      local ? open_local(plan, device, window)
-            : mcast::local::Opening{open_remote(plan, endpoint, locality, device, window, called.calls)};
+  auto driver = std::make_unique<LoopDriver>(plan.runtime, plan.inbox, locality.node);
+  auto [receiver, listening] = local ? open_local(plan, device, window)
+                                     : mcast::local::Opening{open_remote(plan, endpoint, locality, device,
+                                                                         window, *driver, called.calls)};
   if (!receiver && (same_network || listening)) return {nullptr, "on its local socket", !listening};
   if (!receiver)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
 
   auto connection = std::make_shared<Connection>(
-      Connection::Parts{std::make_unique<LoopDriver>(plan.runtime, plan.inbox, locality.node), &device,
-                        plan.publisher.id, plan.interest.slots, std::move(window), std::move(receiver),
-                        plan.passed_over, plan.on_complaint, plan.stream, plan.run, plan.multicast_blocked});
+      Connection::Parts{std::move(driver), &device, plan.publisher.id, plan.interest.slots, std::move(window),
+                        std::move(receiver), plan.passed_over, plan.on_complaint, plan.stream, plan.run,
+                        plan.multicast_blocked});
   const std::optional<Connection::Ending> ending = connection->await_start(stop);
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.

@@ -9,8 +9,8 @@ constexpr std::size_t kMaxNamedPublishers = 4;
 }  // namespace
 
 Sequencer* SubscriberCore::sequencer_of(std::uint64_t epoch) {
-  const auto found = std::ranges::find(sequencers_, epoch, &Sequencer::epoch);
-  return found == sequencers_.end() ? nullptr : &*found;
+  const auto found = by_epoch_.find(epoch);
+  return found == by_epoch_.end() ? nullptr : found->second;
 }
 
 const Sequencer* SubscriberCore::first_joined() const {
@@ -24,6 +24,7 @@ void SubscriberCore::forget_old_sequencers() {
   oldest->add_to(forgotten_);
   oldest->add_to(forgotten_counters_);
   if (forgotten_loss_.empty()) forgotten_loss_ = oldest->loss();
+  by_epoch_.erase(oldest->epoch());
   sequencers_.erase(oldest);
 }
 

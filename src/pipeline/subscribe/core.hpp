@@ -102,6 +102,7 @@ class SubscriberCore : Immovable {
   // Under the inbox's lock.
   std::vector<std::shared_ptr<Connection>> retired_;
   std::list<Sequencer> sequencers_;
+  std::map<std::uint64_t, Sequencer*> by_epoch_;
   std::vector<Sequencer*> active_;               // Those whose last event has not been given.
   std::map<control::MemberId, JoinPlan> plans_;  // Theirs.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.

@@ -71,6 +71,8 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 
 Joined join(JoinPlan plan, const std::stop_token& stop) {
   check_suits(plan.options, plan.run->description);
+  const std::shared_ptr<void> turn = plan.gate->enter(stop);
+  if (!turn) return {nullptr, "in time"};
   if (plan.called) return join_by_invitation(plan, stop);
   if (plan.via) return rejoin_via(plan, *plan.via, stop);
   const bool resumes = plan.interest.resume_sequence != mcast::kNoSequence;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "mcast/udp/shared_sockets.hpp"
 #include "pipeline/subscribe/connection.hpp"
 #include "pipeline/subscribe/inbox.hpp"
+#include "pipeline/subscribe/join_gate.hpp"
 #include "pipeline/subscribe/pools.hpp"
 
 namespace framecast::pipeline {
@@ -15,8 +17,11 @@ struct JoinPlan {
   bool shareable = false;  ///< Frames must land in a window that other processes can map.
   std::string stream{};
   std::shared_ptr<Pools> pools = std::make_shared<Pools>();
+  std::shared_ptr<JoinGate> gate = std::make_shared<JoinGate>();
+  std::shared_ptr<mcast::udp::SocketPool> sockets = std::make_shared<mcast::udp::SocketPool>();
 
   control::Member publisher{};
+  std::size_t publishers = 1;  ///< Of the stream, when this one was found.
   std::shared_ptr<Run> run{};
   control::Grant grant{};
   mcast::Interest interest{};

@@ -15,6 +15,7 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
     connection_ = &connection;
     loop_.add(*this);
   }
+  engine::Loop& loop() { return loop_; }
   void stop() override { loop_.remove(*this); }
   void wake() override { loop_.wake(*this); }
   void expect_news_until(Time until) override { stay_alert(until); }

@@ -208,6 +208,7 @@ bool SubscriberCore::consider(const control::Stream& stream) {
     ++unsettled_;
     JoinPlan plan = plan_;
     plan.publisher = publisher;
+    plan.publishers = stream.publishers.size();
     plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
     plan.run =
         std::make_shared<Run>(*description, plan.interest.slots, publisher.shares_process(plan.subscriber));
@@ -276,6 +277,7 @@ void SubscriberCore::add_sequencer(const control::Member& publisher, Start start
   const Sequencer::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery,
                                      from_first};
   Sequencer& newcomer = sequencers_.emplace_back(identity, std::move(start), retired_);
+  by_epoch_[publisher.id] = &newcomer;
   for (Sequencer* sequencer : active_) sequencer->note_newcomer(newcomer);
   active_.push_back(&newcomer);
   ++publishers_ever_;

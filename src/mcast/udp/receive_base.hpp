@@ -1,0 +1,87 @@
+#pragma once
+
+#include "engine/checksum.hpp"
+#include "engine/net/socket.hpp"
+#include "engine/net/udp.hpp"
+#include "mcast/sockets/sockets.hpp"
+#include "mcast/sockets/unpacker.hpp"
+
+namespace framecast::mcast::udp {
+
+/// What a subscriber's link does with datagrams, whether its sockets are its own or shared.
+class ReceiveBase : public ReceiveLink {
+ public:
+  ReceiveBase(const LinkSetup& setup, const Endpoint& publisher)
+      : setup_(setup),
+        publisher_(publisher.address),
+        layout_(layout_for(setup, publisher)),
+        unpacker_(setup, layout_) {}
+
+  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
+  [[nodiscard]] std::uint32_t free_entries() const override { return capacity_; }
+  engine::CopyBatcher& batcher() override { return unpacker_.batcher(); }
+  PoolShare* share() override { return unpacker_.share(); }
+
+  void configure(ReceiverConfig& config) const override {
+    config.layout = layout_;
+    config.ring_entries = capacity_;
+    config.nudged = true;
+    config.repair_port = engine::local_address(unicast()).port;
+  }
+
+  bool feed_back(std::uint32_t port, ConstBytes message) override {
+    const Bytes datagram = Bytes(feedback_).first(message.size() + engine::kChecksumBytes);
+    copy_bytes(message, datagram.data());
+    engine::write_checksum(datagram);
+    return send_to(port, datagram);
+  }
+
+  void knock(std::uint32_t port) override { send_to(port, {}); }
+  bool read(const Fetch& /*fetch*/) override { return false; }
+
+ protected:
+  [[nodiscard]] virtual const engine::Fd& unicast() const = 0;
+  [[nodiscard]] const LinkSetup& setup() const { return setup_; }
+  bool has_room() { return unpacker_.has_room(); }
+
+  /// A socket's buffer is this transport's ring, and so many links have equal parts of it.
+  void take_credit(const engine::Fd& socket, std::size_t links) {
+    const std::size_t bytes = std::min(layout_.packet_bytes(), layout_.header_bytes() + layout_.frame_bytes);
+    capacity_ = static_cast<std::uint32_t>(
+        std::max<std::size_t>(engine::datagram_capacity(socket, bytes) / links, 1));
+  }
+
+  bool send_to(std::uint32_t port, ConstBytes datagram) {
+    return engine::send_datagram(unicast(), publisher_.with_port(static_cast<std::uint16_t>(port)), datagram);
+  }
+
+  void land(ConstBytes packet, Receiver& receiver, Time now) {
+    const ConstBytes header = packet.first(std::min(packet.size(), layout_.header_bytes()));
+    if (!engine::has_good_checksum(header, packet.subspan(header.size()))) return receiver.on_damaged(packet);
+    unpacker_.land(packet, receiver, now);
+  }
+
+ private:
+  static_assert(engine::DatagramReader::kMaxBytes <= Stager::kBurstBytes);
+
+  static Layout layout_for(const LinkSetup& setup, const Endpoint& publisher) {
+    const std::size_t needed = publisher.packet_bytes + engine::udp_overhead_bytes(publisher.address);
+    if (needed > setup.interface.mtu) {
+      engine::fail(
+          ErrorCode::conflict,
+          "the publisher's packets need an MTU of {0}, and {1} has {2}; raise it, or publish with an MTU "
+          "of {2}",
+          needed, setup.interface.name, setup.interface.mtu);
+    }
+    return setup.layout().fit(publisher.packet_bytes);
+  }
+
+  LinkSetup setup_;
+  engine::Address publisher_;
+  Layout layout_;
+  sockets::Unpacker unpacker_;
+  std::array<std::byte, kMaxMessageBytes + engine::kChecksumBytes> feedback_{};
+  std::uint32_t capacity_ = 0;
+};
+
+}  // namespace framecast::mcast::udp
