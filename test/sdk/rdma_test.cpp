@@ -259,6 +259,24 @@ TEST_CASE("a channel whose queue pairs or card fail again and again loses and do
   CHECK(StandInFabric::counters().connections > 1);
 }
 
+TEST_CASE("a channel outlives an outage that strikes while it connects again", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({8}, 1));
+  Channel one = rig.client().channel("a", "b", {.transport = Transport::rdma, .silence_limit = kPatience});
+  Channel other = rig.client().channel("b", "a", {.transport = Transport::rdma, .silence_limit = kPatience});
+  for (int round = 0; round < 4; ++round) {
+    REQUIRE(one.send(rig.work.reference, kPatience));
+    other.receive(kPatience).check();
+    const auto connections = StandInFabric::counters().connections;
+    StandInFabric::break_queue_pairs(false, false);
+    for (const Time limit = Clock::now() + 20s;
+         StandInFabric::counters().connections == connections && Clock::now() < limit;)
+      std::this_thread::yield();
+    std::this_thread::sleep_for(round * 10us);
+    StandInFabric::break_queue_pairs(false, false);
+  }
+  CHECK(one.finish(kPatience));
+}
+
 TEST_CASE("a channel settles for tcp only after a second silence on rdma", "[sdk][rdma]") {
   const unsigned silences = GENERATE(1U, 2U);
   const Rig rig({Transport::automatic, "host"}, Workload::random({1}, 1), {.unheard_calls = silences});

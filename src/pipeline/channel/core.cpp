@@ -182,7 +182,9 @@ void ChannelCore::converse(const std::stop_token& stop) {
     const int count = read_messages();
     const Time now = Clock::now();
     if (count > 0) heard_at = now;
-    if ((count == 0 || now >= step_at) && !pipe_->hung_up()) {
+    // A second outage can keep the peer from taking up a new pipe, which it then closes for the next call.
+    const bool hung_up = pipe_->hung_up() && replaced_.empty();
+    if ((count == 0 || now >= step_at) && !hung_up) {
       step_at = now + kHeartbeat / 2;
       if (std::unique_ptr<Pipe> pipe = reconnector.step(pipe_->stuck(now - heard_at), now)) {
         change_pipe(std::move(pipe));
@@ -196,8 +198,8 @@ void ChannelCore::converse(const std::stop_token& stop) {
     if (end_sent_ && theirs_.messages == sent_) return;
     if (count == kMessagesPerPoll) continue;
     const Time limit = deadline_after(heard_at, silence_limit_);
-    if (peer_ended_ && (pipe_->hung_up() || now >= limit)) return;
-    if (pipe_->hung_up()) fail(ErrorCode::unreachable, "it went away ({})", pipe_->fault());
+    if (peer_ended_ && (hung_up || now >= limit)) return;
+    if (hung_up) fail(ErrorCode::unreachable, "it went away ({})", pipe_->fault());
     if (now >= limit)
       fail(ErrorCode::unreachable, "it has been silent for {:g} s", to_seconds(silence_limit_));
     lock.unlock();
