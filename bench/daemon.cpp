@@ -6,7 +6,7 @@
 // watches. They share CLIENTS connections (default: 1,000). Joins are then timed beside empty calls, while
 // /metrics is scraped.
 #include <fmt/format.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -32,20 +32,25 @@ constexpr std::size_t kJoins = 3000;
 constexpr Duration kJoinInterval = 10ms;
 constexpr Duration kScrapeInterval = 15s;
 constexpr std::size_t kConnectionsPerReporter = 128;
+// gRPC has one poller for a process, which the watches of more clients than this would swamp.
+constexpr std::size_t kClientsPerProcess = 1000;
 constexpr const char* kMetrics = "127.0.0.1:9461";
 
-class DaemonProcess : Immovable {
+/// A process that runs `work` and does not outlive this one. Make it before any thread.
+class Child : Immovable {
  public:
-  DaemonProcess() {
-    const std::string program =
-        std::filesystem::read_symlink("/proc/self/exe").replace_filename("framecastd");
-    const std::array<const char*, 6> words{program.c_str(), "--metrics", kMetrics,
-                                           "--log-level",   "warn",      nullptr};
-    errno = posix_spawn(&pid_, words[0], nullptr, nullptr, const_cast<char**>(words.data()), environ);
-    engine::check(-errno, "start framecastd");
+  explicit Child(const std::function<void()>& work) : pid_(engine::check(fork(), "start a process")) {
+    if (pid_ != 0) return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    try {
+      work();
+    } catch (const std::exception& error) {
+      std::ignore = std::fprintf(stderr, "framecast-bench-daemon: %s\n", error.what());
+    }
+    _exit(1);
   }
-  ~DaemonProcess() {
-    kill(pid_, SIGTERM);
+  ~Child() {
+    kill(pid_, SIGKILL);
     waitpid(pid_, nullptr, 0);
   }
 
@@ -60,8 +65,15 @@ class DaemonProcess : Immovable {
   }
 
  private:
-  pid_t pid_ = 0;
+  pid_t pid_;
 };
+
+void run_daemon() {
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("framecastd");
+  engine::check(
+      execl(program.c_str(), program.c_str(), "--metrics", kMetrics, "--log-level", "warn", nullptr),
+      "start framecastd");
+}
 
 struct Connection {
   std::shared_ptr<control::Control> control = control::connect(control::kDefaultAddress, 20s);
@@ -98,15 +110,16 @@ std::size_t scrape() {
   return bytes;
 }
 
-/// The members, for as long as it lives.
+/// One process's part of the members, for as long as it lives.
 class Crowd : Immovable {
  public:
-  explicit Crowd(std::size_t clients) : connections_(clients) {
+  Crowd(std::size_t clients, std::size_t part, std::size_t parts)
+      : connections_(divide_up(clients - part, parts)) {
     for (std::size_t first = 0; first < reporters(); ++first) {
       threads_.emplace_back([this, first](const std::stop_token& stop) { report(first, stop); });
     }
-    for (std::size_t number = 0; number < std::max(kFewestMembers, clients); ++number) {
-      Connection& connection = at(number);
+    for (std::size_t number = part; number < std::max(kFewestMembers, clients); number += parts) {
+      Connection& connection = at(number / parts);
       const control::Enrolment enrolment = new_member(number, number < kStreams);
       connection.control->enrol(enrolment);
       const std::lock_guard lock(connection.mutex);
@@ -164,8 +177,23 @@ void measure(std::size_t clients) {
   engine::enter_private_network();
   control::adopt_grpc();
   engine::allow_many_descriptors();
-  const DaemonProcess daemon;
-  Crowd crowd(clients);
+  const Child daemon(run_daemon);
+  const std::size_t parts = divide_up(clients, kClientsPerProcess);
+  std::array<int, 2> ready{};
+  engine::check(pipe(ready.data()), "open a pipe");
+  std::list<Child> others;
+  for (std::size_t part = 1; part < parts; ++part) {
+    others.emplace_back([&] {
+      std::this_thread::sleep_for(part * 1s);  // Or their calls would overflow the daemon's listen queue.
+      const Crowd theirs(clients, part, parts);
+      close(ready[1]);
+      std::this_thread::sleep_for(10min);
+    });
+  }
+  close(ready[1]);
+  Crowd crowd(clients, 0, parts);
+  char nothing = 0;
+  engine::check(read(ready[0], &nothing, 1), "wait for the other clients");
   const double unscraped = daemon.megabytes("VmRSS:");
 
   std::vector<double> joins;

@@ -170,8 +170,8 @@ Service::Reactor* Service::Report(Context* context, const v1::ReportRequest* req
     for (const auto& member : request->members()) reports[member.first] = unpack(member.second);
     for (const MemberId id : store_.report(reports, client.name)) response->add_unknown(id);
     const Store::Lock lock = store_.lock();
-    response->set_interval_ms(
-        static_cast<std::uint32_t>(store_.registry().interval_for(reports) / std::chrono::milliseconds(1)));
+    if (const Duration interval = store_.registry().interval_for(reports); interval != kReportInterval)
+      response->set_interval_ms(static_cast<std::uint32_t>(interval / std::chrono::milliseconds(1)));
   });
 }
 
