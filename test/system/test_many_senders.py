@@ -1,4 +1,4 @@
-"""One subscriber of many publishers: its memory, and the sockets that it shares when descriptors are short."""
+"""One subscriber of many publishers: its memory, and the sockets that it shares."""
 
 import signal
 import time
