@@ -23,6 +23,7 @@ control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Hooks
   const std::lock_guard lock(mutex_);
   known_.insert(id);  // Again, as a `drop` may have come between.
   enrolled_ = true;
+  if (enrolment.description) publishers_.emplace(enrolment.stream, id);
   held_[id] = {std::move(enrolment), std::move(meter), std::move(hooks), ++versions_};
   return admission;
 }
@@ -30,7 +31,8 @@ control::Admission Leases::hold(control::Enrolment enrolment, Meter meter, Hooks
 void Leases::drop(control::MemberId member) noexcept {
   {
     const std::lock_guard lock(mutex_);
-    held_.erase(member);
+    if (const auto gone = held_.extract(member); !gone.empty())
+      publishers_.erase({gone.mapped().enrolment.stream, member});
     if (known_.erase(member) == 0) return;
   }
   try {
@@ -114,9 +116,9 @@ void Leases::recall_publishers(const std::string& stream) {
   std::vector<control::MemberId> publishers;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [id, held] : held_) {
-      if (held.enrolment.stream == stream && held.enrolment.description) publishers.push_back(id);
-    }
+    for (auto one = publishers_.lower_bound({stream, 0}); one != publishers_.end() && one->first == stream;
+         ++one)
+      publishers.push_back(one->second);
   }
   for (const control::MemberId id : publishers) enrol_again(id);
 }
@@ -150,11 +152,17 @@ std::vector<control::MemberId> Leases::report(const std::set<control::MemberId>*
   const std::uint64_t descriptor_limit = check_descriptors();
   control::Reports reports;
   std::unique_lock lock(mutex_);
-  for (auto& [id, held] : held_) {
-    if (only != nullptr && !only->contains(id)) continue;
+  const auto add = [&](Held& held) {
     control::Counters& counters = held.enrolment.member.counters = held.meter();
     counters.descriptor_limit = descriptor_limit;
-    reports[id] = counters;
+    reports[held.enrolment.member.id] = counters;
+  };
+  if (only == nullptr) {
+    for (auto& [id, held] : held_) add(held);
+  } else {
+    for (const control::MemberId id : *only) {
+      if (const auto held = held_.find(id); held != held_.end()) add(held->second);
+    }
   }
   lock.unlock();
   return reports.empty() ? std::vector<control::MemberId>() : control_.report(reports);

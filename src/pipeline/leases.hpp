@@ -59,6 +59,7 @@ class Leases : Immovable {
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::map<control::MemberId, Held> held_;
+  std::set<std::pair<std::string, control::MemberId>> publishers_;  // Of those, with their streams.
   std::set<control::MemberId> known_;  // Also those whose enrolment failed, as it may have half happened.
   std::uint64_t versions_ = 0;
   std::set<control::MemberId> urgent_;
