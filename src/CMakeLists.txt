@@ -88,6 +88,7 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/sequencer_outage.cpp
+  pipeline/subscribe/sequencer_set.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
   pipeline/channel/tcp_pipe.cpp)

@@ -2,37 +2,12 @@
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
-namespace {
-
-constexpr std::size_t kMaxNamedPublishers = 4;
-
-}  // namespace
-
-Sequencer* SubscriberCore::sequencer_of(std::uint64_t epoch) {
-  const auto found = by_epoch_.find(epoch);
-  return found == by_epoch_.end() ? nullptr : found->second;
-}
-
-const Sequencer* SubscriberCore::first_joined() const {
-  const auto found = std::ranges::find_if(sequencers_, &Sequencer::joined);
-  return found == sequencers_.end() ? nullptr : &*found;
-}
-
-void SubscriberCore::forget_old_sequencers() {
-  if (sequencers_.size() - active_.size() < limits::kPublishers) return;
-  const auto oldest = std::ranges::find_if(sequencers_, &Sequencer::over);
-  oldest->add_to(forgotten_);
-  oldest->add_to(forgotten_counters_);
-  if (forgotten_loss_.empty()) forgotten_loss_ = oldest->loss();
-  by_epoch_.erase(oldest->epoch());
-  sequencers_.erase(oldest);
-}
 
 std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
   std::optional<Delivered> item = sequencer.next();
   if (!item && sequencer.stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
   if (!item || !item->event || !sequencer.over()) return item;
-  std::erase(active_, &sequencer);
+  sequencers_.deactivate(sequencer);
   plans_.erase(sequencer.epoch());
   if (const std::optional<Crash> crash = sequencer.crash()) {
     note_crash(*crash);
@@ -46,31 +21,18 @@ std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
 // or may have died, comes before its successor's first word.
 std::optional<Delivered> SubscriberCore::next_of_any() {
   bool inquest = false;
-  for (Sequencer* sequencer : active_) {
+  for (Sequencer* sequencer : sequencers_.active()) {
     const bool doubted = sequencer->in_doubt();
     if (!doubted && !sequencer->superseded()) continue;
     if (std::optional<Delivered> item = next_of(*sequencer)) return item;
     inquest = inquest || (doubted && !sequencer->retried());
   }
-  for (std::size_t tries = active_.size(); tries > 0; --tries) {
-    turn_ = (turn_ + 1) % active_.size();
-    if (inquest && !active_[turn_]->announced()) continue;
-    if (std::optional<Delivered> item = next_of(*active_[turn_])) return item;
+  for (std::size_t tries = sequencers_.active().size(); tries > 0; --tries) {
+    turn_ = (turn_ + 1) % sequencers_.active().size();
+    if (inquest && !sequencers_.active()[turn_]->announced()) continue;
+    if (std::optional<Delivered> item = next_of(*sequencers_.active()[turn_])) return item;
   }
   return std::nullopt;
-}
-
-std::string SubscriberCore::describe_loss() const {
-  std::string text = forgotten_loss_;
-  std::size_t publishers = text.empty() ? 0 : 1;
-  const auto add = [&](const std::string& loss) {
-    if (!loss.empty() && ++publishers <= kMaxNamedPublishers) text += (text.empty() ? "" : "; ") + loss;
-  };
-  for (const auto& [publisher, loss] : missed_runs_) add(loss);
-  for (const Sequencer& sequencer : sequencers_) add(sequencer.loss());
-  if (publishers > kMaxNamedPublishers)
-    text += fmt::format("; so were frames of {} more publishers", publishers - kMaxNamedPublishers);
-  return text;
 }
 
 std::string SubscriberCore::loss() {
@@ -81,7 +43,7 @@ std::string SubscriberCore::loss() {
 
 bool SubscriberCore::has_publishers() {
   const auto lock = inbox_.lock();
-  return !active_.empty() || unsettled_ > 0;
+  return !sequencers_.active().empty() || unsettled();
 }
 
 // A loop's variable still holds the last frame when the loop ends, and must not keep a publisher from
@@ -89,15 +51,14 @@ bool SubscriberCore::has_publishers() {
 Result<> SubscriberCore::give_end() {
   Result<> end = no_value(false);
   if (closed_) return end;
-  for (const std::shared_ptr<Connection>& connection : retired_) {
+  for (const std::shared_ptr<Connection>& connection : sequencers_.retired()) {
     if (!plan_.shareable)
       connection->release_last_at(Clock::now() + kLastReleases);  // A relay confirms its own frames.
   }
   if (plan_.options.persistent) {
     last_run_loss_ = describe_loss();
-    forgotten_loss_.clear();
-    missed_runs_.clear();
-    for (Sequencer& sequencer : sequencers_) sequencer.write_off();
+    missed_runs_.write_off();
+    sequencers_.write_off();
     publishers_ever_ = 0;
     failure_ = {};
     vacancies_.clear();
@@ -112,17 +73,18 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
     return closed_ || why.message.empty() ? Result<>(Outcome::ended)
                                           : Result<>(Outcome::failed, why.message, why.cause);
   }
-  if (active_.empty() && !vacancies_.empty())
+  if (sequencers_.active().empty() && !vacancies_.empty())
     return Result<>(Outcome::timed_out, vacancies_.back().failure.message);
-  if (const auto lost = std::ranges::find_if(active_, &Sequencer::stranded); lost != active_.end()) {
+  if (const auto lost = std::ranges::find_if(sequencers_.active(), &Sequencer::stranded);
+      lost != sequencers_.active().end()) {
     return Result<>(Outcome::timed_out, (*lost)->trouble());
   }
   if (!description_) {
     return Result<>(Outcome::timed_out, "no publisher has come to " + plan_.runtime->control().name());
   }
   const std::size_t slots = interest_of(plan_.options, 0, description_->frame_bytes).slots;
-  const bool clogged =
-      std::ranges::any_of(active_, [&](const Sequencer* sequencer) { return sequencer->clogged(slots); });
+  const bool clogged = std::ranges::any_of(
+      sequencers_.active(), [&](const Sequencer* sequencer) { return sequencer->clogged(slots); });
   if (!clogged) return Result<>(Outcome::timed_out);
   return Result<>(Outcome::timed_out, "this subscriber holds all the frames that it may; release one",
                   ErrorCause::holds_all_frames);
@@ -132,7 +94,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
                                       const std::function<void(Delivered&&)>& accept) {
   std::size_t count = 0;
   const auto attempt = [&] {
-    if (!closed_) std::ranges::for_each(retired_, &Connection::go_on);
+    if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
     while (!closed_ && count < most) {
       std::optional<Delivered> item = next_of_any();
       if (!item) break;
@@ -141,27 +103,28 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
       accept(std::move(*item));
       ++count;
     }
-    return count > 0 || closed_ || (active_.empty() && (complete() || at_rest()));
+    return count > 0 || closed_ || (sequencers_.active().empty() && (complete() || at_rest()));
   };
 
   std::vector<std::shared_ptr<Connection>> spent;  // Destroyed after the lock is released.
   std::shared_ptr<Connection> driven;              // So is this.
   auto lock = inbox_.lock();
   // Spinning pays only where another process writes the frames, and only while they keep coming.
-  const bool local = !active_.empty() && active_.front()->path().transport == Transport::local;
+  const bool local =
+      !sequencers_.active().empty() && sequencers_.active().front()->path().transport == Transport::local;
   const Duration spin_time = plan_.options.busy_poll ? Duration::max() : local && spins_ ? kSpin : Duration();
   std::function<void()> errand;
-  if (plan_.options.busy_poll && !local && active_.size() == 1 && description_ &&
+  if (plan_.options.busy_poll && !local && sequencers_.active().size() == 1 && description_ &&
       description_->frame_bytes <= kSmallFrame) {
-    driven = active_.front()->connection();
+    driven = sequencers_.active().front()->connection();
     if (driven) errand = [connection = driven.get()] { connection->drive(); };
   }
   const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand, [&] {
-    for (Sequencer* sequencer : active_) sequencer->doze();
+    for (Sequencer* sequencer : sequencers_.active()) sequencer->doze();
   });
   spins_ = woken;
   if (woken && count == 0) inbox_.notify();  // Other threads' waits are over too.
-  std::erase_if(retired_, [&](std::shared_ptr<Connection>& connection) {
+  std::erase_if(sequencers_.retired(), [&](std::shared_ptr<Connection>& connection) {
     if (!connection->idle()) return false;
     spent.push_back(std::move(connection));
     return true;
@@ -181,25 +144,19 @@ Result<Description> SubscriberCore::description(Timeout timeout) {
 
 std::optional<Path> SubscriberCore::path() {
   const auto lock = inbox_.lock();
-  const Sequencer* sequencer = first_joined();
-  return sequencer != nullptr ? std::optional(sequencer->path()) : std::nullopt;
-}
-
-SubscriberStats SubscriberCore::sum() const {
-  SubscriberStats stats = forgotten_;
-  for (const Sequencer& sequencer : sequencers_) sequencer.add_to(stats);
-  return stats;
+  const auto first = std::ranges::find_if(sequencers_.all(), &Sequencer::joined);
+  return first != sequencers_.all().end() ? std::optional(first->path()) : std::nullopt;
 }
 
 SubscriberStats SubscriberCore::stats() {
   const auto lock = inbox_.lock();
-  return sum();
+  return sequencers_.stats();
 }
 
 std::vector<Account> SubscriberCore::accounts() {
   const auto lock = inbox_.lock();
   std::vector<Account> accounts;
-  for (const Sequencer& sequencer : sequencers_) accounts.push_back(sequencer.account());
+  for (const Sequencer& sequencer : sequencers_.all()) accounts.push_back(sequencer.account());
   return accounts;
 }
 
@@ -211,24 +168,8 @@ int SubscriberCore::fd() {
 
 control::Counters SubscriberCore::counters() {
   const auto lock = inbox_.lock();
-  const SubscriberStats stats = sum();
-  control::Counters counters = forgotten_counters_;
-  counters.frames = stats.delivered;
-  counters.bytes = stats.bytes;
-  counters.skipped = stats.skipped;
+  control::Counters counters = sequencers_.counters();
   counters.delivery = plan_.options.delivery;
-  counters.fragments = stats.fragments;
-  counters.repairs = stats.repair_fragments;
-  for (const Sequencer& sequencer : sequencers_) sequencer.add_to(counters);
-  for (const Sequencer* sequencer : active_) {
-    counters.backlog += sequencer->backlog();
-    const Path& path = sequencer->path();
-    const auto same = [&](const Path& other) {
-      return other.transport == path.transport && other.interface == path.interface &&
-             other.staged == path.staged;
-    };
-    if (sequencer->joined() && std::ranges::none_of(counters.paths, same)) counters.paths.push_back(path);
-  }
   return counters;
 }
 

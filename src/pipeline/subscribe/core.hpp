@@ -1,16 +1,15 @@
 #pragma once
 
-#include <list>
 #include <set>
 
 #include "pipeline/subscribe/join.hpp"
-#include "pipeline/subscribe/sequencer.hpp"
+#include "pipeline/subscribe/missed_runs.hpp"
+#include "pipeline/subscribe/sequencer_set.hpp"
 
 namespace framecast::pipeline {
 
-/// A subscriber's publishers. search.cpp finds and joins them: one thread sleeps on the registry, and each
-/// join has a thread until it is over. recover.cpp joins them again, missed_runs.cpp finds those that came
-/// and went unseen, and calls.cpp has what the user's threads do.
+/// A subscriber's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
+/// recover.cpp joins them again, and calls.cpp has what the user's threads do.
 class SubscriberCore : Immovable {
  public:
   /// If `shareable`, each connection lands its frames in a window that a publisher can borrow.
@@ -44,11 +43,6 @@ class SubscriberCore : Immovable {
  private:
   enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };
 
-  struct Errand {
-    std::jthread thread;
-    bool done = false;
-  };
-
   Result<> receive_each(std::size_t most, bool events, Timeout timeout,
                         const std::function<void(Delivered&&)>& accept);
   control::Counters counters();
@@ -69,26 +63,16 @@ class SubscriberCore : Immovable {
   std::optional<Delivered> next_of_any();
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
-  void hear_of(control::MemberId publisher);
-  [[nodiscard]] bool has_heard_of(control::MemberId publisher) const;
-  void review(const std::vector<control::PastRun>& runs);
-  void catch_up();
-  [[nodiscard]] Time away_until() const;
-  void suspect(const control::PastRun& run);
   void fill_vacancy(Sequencer& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
-  [[nodiscard]] SubscriberStats sum() const;
-  [[nodiscard]] const Sequencer* first_joined() const;
-  Sequencer* sequencer_of(std::uint64_t epoch);
-  [[nodiscard]] std::string describe_loss() const;
+  [[nodiscard]] std::string describe_loss() const { return sequencers_.describe_loss(missed_runs_.losses()); }
+  [[nodiscard]] bool unsettled() const { return awaited_joins_ > 0 || errands_.delay_end(); }
   [[nodiscard]] bool at_rest() const;
   bool complete();
   Result<> give_end();
   void warn_of_shared_sources(const control::Stream& stream);
-  void run_errand(std::function<void()> work);
   template <class Start>
-  void add_sequencer(const control::Member& publisher, Start start, bool from_first = false);
-  void forget_old_sequencers();
+  Sequencer& add_sequencer(const control::Member& publisher, Start start, bool from_first = false);
 
   JoinPlan plan_;  // What is the same for every publisher.
   Inbox& inbox_;
@@ -100,38 +84,27 @@ class SubscriberCore : Immovable {
   std::vector<control::Invitation> invitations_;
 
   // Under the inbox's lock.
-  std::vector<std::shared_ptr<Connection>> retired_;
-  std::list<Sequencer> sequencers_;
-  std::map<std::uint64_t, Sequencer*> by_epoch_;
-  std::vector<Sequencer*> active_;               // Those whose last event has not been given.
-  std::map<control::MemberId, JoinPlan> plans_;  // Theirs.
+  SequencerSet sequencers_;
+  std::map<control::MemberId, JoinPlan> plans_;  // Of the active ones.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
   std::size_t turn_ = 0;
   std::size_t publishers_ever_ = 0;  // A restart does not count.
-  SubscriberStats forgotten_;
-  control::Counters forgotten_counters_;
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   Failure failure_;               // The first that the user has been given.
   std::string last_run_loss_;     // A persistent one's, until the next run begins.
-  std::string forgotten_loss_;    // The first of a publisher that has been forgotten.
-  Time subscribed_at_ = kNever;
-  Time caught_up_at_{};                     // It has asked for the runs that passed before this.
-  Time returned_at_{};                      // When it last enrolled after it had lost the registry.
-  std::deque<control::MemberId> heard_of_;  // The newest publishers.
-  std::map<control::MemberId, std::string> missed_runs_;  // With its loss, once it has not come back.
   bool warned_of_sources_ = false;
   std::map<control::MemberId, std::vector<control::Endpoint>> listed_;
   std::set<control::MemberId> courted_;  // Being joined, for the first time or again.
   std::size_t first_tries_ = 0;
-  std::size_t unsettled_ = 0;  // Publishers that may yet be joined or start again, and so hold up the end.
-  bool opening_ = false;       // A publisher is listed, and not yet ready.
+  std::size_t awaited_joins_ = 0;  // Those that hold up the end.
+  bool opening_ = false;           // A publisher is listed, and not yet ready.
   bool looked_ = false;
-  bool caught_up_ = false;  // Since it last joined a publisher.
-  bool complete_ = false;   // It takes no more publishers.
+  bool complete_ = false;  // It takes no more publishers.
   bool closed_ = false;
   bool spins_ = true;
-  std::list<Errand> errands_;
+  Errands errands_{inbox_};
+  MissedRuns missed_runs_{inbox_, errands_, plan_.runtime->leases(), stream_};
 
   std::jthread searcher_;
 };

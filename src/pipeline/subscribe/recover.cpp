@@ -19,7 +19,7 @@ void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Me
 
 // With no complaint, the connection has broken and has nothing more to give.
 void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
-  const Sequencer* sequencer = closed_ ? nullptr : sequencer_of(epoch);
+  const Sequencer* sequencer = closed_ ? nullptr : sequencers_.find(epoch);
   if (sequencer == nullptr || !sequencer->can_rejoin() || !courted_.insert(epoch).second) return;
   JoinPlan plan = plans_.at(epoch);
   sequencer->resume_in(plan.interest);
@@ -34,7 +34,7 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
     if (same != endpoints.end()) endpoints.erase(endpoints.begin(), same);
   }
   const bool outage = !complaint || !complaint->needs_tcp;
-  run_errand([this, plan, outage, why = complaint ? complaint->why : sequencer->trouble()] {
+  errands_.run([this, plan, outage, why = complaint ? complaint->why : sequencer->trouble()] {
     rejoin(plan, outage, why);
   });
 }
@@ -63,7 +63,7 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   auto lock = inbox_.lock();
   if (const auto next = plans_.find(plan.publisher.id); next != plans_.end())
     learn(next->second, joined, listed);
-  Sequencer* sequencer = sequencer_of(plan.publisher.id);
+  Sequencer* sequencer = sequencers_.find(plan.publisher.id);
   if (sequencer != nullptr && joined.connection) {
     sequencer->move_to(std::move(joined.connection), outage);
   } else if (sequencer != nullptr && outage) {
@@ -77,7 +77,7 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
 
 // A crash is made good by a later publisher of the same source, which may have come already.
 void SubscriberCore::note_crash(const Crash& crash) {
-  for (Sequencer& other : sequencers_) {
+  for (Sequencer& other : sequencers_.all()) {
     if (!other.succeeds(crash)) continue;
     --publishers_ever_;
     return;
@@ -88,13 +88,10 @@ void SubscriberCore::note_crash(const Crash& crash) {
   }
   vacancies_.push_back(crash);
   engine::log_info(crash.failure.message);
-  ++unsettled_;
-  run_errand([this, epoch = crash.epoch] {
+  errands_.run_before_end([this, epoch = crash.epoch] {
     auto lock = inbox_.lock();
     inbox_.wait_aside(lock, plan_.options.restart_limit,
                       [&] { return closed_ || std::ranges::count(vacancies_, epoch, &Crash::epoch) == 0; });
-    --unsettled_;
-    inbox_.notify_all();
   });
 }
 

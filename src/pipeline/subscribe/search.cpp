@@ -58,7 +58,7 @@ control::Admission SubscriberCore::enrol(control::MemberId publisher) {
   }
   const auto admitted = [this](const control::Admission& admission) {
     const auto lock = inbox_.lock();
-    review(admission.past_runs);
+    if (delivery() == Delivery::lossless && !complete_) missed_runs_.review(admission.past_runs);
   };
   control::Admission admission =
       plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
@@ -88,7 +88,7 @@ void SubscriberCore::open() {
   plan_.runtime->leases().recall_publishers(stream_);
   enrol();
   auto lock = inbox_.lock();
-  subscribed_at_ = caught_up_at_ = Clock::now();
+  missed_runs_.on_subscribed();
   searcher_ = std::jthread([this] { search(); });
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
   inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
@@ -101,16 +101,17 @@ void SubscriberCore::close(bool failed) {
     {
       const auto lock = inbox_.lock();
       closed_ = complete_ = true;
+      missed_runs_.close();
       inbox_.notify_all();
     }
     stop_.request_stop();
     searcher_ = {};
-    errands_.clear();
+    errands_.await_all();
     std::vector<std::shared_ptr<Connection>> connections;
     {
       auto lock = inbox_.lock();
-      for (Sequencer& sequencer : sequencers_) sequencer.close();
-      connections.swap(retired_);
+      for (Sequencer& sequencer : sequencers_.all()) sequencer.close();
+      connections.swap(sequencers_.retired());
       for (const std::shared_ptr<Connection>& connection : connections) {
         if (!failed) connection->part_in_good_order();
         connection->leave();
@@ -144,7 +145,7 @@ void SubscriberCore::search() {
       if (again && !left) {
         enrol();  // The registry may be a new one.
         const auto lock = inbox_.lock();
-        returned_at_ = Clock::now();
+        missed_runs_.on_returned();
       }
       plan_.runtime->control().watch(stream_, stop_.get_token(), watcher);
     } catch (const std::exception& error) {
@@ -163,12 +164,13 @@ void SubscriberCore::search() {
 
 // Whether all the publishers that it expects have come, and none will send more.
 bool SubscriberCore::at_rest() const {
-  return publishers_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && unsettled_ == 0 &&
-         !opening_ && std::ranges::all_of(active_, &Sequencer::concluded);
+  return publishers_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && !unsettled() &&
+         !opening_ && std::ranges::all_of(sequencers_.active(), &Sequencer::concluded);
 }
 
 bool SubscriberCore::complete() {
-  if (!complete_ && at_rest()) catch_up();
+  if (!complete_ && delivery() == Delivery::lossless && at_rest())
+    missed_runs_.catch_up([this] { try_to_enrol(0); });
   complete_ = complete_ || (!plan_.options.persistent && at_rest());
   return complete_;
 }
@@ -202,33 +204,23 @@ bool SubscriberCore::consider(const control::Stream& stream) {
     listed_[publisher.id] = publisher.endpoints;
     opening_ = opening_ || publisher.endpoints.empty();
     const std::optional<Description>& description = stream.description_of(publisher);
-    if (publisher.endpoints.empty() || !description || sequencer_of(publisher.id) != nullptr) continue;
+    if (publisher.endpoints.empty() || !description || sequencers_.find(publisher.id) != nullptr) continue;
     if (!courted_.insert(publisher.id).second) continue;
     ++first_tries_;
-    ++unsettled_;
+    ++awaited_joins_;
     JoinPlan plan = plan_;
     plan.publisher = publisher;
     plan.publishers = stream.publishers.size();
     plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
     plan.run =
         std::make_shared<Run>(*description, plan.interest.slots, publisher.shares_process(plan.subscriber));
-    hear_of(publisher.id);
+    missed_runs_.on_listed(publisher.id);
     const bool owed = looked_ && plan.options.delivery == Delivery::lossless;
-    run_errand([this, plan, owed] { court(plan, owed); });
+    errands_.run([this, plan, owed] { court(plan, owed); });
   }
   looked_ = true;
   inbox_.notify_all();
   return complete();
-}
-
-void SubscriberCore::run_errand(std::function<void()> work) {
-  errands_.remove_if([](const Errand& errand) { return errand.done; });
-  Errand& errand = errands_.emplace_back();
-  errand.thread = std::jthread([this, &errand, work = std::move(work)]() mutable {
-    std::exchange(work, nullptr)();
-    const auto lock = inbox_.lock();
-    errand.done = true;
-  });
 }
 
 // Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
@@ -238,7 +230,7 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
   const Time heard_at = Clock::now();
   const Time awaited_until = heard_at + kPatience;
   Time last_try = awaited_until;
-  bool unsettled = true;
+  bool awaited = true;
   bool unanswered = false;
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
@@ -247,15 +239,15 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
     if (outcome == Try::no_grant)
       last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
     auto lock = inbox_.lock();
-    const auto settle = [&] { unsettled_ -= std::exchange(unsettled, false) ? 1U : 0U; };
+    const auto settle = [&] { awaited_joins_ -= std::exchange(awaited, false) ? 1U : 0U; };
     first_tries_ -= first ? 1 : 0;
     if (decided || outcome == Try::gone || Clock::now() > awaited_until + kPatience) settle();
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
-      const bool lapsed = away_until() + control::kReportInterval > heard_at;
-      if (owed && (lapsed || unanswered) && !decided)
-        suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
+      const bool lapsed = missed_runs_.away_until() + control::kReportInterval > heard_at;
+      if (owed && (lapsed || unanswered) && !decided && !complete_)
+        missed_runs_.suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
       settle();
       courted_.erase(plan.publisher.id);
       inbox_.notify_all();
@@ -270,17 +262,11 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
 }
 
 template <class Start>
-void SubscriberCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
-  forget_old_sequencers();
-  missed_runs_.erase(publisher.id);
-  caught_up_ = false;
-  const Sequencer::Identity identity{stream_, publisher.name, publisher.id, plan_.options.delivery,
-                                     from_first};
-  Sequencer& newcomer = sequencers_.emplace_back(identity, std::move(start), retired_);
-  by_epoch_[publisher.id] = &newcomer;
-  for (Sequencer* sequencer : active_) sequencer->note_newcomer(newcomer);
-  active_.push_back(&newcomer);
+Sequencer& SubscriberCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
+  missed_runs_.on_accounted(publisher.id);
   ++publishers_ever_;
+  return sequencers_.add({stream_, publisher.name, publisher.id, plan_.options.delivery, from_first},
+                         std::move(start));
 }
 
 // Once it is decided, the publisher has a sequencer, whether it was joined or not.
@@ -313,16 +299,16 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.runtime->leases().report_soon(plan.subscriber.id);
     const auto lock = inbox_.lock();
     description_ = plan.run->description;
-    const Duration subscribed_for = joined.asked_at - subscribed_at_;
+    const Duration subscribed_for = joined.asked_at - missed_runs_.subscribed_at();
     const mcast::Welcome& welcome = joined.connection->welcome();
     const bool from_first =
         plan.options.delivery == Delivery::lossless && welcome.role != mcast::Role::required &&
         std::cmp_less(welcome.age_ms, std::chrono::floor<std::chrono::milliseconds>(subscribed_for).count());
-    add_sequencer(plan.publisher, std::move(joined.connection), from_first);
+    Sequencer& newcomer = add_sequencer(plan.publisher, std::move(joined.connection), from_first);
     plan.called = joined.called;
     plan.via = joined.via;
     plans_.emplace(plan.publisher.id, plan);
-    fill_vacancy(sequencers_.back());
+    fill_vacancy(newcomer);
   } catch (const std::exception& error) {
     if (!granted) return Try::no_grant;  // The registry may come back, and know it again.
     const auto* known = dynamic_cast<const Error*>(&error);
