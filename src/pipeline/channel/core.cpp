@@ -13,6 +13,7 @@ using Kind = Label::Kind;
 
 constexpr int kMessagesPerPoll = 64;
 constexpr Duration kHeartbeat = std::chrono::milliseconds(500);
+constexpr Duration kNextCallLimit = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -176,6 +177,7 @@ void ChannelCore::converse(const std::stop_token& stop) {
   take_up_pipe();
   Reconnector reconnector(*meeting_, *pipe_);
   Time step_at{};
+  Time hung_up_at = kNever;
   for (Time heard_at = Clock::now();;) {
     notifier_.clear();
     if (stop.stop_requested()) return;
@@ -183,12 +185,14 @@ void ChannelCore::converse(const std::stop_token& stop) {
     const Time now = Clock::now();
     if (count > 0) heard_at = now;
     // A second outage can keep the peer from taking up a new pipe, which it then closes for the next call.
-    const bool hung_up = pipe_->hung_up() && replaced_.empty();
+    hung_up_at = pipe_->hung_up() ? std::min(hung_up_at, now) : kNever;
+    const bool hung_up = pipe_->hung_up() && (replaced_.empty() || now - hung_up_at > kNextCallLimit);
     if ((count == 0 || now >= step_at) && !hung_up) {
       step_at = now + kHeartbeat / 2;
       if (std::unique_ptr<Pipe> pipe = reconnector.step(pipe_->stuck(now - heard_at), now)) {
         change_pipe(std::move(pipe));
         heard_at = now;
+        hung_up_at = kNever;
         continue;
       }
     }
