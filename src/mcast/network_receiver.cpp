@@ -3,6 +3,7 @@
 #include "engine/backoff.hpp"
 #include "engine/log.hpp"
 #include "engine/loop.hpp"
+#include "framecast/core/error.hpp"
 #include "mcast/pool.hpp"
 #include "mcast/transport_receiver.hpp"
 
@@ -62,6 +63,12 @@ class NetworkReceiver final : public TransportReceiver {
     leave_network();
     landing_.clear();
     abandoned_ = true;
+    // Other connections keep the batcher going, after this one's slots have been freed.
+    try {
+      for (engine::CopyBatcher& batcher = link_->batcher(); copying(); batcher.poll()) batcher.flush();
+    } catch (const Error& error) {
+      engine::log_info(error.what());  // The GPU has failed, and copies nothing more.
+    }
   }
 
   bool exchange(Time now) override {

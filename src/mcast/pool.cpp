@@ -18,7 +18,7 @@ Pool::Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots,
       stager_(device) {}
 
 // It takes the budget now, and a block for each further publisher's oldest frame, so that a lack of memory
-// shows when a publisher is joined and not in mid-stream.
+// usually shows when a publisher is joined. If the pool cannot grow later, that connection fails.
 void Pool::join() {
   const std::lock_guard lock(growing_);
   const std::size_t shares = shares_ + 1;

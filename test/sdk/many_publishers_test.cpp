@@ -1,7 +1,10 @@
 // One subscriber's pool, under several publishers.
+#include <sys/resource.h>
+
 #include <set>
 
 #include "contract/reading.hpp"
+#include "engine/host_device.hpp"
 
 namespace framecast::test {
 namespace {
@@ -107,6 +110,58 @@ TEST_CASE("live publishers do not grow the pool of a subscriber that has stopped
   CHECK(stats.delivered >= kPublishers);
   CHECK(stats.delivered + stats.skipped + stats.lost == kPublishers * kSlots);
   CHECK(subscriber.loss().empty() == (delivery != Delivery::lossless || stats.lost == 0));
+}
+
+class ScarceMemory final : public engine::HostDevice {
+ public:
+  engine::Buffer allocate(std::size_t bytes) override {
+    if (exhausted) throw Error(ErrorCode::exhausted, "out of memory");
+    return HostDevice::allocate(bytes);
+  }
+
+  std::atomic<bool> exhausted = false;
+};
+
+/// While it lives, the lower half of the process's descriptors is taken.
+class FewDescriptors : Immovable {
+ public:
+  FewDescriptors() {
+    getrlimit(RLIMIT_NOFILE, &before_);
+    const rlimit lower{1024, before_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &lower);
+    while (engine::count_descriptors().used < 512) taken_.emplace_back();
+  }
+  ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &before_); }
+
+ private:
+  rlimit before_{};
+  std::deque<engine::Notifier> taken_;
+};
+
+TEST_CASE("on shared sockets, a pool that cannot grow fails its connections and gives no wrong frame",
+          "[sdk][pool]") {
+  constexpr std::size_t kMany = 12;
+  const Rig rig({Transport::udp, "host"}, Workload::random({kFrameBytes}, kSlots));
+  const FewDescriptors few;
+  auto memory = std::make_shared<ScarceMemory>();
+  std::deque<Publisher> publishers;
+  while (publishers.size() < kMany) publishers.push_back(publisher_with(rig, 2));
+  Subscriber subscriber = pipeline::Runtime::make_client(rig.control, {}, [&](Memory) {
+                            return memory;
+                          }).subscriber(Rig::kStream, rig.reading(Delivery::lossless, 0));
+  memory->exhausted = true;
+  const auto sending = std::async(std::launch::async, [&, worker = rig.worker()] {
+    for (Publisher& publisher : publishers) rig.work.publish_all(publisher, *worker);
+  });
+  const auto worker = rig.worker();
+  std::vector<Frame> held;
+  Result<> last = subscriber.next(held, kSlots, kPatience);
+  while (last) last = subscriber.next(held, kSlots, kPatience);
+  check_contains(last.message(), "out of memory");
+  CHECK(held.size() >= kBudget);
+  sending.wait();
+  for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
+  CHECK(worker->failures() == 0);
 }
 
 }  // namespace

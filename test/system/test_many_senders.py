@@ -95,6 +95,20 @@ def test_a_sharing_subscriber_that_is_stopped_is_waited_for_past_its_silence_lim
     assert crowded.delivered() == FRAMES
 
 
+def test_a_firewall_that_refuses_probes_does_not_make_a_pause_look_like_death(make_network, tmp_path):
+    network = make_network(2)
+    rule = "iifname eth0 tcp flags == syn reject with tcp reset"
+    chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
+    network.hosts[1].shell(f"echo 'table ip wall {{ {chain}; }}' | nft -f -")
+    crowded = Crowded(network, tmp_path)
+    publisher = crowded.publish()
+    crowded.reader.signal(signal.SIGSTOP)
+    time.sleep(2)
+    crowded.reader.signal(signal.SIGCONT)
+    assert "lost its subscriber" not in publisher.succeed().err
+    assert crowded.delivered() == FRAMES
+
+
 def test_a_sharing_subscriber_that_dies_is_known_to_have(make_network, tmp_path):
     crowded = Crowded(make_network(2), tmp_path, "--silence-limit", "inf")
     publisher = crowded.publish()

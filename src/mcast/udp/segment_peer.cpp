@@ -16,7 +16,13 @@ constexpr Duration kCallLimit = std::chrono::seconds(2);
 Time SegmentPeer::advance(Time now) {
   if (closing() && (stream_.flushed() || now >= linger_until_)) stream_.reset();
   const Time due = stream_.advance(now);
-  if (stream_.flushed() || now - stream_.silent_since() < kProbeInterval) {
+  prove_until_ = std::min(prove_until_, now + kCallLimit);
+  if (probe_ && !proven_ && engine::await_connection(probe_->fd(), {}) == true) {
+    proven_ = true;
+    refused_ = false;
+  }
+  const bool proving = !proven_ && !refused_ && now < prove_until_;
+  if (!proving && (stream_.flushed() || now - stream_.silent_since() < kProbeInterval)) {
     probe_.reset();
   } else if (now - probed_at_ >= kProbeInterval) {
     probe(now);

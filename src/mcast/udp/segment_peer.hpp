@@ -22,7 +22,7 @@ class SegmentPeer : Immovable {
   /// As `ByteStream::unanswered`.
   [[nodiscard]] Duration unanswered(Time now) const;
   /// Whether the subscriber has ended the stream, or has died.
-  [[nodiscard]] bool gone() const { return stream_.ended() || refused_; }
+  [[nodiscard]] bool gone() const { return stream_.ended() || (refused_ && proven_); }
 
   /// It goes on for a while, to deliver its last messages.
   void close(Time now) { linger_until_ = std::min(linger_until_, now + kLastMessagesLimit); }
@@ -41,6 +41,8 @@ class SegmentPeer : Immovable {
   Time called_at_{};
   Time host_answered_at_{};
   Time linger_until_ = kNever;
+  Time prove_until_ = kNever;
+  bool proven_ = false;  // A probe has connected, so a refusal is the kernel's and not a firewall's.
   bool refused_ = false;
 };
 

@@ -36,8 +36,11 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
     receiver.session().on_connect();
     if (handshake_) await_welcome(now);
     // If this process was stopped, what waits unread shows that the publisher was not.
-    if (stream_ && now - receiver.session().heard_at() > 2 * kIdleHeartbeat) sockets_->drain(now);
-    if (stream_ && stream_->ended()) receiver.session().on_close("the connection closed");
+    // And what a publisher sent before it went away is still worth having.
+    const bool ended = stream_ && stream_->ended();
+    if (ended || (stream_ && now - receiver.session().heard_at() > 2 * kIdleHeartbeat)) sockets_->drain(now);
+    if (fault_) std::rethrow_exception(fault_);
+    if (ended) receiver.session().on_close("the connection closed");
     return false;
   }
 
@@ -74,8 +77,12 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
   }
 
   void on_packet(ConstBytes packet, Time now) override {
-    if (receiver_ == nullptr) return;
-    land(packet, *receiver_, now);
+    if (receiver_ == nullptr || fault_) return;
+    try {
+      land(packet, *receiver_, now);
+    } catch (const std::exception&) {
+      fault_ = std::current_exception();  // The fragment counts as had, so its frame must never be given.
+    }
     setup().wake();
   }
 
@@ -91,6 +98,7 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
   std::unique_ptr<Handshake> handshake_;
   std::unique_ptr<SegmentStream> stream_;
   Receiver* receiver_ = nullptr;  // From the first poll on.
+  std::exception_ptr fault_;
   bool open_ = true;
   std::shared_ptr<SharedSockets> sockets_;  // Last, as it may call this link at once.
 };

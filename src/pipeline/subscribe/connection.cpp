@@ -30,7 +30,11 @@ Connection::~Connection() {
   {
     auto lock = driver_.lock();
     leave();
-    driver_.wait_aside(lock, 3 * mcast::kLinger, [&] { return news_.ending.has_value(); });
+    const auto ended = [&] { return news_.ending.has_value(); };
+    driver_.wait_aside(lock, 3 * mcast::kLinger, ended);
+    if (!ended())
+      break_down(Error(ErrorCode::timed_out, "it did not close in time"));  // That ends its copies.
+    driver_.wait_aside(lock, 3 * mcast::kLinger, ended);
   }
   driver_.stop();
 }
