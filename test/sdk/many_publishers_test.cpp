@@ -18,7 +18,8 @@ std::vector<Route> pooled_routes() {
   return {{Transport::udp, cpu_memory()}, {Transport::udp, gpu_memory()}, {Transport::tcp, gpu_memory()}};
 }
 
-/// Publishers that have all been joined before any sends its workload.
+/// Publishers that have all been joined before any sends its workload. Live ones end only in `finish`, as
+/// they would give a lossy reader just a second to fetch the last frame.
 class Senders {
  public:
   Senders(const Rig& rig, std::size_t count, bool live) {
@@ -35,7 +36,7 @@ class Senders {
           rig.work.publish(publisher, *worker, number);
           if (live) std::ignore = publisher.flush(50ms);
         }
-        return static_cast<bool>(publisher.finish(kPatience));
+        return live || publisher.finish(kPatience);
       }));
     }
   }
@@ -46,7 +47,9 @@ class Senders {
     return frames;
   }
   bool finish() {
-    return std::ranges::all_of(runs_, [](std::future<bool>& run) { return run.get(); });
+    return std::ranges::all_of(runs_, [](std::future<bool>& run) { return run.get(); }) &&
+           std::ranges::all_of(publishers_,
+                               [](Publisher& one) { return static_cast<bool>(one.finish(kPatience)); });
   }
 
  private:
@@ -60,13 +63,15 @@ Subscriber subscribe(const Rig& rig, Delivery delivery, std::size_t publishers) 
   return rig.client().subscriber(Rig::kStream, options);
 }
 
-/// Reads to the end, and gives the number of places that frames lay in.
+/// Reads until it has had each publisher's last frame, and gives the number of places that frames lay in.
 std::size_t count_blocks(const Rig& rig, Subscriber& subscriber) {
   const auto worker = rig.worker();
   std::set<const void*> blocks;
-  while (const Result<Frame> frame = subscriber.next(kPatience, worker->stream())) {
-    rig.work.check(*frame, *worker, frame->sequence());
-    blocks.insert(frame->data());
+  for (std::size_t last_frames = 0; last_frames < kPublishers;) {
+    const Frame frame = *subscriber.next(kPatience, worker->stream());
+    rig.work.check(frame, *worker, frame.sequence());
+    blocks.insert(frame.data());
+    last_frames += frame.sequence() == kSlots - 1 ? 1U : 0U;
     REQUIRE(worker->failures() == 0);
   }
   return blocks.size();
@@ -106,6 +111,7 @@ TEST_CASE("live publishers do not grow the pool of a subscriber that has stopped
   Senders senders(rig, kPublishers, true);
   REQUIRE(eventually([&] { return senders.published() == kPublishers * kSlots; }));
   CHECK(count_blocks(rig, subscriber) <= 2 * kBudget + kPublishers);
+  CHECK(senders.finish());
   const SubscriberStats stats = subscriber.stats();
   CHECK(stats.delivered >= kPublishers);
   CHECK(stats.delivered + stats.skipped + stats.lost == kPublishers * kSlots);
