@@ -1,4 +1,5 @@
 // The rdma transport's own promises, over the stand-in for the card.
+#include "engine/verbs/reach.hpp"
 #include "sdk/rig.hpp"
 #include "support/guarded.hpp"
 
@@ -228,6 +229,33 @@ TEST_CASE("a subscriber settles for udp only after a second silence on rdma", "[
   const Path path = rig.subscriber().path().value_or(Path());
   CHECK(path.transport == (silences == 1 ? Transport::rdma : Transport::udp));
   CHECK((path.why.find("(no answer)") != std::string::npos) == (silences == 2));
+}
+
+TEST_CASE("a card's failure is not held against a port that was opened after it", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({1}, 1));
+  engine::verbs::Port before(engine::interface_named("lo"));
+  StandInFabric::unplug();
+  StandInFabric::plug_in();
+  engine::verbs::Port after(engine::interface_named("lo"));
+  const engine::verbs::CompletionQueue completions(after, 1);
+  after.events().read(Clock::now() + 1h);
+  CHECK(before.gone());
+  CHECK_FALSE(after.gone());
+  CHECK_FALSE(completions.failed());
+}
+
+TEST_CASE("a card that fails during the trial of GPUDirect is not taken to lack it", "[sdk][rdma]") {
+  const Rig rig({Transport::rdma, "guarded"}, Workload::random({1}, 1));
+  const std::shared_ptr<engine::Device> device = open_guarded_device();
+  const engine::Buffer memory = device->allocate(4096);
+  engine::verbs::Port port(engine::interface_named("lo"));
+  StandInFabric::allow_reads(0);
+  auto trial = std::async(std::launch::async, [&] {
+    return engine::verbs::reach(port, *device, memory.bytes(), IBV_ACCESS_LOCAL_WRITE).has_value();
+  });
+  REQUIRE(eventually([] { return StandInFabric::counters().connections == 1; }));
+  StandInFabric::unplug();
+  check_contains(error_of([&] { trial.get(); }), "has failed or been removed");
 }
 
 TEST_CASE("a channel whose queue pairs or card fail again and again loses and doubles no message",

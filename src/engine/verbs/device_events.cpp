@@ -20,17 +20,21 @@ std::shared_ptr<DeviceEvents> DeviceEvents::of(ibv_context& context) {
   const std::lock_guard lock(known->mutex);
   std::shared_ptr<DeviceEvents> events = known->by_context[&context].lock();
   if (!events) known->by_context[&context] = events = std::make_shared<DeviceEvents>(context);
+  events->drain();  // Or a failure from before would be held against what the caller is about to make.
   return events;
 }
 
 DeviceEvents::DeviceEvents(ibv_context& context) : context_(context) {
   set_nonblocking(context.async_fd);
-  read(Clock::now());
 }
 
 void DeviceEvents::read(Time now) {
   if (now < due_.load(std::memory_order_relaxed)) return;
   due_ = now + kReadInterval;
+  drain();
+}
+
+void DeviceEvents::drain() {
   const std::lock_guard lock(mutex_);
   for (ibv_async_event event{}; ibv_get_async_event(&context_, &event) == 0; ibv_ack_async_event(&event))
     on_event(event);

@@ -27,6 +27,7 @@ class DeviceEvents : Immovable {
   void forget(const ibv_cq* queue);
 
  private:
+  void drain();
   void on_event(const ibv_async_event& event);
 
   ibv_context& context_;

@@ -35,12 +35,13 @@ class Loopback {
     });
   }
 
-  [[nodiscard]] bool established() const { return reader_->established(); }
-
-  void read(std::byte* to, const std::byte* from, const ibv_mr& region) {
+  /// Returns false if there is no connection to READ through.
+  bool read(std::byte* to, const std::byte* from, const ibv_mr& region) {
+    if (!reader_->established()) return false;
     reader_->read(gather(to, kTrialBytes, region.lkey), reinterpret_cast<std::uintptr_t>(from), region.rkey,
                   0);
     await([&] { return reader_->next() || !reader_->fault().empty(); });
+    return true;
   }
 
  private:
@@ -63,14 +64,15 @@ bool garbles(Port& port, Device& device) {
   const auto trial =
       port.register_payload(device, gpu.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
   if (!trial) return true;
-  Loopback loopback(port);
-  if (!loopback.established()) {
+  check(getrandom(host.data(), 2 * kTrialBytes, 0), "read random bytes");
+  copy({gpu.data(), host.data(), 2 * kTrialBytes});
+  // The connection is gone before the bytes are compared, so a READ that is late cannot change them.
+  const bool tried = Loopback(port).read(gpu.data() + kTrialBytes, gpu.data(), *trial->region);
+  if (port.gone()) fail(ErrorCode::unavailable, "{} has failed or been removed", port.name());
+  if (!tried) {
     log_warning(fmt::format("GPUDirect on {} is untested: the port cannot connect to itself", port.name()));
     return false;
   }
-  check(getrandom(host.data(), 2 * kTrialBytes, 0), "read random bytes");
-  copy({gpu.data(), host.data(), 2 * kTrialBytes});
-  loopback.read(gpu.data() + kTrialBytes, gpu.data(), *trial->region);
   device.order_peer_writes();
   copy({host.data() + kTrialBytes, gpu.data() + kTrialBytes, kTrialBytes});
   return !std::ranges::equal(host.bytes().first(kTrialBytes), host.bytes().last(kTrialBytes));
