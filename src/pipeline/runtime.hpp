@@ -69,6 +69,10 @@ void check_positive(std::string_view what, Timeout timeout);
 /// larger, as its window is all that carries a subscriber through a delay.
 std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes, bool live = false);
 
+/// How long a new publisher waits for the subscribers that the registry lists. That is enough for one to find
+/// that neither kind of multicast reaches it, and come by tcp.
+inline constexpr Duration kWelcomeLimit = std::chrono::seconds(5);
+
 /// How long a wait looks at shared memory before it sleeps. Waking a thread costs about as much.
 inline constexpr Duration kSpin = std::chrono::microseconds(50);
 

@@ -1,5 +1,6 @@
 // One run of a stream after another.
 #include "contract/reading.hpp"
+#include "engine/host_device.hpp"
 
 namespace framecast::test {
 namespace {
@@ -58,6 +59,40 @@ TEST_CASE("a persistent subscriber gives each run's end once, and goes on", "[sd
     CHECK(subscriber.next(kPatience).outcome() == (fails ? Outcome::failed : Outcome::ended));
     CHECK(subscriber.next(0s).outcome() == Outcome::timed_out);
   }
+}
+
+/// Holds up whoever allocates, until it is opened.
+class SlowMemory final : public engine::HostDevice {
+ public:
+  engine::Buffer allocate(std::size_t bytes) override {
+    opened_.wait_for(kPatience);
+    return HostDevice::allocate(bytes);
+  }
+  void open() { opening_.set_value(); }
+
+ private:
+  std::promise<void> opening_;
+  std::shared_future<void> opened_ = opening_.get_future();
+};
+
+TEST_CASE("a run that comes and goes while its join is held up is reported as lost", "[sdk]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({100}, 1));
+  auto memory = std::make_shared<SlowMemory>();
+  Subscriber subscriber = pipeline::Runtime::make_client(rig.control, {}, [&](Memory) {
+                            return memory;
+                          }).subscriber(Rig::kStream, rig.reading(Delivery::lossless));
+  Publisher missed = rig.publisher();
+  publish_one(missed);
+  CHECK(missed.finish(kPatience));
+  memory->open();
+
+  Publisher next = rig.publisher();
+  REQUIRE(next.wait_for(1, kPatience));
+  publish_one(next);
+  CHECK(next.finish(kPatience));
+  CHECK(subscriber.next(kPatience)->epoch() == next.epoch());
+  CHECK(subscriber.next(kPatience).cause() == ErrorCause::frames_lost);
+  check_contains(subscriber.loss(), "it came and went");
 }
 
 }  // namespace

@@ -10,8 +10,6 @@
 namespace framecast::pipeline {
 namespace {
 
-// Long enough for a subscriber to find that neither kind of multicast reaches it, and come by tcp.
-constexpr Timeout kWelcomeLimit = std::chrono::seconds(5);
 constexpr Timeout kRecount = std::chrono::milliseconds(200);
 constexpr Timeout kHandover = std::chrono::milliseconds(500);
 

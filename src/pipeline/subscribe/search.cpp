@@ -225,29 +225,35 @@ bool SubscriberCore::consider(const control::Stream& stream) {
 
 // Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
 // than this subscriber. It waits for a while for one that reports to the registry, so only a lapse in that,
-// or a try that was not answered, can cost a whole run.
+// or a try that was slow or not answered, can cost a whole run.
 void SubscriberCore::court(JoinPlan plan, bool owed) {
   const Time heard_at = Clock::now();
   const Time awaited_until = heard_at + kPatience;
   Time last_try = awaited_until;
   bool awaited = true;
-  bool unanswered = false;
+  bool found_gone = false;
+  bool too_late = false;
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
-    unanswered = unanswered || outcome == Try::unanswered;
+    const bool slow = !found_gone && Clock::now() - heard_at > kWelcomeLimit - control::kReportInterval;
+    too_late = too_late || slow || outcome == Try::unanswered;
+    found_gone = found_gone || outcome == Try::gone;
     if (outcome == Try::no_grant)
       last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
     auto lock = inbox_.lock();
-    const auto settle = [&] { awaited_joins_ -= std::exchange(awaited, false) ? 1U : 0U; };
+    // The stream may end as soon as this join is no longer awaited, so any suspicion comes first.
+    const auto settle = [&] {
+      const bool lapsed = missed_runs_.away_until() + control::kReportInterval > heard_at;
+      if ((lapsed || too_late) && !decided && !complete_ && std::exchange(owed, false))
+        missed_runs_.suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
+      awaited_joins_ -= std::exchange(awaited, false) ? 1U : 0U;
+    };
     first_tries_ -= first ? 1 : 0;
     if (decided || outcome == Try::gone || Clock::now() > awaited_until + kPatience) settle();
     inbox_.notify_all();
     if (!decided) inbox_.wait_aside(lock, kRetryPause, [&] { return closed_; });
     if (decided || complete() || !listed_.contains(plan.publisher.id)) {
-      const bool lapsed = missed_runs_.away_until() + control::kReportInterval > heard_at;
-      if (owed && (lapsed || unanswered) && !decided && !complete_)
-        missed_runs_.suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
       settle();
       courted_.erase(plan.publisher.id);
       inbox_.notify_all();
