@@ -36,7 +36,7 @@ add_library(framecast_mcast STATIC
   mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
-  mcast/rdma/window.cpp
+  mcast/rdma/registered_pool.cpp mcast/rdma/window.cpp
   mcast/udp/receive_link.cpp mcast/udp/segment_peer.cpp mcast/udp/segment_stream.cpp mcast/udp/send_link.cpp
   mcast/udp/shared_link.cpp mcast/udp/shared_sockets.cpp)
 target_link_libraries(framecast_mcast PUBLIC framecast_engine)
@@ -87,7 +87,7 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
-  pipeline/subscribe/sequencer.cpp pipeline/subscribe/sequencer_outage.cpp
+  pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp
   pipeline/subscribe/sequencer_set.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp

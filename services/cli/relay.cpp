@@ -43,7 +43,7 @@ int relay(const RelayArguments& arguments) {
     while (stop_signal() == 0) {
       const Result<> stepped =
           wait_interruptibly(arguments.timeout, [&](Timeout slice) { return relay.step(slice); });
-      if (stepped.outcome() == Outcome::failed) failure = failure_beyond_loss(stepped);
+      failure = failure_beyond_loss(stepped);
       if (stepped.outcome() >= Outcome::ended || stop_signal() != 0) break;
       std::ignore = *stepped;
       if (!started) started = Clock::now();

@@ -4,9 +4,9 @@
 
 #include "engine/net/interface.hpp"
 #include "framecast/core/path.hpp"
+#include "mcast/placement.hpp"
 #include "mcast/protocol/receiver.hpp"
 #include "mcast/send_queue.hpp"
-#include "mcast/slot_array.hpp"
 
 namespace framecast::engine {
 class Loop;
@@ -15,10 +15,10 @@ class Loop;
 namespace framecast::mcast {
 
 class Pool;
-class PoolShare;
 namespace rdma {
+class RegisteredPools;
 class RegisteredWindow;
-}
+}  // namespace rdma
 namespace tcp {
 struct Calls;
 }
@@ -47,8 +47,10 @@ struct LinkSetup {
   std::string staging{};   ///< Why GPU payloads should be staged, even if the card can reach them.
   std::string distance{};  ///< From the card to the GPU, if it is known.
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
-  std::shared_ptr<rdma::RegisteredWindow> window{};  ///< A publisher's, on rdma.
-  std::shared_ptr<Pool> pool{};                      ///< A subscriber's, unless the card writes its frames.
+  std::shared_ptr<rdma::RegisteredWindow> window{};           ///< A publisher's, on rdma.
+  std::shared_ptr<Pool> pool{};                               ///< A subscriber's.
+  std::shared_ptr<rdma::RegisteredPools> registered_pools{};  ///< A subscriber's.
+  std::size_t publishers = 1;                                 ///< How many a subscriber has, or expects.
 
   // For a subscriber on udp that shares its sockets among publishers.
   std::shared_ptr<udp::SocketPool> sockets{};
@@ -56,11 +58,15 @@ struct LinkSetup {
   engine::Loop* loop = nullptr;  ///< The one that runs the link.
   std::function<void()> wake{};  ///< Has the link polled soon.
 
+  [[nodiscard]] bool pooled() const { return slots.data == nullptr; }
   [[nodiscard]] Layout layout(std::size_t fragment_bytes = 0) const {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
             static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes)};
   }
 };
+
+/// A share of the subscriber's pool, or its own slots if it has any. Blocks.
+std::unique_ptr<Placement> make_placement(const LinkSetup& setup);
 
 /// Where subscribers find a publisher's link.
 struct Endpoint {
@@ -108,8 +114,7 @@ class ReceiveLink : public ReceiverPort, Immovable {
   virtual engine::CopyBatcher& batcher() = 0;
   /// Whether the link itself has work to do once the batcher's copies have finished.
   [[nodiscard]] virtual bool awaits_copies() const { return true; }
-  /// Where frames land, if not in slots of the connection's own.
-  virtual PoolShare* share() { return nullptr; }
+  virtual Placement& placement() = 0;
 
   /// Hands the receiver what has arrived. Returns whether there may be more.
   virtual bool poll(Receiver& receiver, Time now) = 0;
@@ -129,7 +134,7 @@ class ReceiveLink : public ReceiverPort, Immovable {
 
   /// Whether the last message told has been delivered, or never will be.
   [[nodiscard]] virtual bool flushed() const { return true; }
-  /// Leaves the network. Complete frames stay valid; only `batcher`, `share`, `lent` and `release` may
+  /// Leaves the network. Complete frames stay valid; only `batcher`, `placement`, `lent` and `release` may
   /// follow.
   virtual void close() = 0;
 };

@@ -4,7 +4,7 @@
 #include "engine/log.hpp"
 #include "engine/loop.hpp"
 #include "framecast/core/error.hpp"
-#include "mcast/pool.hpp"
+#include "mcast/delivery/freshness.hpp"
 #include "mcast/transport_receiver.hpp"
 
 namespace framecast::mcast {
@@ -23,18 +23,16 @@ ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
 
 class NetworkReceiver final : public TransportReceiver {
  public:
-  NetworkReceiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots, ReceiverConfig config)
+  NetworkReceiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config)
       : link_(std::move(link)),
         path_(link_->path()),
-        slots_(slots),
-        share_(link_->share()),
+        placement_(link_->placement()),
         receiver_(configured(std::move(config), *link_), *link_, link_->time()),
         interest_(receiver_.session().interest()),
         skips_(interest_.skips()),
-        landing_(slots.count),
-        ready_(slots.count),
-        returned_(2 * slots.count),
-        judged_(slots.count) {}
+        landing_(interest_.slots),
+        ready_(interest_.slots),
+        returned_(2 * interest_.slots) {}
   ~NetworkReceiver() override { link_.reset(); }  // Until then, shared sockets may call the receiver.
 
   [[nodiscard]] Path path() const override { return path_; }
@@ -97,8 +95,8 @@ class NetworkReceiver final : public TransportReceiver {
     running_ = on_network_;
     floor_ = session.floor();
     if (lossy()) prune(now);
-    if (share_ != nullptr) tend_share();
-    give_back();
+    tend_placement();
+    take_returns();
     return news;
   }
 
@@ -113,14 +111,9 @@ class NetworkReceiver final : public TransportReceiver {
     return ready_.pop().arrival;
   }
 
-  bool release(SlotId id, bool done) override {
-    --held_;
-    returned_.push({id, done});
-    return true;
-  }
-
-  bool judge(SlotId id, bool done) override {
-    returned_.push({id, done, true});
+  bool give_back(const Return& frame) override {
+    held_ -= frame.kept ? 0 : 1;
+    returned_.push(frame);
     return true;
   }
 
@@ -145,11 +138,6 @@ class NetworkReceiver final : public TransportReceiver {
     std::uint64_t lane_sequence;
     Time since;
   };
-  struct Returned {
-    SlotId slot;
-    bool done;
-    bool kept = false;
-  };
 
   [[nodiscard]] bool lossy() const { return skips_; }
 
@@ -164,7 +152,7 @@ class NetworkReceiver final : public TransportReceiver {
     }
     if (heard) spin_until_ = link_->time() + link_->spin_time();
     collect(batcher);
-    if (share_ != nullptr) share_->set_waiting(ready_count_ + landing_.size());
+    placement_.set_waiting(ready_count_ + landing_.size());
     receiver_.set_room(room());
     Time deadline = receiver_.advance(now, link_->free_entries());
     deadline = std::min(deadline, link_->flush(now));
@@ -200,35 +188,35 @@ class NetworkReceiver final : public TransportReceiver {
 
   [[nodiscard]] bool copying() const { return !link_->batcher().reached(last_copy_); }
 
-  void tend_share() {
-    share_->set_waiting(ready_.size() + landing_.size());
-    while (lossy() && ready_.size() > 1 && share_->crowds()) {
-      returned_.push({ready_.pop().arrival.id, false});
-      share_->set_waiting(ready_.size() + landing_.size());
+  void tend_placement() {
+    placement_.set_waiting(ready_.size() + landing_.size());
+    while (lossy() && ready_.size() > 1 && placement_.crowds()) {
+      returned_.push({ready_.pop().arrival.id});
+      placement_.set_waiting(ready_.size() + landing_.size());
     }
     ready_count_ = ready_.size();
-    rationed_ = on_network_ && room() + ready_count_ + held_ < slots_.count;
-    if (!on_network_ && !copying()) share_->quiesce();
+    rationed_ = on_network_ && room() + ready_count_ + held_ < interest_.slots;
+    if (!on_network_ && !copying()) placement_.quiesce();
   }
 
   // A subscriber that skips frames makes room by that. A guest cannot slow its publisher, so it takes all
   // that it can.
   [[nodiscard]] std::uint32_t room() const {
-    if (share_ == nullptr || skips_) return Status::kAnyRoom;
-    if (interest_.role == Role::guest) return share_->crowds() ? 0 : Status::kAnyRoom;
-    return share_->room();
+    if (skips_) return Status::kAnyRoom;
+    if (interest_.role == Role::guest) return placement_.crowds() ? 0 : Status::kAnyRoom;
+    return placement_.room();
   }
 
   bool accept(Reassembly::Settled frame, Time now) {
     if (!frame.whole) {
-      returned_.push({frame.slot, false});
+      returned_.push({frame.slot});
       return false;
     }
     const FrameRecord& record = receiver_.record(frame.slot);
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
-    const std::byte* lent = share_ != nullptr ? share_->at(frame.slot) : link_->lent(frame.slot);
-    ready_.push({{frame.slot, lent != nullptr ? lent : slots_.at(frame.slot), &record.info},
+    const std::byte* lent = link_->lent(frame.slot);
+    ready_.push({{frame.slot, lent != nullptr ? lent : placement_.place(frame.slot), &record.info},
                  record.lane_sequence,
                  now});
     return true;
@@ -247,34 +235,33 @@ class NetworkReceiver final : public TransportReceiver {
 
   // A quarter of the slots stays free for frames on their way.
   void prune(Time now) {
-    const std::size_t room = slots_.count - std::max(slots_.count / 4, 1U);
+    const std::size_t most = interest_.slots - std::max(interest_.slots / 4, 1U);
     while (!ready_.empty()) {
       const Ready& oldest = ready_.front();
-      const bool stale = interest_.delivery == Delivery::latest || ready_.size() + held_ > room ||
-                         now - oldest.since > Duration(interest_.deadline_ns);
-      if (oldest.arrival.info->sequence >= floor_ && (!stale || ready_.size() == 1)) return;
-      returned_.push({ready_.pop().arrival.id, false});
+      const bool newest = ready_.size() == 1;
+      if (oldest.arrival.info->sequence >= floor_ && (newest || ready_.size() + held_ <= most) &&
+          !Freshness::of(interest_).stale(now - oldest.since, newest))
+        return;
+      returned_.push({ready_.pop().arrival.id});
     }
   }
 
-  void give_back() {
+  void take_returns() {
     while (!returned_.empty()) {
-      const auto [slot, done, kept] = returned_.pop();
-      if (interest_.delivery == Delivery::worker && on_network_ && !judged_[slot]) {
-        receiver_.session().report({receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(done)});
-      }
-      judged_[slot] = kept;
+      const auto [slot, verdict, kept] = returned_.pop();
+      if (verdict && on_network_)
+        receiver_.session().report(
+            {receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(*verdict)});
       if (kept) continue;
       link_->release(slot);
-      if (share_ != nullptr) share_->release(slot);
+      placement_.release(slot);
       receiver_.release(slot);
     }
   }
 
   std::unique_ptr<ReceiveLink> link_;
   Path path_;
-  SlotArray slots_;
-  PoolShare* share_;  // Null if frames land in `slots_`.
+  Placement& placement_;
   Receiver receiver_;
   const Interest& interest_;
   bool skips_;  // Known from the start, so any thread may read it.
@@ -290,8 +277,7 @@ class NetworkReceiver final : public TransportReceiver {
 
   // Under the subscriber's lock.
   engine::Fifo<Ready> ready_;
-  engine::Fifo<Returned> returned_;
-  std::vector<bool> judged_;  // By slot.
+  engine::Fifo<Return> returned_;
   engine::Fifo<Missed> losses_{kRememberedLosses};
   std::size_t held_ = 0;
   std::uint64_t settled_lane_sequence_ = 0;
@@ -304,9 +290,8 @@ class NetworkReceiver final : public TransportReceiver {
 
 }  // namespace
 
-std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
-                                                 ReceiverConfig config) {
-  return std::make_unique<NetworkReceiver>(std::move(link), slots, std::move(config));
+std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config) {
+  return std::make_unique<NetworkReceiver>(std::move(link), std::move(config));
 }
 
 }  // namespace framecast::mcast

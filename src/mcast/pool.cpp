@@ -1,6 +1,6 @@
 #include "mcast/pool.hpp"
 
-#include "mcast/slot_array.hpp"
+#include "mcast/link.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -57,32 +57,46 @@ void Pool::give(std::vector<std::byte*>& blocks, std::size_t kept) {
 }
 
 PoolShare::PoolShare(std::shared_ptr<Pool> pool)
-    : pool_(std::move(pool)), blocks_(pool_->slots_), batch_(kBatchBytes / pool_->stride_) {
+    : Placement({.count = static_cast<std::uint32_t>(pool->slots_)}),
+      pool_(std::move(pool)),
+      batch_(kBatchBytes / pool_->stride_) {
   spare_.reserve(2 * batch_ + 1);
   pool_->join();
 }
 
 PoolShare::~PoolShare() {
   set_waiting(0);
-  --pool_->shares_;
+  if (!quiet_) --pool_->shares_;
   pool_->give(spare_, 0);
-  std::erase(blocks_, nullptr);
-  if (quiet_) pool_->give(blocks_, 0);
+  std::erase(blocks(), nullptr);
+  if (quiet_) pool_->give(blocks(), 0);
 }
 
 std::byte* PoolShare::assign(SlotId slot) {
-  if (spare_.empty()) pool_->take(spare_, std::clamp<std::size_t>(batch_, 1, blocks_.size() - assigned_));
-  blocks_[slot] = spare_.back();
+  if (spare_.empty()) pool_->take(spare_, std::clamp<std::size_t>(batch_, 1, blocks().size() - assigned_));
+  blocks()[slot] = spare_.back();
   spare_.pop_back();
   ++assigned_;
-  return blocks_[slot];
+  return blocks()[slot];
 }
 
 void PoolShare::release(SlotId slot) {
-  if (blocks_[slot] == nullptr) return;
-  spare_.push_back(std::exchange(blocks_[slot], nullptr));
+  if (blocks()[slot] == nullptr) return;
+  spare_.push_back(std::exchange(blocks()[slot], nullptr));
   --assigned_;
   if (spare_.size() > 2 * batch_) pool_->give(spare_, batch_);
+}
+
+std::vector<Bytes> PoolShare::regions() const {
+  const std::lock_guard lock(pool_->growing_);
+  std::vector<Bytes> regions;
+  regions.reserve(pool_->chunks_.size());
+  for (const engine::Buffer& chunk : pool_->chunks_) regions.push_back(chunk.bytes());
+  return regions;
+}
+
+void PoolShare::quiesce() {
+  if (!std::exchange(quiet_, true)) --pool_->shares_;
 }
 
 void PoolShare::set_waiting(std::size_t frames) {
@@ -91,11 +105,15 @@ void PoolShare::set_waiting(std::size_t frames) {
 
 std::uint32_t PoolShare::room() const {
   const std::size_t left = pool_->budget_ - std::min(pool_->budget_, pool_->waiting_.load());
-  return static_cast<std::uint32_t>(std::max<std::size_t>(left / pool_->shares_, waiting_ == 0 ? 1 : 0));
+  return static_cast<std::uint32_t>(std::max<std::size_t>(left / pool_->shares(), waiting_ == 0 ? 1 : 0));
 }
 
 bool PoolShare::crowds() const {
-  return pool_->waiting_ >= pool_->budget_ && waiting_ > 0 && waiting_ >= pool_->budget_ / pool_->shares_;
+  return pool_->waiting_ >= pool_->budget_ && waiting_ > 0 && waiting_ >= pool_->budget_ / pool_->shares();
+}
+
+std::unique_ptr<Placement> make_placement(const LinkSetup& setup) {
+  return setup.pooled() ? std::make_unique<PoolShare>(setup.pool) : std::make_unique<Placement>(setup.slots);
 }
 
 }  // namespace framecast::mcast

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "mcast/placement.hpp"
 #include "mcast/stager.hpp"
 
 namespace framecast::mcast {
@@ -30,12 +31,13 @@ class Pool : Immovable {
   /// Takes back all of `blocks` but the last `kept`.
   void give(std::vector<std::byte*>& blocks, std::size_t kept);
   void grow(std::size_t blocks);
+  [[nodiscard]] std::size_t shares() const { return std::max<std::size_t>(shares_, 1); }
 
   engine::Device& device_;
   const std::size_t stride_;
   const std::size_t slots_;
   const std::size_t budget_;
-  std::atomic<std::size_t> shares_ = 0;
+  std::atomic<std::size_t> shares_ = 0;  // Those that can still get frames.
   std::atomic<std::size_t> waiting_ = 0;
 
   std::mutex growing_;  // Guards the next two. To allocate takes long, so frames do not need it.
@@ -48,32 +50,28 @@ class Pool : Immovable {
 };
 
 /// One connection's part of a pool. A slot has a block only from its frame's first packet until its release.
-class PoolShare : Immovable {
+class PoolShare final : public Placement {
  public:
-  /// Blocks, to allocate what one more publisher needs. All else is for the I/O thread.
+  /// Blocks, to allocate what one more publisher needs.
   explicit PoolShare(std::shared_ptr<Pool> pool);
-  ~PoolShare();
+  ~PoolShare() override;
 
-  /// Gives the slot a block, if it has none.
-  std::byte* place(SlotId slot) { return blocks_[slot] != nullptr ? blocks_[slot] : assign(slot); }
-  [[nodiscard]] const std::byte* at(SlotId slot) const { return blocks_[slot]; }
-  void release(SlotId slot);
-  /// No copy will write its blocks again. Without this, no other connection ever gets those that have a slot.
-  void quiesce() { quiet_ = true; }
+  void release(SlotId slot) override;
+  [[nodiscard]] std::vector<Bytes> regions() const override;
+  /// Without this, no other connection ever gets the blocks that have a slot.
+  void quiesce() override;
 
-  /// Says how many of its whole frames wait for the program.
-  void set_waiting(std::size_t frames);
-  /// How many more frames its publisher may send: an equal part of what is left of the budget. With none
-  /// waiting that is at least one, so no publisher can starve another.
-  [[nodiscard]] std::uint32_t room() const;
-  /// Whether the budget is spent, and more than an equal part of it on this share.
-  [[nodiscard]] bool crowds() const;
+  void set_waiting(std::size_t frames) override;
+  /// An equal part of what is left of the budget. With none waiting that is at least one, so no publisher can
+  /// starve another.
+  [[nodiscard]] std::uint32_t room() const override;
+  /// That is when the budget is spent, and more than an equal part of it on this share.
+  [[nodiscard]] bool crowds() const override;
 
  private:
-  std::byte* assign(SlotId slot);
+  std::byte* assign(SlotId slot) override;
 
   std::shared_ptr<Pool> pool_;
-  std::vector<std::byte*> blocks_;  // By slot.
   std::size_t assigned_ = 0;
   std::size_t batch_;
   std::vector<std::byte*> spare_;  // Small blocks come and go in batches, which saves the pool's lock.

@@ -16,6 +16,13 @@ class TransportReceiver : Immovable {
     bool copied = false;  ///< Out of a window on this host.
   };
 
+  /// What the user has to say of a frame that it took.
+  struct Return {
+    SlotId id;
+    std::optional<bool> verdict{};  ///< Whether it is done. A worker says so once for each frame.
+    bool kept = false;              ///< The frame stays held.
+  };
+
   virtual ~TransportReceiver() = default;
   [[nodiscard]] virtual Path path() const = 0;
 
@@ -42,10 +49,8 @@ class TransportReceiver : Immovable {
   virtual std::optional<Arrival> take() = 0;
   /// Whether it must run after a `take`, since frames that wait keep its publisher from sending more.
   [[nodiscard]] virtual bool rationed() const { return false; }
-  /// `done` is a worker's verdict. Returns whether the receiver must now run.
-  virtual bool release(SlotId id, bool done) = 0;
-  /// A worker's verdict, at most once, on a frame that stays held. Its release then gives none.
-  virtual bool judge(SlotId id, bool done) = 0;
+  /// Returns whether the receiver must now run.
+  virtual bool give_back(const Return& frame) = 0;
   /// Until the next frame comes, the subscriber may sleep on its notifier.
   virtual void doze() {}
   /// Every frame with a lower lane sequence number has been taken, or never will be.
@@ -61,7 +66,6 @@ class TransportReceiver : Immovable {
 };
 
 /// Drives the protocol over a link, which fills in its part of `config`.
-std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, const SlotArray& slots,
-                                                 ReceiverConfig config);
+std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config);
 
 }  // namespace framecast::mcast

@@ -110,7 +110,7 @@ void fuzz_subscriber(Input& input) try {
       held.push_back(arrival->id);
     }
     if (input.below(2) == 0) continue;
-    for (const SlotId id : std::exchange(held, {})) receiver->release(id, true);
+    for (const SlotId id : std::exchange(held, {})) receiver->give_back({id, true});
   }
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the subscriber fails, which is right.
 }

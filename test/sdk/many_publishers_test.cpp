@@ -1,10 +1,9 @@
 // One subscriber's pool, under several publishers.
-#include <sys/resource.h>
-
 #include <set>
 
 #include "contract/reading.hpp"
 #include "engine/host_device.hpp"
+#include "support/few_descriptors.hpp"
 
 namespace framecast::test {
 namespace {
@@ -15,7 +14,9 @@ constexpr std::size_t kBudget = 32;  // In frames.
 constexpr std::size_t kPublishers = 8;
 
 std::vector<Route> pooled_routes() {
-  return {{Transport::udp, cpu_memory()}, {Transport::udp, gpu_memory()}, {Transport::tcp, gpu_memory()}};
+  return {{Transport::udp, cpu_memory()},         {Transport::udp, gpu_memory()},
+          {Transport::tcp, gpu_memory()},         {Transport::rdma, gpu_memory()},
+          {Transport::rdma, gpu_memory(), false}, {Transport::rdma, cpu_memory(), true, false}};
 }
 
 /// Publishers that have all been joined before any sends its workload. Live ones end only in `finish`, as
@@ -90,7 +91,8 @@ TEST_CASE("publishers share a slow subscriber's memory, and it loses nothing", "
 }
 
 TEST_CASE("a program may hold all its slots of every publisher, beyond the pool's budget", "[sdk][pool]") {
-  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots));
+  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots),
+                {.loss = 0.002});
   CAPTURE(rig.route);
   const auto worker = rig.worker();
   Subscriber subscriber = subscribe(rig, Delivery::lossless, 4);
@@ -103,7 +105,7 @@ TEST_CASE("a program may hold all its slots of every publisher, beyond the pool'
 }
 
 TEST_CASE("live publishers do not grow the pool of a subscriber that has stopped reading", "[sdk][pool]") {
-  const Rig rig({GENERATE(Transport::udp, Transport::tcp), gpu_memory()},
+  const Rig rig({GENERATE(Transport::udp, Transport::tcp, Transport::rdma), gpu_memory()},
                 Workload::random({kFrameBytes}, kSlots));
   const Delivery delivery = GENERATE(Delivery::lossless, Delivery::best_effort);
   CAPTURE(rig.route, delivery);
@@ -118,6 +120,45 @@ TEST_CASE("live publishers do not grow the pool of a subscriber that has stopped
   CHECK(subscriber.loss().empty() == (delivery != Delivery::lossless || stats.lost == 0));
 }
 
+constexpr std::size_t kWindowBytes = 4 * kFrameBytes;
+
+TEST_CASE("many publishers' GPUDirect takes one pool and two rings of a subscriber's BAR1",
+          "[sdk][pool][rdma]") {
+  constexpr std::size_t kMany = 16;
+  constexpr std::size_t kPoolBytes = (kBudget + kMany) * kFrameBytes;
+  constexpr std::size_t kRingBytes = 128U << 20U;
+  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({kFrameBytes}, 1),
+                {.loss = 0.01, .bar_bytes = kMany * kWindowBytes + kPoolBytes + 2 * kRingBytes});
+  Subscriber subscriber = subscribe(rig, Delivery::lossless, kMany);
+  Senders senders(rig, kMany, false);
+  CHECK(follow(rig, subscriber).get().size() == kMany);
+  CHECK(senders.finish());
+  CHECK(subscriber.stats().delivered == kMany);
+  CHECK(StandInFabric::counters().read_into_gpu > 0);
+  for (const Account& account : subscriber.accounts()) CHECK_FALSE(account.path.staged);
+}
+
+TEST_CASE("a pool that outgrows BAR1 goes on staged, and loses nothing", "[sdk][pool][rdma]") {
+  const bool multicast = GENERATE(true, false);
+  const Rig rig({Transport::rdma, gpu_memory(), true, multicast}, Workload::random({kFrameBytes}, kSlots));
+  const auto worker = rig.worker();
+  Subscriber subscriber = subscribe(rig, Delivery::lossless, 4);
+  std::deque<Publisher> publishers;
+  while (publishers.size() < 4)
+    REQUIRE(publishers.emplace_back(publisher_with(rig, 4)).wait_for(1, kPatience));
+  StandInFabric::change({.loss = 0.002, .bar_bytes = 0, .multicast = multicast});
+  auto sending = std::async(std::launch::async, [&, user = rig.worker()] {
+    for (Publisher& publisher : publishers) rig.work.publish_all(publisher, *user);
+  });
+  std::vector<Frame> held;
+  while (held.size() < 4 * kSlots) REQUIRE(subscriber.next(held, kSlots, kPatience, worker->stream()));
+  sending.get();
+  for (const Frame& frame : held) rig.work.check(frame, *worker, frame.sequence());
+  CHECK(worker->failures() == 0);
+  CHECK(subscriber.stats().lost == 0);
+  CHECK(std::ranges::any_of(subscriber.accounts(), [](const Account& one) { return one.path.staged; }));
+}
+
 class ScarceMemory final : public engine::HostDevice {
  public:
   engine::Buffer allocate(std::size_t bytes) override {
@@ -128,27 +169,11 @@ class ScarceMemory final : public engine::HostDevice {
   std::atomic<bool> exhausted = false;
 };
 
-/// While it lives, the lower half of the process's descriptors is taken.
-class FewDescriptors : Immovable {
- public:
-  FewDescriptors() {
-    getrlimit(RLIMIT_NOFILE, &before_);
-    const rlimit lower{1024, before_.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &lower);
-    while (engine::count_descriptors().used < 512) taken_.emplace_back();
-  }
-  ~FewDescriptors() { setrlimit(RLIMIT_NOFILE, &before_); }
-
- private:
-  rlimit before_{};
-  std::deque<engine::Notifier> taken_;
-};
-
 TEST_CASE("on shared sockets, a pool that cannot grow fails its connections and gives no wrong frame",
           "[sdk][pool]") {
   constexpr std::size_t kMany = 12;
   const Rig rig({Transport::udp, "host"}, Workload::random({kFrameBytes}, kSlots));
-  const FewDescriptors few;
+  const FewDescriptors few(1024, 512);
   auto memory = std::make_shared<ScarceMemory>();
   std::deque<Publisher> publishers;
   while (publishers.size() < kMany) publishers.push_back(publisher_with(rig, 2));

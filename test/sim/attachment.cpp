@@ -18,11 +18,13 @@ class Attachment::Link final : public ReceiveLink {
  public:
   Link(Attachment& owner, std::uint32_t slots) : end_(owner), world_(owner.world) {
     Reader& reader = end_.reader;
+    placement_ =
+        std::make_unique<Placement>(SlotArray{end_.slots_.data(), world_.scenario.layout.frame_bytes, slots});
     if (reader.plan.rivals == 0) return;
     if (!reader.pool)
       reader.pool = std::make_shared<Pool>(host_memory(), world_.scenario.layout.frame_bytes, slots, 0);
     while (reader.rivals.size() < reader.plan.rivals) reader.rivals.emplace_back(reader.pool);
-    share_ = std::make_unique<PoolShare>(reader.pool);
+    placement_ = std::make_unique<PoolShare>(reader.pool);
   }
 
   [[nodiscard]] int fd() const override { return -1; }
@@ -31,7 +33,7 @@ class Attachment::Link final : public ReceiveLink {
   [[nodiscard]] Time time() const override { return world_.now; }
   [[nodiscard]] Duration spin_time() const override { return {}; }
   engine::CopyBatcher& batcher() override { return batcher_; }
-  PoolShare* share() override { return share_.get(); }
+  Placement& placement() override { return *placement_; }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = world_.scenario.layout;
@@ -81,7 +83,7 @@ class Attachment::Link final : public ReceiveLink {
 
   bool poll(Receiver& receiver, Time now) override {
     receiver.session().on_connect();
-    if (share_ && world_.happens(0.05))
+    if (!end_.reader.rivals.empty() && world_.happens(0.05))
       end_.reader.rivals.front().set_waiting(world_.below(2 * std::uint64_t{end_.reader.plan.slots}));
     for (; !end_.inputs_.empty(); end_.inputs_.pop_front()) end_.inputs_.front()(receiver);
     const std::size_t header_bytes = world_.scenario.layout.header_bytes();
@@ -104,15 +106,12 @@ class Attachment::Link final : public ReceiveLink {
   }
 
  private:
-  [[nodiscard]] std::byte* slot(SlotId id) const {
-    if (share_) return share_->place(id);
-    return end_.slots_.data() + std::size_t{id} * world_.scenario.layout.frame_bytes;
-  }
+  [[nodiscard]] std::byte* slot(SlotId id) const { return placement_->place(id); }
 
   Attachment& end_;
   World& world_;
   engine::CopyBatcher batcher_{host_memory().copy_queue(engine::Device::Route::across_bus), 0};
-  std::unique_ptr<PoolShare> share_;
+  std::unique_ptr<Placement> placement_;
   bool closed_ = false;
 };
 
@@ -165,7 +164,6 @@ std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest
   parts.on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); };
   parts.run = reader.shared;
   parts.receiver = make_receiver(std::make_unique<Link>(*this, interest.slots),
-                                 {slots_.data(), world.scenario.layout.frame_bytes, interest.slots},
                                  {.identity = port.run.identity(),
                                   .name = reader.name,
                                   .interest = interest,

@@ -31,6 +31,7 @@ void Reader::crash() {
   for (Attachment& attachment : attachments) {
     attachment.hang_up();
     attachment.dead = true;
+    attachment.connection->listen(nullptr);
   }
   sequencer_.reset();
   retired_.clear();
@@ -64,7 +65,8 @@ void Reader::join() {
 
 void Reader::rejoin(std::optional<Complaint> complaint) {
   const bool stalled = result.delivered > plan.stalls_after;
-  if (!sequencer_ || !sequencer_->can_rejoin() || trying_ != nullptr || world.now < pause_until_ || stalled)
+  if (!sequencer_ || !sequencer_->failover().can_rejoin() || trying_ != nullptr || world.now < pause_until_ ||
+      stalled)
     return;
   Interest resumed = interest();
   sequencer_->resume_in(resumed);
@@ -83,13 +85,14 @@ void Reader::settle_try() {
   tried.hang_up();
   const Session::Cause cause = tried.session().cause();
   by_tcp_ = by_tcp_ || (cause == Session::Cause::silent && plan.can_move);
-  if (sequencer_ && outage_) sequencer_->rejoin_failed(cause == Session::Cause::absent, kSimSilenceLimit);
+  if (sequencer_ && outage_)
+    sequencer_->failover().rejoin_failed(cause == Session::Cause::absent, kSimSilenceLimit);
   pause_until_ = world.now + kJoinPause;
 }
 
 void Reader::begin(Attachment& attachment) {
   if (sequencer_) {
-    if (sequencer_->can_rejoin()) current_ = &attachment;
+    if (sequencer_->failover().can_rejoin()) current_ = &attachment;
     sequencer_->move_to(attachment.connection, outage_);
     ++result.rejoins;
     return;
@@ -98,6 +101,8 @@ void Reader::begin(Attachment& attachment) {
   sequencer_ = std::make_unique<pipeline::Sequencer>(
       pipeline::Sequencer::Identity{"simulated", "", attachment.port.run.epoch, plan.delivery},
       attachment.connection, retired_);
+  turns_ = std::make_unique<pipeline::Turns<pipeline::Sequencer>>();
+  turns_->add(*sequencer_);
   const Start start = attachment.connection->start();
   next_sequence_ = start.sequence;
   next_marker_ = std::max(start.stream_events, 1U);  // The first stream event is no marker.
@@ -119,11 +124,11 @@ Time Reader::run() {
       leave_run();
       break;
     }
-    const std::optional<pipeline::Delivered> item = sequencer_->next();
+    const std::optional<pipeline::Delivered> item = turns_->next(std::mem_fn(&pipeline::Sequencer::next));
     if (!item) break;
     item->event ? on_event(*item->event) : on_frame(*item);
   }
-  if (sequencer_ && sequencer_->stranded()) rejoin(std::nullopt);
+  if (sequencer_ && sequencer_->failover().stranded()) rejoin(std::nullopt);
   if (current_ != nullptr) {
     result.cause = finished_ ? Session::Cause::finished : current_->session().cause();
     result.why = current_->session().why();

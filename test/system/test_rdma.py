@@ -66,6 +66,19 @@ def test_memory_that_the_card_refuses_is_staged_and_still_repaired(guests, ends)
     assert 0.97 <= outcome.multicast_share < 1
 
 
+def test_sixty_four_senders_share_one_pool_and_are_repaired_into_it(guests):
+    work = ["crowd", "host", "rdma", "2:1048576", 64]
+    guests.lose(1)
+    reader = guests.hosts[1].start(PEER, "merge", *work)
+    guests.hosts[0].start(PEER, "crowd", *work).succeed()
+    got = reader.succeed().json()
+    guests.lose(0)
+    print(got)
+    assert got["delivered"] == 64 * 2
+    assert got["repair_fragments"] > 0
+    assert got["peak_megabytes"] < 400
+
+
 @pytest.mark.parametrize("lacking", [0, 1], ids=["publisher", "one-subscriber"])
 def test_a_card_with_no_multicast_gets_its_frames_over_rc(guests, loss, lacking):
     common = [f"rc/{loss}/{lacking}", "guarded", "rdma", "12:1000000,0,1024"]

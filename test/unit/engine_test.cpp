@@ -1,13 +1,12 @@
 // Corners of the engine that no stream can be steered into.
 #include <poll.h>
-#include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "engine/net/acceptor.hpp"
 #include "engine/net/unix.hpp"
 #include "engine/text.hpp"
 #include "support/catch.hpp"
+#include "support/few_descriptors.hpp"
 
 namespace framecast::test {
 namespace {
@@ -37,26 +36,6 @@ TEST_CASE("no deadline overflows the wall clock", "[engine]") {
   CHECK(to_seconds(deadline - now) < to_seconds(Wall::time_point::max() - Wall::now()));
 }
 
-/// Takes every descriptor that the process may still open.
-class Famine : Immovable {
- public:
-  Famine() {
-    getrlimit(RLIMIT_NOFILE, &before_);
-    const rlimit low{256, before_.rlim_max};
-    setrlimit(RLIMIT_NOFILE, &low);
-    take_the_rest();
-  }
-  ~Famine() { setrlimit(RLIMIT_NOFILE, &before_); }
-
-  void take_the_rest() {
-    while (Fd one{eventfd(0, EFD_CLOEXEC)}) taken_.push_back(std::move(one));
-  }
-
- private:
-  rlimit before_{};
-  std::vector<Fd> taken_;
-};
-
 TEST_CASE("with no descriptor left, a caller is turned away, even after a look that found none", "[engine]") {
   Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0));
   sockaddr address{AF_UNIX, {}};
@@ -68,7 +47,7 @@ TEST_CASE("with no descriptor left, a caller is turned away, even after a look t
   const Fd caller(socket(AF_UNIX, SOCK_STREAM, 0));
   int connected = -1;
   {
-    Famine famine;
+    FewDescriptors famine(256, 256);
     acceptor.accept();
     famine.take_the_rest();
     connected = connect(caller.get(), &address, length);

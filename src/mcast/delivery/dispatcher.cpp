@@ -238,7 +238,7 @@ bool Dispatcher::has(const std::string& name) const {
 
 const OutFrame* Dispatcher::take(Reader& reader, Time now) {
   return reader.group != nullptr ? reader.group->take(*reader.member)
-                                 : reader.cursor->take(now, reader.deadline());
+                                 : reader.cursor->take(now, reader.freshness());
 }
 
 std::uint64_t Dispatcher::passed(const Reader& reader) {
@@ -246,7 +246,7 @@ std::uint64_t Dispatcher::passed(const Reader& reader) {
 }
 
 std::uint64_t Dispatcher::floor(const Reader& reader, Time now) const {
-  return is_lossy(reader.interest.delivery) ? sequence_at(slot_table_.fresh_from(0, reader.deadline(), now))
+  return is_lossy(reader.interest.delivery) ? sequence_at(slot_table_.fresh_from(0, reader.freshness(), now))
                                             : 0;
 }
 

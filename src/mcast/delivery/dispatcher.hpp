@@ -27,10 +27,7 @@ struct Reader {
   WorkerGroup* group = nullptr;
   WorkerGroup::Member* member = nullptr;
 
-  /// A lossy reader has no use for an older frame, unless that is the newest.
-  [[nodiscard]] Duration deadline() const {
-    return interest.delivery == Delivery::best_effort ? Duration(interest.deadline_ns) : Duration();
-  }
+  [[nodiscard]] Freshness freshness() const { return Freshness::of(interest); }
 };
 
 /// Why no more frames will come.

@@ -57,11 +57,10 @@ std::uint64_t SlotTable::unbroken_from(std::uint64_t from) const {
   return first;
 }
 
-std::uint64_t SlotTable::fresh_from(std::uint64_t from, Duration deadline, Time now) const {
-  const std::uint64_t reach = deadline == Duration() ? 1 : size();
-  for (from = std::max(from, head_ - std::min(head_, reach)); from < head_; ++from) {
+std::uint64_t SlotTable::fresh_from(std::uint64_t from, Freshness freshness, Time now) const {
+  for (from = freshness.first(from, head_, size()); from < head_; ++from) {
     const OutFrame* frame = find(from);
-    if (frame != nullptr && (from + 1 == head_ || now - frame->published_at <= deadline)) break;
+    if (frame != nullptr && !freshness.stale(now - frame->published_at, from + 1 == head_)) break;
   }
   return from;
 }
@@ -86,13 +85,13 @@ Cursor::~Cursor() {
   while (const OutFrame* frame = take({})) slot_table_.release(frame->slot);
 }
 
-const OutFrame* Cursor::peek(Time now, Duration deadline) {
-  if (kind_ != Kind::firm) next_ordinal_ = slot_table_.fresh_from(next_ordinal_, deadline, now);
+const OutFrame* Cursor::peek(Time now, Freshness freshness) {
+  if (kind_ != Kind::firm) next_ordinal_ = slot_table_.fresh_from(next_ordinal_, freshness, now);
   return slot_table_.find(next_ordinal_);
 }
 
-const OutFrame* Cursor::take(Time now, Duration deadline) {
-  const OutFrame* frame = peek(now, deadline);
+const OutFrame* Cursor::take(Time now, Freshness freshness) {
+  const OutFrame* frame = peek(now, freshness);
   if (frame == nullptr) return nullptr;
   ++next_ordinal_;
   if (kind_ != Kind::firm) slot_table_.hold(frame->slot);

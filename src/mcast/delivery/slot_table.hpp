@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "engine/fifo.hpp"
-#include "mcast/wire.hpp"
+#include "mcast/delivery/freshness.hpp"
 
 namespace framecast::mcast {
 
@@ -71,8 +71,8 @@ class SlotTable : Immovable {
   [[nodiscard]] const OutFrame& frame_in(SlotId slot) const { return entries_[slot].frame; }
   /// The first ordinal, from `from` on, after which every frame can be found.
   [[nodiscard]] std::uint64_t unbroken_from(std::uint64_t from) const;
-  /// The first ordinal, from `from` on, that is no older than `deadline` or is the newest. Else the head.
-  [[nodiscard]] std::uint64_t fresh_from(std::uint64_t from, Duration deadline, Time now) const;
+  /// The first ordinal, from `from` on, whose frame is fresh. Else the head.
+  [[nodiscard]] std::uint64_t fresh_from(std::uint64_t from, Freshness freshness, Time now) const;
 
   [[nodiscard]] std::uint64_t head() const { return head_; }
   [[nodiscard]] std::uint32_t size() const { return static_cast<std::uint32_t>(entries_.size()); }
@@ -130,10 +130,10 @@ class Cursor : Immovable {
   Cursor(SlotTable& slot_table, Kind kind, std::uint64_t first, bool lane = false);
   ~Cursor();
 
-  /// The next frame, or null. A lossy cursor passes over frames older than `deadline`.
-  const OutFrame* peek(Time now, Duration deadline);
+  /// The next frame, or null. A lossy cursor passes over those that are stale.
+  const OutFrame* peek(Time now, Freshness freshness);
   /// The same, but the cursor moves on, and the caller gets a hold on the frame's slot.
-  const OutFrame* take(Time now, Duration deadline = {});
+  const OutFrame* take(Time now, Freshness freshness = {});
 
   [[nodiscard]] Kind kind() const { return kind_; }
   /// The ordinal that comes next.

@@ -22,7 +22,7 @@ void WorkerGroup::set_terms(bool firm_now, std::uint64_t max_jobs) {
 // No frame is too old, and none is gone before `abandon_through` has passed it.
 OutFrame WorkerGroup::take_next() {
   ++open_jobs_;
-  return *cursor_->take({}, Duration::max());
+  return *cursor_->take({}, {Duration::max()});
 }
 
 void WorkerGroup::abandon_through(std::uint64_t ordinal, Missed::Cause cause) {

@@ -3,6 +3,7 @@
 #include "engine/net/unix.hpp"
 #include "engine/notifier.hpp"
 #include "engine/shared_memory.hpp"
+#include "mcast/delivery/freshness.hpp"
 
 namespace framecast::mcast::local {
 namespace {
@@ -127,16 +128,14 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     return lossy() ? take_fresh() : take_offer();
   }
 
-  bool release(SlotId id, bool done) override {
-    end_loan(handles_[id], done);
-    judge(id, done);
-    free_.push_back(id);
-    return false;
-  }
-
-  bool judge(SlotId id, bool done) override {
-    if (const std::optional<SlotId> slot = std::exchange(handles_[id].unjudged, std::nullopt))
-      post_return(*slot, Mailbox::kKept, done);
+  // A verdict goes with the end of the loan, if there is one.
+  bool give_back(const Return& frame) override {
+    Handle& handle = handles_[frame.id];
+    if (frame.verdict && (frame.kept || !handle.borrowed))
+      post_return(handle.slot, Mailbox::kKept, *frame.verdict);
+    if (frame.kept) return false;
+    end_loan(handle, frame.verdict);
+    free_.push_back(frame.id);
     return false;
   }
 
@@ -158,9 +157,9 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
  private:
   struct Handle {
     FrameInfo info;
-    std::optional<SlotId> borrowed;
+    SlotId slot = 0;  ///< Of the offer.
+    bool borrowed = false;
     std::optional<std::uint32_t> pin;
-    std::optional<SlotId> unjudged;  ///< The slot of a worker's frame, until its verdict. A copy has no loan.
   };
 
   bool tell(ConstBytes message) override {
@@ -214,10 +213,11 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     const std::uint32_t place = place_of(slot);  // Before `taken`, after which the slot may move.
     head.taken = lane_sequence_ + 1;
     Handle& handle = handles_[free_.back()];
-    handle.borrowed = slot;
+    handle.slot = slot;
+    handle.borrowed = true;
     ++borrowed_;
     if (head.withdrawn != 0) {
-      end_loan(handle, false, place != slot);
+      end_loan(handle, std::nullopt, place != slot);
       return std::nullopt;
     }
     if (!read_control(slot, offer.facts, offer.attempt))
@@ -230,10 +230,9 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     if (copied) {
       __sync_synchronize();
       const bool torn = place != slot && head.withdrawn != 0;  // The spare place is taken back at once.
-      end_loan(handle, false, place != slot);
+      end_loan(handle, std::nullopt, place != slot);
       if (torn) return std::nullopt;
     }
-    if (worker) handle.unjudged = slot;
     ++lane_sequence_;
     return hand_out(payload, copied);
   }
@@ -241,17 +240,15 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
   std::optional<Arrival> take_fresh() {
     const SlotDirectory& directory = shared_->directory;
     View& view = *shared_->view;
-    const bool latest = config_.interest.delivery == Delivery::latest;
+    const Freshness freshness = Freshness::of(config_.interest);
     const std::uint64_t head = std::min(offered(), last_lane_sequence_);
     const Duration now = Clock::now().time_since_epoch();
-    lane_sequence_ =
-        std::max(lane_sequence_, head - std::min<std::uint64_t>(head, latest ? 1 : shared_->slots));
+    lane_sequence_ = freshness.first(lane_sequence_, head, shared_->slots);
     while (lane_sequence_ < head) {
       const SlotId slot = directory.slot_of(lane_sequence_++);
       const auto intact = [&] { return directory.card(slot).stamp == lane_sequence_; };
       if (slot >= shared_->slots || !intact()) continue;
-      if (lane_sequence_ < head &&
-          now - Duration(directory.card(slot).published_ns) > Duration(config_.interest.deadline_ns))
+      if (freshness.stale(now - Duration(directory.card(slot).published_ns), lane_sequence_ == head))
         continue;
       Handle& handle = handles_[free_.back()];
       const std::uint32_t place = place_of(slot);
@@ -264,7 +261,7 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
           sound && copied ? view.copy(place, free_.back(), handle.info.bytes) : view.payload(place);
       __sync_synchronize();  // GCC refuses the standard fence under ThreadSanitizer.
       if (sound && intact()) return hand_out(payload, copied);
-      end_loan(handle, false);
+      end_loan(handle, std::nullopt);
       if (copied)
         lane_sequence_ =
             std::max(lane_sequence_, head - 1);  // The oldest frames are overwritten too soon to copy.
@@ -276,14 +273,13 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     return shared_->view->has_spare() && shared_->directory.head().moved == slot + 1 ? shared_->slots : slot;
   }
 
-  // A worker's verdict goes with the return, unless it has been given or is yet to be.
-  void end_loan(Handle& handle, bool done, bool spare = false) {
+  void end_loan(Handle& handle, std::optional<bool> verdict, bool spare = false) {
     if (const std::optional<std::uint32_t> pin = std::exchange(handle.pin, std::nullopt)) {
       shared_->pins.unpin(*pin, shared_->pin_owner);
       wake_publisher();
-    } else if (const std::optional<SlotId> slot = std::exchange(handle.borrowed, std::nullopt)) {
-      const bool verdict = std::exchange(handle.unjudged, std::nullopt).has_value();
-      post_return(*slot, (verdict ? 0U : Mailbox::kJudged) | (spare ? Mailbox::kSpare : 0U), done);
+    } else if (std::exchange(handle.borrowed, false)) {
+      post_return(handle.slot, (verdict ? 0U : Mailbox::kJudged) | (spare ? Mailbox::kSpare : 0U),
+                  verdict == true);
       --borrowed_;
     }
   }

@@ -162,7 +162,7 @@ bool LaneSet::link_is_idle(const Peer& peer, Time now) const {
   if (lane.head() >= std::min(peer.status.frame_limit, oldest + peer.fed_at.size()) ||
       lane.next().lane_sequence < lane.head())
     return false;
-  return peer.reader->cursor->peek(now, peer.reader->deadline()) != nullptr &&
+  return peer.reader->cursor->peek(now, peer.reader->freshness()) != nullptr &&
          now - peer.fed_at[oldest % peer.fed_at.size()] < port_.clear_round_trip(peer.id) * 5 / 4;
 }
 
@@ -174,7 +174,7 @@ void LaneSet::feed_own(Peer& peer, Time now) {
       peer.lossy() ? std::min(status.room_limit(), status.received_below + lossy_depth(peer.interest))
                    : kNoSequence;
   while (lane.has_room() && (lane.head() < limit || (!peer.fed_at.empty() && link_is_idle(peer, now)))) {
-    const OutFrame* frame = peer.lossy() ? reader.cursor->peek(now, reader.deadline()) : nullptr;
+    const OutFrame* frame = peer.lossy() ? reader.cursor->peek(now, reader.freshness()) : nullptr;
     if (frame != nullptr && !afford(frame->slot)) return;
     frame = Dispatcher::take(reader, now);
     if (frame == nullptr) return;
@@ -255,7 +255,7 @@ void LaneSet::tend_shared(Time now) {
   std::uint64_t slowest_lossy = kNoSequence;
   std::uint64_t slowest_guest = kNoSequence;
   std::uint64_t fastest_lossy = 0;
-  Duration deadline{};
+  Freshness loosest;
   bool lossless = false;
   for (auto& [id, peer] : peers_) {
     if (peer.own) continue;
@@ -269,7 +269,7 @@ void LaneSet::tend_shared(Time now) {
       slowest_lossy = std::min(slowest_lossy, peer.status.received_below);
       fastest_lossy = std::max(fastest_lossy, peer.status.received_below);
       if (peer.guest()) slowest_guest = std::min(slowest_guest, peer.status.received_below);
-      deadline = std::max(deadline, peer.reader->deadline());
+      loosest.max_age = std::max(loosest.max_age, peer.reader->freshness().max_age);
     }
   }
   if (!lossless && slowest_lossy == kNoSequence) {
@@ -287,7 +287,7 @@ void LaneSet::tend_shared(Time now) {
   choose_cursor(lossless || dispatcher_.retains() ? Cursor::Kind::firm : Cursor::Kind::lossy,
                 slot_table.head(), now);
   while (shared_.head() < fastest_lossy + share && shared_.has_room()) {
-    const OutFrame* frame = shared_cursor_->take(now, deadline);
+    const OutFrame* frame = shared_cursor_->take(now, loosest);
     if (frame == nullptr) break;
     shared_.push(*frame);
   }

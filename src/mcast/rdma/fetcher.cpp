@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "engine/host_device.hpp"
-#include "engine/verbs/reach.hpp"
 #include "mcast/rdma/rdma.hpp"
 
 namespace framecast::mcast::rdma {
@@ -22,13 +21,15 @@ constexpr std::size_t kMaxReads = 128;
 Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
     : setup_(std::move(setup)),
       layout_(layout),
-      port_(setup_.interface),
-      slots_(register_slots()),
+      memory_(RegisteredPool::of(setup_)),
+      port_(setup_.interface, memory_ ? &memory_->port() : nullptr),
+      placement_(make_placement(setup_)),
+      registration_(register_memory()),
       piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMaxPieceBytes))),
-      depth_(std::min(kBytesInFlight / (slots_ ? 1 : 3) / piece_bytes_, kMaxReads)),
-      cell_bytes_(slots_ ? sizeof(std::uint64_t) : piece_bytes_),
-      cells_(slots_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
-                    : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
+      depth_(std::min(kBytesInFlight / (memory_ ? 1 : 3) / piece_bytes_, kMaxReads)),
+      cell_bytes_(memory_ ? sizeof(std::uint64_t) : piece_bytes_),
+      cells_(memory_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
+                     : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
       cell_region_(port_.register_host(cells_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       batcher_(setup_.device->copy_queue(engine::Device::Route::across_bus), 2 * depth_),
       emptied_at_(2 * depth_),
@@ -36,19 +37,21 @@ Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
       unchecked_(setup_.slots.count),
       reads_(depth_) {}
 
-std::optional<verbs::Registration> Fetcher::register_slots() try {
-  if (!setup_.staging.empty()) return std::nullopt;
-  auto registration = verbs::reach(port_, *setup_.device, setup_.slots.bytes(), IBV_ACCESS_LOCAL_WRITE);
-  if (setup_.device->cpu_accessible()) port_.check_room_to_pin(kLockedForConnections);
+const verbs::Registration* Fetcher::register_memory() {
+  const verbs::Registration* registration = nullptr;
+  const std::size_t spare_bytes = setup_.device->cpu_accessible() ? kLockedForConnections : 0;
+  try {
+    if (memory_) registration = memory_->cover(placement_->regions(), spare_bytes);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::exhausted) throw;
+    setup_.staging = fmt::format("it {}", error.what());
+  }
+  if (registration == nullptr) memory_.reset();
   return registration;
-} catch (const Error& error) {
-  if (error.code() != ErrorCode::exhausted) throw;
-  setup_.staging = fmt::format("it {}", error.what());
-  return std::nullopt;
 }
 
 Path Fetcher::path() const {
-  return describe(setup_, layout_, port_, slots_ ? &*slots_ : nullptr, slots_ ? 0 : 1);
+  return describe(setup_, layout_, port_, registration_, memory_ ? 0 : 1);
 }
 
 std::byte* Fetcher::cell(std::uint64_t read) const {
@@ -61,16 +64,17 @@ void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
   if (sound) std::memcpy(&source, &packet[layout_.header_bytes()], sizeof source);
   if (const auto slot =
           receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now))
-    wanted_.push({receiver.record(*slot).lane_sequence, setup_.slots.at(*slot), source});
+    wanted_.push({receiver.record(*slot).lane_sequence, placement_->place(*slot), source});
 }
 
 void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver, Time now) {
   const bool any = finished_ < stream.fetched();
   for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver, now);
-  if (any && slots_) setup_.device->order_peer_writes();
+  if (any && memory_) setup_.device->order_peer_writes();
   batcher_.flush();
   while (reads_.size() < depth_ && start_next(stream)) {
   }
+  if (outgrown_) receiver.session().on_deafness(kOutgrown);
 }
 
 bool Fetcher::start_next(verbs::RcCaller& stream) {
@@ -85,12 +89,13 @@ bool Fetcher::start_next(verbs::RcCaller& stream) {
     reads_.push({unchecked_.pop(), 0, 0});
     return true;
   }
-  if (wanted_.empty()) return false;
+  if (wanted_.empty() || outgrown_) return false;
   const Frame& frame = wanted_.front();
   const std::uint32_t bytes = std::min(piece_bytes_, frame.source.bytes - asked_);
-  const ibv_sge to =
-      slots_ ? verbs::gather(frame.slot + asked_, bytes, slots_->region->lkey) : in_cell(bytes);
-  if (!stream.fetch(to, frame.source.address + asked_, frame.source.key)) return false;
+  const std::optional<ibv_sge> to =
+      memory_ ? memory_->entry_for({frame.block + asked_, bytes}, *placement_) : in_cell(bytes);
+  outgrown_ = !to;
+  if (!to || !stream.fetch(*to, frame.source.address + asked_, frame.source.key)) return false;
   reads_.push({frame, asked_, bytes});
   asked_ = (asked_ + bytes) % frame.source.bytes;
   if (asked_ == 0) wanted_.pop();
@@ -107,8 +112,8 @@ void Fetcher::finish(const Read& read, Receiver& receiver, Time now) {
     return frame.lane_sequence < floor ? receiver.on_torn_read(frame.lane_sequence)
                                        : receiver.on_read(frame.lane_sequence);
   }
-  if (!slots_) {
-    batcher_.add({frame.slot + read.offset, cell(finished_), read.bytes});
+  if (!memory_) {
+    batcher_.add({frame.block + read.offset, cell(finished_), read.bytes});
     emptied_at_[finished_ % emptied_at_.size()] = batcher_.ticket();
   }
   if (read.offset + read.bytes < frame.source.bytes) return receiver.on_partial_read(now);

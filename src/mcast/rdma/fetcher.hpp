@@ -1,12 +1,12 @@
 #pragma once
 
 #include "engine/verbs/rc_stream.hpp"
-#include "mcast/link.hpp"
 #include "mcast/rdma/reference.hpp"
+#include "mcast/rdma/registered_pool.hpp"
 
 namespace framecast::mcast::rdma {
 
-/// READs whole frames from a publisher's window into the subscriber's slots, by way of pinned memory if the
+/// READs whole frames from a publisher's window to their places, by way of pinned memory if the
 /// card cannot reach those. It must outlive the stream that it READs through.
 class Fetcher : Immovable {
  public:
@@ -17,6 +17,7 @@ class Fetcher : Immovable {
   [[nodiscard]] const engine::verbs::Port& port() const { return port_; }
   [[nodiscard]] Path path() const;
   engine::CopyBatcher& batcher() { return batcher_; }
+  Placement& placement() { return *placement_; }
 
   /// Takes a header and its Reference.
   void land(ConstBytes packet, Receiver& receiver, Time now);
@@ -26,7 +27,7 @@ class Fetcher : Immovable {
  private:
   struct Frame {
     std::uint64_t lane_sequence;
-    std::byte* slot;
+    std::byte* block;
     Reference source;
   };
 
@@ -37,15 +38,17 @@ class Fetcher : Immovable {
     std::uint32_t bytes;
   };
 
-  std::optional<engine::verbs::Registration> register_slots();
+  const engine::verbs::Registration* register_memory();
   [[nodiscard]] std::byte* cell(std::uint64_t read) const;
   bool start_next(engine::verbs::RcCaller& stream);
   void finish(const Read& read, Receiver& receiver, Time now);
 
   LinkSetup setup_;
   Layout layout_;
+  std::shared_ptr<RegisteredPool> memory_;  // Null if frames are staged.
   engine::verbs::Port port_;
-  std::optional<engine::verbs::Registration> slots_;
+  std::unique_ptr<Placement> placement_;
+  const engine::verbs::Registration* registration_;
   std::uint32_t piece_bytes_;
   std::size_t depth_;
   std::size_t cell_bytes_;
@@ -59,6 +62,7 @@ class Fetcher : Immovable {
   engine::Fifo<Frame> unchecked_;
   engine::Fifo<Read> reads_;
   std::uint64_t finished_ = 0;
+  bool outgrown_ = false;
 };
 
 }  // namespace framecast::mcast::rdma

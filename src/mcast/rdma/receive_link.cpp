@@ -2,8 +2,8 @@
 
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
-#include "engine/verbs/reach.hpp"
 #include "mcast/rdma/rdma.hpp"
+#include "mcast/rdma/registered_pool.hpp"
 #include "mcast/rdma/ring.hpp"
 
 namespace framecast::mcast::rdma {
@@ -38,12 +38,12 @@ class RdmaReceiveLink final : public ReceiveLink {
  public:
   RdmaReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
-        port_(setup.interface),
+        memory_(RegisteredPool::of(setup)),
+        port_(setup.interface, memory_ ? &memory_->port() : nullptr),
         layout_(layout_for(setup, publisher, port_)),
-        slots_(setup.staging.empty()
-                   ? verbs::reach(port_, *setup.device, setup.slots.bytes(), IBV_ACCESS_LOCAL_WRITE)
-                   : std::nullopt),
-        ring_(port_, *setup.device, layout_, setup.slots.count, slots_.has_value()),
+        placement_(make_placement(setup)),
+        registration_(memory_ ? memory_->cover(placement_->regions()) : nullptr),
+        ring_(port_, setup, layout_, registration_ != nullptr),
         batcher_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                          : Device::Route::across_bus),
                  ring_.size()),
@@ -55,7 +55,7 @@ class RdmaReceiveLink final : public ReceiveLink {
         lent_(setup.slots.count, kNotLent),
         group_(std::make_unique<verbs::Group>(
             port_, setup.group, ibv_qp_cap{1, ring_.max_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
-    if (!ring_.direct()) slots_.reset();
+    if (!ring_.direct()) memory_.reset();
     ring_.replenish(*group_);
     connection_ = verbs::Connection::connect(port_, channel_, publisher.address, {.ticket = setup.ticket});
     poller_.add(port_.fd(), kCompletionTag);
@@ -65,10 +65,11 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   engine::CopyBatcher& batcher() override { return batcher_; }
+  Placement& placement() override { return *placement_; }
 
   [[nodiscard]] Path path() const override {
     const bool all_lent = lends() && layout_.frame_bytes <= layout_.fragment_bytes;
-    return describe(setup_, layout_, port_, slots_ ? &*slots_ : nullptr, all_lent ? 0 : 1);
+    return describe(setup_, layout_, port_, memory_ ? registration_ : nullptr, all_lent ? 0 : 1);
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -86,9 +87,11 @@ class RdmaReceiveLink final : public ReceiveLink {
   bool feed_back(std::uint32_t /*port*/, ConstBytes message) override { return connection_->send(message); }
 
   bool read(const Fetch& fetch) override {
-    const std::byte* to = setup_.slots.at(fetch.slot) + fetch.offset;
-    return slots_ && connection_->read(verbs::gather(to, fetch.bytes, slots_->region->lkey), fetch.address,
-                                       fetch.key, fetch.lane_sequence);
+    if (!memory_ || outgrown_) return false;
+    const std::optional<ibv_sge> to =
+        memory_->entry_for({placement_->place(fetch.slot) + fetch.offset, fetch.bytes}, *placement_);
+    outgrown_ = !to;
+    return to && connection_->read(*to, fetch.address, fetch.key, fetch.lane_sequence);
   }
 
   bool poll(Receiver& receiver, Time now) override {
@@ -110,7 +113,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     // What a publisher sent before it went away is still worth having.
     if (packets == 0 && !connection_->fault().empty())
       receiver.session().on_close(connection_->fault(), hangup_of(*connection_));
-    receiver.session().on_deafness(group_->fault());
+    receiver.session().on_deafness(outgrown_ ? kOutgrown : group_->fault());
     return packets > 0;
   }
 
@@ -135,7 +138,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     if (!connection_->cut_off()) connection_.reset();
     group_.reset();
     ring_.deregister();
-    slots_.reset();
+    memory_.reset();
   }
 
  private:
@@ -192,15 +195,17 @@ class RdmaReceiveLink final : public ReceiveLink {
       lent_[landing->slot] = entry;
       ++lent_count_;
     } else {
-      batcher_.add({setup_.slots.at(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
+      batcher_.add({placement_->place(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
       placing_.push({entry, batcher_.ticket()});
     }
   }
 
   LinkSetup setup_;
+  std::shared_ptr<RegisteredPool> memory_;  // Null if frames are staged, and once it has closed.
   verbs::Port port_;
   Layout layout_;
-  std::optional<verbs::Registration> slots_;
+  std::unique_ptr<Placement> placement_;
+  const verbs::Registration* registration_;
   Ring ring_;
   engine::CopyBatcher batcher_;
   std::uint32_t batch_;
@@ -208,6 +213,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   engine::Fifo<Placing> placing_;
   std::vector<Ring::Entry> lent_;  // By slot.
   std::uint32_t lent_count_ = 0;
+  bool outgrown_ = false;
   engine::Poller poller_;
 
   // Queue pairs come last, so that they are gone before the memory they write.

@@ -12,11 +12,15 @@ namespace verbs = engine::verbs;
 
 constexpr std::size_t kFewestEntries = 256;
 
-// Small streams get a small ring, though one large enough to lend an entry to every slot.
-std::uint32_t entries_for(verbs::Port& port, const Layout& layout, std::uint32_t slots, bool on_gpu) {
-  const std::size_t useful = std::bit_ceil(4 * std::size_t{slots} * layout.fragments(layout.frame_bytes));
-  auto entries = static_cast<std::uint32_t>(
-      std::clamp<std::size_t>(useful, kFewestEntries, on_gpu ? Ring::kMaxGpuEntries : Ring::kMaxEntries));
+// Small streams get a small ring, though one large enough to lend an entry to every slot. A subscriber's
+// publishers share its card, and so two rings' worth of entries, but a posted receive cannot be taken back:
+// each keeps the part that it had when it was joined.
+std::uint32_t entries_for(verbs::Port& port, const LinkSetup& setup, const Layout& layout, bool on_gpu) {
+  const std::size_t useful =
+      std::bit_ceil(4 * std::size_t{setup.slots.count} * layout.fragments(layout.frame_bytes));
+  const std::size_t largest = on_gpu ? Ring::kMaxGpuEntries : Ring::kMaxEntries;
+  const std::size_t part = std::bit_floor(2 * largest / std::max<std::size_t>(setup.publishers, 2));
+  auto entries = static_cast<std::uint32_t>(std::max(std::min(useful, part), kFewestEntries));
   while (entries > 1 && !port.allows_receives(Ring::postable(entries), Ring::kParts)) entries /= 2;
   return entries;
 }
@@ -24,10 +28,11 @@ std::uint32_t entries_for(verbs::Port& port, const Layout& layout, std::uint32_t
 }  // namespace
 
 // Where BAR1 has no room for a GPU's whole ring, one as small as a host's still beats staging.
-Ring::Payloads Ring::make_payloads(verbs::Port& port, engine::Device& device, const Layout& layout,
-                                   std::uint32_t slots, bool card_reaches_device) {
-  const std::uint32_t fewest = entries_for(port, layout, slots, false);
-  for (std::uint32_t entries = entries_for(port, layout, slots, !device.cpu_accessible());
+Ring::Payloads Ring::make_payloads(verbs::Port& port, const LinkSetup& setup, const Layout& layout,
+                                   bool card_reaches_device) {
+  engine::Device& device = *setup.device;
+  const std::uint32_t fewest = entries_for(port, setup, layout, false);
+  for (std::uint32_t entries = entries_for(port, setup, layout, !device.cpu_accessible());
        card_reaches_device && entries >= fewest; entries /= 2) {
     engine::Buffer buffer = device.allocate(std::size_t{entries} * layout.fragment_bytes);
     if (auto registration = port.register_payload(device, buffer.bytes(), IBV_ACCESS_LOCAL_WRITE))
@@ -38,11 +43,10 @@ Ring::Payloads Ring::make_payloads(verbs::Port& port, engine::Device& device, co
   return {fewest, false, std::move(buffer), std::move(region)};
 }
 
-Ring::Ring(verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
-           bool card_reaches_device)
+Ring::Ring(verbs::Port& port, const LinkSetup& setup, const Layout& layout, bool card_reaches_device)
     : layout_(layout),
       header_stride_(kHeaderOffset + round_up(layout.header_bytes(), kHeaderOffset)),
-      payloads_(make_payloads(port, device, layout, slots, card_reaches_device)),
+      payloads_(make_payloads(port, setup, layout, card_reaches_device)),
       free_(size(), 1),
       free_count_(size()),
       headers_(engine::allocate_host(size() * header_stride_ + verbs::kLargestMtu)),

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/verbs/group.hpp"
-#include "mcast/wire.hpp"
+#include "mcast/link.hpp"
 
 namespace framecast::mcast::rdma {
 
@@ -21,8 +21,7 @@ class Ring {
 
   static constexpr std::uint32_t postable(std::uint32_t entries) { return entries - entries / 4; }
 
-  Ring(engine::verbs::Port& port, engine::Device& device, const Layout& layout, std::uint32_t slots,
-       bool card_reaches_device);
+  Ring(engine::verbs::Port& port, const LinkSetup& setup, const Layout& layout, bool card_reaches_device);
 
   /// Whether payloads arrive in the subscriber's own kind of memory.
   [[nodiscard]] bool direct() const { return payloads_.direct; }
@@ -65,8 +64,8 @@ class Ring {
     engine::verbs::Region region{};
   };
 
-  static Payloads make_payloads(engine::verbs::Port& port, engine::Device& device, const Layout& layout,
-                                std::uint32_t slots, bool card_reaches_device);
+  static Payloads make_payloads(engine::verbs::Port& port, const LinkSetup& setup, const Layout& layout,
+                                bool card_reaches_device);
   Entry next_free();
 
   Layout layout_;

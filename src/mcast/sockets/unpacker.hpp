@@ -5,18 +5,14 @@
 
 namespace framecast::mcast::sockets {
 
-/// Takes packets that a socket has put in host memory to the subscriber's pool, or to the connection's own
-/// slots if it has any.
+/// Takes packets that a socket has put in host memory to their places.
 class Unpacker {
  public:
   Unpacker(const LinkSetup& setup, const Layout& layout)
-      : slots_(setup.slots),
-        header_bytes_(layout.header_bytes()),
-        pool_(setup.pool),
-        share_(slots_.data == nullptr ? std::make_unique<PoolShare>(pool_) : nullptr) {}
+      : header_bytes_(layout.header_bytes()), pool_(setup.pool), placement_(make_placement(setup)) {}
 
   engine::CopyBatcher& batcher() { return pool_->stager().batcher(); }
-  PoolShare* share() { return share_.get(); }
+  Placement& placement() { return *placement_; }
   /// False while the GPU is too far behind. If true, `Stager::kBurstBytes` may be landed.
   bool has_room() { return pool_->stager().make_room(); }
 
@@ -24,16 +20,13 @@ class Unpacker {
     const ConstBytes header = packet.first(std::min(packet.size(), header_bytes_));
     const ConstBytes payload = packet.subspan(header.size());
     const std::optional<Landing> landing = receiver.on_packet(header, payload.size(), now);
-    if (!landing) return;
-    std::byte* block = share_ ? share_->place(landing->slot) : slots_.at(landing->slot);
-    pool_->stager().add(block + landing->offset, payload);
+    if (landing) pool_->stager().add(placement_->place(landing->slot) + landing->offset, payload);
   }
 
  private:
-  SlotArray slots_;
   std::size_t header_bytes_;
   std::shared_ptr<Pool> pool_;
-  std::unique_ptr<PoolShare> share_;
+  std::unique_ptr<Placement> placement_;
 };
 
 }  // namespace framecast::mcast::sockets

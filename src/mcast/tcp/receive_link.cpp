@@ -38,7 +38,7 @@ class TcpReceiveLink final : public ReceiveLink {
   }
   engine::CopyBatcher& batcher() override { return fetcher_ ? fetcher_->batcher() : unpacker_->batcher(); }
   [[nodiscard]] bool awaits_copies() const override { return !room_ || fetcher_; }
-  PoolShare* share() override { return fetcher_ ? nullptr : unpacker_->share(); }
+  Placement& placement() override { return fetcher_ ? fetcher_->placement() : unpacker_->placement(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
     return static_cast<std::uint32_t>(fetcher_ ? kMaxCredit

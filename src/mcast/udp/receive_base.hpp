@@ -20,7 +20,7 @@ class ReceiveBase : public ReceiveLink {
   [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
   [[nodiscard]] std::uint32_t free_entries() const override { return capacity_; }
   engine::CopyBatcher& batcher() override { return unpacker_.batcher(); }
-  PoolShare* share() override { return unpacker_.share(); }
+  Placement& placement() override { return unpacker_.placement(); }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;

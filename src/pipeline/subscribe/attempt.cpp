@@ -31,12 +31,11 @@ mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& 
           .outlasts = is_lossy(plan.interest.delivery)};
 }
 
-// A relay publishes from its slots, and a card's keys are for one connection's. A program that has chosen
-// their number, or a worker, is promised so many for each publisher.
+// A relay publishes from its slots. A program that has chosen their number, or a worker, is promised so many
+// for each publisher.
 bool has_own_slots(const JoinPlan& plan, Transport transport) {
   if (plan.shareable || transport == Transport::local) return plan.shareable;
-  return transport == Transport::rdma || plan.options.slots != 0 ||
-         plan.interest.delivery == Delivery::worker;
+  return plan.options.slots != 0 || plan.interest.delivery == Delivery::worker;
 }
 
 // Sockets of its own give a link more credit, and show its publisher's death at once. So they are shared only
@@ -82,8 +81,10 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .in_slots = plan.shareable,
                          .unicast = endpoint.unicast,
                          .readable = endpoint.unicast && endpoint.readable,
-                         .calls = std::move(calls)};
-  if (endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
+                         .calls = std::move(calls),
+                         .registered_pools = plan.registered_pools,
+                         .publishers = std::max(plan.publishers, plan.options.publishers)};
+  if (setup.pooled() || endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
     setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
   if (endpoint.transport == Transport::udp && shares_sockets(plan)) {
     setup.sockets = plan.sockets;
@@ -93,7 +94,7 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
   }
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);
   return mcast::make_receiver(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
-                              window.slots, config);
+                              config);
 }
 
 /// The connections that a publisher has opened, and where they came in.

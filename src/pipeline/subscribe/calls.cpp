@@ -5,7 +5,7 @@ namespace framecast::pipeline {
 
 std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
   std::optional<Delivered> item = sequencer.next();
-  if (!item && sequencer.stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
+  if (!item && sequencer.failover().stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
   if (!item || !item->event || !sequencer.over()) return item;
   sequencers_.deactivate(sequencer);
   plans_.erase(sequencer.epoch());
@@ -15,24 +15,6 @@ std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
     failure_ = sequencer.failure();
   }
   return item;
-}
-
-// Publishers take turns, so that a fast one starves no other. But all that is left of one that has ended,
-// or may have died, comes before its successor's first word.
-std::optional<Delivered> SubscriberCore::next_of_any() {
-  bool inquest = false;
-  for (Sequencer* sequencer : sequencers_.active()) {
-    const bool doubted = sequencer->in_doubt();
-    if (!doubted && !sequencer->superseded()) continue;
-    if (std::optional<Delivered> item = next_of(*sequencer)) return item;
-    inquest = inquest || (doubted && !sequencer->retried());
-  }
-  for (std::size_t tries = sequencers_.active().size(); tries > 0; --tries) {
-    turn_ = (turn_ + 1) % sequencers_.active().size();
-    if (inquest && !sequencers_.active()[turn_]->announced()) continue;
-    if (std::optional<Delivered> item = next_of(*sequencers_.active()[turn_])) return item;
-  }
-  return std::nullopt;
 }
 
 std::string SubscriberCore::loss() {
@@ -75,9 +57,8 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
   }
   if (sequencers_.active().empty() && !vacancies_.empty())
     return Result<>(Outcome::timed_out, vacancies_.back().failure.message);
-  if (const auto lost = std::ranges::find_if(sequencers_.active(), &Sequencer::stranded);
-      lost != sequencers_.active().end()) {
-    return Result<>(Outcome::timed_out, (*lost)->trouble());
+  for (const Sequencer* one : sequencers_.active()) {
+    if (one->failover().stranded()) return Result<>(Outcome::timed_out, one->failover().trouble());
   }
   if (!description_) {
     return Result<>(Outcome::timed_out, "no publisher has come to " + plan_.runtime->control().name());
@@ -96,7 +77,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   const auto attempt = [&] {
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
     while (!closed_ && count < most) {
-      std::optional<Delivered> item = next_of_any();
+      std::optional<Delivered> item =
+          sequencers_.turns().next([this](Sequencer& one) { return next_of(one); });
       if (!item) break;
       last_run_loss_.clear();
       if (item->event && !events) continue;
@@ -119,9 +101,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     driven = sequencers_.active().front()->connection();
     if (driven) errand = [connection = driven.get()] { connection->drive(); };
   }
-  const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand, [&] {
-    for (Sequencer* sequencer : sequencers_.active()) sequencer->doze();
-  });
+  const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand,
+                                 [&] { sequencers_.turns().for_each(std::mem_fn(&Sequencer::doze)); });
   spins_ = woken;
   if (woken && count == 0) inbox_.notify();  // Other threads' waits are over too.
   std::erase_if(sequencers_.retired(), [&](std::shared_ptr<Connection>& connection) {

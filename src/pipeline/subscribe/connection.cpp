@@ -16,6 +16,7 @@ Connection::Connection(Parts parts)
       receive_trace_(trace_name(*parts_.device, "receive", parts_.stream)),
       release_trace_(trace_name(*parts_.device, "release", parts_.stream)),
       path_(parts_.receiver->path()),
+      worker_(receiver().session().interest().delivery == Delivery::worker),
       arrivals_(parts_.slots),
       attempts_(parts_.slots),
       fences_(parts_.device->fences(2 * parts_.slots)),
@@ -128,7 +129,7 @@ void Connection::reject(mcast::SlotId id) {
   const auto lock = driver_.lock();
   if (!required()) return;
   parts_.run->unreleased.reject(arrivals_[id].info->sequence);
-  driver_.notify();  // A thread that is waiting asks for another frame.
+  notify();  // A thread that is waiting asks for another frame.
 }
 
 void Connection::doubt(mcast::SlotId id) {
@@ -136,7 +137,7 @@ void Connection::doubt(mcast::SlotId id) {
   if (!required() || end_given()) return;
   parts_.run->unreleased.doubt(arrivals_[id].info->sequence);
   parts_.run->doubts_lapse_at = time() + kLastReleases;
-  driver_.notify();
+  notify();
 }
 
 void Connection::judge(mcast::SlotId id, CudaStream stream, bool done) {
@@ -152,6 +153,11 @@ bool Connection::fence(std::size_t number, CudaStream stream) {
   return true;
 }
 
+void Connection::notify() {
+  if (on_news_) on_news_();
+  driver_.notify();
+}
+
 void Connection::queue(const Released& released) {
   if (!released.fenced && fenced_.empty()) return give_back(released);
   fenced_.push(released);
@@ -165,11 +171,13 @@ void Connection::give_back(const Released& released, bool seen) {
     parts_.run->unreleased.release(arrivals_[released.id].info->sequence);
     driver_.wake();
   }
-  if (released.kept ? receiver().judge(released.id, released.done)
-                    : receiver().release(released.id, released.done)) {
+  // A worker gives one verdict on each frame: with its release, unless it has done so before.
+  const bool judges = worker_ && (released.kept || !judged_[released.id]);
+  if (receiver().give_back(
+          {released.id, judges ? std::optional(released.done) : std::nullopt, released.kept})) {
     driver_.wake();
   } else if (!receiver().empty()) {
-    driver_.notify();  // The next frame may have been waiting for this one's place.
+    notify();  // The next frame may have been waiting for this one's place.
   }
 }
 
@@ -254,7 +262,7 @@ bool Connection::reclaim() {
 
 // The counters go with the frames, so that whoever takes the last one sees them whole.
 void Connection::exchange(Time now) {
-  if (receiver().exchange(now)) driver_.notify();
+  if (receiver().exchange(now)) notify();
   news_.counters = receiver().counters();
 }
 
@@ -302,7 +310,9 @@ void Connection::gather_news(Time now) {
       complaint && leave_by_ == kNever) {
     parts_.on_complaint(*complaint);
   }
-  if (changed) driver_.notify_all();
+  if (!changed) return;
+  notify();
+  driver_.notify_all();
 }
 
 }  // namespace framecast::pipeline

@@ -102,6 +102,8 @@ class Connection final : Immovable {
 
   // These need the inbox's lock.
 
+  /// Has `on_news` called, under that lock, whenever `take` or `news` may have more.
+  void listen(std::function<void()> on_news) { on_news_ = std::move(on_news); }
   std::optional<mcast::SlotId> take();
   /// Gives back a frame that the user never saw.
   void discard(mcast::SlotId id) { give_back({id, false, false}, false); }
@@ -145,6 +147,7 @@ class Connection final : Immovable {
 
   // These need the inbox's lock.
   [[nodiscard]] bool end_given() const { return last_release_at_ != kNever; }
+  void notify();
   void queue(const Released& released);
   void give_back(const Released& released, bool seen = true);
   Time lapse_doubts(Time now);
@@ -159,6 +162,7 @@ class Connection final : Immovable {
   std::string receive_trace_;
   std::string release_trace_;
   Path path_;
+  bool worker_;
   std::vector<mcast::TransportReceiver::Arrival> arrivals_;  // By id.
   std::vector<unsigned> attempts_;                           // By id.
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
@@ -169,6 +173,7 @@ class Connection final : Immovable {
 
   // Under the inbox's lock.
   News news_;
+  std::function<void()> on_news_;
   engine::Fifo<Released> fenced_;
   std::size_t fenced_verdicts_ = 0;
   std::vector<bool> judged_;  // By id.

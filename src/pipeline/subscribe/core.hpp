@@ -60,7 +60,6 @@ class SubscriberCore : Immovable {
 
   // These need the inbox's lock.
   std::optional<Delivered> next_of(Sequencer& sequencer);
-  std::optional<Delivered> next_of_any();
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
   void fill_vacancy(Sequencer& newcomer);
@@ -87,8 +86,7 @@ class SubscriberCore : Immovable {
   SequencerSet sequencers_;
   std::map<control::MemberId, JoinPlan> plans_;  // Of the active ones.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
-  std::size_t turn_ = 0;
-  std::size_t publishers_ever_ = 0;  // A restart does not count.
+  std::size_t publishers_ever_ = 0;              // A restart does not count.
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   Failure failure_;               // The first that the user has been given.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mcast/rdma/registered_pool.hpp"
 #include "mcast/udp/shared_sockets.hpp"
 #include "pipeline/subscribe/connection.hpp"
 #include "pipeline/subscribe/inbox.hpp"
@@ -19,6 +20,8 @@ struct JoinPlan {
   std::shared_ptr<Pools> pools = std::make_shared<Pools>();
   std::shared_ptr<JoinGate> gate = std::make_shared<JoinGate>();
   std::shared_ptr<mcast::udp::SocketPool> sockets = std::make_shared<mcast::udp::SocketPool>();
+  std::shared_ptr<mcast::rdma::RegisteredPools> registered_pools =
+      std::make_shared<mcast::rdma::RegisteredPools>();
 
   control::Member publisher{};
   std::size_t publishers = 1;  ///< Of the stream, when this one was found.

@@ -20,7 +20,7 @@ void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Me
 // With no complaint, the connection has broken and has nothing more to give.
 void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
   const Sequencer* sequencer = closed_ ? nullptr : sequencers_.find(epoch);
-  if (sequencer == nullptr || !sequencer->can_rejoin() || !courted_.insert(epoch).second) return;
+  if (sequencer == nullptr || !sequencer->failover().can_rejoin() || !courted_.insert(epoch).second) return;
   JoinPlan plan = plans_.at(epoch);
   sequencer->resume_in(plan.interest);
   plan.hung_up = !complaint;
@@ -34,7 +34,7 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
     if (same != endpoints.end()) endpoints.erase(endpoints.begin(), same);
   }
   const bool outage = !complaint || !complaint->needs_tcp;
-  errands_.run([this, plan, outage, why = complaint ? complaint->why : sequencer->trouble()] {
+  errands_.run([this, plan, outage, why = complaint ? complaint->why : sequencer->failover().trouble()] {
     rejoin(plan, outage, why);
   });
 }
@@ -67,7 +67,7 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   if (sequencer != nullptr && joined.connection) {
     sequencer->move_to(std::move(joined.connection), outage);
   } else if (sequencer != nullptr && outage) {
-    sequencer->rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
+    sequencer->failover().rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
   }

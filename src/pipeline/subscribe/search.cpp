@@ -165,7 +165,9 @@ void SubscriberCore::search() {
 // Whether all the publishers that it expects have come, and none will send more.
 bool SubscriberCore::at_rest() const {
   return publishers_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && !unsettled() &&
-         !opening_ && std::ranges::all_of(sequencers_.active(), &Sequencer::concluded);
+         !opening_ && std::ranges::all_of(sequencers_.active(), [](const Sequencer* one) {
+           return one->failover().concluded();
+         });
 }
 
 bool SubscriberCore::complete() {

@@ -18,6 +18,7 @@ class SequencerSet : Immovable {
     by_epoch_[identity.epoch] = &newcomer;
     for (Sequencer* sequencer : active_) sequencer->note_newcomer(newcomer);
     active_.push_back(&newcomer);
+    turns_.add(newcomer);
     return newcomer;
   }
   /// Its last event has been given.
@@ -27,8 +28,9 @@ class SequencerSet : Immovable {
   std::list<Sequencer>& all() { return all_; }
   [[nodiscard]] const std::vector<Sequencer*>& active() const { return active_; }
   [[nodiscard]] Sequencer* find(std::uint64_t epoch) const;
+  Turns<Sequencer>& turns() { return turns_; }
   /// Connections that have given all their frames. Destroy them without the lock.
-  std::vector<std::shared_ptr<Connection>>& retired() { return retired_; }
+  Failover::Retired& retired() { return retired_; }
 
   [[nodiscard]] SubscriberStats stats() const;
   /// All but the delivery.
@@ -41,10 +43,11 @@ class SequencerSet : Immovable {
  private:
   void forget_oldest();
 
-  std::vector<std::shared_ptr<Connection>> retired_;
+  Failover::Retired retired_;
   std::list<Sequencer> all_;
   std::map<std::uint64_t, Sequencer*> by_epoch_;
   std::vector<Sequencer*> active_;
+  Turns<Sequencer> turns_;  // Of the active ones.
   SubscriberStats forgotten_stats_;
   control::Counters forgotten_counters_;
   std::string forgotten_loss_;  // The first.

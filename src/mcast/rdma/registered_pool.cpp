@@ -1,0 +1,71 @@
+#include "mcast/rdma/registered_pool.hpp"
+
+#include "engine/log.hpp"
+#include "engine/verbs/connection.hpp"
+#include "engine/verbs/reach.hpp"
+
+namespace framecast::mcast::rdma {
+
+namespace verbs = engine::verbs;
+
+std::shared_ptr<RegisteredPool> RegisteredPool::of(const LinkSetup& setup) {
+  if (!setup.staging.empty()) return nullptr;
+  return setup.pooled() ? setup.registered_pools->of(setup) : std::make_shared<RegisteredPool>(setup);
+}
+
+RegisteredPool::RegisteredPool(const LinkSetup& setup)
+    : pool_(setup.pool), device_(*setup.device), interface_(setup.interface), port_(setup.interface) {}
+
+// Only the first region is tested with real bytes.
+const verbs::Registration* RegisteredPool::cover(std::span<const Bytes> regions, std::size_t spare_bytes) {
+  const std::lock_guard covering(covering_);
+  decltype(by_start_) added;
+  for (const Bytes region : regions) {
+    if (by_start_.contains(region.data())) continue;
+    std::optional<verbs::Registration> registration =
+        by_start_.empty() && added.empty() ? verbs::reach(port_, device_, region, IBV_ACCESS_LOCAL_WRITE)
+                                           : port_.register_payload(device_, region, IBV_ACCESS_LOCAL_WRITE);
+    if (!registration) return nullptr;
+    added.try_emplace(region.data(), region, std::move(*registration));
+  }
+  if (spare_bytes > 0) port_.check_room_to_pin(spare_bytes);
+  const std::lock_guard lock(mutex_);
+  by_start_.merge(added);
+  return &by_start_.begin()->second.second;
+}
+
+std::optional<std::uint32_t> RegisteredPool::key_of(const std::byte* address) {
+  const std::lock_guard lock(mutex_);
+  const auto found = by_start_.lower_bound(address);
+  if (found == by_start_.end()) return std::nullopt;
+  const auto& [range, registration] = found->second;
+  return std::less()(address, range.data() + range.size()) ? std::optional(registration.region->lkey)
+                                                           : std::nullopt;
+}
+
+std::optional<ibv_sge> RegisteredPool::entry_for(Bytes range, const Placement& placement) try {
+  std::optional<std::uint32_t> key = key_of(range.data());
+  if (!key && cover(placement.regions()) != nullptr) key = key_of(range.data());
+  return key ? std::optional(verbs::gather(range.data(), range.size(), *key)) : std::nullopt;
+} catch (const Error& error) {
+  engine::log_info(error.what());
+  return std::nullopt;
+}
+
+std::shared_ptr<RegisteredPool> RegisteredPools::of(const LinkSetup& setup) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(known_, [](const std::weak_ptr<RegisteredPool>& one) { return one.expired(); });
+  for (const std::weak_ptr<RegisteredPool>& known : known_) {
+    std::shared_ptr<RegisteredPool> one = known.lock();
+    if (!one || one->pool_ != setup.pool || one->interface_.address != setup.interface.address ||
+        one->interface_.index != setup.interface.index)
+      continue;
+    const std::lock_guard covering(one->covering_);
+    if (!one->port_.gone()) return one;
+  }
+  auto fresh = std::make_shared<RegisteredPool>(setup);
+  known_.push_back(fresh);
+  return fresh;
+}
+
+}  // namespace framecast::mcast::rdma

@@ -1,0 +1,92 @@
+#include "pipeline/subscribe/failover.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+void add_packets(mcast::ReceiverCounters& sum, const std::shared_ptr<Connection>& connection) {
+  if (!connection) return;
+  const mcast::ReceiverCounters& more = connection->news().counters;
+  sum.fragments += more.fragments;
+  sum.repair_fragments += more.repair_fragments;
+  sum.duplicates += more.duplicates;
+  sum.rejected += more.rejected;
+}
+
+}  // namespace
+
+void Failover::listen(std::function<void()> on_news) {
+  on_news_ = std::move(on_news);
+  if (current_) current_->listen(on_news_);
+}
+
+bool Failover::cut_off() const {
+  if (!can_rejoin()) return false;
+  const std::optional<Connection::Ending>& ending = current_->news().ending;
+  return ending && ending->cause == mcast::Session::Cause::broken && !current_->at_end();
+}
+
+bool Failover::in_doubt() const {
+  if (!current_) return false;
+  const std::optional<mcast::End>& end = current_->news().end;
+  return given_up_ || cut_off() || (end && end->crashed());
+}
+
+bool Failover::concluded() const {
+  if (!current_) return true;
+  const Connection::News& news = (successor_ ? successor_ : current_)->news();
+  return news.end ? !news.end->crashed() : news.ending && news.ending->cause == mcast::Session::Cause::failed;
+}
+
+std::string Failover::trouble() const {
+  const std::optional<Connection::Ending>& ending = current_->news().ending;
+  return ending && !ending->why.empty() ? ending->why : "the publisher went away while it was out of reach";
+}
+
+void Failover::add_to(SubscriberStats& stats) const {
+  mcast::ReceiverCounters sum = earlier_;
+  add_packets(sum, current_);
+  add_packets(sum, successor_);
+  stats.fragments += sum.fragments;
+  stats.repair_fragments += sum.repair_fragments;
+  stats.duplicate_packets += sum.duplicates;
+  stats.rejected_packets += sum.rejected;
+}
+
+bool Failover::add_successor(std::shared_ptr<Connection> connection) {
+  if (!can_rejoin()) {
+    retire(std::move(connection));
+    return false;
+  }
+  current_->leave();
+  successor_ = std::move(connection);
+  successor_->listen(on_news_);
+  path_ = successor_->path();
+  stranded_at_ = kNever;
+  retried_ = false;
+  tell();
+  return true;
+}
+
+void Failover::rejoin_failed(bool gone, Duration limit) {
+  retried_ = stranded() && !gone;
+  if (!can_rejoin() || (!gone && current_->time() < deadline_after(stranded_at_, limit))) return;
+  given_up_ = true;
+  stranded_at_ = kNever;
+  current_->leave();
+  tell();
+}
+
+void Failover::close() {
+  retire(std::move(current_));
+  retire(std::move(successor_));
+}
+
+void Failover::retire(std::shared_ptr<Connection> connection) {
+  if (!connection) return;
+  connection->listen(nullptr);
+  connection->leave_when_released();
+  add_packets(earlier_, connection);
+  retired_.push_back(std::move(connection));
+}
+
+}  // namespace framecast::pipeline
