@@ -159,6 +159,25 @@ TEST_CASE("a pool that outgrows BAR1 goes on staged, and loses nothing", "[sdk][
   CHECK(std::ranges::any_of(subscriber.accounts(), [](const Account& one) { return one.path.staged; }));
 }
 
+TEST_CASE("a pool that outgrows BAR1 fails a subscriber that requires GPUDirect", "[sdk][pool][rdma]") {
+  const Rig rig({Transport::rdma, gpu_memory(), true, false}, Workload::random({kFrameBytes}, kSlots));
+  SubscriberOptions options = rig.reading(Delivery::lossless, 0);
+  options.require_gpu_direct = true;
+  options.publishers = 3;
+  Subscriber subscriber = rig.client().subscriber(Rig::kStream, options);
+  std::deque<Publisher> publishers;
+  while (publishers.size() < 3)
+    REQUIRE(publishers.emplace_back(publisher_with(rig, kSlots)).wait_for(1, kPatience));
+  StandInFabric::change({.bar_bytes = 0, .multicast = false});
+  const auto sending = std::async(std::launch::async, [&, worker = rig.worker()] {
+    for (Publisher& publisher : publishers) rig.work.publish_all(publisher, *worker);
+  });
+  std::vector<Frame> held;
+  Result<> last = subscriber.next(held, kSlots, kPatience);
+  while (last) last = subscriber.next(held, kSlots, kPatience);
+  check_contains(last.message(), "GPUDirect is required, but its pool has grown");
+}
+
 class ScarceMemory final : public engine::HostDevice {
  public:
   engine::Buffer allocate(std::size_t bytes) override {

@@ -238,7 +238,6 @@ TEST_CASE("a card's failure is not held against a port that was opened after it"
   StandInFabric::plug_in();
   engine::verbs::Port after(engine::interface_named("lo"));
   const engine::verbs::CompletionQueue completions(after, 1);
-  after.events().read(Clock::now() + 1h);
   CHECK(before.gone());
   CHECK_FALSE(after.gone());
   CHECK_FALSE(completions.failed());
@@ -248,14 +247,23 @@ TEST_CASE("a card that fails during the trial of GPUDirect is not taken to lack 
   const Rig rig({Transport::rdma, "guarded"}, Workload::random({1}, 1));
   const std::shared_ptr<engine::Device> device = open_guarded_device();
   const engine::Buffer memory = device->allocate(4096);
-  engine::verbs::Port port(engine::interface_named("lo"));
   StandInFabric::allow_reads(0);
-  auto trial = std::async(std::launch::async, [&] {
-    return engine::verbs::reach(port, *device, memory.bytes(), IBV_ACCESS_LOCAL_WRITE).has_value();
-  });
-  REQUIRE(eventually([] { return StandInFabric::counters().connections == 1; }));
-  StandInFabric::unplug();
-  check_contains(error_of([&] { trial.get(); }), "has failed or been removed");
+  std::string error;
+  // The trial gives up after 2 s, which a busy machine may take to unplug the card.
+  for (int round = 0, late = 1; late != 0 && round < 5; ++round) {
+    engine::verbs::Port port(engine::interface_named("lo"));
+    const std::uint64_t connections = StandInFabric::counters().connections;
+    const Time start = Clock::now();
+    auto trial = std::async(std::launch::async, [&] {
+      return engine::verbs::reach(port, *device, memory.bytes(), IBV_ACCESS_LOCAL_WRITE).has_value();
+    });
+    REQUIRE(eventually([&] { return StandInFabric::counters().connections > connections; }));
+    StandInFabric::unplug();
+    late = Clock::now() - start >= 2s ? 1 : 0;
+    error = error_of([&] { trial.get(); });
+    StandInFabric::plug_in();
+  }
+  check_contains(error, "has failed or been removed");
 }
 
 TEST_CASE("a channel whose queue pairs or card fail again and again loses and doubles no message",

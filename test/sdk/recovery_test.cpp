@@ -50,6 +50,30 @@ TEST_CASE("a fault of the card or the fabric costs a lossless subscriber no fram
   CHECK((subscriber.path().value_or(Path()).why.find("over RC") == std::string::npos) == route.multicast);
 }
 
+TEST_CASE("a required subscriber that rejects a frame from before an outage frees it by reading on",
+          "[sdk][rdma][recovery]") {
+  const Rig rig({Transport::rdma, "host"}, Workload::random({100}, 2));
+  const auto worker = rig.worker();
+  Publisher publisher = publisher_with(rig, [](PublisherOptions& options) {
+    options.slots = 2;
+    options.required = {"recorder"};
+  });
+  SubscriberOptions options = rig.reading(Delivery::lossless);
+  options.name = "recorder";
+  Subscriber subscriber = rig.client().subscriber(Rig::kStream, options);
+  rig.work.publish(publisher, *worker, 0);
+  Frame before = *subscriber.next(kPatience);
+  StandInFabric::break_queue_pairs(false, false);
+  rig.work.publish(publisher, *worker, 1);
+  const Frame after = *subscriber.next(kPatience);
+  CHECK(subscriber.next(500ms).outcome() == Outcome::timed_out);
+  before.judge(false, nullptr);
+  before.release(nullptr);
+  CHECK(subscriber.next(0s).outcome() == Outcome::timed_out);
+  CHECK(publisher.acquire(20s));
+  publisher.abort();
+}
+
 TEST_CASE("lossy subscribers and workers come back after a queue pair fails", "[sdk][rdma][recovery]") {
   const Delivery delivery = GENERATE(Delivery::best_effort, Delivery::latest, Delivery::worker);
   const bool datagram = GENERATE(false, true);

@@ -61,16 +61,18 @@ TEST_CASE("a persistent subscriber gives each run's end once, and goes on", "[sd
   }
 }
 
-/// Holds up whoever allocates, until it is opened.
+/// Holds up whoever allocates, for 4 s and until it is opened.
 class SlowMemory final : public engine::HostDevice {
  public:
   engine::Buffer allocate(std::size_t bytes) override {
+    std::call_once(delayed_, [] { std::this_thread::sleep_for(4s); });
     opened_.wait_for(kPatience);
     return HostDevice::allocate(bytes);
   }
   void open() { opening_.set_value(); }
 
  private:
+  std::once_flag delayed_;
   std::promise<void> opening_;
   std::shared_future<void> opened_ = opening_.get_future();
 };

@@ -18,6 +18,8 @@ class DeviceEvents : Immovable {
 
   /// Takes the events that have come, unless it has just done so. Never blocks.
   void read(Time now);
+  /// The same, however lately it has.
+  void drain();
   /// Each counts events, so that a reader can tell those that came since it last looked.
   [[nodiscard]] unsigned fatal_errors() const { return fatal_errors_; }
   [[nodiscard]] unsigned gid_changes() const { return gid_changes_; }
@@ -27,7 +29,6 @@ class DeviceEvents : Immovable {
   void forget(const ibv_cq* queue);
 
  private:
-  void drain();
   void on_event(const ibv_async_event& event);
 
   ibv_context& context_;

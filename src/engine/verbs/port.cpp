@@ -57,7 +57,7 @@ bool Port::active() const {
 bool Port::gone() {
   while (const std::optional<CmEvent> event = channel_.next())
     removed_ = removed_ || event->type == RDMA_CM_EVENT_DEVICE_REMOVAL;
-  events_->read(Clock::now());
+  events_->drain();
   return removed_ || events_->fatal_errors() != earlier_fatal_errors_;
 }
 

@@ -38,14 +38,9 @@ Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
       reads_(depth_) {}
 
 const verbs::Registration* Fetcher::register_memory() {
-  const verbs::Registration* registration = nullptr;
   const std::size_t spare_bytes = setup_.device->cpu_accessible() ? kLockedForConnections : 0;
-  try {
-    if (memory_) registration = memory_->cover(placement_->regions(), spare_bytes);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::exhausted) throw;
-    setup_.staging = fmt::format("it {}", error.what());
-  }
+  const verbs::Registration* registration =
+      memory_ ? memory_->cover(*placement_, setup_.staging, spare_bytes) : nullptr;
   if (registration == nullptr) memory_.reset();
   return registration;
 }

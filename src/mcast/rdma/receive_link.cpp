@@ -42,7 +42,7 @@ class RdmaReceiveLink final : public ReceiveLink {
         port_(setup.interface, memory_ ? &memory_->port() : nullptr),
         layout_(layout_for(setup, publisher, port_)),
         placement_(make_placement(setup)),
-        registration_(memory_ ? memory_->cover(placement_->regions()) : nullptr),
+        registration_(memory_ ? memory_->cover(*placement_, setup_.staging) : nullptr),
         ring_(port_, setup, layout_, registration_ != nullptr),
         batcher_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                          : Device::Route::across_bus),

@@ -1,6 +1,5 @@
 #include "mcast/rdma/registered_pool.hpp"
 
-#include "engine/log.hpp"
 #include "engine/verbs/connection.hpp"
 #include "engine/verbs/reach.hpp"
 
@@ -14,17 +13,26 @@ std::shared_ptr<RegisteredPool> RegisteredPool::of(const LinkSetup& setup) {
 }
 
 RegisteredPool::RegisteredPool(const LinkSetup& setup)
-    : pool_(setup.pool), device_(*setup.device), interface_(setup.interface), port_(setup.interface) {}
+    : pool_(setup.pool),
+      device_(*setup.device),
+      interface_(setup.interface),
+      required_(setup.require_gpu_direct),
+      port_(setup.interface) {}
 
-// Only the first region is tested with real bytes.
-const verbs::Registration* RegisteredPool::cover(std::span<const Bytes> regions, std::size_t spare_bytes) {
+// Only the first region is tested with real bytes, and only once.
+const verbs::Registration* RegisteredPool::cover(const Placement& placement, std::string& why,
+                                                 std::size_t spare_bytes) try {
+  const std::vector<Bytes> regions = placement.regions();
   const std::lock_guard covering(covering_);
+  if (failed_trial_) return nullptr;
   decltype(by_start_) added;
   for (const Bytes region : regions) {
     if (by_start_.contains(region.data())) continue;
+    const bool first = by_start_.empty() && added.empty();
     std::optional<verbs::Registration> registration =
-        by_start_.empty() && added.empty() ? verbs::reach(port_, device_, region, IBV_ACCESS_LOCAL_WRITE)
-                                           : port_.register_payload(device_, region, IBV_ACCESS_LOCAL_WRITE);
+        first ? verbs::reach(port_, device_, region, IBV_ACCESS_LOCAL_WRITE)
+              : port_.register_payload(device_, region, IBV_ACCESS_LOCAL_WRITE);
+    failed_trial_ = first && !registration;
     if (!registration) return nullptr;
     added.try_emplace(region.data(), region, std::move(*registration));
   }
@@ -32,6 +40,10 @@ const verbs::Registration* RegisteredPool::cover(std::span<const Bytes> regions,
   const std::lock_guard lock(mutex_);
   by_start_.merge(added);
   return &by_start_.begin()->second.second;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::exhausted) throw;
+  why = fmt::format("it {}", error.what());
+  return nullptr;
 }
 
 std::optional<std::uint32_t> RegisteredPool::key_of(const std::byte* address) {
@@ -43,12 +55,13 @@ std::optional<std::uint32_t> RegisteredPool::key_of(const std::byte* address) {
                                                            : std::nullopt;
 }
 
-std::optional<ibv_sge> RegisteredPool::entry_for(Bytes range, const Placement& placement) try {
+std::optional<ibv_sge> RegisteredPool::entry_for(Bytes range, const Placement& placement) {
   std::optional<std::uint32_t> key = key_of(range.data());
-  if (!key && cover(placement.regions()) != nullptr) key = key_of(range.data());
-  return key ? std::optional(verbs::gather(range.data(), range.size(), *key)) : std::nullopt;
-} catch (const Error& error) {
-  engine::log_info(error.what());
+  if (std::string why; !key && cover(placement, why) != nullptr) key = key_of(range.data());
+  if (key) return verbs::gather(range.data(), range.size(), *key);
+  if (required_)
+    engine::fail(ErrorCode::exhausted, "GPUDirect is required, but {}; choose a number of slots that fits",
+                 kOutgrown);
   return std::nullopt;
 }
 

@@ -20,11 +20,12 @@ class RegisteredPool : Immovable {
 
   /// Links make their ports as siblings of this one.
   [[nodiscard]] const engine::verbs::Port& port() const { return port_; }
-  /// Registers those regions that it has not yet. Gives one registration for all, or null if the card cannot
-  /// reach them. Throws `exhausted` unless they can be pinned, with `spare_bytes` more. Blocks.
-  const engine::verbs::Registration* cover(std::span<const Bytes> regions, std::size_t spare_bytes = 0);
+  /// Registers what it lacks of the placement's memory, and gives one registration for all. Gives null if the
+  /// card cannot reach that, or it cannot be pinned with `spare_bytes` more; `why` then says so. Blocks.
+  const engine::verbs::Registration* cover(const Placement& placement, std::string& why,
+                                           std::size_t spare_bytes = 0);
   /// The entry for a READ to a range that `placement` has given. Blocks if the pool has grown since `cover`,
-  /// and gives nothing if the card cannot reach the new part.
+  /// and gives nothing if the card cannot reach the new part, or throws if GPUDirect is required.
   std::optional<ibv_sge> entry_for(Bytes range, const Placement& placement);
 
  private:
@@ -35,8 +36,10 @@ class RegisteredPool : Immovable {
   const std::shared_ptr<Pool> pool_;  // First, as it outlives its registrations. Null for a link's own slots.
   engine::Device& device_;
   const engine::Interface interface_;
-  std::mutex covering_;  // Guards the next, and is held to change the registrations.
+  const bool required_;
+  std::mutex covering_;  // Guards the next two, and is held to change the registrations.
   engine::verbs::Port port_;
+  bool failed_trial_ = false;
   std::mutex mutex_;  // Guards the next. To register takes long, so READs do not wait for that.
   std::map<const std::byte*, std::pair<Bytes, engine::verbs::Registration>, std::greater<>> by_start_;
 };

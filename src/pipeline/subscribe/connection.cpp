@@ -154,7 +154,7 @@ bool Connection::fence(std::size_t number, CudaStream stream) {
 }
 
 void Connection::notify() {
-  if (on_news_) on_news_();
+  if (parts_.run->on_news) parts_.run->on_news();
   driver_.notify();
 }
 

@@ -102,8 +102,10 @@ class Connection final : Immovable {
 
   // These need the inbox's lock.
 
-  /// Has `on_news` called, under that lock, whenever `take` or `news` may have more.
-  void listen(std::function<void()> on_news) { on_news_ = std::move(on_news); }
+  /// Has `on_news` called, under that lock, whenever any connection of its run needs a `take` or has news.
+  /// That includes an earlier one, whose frame the user may yet reject.
+  void listen(std::function<void()> on_news) const { parts_.run->on_news = std::move(on_news); }
+  void notify();
   std::optional<mcast::SlotId> take();
   /// Gives back a frame that the user never saw.
   void discard(mcast::SlotId id) { give_back({id, false, false}, false); }
@@ -147,7 +149,6 @@ class Connection final : Immovable {
 
   // These need the inbox's lock.
   [[nodiscard]] bool end_given() const { return last_release_at_ != kNever; }
-  void notify();
   void queue(const Released& released);
   void give_back(const Released& released, bool seen = true);
   Time lapse_doubts(Time now);
@@ -173,7 +174,6 @@ class Connection final : Immovable {
 
   // Under the inbox's lock.
   News news_;
-  std::function<void()> on_news_;
   engine::Fifo<Released> fenced_;
   std::size_t fenced_verdicts_ = 0;
   std::vector<bool> judged_;  // By id.

@@ -14,11 +14,6 @@ void add_packets(mcast::ReceiverCounters& sum, const std::shared_ptr<Connection>
 
 }  // namespace
 
-void Failover::listen(std::function<void()> on_news) {
-  on_news_ = std::move(on_news);
-  if (current_) current_->listen(on_news_);
-}
-
 bool Failover::cut_off() const {
   if (!can_rejoin()) return false;
   const std::optional<Connection::Ending>& ending = current_->news().ending;
@@ -59,11 +54,10 @@ bool Failover::add_successor(std::shared_ptr<Connection> connection) {
   }
   current_->leave();
   successor_ = std::move(connection);
-  successor_->listen(on_news_);
   path_ = successor_->path();
   stranded_at_ = kNever;
   retried_ = false;
-  tell();
+  current_->notify();
   return true;
 }
 
@@ -73,17 +67,17 @@ void Failover::rejoin_failed(bool gone, Duration limit) {
   given_up_ = true;
   stranded_at_ = kNever;
   current_->leave();
-  tell();
+  current_->notify();
 }
 
 void Failover::close() {
+  if (current_) current_->listen(nullptr);
   retire(std::move(current_));
   retire(std::move(successor_));
 }
 
 void Failover::retire(std::shared_ptr<Connection> connection) {
   if (!connection) return;
-  connection->listen(nullptr);
   connection->leave_when_released();
   add_packets(earlier_, connection);
   retired_.push_back(std::move(connection));

@@ -21,9 +21,6 @@ class Failover : Immovable {
   [[nodiscard]] Connection* successor() const { return successor_.get(); }
   /// The newest connection's.
   [[nodiscard]] const Path& path() const { return path_; }
-  /// Has `on_news` called whenever a connection has news, or its own state changes, until it is closed.
-  void listen(std::function<void()> on_news);
-  void tell() const { on_news_(); }
 
   [[nodiscard]] bool can_rejoin() const { return current_ && !successor_ && !given_up_; }
   /// Whether the connection has broken before the publisher's end.
@@ -58,7 +55,6 @@ class Failover : Immovable {
   std::shared_ptr<Connection> current_;
   std::shared_ptr<Connection> successor_;
   Path path_;
-  std::function<void()> on_news_;
   mcast::ReceiverCounters earlier_;  // Of retired connections.
   Time stranded_at_ = kNever;
   bool retried_ = false;

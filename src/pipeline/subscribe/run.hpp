@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "engine/basics.hpp"
 #include "framecast/core/description.hpp"
 #include "mcast/delivery/unreleased.hpp"
@@ -14,6 +16,7 @@ struct Run {
   const Description description;
   const bool in_this_process;
   // Under the inbox's lock.
+  std::function<void()> on_news;    ///< See `Connection::listen`.
   mcast::Unreleased unreleased;     ///< Used if the subscriber is required.
   Time doubts_lapse_at = kNever;    ///< See `Connection::lapse_doubts`.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.

@@ -12,6 +12,8 @@ using engine::fail;
 constexpr Duration kRetryPause = std::chrono::milliseconds(200);
 // A publisher that does not answer may have died. If the registry lists it for longer than this, it has not.
 constexpr Duration kPatience = control::kLease + std::chrono::seconds(3);
+// A new publisher may have stopped waiting by then, as word of it may have been late too.
+constexpr Duration kSlowJoin = kWelcomeLimit - 2 * control::kReportInterval;
 
 // A publisher with no descriptor left cannot answer, but still reports to the registry.
 std::optional<std::string> shortage_of(const JoinPlan& plan) {
@@ -238,7 +240,7 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
-    const bool slow = !found_gone && Clock::now() - heard_at > kWelcomeLimit - control::kReportInterval;
+    const bool slow = !found_gone && Clock::now() - heard_at > kSlowJoin;
     too_late = too_late || slow || outcome == Try::unanswered;
     found_gone = found_gone || outcome == Try::gone;
     if (outcome == Try::no_grant)

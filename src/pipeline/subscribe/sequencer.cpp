@@ -248,7 +248,8 @@ void Sequencer::move_to(std::shared_ptr<Connection> successor, bool outage) {
 }
 
 void Sequencer::note_newcomer(const Sequencer& newcomer) {
-  if (newcomer.joined_ && newcomer.source_ == source_ && !std::exchange(followed_, true)) failover_.tell();
+  if (connection() && newcomer.joined_ && newcomer.source_ == source_ && !std::exchange(followed_, true))
+    connection()->notify();
 }
 
 std::optional<Crash> Sequencer::crash() const {

@@ -45,8 +45,10 @@ class Sequencer : Immovable {
   /// For a publisher that could not be joined.
   Sequencer(Identity identity, std::string failure, Failover::Retired& retired);
 
-  /// These two are for `Turns`, which must have it before any other call.
-  void listen(const std::function<void()>& on_news) { failover_.listen(on_news); }
+  /// These two are for `Turns`.
+  void listen(std::function<void()> on_news) const {
+    if (connection()) connection()->listen(std::move(on_news));
+  }
   [[nodiscard]] Precedence precedence() const;
 
   std::optional<Delivered> next();
