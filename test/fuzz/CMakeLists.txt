@@ -5,7 +5,8 @@ set(engine checksum.cpp cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp 
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp
-  ${src}/mcast/local/view.cpp ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
+  ${src}/mcast/local/view.cpp ${src}/mcast/udp/segment_stream.cpp
+  ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
   ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
   ${src}/files/recording/foreign_topics.cpp ${src}/files/recording/mcap_reader.cpp ${src}/files/recording/recording_reader.cpp
   ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
@@ -13,7 +14,7 @@ set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES 
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)
 target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::files PkgConfig::isal Threads::Threads)
 
-foreach(name capture channel npy packets receiver recording sender shared wire)
+foreach(name capture channel npy packets receiver recording segments sender shared wire)
   add_executable(fuzz-${name} ${name}.cpp)
   target_link_libraries(fuzz-${name} PRIVATE framecast_decoders)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
