@@ -2,6 +2,9 @@ add_executable(framecast-bench-daemon daemon.cpp)
 target_include_directories(framecast-bench-daemon PRIVATE ${PROJECT_SOURCE_DIR}/services)
 target_link_libraries(framecast-bench-daemon PRIVATE framecast_sdk framecast_grpc framecast_test_support)
 
+add_executable(framecast-bench-senders senders.cpp)
+target_link_libraries(framecast-bench-senders PRIVATE framecast_sdk framecast_grpc)
+
 add_executable(framecast-bench-rdma rdma/main.cpp rdma/fast_wire.cpp)
 target_link_libraries(framecast-bench-rdma PRIVATE framecast_standin framecast_trials)
 target_link_options(framecast-bench-rdma PRIVATE LINKER:--wrap=rdma_leave_multicast)

@@ -22,7 +22,7 @@ struct SubscriberOptions {
   Memory memory{};
   Delivery delivery = Delivery::lossless;
   /// Frames of each publisher that can be arriving, waiting or held at once. Zero means about 64 MiB of them,
-  /// from 4 to 1,024, or 2 for a worker. A lossy subscriber has at least 4. With zero, on udp and tcp, all
+  /// from 4 to 1,024, or 2 for a worker. A lossy subscriber has at least 4. With zero, across a network, all
   /// publishers' frames share one pool, where about 128 MiB may wait.
   std::size_t slots = 0;
   Transport transport = Transport::automatic;

@@ -227,8 +227,8 @@ class Client:
             delivery: "lossless" gets every frame, and holds the publisher back. "best-effort" gets them in
                 order up to a deadline, and "latest" the newest.
             slots: Frames of each publisher that can be arriving, waiting or held at once. By default about 64
-                MiB of them, or 2 for a worker. On udp and tcp they then share one pool, where about 128 MiB
-                may wait.
+                MiB of them, or 2 for a worker. Across a network they then share one pool, where about 128
+                MiB may wait.
             transport: By default the first of local, rdma, udp and tcp that works.
             name: For `framecast ls` and messages.
             shape: If given, a stream of another shape is refused.
