@@ -19,6 +19,13 @@ std::vector<Route> pooled_routes() {
           {Transport::rdma, gpu_memory(), false}, {Transport::rdma, cpu_memory(), true, false}};
 }
 
+/// A short frame takes a whole block too, and is quicker under a sanitizer. The first sets the blocks' size.
+Workload short_frames(std::size_t count) {
+  Workload work = Workload::random({kFrameBytes}, count);
+  for (Workload::Slice& frame : std::span(work.frames).subspan(1)) frame.bytes = 100'000;
+  return work;
+}
+
 /// Publishers that have all been joined before any sends its workload. Live ones end only in `finish`, as
 /// they would give a lossy reader just a second to fetch the last frame.
 class Senders {
@@ -79,7 +86,7 @@ std::size_t count_blocks(const Rig& rig, Subscriber& subscriber) {
 }
 
 TEST_CASE("publishers share a slow subscriber's memory, and it loses nothing", "[sdk][pool]") {
-  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots));
+  const Rig rig(GENERATE(from_range(pooled_routes())), short_frames(kSlots));
   CAPTURE(rig.route);
   Subscriber subscriber = subscribe(rig, Delivery::lossless, kPublishers);
   Senders senders(rig, kPublishers, false);
@@ -91,8 +98,7 @@ TEST_CASE("publishers share a slow subscriber's memory, and it loses nothing", "
 }
 
 TEST_CASE("a program may hold all its slots of every publisher, beyond the pool's budget", "[sdk][pool]") {
-  const Rig rig(GENERATE(from_range(pooled_routes())), Workload::random({kFrameBytes}, kSlots),
-                {.loss = 0.002});
+  const Rig rig(GENERATE(from_range(pooled_routes())), short_frames(kSlots), {.loss = 0.02});
   CAPTURE(rig.route);
   const auto worker = rig.worker();
   Subscriber subscriber = subscribe(rig, Delivery::lossless, 4);
@@ -127,7 +133,7 @@ TEST_CASE("many publishers' GPUDirect takes one pool and two rings of a subscrib
   constexpr std::size_t kMany = 16;
   constexpr std::size_t kPoolBytes = (kBudget + kMany) * kFrameBytes;
   constexpr std::size_t kRingBytes = 128U << 20U;
-  const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({kFrameBytes}, 1),
+  const Rig rig({Transport::rdma, gpu_memory()}, short_frames(1),
                 {.loss = 0.01, .bar_bytes = kMany * kWindowBytes + kPoolBytes + 2 * kRingBytes});
   Subscriber subscriber = subscribe(rig, Delivery::lossless, kMany);
   Senders senders(rig, kMany, false);
@@ -140,13 +146,13 @@ TEST_CASE("many publishers' GPUDirect takes one pool and two rings of a subscrib
 
 TEST_CASE("a pool that outgrows BAR1 goes on staged, and loses nothing", "[sdk][pool][rdma]") {
   const bool multicast = GENERATE(true, false);
-  const Rig rig({Transport::rdma, gpu_memory(), true, multicast}, Workload::random({kFrameBytes}, kSlots));
+  const Rig rig({Transport::rdma, gpu_memory(), true, multicast}, short_frames(kSlots));
   const auto worker = rig.worker();
   Subscriber subscriber = subscribe(rig, Delivery::lossless, 4);
   std::deque<Publisher> publishers;
   while (publishers.size() < 4)
     REQUIRE(publishers.emplace_back(publisher_with(rig, 4)).wait_for(1, kPatience));
-  StandInFabric::change({.loss = 0.002, .bar_bytes = 0, .multicast = multicast});
+  StandInFabric::change({.loss = 0.02, .bar_bytes = 0, .multicast = multicast});
   auto sending = std::async(std::launch::async, [&, user = rig.worker()] {
     for (Publisher& publisher : publishers) rig.work.publish_all(publisher, *user);
   });
@@ -160,7 +166,7 @@ TEST_CASE("a pool that outgrows BAR1 goes on staged, and loses nothing", "[sdk][
 }
 
 TEST_CASE("a pool that outgrows BAR1 fails a subscriber that requires GPUDirect", "[sdk][pool][rdma]") {
-  const Rig rig({Transport::rdma, gpu_memory(), true, false}, Workload::random({kFrameBytes}, kSlots));
+  const Rig rig({Transport::rdma, gpu_memory(), true, false}, short_frames(kSlots));
   SubscriberOptions options = rig.reading(Delivery::lossless, 0);
   options.require_gpu_direct = true;
   options.publishers = 3;
@@ -176,6 +182,7 @@ TEST_CASE("a pool that outgrows BAR1 fails a subscriber that requires GPUDirect"
   Result<> last = subscriber.next(held, kSlots, kPatience);
   while (last) last = subscriber.next(held, kSlots, kPatience);
   check_contains(last.message(), "GPUDirect is required, but its pool has grown");
+  sending.wait();
 }
 
 class ScarceMemory final : public engine::HostDevice {
@@ -191,7 +198,7 @@ class ScarceMemory final : public engine::HostDevice {
 TEST_CASE("on shared sockets, a pool that cannot grow fails its connections and gives no wrong frame",
           "[sdk][pool]") {
   constexpr std::size_t kMany = 12;
-  const Rig rig({Transport::udp, "host"}, Workload::random({kFrameBytes}, kSlots));
+  const Rig rig({Transport::udp, "host"}, short_frames(kSlots));
   const FewDescriptors few(1024, 512);
   auto memory = std::make_shared<ScarceMemory>();
   std::deque<Publisher> publishers;

@@ -226,7 +226,7 @@ Delivered Sequencer::take_end() {
   return {nullptr, 0, std::move(last), crashed_at_ == kNever ? std::nullopt : std::optional(crashed_at_)};
 }
 
-void Sequencer::doze() {
+void Sequencer::doze() const {
   if (connection()) connection()->receiver().doze();
 }
 

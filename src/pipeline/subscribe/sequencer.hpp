@@ -52,7 +52,7 @@ class Sequencer : Immovable {
   [[nodiscard]] Precedence precedence() const;
 
   std::optional<Delivered> next();
-  void doze();
+  void doze() const;
   /// Lets go of its connections.
   void close();
 
