@@ -165,10 +165,11 @@ def test_a_keeper_that_waits_goes_on_when_its_window_is_dropped(client, start, t
 def test_a_keepers_loop_lets_one_publisher_finish_while_another_goes_on(client):
     keeper = client.subscriber("s", name="keeper")
     brief, lasting = (client.publisher("s", shape=4, required="keeper", source=n) for n in range(2))
+    assert [keeper.receive(30).kind for _ in range(2)] == ["joined", "joined"]
     send(brief, 1)
     with ThreadPoolExecutor() as threads:
         finishing = threads.submit(brief.finish, 30)
-        held = list(itertools.islice(keeper.items(), 4))
+        held = list(itertools.islice(keeper.items(), 2))
         assert held[-1].kind == "finished"
         del held
         with pytest.raises(TimeoutError):
