@@ -141,8 +141,7 @@ class Rig : Immovable {
 
 /// Waits for something that another thread brings about.
 inline bool eventually(const std::function<bool()>& condition) {
-  for (const Time deadline = Clock::now() + kPatience; Clock::now() < deadline;
-       std::this_thread::sleep_for(5ms)) {
+  for (const Time deadline = Clock::now() + 20s; Clock::now() < deadline; std::this_thread::sleep_for(5ms)) {
     if (condition()) return true;
   }
   return false;
