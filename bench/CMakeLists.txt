@@ -2,8 +2,10 @@ add_executable(framecast-bench-daemon daemon.cpp)
 target_include_directories(framecast-bench-daemon PRIVATE ${PROJECT_SOURCE_DIR}/services)
 target_link_libraries(framecast-bench-daemon PRIVATE framecast_sdk framecast_grpc framecast_test_support)
 
-add_executable(framecast-bench-senders senders.cpp)
-target_link_libraries(framecast-bench-senders PRIVATE framecast_sdk framecast_grpc)
+foreach(many senders subscribers)
+  add_executable(framecast-bench-${many} ${many}.cpp)
+  target_link_libraries(framecast-bench-${many} PRIVATE framecast_sdk framecast_grpc)
+endforeach()
 
 add_executable(framecast-bench-rdma rdma/main.cpp rdma/fast_wire.cpp)
 target_link_libraries(framecast-bench-rdma PRIVATE framecast_standin framecast_trials)

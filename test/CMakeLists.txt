@@ -36,7 +36,7 @@ add_executable(framecast-tests
   sdk/recovery_test.cpp sdk/runs_test.cpp sdk/stages_test.cpp
   unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp
   unit/letterbox_test.cpp unit/loop_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
-  unit/segment_test.cpp unit/topology_test.cpp unit/turns_test.cpp unit/wire_test.cpp)
+  unit/segment_test.cpp unit/topology_test.cpp unit/round_robin_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)

@@ -96,7 +96,7 @@ class NetworkReceiver final : public TransportReceiver {
     floor_ = session.floor();
     if (lossy()) prune(now);
     tend_placement();
-    take_returns();
+    take_reround_robin();
     return news;
   }
 
@@ -246,7 +246,7 @@ class NetworkReceiver final : public TransportReceiver {
     }
   }
 
-  void take_returns() {
+  void take_reround_robin() {
     while (!returned_.empty()) {
       const auto [slot, verdict, kept] = returned_.pop();
       if (verdict && on_network_)

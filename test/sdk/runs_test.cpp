@@ -77,16 +77,21 @@ class SlowMemory final : public engine::HostDevice {
   std::shared_future<void> opened_ = opening_.get_future();
 };
 
-TEST_CASE("a run that comes and goes while its join is held up is reported as lost", "[sdk]") {
+TEST_CASE("a run that comes and goes while its join, or word of it, is held up is reported as lost",
+          "[sdk]") {
+  const bool word_is_late = GENERATE(false, true);
   const Rig rig({Transport::udp, "host"}, Workload::random({100}, 1));
   auto memory = std::make_shared<SlowMemory>();
+  if (word_is_late) memory->open();
+  rig.control->hold_word(word_is_late);
   Subscriber subscriber = pipeline::Runtime::make_client(rig.control, {}, [&](Memory) {
                             return memory;
                           }).subscriber(Rig::kStream, rig.reading(Delivery::lossless));
   Publisher missed = rig.publisher();
   publish_one(missed);
   CHECK(missed.finish(kPatience));
-  memory->open();
+  word_is_late ? rig.control->hold_word(false) : memory->open();
+  if (word_is_late) CHECK(eventually([&] { return !subscriber.loss().empty(); }));
 
   Publisher next = rig.publisher();
   REQUIRE(next.wait_for(1, kPatience));

@@ -166,8 +166,8 @@ class Reader final : public Host {
   std::uint64_t member_;
   std::vector<std::shared_ptr<pipeline::Connection>> retired_;
   std::unique_ptr<pipeline::Sequencer> sequencer_;
-  std::unique_ptr<pipeline::Turns<pipeline::Sequencer>>
-      turns_;                      // It asks only after news, as a subscriber does.
+  std::unique_ptr<pipeline::RoundRobin<pipeline::Sequencer>>
+      round_robin_;                // It asks only after news, as a subscriber does.
   Attachment* current_ = nullptr;  // The last that started.
   Attachment* trying_ = nullptr;
   Time pause_until_{};  // After a try that has failed.

@@ -101,8 +101,8 @@ void Reader::begin(Attachment& attachment) {
   sequencer_ = std::make_unique<pipeline::Sequencer>(
       pipeline::Sequencer::Identity{"simulated", "", attachment.port.run.epoch, plan.delivery},
       attachment.connection, retired_);
-  turns_ = std::make_unique<pipeline::Turns<pipeline::Sequencer>>();
-  turns_->add(*sequencer_);
+  round_robin_ = std::make_unique<pipeline::RoundRobin<pipeline::Sequencer>>();
+  round_robin_->add(*sequencer_);
   const Start start = attachment.connection->start();
   next_sequence_ = start.sequence;
   next_marker_ = std::max(start.stream_events, 1U);  // The first stream event is no marker.
@@ -124,7 +124,8 @@ Time Reader::run() {
       leave_run();
       break;
     }
-    const std::optional<pipeline::Delivered> item = turns_->next(std::mem_fn(&pipeline::Sequencer::next));
+    const std::optional<pipeline::Delivered> item =
+        round_robin_->next(std::mem_fn(&pipeline::Sequencer::next));
     if (!item) break;
     item->event ? on_event(*item->event) : on_frame(*item);
   }

@@ -65,6 +65,9 @@ class InProcessControl final : public control::Control {
           return hides_local_ && endpoint.transport == Transport::local;
         });
       }
+      changed_.wait(lock, stop, [&] {
+        return !holds_word_ || stream.publishers.empty() || stream.publishers[0].endpoints.empty();
+      });
       lock.unlock();
       if (watcher(stream)) return;
     }
@@ -74,6 +77,13 @@ class InProcessControl final : public control::Control {
   void hide_local() {
     const std::lock_guard lock(mutex_);
     hides_local_ = true;
+  }
+
+  /// While this is on, word of a publisher that can be joined is on its way, and does not arrive.
+  void hold_word(bool held) {
+    const std::lock_guard lock(mutex_);
+    holds_word_ = held;
+    changed_.notify_all();
   }
 
   /// From now on every publisher gets the same groups, as two daemons might give out.
@@ -92,6 +102,7 @@ class InProcessControl final : public control::Control {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   bool hides_local_ = false;
+  bool holds_word_ = false;
   bool one_group_ = false;
   std::uint64_t changes_ = 1;
   control::Registry registry_;

@@ -21,32 +21,23 @@ constexpr std::size_t kMaxReads = 128;
 Fetcher::Fetcher(LinkSetup setup, const Layout& layout)
     : setup_(std::move(setup)),
       layout_(layout),
-      memory_(RegisteredPool::of(setup_)),
-      port_(setup_.interface, memory_ ? &memory_->port() : nullptr),
-      placement_(make_placement(setup_)),
-      registration_(register_memory()),
+      destination_(setup_),
+      direct_(destination_.try_direct(setup_.staging,
+                                      setup_.device->cpu_accessible() ? kLockedForConnections : 0)),
       piece_bytes_(static_cast<std::uint32_t>(std::min<std::size_t>(layout.fragment_bytes, kMaxPieceBytes))),
-      depth_(std::min(kBytesInFlight / (memory_ ? 1 : 3) / piece_bytes_, kMaxReads)),
-      cell_bytes_(memory_ ? sizeof(std::uint64_t) : piece_bytes_),
-      cells_(memory_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
+      depth_(std::min(kBytesInFlight / (direct_ ? 1 : 3) / piece_bytes_, kMaxReads)),
+      cell_bytes_(direct_ ? sizeof(std::uint64_t) : piece_bytes_),
+      cells_(direct_ ? engine::allocate_host(2 * depth_ * cell_bytes_)
                      : setup_.device->allocate_staging(2 * depth_ * cell_bytes_)),
-      cell_region_(port_.register_host(cells_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
+      cell_region_(destination_.port().register_host(cells_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       batcher_(setup_.device->copy_queue(engine::Device::Route::across_bus), 2 * depth_),
       emptied_at_(2 * depth_),
       wanted_(setup_.slots.count),
       unchecked_(setup_.slots.count),
       reads_(depth_) {}
 
-const verbs::Registration* Fetcher::register_memory() {
-  const std::size_t spare_bytes = setup_.device->cpu_accessible() ? kLockedForConnections : 0;
-  const verbs::Registration* registration =
-      memory_ ? memory_->cover(*placement_, setup_.staging, spare_bytes) : nullptr;
-  if (registration == nullptr) memory_.reset();
-  return registration;
-}
-
 Path Fetcher::path() const {
-  return describe(setup_, layout_, port_, registration_, memory_ ? 0 : 1);
+  return describe(setup_, layout_, port(), destination_.registration(), direct_ ? 0 : 1);
 }
 
 std::byte* Fetcher::cell(std::uint64_t read) const {
@@ -59,17 +50,17 @@ void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
   if (sound) std::memcpy(&source, &packet[layout_.header_bytes()], sizeof source);
   if (const auto slot =
           receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now))
-    wanted_.push({receiver.record(*slot).lane_sequence, placement_->place(*slot), source});
+    wanted_.push({receiver.record(*slot).lane_sequence, placement().place(*slot), source});
 }
 
 void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver, Time now) {
   const bool any = finished_ < stream.fetched();
   for (; finished_ < stream.fetched(); ++finished_) finish(reads_.pop(), receiver, now);
-  if (any && memory_) setup_.device->order_peer_writes();
+  if (any && direct_) setup_.device->order_peer_writes();
   batcher_.flush();
   while (reads_.size() < depth_ && start_next(stream)) {
   }
-  if (outgrown_) receiver.session().on_deafness(kOutgrown);
+  if (destination_.outgrown()) receiver.session().on_deafness(kOutgrown);
 }
 
 bool Fetcher::start_next(verbs::RcCaller& stream) {
@@ -84,12 +75,11 @@ bool Fetcher::start_next(verbs::RcCaller& stream) {
     reads_.push({unchecked_.pop(), 0, 0});
     return true;
   }
-  if (wanted_.empty() || outgrown_) return false;
+  if (wanted_.empty()) return false;
   const Frame& frame = wanted_.front();
   const std::uint32_t bytes = std::min(piece_bytes_, frame.source.bytes - asked_);
   const std::optional<ibv_sge> to =
-      memory_ ? memory_->entry_for({frame.block + asked_, bytes}, *placement_) : in_cell(bytes);
-  outgrown_ = !to;
+      direct_ ? destination_.entry_for({frame.block + asked_, bytes}) : in_cell(bytes);
   if (!to || !stream.fetch(*to, frame.source.address + asked_, frame.source.key)) return false;
   reads_.push({frame, asked_, bytes});
   asked_ = (asked_ + bytes) % frame.source.bytes;
@@ -107,7 +97,7 @@ void Fetcher::finish(const Read& read, Receiver& receiver, Time now) {
     return frame.lane_sequence < floor ? receiver.on_torn_read(frame.lane_sequence)
                                        : receiver.on_read(frame.lane_sequence);
   }
-  if (!memory_) {
+  if (!direct_) {
     batcher_.add({frame.block + read.offset, cell(finished_), read.bytes});
     emptied_at_[finished_ % emptied_at_.size()] = batcher_.ticket();
   }

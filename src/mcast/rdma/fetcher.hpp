@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/verbs/rc_stream.hpp"
+#include "mcast/rdma/destination.hpp"
 #include "mcast/rdma/reference.hpp"
-#include "mcast/rdma/registered_pool.hpp"
 
 namespace framecast::mcast::rdma {
 
@@ -14,10 +14,10 @@ class Fetcher : Immovable {
   Fetcher(LinkSetup setup, const Layout& layout);
 
   /// The stream must be made with this.
-  [[nodiscard]] const engine::verbs::Port& port() const { return port_; }
+  [[nodiscard]] const engine::verbs::Port& port() const { return destination_.port(); }
   [[nodiscard]] Path path() const;
   engine::CopyBatcher& batcher() { return batcher_; }
-  Placement& placement() { return *placement_; }
+  Placement& placement() { return destination_.placement(); }
 
   /// Takes a header and its Reference.
   void land(ConstBytes packet, Receiver& receiver, Time now);
@@ -38,17 +38,14 @@ class Fetcher : Immovable {
     std::uint32_t bytes;
   };
 
-  const engine::verbs::Registration* register_memory();
   [[nodiscard]] std::byte* cell(std::uint64_t read) const;
   bool start_next(engine::verbs::RcCaller& stream);
   void finish(const Read& read, Receiver& receiver, Time now);
 
   LinkSetup setup_;
   Layout layout_;
-  std::shared_ptr<RegisteredPool> memory_;  // Null if frames are staged.
-  engine::verbs::Port port_;
-  std::unique_ptr<Placement> placement_;
-  const engine::verbs::Registration* registration_;
+  Destination destination_;
+  bool direct_;
   std::uint32_t piece_bytes_;
   std::size_t depth_;
   std::size_t cell_bytes_;
@@ -62,7 +59,6 @@ class Fetcher : Immovable {
   engine::Fifo<Frame> unchecked_;
   engine::Fifo<Read> reads_;
   std::uint64_t finished_ = 0;
-  bool outgrown_ = false;
 };
 
 }  // namespace framecast::mcast::rdma

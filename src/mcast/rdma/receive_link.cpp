@@ -2,8 +2,8 @@
 
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
+#include "mcast/rdma/destination.hpp"
 #include "mcast/rdma/rdma.hpp"
-#include "mcast/rdma/registered_pool.hpp"
 #include "mcast/rdma/ring.hpp"
 
 namespace framecast::mcast::rdma {
@@ -38,12 +38,9 @@ class RdmaReceiveLink final : public ReceiveLink {
  public:
   RdmaReceiveLink(const LinkSetup& setup, const Endpoint& publisher)
       : setup_(setup),
-        memory_(RegisteredPool::of(setup)),
-        port_(setup.interface, memory_ ? &memory_->port() : nullptr),
+        destination_(setup),
         layout_(layout_for(setup, publisher, port_)),
-        placement_(make_placement(setup)),
-        registration_(memory_ ? memory_->cover(*placement_, setup_.staging) : nullptr),
-        ring_(port_, setup, layout_, registration_ != nullptr),
+        ring_(port_, setup, layout_, destination_.try_direct(setup_.staging)),
         batcher_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                          : Device::Route::across_bus),
                  ring_.size()),
@@ -55,7 +52,7 @@ class RdmaReceiveLink final : public ReceiveLink {
         lent_(setup.slots.count, kNotLent),
         group_(std::make_unique<verbs::Group>(
             port_, setup.group, ibv_qp_cap{1, ring_.max_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
-    if (!ring_.direct()) memory_.reset();
+    if (!ring_.direct()) destination_.give_up_direct();
     ring_.replenish(*group_);
     connection_ = verbs::Connection::connect(port_, channel_, publisher.address, {.ticket = setup.ticket});
     poller_.add(port_.fd(), kCompletionTag);
@@ -65,11 +62,11 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   engine::CopyBatcher& batcher() override { return batcher_; }
-  Placement& placement() override { return *placement_; }
+  Placement& placement() override { return destination_.placement(); }
 
   [[nodiscard]] Path path() const override {
     const bool all_lent = lends() && layout_.frame_bytes <= layout_.fragment_bytes;
-    return describe(setup_, layout_, port_, memory_ ? registration_ : nullptr, all_lent ? 0 : 1);
+    return describe(setup_, layout_, port_, destination_.registration(), all_lent ? 0 : 1);
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -87,10 +84,8 @@ class RdmaReceiveLink final : public ReceiveLink {
   bool feed_back(std::uint32_t /*port*/, ConstBytes message) override { return connection_->send(message); }
 
   bool read(const Fetch& fetch) override {
-    if (!memory_ || outgrown_) return false;
     const std::optional<ibv_sge> to =
-        memory_->entry_for({placement_->place(fetch.slot) + fetch.offset, fetch.bytes}, *placement_);
-    outgrown_ = !to;
+        destination_.entry_for({placement().place(fetch.slot) + fetch.offset, fetch.bytes});
     return to && connection_->read(*to, fetch.address, fetch.key, fetch.lane_sequence);
   }
 
@@ -113,7 +108,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     // What a publisher sent before it went away is still worth having.
     if (packets == 0 && !connection_->fault().empty())
       receiver.session().on_close(connection_->fault(), hangup_of(*connection_));
-    receiver.session().on_deafness(outgrown_ ? kOutgrown : group_->fault());
+    receiver.session().on_deafness(destination_.outgrown() ? kOutgrown : group_->fault());
     return packets > 0;
   }
 
@@ -138,7 +133,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     if (!connection_->cut_off()) connection_.reset();
     group_.reset();
     ring_.deregister();
-    memory_.reset();
+    destination_.give_up_direct();
   }
 
  private:
@@ -195,17 +190,15 @@ class RdmaReceiveLink final : public ReceiveLink {
       lent_[landing->slot] = entry;
       ++lent_count_;
     } else {
-      batcher_.add({placement_->place(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
+      batcher_.add({placement().place(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
       placing_.push({entry, batcher_.ticket()});
     }
   }
 
   LinkSetup setup_;
-  std::shared_ptr<RegisteredPool> memory_;  // Null if frames are staged, and once it has closed.
-  verbs::Port port_;
+  Destination destination_;
+  verbs::Port& port_ = destination_.port();
   Layout layout_;
-  std::unique_ptr<Placement> placement_;
-  const verbs::Registration* registration_;
   Ring ring_;
   engine::CopyBatcher batcher_;
   std::uint32_t batch_;
@@ -213,7 +206,6 @@ class RdmaReceiveLink final : public ReceiveLink {
   engine::Fifo<Placing> placing_;
   std::vector<Ring::Entry> lent_;  // By slot.
   std::uint32_t lent_count_ = 0;
-  bool outgrown_ = false;
   engine::Poller poller_;
 
   // Queue pairs come last, so that they are gone before the memory they write.

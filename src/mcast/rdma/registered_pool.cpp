@@ -20,10 +20,10 @@ RegisteredPool::RegisteredPool(const LinkSetup& setup)
       port_(setup.interface) {}
 
 // Only the first region is tested with real bytes, and only once.
-const verbs::Registration* RegisteredPool::cover(const Placement& placement, std::string& why,
-                                                 std::size_t spare_bytes) try {
+const verbs::Registration* RegisteredPool::register_new_parts(const Placement& placement, std::string& why,
+                                                              std::size_t spare_bytes) try {
   const std::vector<Bytes> regions = placement.regions();
-  const std::lock_guard covering(covering_);
+  const std::lock_guard registering(registering_);
   if (failed_trial_) return nullptr;
   decltype(by_start_) added;
   for (const Bytes region : regions) {
@@ -57,7 +57,7 @@ std::optional<std::uint32_t> RegisteredPool::key_of(const std::byte* address) {
 
 std::optional<ibv_sge> RegisteredPool::entry_for(Bytes range, const Placement& placement) {
   std::optional<std::uint32_t> key = key_of(range.data());
-  if (std::string why; !key && cover(placement, why) != nullptr) key = key_of(range.data());
+  if (std::string why; !key && register_new_parts(placement, why) != nullptr) key = key_of(range.data());
   if (key) return verbs::gather(range.data(), range.size(), *key);
   if (required_)
     engine::fail(ErrorCode::exhausted, "GPUDirect is required, but {}; choose a number of slots that fits",
@@ -73,7 +73,7 @@ std::shared_ptr<RegisteredPool> RegisteredPools::of(const LinkSetup& setup) {
     if (!one || one->pool_ != setup.pool || one->interface_.address != setup.interface.address ||
         one->interface_.index != setup.interface.index)
       continue;
-    const std::lock_guard covering(one->covering_);
+    const std::lock_guard registering(one->registering_);
     if (!one->port_.gone()) return one;
   }
   auto fresh = std::make_shared<RegisteredPool>(setup);

@@ -22,10 +22,10 @@ class RegisteredPool : Immovable {
   [[nodiscard]] const engine::verbs::Port& port() const { return port_; }
   /// Registers what it lacks of the placement's memory, and gives one registration for all. Gives null if the
   /// card cannot reach that, or it cannot be pinned with `spare_bytes` more; `why` then says so. Blocks.
-  const engine::verbs::Registration* cover(const Placement& placement, std::string& why,
-                                           std::size_t spare_bytes = 0);
-  /// The entry for a READ to a range that `placement` has given. Blocks if the pool has grown since `cover`,
-  /// and gives nothing if the card cannot reach the new part, or throws if GPUDirect is required.
+  const engine::verbs::Registration* register_new_parts(const Placement& placement, std::string& why,
+                                                        std::size_t spare_bytes = 0);
+  /// The entry for a READ to a range that `placement` has given. Blocks if the pool has grown since the last
+  /// such call, and gives nothing if the card cannot reach the new part, or throws if GPUDirect is required.
   std::optional<ibv_sge> entry_for(Bytes range, const Placement& placement);
 
  private:
@@ -37,7 +37,7 @@ class RegisteredPool : Immovable {
   engine::Device& device_;
   const engine::Interface interface_;
   const bool required_;
-  std::mutex covering_;  // Guards the next two, and is held to change the registrations.
+  std::mutex registering_;  // Guards the next two, and is held to change the registrations.
   engine::verbs::Port port_;
   bool failed_trial_ = false;
   std::mutex mutex_;  // Guards the next. To register takes long, so READs do not wait for that.

@@ -78,7 +78,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
     while (!closed_ && count < most) {
       std::optional<Delivered> item =
-          sequencers_.turns().next([this](Sequencer& one) { return next_of(one); });
+          sequencers_.round_robin().next([this](Sequencer& one) { return next_of(one); });
       if (!item) break;
       last_run_loss_.clear();
       if (item->event && !events) continue;
@@ -102,7 +102,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     if (driven) errand = [connection = driven.get()] { connection->drive(); };
   }
   const bool woken = inbox_.wait(lock, timeout, spin_time, attempt, errand,
-                                 [&] { sequencers_.turns().for_each(std::mem_fn(&Sequencer::doze)); });
+                                 [&] { sequencers_.round_robin().for_each(std::mem_fn(&Sequencer::doze)); });
   spins_ = woken;
   if (woken && count == 0) inbox_.notify();  // Other threads' waits are over too.
   std::erase_if(sequencers_.retired(), [&](std::shared_ptr<Connection>& connection) {

@@ -311,7 +311,7 @@ void Connection::gather_news(Time now) {
     parts_.on_complaint(*complaint);
   }
   if (!changed) return;
-  notify();
+  if (parts_.run->on_news) parts_.run->on_news();
   driver_.notify_all();
 }
 

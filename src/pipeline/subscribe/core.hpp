@@ -53,6 +53,7 @@ class SubscriberCore : Immovable {
   void search();
   bool consider(const control::Stream& stream);
   void court(JoinPlan plan, bool owed);
+  void check_lifetime(control::MemberId publisher, Time gone_by);
   Try try_to_join(JoinPlan& plan, bool last_try);
   void rejoin(const JoinPlan& plan, bool outage, const std::string& why);
   void pause(Duration time);

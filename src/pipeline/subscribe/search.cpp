@@ -229,19 +229,21 @@ bool SubscriberCore::consider(const control::Stream& stream) {
 
 // Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
 // than this subscriber. It waits for a while for one that reports to the registry, so only a lapse in that,
-// or a try that was slow or not answered, can cost a whole run.
+// late word of it, or a try that was slow or not answered can cost a whole run.
 void SubscriberCore::court(JoinPlan plan, bool owed) {
   const Time heard_at = Clock::now();
   const Time awaited_until = heard_at + kPatience;
   Time last_try = awaited_until;
   bool awaited = true;
   bool found_gone = false;
+  Time gone_by = heard_at;
   bool too_late = false;
   for (bool first = true;; first = false) {
     const Try outcome = try_to_join(plan, Clock::now() > last_try);
     const bool decided = outcome == Try::decided;
     const bool slow = !found_gone && Clock::now() - heard_at > kSlowJoin;
     too_late = too_late || slow || outcome == Try::unanswered;
+    if (!found_gone) gone_by = Clock::now();
     found_gone = found_gone || outcome == Try::gone;
     if (outcome == Try::no_grant)
       last_try = Clock::now() + kPatience;  // This host may be the one that is cut off.
@@ -249,8 +251,12 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
     // The stream may end as soon as this join is no longer awaited, so any suspicion comes first.
     const auto settle = [&] {
       const bool lapsed = missed_runs_.away_until() + control::kReportInterval > heard_at;
-      if ((lapsed || too_late) && !decided && !complete_ && std::exchange(owed, false))
+      if (!decided && !complete_ && owed && (lapsed || too_late)) {
+        owed = false;
         missed_runs_.suspect({plan.publisher.id, plan.publisher.name, plan.publisher.source});
+      } else if (!decided && !complete_ && owed && awaited) {
+        errands_.run_before_end([this, id = plan.publisher.id, gone_by] { check_lifetime(id, gone_by); });
+      }
       awaited_joins_ -= std::exchange(awaited, false) ? 1U : 0U;
     };
     first_tries_ -= first ? 1 : 0;
@@ -269,6 +275,23 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
     if (const auto& endpoints = listed_.at(plan.publisher.id); !endpoints.empty())
       plan.publisher.endpoints = endpoints;
   }
+}
+
+// For a publisher that went before it could be joined. Only the registry knows whether word of it came late,
+// so that it had time to publish.
+void SubscriberCore::check_lifetime(control::MemberId publisher, Time gone_by) try {
+  auto lock = inbox_.lock();
+  inbox_.wait_aside(lock, control::kReportInterval, [&] { return closed_ || !listed_.contains(publisher); });
+  if (closed_) return;
+  lock.unlock();
+  const std::vector<control::PastRun> runs = enrol().past_runs;
+  lock = inbox_.lock();
+  for (const control::PastRun& run : runs) {
+    if (run.publisher == publisher && gone_by - (Clock::now() - run.age) > kSlowJoin)
+      missed_runs_.suspect(run);
+  }
+} catch (const Error& error) {
+  engine::log_info(error.what());
 }
 
 template <class Start>

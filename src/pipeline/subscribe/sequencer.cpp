@@ -28,7 +28,7 @@ Sequencer::Sequencer(Identity identity, std::string failure, Failover::Retired& 
 
 // Frames in shared memory come with no word, and a lossy reader's may be withheld for a time.
 Precedence Sequencer::precedence() const {
-  if (failover_.in_doubt()) return failover_.retried() ? Precedence::first : Precedence::inquest;
+  if (failover_.in_doubt()) return failover_.retried() ? Precedence::first : Precedence::in_doubt;
   if (!connection()) return Precedence::polled;
   if (followed_ && connection()->news().end) return Precedence::first;
   const mcast::TransportReceiver& receiver = connection()->receiver();

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "pipeline/subscribe/event_merger.hpp"
+#include "pipeline/subscribe/round_robin.hpp"
 #include "pipeline/subscribe/run_account.hpp"
-#include "pipeline/subscribe/turns.hpp"
 
 namespace framecast::pipeline {
 
@@ -45,7 +45,7 @@ class Sequencer : Immovable {
   /// For a publisher that could not be joined.
   Sequencer(Identity identity, std::string failure, Failover::Retired& retired);
 
-  /// These two are for `Turns`.
+  /// These two are for `RoundRobin`.
   void listen(std::function<void()> on_news) const {
     if (connection()) connection()->listen(std::move(on_news));
   }

@@ -18,7 +18,7 @@ class SequencerSet : Immovable {
     by_epoch_[identity.epoch] = &newcomer;
     for (Sequencer* sequencer : active_) sequencer->note_newcomer(newcomer);
     active_.push_back(&newcomer);
-    turns_.add(newcomer);
+    round_robin_.add(newcomer);
     return newcomer;
   }
   /// Its last event has been given.
@@ -28,7 +28,7 @@ class SequencerSet : Immovable {
   std::list<Sequencer>& all() { return all_; }
   [[nodiscard]] const std::vector<Sequencer*>& active() const { return active_; }
   [[nodiscard]] Sequencer* find(std::uint64_t epoch) const;
-  Turns<Sequencer>& turns() { return turns_; }
+  RoundRobin<Sequencer>& round_robin() { return round_robin_; }
   /// Connections that have given all their frames. Destroy them without the lock.
   Failover::Retired& retired() { return retired_; }
 
@@ -47,7 +47,7 @@ class SequencerSet : Immovable {
   std::list<Sequencer> all_;
   std::map<std::uint64_t, Sequencer*> by_epoch_;
   std::vector<Sequencer*> active_;
-  Turns<Sequencer> turns_;  // Of the active ones.
+  RoundRobin<Sequencer> round_robin_;  // Of the active ones.
   SubscriberStats forgotten_stats_;
   control::Counters forgotten_counters_;
   std::string forgotten_loss_;  // The first.

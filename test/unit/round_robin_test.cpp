@@ -1,5 +1,5 @@
 // Which publisher a subscriber asks next.
-#include "pipeline/subscribe/turns.hpp"
+#include "pipeline/subscribe/round_robin.hpp"
 
 #include <deque>
 #include <optional>
@@ -52,7 +52,7 @@ struct Table {
   }
 
   std::deque<Taker> takers;
-  pipeline::Turns<Taker> turns;
+  pipeline::RoundRobin<Taker> turns;
   std::size_t asked = 0;
 };
 
@@ -91,7 +91,7 @@ TEST_CASE("while a publisher may have died, newcomers wait and the rest go on", 
   Table table(3);
   table.takers[1].get(1);
   CHECK(table.drain() == "b");
-  table.takers[0].get(0, Precedence::inquest);
+  table.takers[0].get(0, Precedence::in_doubt);
   table.takers[1].get(1);
   table.takers[2].get(1);
   CHECK(table.drain() == "b");
