@@ -14,6 +14,12 @@ target_link_options(framecast-bench-rdma PRIVATE LINKER:--wrap=rdma_leave_multic
 if(FRAMECAST_HAS_CUDA)
   add_executable(framecast-bench-placement placement.cpp)
   target_link_libraries(framecast-bench-placement PRIVATE framecast_test_support)
+
+  framecast_nvcc(${CMAKE_CURRENT_BINARY_DIR}/hop.o hop/kernels.cu -c -Xcompiler=-fPIC -I${PROJECT_SOURCE_DIR}/include)
+  add_executable(framecast-bench-hop hop/chain.cpp hop/floors.cpp hop/main.cpp hop/ways.cpp
+    ${CMAKE_CURRENT_BINARY_DIR}/hop.o)
+  target_include_directories(framecast-bench-hop PRIVATE . ${PROJECT_SOURCE_DIR}/services)
+  target_link_libraries(framecast-bench-hop PRIVATE framecast_sdk framecast_grpc framecast_test_support)
 endif()
 
 # The comparisons need the peers' packages, which `./dev bench` installs.

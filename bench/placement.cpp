@@ -29,7 +29,7 @@ constexpr int kRounds = 7;
 /// The baseline: cudaMemcpyAsync, behind the same interface and with the same events.
 class PlainCopies final : public CopyQueue {
  public:
-  explicit PlainCopies(engine::Device& device) : ends_(device.fences(kDepth)) {
+  explicit PlainCopies(engine::Device& device) : device_(device), ends_(device.fences(kDepth)) {
     cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking);
   }
   ~PlainCopies() override { cudaStreamDestroy(stream_); }
@@ -39,7 +39,7 @@ class PlainCopies final : public CopyQueue {
         cudaSuccess) {
       engine::fail(ErrorCode::system, "the copy failed");
     }
-    ends_->record(submitted_++ % kDepth, stream_);
+    device_.record(*ends_, submitted_++ % kDepth, stream_);
   }
 
   std::uint64_t finished() override {
@@ -48,6 +48,7 @@ class PlainCopies final : public CopyQueue {
   }
 
  private:
+  engine::Device& device_;
   std::unique_ptr<engine::Fences> ends_;
   cudaStream_t stream_ = nullptr;
   std::uint64_t submitted_ = 0;

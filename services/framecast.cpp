@@ -261,10 +261,20 @@ int run_command(int argc, char** argv) {
   const CLI::App* doctor_command = add_doctor(app, doctor_arguments);
   const CLI::App* bench_command = add_bench(app, bench_arguments);
   add_demo(app, demo_arguments);
+  CLI::App* mps_command =
+      app.add_subcommand("mps", "Run a command under a private MPS server, for fast GPU hops");
+  mps_command->footer("The rest is the command, as in: framecast mps ./run.sh");
+  // What follows `mps` is another program's, and is not parsed.
+  std::vector<std::string> wrapped;
+  if (argc > 2 && argv[1] == mps_command->get_name() && (argv[2][0] != '-' || argv[2] == std::string("--"))) {
+    wrapped.assign(argv + (argv[2][0] == '-' ? 3 : 2), argv + argc);
+    argc = 2;
+  }
 
   return run(app, argc, argv, [&] {
     if (app.get_subcommands().empty())
-      throw CLI::RequiredError("A command (pub, sub, record, replay, relay, ls, top, doctor, bench or demo)");
+      throw CLI::RequiredError(
+          "A command (pub, sub, record, replay, relay, ls, top, doctor, bench, mps or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
     if (record_command->parsed()) return record(record_arguments);
@@ -273,6 +283,7 @@ int run_command(int argc, char** argv) {
     if (top_command->parsed()) return top(top_arguments);
     if (doctor_command->parsed()) return doctor(doctor_arguments);
     if (bench_command->parsed()) return benchmark(bench_arguments);
+    if (mps_command->parsed()) return mps(wrapped);
     if (!ls_command->parsed()) return demo(demo_arguments);
     report_streams(Client::connect(ls_client).streams(), ls_json);
     return 0;

@@ -2,7 +2,7 @@
 
 add_library(framecast_engine STATIC
   engine/checksum.cpp engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp
-  engine/log.cpp engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/text.cpp engine/topology.cpp
+  engine/log.cpp engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/signal_guard.cpp engine/text.cpp engine/topology.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/net/acceptor.cpp engine/net/named_card.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/device_events.cpp engine/verbs/group.cpp
@@ -16,11 +16,15 @@ set_source_files_properties(engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_
 if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
-  target_sources(framecast_engine PRIVATE ${image}
+  set(gate_image ${CMAKE_CURRENT_BINARY_DIR}/gate.fatbin)
+  framecast_nvcc(${gate_image} engine/cuda/gate.cu -fatbin)
+  target_sources(framecast_engine PRIVATE ${image} ${gate_image}
     engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/flags.cpp
-    engine/cuda/placer.cpp engine/cuda/queues.cpp engine/cuda/trace.cpp)
+    engine/cuda/gates.cpp engine/cuda/placer.cpp engine/cuda/queues.cpp engine/cuda/trace.cpp)
   set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
     OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
+  set_source_files_properties(engine/cuda/gates.cpp PROPERTIES
+    OBJECT_DEPENDS ${gate_image} COMPILE_DEFINITIONS FRAMECAST_GATE_IMAGE="${gate_image}")
   target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})
 else()
   target_sources(framecast_engine PRIVATE engine/cuda/without_cuda.cpp)
@@ -33,7 +37,7 @@ add_library(framecast_mcast STATIC
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
   mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp
   mcast/protocol/retransmitter.cpp mcast/protocol/membership.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
-  mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
+  mcast/local/early_rows.cpp mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
   mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/rdma/registered_pool.cpp mcast/rdma/window.cpp
@@ -81,7 +85,9 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
-  pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
+  pipeline/lineage.cpp pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
+  pipeline/graph.cpp pipeline/stepper.cpp
+  pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
   pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/poll.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp

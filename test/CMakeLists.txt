@@ -4,13 +4,17 @@ if(NOT data)
   set(data ${PROJECT_SOURCE_DIR}/../shared/data)
 endif()
 
-add_library(framecast_test_support STATIC support/guarded.cpp support/worker.cpp support/workload.cpp)
+add_library(framecast_test_support STATIC support/guarded.cpp support/guarded_gates.cpp support/worker.cpp
+  support/workload.cpp)
 target_include_directories(framecast_test_support PUBLIC .)
 target_link_libraries(framecast_test_support PUBLIC framecast_files)
 if(FRAMECAST_HAS_CUDA)
-  framecast_nvcc(${CMAKE_CURRENT_BINARY_DIR}/kernels.o support/kernels.cu -c -Xcompiler=-fPIC
-                 -I${PROJECT_SOURCE_DIR}/include)
-  target_sources(framecast_test_support PRIVATE support/cuda_worker.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.o)
+  foreach(name kernels resident_kernels)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    framecast_nvcc(${object} support/${name}.cu -c -Xcompiler=-fPIC -I${PROJECT_SOURCE_DIR}/include)
+    target_sources(framecast_test_support PRIVATE ${object})
+  endforeach()
+  target_sources(framecast_test_support PRIVATE support/cuda_worker.cpp)
   target_compile_definitions(framecast_test_support PUBLIC FRAMECAST_HAS_CUDA)
   target_link_libraries(framecast_test_support PUBLIC ${FRAMECAST_CUDART} ${CMAKE_DL_LIBS})
 endif()
@@ -32,7 +36,7 @@ add_executable(framecast-tests
   sim/simulator.cpp sim/simulator_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/copy_batcher_test.cpp
   sdk/many_publishers_test.cpp sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp
-  sdk/rc_read_test.cpp sdk/rdma_test.cpp
+  sdk/early_test.cpp sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp sdk/stages_test.cpp
   unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp
   unit/letterbox_test.cpp unit/loop_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
@@ -40,7 +44,7 @@ add_executable(framecast-tests
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
 target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)
-  target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp)
+  target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp sdk/resident_test.cpp)
   add_library(framecast-test-profiler MODULE standin/profiler.cpp)
   target_include_directories(framecast-test-profiler SYSTEM PRIVATE ${FRAMECAST_CUDA_INCLUDE})
   set_target_properties(framecast-test-profiler PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -53,7 +57,7 @@ add_library(framecast_real_card OBJECT support/real_card.cpp)
 target_link_libraries(framecast_real_card PUBLIC framecast_test_support)
 target_link_options(framecast_real_card INTERFACE LINKER:--wrap=ibv_reg_mr_iova2,--wrap=ibv_query_device)
 
-add_executable(framecast-test-peer peer/endless.cpp peer/peer.cpp)
+add_executable(framecast-test-peer peer/endless.cpp peer/hops.cpp peer/peer.cpp)
 target_link_libraries(framecast-test-peer PRIVATE framecast_real_card framecast_sdk framecast_grpc)
 
 add_executable(framecast-contract-tests)

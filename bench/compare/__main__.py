@@ -12,7 +12,7 @@ from pathlib import Path
 
 import report
 from lab import Figures, Lab
-from sections import NEED_A_GPU, SECTIONS
+from sections import NEED_A_GPU, NEED_PACKAGES, SECTIONS
 
 
 def main() -> None:
@@ -39,8 +39,8 @@ def main() -> None:
             if lab.section in NEED_A_GPU and not lab.has_gpu:
                 print("SKIPPED: there is no GPU")
                 continue
-            if lab.section == "torch" and not all(map(find_spec, ["torch", "framecast"])):
-                print("SKIPPED: it needs PyTorch and the Python package")
+            if not all(map(find_spec, packages := NEED_PACKAGES.get(lab.section, []))):
+                print(f"SKIPPED: it needs the Python packages {' and '.join(packages)}")
                 continue
             SECTIONS[lab.section](lab)
             (arguments.out / "figures.json").write_text(json.dumps(lab.rows))

@@ -19,10 +19,13 @@ NAMES = [
     "busy_poll",
     "loss",
     "percent",
+    "mps",
+    "queued_ahead",
 ]
 FIGURES = {
     "p50_us": "p50 us",
     "p99_us": "p99 us",
+    "mean_us": "mean us",
     "p999_us": "p99.9 us",
     "gigabits_per_second": "Gb/s",
     "frames_per_second": "frames/s",
@@ -60,6 +63,30 @@ def table(rows: list[Row]) -> str:
 
 
 Target = tuple[str, float, str, float]
+
+
+def hop_targets(rows: list[Row]) -> Iterator[Target]:
+    hops = {
+        (row["way"], row["mps"], row.get("queued_ahead", False)): row["mean_us"]
+        for row in rows
+        if "mps" in row
+    }
+    for ours, floor, bound in [("early", "stream-wait", 1.3), ("graph", "graph", 1.5)]:
+        for ahead, pace in [(True, "queued ahead"), (False, "in step")]:
+            hop = hops[f"framecast {ours}", True, ahead]
+            yield f"{ours} over its floor, {pace}", hop / hops[f"{floor} floor", True, ahead], "<=", bound
+            yield f"host-staged over {ours}, {pace}", hops["host-staged", True, False] / hop, ">=", 3
+    for what, over, under, mps, bound in [
+        ("resident over its floor", "framecast resident", "resident floor", True, 2),
+        ("early over the flag floor, with no MPS", "framecast early", "flag floor", False, 1),
+        ("PyTorch over C++", "torch to_torch, early", "framecast early", True, 3),
+        ("PyTorch over C++, as graphs", "torch graph, early", "framecast graph", True, 1.5),
+    ]:
+        yield what, hops[over, mps, False] / hops[under, mps, False], "<=", bound
+    chains = {(row["way"], row["test"]): row["p50_us"] for row in rows if row["work"] == "five stages"}
+    for (way, test), time in chains.items():
+        if way != "events":
+            yield f"five stages over events: {way}, {test}", time / chains["events", test], "<=", 1.3
 
 
 def targets(figures: Figures, section: str) -> Iterator[Target]:
@@ -103,6 +130,12 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             staged = {"way": "host-staged", "batch": theirs}
             lead = ratio(time, staged, {"way": "framecast", "batch": ours}, bytes=size, **work)
             yield f"host-staged in batches of {theirs} over ours of {ours}, {size} B", lead, ">=", bound
+    elif section == "hop":
+        yield from hop_targets(rows)
+    elif section == "python":
+        for kind in ("bare", "numpy"):
+            slower = ratio(time, {"way": "python framecast"}, {"way": "python iceoryx2"}, work=kind)
+            yield f"round trip over iceoryx2's, {kind}", slower, "<=", 1
     elif section == "udp":
         for count in sorted({row["subscribers"] for row in rows}):
             for way, least in [("raw", 0.85), ("spead2", 1.5), ("cyclone", 3)]:

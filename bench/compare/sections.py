@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from itertools import product
 
-from lab import HERE, Lab, Row
+from lab import HERE, Lab, Row, testbed
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [8, 4 * KIB, 256 * KIB, MIB, 8 * MIB]
@@ -55,6 +55,20 @@ def gpu(lab: Lab) -> None:
 
 def torch(lab: Lab) -> None:
     lab.note([], lab.host.start(sys.executable, HERE.parent / "handoff.py"))
+
+
+def hop(lab: Lab) -> None:
+    """A kernel at each end, from C++ and from PyTorch, without MPS and under it."""
+    for wrapper in ([], [testbed.BIN / "framecast", "mps"]):
+        lab.note([], lab.host.start(*wrapper, testbed.BIN / "framecast-bench-hop"))
+        lab.note([], lab.host.start(*wrapper, sys.executable, HERE.parent / "torch_hop.py"))
+
+
+def python(lab: Lab) -> None:
+    """It has folders of its own, since iceoryx2 leaves files in them."""
+    script = 'for place in /dev/shm /tmp/iceoryx2; do mount --mkdir -t tmpfs none $place; done; "$@"'
+    program = [sys.executable, HERE.parent / "round_trip.py", 10 if lab.quick else 5000]
+    lab.note([], lab.host.start("unshare", "--mount", "sh", "-ec", script, "sh", *program))
 
 
 def bulk(way: str, size: int = MIB, **fields: object) -> Row:
@@ -144,6 +158,25 @@ def memory(lab: Lab) -> None:
 
 SECTIONS: dict[str, Callable[[Lab], None]] = {
     section.__name__: section
-    for section in (host, gpu, torch, udp, small, loss, camera, telescope, detector, rdma, memory)
+    for section in (
+        host,
+        gpu,
+        hop,
+        torch,
+        python,
+        udp,
+        small,
+        loss,
+        camera,
+        telescope,
+        detector,
+        rdma,
+        memory,
+    )
 }
-NEED_A_GPU = {"gpu", "torch"}
+NEED_A_GPU = {"gpu", "hop", "torch"}
+NEED_PACKAGES = {
+    "hop": ["torch", "framecast"],
+    "torch": ["torch", "framecast"],
+    "python": ["iceoryx2", "framecast"],
+}

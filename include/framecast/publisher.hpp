@@ -13,9 +13,11 @@ namespace framecast {
 
 namespace pipeline {
 class PublisherCore;
-}
+struct Handles;
+}  // namespace pipeline
 
 struct Event;
+class Frame;
 
 /// Memory of the user's to publish from: one range, or a driver's separate buffers. It must outlive the
 /// Publisher and every Slot.
@@ -66,6 +68,9 @@ struct PublisherOptions {
   /// Waits for a stalled lossless subscriber for as long as it lives. The stall limit still applies to
   /// workers.
   bool patient = false;
+  /// For a small window on a GPU. `acquire` gives a slot as soon as early subscribers have released it, and
+  /// the stream that it is acquired for waits for their kernels, for as long as those processes live.
+  bool early = false;
 };
 
 struct FrameOptions {
@@ -118,6 +123,10 @@ class Slot {
   void write(std::span<const std::byte> bytes);
   /// The same from any kind of memory, after the work on `stream`, which is one of that memory's.
   void write(std::span<const std::byte> bytes, Memory from, CudaStream stream);
+  /// The same from memory of the slot's own kind, but the copy is only queued on `stream`.
+  void queue_write(std::span<const std::byte> bytes, CudaStream stream);
+  /// For an early publisher's slot: has another stream wait until it may write. Never blocks.
+  void wait_on(CudaStream stream);
   /// Gives it back unpublished, once the work now on `stream` has finished. Never blocks.
   void release(CudaStream stream);
   /// The same, on the stream that it was acquired for.
@@ -125,10 +134,12 @@ class Slot {
 
  private:
   friend class Publisher;
+  friend struct pipeline::Handles;
   Slot(std::shared_ptr<pipeline::PublisherCore> core, std::uint32_t id, CudaStream stream);
 
   std::shared_ptr<pipeline::PublisherCore> core_;
   std::uint32_t id_;
+  void* data_;
   CudaStream stream_;
 };
 
@@ -156,6 +167,14 @@ class Publisher {
   std::uint64_t publish(Slot&& slot, CudaStream stream, const FrameOptions& options = {});
   /// The same, on the stream that the slot was acquired for.
   std::uint64_t publish(Slot&& slot, const FrameOptions& options = {});
+
+  /// Publishes what was made of `input`, and marks that done, at the cost of one CUDA fence. If `input` is
+  /// early and turns out void, so does this frame. The forms above must assume that a frame was made of every
+  /// early frame that the process has held since this publisher's last. If it throws, the slot stays with the
+  /// caller.
+  std::uint64_t publish(Slot&& slot, Frame&& input, CudaStream stream, const FrameOptions& options = {});
+  /// The same, but `input` stays with the caller.
+  std::uint64_t publish(Slot&& slot, const Frame& input, CudaStream stream, const FrameOptions& options = {});
 
   /// Publishes all of them or, if it throws, none, at the cost of one CUDA fence. `options` is empty or has
   /// one for each. Returns the first's sequence number.
@@ -201,6 +220,7 @@ class Publisher {
 
  private:
   friend class Client;
+  friend struct pipeline::Handles;
   explicit Publisher(std::shared_ptr<pipeline::PublisherCore> core);
 
   std::shared_ptr<pipeline::PublisherCore> core_;

@@ -40,6 +40,19 @@ class Stage {
   /// Steps until the input is over, and then finishes or fails the output in the same way. If the input is a
   /// worker, an exception from the work is logged and the run goes on, unless that is the 64th in a row.
   Result<> run();
+  /// Runs them all on this thread, each as `run` does, and gives the first outcome that is not `ok`. List a
+  /// chain in its order. With early inputs and one CUDA stream, a frame then passes down it by stream order
+  /// alone.
+  static Result<> run_together(std::span<Stage> stages);
+
+  /// Has the work captured as a CUDA graph, which is then replayed for each frame. Both ends must be on one
+  /// GPU, and all frames of one size. The work is called twice, both times for the next frame: to run, and to
+  /// be captured. So it can use nothing of a frame but its payload, and can change no option but the size.
+  void use_graph();
+  Result<> run_as_graph() {
+    use_graph();
+    return run();
+  }
 
   /// Aborts the output, closes the input, and ends another thread's `step` or `run`.
   void abort();

@@ -15,6 +15,7 @@ namespace framecast {
 namespace pipeline {
 class Connection;
 class SubscriberCore;
+struct Handles;
 }  // namespace pipeline
 
 /// Fields are only ever added at the end.
@@ -46,6 +47,13 @@ struct SubscriberOptions {
   /// Stays subscribed after the stream's end. One wait gives that outcome, and later ones are for the next
   /// run.
   bool persistent = false;
+  /// A wait gives a frame as soon as it is published, and the CUDA stream that was given to that wait is held
+  /// back until it is written. Only that stream may read it. If its publisher dies first, the frame is void:
+  /// the stream goes on, and a `missed` event follows. It takes effect for a lossless subscriber on the
+  /// publisher's GPU, as `Path::early` shows.
+  bool early = false;
+  /// Frames are this subscriber's own, for `Frame::writable_data`. By `local`, that costs a copy.
+  bool writable = false;
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
@@ -88,6 +96,7 @@ struct Event {
   std::optional<std::uint64_t> unknown_from{};
   std::optional<Description> description{};  ///< For `joined`: what this publisher's frames hold.
   std::size_t slots = 0;  ///< For `joined`: to hold this many of its frames is to stop it, or to lose some.
+  bool voided = false;    ///< For `missed`: these frames were given early, and have turned out void.
 };
 
 constexpr std::string_view to_string(Event::Kind kind) {
@@ -104,7 +113,7 @@ constexpr std::string_view to_string(Event::Kind kind) {
 }
 
 /// The loan of one whole frame, which does not change while it is held. It may outlive its subscriber.
-/// Threads may share its const members. After a release or a move, they throw. Only `read` blocks.
+/// Threads may share its const members. After a release or a move, they throw. Only `read` and `wait` block.
 class Frame {
  public:
   Frame(Frame&& other) noexcept = default;
@@ -118,6 +127,8 @@ class Frame {
   [[nodiscard]] const T* as() const {
     return static_cast<const T*>(data());
   }
+  /// The same. Throws unless the subscriber is `writable`.
+  [[nodiscard]] void* writable_data() const;
   [[nodiscard]] std::size_t size() const;
 
   [[nodiscard]] std::uint64_t source() const;
@@ -139,7 +150,13 @@ class Frame {
   /// Whether it came by `local`, and yet is a copy: memory differs, or lossy readers hold all that they may.
   [[nodiscard]] bool copied() const;
 
+  /// For an early frame: has another stream wait until it is written. Never blocks.
+  void wait_on(CudaStream stream) const;
+  /// Waits until an early frame is known to be whole. The outcome is `failed` if it is void.
+  Result<> wait(Timeout timeout) const;
+
   /// Copies the payload to the start of host memory that can hold it, whatever its kind. Blocks until done.
+  /// Throws if the frame is void.
   void read(std::span<std::byte> bytes) const;
 
   /// Gives the slot back once the work now on `stream` has finished. Never blocks.
@@ -168,10 +185,12 @@ class Frame {
 
  private:
   friend class Subscriber;
+  friend struct pipeline::Handles;
   Frame(std::shared_ptr<pipeline::Connection> connection, std::uint32_t id, CudaStream stream);
 
   std::shared_ptr<pipeline::Connection> connection_;
   std::uint32_t id_;
+  const void* data_;
   CudaStream stream_;
 };
 
@@ -187,10 +206,10 @@ class Subscriber {
   Subscriber& operator=(Subscriber&& other) noexcept;
   ~Subscriber();
 
-  /// Waits for the next frame, and passes over events. Any CUDA stream may read it at once; its slot is
-  /// reused only after the work that is on `stream` when it is dropped. Once the last publisher has gone and
-  /// every whole frame has been taken, the outcome is `ended`. It is `failed` if any publisher did, except by
-  /// a crash after which it started again, or if there is a `loss`.
+  /// Waits for the next frame, and passes over events. Unless it is early, any CUDA stream may read it at
+  /// once. Its slot is reused only after the work that is on `stream` when it is dropped. Once the last
+  /// publisher has gone and every whole frame has been taken, the outcome is `ended`. It is `failed` if any
+  /// publisher did, except by a crash after which it started again, or if there is a `loss`.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
   /// The same, but appends all that have come, up to `most`.
   Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
@@ -222,6 +241,7 @@ class Subscriber {
 
  private:
   friend class Client;
+  friend struct pipeline::Handles;
   explicit Subscriber(std::shared_ptr<pipeline::SubscriberCore> core);
 
   std::shared_ptr<pipeline::SubscriberCore> core_;

@@ -145,6 +145,7 @@ class Options {
 void bind_loan(nb::module_& module);
 void bind_publisher(nb::module_& module);
 void bind_subscriber(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_channel(nb::module_& module);
 
 }  // namespace framecast::python

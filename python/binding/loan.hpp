@@ -9,16 +9,19 @@ struct Lender {
   Client client;
   Memory memory;
   nb::object window = nb::none();  ///< The user's arrays, if it has adopted them.
+  bool writable = false;
 };
 
-/// A frame, a slot or a message. Every tensor that views it holds a reference, and the last one's going gives
-/// it back, after the work on each CUDA stream that has used it.
+/// A frame, a slot, a message or a graph's buffer. Every tensor that views it holds a reference, and the last
+/// one's going gives it back, after the work on each CUDA stream that has used it.
 class Loan {
  public:
-  using Held = std::variant<Frame, Slot, Channel::Message>;
+  using Held = std::variant<Frame, Slot, Channel::Message, std::monostate>;
 
-  Loan(Lender lender, Held held, const void* data)
-      : lender_(std::move(lender)), held_(std::move(held)), data_(data) {
+  /// `owner` keeps the memory while tensors view it, even once a slot is published and its publisher has
+  /// gone.
+  Loan(Lender lender, Held held, const void* data, nb::object owner)
+      : lender_(std::move(lender)), owner_(std::move(owner)), held_(std::move(held)), data_(data) {
     const auto* frame = std::get_if<Frame>(&held_);
     tentative_ = frame != nullptr && frame->required();
   }
@@ -26,15 +29,24 @@ class Loan {
   Loan& operator=(const Loan&) = delete;
   ~Loan();
 
-  static nb::object make(const Lender& lender, Held held, const void* data) {
-    return nb::cast(new Loan(lender, std::move(held), data), nb::rv_policy::take_ownership);
+  static nb::object make(const Lender& lender, Held held, const void* data, nb::object owner = {}) {
+    nb::object made = nb::inst_alloc(nb::type<Loan>());
+    new (nb::inst_ptr<Loan>(made)) Loan(lender, std::move(held), data, std::move(owner));
+    nb::inst_mark_ready(made);
+    return made;
   }
 
   [[nodiscard]] Memory memory() const { return lender_.memory; }
   [[nodiscard]] const void* data() const { return data_; }
+  [[nodiscard]] bool writable() const { return lender_.writable; }
   Held& held() { return held_; }
+  template <class Kind>
+  Kind& as() {
+    if (auto* held = std::get_if<Kind>(&held_)) return *held;
+    throw Error(ErrorCode::invalid_argument, "that cannot be done while a graph is captured");
+  }
 
-  /// `owner` keeps the stream alive.
+  /// Has the stream wait for an early frame or slot. `owner` keeps the stream alive.
   void use_on(std::uintptr_t stream, nb::object owner);
   /// A stream that follows all that any of these loans has been used on.
   static CudaStream last_stream(std::span<Loan* const> loans);
@@ -43,12 +55,11 @@ class Loan {
   void judge(bool done);
   /// Its content has been moved out.
   void spend() { spent_ = true; }
-  /// A slot's memory stays while tensors view it, even once it is published and its publisher has gone.
-  void keep(nb::object owner) { owners_.push_back(std::move(owner)); }
 
  private:
   Lender lender_;
-  std::vector<nb::object> owners_;
+  nb::object owner_;
+  std::vector<nb::object> stream_owners_;
   Held held_;
   const void* data_;
   std::vector<CudaStream> streams_;

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "values.hpp"
+#include "views.hpp"
 
 namespace framecast::python {
 namespace {
@@ -47,6 +48,7 @@ void bind_limits(nb::module_& module) {
            {"control_bytes", limits::kControlBytes},
            {"slots", limits::kSlots},
            {"subscribers", limits::kSubscribers},
+           {"early_subscribers", limits::kEarlySubscribers},
            {"publishers", limits::kPublishers},
            {"streams", limits::kStreams},
            {"members", limits::kMembers},
@@ -80,6 +82,8 @@ void bind_all(nb::module_& module) {
   bind_loan(module);
   bind_publisher(module);
   bind_subscriber(module);
+  bind_graph(module);
+  bind_views(module);
   bind_channel(module);
 }
 

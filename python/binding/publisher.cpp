@@ -1,13 +1,8 @@
-#include "loan.hpp"
+#include "ends.hpp"
 #include "values.hpp"
 
 namespace framecast::python {
 namespace {
-
-struct PublisherEnd {
-  Lender lender;
-  Publisher publisher;
-};
 
 PublisherOptions publisher_options(const Options& given) {
   PublisherOptions options;
@@ -32,6 +27,7 @@ PublisherOptions publisher_options(const Options& given) {
   given.read("repair_budget", options.repair_budget, "a number");
   given.flag("live", options.live);
   given.flag("patient", options.patient);
+  given.flag("early", options.early);
 
   std::uintptr_t address = 0;
   given.count("window_address", address);
@@ -65,26 +61,55 @@ Event event_of(const Options& given) {
   given.count("count", event.missed.count);
   given.choice("cause", event.missed.cause, Missed::Cause::lagged);
   given.text("message", event.message);
+  given.flag("voided", event.voided);
   given.count("unknown_from", event.unknown_from);
   return event;
 }
 
-nb::object acquire_slots(nb::handle self, std::size_t most, double seconds) {
+nb::object lend(nb::handle owner, const Lender& lender, Slot slot) {
+  const std::size_t index = slot.index();
+  const void* data = slot.data();
+  return nb::make_tuple(Loan::make(lender, std::move(slot), data, nb::borrow(owner)), index);
+}
+
+nb::object acquire_slot(nb::handle self, std::uintptr_t stream, double seconds) {
+  auto& end = nb::cast<PublisherEnd&>(self);
+  return wait_for(
+      seconds,
+      [&](Timeout timeout) { return end.publisher.acquire(timeout, pointer_of<CudaStream>(stream)); },
+      [&](Slot slot) { return lend(self, end.lender, std::move(slot)); });
+}
+
+nb::object acquire_slots(nb::handle self, std::size_t most, std::uintptr_t stream, double seconds) {
   auto& end = nb::cast<PublisherEnd&>(self);
   std::vector<Slot> slots;
   return wait_for(
-      seconds, [&](Timeout timeout) { return end.publisher.acquire(slots, most, timeout); },
+      seconds,
+      [&](Timeout timeout) {
+        return end.publisher.acquire(slots, most, timeout, pointer_of<CudaStream>(stream));
+      },
       [&](std::monostate) {
         nb::list lent;
-        for (Slot& slot : slots) {
-          const std::size_t index = slot.index();
-          const void* data = slot.data();
-          const nb::object loan = Loan::make(end.lender, std::move(slot), data);
-          nb::cast<Loan&>(loan).keep(nb::borrow(self));
-          lent.append(nb::make_tuple(loan, index));
-        }
+        for (Slot& slot : slots) lent.append(lend(self, end.lender, std::move(slot)));
         return lent;
       });
+}
+
+// `given` is None, the frame's size, or a dictionary.
+std::uint64_t publish_slot(PublisherEnd& end, Loan& loan, nb::handle given, Loan* made_from) {
+  FrameOptions options;
+  if (nb::isinstance<nb::dict>(given)) {
+    options = frame_options(Options(nb::borrow<nb::dict>(given)));
+  } else if (!given.is_none()) {
+    options.bytes = nb::cast<std::size_t>(given);
+  }
+  Slot& slot = loan.as<Slot>();
+  const std::uint64_t sequence =
+      made_from != nullptr ? end.publisher.publish(std::move(slot), std::as_const(made_from->as<Frame>()),
+                                                   loan.last_stream(), options)
+                           : end.publisher.publish(std::move(slot), loan.last_stream(), options);
+  loan.spend();
+  return sequence;
 }
 
 std::uint64_t publish_slots(PublisherEnd& end, const std::vector<Loan*>& loans,
@@ -117,10 +142,12 @@ void bind_publisher(nb::module_& module) {
               nb::object window) {
              const PublisherOptions options = publisher_options(Options(std::move(given)));
              Publisher publisher = unlocked([&] { return client.publisher(stream, options); });
-             new (self) PublisherEnd{{client, options.memory, std::move(window)}, std::move(publisher)};
+             new (self) PublisherEnd{{client, options.memory, std::move(window), true}, std::move(publisher)};
            })
-      .def("acquire", acquire_slots)
-      .def("publish", publish_slots)
+      .def("acquire", acquire_slot)
+      .def("acquire_batch", acquire_slots)
+      .def("publish", publish_slot, nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("publish_batch", publish_slots)
       .def("mark",
            [](PublisherEnd& end, std::uint8_t kind, nb::dict fields) {
              const Options given(std::move(fields));

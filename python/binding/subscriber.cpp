@@ -1,21 +1,20 @@
-#include <atomic>
-
-#include "loan.hpp"
+#include "ends.hpp"
 #include "values.hpp"
 
 namespace framecast::python {
 namespace {
 
-struct SubscriberEnd {
-  Lender lender;
-  Subscriber subscriber;
-  std::atomic<bool> end_given = false;
-
-  template <class Value>
-  Result<Value> noted(Result<Value> result) {
-    if (result.outcome() != Outcome::timed_out) end_given = !result;
-    return result;
-  }
+/// A frame's fields, copied so that they can be read after its release.
+struct FrameFacts {
+  std::uint64_t source;
+  std::uint64_t epoch;
+  std::uint64_t sequence;
+  std::uint64_t index;
+  std::int64_t capture_time_ns;
+  std::string control;
+  unsigned attempt;
+  bool required;
+  bool copied;
 };
 
 SubscriberOptions subscriber_options(const Options& given) {
@@ -37,18 +36,28 @@ SubscriberOptions subscriber_options(const Options& given) {
   given.flag("busy_poll", options.busy_poll);
   given.seconds("restart_limit", options.restart_limit);
   given.flag("persistent", options.persistent);
+  given.flag("early", options.early);
+  given.flag("writable", options.writable);
   return options;
 }
 
-// Its fields are copied, so that they can be read after its release.
 nb::object lend(const Lender& lender, Frame frame) {
   const std::span<const std::byte> control = frame.control();
-  const nb::tuple fields =
-      nb::make_tuple(frame.size(), frame.source(), frame.epoch(), frame.sequence(), frame.index(),
-                     frame.capture_time().count(), nb::bytes(control.data(), control.size()), frame.attempt(),
-                     frame.required(), frame.copied());
+  const nb::object facts = nb::inst_alloc(nb::type<FrameFacts>());
+  const auto& made = *new (nb::inst_ptr<FrameFacts>(facts))
+                         FrameFacts{frame.source(),
+                                    frame.epoch(),
+                                    frame.sequence(),
+                                    frame.index(),
+                                    frame.capture_time().count(),
+                                    {reinterpret_cast<const char*>(control.data()), control.size()},
+                                    frame.attempt(),
+                                    frame.required(),
+                                    frame.copied()};
+  nb::inst_mark_ready(facts);
+  const std::size_t bytes = frame.size();
   const void* data = frame.data();
-  return nb::make_tuple(Loan::make(lender, std::move(frame), data), fields);
+  return nb::make_tuple(Loan::make(lender, std::move(frame), data), facts, bytes, made.epoch, made.required);
 }
 
 // Those that only the list refers to go together. Tensors keep the rest.
@@ -77,25 +86,46 @@ void finish_frames(const nb::list& loans) {
 void bind_subscriber(nb::module_& module) {
   module.def("finish_frames", finish_frames);
 
+  nb::class_<FrameFacts>(module, "FrameFacts")
+      .def_ro("source", &FrameFacts::source)
+      .def_ro("epoch", &FrameFacts::epoch)
+      .def_ro("sequence", &FrameFacts::sequence)
+      .def_ro("index", &FrameFacts::index)
+      .def_ro("capture_time_ns", &FrameFacts::capture_time_ns)
+      .def_prop_ro(
+          "control",
+          [](const FrameFacts& facts) { return nb::bytes(facts.control.data(), facts.control.size()); })
+      .def_ro("attempt", &FrameFacts::attempt)
+      .def_ro("required", &FrameFacts::required)
+      .def_ro("copied", &FrameFacts::copied);
+
   nb::class_<SubscriberEnd>(module, "Subscriber")
       .def("__init__",
            [](SubscriberEnd* self, const Client& client, const std::string& stream, nb::dict given) {
              const SubscriberOptions options = subscriber_options(Options(std::move(given)));
              Subscriber subscriber = unlocked([&] { return client.subscriber(stream, options); });
-             new (self) SubscriberEnd{{client, options.memory}, std::move(subscriber)};
+             if (!options.writable && options.memory.kind != Memory::Kind::cuda) explain_writes_to_frames();
+             new (self)
+                 SubscriberEnd{{client, options.memory, nb::none(), options.writable}, std::move(subscriber)};
            })
       .def("next",
-           [](SubscriberEnd& end, double seconds) {
+           [](SubscriberEnd& end, std::uintptr_t stream, double seconds) {
              return wait_for(
-                 seconds, [&](Timeout timeout) { return end.noted(end.subscriber.next(timeout)); },
+                 seconds,
+                 [&](Timeout timeout) {
+                   return end.noted(end.subscriber.next(timeout, pointer_of<CudaStream>(stream)));
+                 },
                  [&](Frame frame) { return lend(end.lender, std::move(frame)); });
            })
       .def("next_batch",
-           [](SubscriberEnd& end, std::size_t most, double seconds) {
+           [](SubscriberEnd& end, std::size_t most, std::uintptr_t stream, double seconds) {
              std::vector<Frame> frames;
              return wait_for(
                  seconds,
-                 [&](Timeout timeout) { return end.noted(end.subscriber.next(frames, most, timeout)); },
+                 [&](Timeout timeout) {
+                   return end.noted(
+                       end.subscriber.next(frames, most, timeout, pointer_of<CudaStream>(stream)));
+                 },
                  [&](std::monostate) {
                    nb::list lent;
                    for (Frame& frame : frames) lent.append(lend(end.lender, std::move(frame)));
@@ -103,9 +133,12 @@ void bind_subscriber(nb::module_& module) {
                  });
            })
       .def("receive",
-           [](SubscriberEnd& end, double seconds) {
+           [](SubscriberEnd& end, std::uintptr_t stream, double seconds) {
              return wait_for(
-                 seconds, [&](Timeout timeout) { return end.noted(end.subscriber.receive(timeout)); },
+                 seconds,
+                 [&](Timeout timeout) {
+                   return end.noted(end.subscriber.receive(timeout, pointer_of<CudaStream>(stream)));
+                 },
                  [&](Item item) {
                    auto* frame = std::get_if<Frame>(&item);
                    return frame != nullptr ? lend(end.lender, std::move(*frame))

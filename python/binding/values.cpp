@@ -50,7 +50,7 @@ nb::object value_of(const Description& of) {
 
 nb::object value_of(const Path& of) {
   return fields(FIELD(transport), FIELD(interface), FIELD(fragment_bytes), FIELD(staged), FIELD(copies),
-                FIELD(why), FIELD(multicast_blocked));
+                FIELD(why), FIELD(multicast_blocked), FIELD(early));
 }
 
 nb::object value_of(const Missed& of) {
@@ -77,7 +77,7 @@ nb::object value_of(const Event& of) {
   const bool missed = of.kind == Event::Kind::missed || of.kind == Event::Kind::group_missed;
   return fields(FIELD(kind), FIELD(source), FIELD(epoch), FIELD(message), FIELD(unknown_from), "marker",
                 marker, "missed", missed ? value_of(of.missed) : nb::none(), "description",
-                of.description ? value_of(*of.description) : nb::none(), FIELD(slots));
+                of.description ? value_of(*of.description) : nb::none(), FIELD(slots), FIELD(voided));
 }
 
 nb::object value_of(const PublisherStats& of) {

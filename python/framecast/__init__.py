@@ -28,6 +28,7 @@ from .errors import (
     Unreachable,
 )
 from .frame import Frame, done
+from .graph import Graph
 from .payload import Payload
 from .publisher import Publisher
 from .slot import FrameOptions, Slot
@@ -78,6 +79,7 @@ __all__ = [
     "Frame",
     "FrameOptions",
     "FramesLost",
+    "Graph",
     "GroupAccount",
     "InvalidArgument",
     "Job",

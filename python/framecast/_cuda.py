@@ -1,7 +1,9 @@
 """Kinds of memory, and the CUDA streams of the libraries that the program has loaded."""
 
+import contextlib
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from . import _core
@@ -44,6 +46,18 @@ def handle_of(stream: Stream) -> int:
     return 0 if handle <= 2 else int(handle)
 
 
+def current_handle(place: Place, stream: Stream = None) -> int:
+    """That of `stream` or, with none given, of the current one of PyTorch, or else of CuPy."""
+    if place.kind == HOST:
+        return 0
+    if stream is not None:
+        return handle_of(stream)
+    if (torch := sys.modules.get("torch")) and torch.cuda._initialized:
+        return int(torch._C._cuda_getCurrentRawStream(place.device))
+    cupy = sys.modules.get("cupy")
+    return handle_of(cupy.cuda.get_current_stream(place.device).ptr) if cupy else 0
+
+
 def note_streams(loan: _core.Loan, place: Place, stream: Stream = None) -> None:
     """Has the loan wait for `stream` or, with none given, for the current ones of PyTorch and CuPy."""
     if place.kind == HOST:
@@ -51,7 +65,7 @@ def note_streams(loan: _core.Loan, place: Place, stream: Stream = None) -> None:
     if stream is not None:
         loan.use_on(handle_of(stream), stream)
         return
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    if (torch := sys.modules.get("torch")) and torch.cuda._initialized:
         # As Triton does, since current_stream takes 3 us. PyTorch destroys no stream.
         loan.use_on(torch._C._cuda_getCurrentRawStream(place.device), None)
     if cupy := sys.modules.get("cupy"):
@@ -66,6 +80,44 @@ def note_dlpack_stream(loan: _core.Loan, place: Place, number: int | None) -> No
     else:
         cupy = sys.modules.get("cupy")
         loan.use_on(number, cupy.cuda.get_current_stream(place.device) if cupy else None)
+
+
+@contextlib.contextmanager
+def capture(place: Place) -> Iterator[tuple[Stream, list[Any]]]:
+    """Captures the block's work on a stream that it makes current. The list then has the graph, and after
+    it what that needs."""
+    graphs: list[Any] = []
+    if (torch := sys.modules.get("torch")) and torch.cuda._initialized:
+        graphs.append(torch.cuda.CUDAGraph())
+        stream = torch.cuda.Stream(place.device)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.cuda.device(place.device))
+            stack.enter_context(torch.cuda.graph(graphs[0], stream=stream, capture_error_mode="thread_local"))
+            if cupy := sys.modules.get("cupy"):  # Or its kernels would run once, outside the graph.
+                stack.enter_context(cupy.cuda.ExternalStream(stream.cuda_stream, place.device))
+                graphs.append(stack.enter_context(_own_pool(cupy)))
+            yield stream, graphs
+    elif cupy := sys.modules.get("cupy"):
+        with (
+            cupy.cuda.Device(place.device),
+            cupy.cuda.Stream(non_blocking=True) as stream,
+            _own_pool(cupy) as pool,
+        ):
+            stream.begin_capture()
+            try:
+                yield stream, graphs
+            finally:
+                graphs += [stream.end_capture(), pool]
+    else:
+        raise InvalidArgument("to capture a graph, the work must use PyTorch or CuPy")
+
+
+@contextlib.contextmanager
+def _own_pool(cupy: Any) -> Iterator[object]:
+    """A graph goes on using what its work has allocated and freed, so nothing else may get that memory."""
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        yield pool
 
 
 def capsule_of(array: Any, max_version: tuple[int, int] | None, **options: int | None) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dtypes
+from . import _core, _dtypes
 from ._dtypes import DType
 from .errors import InvalidArgument
 from .values import Description
@@ -48,11 +48,17 @@ class Layout:
         return 0 in self.shape or all(length == 1 or stride == tight for length, stride, tight in axes)
 
     @cached_property
-    def dlpack(self) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, int]]:
+    def form(self) -> _core.ArrayForm:
         item = self.dtype.numpy.itemsize
         if self.dtype.code is None or any(stride % item for stride in self.strides):
             raise BufferError(f"DLPack cannot describe {self}; use numpy.asarray, or its raw bytes")
-        return self.shape, tuple(stride // item for stride in self.strides), (self.dtype.code, 8 * item)
+        plain = self.packed and self.extent > 0 and self.dtype.numpy.kind != "V"
+        return _core.ArrayForm(
+            self.shape,
+            tuple(stride // item for stride in self.strides),
+            (self.dtype.code, 8 * item),
+            np.empty(0, self.dtype.numpy).data.format if plain else "",
+        )
 
     def first_rows(self, rows: int) -> "Layout":
         return Layout((rows, *self.shape[1:]), self.dtype, self.strides)
@@ -75,6 +81,8 @@ class Frames:
             bool(description.shape) and self._full.packed and self._full.extent > 0 and not self._encoded
         )
         self.largest = self.layout(self.most_bytes)
+        self.plain_copy: tuple[object, object, int] = (None, None, 0)
+        """The type, shape and size of the last array that took a plain copy of its bytes."""
 
     def layout(self, nbytes: int) -> Layout:
         """The stream's shape, or as many of its rows as there are, or a run of elements, or else bytes."""

@@ -17,7 +17,7 @@ from .errors import Ended, Error, Failed, FramesLost, InvalidArgument, TimedOut
 T = TypeVar("T")
 Attempt = Callable[[float], T | Miss]
 
-_SLICE = 0.05
+SLICE = 0.05
 _TIMED_OUT, _ENDED = 1, 2
 _HOARDING_PATIENCE = 3.0
 _FIRST_NAP, _LONGEST_NAP = 0.0001, 0.005
@@ -64,14 +64,21 @@ def at_least(least: int, name: str, number: int) -> int:
     return operator.index(number)
 
 
+def first_slice(timeout: float | None) -> float:
+    return SLICE if timeout is None or timeout > SLICE else _checked(timeout)
+
+
 def wait(attempt: Attempt[T], timeout: float | None) -> T:
-    first = _SLICE if timeout is None or timeout > _SLICE else _checked(timeout)
-    got = attempt(first)
-    if not isinstance(got, Miss):
-        return got
-    deadline = _Deadline(timeout, first)
+    got = attempt(first_slice(timeout))
+    return wait_on(got, attempt, timeout) if isinstance(got, Miss) else got
+
+
+def wait_on(miss: Miss, attempt: Attempt[T], timeout: float | None) -> T:
+    """The rest of a wait whose first slice has missed."""
+    deadline = _Deadline(timeout, first_slice(timeout))
+    got: T | Miss = miss
     while isinstance(got, Miss):
-        got = attempt(min(deadline.left_after(got), _SLICE))
+        got = attempt(min(deadline.left_after(got), SLICE))
     return got
 
 

@@ -150,6 +150,7 @@ class Client:
         repair_budget: float | None = None,
         live: bool = False,
         patient: bool = False,
+        early: bool = False,
     ) -> Publisher:
         """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes` or `window`.
 
@@ -185,6 +186,8 @@ class Client:
             live: For a source that cannot wait. Only required subscribers hold it back; any other that falls
                 a window behind loses frames, and is told which.
             patient: Waits for a stalled lossless subscriber for as long as it lives.
+            early: For a small window on a GPU. `acquire` gives a slot as soon as early subscribers have
+                released it, and the streams that use it wait for their kernels.
         """
         options = _options(locals())
         arrays = [] if window is None else _window.adopt(window, options)
@@ -194,7 +197,7 @@ class Client:
             raise InvalidArgument("a publisher needs a shape, frame_bytes or a window")
         place = options["memory"] or Place(HOST)
         return self._open(
-            lambda core: Publisher(_core.Publisher(core, stream, options, arrays), stream, place)
+            lambda core: Publisher(_core.Publisher(core, stream, options, arrays), stream, place, early)
         )
 
     def subscriber(
@@ -218,6 +221,8 @@ class Client:
         busy_poll: bool = False,
         restart_limit: float | None = None,
         persistent: bool = False,
+        early: bool = False,
+        writable: bool = False,
     ) -> Subscriber:
         """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
 
@@ -245,12 +250,16 @@ class Client:
             restart_limit: How long to wait for a crashed publisher to start again. By default 10 s.
             persistent: Stays subscribed after the stream's end. One wait raises that, and later ones are for
                 the next run.
+            early: A wait gives a frame as soon as it is published, and the streams that use it are held back
+                until it is written. If its publisher dies first, the frame is void, and a `missed` event
+                follows. It takes effect for a lossless subscriber on the publisher's GPU, as `path()` shows.
+            writable: Frames are this subscriber's own, and may be changed. By local, that costs a copy.
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)
         return self._open(
             lambda core: Subscriber(
-                _core.Subscriber(core, stream, options), stream, place, "worker" if group else delivery
+                _core.Subscriber(core, stream, options), stream, place, "worker" if group else delivery, early
             )
         )
 

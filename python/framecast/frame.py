@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from types import TracebackType
 
 from . import _core
-from ._cuda import Place, Stream, note_streams
+from ._cuda import HOST, Place, Stream, note_streams
 from ._layout import Frames
+from ._waits import wait
 from .payload import Payload
 from .values import Description
 
@@ -13,7 +14,8 @@ from .values import Description
 class Frame(Payload):
     """The loan of one whole frame, which does not change while it or a view of it is held. It is read-only.
 
-    PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first.
+    PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first, or
+    subscribe with `writable=True`.
 
     Dropping it releases it. A `with` block ends in `done` or, if it raises, rejects the frame. A required
     subscriber's successor gets a rejected frame again, unless this one asks for another. So it does a frame
@@ -21,76 +23,89 @@ class Frame(Payload):
     Its fields can still be read after its release.
 
     Attributes:
-        source: The publisher's id for itself, which it keeps across restarts.
-        epoch: Different for every publisher that ever opens.
-        sequence: Counts the epoch's frames from zero.
-        index: The publisher's own number for it, such as a trigger's.
-        capture_time_ns: By default, since 1970.
-        control: The publisher's control block.
-        attempt: Above 1 if it is a repeat, which a worker or an earlier required subscriber may have had.
-        required: Whether its publisher keeps it for a successor of this subscriber until it is released.
-        copied: Whether it came from this host, and yet is a copy.
         description: Its publisher's, which may differ from that of an earlier run.
     """
 
-    __slots__ = (
-        "_stream",
-        "_worker",
-        "attempt",
-        "capture_time_ns",
-        "control",
-        "copied",
-        "description",
-        "epoch",
-        "index",
-        "required",
-        "sequence",
-        "source",
-    )
+    __slots__ = ("_facts", "_judged", "_stream", "_worker", "description")
 
     def __init__(
         self, lent: "_core.Lent", place: Place, frames: Frames, worker: bool, stream: Stream
     ) -> None:
-        loan, fields = lent
-        (
-            nbytes,
-            self.source,
-            self.epoch,
-            self.sequence,
-            self.index,
-            self.capture_time_ns,
-            self.control,
-            self.attempt,
-            self.required,
-            self.copied,
-        ) = fields
-        Payload.__init__(
-            self,
-            loan,
-            place,
-            nbytes,
-            frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes),
-        )
+        # It sets a payload's fields itself, as a call would add a tenth to a hop in host memory.
+        self._loan, self._facts, nbytes, _, required = lent
+        self._place = place
+        self._nbytes = nbytes
+        self._layout = frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes)
         self.description: Description = frames.description
         self._worker = worker
+        self._judged = worker or required
         self._stream = stream
         if stream is not None:
-            note_streams(loan, place, stream)
+            note_streams(lent[0], place, stream)
+
+    @property
+    def source(self) -> int:
+        """The publisher's id for itself, which it keeps across restarts."""
+        return self._facts.source
+
+    @property
+    def epoch(self) -> int:
+        """Different for every publisher that ever opens."""
+        return self._facts.epoch
+
+    @property
+    def sequence(self) -> int:
+        """Counts the epoch's frames from zero."""
+        return self._facts.sequence
+
+    @property
+    def index(self) -> int:
+        """The publisher's own number for it, such as a trigger's."""
+        return self._facts.index
+
+    @property
+    def capture_time_ns(self) -> int:
+        """By default, since 1970."""
+        return self._facts.capture_time_ns
+
+    @property
+    def control(self) -> bytes:
+        """The publisher's control block."""
+        return self._facts.control
+
+    @property
+    def attempt(self) -> int:
+        """Above 1 if it is a repeat, which a worker or an earlier required subscriber may have had."""
+        return self._facts.attempt
+
+    @property
+    def required(self) -> bool:
+        """Whether its publisher keeps it for a successor of this subscriber until it is released."""
+        return self._facts.required
+
+    @property
+    def copied(self) -> bool:
+        """Whether it came from this host, and yet is a copy."""
+        return self._facts.copied
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits until an early frame is known to be whole. Raises `FramesLost` if it is void."""
+        wait(self._held().wait, timeout)
 
     def _let_go(self) -> _core.Loan | None:
         loan, self._loan = self._loan, None
-        if loan is not None and self._stream is None:
+        if self._place.kind != HOST and loan is not None and self._stream is None:
             note_streams(loan, self._place)
         return loan
 
     def release(self) -> None:
         """Gives it back, once no view is left and the GPU has read it. A worker rejects the frame by this."""
-        if (loan := self._let_go()) and (self._worker or self.required):
+        if (loan := self._let_go()) and self._judged:
             loan.judge(not self._worker)
 
     def done(self) -> None:
         """Releases it and, for a worker, marks it done once the GPU work queued so far has finished."""
-        if (loan := self._let_go()) and (self._worker or self.required):
+        if (loan := self._let_go()) and self._judged:
             loan.judge(True)
 
     def __exit__(

@@ -1,5 +1,7 @@
 """Framecast's memory, as an array for any library."""
 
+import importlib
+import sys
 from types import TracebackType
 from typing import Any, Self
 
@@ -24,7 +26,6 @@ class Payload(_core.Buffer):
     """
 
     __slots__ = ("__weakref__", "_layout", "_lent", "_loan", "_nbytes", "_place")
-    _writable = False
 
     def __init__(self, loan: _core.Loan, place: Place, nbytes: int, layout: Layout) -> None:
         self._loan: _core.Loan | None = loan
@@ -38,9 +39,7 @@ class Payload(_core.Buffer):
         return self._loan
 
     def _as(self, layout: Layout) -> "Payload":
-        return (_WritablePayload if self._writable else Payload)(
-            self._held(), self._place, self._nbytes, layout
-        )
+        return Payload(self._held(), self._place, self._nbytes, layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,7 +75,10 @@ class Payload(_core.Buffer):
         return self._as(Layout.of_bytes(self._nbytes))
 
     def record_stream(self, stream: Stream) -> None:
-        """Says that work on this CUDA stream uses it too, as when a tensor is passed from one to another."""
+        """Says that work on this CUDA stream uses it too, as when a tensor is passed from one to another.
+
+        For an early frame or slot, call it before that work is queued.
+        """
         note_streams(self._held(), self._place, stream)
 
     def release(self) -> None:
@@ -88,12 +90,19 @@ class Payload(_core.Buffer):
         if loan is not None:
             note_streams(loan, self._place)
 
+    def to_torch(self) -> Any:
+        """The view that `torch.from_dlpack` makes, in a fraction of the time."""
+        torch = sys.modules.get("torch") or importlib.import_module("torch")
+        loan = self._held()
+        if self._place.kind == CUDA and not torch.cuda._initialized:
+            torch.cuda.init()
+        note_streams(loan, self._place)
+        return torch.from_dlpack(_core.capsule_of(loan, self._layout.form))
+
     def to_numpy(self) -> NDArray[Any]:
         """A copy in host memory, which is yours. It blocks until that is made."""
         if self._place.kind != CUDA:
             return self._on_host().copy()
-        if self._writable:
-            raise InvalidArgument("a slot on a GPU can only be read there")
         copy = np.empty(self._nbytes, np.uint8)
         self._held().read(copy.ctypes.data, copy.nbytes)
         return self._shaped(copy)
@@ -107,12 +116,13 @@ class Payload(_core.Buffer):
         if self._place.kind == CUDA:
             raise BufferError(f"it is in {self._place} memory; use DLPack, or to_numpy() for a copy")
         note_streams(loan, self._place)
-        return self._shaped(loan.view((self._nbytes,), (1,), (1, 8)))
+        return self._shaped(_core.view_of(loan, _core.ArrayForm((self._nbytes,), (1,), (1, 8), "")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self._on_host(), dtype) if copy else np.asarray(self._on_host(), dtype)
 
-    def __buffer__(self, flags: int, /) -> memoryview:
+    def _memoryview(self) -> memoryview:
+        """For the cases of the buffer protocol that the binding leaves."""
         if self._layout.dtype.numpy.kind == "V":
             raise BufferError(f"the buffer protocol has no {self.dtype}; use DLPack, or its raw bytes")
         return self._on_host().data
@@ -128,6 +138,8 @@ class Payload(_core.Buffer):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
+        if dl_device is None and not copy:
+            return self._dlpack_view(stream, max_version)
         here = self.__dlpack_device__()
         wanted = here if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted not in (here, (_DLPACK_CPU, 0)):
@@ -135,16 +147,19 @@ class Payload(_core.Buffer):
         if wanted != here and copy is False:
             raise BufferError(f"it is in {self._place} memory, so the host can have only a copy")
         if wanted[0] == _DLPACK_CPU and (copy or wanted != here):
-            view = _core.view_of_copy(self.raw.to_numpy(), *self._layout.dlpack)
+            view = _core.view_of_copy(self.raw.to_numpy(), self._layout.form)
             return _core.mark_copied(view.__dlpack__(max_version=max_version))
         if copy:
             return _core.mark_copied(copy_on_gpu(self, self._place, stream, max_version))
+        return self._dlpack_view(stream, max_version)
+
+    def _dlpack_view(self, stream: int | None, max_version: tuple[int, int] | None) -> object:
         loan = self._held()
         if self._place.kind == CUDA:
             note_dlpack_stream(loan, self._place, stream)
         else:
             note_streams(loan, self._place)
-        return loan.view(*self._layout.dlpack).__dlpack__(max_version=max_version)
+        return _core.view_of(loan, self._layout.form).__dlpack__(max_version=max_version)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -156,7 +171,7 @@ class Payload(_core.Buffer):
         layout = self._layout
         return {
             "version": 3,
-            "data": (self._lent.address if layout.extent else 0, not self._writable),
+            "data": (self._lent.address if layout.extent else 0, not self._lent.writable),
             "shape": layout.shape,
             "strides": None if layout.packed else layout.strides,
             "typestr": layout.dtype.numpy.str,
@@ -181,8 +196,3 @@ class Payload(_core.Buffer):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._summary()}>"
-
-
-class _WritablePayload(Payload):
-    __slots__ = ()
-    _writable = True

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, Unpack, get_args
 
 from . import _core
-from ._cuda import Place, Stream
+from ._core import Miss
+from ._cuda import Place, Stream, current_handle, note_streams
 from ._handle import GRACE, Handle, is_stop
 from ._layout import Frames
-from ._waits import Attempt, at_least, wait, wait_async
+from ._waits import SLICE, Attempt, at_least, first_slice, wait, wait_async, wait_on
 from .errors import InvalidArgument
+from .frame import Frame
 from .slot import FrameOptions, Slot
 from .values import Description, Event, GroupAccount, Marker, MarkerKind, Path, PublisherStats
 
@@ -32,8 +34,9 @@ class Publisher(Handle):
 
     _turn = 2
 
-    def __init__(self, core: _core.Publisher, stream: str, place: Place) -> None:
+    def __init__(self, core: _core.Publisher, stream: str, place: Place, early: bool) -> None:
         self._core = core
+        self._early = early
         self._place = place
         self.stream = stream
         self.description = Description._of(core.description())
@@ -41,11 +44,18 @@ class Publisher(Handle):
         self.paths = [Path(**path) for path in core.paths()]
         self.memory = str(place)
         self._frames = Frames(self.description)
-        self._acquire_one = partial(core.acquire, 1)
         super().__init__()
 
+    def _stream_to_hold(self, stream: Stream) -> int:
+        return current_handle(self._place, stream) if self._early else 0
+
     def _slots(self, lent: list[tuple[_core.Loan, int]], stream: Stream) -> list[Slot]:
+        for loan, _ in lent if self._early else ():
+            note_streams(loan, self._place, stream)
         return [Slot(loan, index, self._place, self._frames, stream) for loan, index in lent]
+
+    def _acquiring(self, most: int, stream: Stream) -> Attempt[list[tuple[_core.Loan, int]]]:
+        return partial(self._core.acquire_batch, at_least(1, "most", most), self._stream_to_hold(stream))
 
     def acquire(self, timeout: float | None = None, *, stream: Stream = None) -> Slot:
         """Waits for a free slot, to fill with no copy.
@@ -55,24 +65,26 @@ class Publisher(Handle):
         `stream` is the CUDA stream that will write it. With none given, that is each on which a view of it is
         made, and the current ones of PyTorch and CuPy when it is published.
         """
-        [(loan, index)] = wait(self._acquire_one, timeout)
-        return Slot(loan, index, self._place, self._frames, stream)
+        if self._early:
+            return self.acquire_batch(1, timeout, stream=stream)[0]
+        got = self._core.acquire(0, SLICE if timeout is None else first_slice(timeout))
+        if isinstance(got, Miss):
+            got = wait_on(got, partial(self._core.acquire, 0), timeout)
+        return Slot(got[0], got[1], self._place, self._frames, stream)
 
     async def acquire_async(self, timeout: float | None = None, *, stream: Stream = None) -> Slot:
         """`acquire`, for asyncio."""
-        return self._slots(await wait_async(self._acquire_one, timeout), stream)[0]
+        return (await self.acquire_batch_async(1, timeout, stream=stream))[0]
 
     def acquire_batch(self, most: int, timeout: float | None = None, *, stream: Stream = None) -> list[Slot]:
         """Like `acquire`, but gives as many as are free, up to `most`."""
-        return self._slots(wait(partial(self._core.acquire, at_least(1, "most", most)), timeout), stream)
+        return self._slots(wait(self._acquiring(most, stream), timeout), stream)
 
     async def acquire_batch_async(
         self, most: int, timeout: float | None = None, *, stream: Stream = None
     ) -> list[Slot]:
         """`acquire_batch`, for asyncio."""
-        return self._slots(
-            await wait_async(partial(self._core.acquire, at_least(1, "most", most)), timeout), stream
-        )
+        return self._slots(await wait_async(self._acquiring(most, stream), timeout), stream)
 
     def publish(
         self,
@@ -80,6 +92,7 @@ class Publisher(Handle):
         timeout: float | None = None,
         *,
         stream: Stream = None,
+        made_from: Frame | None = None,
         **options: Unpack[FrameOptions],
     ) -> int:
         """Sends a frame once the GPU work that writes it has finished, and returns its sequence number.
@@ -89,6 +102,9 @@ class Publisher(Handle):
                 `Slot.write` does. With no subscriber, the frame is discarded.
             timeout: How long to wait for that slot.
             stream: The CUDA stream that writes it, as for `acquire`.
+            made_from: The frame that it was made of, which is still held. If that is early and turns out
+                void, so does this. By default it counts as made of every early frame that the process has
+                held since this publisher's last.
             nbytes: Its size. By default that of what was copied, or else the largest frame's.
             index: A sample count or trigger number. By default the sequence number.
             capture_time_ns: By default `time.time_ns()`.
@@ -96,16 +112,21 @@ class Publisher(Handle):
             source: For a frame that is passed on. By default the publisher's.
         """
         if not isinstance(frame, Slot):
-            return self._publish_copy(self.acquire(timeout, stream=stream), frame, options)
-        loan, fields = frame._for_publishing(stream, options)
-        sequence = self._core.publish([loan], [fields])
+            return self._publish_copy(self.acquire(timeout, stream=stream), frame, made_from, options)
+        sequence = self._core.publish(
+            frame._for_publishing(stream),
+            frame._fields(options) if options else frame._written,
+            None if made_from is None else made_from._held(),
+        )
         frame._loan = None
         return sequence
 
-    def _publish_copy(self, slot: Slot, array: Any, options: FrameOptions) -> int:
-        with slot:
+    def _publish_copy(self, slot: Slot, array: Any, made_from: Frame | None, options: FrameOptions) -> int:
+        try:
             slot.write(array)
-            return self.publish(slot, **options)
+            return self.publish(slot, made_from=made_from, **options)
+        finally:
+            slot.release()
 
     async def publish_async(
         self,
@@ -113,12 +134,13 @@ class Publisher(Handle):
         timeout: float | None = None,
         *,
         stream: Stream = None,
+        made_from: Frame | None = None,
         **options: Unpack[FrameOptions],
     ) -> int:
         """`publish`, for asyncio."""
         if isinstance(frame, Slot):
-            return self.publish(frame, stream=stream, **options)
-        return self._publish_copy(await self.acquire_async(timeout, stream=stream), frame, options)
+            return self.publish(frame, stream=stream, made_from=made_from, **options)
+        return self._publish_copy(await self.acquire_async(timeout, stream=stream), frame, made_from, options)
 
     def publish_batch(
         self, slots: Sequence[Slot], options: Sequence[FrameOptions] | None = None, *, stream: Stream = None
@@ -131,11 +153,10 @@ class Publisher(Handle):
             raise InvalidArgument("a batch is of slots; acquire them, and write each array into one")
         if options is not None and len(options) != len(slots):
             raise InvalidArgument(f"there are options for {len(options)} of {len(slots)} slots")
-        ready = [
-            slot._for_publishing(stream, options[place] if options else {})
-            for place, slot in enumerate(slots)
-        ]
-        sequence = self._core.publish([loan for loan, _ in ready], [fields for _, fields in ready])
+        sequence = self._core.publish_batch(
+            [slot._for_publishing(stream) for slot in slots],
+            [slot._fields(options[place] if options else {}) for place, slot in enumerate(slots)],
+        )
         for slot in slots:
             slot._loan = None
         return sequence

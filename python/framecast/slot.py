@@ -33,10 +33,12 @@ class Slot(Payload):
     """
 
     __slots__ = ("_frames", "_stream", "_written", "index")
-    _writable = True
 
     def __init__(self, loan: _core.Loan, index: int, place: Place, frames: Frames, stream: Stream) -> None:
-        Payload.__init__(self, loan, place, frames.most_bytes, frames.largest)
+        self._loan = loan  # As in a frame, it saves a call.
+        self._place = place
+        self._nbytes = frames.most_bytes
+        self._layout = frames.largest
         self.index = index
         self._frames = frames
         self._written: int | None = None
@@ -54,10 +56,32 @@ class Slot(Payload):
         """
         stream = self._stream if stream is None else stream
         library = gpu_library(array) if self._place.kind == CUDA else None
+        if library is not None and stream is None and self._queue_plain_copy(library, array):
+            return
         if library is not None and (stream is None or type(stream).__module__.startswith(library.__name__)):
             self._written = self._queue_copy(library, array, stream)
         else:
             self._written = self._copy(array, stream)
+
+    def _queue_plain_copy(self, library: ModuleType, array: Any) -> bool:
+        """For the usual case, a contiguous tensor of the slot's GPU, which needs no view of the slot."""
+        device = self._place.device
+        if type(array) is not getattr(library, "Tensor", None) or array.get_device() != device:
+            return False
+        if not array.is_contiguous() or array.is_conj() or array.is_neg():
+            return False
+        dtype, shape, nbytes = self._frames.plain_copy
+        if array.dtype is not dtype or array.shape != shape:
+            layout = self._frames.fit(Layout.of(tuple(array.shape), _dtypes.parse(array.dtype)), raw=False)
+            if not layout.packed:
+                return False
+            nbytes = layout.extent
+            self._frames.plain_copy = (array.dtype, array.shape, nbytes)
+        queued = self._held().queue_write(
+            array.data_ptr(), nbytes, library._C._cuda_getCurrentRawStream(device)
+        )
+        self._written = nbytes
+        return queued
 
     def _queue_copy(self, library: ModuleType, array: Any, stream: Stream) -> int:
         layout = self._frames.fit(Layout.of(tuple(array.shape), _dtypes.parse(array.dtype)), raw=False)
@@ -102,12 +126,13 @@ class Slot(Payload):
         self._held().write(found.address, layout.extent, found.place, found.stream)
         return layout.extent
 
-    def _for_publishing(self, stream: Stream, options: FrameOptions) -> tuple[_core.Loan, dict[str, Any]]:
-        loan = self._held()
-        if stream is not None or self._stream is None:
+    def _for_publishing(self, stream: Stream) -> _core.Loan:
+        loan = self._loan or self._held()
+        if self._place.kind != HOST and (stream is not None or self._stream is None):
             note_streams(loan, self._place, stream)
-        if not options:
-            return loan, {} if self._written is None else {"nbytes": self._written}
+        return loan
+
+    def _fields(self, options: FrameOptions) -> dict[str, Any]:
         fields: dict[str, Any] = dict(options)
         if not fields.keys() <= FrameOptions.__optional_keys__:
             raise TypeError(f"a frame has no option {min(fields.keys() - FrameOptions.__optional_keys__)!r}")
@@ -115,7 +140,7 @@ class Slot(Payload):
             fields["nbytes"] = self._written
         if fields.get("control") is not None:
             fields["control"] = memoryview(fields["control"]).tobytes()
-        return loan, fields
+        return fields
 
     def __repr__(self) -> str:
         return f"<Slot {self.index}: {self._summary()}>"

@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator, Iterator
 from functools import partial
 
 from . import _core
-from ._cuda import Place, Stream
+from ._core import Miss
+from ._cuda import Place, Stream, current_handle, note_streams
 from ._handle import Handle
 from ._layout import Frames
-from ._waits import Attempt, at_least, wait, wait_async
+from ._waits import SLICE, Attempt, at_least, first_slice, wait, wait_async, wait_on
 from .errors import Ended, Failed
 from .frame import Frame
 from .values import Account, Delivery, Description, Event, Path, SubscriberStats
@@ -36,8 +37,11 @@ class Subscriber(Handle):
 
     _turn = 0
 
-    def __init__(self, core: _core.Subscriber, stream: str, place: Place, delivery: Delivery) -> None:
+    def __init__(
+        self, core: _core.Subscriber, stream: str, place: Place, delivery: Delivery, early: bool
+    ) -> None:
         self._core = core
+        self._early = early
         self._place = place
         self._worker = delivery == "worker"
         self.delivery = delivery
@@ -47,9 +51,13 @@ class Subscriber(Handle):
         super().__init__()
 
     def _frame(self, lent: "_core.Lent", stream: Stream) -> Frame:
-        loan, fields = lent
-        frames = self._runs.get(fields[2]) or self._meet(fields[2], loan)
+        frames = self._runs.get(lent[3]) or self._meet(lent[3], lent[0])
+        if self._early:
+            note_streams(lent[0], self._place, stream)
         return Frame(lent, self._place, frames, self._worker, stream)
+
+    def _stream_to_hold(self, stream: Stream) -> int:
+        return current_handle(self._place, stream) if self._early else 0
 
     def _meet(self, epoch: int, loan: _core.Loan) -> Frames:
         if len(self._runs) >= 2 * _core.limits["publishers"]:
@@ -61,20 +69,29 @@ class Subscriber(Handle):
         return Event._of(got) if isinstance(got, dict) else self._frame(got, stream)
 
     def next(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
-        """Waits for the next frame, and passes over events. Any CUDA stream may read it at once.
+        """Waits for the next frame, and passes over events. Any stream may read it, unless it is early.
 
         Its slot is reused only after the work on `stream`, and on each stream on which a view of it is made.
         Raises `TimedOut`, or `Ended` or `Failed` once every whole frame has been taken.
         """
-        return self._frame(wait(self._core.next, timeout), stream)
+        held = current_handle(self._place, stream) if self._early else 0
+        got = self._core.next(held, SLICE if timeout is None else first_slice(timeout))
+        if isinstance(got, Miss):
+            got = wait_on(got, partial(self._core.next, held), timeout)
+        return self._frame(got, stream)
 
     async def next_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
         """`next`, for asyncio. Cancelling it loses no frame."""
-        return self._frame(await wait_async(self._core.next, timeout, self.fileno()), stream)
+        return self._frame(
+            await wait_async(partial(self._core.next, self._stream_to_hold(stream)), timeout, self.fileno()),
+            stream,
+        )
 
     def next_batch(self, most: int, timeout: float | None = None, *, stream: Stream = None) -> list[Frame]:
         """Like `next`, but gives all that have come, up to `most`."""
-        batch = wait(partial(self._core.next_batch, at_least(1, "most", most)), timeout)
+        batch = wait(
+            partial(self._core.next_batch, at_least(1, "most", most), self._stream_to_hold(stream)), timeout
+        )
         return [self._frame(lent, stream) for lent in batch]
 
     async def next_batch_async(
@@ -82,17 +99,24 @@ class Subscriber(Handle):
     ) -> list[Frame]:
         """`next_batch`, for asyncio."""
         batch = await wait_async(
-            partial(self._core.next_batch, at_least(1, "most", most)), timeout, self.fileno()
+            partial(self._core.next_batch, at_least(1, "most", most), self._stream_to_hold(stream)),
+            timeout,
+            self.fileno(),
         )
         return [self._frame(lent, stream) for lent in batch]
 
     def receive(self, timeout: float | None = None, *, stream: Stream = None) -> Frame | Event:
         """Like `next`, but gives markers and other events too, in their places."""
-        return self._item(wait(self._core.receive, timeout), stream)
+        return self._item(wait(partial(self._core.receive, self._stream_to_hold(stream)), timeout), stream)
 
     async def receive_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame | Event:
         """`receive`, for asyncio."""
-        return self._item(await wait_async(self._core.receive, timeout, self.fileno()), stream)
+        return self._item(
+            await wait_async(
+                partial(self._core.receive, self._stream_to_hold(stream)), timeout, self.fileno()
+            ),
+            stream,
+        )
 
     def __next__(self) -> Frame:
         try:

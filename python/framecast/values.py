@@ -54,6 +54,7 @@ class Path:
     copies: int
     why: str
     multicast_blocked: bool = False
+    early: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class Event:
     `message` is the name of a publisher that has joined, or why it failed. If it broke off, nothing is known
     of frames from `unknown_from` on. A `joined` event has that publisher's `description`, and to hold
     `slots` of its frames is to stop it. One worker of a group gets `group_missed` for what the whole group
-    has lost. `upstream_failed` tells of a crash further up the pipeline.
+    has lost. `upstream_failed` tells of a crash further up the pipeline. A `missed` event is `voided` if its
+    frames were given early, and have turned out void.
     """
 
     kind: Literal["joined", "marker", "missed", "finished", "failed", "group_missed", "upstream_failed"]
@@ -98,6 +100,7 @@ class Event:
     unknown_from: int | None
     description: Description | None = None
     slots: int = 0
+    voided: bool = False
 
     @classmethod
     def _of(cls, given: _Fields) -> Self:
@@ -243,6 +246,7 @@ class Limits:
     control_bytes: int
     slots: int
     subscribers: int
+    early_subscribers: int
     publishers: int
     streams: int
     members: int

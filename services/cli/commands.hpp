@@ -161,6 +161,8 @@ int relay(const RelayArguments& arguments);
 int top(const TopArguments& arguments);
 int doctor(const DoctorArguments& arguments);
 int benchmark(const BenchArguments& arguments);
+/// Gives the command's exit status.
+int mps(const std::vector<std::string>& command);
 int demo(const DemoArguments& arguments);
 
 }  // namespace framecast::cli

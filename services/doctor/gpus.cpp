@@ -52,6 +52,15 @@ void check_gpu(const engine::Gpu& gpu, const std::string& name, bool has_card, c
     return report({"gpu", Status::warning, text, "use Turing (7.5) or later, or host memory"});
   report({"gpu", Status::ok, text});
 
+  report(
+      gpu.mps
+          ? Finding{"mps", Status::ok, name + " is used through MPS, so processes' kernels run side by side"}
+          : Finding{"mps", Status::note,
+                    name +
+                        " is used without MPS, so processes take turns on it: on an H100, a hop from one's "
+                        "kernel to another's then takes about 145 us, and under MPS about 6",
+                    "run the whole pipeline with `framecast mps COMMAND`, or its stages in one process"});
+
   const Status if_wanting = has_card ? Status::warning : Status::note;
   const bool peermem = std::filesystem::exists("/sys/module/nvidia_peermem/version");
   const std::string means = fmt::format("{} {} dma-buf, and nvidia-peermem is {}loaded", name,

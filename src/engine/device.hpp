@@ -9,6 +9,8 @@
 
 #include "engine/basics.hpp"
 #include "engine/fd.hpp"
+#include "engine/gates.hpp"
+#include "engine/signal.hpp"
 #include "framecast/core/memory.hpp"
 
 namespace framecast::engine {
@@ -55,11 +57,16 @@ class CopyQueue : Immovable {
 class Fences : Immovable {
  public:
   virtual ~Fences() = default;
-  /// Never blocks. Threads may use different fences at once.
-  virtual void record(std::size_t fence, CudaStream stream) = 0;
-  /// Whether all work before the last `record` has finished. Never blocks.
+  /// The signal that passes the fence. Queue it on `stream`, and then `commit`. Neither blocks, and threads
+  /// may use different fences at once.
+  virtual Signal prepare(std::size_t fence, CudaStream stream) = 0;
+  virtual void commit(std::size_t fence) = 0;
+  /// Whether all work before the last that was committed has finished. Never blocks.
   virtual bool passed(std::size_t fence) = 0;
 };
+
+/// The most that one call raises.
+inline constexpr std::size_t kMaxSignals = 16;
 
 /// One kind of memory, and the means to move it. Thread-safe. It outlives all that it hands out.
 class Device : Immovable {
@@ -93,6 +100,34 @@ class Device : Immovable {
   /// Copies between this device and any host memory, after the work on `stream`. Blocks.
   virtual void copy(const Move& move, CudaStream stream) = 0;
 
+  /// Copies within this device, and where it has a GPU's memory, does not wait.
+  virtual void queue_copy(const Move& move, CudaStream stream) { copy(move, stream); }
+
+  /// Has the stream raise these in order, after its present work. These two never block, and throw if the
+  /// stream is capturing a graph.
+  virtual void raise(std::span<const Signal> /*signals*/, CudaStream /*stream*/) {}
+  /// Holds the stream's later work back. It has no timeout, so see to a `SignalGuard`.
+  virtual void wait_for(const Signal& /*signal*/, CudaStream /*stream*/) {}
+  /// Lets streams use the words of a shared mapping, while the result lives. Nothing if they cannot.
+  virtual std::optional<Buffer> pin_for_signals(Bytes /*range*/) { return std::nullopt; }
+  /// Not zero, and no other stream of this process ever has the same.
+  [[nodiscard]] virtual std::uint64_t stream_id(CudaStream /*stream*/) const { return 0; }
+  /// Whether this process's kernels run beside those of other processes, under MPS.
+  [[nodiscard]] virtual bool under_mps() const { return false; }
+  /// Throws if the GPU has faulted, and so will raise no signal.
+  virtual void check_health() const {}
+  /// Zeroed host memory that kernels can reach. Unlike other such memory, it is freed without waiting for
+  /// them.
+  virtual Buffer allocate_words(std::size_t bytes) { return allocate_staging(bytes); }
+  /// Throws unless it is a GPU's own memory.
+  virtual std::unique_ptr<Gates> gates(std::size_t input_bytes, std::size_t output_bytes);
+  /// Puts one of the fences after the stream's present work.
+  void record(Fences& fences, std::size_t fence, CudaStream stream) {
+    const Signal signal = fences.prepare(fence, stream);
+    raise({&signal, 1}, stream);
+    fences.commit(fence);
+  }
+
   /// A stream of the device's own, which now waits for the work on each of these.
   virtual CudaStream join(std::span<const CudaStream> /*streams*/) { return nullptr; }
 
@@ -122,6 +157,7 @@ struct Gpu {
   bool dmabuf = false;
   bool gpu_direct = false;
   bool c2c = false;  ///< NVLink joins it to the CPU, as on Grace Hopper.
+  bool mps = false;  ///< This process would use it through MPS.
 };
 
 /// In the order of their numbers. Opens no context. Throws `unavailable` without a driver, or CUDA support.

@@ -26,7 +26,8 @@ class HostCopyQueue final : public CopyQueue {
 
 class NoFences final : public Fences {
  public:
-  void record(std::size_t /*fence*/, CudaStream /*stream*/) override {}
+  Signal prepare(std::size_t /*fence*/, CudaStream /*stream*/) override { return {}; }
+  void commit(std::size_t /*fence*/) override {}
   bool passed(std::size_t /*fence*/) override { return true; }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/signal.hpp"
 #include "framecast/core/account.hpp"
 #include "mcast/link.hpp"
 
@@ -14,6 +15,26 @@ class TransportReceiver : Immovable {
     const std::byte* payload;
     const FrameInfo* info;
     bool copied = false;  ///< Out of a window on this host.
+    bool early = false;   ///< It is not yet confirmed, and streams must first `wait`.
+    engine::Wait wait{};
+    /// If it has a word: the publisher will take the slot back on a `promise` that a stream raises this.
+    engine::Signal read{};
+  };
+
+  /// The publisher's verdict on an early frame.
+  struct Confirmation {
+    std::uint64_t sequence;
+    bool whole;
+  };
+
+  /// Where a resident kernel finds frames with no help from this process's CPU.
+  struct KernelRoute {
+    const std::byte* window = nullptr;
+    std::size_t stride = 0;
+    const std::byte* ring = nullptr;
+    std::uint32_t entries = 0;
+    bool direct = false;       ///< A resident kernel lists this subscriber's frames in the ring just now.
+    bool time_sliced = false;  ///< As `Mailbox::kTimeSliced`.
   };
 
   /// What the user has to say of a frame that it took.
@@ -63,6 +84,19 @@ class TransportReceiver : Immovable {
   virtual std::optional<Missed> next_loss(std::uint64_t /*sequence*/) { return std::nullopt; }
   /// Whether the publisher still keeps slots for frames that are held.
   [[nodiscard]] virtual bool borrows() const { return false; }
+
+  // For `local` alone.
+
+  /// Whether some of its frames may be early. This is fixed once the session has started.
+  [[nodiscard]] virtual bool delivers_early() const { return false; }
+  /// One for each early frame, in order.
+  virtual std::optional<Confirmation> next_confirmation() { return std::nullopt; }
+  /// A stream has been given the frame's `read` signal. A `give_back` follows when it has finished.
+  virtual void promise(SlotId /*id*/) {}
+  /// No stream will read a frame, or raise a signal, again.
+  virtual void on_gpu_fault() {}
+  /// Nothing unless frames are read in place.
+  [[nodiscard]] virtual std::optional<KernelRoute> kernel_route() const { return std::nullopt; }
 };
 
 /// Drives the protocol over a link, which fills in its part of `config`.

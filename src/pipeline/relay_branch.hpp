@@ -26,7 +26,7 @@ class RelayBranch : Immovable {
   /// Takes every slot from the publisher, which waits for required subscribers. Returns whether it has.
   Result<> start(Timeout timeout) {
     if (reclaimer_.joinable()) return Result<>(std::monostate());
-    Result<> taken = publisher_.acquire(publisher_.slots(), timeout, nullptr, [](mcast::SlotId) {});
+    Result<> taken = publisher_.acquire(publisher_.slots(), timeout, [](mcast::SlotId) {});
     if (taken) reclaimer_ = std::jthread([this](const std::stop_token& stop) { reclaim(stop); });
     return taken;
   }
@@ -36,7 +36,8 @@ class RelayBranch : Immovable {
     const FrameOptions options{info.bytes, info.index, std::chrono::nanoseconds(info.capture_ns),
                                info.control, info.source};
     sequences_[published_++ % sequences_.size()] = info.sequence;
-    publisher_.publish(1, [slot](std::size_t) { return slot; }, nullptr, {&options, 1});
+    engine::Unordered landed(publisher_.device());
+    publisher_.publish(1, [slot](std::size_t) { return slot; }, landed, {&options, 1});
     if (for_guests_ == 0) return;
     const std::lock_guard lock(mutex_);
     if (++unreclaimed_ > for_guests_) surplus_.notify_one();
@@ -70,7 +71,7 @@ class RelayBranch : Immovable {
   void reclaim(const std::stop_token& stop) {
     mcast::SlotId slot = 0;
     while ((for_guests_ == 0 || await_surplus(stop)) &&
-           publisher_.acquire(1, kForever, nullptr, [&](mcast::SlotId free) { slot = free; })) {
+           publisher_.acquire(1, kForever, [&](mcast::SlotId free) { slot = free; })) {
       connection_->release(1, [slot](std::size_t) { return slot; }, nullptr, true);
     }
   }

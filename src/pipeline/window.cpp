@@ -41,11 +41,19 @@ Window Window::allocate(engine::Device& device, std::size_t frame_bytes, std::si
   const std::size_t stride = mcast::SlotArray::stride_for(frame_bytes);
   const std::uint32_t count = slot_count(slots, frame_bytes);
   const std::size_t bytes = stride * (count + (spare ? 1 : 0));
+  const std::size_t tail =
+      spare && !device.cpu_accessible() ? mcast::local::WindowTail{nullptr, count}.bytes() : 0;
   engine::SharedBuffer memory =
-      shared ? device.allocate_shared(bytes) : engine::SharedBuffer{device.allocate(bytes), {}};
+      shared ? device.allocate_shared(bytes + tail) : engine::SharedBuffer{device.allocate(bytes), {}};
   const mcast::SlotArray array{memory.buffer.data(), stride, count};
   const int file = memory.file.get();
-  return {std::move(memory), array, {}, {Bytes(array.data, bytes)}, file, spare};
+  return {std::move(memory),
+          array,
+          {},
+          {Bytes(array.data, bytes)},
+          file,
+          spare,
+          tail > 0 && file >= 0 ? array.data + bytes : nullptr};
 }
 
 Window Window::adopt(engine::Device& device, std::size_t frame_bytes, std::size_t slots,

@@ -2,6 +2,7 @@
 
 #include "engine/device.hpp"
 #include "framecast/publisher.hpp"
+#include "mcast/local/signal_table.hpp"
 #include "mcast/slot_array.hpp"
 
 namespace framecast::pipeline {
@@ -14,6 +15,7 @@ struct Window {
   std::vector<Bytes> regions{};       ///< All of it, in order of address.
   int file = -1;                      ///< What another process maps it from, if it can.
   bool spare = false;                 ///< It has a place for one more frame, after the last slot.
+  std::byte* tail = nullptr;  ///< A `WindowTail`, after that place, if it is on a GPU and can be shared.
 
   /// For each, zero `slots` means the default.
   static Window allocate(engine::Device& device, std::size_t frame_bytes, std::size_t slots, bool shared,

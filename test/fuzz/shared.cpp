@@ -39,7 +39,7 @@ void fuzz_publisher(Input& input) {
     if (const std::optional<SlotId> slot = slot_table.acquire([](SlotId) { return true; })) {
       dispatcher.dispatch({{.sequence = dispatcher.next_sequence()}, nullptr, *slot}, {});
     }
-    loans.offer(*reader, {});
+    loans.offer(slot_table, *reader, {});
   }
   loans.withdraw(slot_table);
   dispatcher.remove(*reader, Dispatcher::Parting::left, {});

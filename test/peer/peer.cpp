@@ -9,7 +9,7 @@
 // `hoard` is a worker of the group "pool" that takes one frame and keeps it. `ask` sends the workload as
 // messages, and `echo` sends them back. `idle` publishes and subscribes to streams that have no frames.
 // `crowd` is so many publishers of one stream. `merge` reads them all, and at first lets their frames wait.
-// endless.cpp has more roles.
+// endless.cpp and hops.cpp have more roles.
 #include <sys/resource.h>
 
 #include <sstream>
@@ -164,7 +164,7 @@ void run(const std::vector<std::string>& arguments) {
   const std::string& role = arguments.at(1);
   if (role == "idle") return idle(std::stoul(arguments.at(2)));
   card_refuses_guarded = arguments.at(3) == "guarded-staged";
-  if (play_endless(arguments)) return;
+  if (play_hop(arguments) || play_endless(arguments)) return;
   Peer peer(arguments);
   if (role == "pub") return peer.publish(std::stoul(arguments.at(6)));
   if (role == "sub") return peer.subscribe();

@@ -35,5 +35,7 @@ inline void wait_to_be_killed() {
 
 /// Plays one of the roles of endless.cpp. Returns false if the arguments name none.
 bool play_endless(const std::vector<std::string>& arguments);
+/// The same for hops.cpp.
+bool play_hop(const std::vector<std::string>& arguments);
 
 }  // namespace framecast::test

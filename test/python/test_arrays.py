@@ -4,6 +4,7 @@ import array
 import ctypes
 import gc
 import pickle
+import signal
 
 import framecast
 import numpy as np
@@ -282,3 +283,34 @@ def test_a_users_array_becomes_the_window(pair, name):
 def test_an_unfit_window_is_refused(client, options, message):
     with pytest.raises(framecast.InvalidArgument, match=message):
         client.publisher("s", **options)
+
+
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+def test_a_writable_frame_takes_an_in_place_operation_and_no_other_sees_it(client, pair, transport):
+    publisher, subscriber = pair({"writable": True, "transport": transport}, shape=4, dtype="int32")
+    other = client.subscriber("s", transport=transport)
+    publisher.publish(np.arange(4, dtype="int32"))
+    frame = subscriber.next(30)
+    frame.to_torch().add_(1)
+    np.asarray(frame)[0] = 9
+    assert torch.from_dlpack(frame).tolist() == [9, 2, 3, 4]
+    untouched = np.asarray(other.next(30))
+    assert (untouched.tolist(), untouched.flags.writeable) == ([0, 1, 2, 3], False)
+
+
+@pytest.mark.parametrize(
+    ("crash", "named"), [("torch.from_dlpack(frame).add_(1)", True), ("ctypes.string_at(8)", False)]
+)
+def test_a_write_to_a_frame_names_its_cause_and_another_crash_does_not(python, crash, named):
+    program = python(f"""
+        import ctypes, faulthandler, framecast, torch
+        faulthandler.enable()
+        client = framecast.connect()
+        publisher, subscriber = client.publisher("s", shape=4), client.subscriber("s")
+        publisher.publish(b"1234")
+        frame = subscriber.next(30)
+        {crash}
+    """)
+    said = program.communicate(timeout=120)[1]
+    assert (program.returncode, "writable=True" in said) == (-signal.SIGSEGV, named)
+    assert "Segmentation fault" in said

@@ -34,6 +34,11 @@ def test_the_commands_are_installed_and_share_streams_with_python(client, start,
     assert np.array_equal(frame, np.eye(2))
 
 
+@pytest.mark.torch
+def test_a_data_loader_shares_a_stream_among_its_forked_workers(start, output):
+    assert output(start(sys.executable, EXAMPLES / "dataset.py")) == "each of 200 frames was in one batch\n"
+
+
 def test_hello(start, output):
     assert output(start(sys.executable, EXAMPLES / "hello.py")) == "frame 0: 2073600 pixels of 42\n"
 

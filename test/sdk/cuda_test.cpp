@@ -49,8 +49,8 @@ TEST_CASE("a fence that is recorded on a slow stream and then a fast one stays p
   const auto fast = make_worker("cuda", {});
   const std::unique_ptr<engine::Fences> fences = device->fences(1);
   slow->dawdle(50ms);
-  fences->record(0, slow->stream());
-  fences->record(0, fast->stream());
+  device->record(*fences, 0, slow->stream());
+  device->record(*fences, 0, fast->stream());
   CHECK(eventually([&] { return fences->passed(0); }));
   slow->failures();
   CHECK(fences->passed(0));

@@ -47,7 +47,11 @@ class CudaWorker final : public Worker {
   engine::Buffer allocate(std::size_t bytes) override { return allocate_with_runtime(bytes, pinned_); }
 
   void write(void* to, std::size_t offset, std::size_t bytes) override {
-    launch_copy(to, reference_.data() + offset, bytes, stream_);
+    copy(to, reference_.data() + offset, bytes);
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    launch_copy(to, from, bytes, stream_);
     succeed(cudaGetLastError());
   }
 

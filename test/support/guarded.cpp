@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <future>
 #include <map>
 
 #include "engine/fail.hpp"
@@ -26,8 +27,27 @@ Twins& twins() {
   return instance;
 }
 
+struct Streams {
+  std::mutex mutex;
+  std::map<std::uint64_t, StandInStream*> all;
+  std::uint64_t last_id = 1;
+};
+
+Streams& streams() {
+  static Streams instance;
+  return instance;
+}
+
 void copy_through(const engine::Move& move) {
   std::copy_n(unguard(move.from), move.bytes, unguard(move.to));
+}
+
+// With no stream, the caller itself waits.
+void hold_back(const engine::Signal& signal, CudaStream stream) {
+  const auto wait = [signal] {
+    while (!signal.raised()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  };
+  stream != nullptr ? StandInStream::from(stream)->enqueue(wait) : wait();
 }
 
 /// Makes each copy as late as it may, so that whoever reuses memory too early corrupts a frame.
@@ -53,23 +73,23 @@ class LateCopyQueue final : public engine::CopyQueue {
 
 class StreamFences final : public engine::Fences {
  public:
-  explicit StreamFences(std::size_t count) : unpassed_(count) {}
+  explicit StreamFences(std::size_t count) : words_(count), wanted_(count) {}
   ~StreamFences() override {
-    for (const std::atomic<int>& fence : unpassed_) {
-      while (fence != 0) std::this_thread::yield();
+    for (std::size_t fence = 0; fence < words_.size(); ++fence) {
+      while (!passed(fence)) std::this_thread::yield();
     }
   }
 
-  void record(std::size_t fence, CudaStream stream) override {
-    if (stream == nullptr) return;
-    ++unpassed_[fence];
-    StandInStream::from(stream)->enqueue([this, fence] { --unpassed_[fence]; });
+  engine::Signal prepare(std::size_t fence, CudaStream stream) override {
+    if (!passed(fence)) hold_back({&words_[fence], wanted_[fence]}, stream);
+    return {&words_[fence], wanted_[fence] + 1};
   }
-
-  bool passed(std::size_t fence) override { return unpassed_[fence] == 0; }
+  void commit(std::size_t fence) override { ++wanted_[fence]; }
+  bool passed(std::size_t fence) override { return words_[fence] == wanted_[fence]; }
 
  private:
-  std::vector<std::atomic<int>> unpassed_;
+  std::vector<engine::Signal::Word> words_;
+  std::vector<std::uint32_t> wanted_;
 };
 
 engine::Buffer map_guarded(const engine::Fd& file, std::size_t bytes, int twin_protection) {
@@ -95,6 +115,25 @@ class GuardedDevice final : public engine::Device {
   }
   std::unique_ptr<engine::Fences> fences(std::size_t count) override {
     return std::make_unique<StreamFences>(count);
+  }
+  void raise(std::span<const engine::Signal> signals, CudaStream stream) override {
+    for (const engine::Signal& signal : signals) {
+      const auto write = [word = signal.word, value = signal.value] {
+        *reinterpret_cast<engine::Signal::Word*>(unguard(word)) = value;
+      };
+      stream != nullptr ? StandInStream::from(stream)->enqueue(write) : write();
+    }
+  }
+  void wait_for(const engine::Signal& signal, CudaStream stream) override { hold_back(signal, stream); }
+  // As with CUDA, to unpin is to wait for every stream.
+  std::optional<engine::Buffer> pin_for_signals(Bytes range) override {
+    return engine::Buffer(range, [](std::byte*) { StandInStream::synchronize_all(); });
+  }
+  [[nodiscard]] std::uint64_t stream_id(CudaStream stream) const override {
+    return stream != nullptr ? StandInStream::from(stream)->id() : 1;
+  }
+  std::unique_ptr<engine::Gates> gates(std::size_t input_bytes, std::size_t output_bytes) override {
+    return make_guarded_gates(*this, input_bytes, output_bytes);
   }
   engine::Fd export_dmabuf(Bytes /*range*/) override {
     return engine::Fd(memfd_create("not-a-dma-buf", MFD_CLOEXEC));
@@ -170,9 +209,40 @@ StandInStream::StandInStream()
           queue_.pop_front();
           changed_.notify_all();
         }
-      }) {}
+      }) {
+  const std::lock_guard lock(streams().mutex);
+  streams().all.emplace(id_ = ++streams().last_id, this);
+}
+
+StandInStream::~StandInStream() {
+  synchronize();
+  const std::lock_guard lock(streams().mutex);
+  streams().all.erase(id_);
+}
+
+void StandInStream::synchronize_all() {
+  std::vector<std::future<void>> ends;
+  {
+    const std::lock_guard lock(streams().mutex);
+    for (const auto& [id, stream] : streams().all) {
+      auto end = std::make_shared<std::promise<void>>();
+      ends.push_back(end->get_future());
+      stream->enqueue([end] { end->set_value(); });
+    }
+  }
+  for (const std::future<void>& end : ends) end.wait();
+}
+
+std::vector<std::function<void()>> StandInStream::capture(const std::function<void()>& queue) {
+  std::vector<std::function<void()>> work;
+  captured = &work;
+  queue();
+  captured = nullptr;
+  return work;
+}
 
 void StandInStream::enqueue(std::function<void()> work) {
+  if (captured != nullptr) return captured->push_back(std::move(work));
   const std::lock_guard lock(mutex_);
   queue_.push_back(std::move(work));
   changed_.notify_all();

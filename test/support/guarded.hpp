@@ -13,6 +13,8 @@
 namespace framecast::test {
 
 std::shared_ptr<engine::Device> open_guarded_device();
+std::unique_ptr<engine::Gates> make_guarded_gates(engine::Device& device, std::size_t input_bytes,
+                                                  std::size_t output_bytes);
 
 /// Whether a real card's registration of guarded memory fails, as on a host with no GPUDirect.
 inline bool card_refuses_guarded = false;
@@ -29,15 +31,23 @@ bool cpu_can_read(const void* address);
 class StandInStream : Immovable {
  public:
   StandInStream();
-  ~StandInStream() { synchronize(); }
+  ~StandInStream();
 
   CudaStream handle() { return reinterpret_cast<CudaStream>(this); }
   static StandInStream* from(CudaStream handle) { return reinterpret_cast<StandInStream*>(handle); }
 
   void enqueue(std::function<void()> work);
+  /// Gives what `queue` enqueues, in place of running that.
+  static std::vector<std::function<void()>> capture(const std::function<void()>& queue);
   void synchronize();
+  /// Waits for the present work of every stream.
+  static void synchronize_all();
+  [[nodiscard]] std::uint64_t id() const { return id_; }
 
  private:
+  static inline thread_local std::vector<std::function<void()>>* captured = nullptr;
+
+  std::uint64_t id_ = 0;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<std::function<void()>> queue_;

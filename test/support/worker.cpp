@@ -29,6 +29,10 @@ class CpuWorker final : public Worker {
       run([=, this] { failures_ += std::memcmp(unguard(data), &reference_[offset], bytes) != 0 ? 1 : 0; });
   }
 
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes > 0) run([=] { std::memcpy(unguard(to), unguard(from), bytes); });
+  }
+
   void dawdle(std::chrono::milliseconds time) override {
     run([time] { std::this_thread::sleep_for(time); });
   }

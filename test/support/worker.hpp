@@ -16,6 +16,7 @@ class Worker : Immovable {
   [[nodiscard]] virtual CudaStream stream() = 0;
   virtual void write(void* to, std::size_t reference_offset, std::size_t bytes) = 0;
   virtual void check(const void* data, std::size_t reference_offset, std::size_t bytes) = 0;
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   /// Keeps the stream busy for this long.
   virtual void dawdle(std::chrono::milliseconds time) = 0;
   /// Waits for the stream. Returns how many checks have failed so far.

@@ -18,8 +18,8 @@ struct Missed {
     other_worker,  ///< Skipped: they went to the group's other members.
     source,        ///< Lost: the source declared that it dropped them.
     network,       ///< Lost: they could not be repaired by the deadline.
-    broken,        ///< Lost: the publisher died, this subscriber was dropped or cut off, or the group had no
-                   ///< member.
+    broken,        ///< Lost: a publisher died, this subscriber was dropped or cut off, or the group had no
+                   ///< member. A void frame is lost in this way.
     attempts,      ///< Lost: no worker marked them done within the attempt limit.
     lagged,        ///< Lost: a live source needed their slots before this subscriber, or a worker, took them.
   };

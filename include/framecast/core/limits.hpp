@@ -9,10 +9,12 @@ inline constexpr std::size_t kFrameBytes = std::size_t{2} << 30U;
 inline constexpr std::size_t kControlBytes = 512;
 inline constexpr std::size_t kSlots = 65536;
 inline constexpr std::size_t kSubscribers = 1024;  ///< Per publisher and transport.
-inline constexpr std::size_t kPublishers = 1024;   ///< Of one stream at once.
-inline constexpr std::size_t kStreams = 65536;     ///< In a registry, which holds as many publishers.
-inline constexpr std::size_t kMembers = 262144;  ///< Publishers, subscribers and channel ends in a registry.
-inline constexpr std::size_t kNameBytes = 255;   ///< Stream, member, format and attribute names.
+/// Of one publisher. Further ones get their frames when those are whole.
+inline constexpr std::size_t kEarlySubscribers = 8;
+inline constexpr std::size_t kPublishers = 1024;  ///< Of one stream at once.
+inline constexpr std::size_t kStreams = 65536;    ///< In a registry, which holds as many publishers.
+inline constexpr std::size_t kMembers = 262144;   ///< Publishers, subscribers and channel ends in a registry.
+inline constexpr std::size_t kNameBytes = 255;    ///< Stream, member, format and attribute names.
 inline constexpr std::size_t kDimensions = 32;
 inline constexpr std::size_t kAttributeBytes =
     65536;                                     ///< All of a stream's, or a marker's, names and values.

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 
+struct CUgraphExec_st;
 struct CUstream_st;
 
 namespace framecast {
 
 /// A `cudaStream_t` or `CUstream` of the GPU's primary context. Null is the legacy default stream.
 using CudaStream = CUstream_st*;
+/// A `cudaGraphExec_t` or `CUgraphExec`.
+using CudaGraph = CUgraphExec_st*;
 
 /// Where payloads live.
 struct Memory {

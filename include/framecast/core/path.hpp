@@ -36,6 +36,7 @@ struct Path {
   unsigned copies = 0;
   std::string why{};               ///< For people: why this transport, and how the memory is reached.
   bool multicast_blocked = false;  ///< A subscriber tried multicast when it joined, and none arrived.
+  bool early = false;              ///< A subscriber has asked for early delivery, and has it.
 };
 
 }  // namespace framecast

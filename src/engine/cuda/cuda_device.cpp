@@ -2,6 +2,7 @@
 
 #include "engine/cuda/allocate.hpp"
 #include "engine/cuda/flags.hpp"
+#include "engine/cuda/gates.hpp"
 #include "engine/cuda/queues.hpp"
 #include "engine/host_device.hpp"
 
@@ -23,9 +24,17 @@ class WithStreams : public Base {
   [[nodiscard]] bool idle(CudaStream stream) const override { return context_.idle(stream); }
   void check_stream(CudaStream stream) const override { context_.check_stream(stream); }
   std::unique_ptr<Fences> fences(std::size_t count) override { return flags_.fences(count); }
+  void raise(std::span<const Signal> signals, CudaStream stream) override { flags_.raise(signals, stream); }
+  void wait_for(const Signal& signal, CudaStream stream) override { flags_.wait_for(signal, stream); }
+  std::optional<Buffer> pin_for_signals(Bytes range) override { return pin(context_, range, false); }
+  [[nodiscard]] std::uint64_t stream_id(CudaStream stream) const override { return context_.id_of(stream); }
+  [[nodiscard]] bool under_mps() const override { return context_.under_mps(); }
+  void check_health() const override { flags_.check_health(); }
+  Buffer allocate_words(std::size_t bytes) override { return flags_.allocate(bytes); }
 
  protected:
   [[nodiscard]] const Context& context() const { return context_; }
+  Flags& flags() { return flags_; }
 
  private:
   Context context_;
@@ -82,12 +91,23 @@ class GpuDevice final : public WithStreams<Device> {
     return std::make_unique<StreamCopyQueue>(context(), placer_, route);
   }
 
+  std::unique_ptr<Gates> gates(std::size_t input_bytes, std::size_t output_bytes) override {
+    std::call_once(gates_loaded_, [this] { gate_kernels_ = load_gates(context()); });
+    return make_gates(context(), *gate_kernels_, flags(), input_bytes, output_bytes);
+  }
+
   void copy(const Move& move, CudaStream stream) override {
     if (move.bytes == 0) return;
     const Context::Scope scope(context());
     check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream),
           "copy a frame between the host and the GPU");
     check(driver().cuStreamSynchronize(stream), "wait for the CUDA stream");
+  }
+
+  void queue_copy(const Move& move, CudaStream stream) override {
+    const Context::Scope scope(context());
+    check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream),
+          "copy a frame");
   }
 
   Fd export_dmabuf(Bytes range) override {
@@ -117,6 +137,8 @@ class GpuDevice final : public WithStreams<Device> {
 
   Placer placer_;
   bool flushes_;
+  std::once_flag gates_loaded_;
+  std::unique_ptr<Module> gate_kernels_;
 };
 
 }  // namespace

@@ -11,6 +11,8 @@
 namespace framecast::engine::cuda {
 namespace {
 
+constexpr auto kMpsEnabled = static_cast<CUdevice_attribute>(133);  // Headers before CUDA 12.3 lack its name.
+
 template <class Function>
 void load(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
@@ -94,7 +96,8 @@ Gpu describe_gpu(int ordinal) {
           .dmabuf = number(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) != 0,
           .gpu_direct = number(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED) != 0,
           .c2c = number(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) != 0 &&
-                 number(CU_DEVICE_ATTRIBUTE_INTEGRATED) == 0};
+                 number(CU_DEVICE_ATTRIBUTE_INTEGRATED) == 0,
+          .mps = number(kMpsEnabled) != 0};
 }
 
 Context::Context(int ordinal) : ordinal_(ordinal) {
@@ -112,6 +115,18 @@ Context::~Context() {
 int Context::attribute(CUdevice_attribute which) const {
   int value = 0;
   return driver().cuDeviceGetAttribute(&value, which, device_) == CUDA_SUCCESS ? value : 0;
+}
+
+std::uint64_t Context::id_of(CUstream stream) const {
+  std::optional<Scope> scope;
+  if (!current()) scope.emplace(*this);
+  unsigned long long id = 0;
+  check(driver().cuStreamGetId(stream, &id), "identify the CUDA stream");
+  return id + 1;
+}
+
+bool Context::under_mps() const {
+  return attribute(kMpsEnabled) != 0;
 }
 
 bool Context::idle(CUstream stream) const {

@@ -22,7 +22,10 @@ namespace framecast::engine::cuda {
   X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuDeviceGetUuid_v2) X(cuMemHostRegister) \
   X(cuMemHostUnregister) X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) \
   X(cuStreamQuery) X(cuStreamWaitEvent) X(cuDeviceGetName) X(cuDeviceGetPCIBusId) X(cuDriverGetVersion) \
-  X(cuCtxGetCurrent) X(cuMemcpy2DAsync) X(cuStreamIsCapturing) X(cuStreamWaitValue32) X(cuStreamWriteValue32)
+  X(cuCtxGetCurrent) X(cuMemcpy2DAsync) X(cuStreamIsCapturing) X(cuStreamWaitValue32) X(cuStreamWriteValue32) \
+  X(cuStreamBatchMemOp) X(cuStreamGetId) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
+  X(cuGraphInstantiateWithFlags) X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphGetNodes) \
+  X(cuMemsetD8Async)
 // clang-format on
 
 /// The driver's entry points, loaded at run time so that one build also runs where there is no GPU.
@@ -58,6 +61,10 @@ class Context : Immovable {
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
   /// Throws if `stream` belongs to another context.
   void check_stream(CUstream stream) const;
+
+  [[nodiscard]] std::uint64_t id_of(CUstream stream) const;
+  /// Whether it runs under MPS. Drivers before CUDA 12.3 do not say.
+  [[nodiscard]] bool under_mps() const;
 
   /// False too if it is capturing a graph or the GPU has faulted, which a fence then reports.
   [[nodiscard]] bool idle(CUstream stream) const;

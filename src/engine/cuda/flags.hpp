@@ -19,6 +19,13 @@ class Flags : Immovable {
   ~Flags();
 
   std::unique_ptr<Fences> fences(std::size_t count);
+  /// A zero that is never used for anything else.
+  Flag& lasting_word();
+  /// These are as in `Device`, the first as its `allocate_words`.
+  Buffer allocate(std::size_t bytes);
+  void check_health() const;
+  void raise(std::span<const Signal> signals, CudaStream stream) const;
+  void wait_for(const Signal& signal, CudaStream stream) const;
 
  private:
   class FlagFences;
@@ -28,7 +35,8 @@ class Flags : Immovable {
   std::mutex mutex_;
   // Freeing pinned memory waits for the user's kernels, so blocks are used again instead. By their size.
   std::vector<Buffer> blocks_;
-  std::multimap<std::size_t, Flag*> unused_;
+  std::multimap<std::size_t, std::byte*> unused_;
+  std::span<Flag> lasting_;  // Those not yet given.
 };
 
 }  // namespace framecast::engine::cuda

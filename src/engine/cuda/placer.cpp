@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <array>
 
-// place.cu as nvcc compiled it. Loading it through the driver keeps the CUDA runtime out of the library.
-asm(".pushsection .rodata\n.balign 16\nframecast_place_image:\n.incbin \"" FRAMECAST_PLACE_IMAGE
-    "\"\n.popsection");
-extern "C" [[gnu::visibility("hidden")]] const char framecast_place_image;
+FRAMECAST_EMBED(framecast_place_image, FRAMECAST_PLACE_IMAGE);
 
 namespace framecast::engine::cuda {
 namespace {
@@ -53,18 +50,10 @@ std::span<const Move> launch_pieces(CUfunction kernel, std::span<const Move> mov
 
 }  // namespace
 
-Placer::Placer(const Context& context) : context_(context) {
-  const Context::Scope scope(context_);
-  check(driver().cuModuleLoadData(&module_, &framecast_place_image), "load the placement kernel");
-  check(driver().cuModuleGetFunction(&runs_, module_, "framecast_place_runs"), "find the placement kernel");
-  check(driver().cuModuleGetFunction(&pieces_, module_, "framecast_place_pieces"),
-        "find the placement kernel");
-}
-
-Placer::~Placer() {
-  const Context::Scope scope(context_);
-  driver().cuModuleUnload(module_);
-}
+Placer::Placer(const Context& context)
+    : module_(context, &framecast_place_image),
+      runs_(module_.kernel("framecast_place_runs")),
+      pieces_(module_.kernel("framecast_place_pieces")) {}
 
 void Placer::launch(std::span<const Move> moves, std::span<Piece> table, CUstream stream) const {
   if (moves.size() > kMaxRuns) moves = launch_pieces(pieces_, moves, table, stream);

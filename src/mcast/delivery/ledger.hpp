@@ -28,6 +28,13 @@ class Ledger {
     ranges_.push(missed);
   }
 
+  /// For frames that were delivered early, and have turned out void.
+  void revoke(const Missed& missed) {
+    counts_.published -= missed.count;
+    counts_.delivered -= missed.count;
+    miss(missed);
+  }
+
   /// Gives up the room for more ranges. No `miss` may follow.
   void seal() {
     engine::Fifo<Missed> kept(ranges_.size());

@@ -32,7 +32,8 @@ class SlotTable : Immovable {
   /// Gives the caller the only hold on a free slot that `retire` agrees to empty.
   template <class Retire>
   std::optional<SlotId> acquire(Retire retire) {
-    bool oldest_first = lossy_readers_;  // Otherwise the newest is better, as it is still in cache.
+    bool oldest_first =
+        lossy_readers_ || oldest_first_;  // Otherwise the newest is better, as it is still in cache.
     for (std::size_t tries = listed_.size(); tries > 0; --tries) {
       const SlotId slot = oldest_first ? listed_.pop() : listed_.pop_back();
       Entry& entry = entries_[slot];
@@ -59,6 +60,8 @@ class SlotTable : Immovable {
   /// Makes the slot's frame one that can no longer be found.
   void empty(SlotId slot) { entries_[slot].frame.ordinal = kNoSequence; }
   [[nodiscard]] std::uint32_t holds(SlotId slot) const { return entries_[slot].holds; }
+  /// For slots that may still be read for a while after they are free.
+  void reuse_oldest_first() { oldest_first_ = true; }
   /// While there are any, a quarter of the window is kept for them.
   void set_lossy_readers(bool any);
   /// How many slots subscribers that are gone still hold. The slot table keeps fewer frames, to leave one
@@ -114,6 +117,7 @@ class SlotTable : Immovable {
   std::uint32_t firm_cursors_ = 0;
   std::uint32_t lanes_ = 0;
   bool lossy_readers_ = false;
+  bool oldest_first_ = false;
   bool starved_ = false;  // Free slots may all be pinned.
 };
 

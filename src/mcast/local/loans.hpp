@@ -3,7 +3,7 @@
 #include "engine/notifier.hpp"
 #include "engine/shared_memory.hpp"
 #include "mcast/delivery/dispatcher.hpp"
-#include "mcast/local/shared.hpp"
+#include "mcast/local/early_rows.hpp"
 
 namespace framecast::mcast::local {
 
@@ -28,32 +28,60 @@ class Loans : Immovable {
   [[nodiscard]] std::uint32_t outstanding() const { return outstanding_; }
   [[nodiscard]] std::uint32_t holds(SlotId slot) const { return lent_[slot].holds; }
 
+  [[nodiscard]] bool has_trait(std::uint32_t trait) const { return (mailbox_.head().traits & trait) != 0; }
+  [[nodiscard]] std::optional<std::uint32_t> early_row() const {
+    return rows_ != nullptr ? std::optional(row_) : std::nullopt;
+  }
+
+  /// Makes the subscriber an early one. `rows` outlives this.
+  void use_row(EarlyRows& rows, std::uint32_t row) {
+    rows_ = &rows;
+    row_ = row;
+    announced_.emplace(lent_.size());
+    mailbox_.head().early_row = row + 1;
+  }
+
+  /// Offers a frame that the dispatcher has yet to get, and whose signal this row will. Frames go in order.
+  void announce(SlotTable& slot_table, const OutFrame& frame) {
+    slot_table.hold(frame.slot);
+    announced_below_ = frame.info.sequence + 1;
+    if (announced_) announced_->push(frame.info.sequence);
+    post(frame, rows_->announced_value(row_, frame.slot) | SignalTable::kAnnounced);
+    mailbox_.head().offered.store(offered_, std::memory_order_release);
+  }
+
+  /// Tells the verdict on a frame, if that was announced.
+  void confirm(std::uint64_t sequence, bool whole) {
+    if (!announced_ || announced_->empty() || announced_->front() != sequence) return;
+    announced_->pop();
+    rows_->judge(row_, whole);
+    confirmed_ = true;
+  }
+
   /// Whether a return should notify the publisher. Set it before `reap`.
   void set_dozing(bool dozing) {
     if (std::exchange(dozing_, dozing) != dozing) mailbox_.head().publisher_dozes = dozing ? 1 : 0;
   }
 
-  /// If there is `news`, or has been an offer since the last call.
+  /// If there is `news`, or has been an offer or a verdict since the last call.
   void wake_subscriber(bool news) {
-    if (std::exchange(announced_, offered_) == offered_ && !news) return;
+    news = std::exchange(confirmed_, false) || news;
+    if (std::exchange(rung_at_, offered_) == offered_ && !news) return;
     std::atomic<std::uint32_t>& dozes = mailbox_.head().subscriber_dozes;
     if (dozes != 0 && dozes.exchange(0) != 0) notifier_.notify();
   }
 
-  /// Returns whether it had anything to offer.
-  bool offer(Reader& reader, Time now) {
+  /// Returns whether the subscriber has any news.
+  bool offer(SlotTable& slot_table, Reader& reader, Time now) {
     const std::uint64_t before = offered_;
     while (const OutFrame* frame = Dispatcher::take(reader, now)) {
-      Mailbox::Offer& offer = mailbox_.offer(offered_);
-      offer.facts = Facts::of(frame->info);
-      offer.slot = static_cast<std::uint16_t>(frame->slot);
-      offer.attempt = frame->info.attempt;
-      offer.stamp.store(offered_ + 1, std::memory_order_release);
-      offers_[offered_++ & (offers_.size() - 1)] = frame->slot;
-      lent_[frame->slot].sequence = frame->info.sequence;
-      if (lent_[frame->slot].holds++ == 0) ++outstanding_;
+      if (frame->info.sequence < announced_below_) {
+        slot_table.release(frame->slot);
+      } else {
+        post(*frame, rows_ != nullptr ? rows_->new_value(row_, frame->slot) : 0);
+      }
     }
-    if (offered_ == before) return false;
+    if (offered_ == before) return confirmed_ || rung_at_ != offered_;
     mailbox_.head().offered.store(offered_, std::memory_order_release);
     return true;
   }
@@ -69,6 +97,9 @@ class Loans : Immovable {
                                                static_cast<std::uint8_t>(entry.flags & Mailbox::kDone)});
       }
       const bool from_old_place = entry.slot == moved_ && (entry.flags & Mailbox::kSpare) == 0;
+      if ((entry.flags & Mailbox::kPromised) != 0 && rows_ != nullptr && rows_->takes_promises() &&
+          lent_[entry.slot].holds > 0)
+        rows_->take_promise(row_, entry.slot, lent_[entry.slot].value);
       if ((entry.flags & Mailbox::kKept) == 0 && !from_old_place) end_loan(slot_table, entry.slot);
     }
   }
@@ -98,7 +129,22 @@ class Loans : Immovable {
   struct Lent {
     std::uint64_t sequence = 0;
     std::uint32_t holds = 0;
+    std::uint32_t value = 0;  ///< Of its signals.
   };
+
+  void post(const OutFrame& frame, std::uint32_t value) {
+    Mailbox::Offer& offer = mailbox_.offer(offered_);
+    offer.facts = Facts::of(frame.info);
+    offer.slot = static_cast<std::uint16_t>(frame.slot);
+    offer.attempt = frame.info.attempt;
+    offer.value = value;
+    offer.stamp.store(offered_ + 1, std::memory_order_release);
+    offers_[offered_++ & (offers_.size() - 1)] = frame.slot;
+    Lent& lent = lent_[frame.slot];
+    lent.sequence = frame.info.sequence;
+    lent.value = value & ~SignalTable::kAnnounced;
+    if (lent.holds++ == 0) ++outstanding_;
+  }
 
   void end_loan(SlotTable& slot_table, SlotId slot) {
     if (lent_[slot].holds == 0) return;
@@ -117,10 +163,17 @@ class Loans : Immovable {
   std::vector<Lent> lent_;  // By slot.
   std::optional<SlotId> moved_;
   std::uint64_t offered_ = 0;
-  std::uint64_t announced_ = 0;
+  std::uint64_t rung_at_ = 0;  // The subscriber has been woken for so many.
   std::uint64_t returned_ = 0;
   std::uint32_t outstanding_ = 0;
   bool dozing_ = false;
+
+  // For an early subscriber.
+  EarlyRows* rows_ = nullptr;
+  std::uint32_t row_ = 0;
+  std::optional<engine::Fifo<std::uint64_t>> announced_;  // The sequence numbers that lack a verdict.
+  std::uint64_t announced_below_ = 0;
+  bool confirmed_ = false;  // Since the subscriber was last woken.
 };
 
 }  // namespace framecast::mcast::local

@@ -4,6 +4,7 @@
 #include "engine/notifier.hpp"
 #include "engine/shared_memory.hpp"
 #include "mcast/delivery/freshness.hpp"
+#include "mcast/local/early_row.hpp"
 
 namespace framecast::mcast::local {
 namespace {
@@ -37,7 +38,19 @@ struct Shared {
     pins.place(pin_memory.data());
     pin_owner = mailbox.head().pin_owner;
     view = std::make_unique<View>(setup, directory.head(), slots, files[kWindowFile]);
+    const bool time_sliced = view->time_sliced() && !setup.device->cpu_accessible();
+    if (time_sliced && has_trait(SlotDirectory::kResident))
+      fail(ErrorCode::unavailable, "its publisher has a resident kernel on the same GPU{}", kNeedsMps);
+    if (setup.early && view->in_place() && view->tail().data != nullptr && files.size() > kSignalsFile) {
+      early = std::make_unique<EarlyRow>(
+          EarlyRow::Setup{view->tail(), setup.same_process, setup.device->under_mps() && !time_sliced},
+          *setup.device, files[kSignalsFile]);
+    }
+    mailbox.head().traits =
+        (early && early->pinned() ? Mailbox::kWantsEarly : 0) | (time_sliced ? Mailbox::kTimeSliced : 0);
   }
+
+  [[nodiscard]] bool has_trait(std::uint32_t trait) const { return (directory.head().traits & trait) != 0; }
 
   std::uint32_t slots;
   SlotDirectory directory;
@@ -49,6 +62,7 @@ struct Shared {
   engine::Notifier notifier;
   std::uint32_t pin_owner = 0;
   std::unique_ptr<View> view;
+  std::unique_ptr<EarlyRow> early;  ///< If it has asked for a row.
 };
 
 class LocalReceiver final : public TransportReceiver, ReceiverPort {
@@ -79,7 +93,7 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     }
     if (connection_.files().size() > kDirectoryFile) check_version(connection_.files()[kDirectoryFile]);
     const std::uint32_t slots = session_.welcome().slots;
-    if (connection_.files().size() < kFiles || slots == 0 || slots > limits::kSlots) {
+    if (connection_.files().size() < kSignalsFile || slots == 0 || slots > limits::kSlots) {
       fail(ErrorCode::exhausted, "the publisher's descriptors did not arrive; check `ulimit -n`");
     }
     shared_ = std::make_unique<Shared>(setup_, slots, connection_.files());
@@ -93,7 +107,10 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
   Session& session() override { return session_; }
   [[nodiscard]] std::uint64_t known_below() const override { return shared_->directory.head().next_sequence; }
   [[nodiscard]] bool borrows() const override { return true; }
-  void abandon() override { abandoned_ = true; }
+  void abandon() override {
+    abandoned_ = true;
+    if (early_ != nullptr) early_->give_up();
+  }
 
   // The connection stays open as long as the receiver: its closing would give up the frames that are held.
   [[nodiscard]] bool closed() const override {
@@ -103,9 +120,11 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
   Time run(Time now) override {
     if (closed()) return kNever;
     const bool withdrawn = shared_->mailbox.head().withdrawn != 0;
+    const bool given_up = early_ != nullptr && early_->given_up();
     int read = 0;
     while (read < kReadsPerPoll && read_message(now)) ++read;
     if (withdrawn && read < kReadsPerPoll) session_.on_drop();  // The socket had no room for the reason.
+    if (given_up && read < kReadsPerPoll && connection_.fault().empty()) session_.on_silence();
     if (const std::uint64_t beats = shared_->directory.head().beats; std::exchange(beats_, beats) != beats) {
       session_.on_packet(true, now);
     }
@@ -117,7 +136,10 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
   bool exchange(Time /*now*/) override {
     const std::optional<Start>& start = session_.start();
     if (!start) return false;
-    if (!std::exchange(started_, true)) lane_sequence_ = start->lane_sequence;
+    if (!std::exchange(started_, true)) {
+      lane_sequence_ = start->lane_sequence;
+      open_early_row();
+    }
     if (session_.state() == Session::State::closed && last_lane_sequence_ == kNoSequence)
       last_lane_sequence_ = offered();
     return false;
@@ -125,7 +147,35 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
 
   std::optional<Arrival> take() override {
     if (free_.empty() || empty()) return std::nullopt;
-    return lossy() ? take_fresh() : take_offer();
+    if (lossy()) return take_fresh();
+    while (early_ != nullptr && pass_over_void_offer()) {
+      if (empty()) return std::nullopt;
+    }
+    return take_offer();
+  }
+
+  [[nodiscard]] bool delivers_early() const override { return early_ != nullptr; }
+  std::optional<Confirmation> next_confirmation() override { return early_->next_verdict(); }
+
+  void promise(SlotId id) override {
+    Handle& handle = handles_[id];
+    early_->note_promise(handle.slot, handle.value);
+    handle.borrowed = false;
+    --borrowed_;
+    post_return(handle.slot, Mailbox::kPromised | Mailbox::kJudged, false);
+  }
+
+  void on_gpu_fault() override {
+    if (early_ != nullptr) early_->keep_promises();
+  }
+
+  [[nodiscard]] std::optional<KernelRoute> kernel_route() const override {
+    const View& view = *shared_->view;
+    if (!view.in_place()) return std::nullopt;
+    const bool direct = shared_->has_trait(SlotDirectory::kResident) &&
+                        config_.interest.delivery == Delivery::lossless && view.tail().data != nullptr;
+    return KernelRoute{view.payload(0),       view.stride(), view.tail().ring(),
+                       view.tail().entries(), direct,        view.time_sliced()};
   }
 
   // A verdict goes with the end of the loan, if there is one.
@@ -157,7 +207,8 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
  private:
   struct Handle {
     FrameInfo info;
-    SlotId slot = 0;  ///< Of the offer.
+    SlotId slot = 0;          ///< Of the offer.
+    std::uint32_t value = 0;  ///< Of its signals.
     bool borrowed = false;
     std::optional<std::uint32_t> pin;
   };
@@ -200,6 +251,33 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     return {id, payload, &handles_[id].info, copied};
   }
 
+  void open_early_row() {
+    const std::uint32_t row = shared_->mailbox.head().early_row;
+    if (!shared_->early || row == 0 || row > SignalTable::kRows) return;
+    const auto silent = [&beats = shared_->directory.head().beats, limit = config_.silence_limit,
+                         last = std::uint64_t{0}, since = Clock::now()]() mutable {
+      if (const std::uint64_t count = beats; std::exchange(last, count) != count) since = Clock::now();
+      return Clock::now() - since > limit;
+    };
+    shared_->early->open(row - 1, connection_.fd(), silent);
+    early_ = shared_->early.get();
+  }
+
+  [[nodiscard]] bool announced(const Mailbox::Offer& offer) const {
+    return early_ != nullptr && (offer.value & SignalTable::kAnnounced) != 0;
+  }
+
+  // Gives the next offer straight back, if it is known to be void. Returns whether it has.
+  bool pass_over_void_offer() {
+    const Mailbox::Offer& offer = shared_->mailbox.offer(lane_sequence_);
+    if (!announced(offer) || early_->awaits_verdicts() || early_->verdict_on_next() != false) return false;
+    const SlotId slot = offer.slot;
+    shared_->mailbox.head().taken = ++lane_sequence_;
+    early_->skip();
+    post_return(slot, Mailbox::kJudged, false);
+    return true;
+  }
+
   std::optional<Arrival> take_offer() {
     View& view = *shared_->view;
     // Even if this subscriber is dropped with all that it holds, the publisher keeps a slot.
@@ -211,9 +289,17 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     const Mailbox::Offer& offer = shared_->mailbox.offer(lane_sequence_);
     const SlotId slot = offer.slot;
     const std::uint32_t place = place_of(slot);  // Before `taken`, after which the slot may move.
+    // A resident kernel may have found the frame by itself, and be reading it in place.
+    const std::uint32_t stranded =
+        shared_->has_trait(SlotDirectory::kResident) ? 0 : shared_->directory.head().stranded.load();
+    const bool copied = full || place != slot || !view.in_place() ||
+                        (stranded > 0 && borrowed_ + 1 + stranded >= shared_->slots);
+    const bool early = announced(offer);
+    if (early && (early_->full() || (copied && !early_->verdict_on_next()))) return std::nullopt;
     head.taken = lane_sequence_ + 1;
     Handle& handle = handles_[free_.back()];
     handle.slot = slot;
+    handle.value = offer.value & ~SignalTable::kAnnounced;
     handle.borrowed = true;
     ++borrowed_;
     if (head.withdrawn != 0) {
@@ -222,9 +308,6 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     }
     if (!read_control(slot, offer.facts, offer.attempt))
       fail(ErrorCode::system, "the publisher's shared memory is damaged");
-    const std::uint32_t stranded = shared_->directory.head().stranded;
-    const bool copied =
-        full || place != slot || !view.in_place() || (stranded > 0 && borrowed_ + stranded >= shared_->slots);
     const std::byte* payload =
         copied ? view.copy(place, free_.back(), handle.info.bytes) : view.payload(place);
     if (copied) {
@@ -234,7 +317,12 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
       if (torn) return std::nullopt;
     }
     ++lane_sequence_;
-    return hand_out(payload, copied);
+    Arrival arrival = hand_out(payload, copied);
+    arrival.early = early;
+    if (early) arrival.wait = early_->take(slot, handle.value, handle.info.sequence);
+    if (early_ != nullptr && !copied && shared_->has_trait(SlotDirectory::kTakesPromises))
+      arrival.read = early_->read_signal(slot, handle.value);
+    return arrival;
   }
 
   std::optional<Arrival> take_fresh() {
@@ -278,6 +366,9 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
       shared_->pins.unpin(*pin, shared_->pin_owner);
       wake_publisher();
     } else if (std::exchange(handle.borrowed, false)) {
+      // Or the word could fall so far behind that a later value would seem to have been reached.
+      if (early_ != nullptr && handle.slot < shared_->slots)
+        early_->read_signal(handle.slot, handle.value).word->store(handle.value);
       post_return(handle.slot, (verdict ? 0U : Mailbox::kJudged) | (spare ? Mailbox::kSpare : 0U),
                   verdict == true);
       --borrowed_;
@@ -300,6 +391,7 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
   engine::UnixConnection connection_;
   Session session_;
   std::unique_ptr<Shared> shared_;
+  EarlyRow* early_ = nullptr;  // Once the publisher has given it a row.
   std::uint64_t beats_ = 0;
   bool greeted_ = false;
   bool abandoned_ = false;

@@ -51,8 +51,17 @@ LocalSender::LocalSender(const Setup& setup, MembershipConfig config, Dispatcher
   setup.device->home().copy(head.home.data(), head.home.size());
   head.pin_budget = pin_cells_;
   head.spares = mirrored || setup.move_slot ? 1 : 0;
+  if (setup.early != nullptr) {
+    head.traits =
+        SlotDirectory::kHasTail | (setup.early->takes_promises() ? SlotDirectory::kTakesPromises : 0);
+  }
+  if (setup.device->under_mps()) head.traits |= SlotDirectory::kUnderMps;
   if (dispatcher.slot_table().history() > 0) make_mirror();
   poller_.add(listener_.fd(), kEveryone);
+}
+
+LocalSender::~LocalSender() {
+  if (setup_.early != nullptr) setup_.early->hang_up();
 }
 
 // A publisher that nobody on this host calls needs no descriptors for these.
@@ -60,6 +69,7 @@ void LocalSender::share() try {
   engine::SharedBuffer directory = engine::allocate_shared_host(directory_.bytes(), engine::Access::read);
   pin_memory_ = engine::allocate_shared_host(Pins::kBytes, engine::Access::write);
   pins_.place(pin_memory_.buffer.data());
+  if (setup_.early != nullptr) setup_.early->share();
   notifier_ = std::make_unique<engine::Notifier>();
   poller_.add(notifier_->fd(), kNotifierTag);
   copy_bytes(directory_memory_.buffer.bytes(), directory.buffer.data());
@@ -119,10 +129,14 @@ bool LocalSender::tell(PeerId peer, ConstBytes message) {
   Caller& caller = callers_.at(peer);
   if (!caller.loans || std::exchange(caller.welcomed, true)) return caller.connection.send(message);
   const engine::Fd mailbox = caller.loans->take_file();
-  const std::array<int, kFiles> files{mirror_ ? mirror_->file() : setup_.window_file,
-                                      directory_memory_.file.get(), mailbox.get(), pin_memory_.file.get(),
-                                      notifier_->fd()};
-  return caller.connection.send(message, files);
+  const std::array files{mirror_ ? mirror_->file() : setup_.window_file,
+                         directory_memory_.file.get(),
+                         mailbox.get(),
+                         pin_memory_.file.get(),
+                         notifier_->fd(),
+                         setup_.early != nullptr ? setup_.early->share() : -1};
+  return caller.connection.send(message,
+                                std::span(files).first(kSignalsFile + (setup_.early != nullptr ? 1 : 0)));
 }
 
 // A subscriber that was admitted may hold frames, which only its own hanging up ends.
@@ -173,6 +187,15 @@ void LocalSender::admit(PeerId id, Reader& reader, Start& start, Time /*now*/) {
   peers_.emplace(id, Peer{caller.loans, &reader, is_lossy(reader.interest.delivery)});
   pinners_ += peers_.at(id).pins ? 1U : 0U;
   start.lane_sequence = is_lossy(reader.interest.delivery) ? reader.first_ordinal : 0;
+  // A worker's frames are chosen, and a required subscriber's are kept, only once they are whole.
+  if (setup_.early == nullptr || !caller.loans->has_trait(Mailbox::kWantsEarly) ||
+      reader.interest.delivery != Delivery::lossless || reader.claim != nullptr)
+    return;
+  const bool may_spin = setup_.device->under_mps() && !caller.loans->has_trait(Mailbox::kTimeSliced);
+  if (const std::optional<std::uint32_t> row = setup_.early->open(caller.connection.fd(), may_spin)) {
+    caller.loans->use_row(*setup_.early, *row);
+    early_peers_.push_back(&peers_.at(id));
+  }
 }
 
 Carrier::Standing LocalSender::standing(PeerId id) const {
@@ -200,6 +223,8 @@ void LocalSender::dismiss(PeerId id) {
 
 void LocalSender::forget(PeerId id) {
   if (const auto peer = peers_.extract(id); !peer.empty()) {
+    std::erase(early_peers_, &peer.mapped());
+    if (const std::optional<std::uint32_t> row = peer.mapped().loans->early_row()) setup_.early->close(*row);
     peer.mapped().loans->end_all(dispatcher_.slot_table());
     pinners_ -= peer.mapped().pins ? 1U : 0U;
   }
@@ -228,8 +253,9 @@ Time LocalSender::exchange(Time now) {
 // change while it is held, so one slot then moves to the spare place, where frames are copied and never lent.
 Time LocalSender::watch_for_jam(Time now) {
   SlotTable& slot_table = dispatcher_.slot_table();
-  bool jammed =
-      !moved_ && directory_.head().spares != 0 && slot_table.free() <= pin_cells_ && !peers_.empty();
+  bool jammed = !moved_ && directory_.head().spares != 0 &&
+                (directory_.head().traits & SlotDirectory::kResident) == 0 &&
+                slot_table.free() <= pin_cells_ && !peers_.empty();
   std::size_t held = slot_table.kept();
   bool stranded = false;
   for (auto peer = peers_.begin(); jammed && peer != peers_.end(); ++peer) {
@@ -304,7 +330,7 @@ void LocalSender::pump(Time now) {
     bool news = posted;
     for (auto& [id, peer] : peers_) {
       if (peer.reader != nullptr && !is_lossy(peer.reader->interest.delivery))
-        news = peer.loans->offer(*peer.reader, now) || news;
+        news = peer.loans->offer(dispatcher_.slot_table(), *peer.reader, now) || news;
     }
     if (!news) return;
     __sync_synchronize();  // A subscriber says that it dozes, and then looks for frames.
@@ -323,6 +349,40 @@ void LocalSender::pump(Time now) {
     peer.loans->reap(dispatcher_.slot_table(), peer.reader);
   }
   if (workers) offer_to_all(false);
+}
+
+void LocalSender::announce(std::uint64_t first, const std::function<const Upcoming*(std::uint64_t)>& at) {
+  for (Peer* peer : early_peers_) {
+    if (peer->reader == nullptr || Dispatcher::passed(*peer->reader) < dispatcher_.slot_table().head())
+      continue;
+    const std::uint64_t before = peer->loans->offered();
+    peer->next_upcoming = std::max(peer->next_upcoming, first);
+    for (const Upcoming* next = nullptr; (next = at(peer->next_upcoming)) != nullptr; ++peer->next_upcoming) {
+      if (!next->published) continue;
+      if ((next->signalled >> peer->loans->early_row().value_or(0) & 1U) == 0) break;
+      OutFrame frame = next->frame;
+      frame.info.stream_events = dispatcher_.stream_events().end();
+      copy_bytes(frame.info.control, directory_.control(frame.slot));
+      peer->loans->announce(dispatcher_.slot_table(), frame);
+    }
+    if (peer->loans->offered() == before) continue;
+    __sync_synchronize();
+    peer->loans->wake_subscriber(false);
+  }
+}
+
+void LocalSender::confirm(std::uint64_t sequence, bool whole) {
+  for (Peer* peer : early_peers_) peer->loans->confirm(sequence, whole);
+}
+
+void LocalSender::set_resident(bool resident) {
+  std::atomic<std::uint32_t>& traits = directory_.head().traits;
+  for (const auto& [id, peer] : peers_) {
+    if (!resident || peer.reader == nullptr || !peer.loans->has_trait(Mailbox::kTimeSliced)) continue;
+    engine::fail(ErrorCode::unavailable, "its subscriber {} is another process on the same GPU{}",
+                 engine::quote(peer.reader->name), kNeedsMps);
+  }
+  traits = resident ? traits | SlotDirectory::kResident : traits & ~SlotDirectory::kResident;
 }
 
 // A lossy subscriber pins a slot and then reads its stamp. Here it is the other way round, so one of the two

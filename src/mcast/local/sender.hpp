@@ -22,9 +22,18 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
     std::size_t control_bytes;
     /// Set if the window has a spare place after its last slot. It is to move that slot there.
     std::function<void(SlotId)> move_slot{};
+    EarlyRows* early = nullptr;  ///< Set if the window has a tail. It outlives the sender.
+  };
+
+  /// A slot that the user has given back, and that the dispatcher has yet to get.
+  struct Upcoming {
+    OutFrame frame;
+    bool published;  ///< Otherwise the user dropped the slot.
+    EarlyRows::Mask signalled = 0;
   };
 
   LocalSender(const Setup& setup, MembershipConfig config, Dispatcher& dispatcher);
+  ~LocalSender() override;
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override;
@@ -43,6 +52,14 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   bool prepare(const OutFrame& frame);
   /// Takes back returned slots, and offers new frames.
   void pump(Time now);
+  [[nodiscard]] bool has_early_subscribers() const { return !early_peers_.empty(); }
+  /// Offers upcoming frames to early subscribers. `at` gives each from the position `first`
+  /// on, until it gives null.
+  void announce(std::uint64_t first, const std::function<const Upcoming*(std::uint64_t)>& at);
+  /// Gives the verdict on the first upcoming frame.
+  void confirm(std::uint64_t sequence, bool whole);
+  /// Throws if it is to be resident, and some subscriber's kernels take turns with this process's.
+  void set_resident(bool resident);
   /// While the publisher sleeps for want of a slot, subscribers that return one make `fd` readable.
   void set_dozing(bool dozing) { dozing_ = dozing; }
   /// Empties a free slot, unless a lossy subscriber has it pinned.
@@ -60,6 +77,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
     std::shared_ptr<Loans> loans;
     Reader* reader;  ///< Null once it has left or been dropped, though it may still hold frames.
     bool pins;
+    std::uint64_t next_upcoming = 0;
   };
 
   bool tell(PeerId peer, ConstBytes message) override;
@@ -103,6 +121,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   // Under the dispatcher's lock.
   std::map<PeerId, Peer> peers_;
   std::size_t pinners_ = 0;  // Of those.
+  std::vector<Peer*> early_peers_;
   std::uint64_t posted_ = 0;
   std::vector<bool> unmirrored_;  // By slot: its frame passed while nobody needed a copy.
   bool copying_ = false;

@@ -17,8 +17,20 @@ inline constexpr std::uint32_t kSharedVersion = 1;
 inline constexpr std::uint64_t kSharedFeatures = 0;
 inline constexpr std::size_t kLine = 64;
 
-/// The descriptors that come with a Welcome, in order. A Hello brings the subscriber's notifier.
-enum File : std::uint8_t { kWindowFile, kDirectoryFile, kMailboxFile, kPinsFile, kNotifierFile, kFiles };
+/// The descriptors that come with a Welcome, in order. Only a window on a GPU has the last. A Hello brings
+/// the subscriber's notifier.
+enum File : std::uint8_t {
+  kWindowFile,
+  kDirectoryFile,
+  kMailboxFile,
+  kPinsFile,
+  kNotifierFile,
+  kSignalsFile
+};
+
+/// Ends the refusal of a resident kernel.
+inline constexpr std::string_view kNeedsMps =
+    ", and without MPS a kernel that waits takes whole time slices from it; start both with `framecast mps`";
 
 inline std::string socket_name(std::uint64_t epoch) {
   return fmt::format("framecast/window/{:016x}", epoch);
@@ -63,7 +75,14 @@ class SlotDirectory {
     /// Zero, or one more than the slot that now lies in the spare place. Its frames are only ever copied.
     std::atomic<std::uint32_t> moved;
     std::uint32_t spares;  ///< Places after the last slot: none, or one.
+    std::atomic<std::uint32_t> traits;
   };
+
+  // The publisher's traits.
+  static constexpr std::uint32_t kHasTail = 1;        ///< The window ends in a `WindowTail`.
+  static constexpr std::uint32_t kTakesPromises = 2;  ///< See `Mailbox::kPromised`.
+  static constexpr std::uint32_t kUnderMps = 4;
+  static constexpr std::uint32_t kResident = 8;  ///< A resident kernel publishes, and writes the tail's ring.
 
   /// Followed by the control block.
   struct Card {
@@ -111,7 +130,13 @@ class Mailbox {
     std::atomic<std::uint32_t> publisher_dozes;
     std::atomic<std::uint32_t> withdrawn;  ///< Offers that were not taken when this was set are void.
     std::uint32_t pin_owner;
+    std::atomic<std::uint32_t> traits;     ///< The subscriber's, from before it is admitted.
+    std::atomic<std::uint32_t> early_row;  ///< Zero, or one more than its row in the `SignalTable`.
   };
+
+  // The subscriber's traits.
+  static constexpr std::uint32_t kWantsEarly = 1;
+  static constexpr std::uint32_t kTimeSliced = 2;  ///< Its kernels and the publisher's take turns on the GPU.
 
   /// It has the frame's header, so that a subscriber that polls waits for one cache line.
   struct alignas(kLine) Offer {
@@ -119,6 +144,7 @@ class Mailbox {
     Facts facts;
     std::uint16_t slot;
     std::uint16_t attempt;
+    std::uint32_t value;  ///< For an early subscriber: that of this loan's signals.
   };
   static_assert(sizeof(Offer) == kLine);
 
@@ -130,6 +156,8 @@ class Mailbox {
   static constexpr std::uint16_t kKept = 2;    ///< A verdict alone.
   static constexpr std::uint16_t kJudged = 4;  ///< A return alone.
   static constexpr std::uint16_t kSpare = 8;   ///< The frame was in the spare place.
+  /// Its stream has yet to read the frame, and will then raise the loan's signal.
+  static constexpr std::uint16_t kPromised = 16;
   static_assert(limits::kSlots - 1 <= UINT16_MAX);
 
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}

@@ -13,7 +13,8 @@ View::View(const ReceiverSetup& setup, const SlotDirectory::Head& head, std::uin
     : setup_(setup),
       copier_(setup.device),
       has_spare_(head.spares != 0),
-      window_{nullptr, head.stride, window_slots + (has_spare_ ? 1 : 0)} {
+      window_{nullptr, head.stride, window_slots + (has_spare_ ? 1 : 0)},
+      tail_{nullptr, window_slots} {
   if (window_.stride < std::max<std::size_t>(setup.frame_bytes, 1) ||
       window_.stride > 2 * limits::kFrameBytes || window_.stride % kPayloadAlignment != 0) {
     engine::fail(ErrorCode::conflict, "the publisher's slots of {} B do not suit its frames", window_.stride);
@@ -29,11 +30,16 @@ View::View(const ReceiverSetup& setup, const SlotDirectory::Head& head, std::uin
     if (!device.cpu_accessible()) obstacle = "the window is in host memory";
   } else {
     if (device.cpu_accessible()) copier_ = &gpu_of(home, head.gpu);
-    mapping_ = copier_->map_shared(file, bytes);
+    const bool has_tail = (head.traits & SlotDirectory::kHasTail) != 0;
+    mapping_ = copier_->map_shared(file, bytes + (has_tail ? tail_.bytes() : 0));
+    if (has_tail) tail_.data = mapping_.data() + bytes;
+    time_sliced_ =
+        !setup.same_process && !(copier_->under_mps() && (head.traits & SlotDirectory::kUnderMps) != 0);
     if (home != device.home())
       obstacle = device.cpu_accessible() ? "the window is on a GPU" : "the window is on another GPU";
   }
   if (obstacle == nullptr && setup.slots.data != nullptr) obstacle = "frames are to be shared again";
+  if (obstacle == nullptr && setup.writable) obstacle = "frames are to be writable";
   window_.data = mapping_.data();
   in_place_ = obstacle == nullptr;
   path_ = {.transport = Transport::local,

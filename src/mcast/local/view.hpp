@@ -2,7 +2,7 @@
 
 #include "engine/device.hpp"
 #include "framecast/core/path.hpp"
-#include "mcast/local/shared.hpp"
+#include "mcast/local/signal_table.hpp"
 #include "mcast/slot_array.hpp"
 
 namespace framecast::mcast::local {
@@ -14,6 +14,9 @@ struct ReceiverSetup {
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   SlotArray slots{};  ///< Where frames must lie. With no memory, they may lie anywhere.
+  bool early = false;
+  bool writable = false;  ///< Frames must be the subscriber's own.
+  bool same_process = false;
 };
 
 /// A publisher's window, as a subscriber's memory can reach it: in place, or through one copy.
@@ -28,6 +31,10 @@ class View : Immovable {
   [[nodiscard]] bool in_place() const { return in_place_; }
   /// A slot's place has its number, and the spare place comes after the last.
   [[nodiscard]] const std::byte* payload(std::uint32_t place) const { return window_.at(place); }
+  [[nodiscard]] std::size_t stride() const { return window_.stride; }
+  [[nodiscard]] const WindowTail& tail() const { return tail_; }
+  /// Whether this process and the publisher take turns on the window's GPU.
+  [[nodiscard]] bool time_sliced() const { return time_sliced_; }
   [[nodiscard]] bool has_spare() const { return has_spare_; }
   /// Allocates what `copy` needs, which otherwise its first call does.
   void prepare_copies();
@@ -43,10 +50,12 @@ class View : Immovable {
   std::optional<engine::Buffer> pinning_;
   bool has_spare_;
   SlotArray window_;
+  WindowTail tail_;
   engine::Buffer own_memory_;
   std::unique_ptr<engine::CopyQueue> queue_;
   std::uint64_t copies_ = 0;
   bool in_place_ = false;
+  bool time_sliced_ = false;
   Path path_;
 };
 

@@ -211,10 +211,14 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }
 
+void Session::on_silence() {
+  close(Cause::silent, fmt::format("nothing from the publisher for {:g} s: it is stopped or cut off",
+                                   to_seconds(config_.silence_limit)));
+}
+
 void Session::time_out(Time now) {
   if (state_ == State::running) {
-    close(Cause::silent, fmt::format("nothing from the publisher for {:g} s: it is stopped or cut off",
-                                     to_seconds(config_.silence_limit)));
+    on_silence();
   } else if (state_ != State::probing || (sync_sent_ && now > next_check_ + kStepLimit / 2)) {
     close(Cause::unanswered, "no answer");
   } else if (config_.own_lane) {

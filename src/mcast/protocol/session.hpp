@@ -97,6 +97,8 @@ class Session {
     dropped_ = dropped_ || state_ == State::running;
     close(Cause::broken, "the publisher dropped this subscriber");
   }
+  /// The publisher has given no sign for the whole silence limit.
+  void on_silence();
   /// Its link can take no more packets. `why` outlives the session.
   void on_deafness(const char* why) { deafness_ = why; }
   /// Nothing stands for a malformed message.

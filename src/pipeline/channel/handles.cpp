@@ -22,7 +22,9 @@ Channel::Message& Channel::Message::operator=(Message&& other) noexcept {
 Channel::Message::~Message() {
   engine::abandon_if_inherited(received_);
   try {
-    if (received_) received_->device->fences(1)->record(0, received_->stream);  // A fence waits as it goes.
+    if (received_)
+      received_->device->record(*received_->device->fences(1), 0,
+                                received_->stream);  // A fence waits as it goes.
   } catch (const std::exception& error) {
     engine::log_warning(error.what());
   }

@@ -42,9 +42,8 @@ void PublisherCore::add_sleepers(int count) {
   if (local_ != nullptr) local_->set_dozing(sleepers_ > 0);
 }
 
-Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
+Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout,
                                      const std::function<void(mcast::SlotId)>& lend) {
-  device_.check_stream(stream);
   std::size_t lent = 0;
   const auto take_free = [&] {
     const auto retire = [&](mcast::SlotId slot) { return local_ == nullptr || local_->retire(slot); };
@@ -107,11 +106,16 @@ void PublisherCore::check_open() const {
 
 std::uint64_t PublisherCore::publish(std::size_t count,
                                      const std::function<mcast::SlotId(std::size_t)>& slot_at,
-                                     CudaStream stream, std::span<const FrameOptions> options) {
+                                     engine::StreamOrder& order, std::span<const FrameOptions> options) {
   const engine::Trace trace(publish_trace_);
   for (const FrameOptions& frame : options) check_frame(frame);
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  const bool fenced = pending_.fence(slot_at(0), stream);
+  const bool fenced = pending_.needs_fence(order);
+  mcast::local::EarlyRows::Mask signalled = 0;  // A batch has one fence, so it comes to all when it is whole.
+  if (early_ && count == 1)
+    signalled = fenced ? early_->signal(slot_at(0), order) : early_->signal_now(slot_at(0));
+  if (fenced) pending_.fence(slot_at(0), order);
+  pending_.origin(slot_at(0)).void_if(order.failure());
 
   const FrameOptions defaults;
   std::unique_lock lock = engine::lock_soon(mutex_);
@@ -132,7 +136,7 @@ std::uint64_t PublisherCore::publish(std::size_t count,
         .sequence = sequence,
         .source = given.source.value_or(source_)};
     stats_.bytes += info.bytes;
-    pending_.push(PendingQueue::Entry{{info, payload(slot), slot}, true, fenced && place == 0});
+    pending_.push(PendingQueue::Entry{{{info, payload(slot), slot}, true, signalled}, fenced && place == 0});
   }
   hand_over(lock, !fenced && stats_.bytes - bytes_before <= kSmallFrame);
   return first;
@@ -144,6 +148,7 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
   const bool stream_events = pending_.has_stream_events();
   const Time now = Clock::now();
   try {
+    if (!stopped()) pending_.announce(dispatcher_, local_);
     if (!stopped() && (policy_.loop_aside() || !pending_.first_fence()))
       pending_.dispatch(dispatcher_, local_, now);
   } catch (const Error& error) {
@@ -162,15 +167,42 @@ void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
 
 void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
   try {
-    const bool fenced = pending_.fence(slot, stream);
+    engine::StreamOrder order(device_, stream);
+    const bool fenced = pending_.needs_fence(order);
+    if (fenced) pending_.fence(slot, order);
     std::unique_lock lock(mutex_);
-    pending_.push(PendingQueue::Entry{{.slot = slot}, false, fenced});
+    pending_.push(PendingQueue::Entry{{{.slot = slot}, false}, fenced});
     hand_over(lock);
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     break_down(error);
     loop_.wake(*this);
   }
+}
+
+mcast::local::WindowTail PublisherCore::prepare_tail(CudaStream stream, bool ring) {
+  const mcast::local::WindowTail tail{window_.tail, slots()};
+  if (tail.data == nullptr) return tail;
+  auto* echoes = reinterpret_cast<std::byte*>(tail.echo(0));
+  const auto zero = [&](std::byte* from, std::byte* to) {
+    const std::vector<std::byte> zeros(static_cast<std::size_t>(to - from));
+    device_.copy({from, zeros.data(), zeros.size()}, stream);
+  };
+  ring ? zero(tail.ring(), echoes) : std::call_once(echoes_zeroed_, zero, echoes, tail.data + tail.bytes());
+  return tail;
+}
+
+std::uint64_t PublisherCore::set_resident(bool resident) {
+  const std::lock_guard lock(mutex_);
+  if (resident) refuse_if_resident();
+  if (local_ != nullptr) local_->set_resident(resident);
+  resident_ = resident;
+  return stats_.published;
+}
+
+void PublisherCore::refuse_if_resident() const {
+  if (resident_.load(std::memory_order_relaxed))
+    fail(ErrorCode::invalid_argument, "a resident kernel publishes {}, so nothing else can", stream_);
 }
 
 void PublisherCore::queue_stream_event(mcast::EventLog::Content content) {
@@ -197,6 +229,7 @@ void PublisherCore::post(mcast::EventLog::Content content) {
 
 void PublisherCore::pass_on(const Event& event) {
   using Kind = Event::Kind;
+  if (event.voided) return;  // What was made of those frames is lost already.
   if (event.kind == Kind::marker) {
     mark(event.marker, event.source);
   } else if ((event.kind == Kind::missed || event.kind == Kind::group_missed) && event.missed.lost()) {
@@ -211,6 +244,7 @@ void PublisherCore::pass_on(const Event& event) {
 void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source,
                                     Missed::Cause cause) {
   if (count == 0) return;
+  refuse_if_resident();
   std::unique_lock lock(mutex_);
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);

@@ -23,14 +23,29 @@ class PublisherCore final : public engine::Task {
   /// Registers the stream, opens its transports and starts running.
   void open(const PublisherOptions& options);
 
-  /// Passes up to `most` slots to `lend`, which must not throw.
+  /// Passes up to `most` slots to `lend`, which must not throw. Follow it with `await_readers`.
   template <class Lend>
-  Result<> acquire(std::size_t most, Timeout timeout, CudaStream stream, Lend lend) {
-    return acquire_each(most, timeout, stream, std::ref(lend));
+  Result<> acquire(std::size_t most, Timeout timeout, Lend lend) {
+    return acquire_each(most, timeout, std::ref(lend));
   }
+  /// For an early publisher: has the stream wait until the slot's last frame has been read.
+  void await_readers(mcast::SlotId slot, engine::StreamOrder& order) {
+    if (early_) early_->await_readers(slot, order);
+  }
+  /// Says of which early frames a slot's was made. Without this, it is of none.
+  Origin& origin(mcast::SlotId slot) { return pending_.origin(slot); }
+  /// When this was last called.
+  Time last_published(Time now) { return published_at_.exchange(now, std::memory_order_relaxed); }
   /// `slot_at` gives each of the batch's `count` slots.
   std::uint64_t publish(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& slot_at,
-                        CudaStream stream, std::span<const FrameOptions> options);
+                        engine::StreamOrder& order, std::span<const FrameOptions> options);
+  /// Zeroes the part of the window's tail, which it returns, that kernels use. That has no data if there is
+  /// none.
+  mcast::local::WindowTail prepare_tail(CudaStream stream, bool ring);
+  /// While a resident kernel publishes, nothing else may. Returns the next sequence number.
+  std::uint64_t set_resident(bool resident);
+  void refuse_if_resident() const;
+  [[nodiscard]] bool takes_promises() const { return early_ && early_->takes_promises(); }
   void give_back(mcast::SlotId slot, CudaStream stream) noexcept;
   void mark(const Marker& marker, std::optional<std::uint64_t> source);
   void declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source,
@@ -50,6 +65,7 @@ class PublisherCore final : public engine::Task {
   [[nodiscard]] std::byte* payload(mcast::SlotId slot) const {
     return window_.at(slot == moved_.load(std::memory_order_relaxed) ? slots() : slot);
   }
+  [[nodiscard]] const mcast::SlotArray& slot_array() const { return window_.slots; }
   [[nodiscard]] const Description& description() const { return description_; }
   [[nodiscard]] std::uint64_t epoch() const { return member_.id; }
   [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
@@ -73,8 +89,7 @@ class PublisherCore final : public engine::Task {
   control::Grant claim_name();
   control::Counters counters();
 
-  Result<> acquire_each(std::size_t most, Timeout timeout, CudaStream stream,
-                        const std::function<void(mcast::SlotId)>& lend);
+  Result<> acquire_each(std::size_t most, Timeout timeout, const std::function<void(mcast::SlotId)>& lend);
   Result<> await(Timeout timeout, const std::function<bool()>& ready);
   void check_frame(const FrameOptions& options) const;
   void post(mcast::EventLog::Content content);
@@ -114,8 +129,12 @@ class PublisherCore final : public engine::Task {
   std::string publish_trace_ = trace_name(device_, "publish", stream_);
   std::string send_trace_ = trace_name(device_, "send", stream_);
   Window window_;
-  std::atomic<mcast::SlotId> moved_ = UINT32_MAX;  // The slot that lies in the spare place, if any.
-  std::vector<std::byte> controls_;                // By slot.
+  std::atomic<mcast::SlotId> moved_ = UINT32_MAX;   // The slot that lies in the spare place, if any.
+  std::vector<std::byte> controls_;                 // By slot.
+  std::unique_ptr<mcast::local::EarlyRows> early_;  // If the window has a tail.
+  std::once_flag echoes_zeroed_;
+  std::atomic<Time> published_at_ = opened_at_;
+  std::atomic<bool> resident_ = false;
   std::vector<Path> paths_;
   int exceptions_at_open_ = std::uncaught_exceptions();
   std::once_flag closing_;

@@ -1,25 +1,35 @@
 #include "framecast/publisher.hpp"
 
 #include "engine/fail.hpp"
+#include "pipeline/handles.hpp"
 #include "pipeline/publish/core.hpp"
+#include "pipeline/subscribe/connection.hpp"
 
 namespace framecast {
 namespace {
 
+using pipeline::Handles;
 using pipeline::live;
 
 constexpr const char* kSpentSlot = "slot was already published or moved from";
 constexpr const char* kMoved = "publisher was moved from";
 
+void check_fits(std::size_t bytes, std::size_t capacity) {
+  if (bytes > capacity)
+    engine::fail(ErrorCode::invalid_argument, "a frame of {} B is too large for a slot of {} B", bytes,
+                 capacity);
+}
+
 }  // namespace
 
 Slot::Slot(std::shared_ptr<pipeline::PublisherCore> core, std::uint32_t id, CudaStream stream)
-    : core_(std::move(core)), id_(id), stream_(stream) {}
+    : core_(std::move(core)), id_(id), data_(core_->payload(id)), stream_(stream) {}
 
 Slot& Slot::operator=(Slot&& other) noexcept {
   Slot taken(std::move(other));
   std::swap(core_, taken.core_);
   std::swap(id_, taken.id_);
+  std::swap(data_, taken.data_);
   std::swap(stream_, taken.stream_);
   return *this;
 }
@@ -30,7 +40,8 @@ Slot::~Slot() {
 }
 
 void* Slot::data() const {
-  return core_ ? live(core_, kSpentSlot).payload(id_) : nullptr;
+  if (core_) live(core_, kSpentSlot);
+  return core_ ? data_ : nullptr;
 }
 
 std::size_t Slot::capacity() const {
@@ -48,19 +59,33 @@ void Slot::write(std::span<const std::byte> bytes) {
 
 void Slot::write(std::span<const std::byte> bytes, Memory from, CudaStream stream) {
   const pipeline::PublisherCore& core = live(core_, kSpentSlot);
-  if (bytes.size() > capacity()) {
-    engine::fail(ErrorCode::invalid_argument, "a frame of {} B is too large for a slot of {} B", bytes.size(),
-                 capacity());
-  }
+  check_fits(bytes.size(), capacity());
   engine::Device& source = core.runtime().device(from);
   source.check_stream(stream);
-  const engine::Move move{core.payload(id_), bytes.data(), bytes.size()};
+  const engine::Move move{as<std::byte>(), bytes.data(), bytes.size()};
   if (source.cpu_accessible() && &source != &core.device()) {
     source.copy({}, stream);
     core.device().copy(move, stream_);
   } else {
+    engine::StreamOrder order(source, stream);
+    core_->await_readers(id_, order);
     source.copy(move, stream);
   }
+}
+
+void Slot::queue_write(std::span<const std::byte> bytes, CudaStream stream) {
+  engine::Device& device = live(core_, kSpentSlot).device();
+  check_fits(bytes.size(), capacity());
+  wait_on(stream);
+  device.queue_copy({as<std::byte>(), bytes.data(), bytes.size()}, stream);
+}
+
+void Slot::wait_on(CudaStream stream) {
+  pipeline::PublisherCore& core = live(core_, kSpentSlot);
+  if (stream == stream_) return;
+  core.device().check_stream(stream);
+  engine::StreamOrder order(core.device(), stream);
+  core.await_readers(id_, order);
 }
 
 void Slot::release(CudaStream stream) {
@@ -84,19 +109,39 @@ Publisher::~Publisher() {
   core_->close();
 }
 
-Result<Slot> Publisher::acquire(Timeout timeout, CudaStream stream) {
+const std::shared_ptr<pipeline::PublisherCore>& Handles::core_of(const Publisher& publisher) {
+  live(publisher.core_, kMoved);
+  return publisher.core_;
+}
+
+Result<Slot> Handles::acquire(Publisher& publisher, Timeout timeout, engine::StreamOrder& order) {
+  const std::shared_ptr<PublisherCore>& core = core_of(publisher);
+  core->device().check_stream(order.stream());
+  core->refuse_if_resident();
   std::optional<Slot> slot;
-  const Result<> got = live(core_, kMoved).acquire(1, timeout, stream, [&](std::uint32_t id) {
-    slot = Slot(core_, id, stream);
-  });
-  return slot ? Result(std::move(*slot)) : got.retyped<Slot>();
+  const Result<> got =
+      core->acquire(1, timeout, [&](std::uint32_t id) { slot = Slot(core, id, order.stream()); });
+  if (!slot) return got.retyped<Slot>();
+  core->await_readers(slot->id_, order);
+  return Result(std::move(*slot));
+}
+
+Result<Slot> Publisher::acquire(Timeout timeout, CudaStream stream) {
+  engine::StreamOrder order(live(core_, kMoved).device(), stream);
+  return Handles::acquire(*this, timeout, order);
 }
 
 Result<> Publisher::acquire(std::vector<Slot>& slots, std::size_t most, Timeout timeout, CudaStream stream) {
   if (most == 0) engine::fail(ErrorCode::invalid_argument, "a batch needs room for at least one slot");
   slots.reserve(slots.size() + std::min<std::size_t>(most, live(core_, kMoved).slots()));
-  return core_->acquire(most, timeout, stream,
-                        [&](std::uint32_t id) { slots.push_back(Slot(core_, id, stream)); });
+  core_->device().check_stream(stream);
+  core_->refuse_if_resident();
+  const std::size_t before = slots.size();
+  Result<> got =
+      core_->acquire(most, timeout, [&](std::uint32_t id) { slots.push_back(Slot(core_, id, stream)); });
+  engine::StreamOrder order(core_->device(), stream);
+  for (const Slot& slot : std::span(slots).subspan(before)) core_->await_readers(slot.id_, order);
+  return got;
 }
 
 std::uint64_t Publisher::publish(std::span<Slot> slots, CudaStream stream,
@@ -111,8 +156,14 @@ std::uint64_t Publisher::publish(std::span<Slot> slots, CudaStream stream,
     }
   }
   if (stream != slots.front().stream_) core_->device().check_stream(stream);
+  core_->refuse_if_resident();
+  if (pipeline::Origin::matters()) {
+    const Time since = core_->last_published(Clock::now());
+    for (const Slot& slot : slots) core_->origin(slot.id_).assign_all_since(since);
+  }
+  engine::StreamOrder order(core_->device(), stream);
   const std::uint64_t sequence =
-      core_->publish(slots.size(), [&](std::size_t place) { return slots[place].id_; }, stream, options);
+      core_->publish(slots.size(), [&](std::size_t place) { return slots[place].id_; }, order, options);
   for (Slot& slot : slots) slot.core_.reset();
   return sequence;
 }
@@ -128,6 +179,52 @@ std::uint64_t Publisher::publish(Slot&& slot, CudaStream stream, const FrameOpti
 std::uint64_t Publisher::publish(Slot&& slot, const FrameOptions& options) {
   CudaStream stream = slot.stream_;
   return publish(std::move(slot), stream, options);
+}
+
+std::uint64_t Publisher::publish(Slot&& slot, Frame&& input, CudaStream stream, const FrameOptions& options) {
+  engine::StreamOrder order(live(core_, kMoved).device(), stream);
+  return Handles::publish(*this, slot, &input, true, order, options);
+}
+
+std::uint64_t Publisher::publish(Slot&& slot, const Frame& input, CudaStream stream,
+                                 const FrameOptions& options) {
+  engine::StreamOrder order(live(core_, kMoved).device(), stream);
+  return Handles::publish(*this, slot, &const_cast<Frame&>(input), false, order, options);
+}
+
+std::uint64_t Handles::publish(Publisher& publisher, Slot& slot, Frame* input, bool done,
+                               engine::StreamOrder& order, const FrameOptions& options) {
+  PublisherCore& core = *core_of(publisher);
+  if (&live(slot.core_, kSpentSlot) != &core)
+    engine::fail(ErrorCode::invalid_argument, "this slot belongs to another publisher");
+  if (order.stream() != slot.stream_) core.device().check_stream(order.stream());
+  core.refuse_if_resident();
+  Connection* from = input != nullptr ? &live(input->connection_, "frame was already released") : nullptr;
+  if (Origin::matters()) {
+    core.last_published(Clock::now());
+    from != nullptr ? from->assign_origin(input->id_, core.origin(slot.id_)) : core.origin(slot.id_).clear();
+  }
+  // A worker's verdict, or a required subscriber's release, must not come before its result is published.
+  const bool together = done && from != nullptr && from->releases_plainly() && from->device().has_streams() &&
+                        core.device().has_streams() && from->memory().device == core.memory().device;
+  if (together) from->prepare_release(input->id_, order);
+  const auto release = [&, before = order.flushes()] {
+    if (together && order.flushes() != before)
+      std::exchange(input->connection_, nullptr)->commit_release(input->id_);
+  };
+  std::uint64_t sequence = 0;
+  try {
+    sequence = core.publish(1, [&](std::size_t) { return slot.id_; }, order, {&options, 1});
+  } catch (const Error&) {
+    release();
+    throw;
+  }
+  release();
+  slot.core_.reset();
+  if (done && !together && from != nullptr)
+    Frame::done({input, 1}, from->device().has_streams() && core.device().has_streams() ? order.stream()
+                                                                                        : input->stream_);
+  return sequence;
 }
 
 Result<> Publisher::wait_for(std::size_t subscribers, Timeout timeout) {

@@ -88,8 +88,12 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
       reach_(runtime_->routing(), stream_, [this] { loop_.wake(*this); }),
       policy_(options.busy_poll),
       dispatcher_(dispatch_config(options, slots())),
-      pending_(device_, slots()) {
+      pending_(device_, slots(), member_.id) {
   member_.source = source_;
+  if (window_.tail == nullptr) return;
+  early_ = std::make_unique<mcast::local::EarlyRows>(device_, mcast::local::WindowTail{window_.tail, slots()},
+                                                     options.early);
+  if (options.early) dispatcher_.slot_table().reuse_oldest_first();
 }
 
 Locality PublisherCore::locality_for(Transport transport) const {
@@ -179,6 +183,7 @@ Path PublisherCore::add_sender(Transport transport, const PublisherOptions& opti
                                            window_.slots.stride,
                                            description_.frame_bytes,
                                            description_.control_bytes};
+    setup.early = early_.get();
     if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
     return adopt(std::make_unique<mcast::local::LocalSender>(setup, config, dispatcher_), transport).path();
   }

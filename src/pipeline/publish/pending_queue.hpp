@@ -4,26 +4,29 @@
 #include <deque>
 
 #include "mcast/local/sender.hpp"
+#include "pipeline/lineage.hpp"
 
 namespace framecast::pipeline {
 
 /// Slots that the user has given back, and the stream events between them, in order. Each waits here until
-/// its CUDA stream has finished with it, and then goes to the dispatcher.
+/// its CUDA stream has finished with it and its origin is known, and then goes to the dispatcher.
 class PendingQueue : Immovable {
  public:
-  struct Entry {
-    mcast::OutFrame frame;
-    bool published;  ///< Otherwise the user dropped the slot.
-    bool fenced;     ///< The rest of a batch follows its first slot's fence.
+  struct Entry : mcast::local::LocalSender::Upcoming {
+    bool fenced;  ///< The rest of a batch follows its first slot's fence.
   };
 
-  PendingQueue(engine::Device& device, std::uint32_t slots)
-      : device_(device), fences_(device.fences(slots)), entries_(slots) {}
+  PendingQueue(engine::Device& device, std::uint32_t slots, std::uint64_t epoch)
+      : device_(device), epoch_(epoch), fences_(device.fences(slots)), origins_(slots), entries_(slots) {}
 
-  // These two need no lock.
+  // These need no lock.
 
-  /// Puts the slot's fence on `stream`. Returns false if there is no work to wait for.
-  bool fence(mcast::SlotId slot, CudaStream stream);
+  /// Whether the stream has work for a fence to follow.
+  bool needs_fence(const engine::StreamOrder& order);
+  /// Puts the slot's fence on the stream, after the signals that the order has.
+  void fence(mcast::SlotId slot, engine::StreamOrder& order);
+  /// For the thread that publishes the slot.
+  Origin& origin(mcast::SlotId slot) { return origins_[slot]; }
   bool passed(mcast::SlotId slot) { return fences_->passed(slot); }
 
   // The rest need the publisher's lock.
@@ -36,6 +39,8 @@ class PendingQueue : Immovable {
   void mark_first_passed() { entries_.front().fenced = false; }
   /// Passes on all that is ready. Returns whether any slot was.
   bool dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalSender* local, Time now);
+  /// Offers early subscribers the frames that are not. `dispatch` does this too.
+  void announce(const mcast::Dispatcher& dispatcher, mcast::local::LocalSender* local);
 
   [[nodiscard]] bool has_slots() const { return !entries_.empty(); }
   [[nodiscard]] bool has_stream_events() const { return !stream_events_.empty(); }
@@ -43,7 +48,7 @@ class PendingQueue : Immovable {
   [[nodiscard]] std::optional<mcast::SlotId> first_fence() const {
     return has_slots() && entries_[0].fenced ? std::optional(entries_[0].frame.slot) : std::nullopt;
   }
-  /// Whether the last `dispatch` stopped at a fence or at a copy.
+  /// Whether the last `dispatch` stopped at a fence, a copy or an early frame that is not confirmed.
   [[nodiscard]] bool awaits_gpu() const { return awaits_gpu_; }
   /// How many slots have ever come in, and gone out.
   [[nodiscard]] std::uint64_t pushed() const { return dispatched_ + entries_.size(); }
@@ -55,10 +60,15 @@ class PendingQueue : Immovable {
     std::uint64_t after;  ///< So many slots had been pushed.
   };
 
+  void declare_void(mcast::Dispatcher& dispatcher);
+
   engine::Device& device_;
+  std::uint64_t epoch_;
   std::unique_ptr<engine::Fences> fences_;    // By slot.
   alignas(64) std::atomic<int> unasked_ = 0;  // Fences to come with no asking whether their stream is idle.
+  std::vector<Origin> origins_;               // By slot.
   engine::Fifo<Entry> entries_;
+  mcast::StreamEvent void_run_{};  // Void frames that the dispatcher has yet to hear of.
   std::deque<PendingEvent> stream_events_;
   std::size_t stream_event_bytes_ = 0;
   std::uint64_t dispatched_ = 0;

@@ -55,7 +55,10 @@ mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, c
        .notifier = plan.inbox->fd(),
        .frame_bytes = plan.run->description.frame_bytes,
        .control_bytes = plan.run->description.control_bytes,
-       .slots = {window.slots.data, window.slots.stride, plan.interest.slots}},
+       .slots = {window.slots.data, window.slots.stride, plan.interest.slots},
+       .early = plan.options.early,
+       .writable = plan.options.writable,
+       .same_process = plan.run->in_this_process},
       config_for(plan, {Transport::local}));
 }
 
@@ -131,7 +134,7 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   auto connection = std::make_shared<Connection>(
       Connection::Parts{std::move(driver), &device, plan.publisher.id, plan.interest.slots, std::move(window),
                         std::move(receiver), plan.passed_over, plan.on_complaint, plan.stream, plan.run,
-                        plan.multicast_blocked});
+                        plan.multicast_blocked, plan.options.memory, plan.options.writable});
   const std::optional<Connection::Ending> ending = connection->await_start(stop);
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.

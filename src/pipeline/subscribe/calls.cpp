@@ -28,6 +28,11 @@ bool SubscriberCore::has_publishers() {
   return !sequencers_.active().empty() || unsettled();
 }
 
+std::shared_ptr<Connection> SubscriberCore::sole_connection() {
+  const auto lock = inbox_.lock();
+  return sequencers_.active().size() == 1 ? sequencers_.active().front()->connection() : nullptr;
+}
+
 // A loop's variable still holds the last frame when the loop ends, and must not keep a publisher from
 // finishing.
 Result<> SubscriberCore::give_end() {

@@ -1,6 +1,7 @@
 #include "pipeline/subscribe/connection.hpp"
 
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
 #include "engine/trace.hpp"
 #include "pipeline/runtime.hpp"
 
@@ -19,6 +20,7 @@ Connection::Connection(Parts parts)
       worker_(receiver().session().interest().delivery == Delivery::worker),
       arrivals_(parts_.slots),
       attempts_(parts_.slots),
+      taken_at_(parts_.slots),
       fences_(parts_.device->fences(2 * parts_.slots)),
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
@@ -36,6 +38,7 @@ Connection::~Connection() {
     if (!ended())
       break_down(Error(ErrorCode::timed_out, "it did not close in time"));  // That ends its copies.
     driver_.wait_aside(lock, 3 * mcast::kLinger, ended);
+    if (any_unconfirmed()) driver_.wait_aside(lock, kForever, [&] { return !any_unconfirmed(); });
   }
   driver_.stop();
 }
@@ -101,14 +104,80 @@ std::optional<mcast::SlotId> Connection::take() try {
   }
   judged_[arrival->id] = false;
   ++lent_;
-  if (receiver().rationed()) driver_.wake();
+  if (Origin::matters()) taken_at_[arrival->id] = time();
+  if (early_) early_->on_taken(*arrival, taken_at_[arrival->id]);
+  if (receiver().rationed() || arrival->early) driver_.wake();
   return arrival->id;
 } catch (const Error& error) {
   break_down(error);
   return std::nullopt;
 }
 
+void Connection::discard(mcast::SlotId id) {
+  if (early_) early_->on_released(id, time());
+  give_back({id, false, false}, false);
+}
+
+void Connection::deliver(mcast::SlotId id) {
+  if (early_ && !early_->on_delivered(id)) note_void(held(id).info->sequence);
+}
+
+bool Connection::take_confirmations() {
+  bool any = false;
+  for (; any_unconfirmed(); any = true) {
+    const std::optional<mcast::TransportReceiver::Confirmation> verdict = receiver().next_confirmation();
+    if (!verdict) break;
+    if (early_->judge(verdict->whole)) note_void(verdict->sequence);
+    warned_of_void_ = warned_of_void_ && !verdict->whole;
+  }
+  if (any) driver_.notify_aside();
+  // The stream's end, or the next frame, may have been waiting for these.
+  if (any && (news_.end || news_.ending || !receiver().empty())) notify();
+  return any;
+}
+
+void Connection::note_void(std::uint64_t sequence) {
+  std::deque<Missed>& voided = parts_.run->voided;
+  if (voided.empty() || voided.back().first + voided.back().count != sequence)
+    voided.push_back({sequence, 0, Missed::Cause::broken});
+  ++voided.back().count;
+  if (!std::exchange(warned_of_void_, true)) {
+    engine::log_warning(
+        fmt::format("{}: frame {} came early and is void, as a publisher failed before it was whole",
+                    parts_.stream, sequence));
+  }
+  notify();
+}
+
+std::optional<Missed> Connection::take_voided() {
+  std::deque<Missed>& voided = parts_.run->voided;
+  if (voided.empty()) return std::nullopt;
+  const Missed first = voided.front();
+  voided.pop_front();
+  return first;
+}
+
+Result<> Connection::await_confirmation(mcast::SlotId id, Timeout timeout) {
+  if (!held(id).early) return Result<>(std::monostate());
+  auto lock = driver_.lock();
+  take_confirmations();
+  const EarlyLoans::State& state = (*early_)[id].state;
+  driver_.wait_aside(lock, timeout, [&] { return state != EarlyLoans::State::unconfirmed; });
+  if (state == EarlyLoans::State::unconfirmed) return Result<>(Outcome::timed_out);
+  if (state == EarlyLoans::State::whole) return Result<>(std::monostate());
+  return Result<>(Outcome::failed,
+                  fmt::format("frame {} of {} is void, as a publisher failed before it was whole",
+                              held(id).info->sequence, parts_.stream),
+                  ErrorCause::frames_lost);
+}
+
+void Connection::assign_origin(mcast::SlotId id, Origin& origin) const {
+  if (early_) return origin.assign_from(early_->input(), (*early_)[id].number, taken_at_[id]);
+  origin.assign_from(nullptr, 0, taken_at_[id]);
+}
+
 bool Connection::exhausted() const {
+  if (any_unconfirmed()) return false;
   return at_end() || (news_.ending && (!fault_.empty() || parts_.receiver->empty()));
 }
 
@@ -116,13 +185,38 @@ void Connection::release(std::size_t count, const std::function<mcast::SlotId(st
                          CudaStream stream, bool done) noexcept {
   try {
     const engine::Trace trace(release_trace_);
+    if (count == 1 && held(id_at(0)).read.word != nullptr && !device().idle(stream)) {
+      engine::StreamOrder order(device(), stream);
+      prepare_release(id_at(0), order);
+      order.flush();
+      return commit_release(id_at(0));
+    }
     const bool fenced = fence(id_at(0), stream);
     const auto lock = driver_.lock();
     for (std::size_t place = 0; place < count; ++place) queue({id_at(place), done, fenced && place == 0});
   } catch (const Error& error) {
     const auto lock = driver_.lock();
-    break_down(error);
+    for (std::size_t place = 0; early_ && place < count; ++place) early_->on_released(id_at(place), time());
+    on_stream_error(error);
   }
+}
+
+void Connection::release_now(mcast::SlotId id, bool done) {
+  if (!done) reject(id);
+  const auto lock = driver_.lock();
+  queue({id, done, false});
+}
+
+void Connection::prepare_release(mcast::SlotId id, engine::StreamOrder& order) {
+  if (held(id).read.word != nullptr) order.add(held(id).read);
+  order.add(fences_->prepare(id, order.stream()));
+}
+
+void Connection::commit_release(mcast::SlotId id) noexcept {
+  fences_->commit(id);
+  const auto lock = driver_.lock();
+  if (held(id).read.word != nullptr) receiver().promise(id);
+  queue({id, true, true});
 }
 
 void Connection::reject(mcast::SlotId id) {
@@ -149,7 +243,7 @@ void Connection::judge(mcast::SlotId id, CudaStream stream, bool done) {
 
 bool Connection::fence(std::size_t number, CudaStream stream) {
   if (device().idle(stream)) return false;
-  fences_->record(number, stream);
+  device().record(*fences_, number, stream);
   return true;
 }
 
@@ -159,6 +253,7 @@ void Connection::notify() {
 }
 
 void Connection::queue(const Released& released) {
+  if (early_ && !released.kept) early_->on_released(released.id, time());
   if (!released.fenced && fenced_.empty()) return give_back(released);
   fenced_.push(released);
   fenced_verdicts_ += released.kept ? 1U : 0U;
@@ -186,6 +281,18 @@ void Connection::break_down(const std::exception& error) {
   driver_.wake();
 }
 
+// The driver says only that some kernel used a bad address.
+void Connection::on_stream_error(const Error& error) {
+  if (error.code() != ErrorCode::system || !fault_.empty()) return break_down(error);
+  receiver().on_gpu_fault();
+  if (!receiver().kernel_route()) return break_down(error);
+  break_down(
+      Error(error.code(), fmt::format("{}; if a kernel wrote to a frame of {}, that is the cause: the frames "
+                                      "are read-only, so copy one first, or subscribe as writable",
+                                      error.what(), parts_.stream)));
+  engine::log_warning(fault_);
+}
+
 Time Connection::run(Time now) noexcept {
   try {
     const engine::Trace trace(receive_trace_);
@@ -208,12 +315,14 @@ Time Connection::poll(Time now) {
       receiver().abandon();
       fenced_.clear();
       fenced_verdicts_ = 0;
+      take_confirmations();
       gather_news(now);
       return kNever;
     }
-    const bool passed = reclaim();
+    const bool confirmed = take_confirmations();
+    const bool passed = reclaim() || confirmed;
     if (passed) driver_.expect_news_until(now + kSpin);
-    deadline = fence_wait_.next(now, !fenced_.empty(), passed);
+    deadline = fence_wait_.next(now, !fenced_.empty() || any_unconfirmed(), passed);
     exchange(now);
     deadline = std::min(deadline, lapse_doubts(now));
     end_session(now);
@@ -249,7 +358,7 @@ void Connection::end_session(Time now) {
 }
 
 // Gives the receiver the frames that their CUDA streams have finished with. Returns whether there were any.
-bool Connection::reclaim() {
+bool Connection::reclaim() try {
   const std::size_t before = fenced_.size();
   while (!fenced_.empty() &&
          (!fenced_.front().fenced ||
@@ -258,6 +367,9 @@ bool Connection::reclaim() {
     give_back(fenced_.pop());
   }
   return fenced_.size() != before;
+} catch (const Error& error) {
+  on_stream_error(error);
+  return false;
 }
 
 // The counters go with the frames, so that whoever takes the last one sees them whole.
@@ -274,6 +386,8 @@ void Connection::gather_news(Time now) {
   if (session.start() && !news_.start) {
     news_.start = session.start();
     welcome_ = session.welcome();
+    path_.early = receiver().delivers_early();
+    if (path_.early) early_ = std::make_unique<EarlyLoans>(epoch(), slots(), welcome_.slots);
     parts_.run->repeats_below = std::max(parts_.run->repeats_below, start().repeats_below);
     changed = true;
   }

@@ -4,8 +4,10 @@
 #include <stop_token>
 
 #include "engine/backoff.hpp"
+#include "engine/stream_order.hpp"
 #include "mcast/transport_receiver.hpp"
 #include "pipeline/subscribe/connection_driver.hpp"
+#include "pipeline/subscribe/early_loans.hpp"
 #include "pipeline/subscribe/run.hpp"
 #include "pipeline/window.hpp"
 
@@ -32,6 +34,8 @@ class Connection final : Immovable {
     std::string stream;
     std::shared_ptr<Run> run;
     bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
+    Memory memory{};
+    bool writable = false;
   };
 
   /// Why a connection has stopped.
@@ -57,7 +61,7 @@ class Connection final : Immovable {
   };
 
   explicit Connection(Parts parts);
-  /// Blocks for the goodbye, and for CUDA work on its frames.
+  /// Blocks for the goodbye, and for CUDA work on its frames, which includes the publisher's on early ones.
   ~Connection();
 
   /// Waits for the handshake. Returns why it failed, if it did.
@@ -65,6 +69,19 @@ class Connection final : Immovable {
   /// Gives frames back, once the work now on `stream` has finished. `id_at` gives each of the `count`.
   void release(std::size_t count, const std::function<mcast::SlotId(std::size_t)>& id_at, CudaStream stream,
                bool done) noexcept;
+
+  /// The same for frames that no stream is reading.
+  void release_now(mcast::SlotId id, bool done);
+  /// The same in two steps, between which the caller flushes the order. The first has no effect by itself.
+  void prepare_release(mcast::SlotId id, engine::StreamOrder& order);
+  void commit_release(mcast::SlotId id) noexcept;
+  /// Whether a release says no more than that the slot is free.
+  [[nodiscard]] bool releases_plainly() const { return !worker_ && !required(); }
+
+  /// Waits for the verdict on an early frame.
+  Result<> await_confirmation(mcast::SlotId id, Timeout timeout);
+  /// Says that something is made of this frame.
+  void assign_origin(mcast::SlotId id, Origin& origin) const;
 
   /// Gives a verdict in the same way, and leaves the frame with the user.
   void judge(mcast::SlotId id, CudaStream stream, bool done);
@@ -98,6 +115,8 @@ class Connection final : Immovable {
   [[nodiscard]] std::uint32_t slots() const { return parts_.slots; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] engine::Device& device() const { return *parts_.device; }
+  [[nodiscard]] Memory memory() const { return parts_.memory; }
+  [[nodiscard]] bool writable() const { return parts_.writable; }
   [[nodiscard]] const Window& window() const { return parts_.window; }
 
   // These need the inbox's lock.
@@ -108,7 +127,14 @@ class Connection final : Immovable {
   void notify();
   std::optional<mcast::SlotId> take();
   /// Gives back a frame that the user never saw.
-  void discard(mcast::SlotId id) { give_back({id, false, false}, false); }
+  void discard(mcast::SlotId id);
+  /// The user gets a frame that was taken.
+  void deliver(mcast::SlotId id);
+  /// Reads the verdicts on early frames. Returns whether there were any.
+  bool take_confirmations();
+  [[nodiscard]] bool any_unconfirmed() const { return early_ && early_->any_unconfirmed(); }
+  /// The first frames that were delivered and are void.
+  std::optional<Missed> take_voided();
   mcast::GroupLoss take_group_loss();
   void leave();
   /// For a connection that has given its last frame. If its subscriber is required, it stays until all are
@@ -130,7 +156,7 @@ class Connection final : Immovable {
   /// Whether `take` will never give another frame.
   [[nodiscard]] bool exhausted() const;
   /// Whether destroying it would not block.
-  [[nodiscard]] bool idle() const { return news_.ending && fenced_.empty(); }
+  [[nodiscard]] bool idle() const { return news_.ending && fenced_.empty() && !any_unconfirmed(); }
   /// Frames that the user has and has not released.
   [[nodiscard]] std::size_t lent() const { return lent_ - (fenced_.size() - fenced_verdicts_); }
   [[nodiscard]] std::uint64_t backlog() const { return lent_ + parts_.receiver->backlog(); }
@@ -156,7 +182,9 @@ class Connection final : Immovable {
   bool reclaim();
   void exchange(Time now);
   void gather_news(Time now);
+  void note_void(std::uint64_t sequence);
   void break_down(const std::exception& error);
+  void on_stream_error(const Error& error);
 
   Parts parts_;
   ConnectionDriver& driver_;
@@ -166,6 +194,7 @@ class Connection final : Immovable {
   bool worker_;
   std::vector<mcast::TransportReceiver::Arrival> arrivals_;  // By id.
   std::vector<unsigned> attempts_;                           // By id.
+  std::vector<Time> taken_at_;                               // By id, once the process has early frames.
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
   std::unique_ptr<engine::Fences> fences_;
   engine::Backoff fence_wait_;
@@ -182,6 +211,8 @@ class Connection final : Immovable {
   Time leave_by_ = kNever;
   Time last_release_at_ = kNever;
   std::uint64_t group_losses_taken_ = 0;
+  std::unique_ptr<EarlyLoans> early_;  // From its start on, if its receiver delivers early.
+  bool warned_of_void_ = false;        // Since the last frame that was whole.
 };
 
 }  // namespace framecast::pipeline

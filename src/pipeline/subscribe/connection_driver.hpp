@@ -32,6 +32,7 @@ class ConnectionDriver : Immovable {
   virtual Lock try_lock() = 0;
   virtual void notify() = 0;
   virtual void notify_all() = 0;
+  virtual void notify_aside() {}
   virtual void wait_aside(Lock& lock, Duration timeout, const std::function<bool()>& ready) = 0;
 };
 

@@ -35,9 +35,12 @@ class SubscriberCore : Immovable {
   std::string loss();
   /// Whether any publisher is being joined, or its last event is yet to be given.
   bool has_publishers();
+  /// Null unless it has joined just one publisher that is not over.
+  std::shared_ptr<Connection> sole_connection();
   int fd();
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return plan_.options.memory; }
+  [[nodiscard]] bool early() const { return plan_.options.early; }
   [[nodiscard]] Delivery delivery() const { return plan_.options.delivery; }
 
  private:

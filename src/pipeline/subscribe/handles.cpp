@@ -1,3 +1,4 @@
+#include "pipeline/handles.hpp"
 #include "engine/fail.hpp"
 #include "pipeline/subscribe/core.hpp"
 
@@ -5,6 +6,7 @@ namespace framecast {
 namespace {
 
 using pipeline::Delivered;
+using pipeline::Handles;
 using pipeline::live;
 
 constexpr const char* kMovedSubscriber = "subscriber was moved from";
@@ -13,12 +15,13 @@ constexpr const char* kSpent = "frame was already released or moved from";
 }  // namespace
 
 Frame::Frame(std::shared_ptr<pipeline::Connection> connection, std::uint32_t id, CudaStream stream)
-    : connection_(std::move(connection)), id_(id), stream_(stream) {}
+    : connection_(std::move(connection)), id_(id), data_(connection_->held(id).payload), stream_(stream) {}
 
 Frame& Frame::operator=(Frame&& other) noexcept {
   Frame taken(std::move(other));
   std::swap(connection_, taken.connection_);
   std::swap(id_, taken.id_);
+  std::swap(data_, taken.data_);
   std::swap(stream_, taken.stream_);
   return *this;
 }
@@ -30,7 +33,25 @@ Frame::~Frame() {
 }
 
 const void* Frame::data() const {
-  return live(connection_, kSpent).held(id_).payload;
+  live(connection_, kSpent);
+  return data_;
+}
+
+void* Frame::writable_data() const {
+  if (!live(connection_, kSpent).writable())
+    engine::fail(ErrorCode::invalid_argument, "this frame is read-only; copy it, or subscribe as writable");
+  return const_cast<void*>(data_);
+}
+
+void Frame::wait_on(CudaStream stream) const {
+  const pipeline::Connection& connection = live(connection_, kSpent);
+  if (stream == stream_) return;
+  connection.device().check_stream(stream);
+  engine::StreamOrder(connection.device(), stream).wait(connection.held(id_).wait);
+}
+
+Result<> Frame::wait(Timeout timeout) const {
+  return live(connection_, kSpent).await_confirmation(id_, timeout);
 }
 
 std::size_t Frame::size() const {
@@ -81,6 +102,7 @@ void Frame::read(std::span<std::byte> bytes) const {
   if (bytes.size() < size()) {
     engine::fail(ErrorCode::invalid_argument, "a frame of {} B does not fit in {} B", size(), bytes.size());
   }
+  wait(kForever).check();
   connection_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
 }
 
@@ -121,6 +143,12 @@ void Frame::done(std::span<Frame> frames, CudaStream stream) {
   }
 }
 
+void Handles::done(Frame& frame, engine::StreamOrder& order) {
+  live(frame.connection_, kSpent).prepare_release(frame.id_, order);
+  order.flush();
+  std::exchange(frame.connection_, nullptr)->commit_release(frame.id_);
+}
+
 Subscriber::Subscriber(std::shared_ptr<pipeline::SubscriberCore> core) : core_(std::move(core)) {}
 
 Subscriber& Subscriber::operator=(Subscriber&& other) noexcept {
@@ -138,7 +166,10 @@ Result<Frame> Subscriber::next(Timeout timeout, CudaStream stream) {
   live(core_, kMovedSubscriber).device().check_stream(stream);
   Delivered got;
   const Result<> result = core_->receive(1, false, timeout, [&](Delivered&& item) { got = std::move(item); });
-  return result ? Result(Frame(std::move(got.connection), got.id, stream)) : result.retyped<Frame>();
+  if (!result) return result.retyped<Frame>();
+  Frame frame(std::move(got.connection), got.id, stream);
+  engine::StreamOrder(core_->device(), stream).wait(frame.connection_->held(got.id).wait);
+  return Result(std::move(frame));
 }
 
 Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream) {
@@ -146,18 +177,36 @@ Result<> Subscriber::next(std::vector<Frame>& frames, std::size_t most, Timeout 
   live(core_, kMovedSubscriber).device().check_stream(stream);
   most = std::min(most, limits::kSlots);
   frames.reserve(frames.size() + most);
-  return core_->receive(most, false, timeout, [&](Delivered&& item) {
+  const std::size_t before = frames.size();
+  Result<> got = core_->receive(most, false, timeout, [&](Delivered&& item) {
     frames.push_back(Frame(std::move(item.connection), item.id, stream));
   });
+  engine::StreamOrder order(core_->device(), stream);
+  for (const Frame& frame : std::span(frames).subspan(before))
+    order.wait(frame.connection_->held(frame.id_).wait);
+  return got;
+}
+
+const std::shared_ptr<pipeline::SubscriberCore>& Handles::core_of(const Subscriber& subscriber) {
+  live(subscriber.core_, kMovedSubscriber);
+  return subscriber.core_;
+}
+
+Result<Item> Handles::receive(Subscriber& subscriber, Timeout timeout, engine::StreamOrder& order) {
+  SubscriberCore& core = *core_of(subscriber);
+  core.device().check_stream(order.stream());
+  Delivered got;
+  const Result<> result = core.receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
+  if (!result) return result.retyped<Item>();
+  if (got.event) return Result<Item>(std::move(*got.event));
+  Frame frame(std::move(got.connection), got.id, order.stream());
+  order.wait(frame.connection_->held(got.id).wait);
+  return Result<Item>(std::move(frame));
 }
 
 Result<Item> Subscriber::receive(Timeout timeout, CudaStream stream) {
-  live(core_, kMovedSubscriber).device().check_stream(stream);
-  Delivered got;
-  const Result<> result = core_->receive(1, true, timeout, [&](Delivered&& item) { got = std::move(item); });
-  if (!result) return result.retyped<Item>();
-  return got.event ? Result<Item>(std::move(*got.event))
-                   : Result<Item>(Frame(std::move(got.connection), got.id, stream));
+  engine::StreamOrder order(live(core_, kMovedSubscriber).device(), stream);
+  return Handles::receive(*this, timeout, order);
 }
 
 int Subscriber::fd() const {

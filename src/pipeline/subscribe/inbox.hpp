@@ -79,9 +79,10 @@ class Inbox : Immovable {
     return pipeline::wait(changed_, lock, timeout, ready);
   }
 
+  void notify_aside() { changed_.notify_all(); }
   void notify_all() {
     notify();
-    changed_.notify_all();
+    notify_aside();
   }
 
  private:

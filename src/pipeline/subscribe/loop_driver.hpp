@@ -26,6 +26,7 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
   Lock try_lock() override { return inbox_->try_lock(); }
   void notify() override { inbox_->notify(); }
   void notify_all() override { inbox_->notify_all(); }
+  void notify_aside() override { inbox_->notify_aside(); }
   void wait_aside(Lock& held, Duration timeout, const std::function<bool()>& ready) override {
     inbox_->wait_aside(held, timeout, ready);
   }

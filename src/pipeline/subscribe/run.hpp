@@ -1,9 +1,10 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "engine/basics.hpp"
-#include "framecast/core/description.hpp"
+#include "framecast/core/account.hpp"
 #include "mcast/delivery/unreleased.hpp"
 
 namespace framecast::pipeline {
@@ -20,6 +21,8 @@ struct Run {
   mcast::Unreleased unreleased;     ///< Used if the subscriber is required.
   Time doubts_lapse_at = kNever;    ///< See `Connection::lapse_doubts`.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
+  std::deque<Missed>
+      voided;  ///< Frames that were delivered early, and that the account has yet to take back.
 };
 
 }  // namespace framecast::pipeline

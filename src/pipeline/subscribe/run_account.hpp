@@ -37,6 +37,12 @@ class RunAccount {
     if (missed.lost()) lost_[missed.cause] += missed.count;
   }
 
+  /// For frames that were delivered, and are void.
+  void revoke(const Missed& voided) {
+    ledger_.revoke(voided);
+    lost_[voided.cause] += voided.count;
+  }
+
   /// No `miss` may follow.
   void seal() { ledger_.seal(); }
 

@@ -82,6 +82,7 @@ std::optional<Delivered> Sequencer::next() {
   if (!connection()) return take_end();
   if (!std::exchange(announced_, true)) return take_joined();
   for (;;) {
+    if (const std::optional<Missed> voided = connection()->take_voided()) return take_voided(*voided);
     fetch();
     events_.absorb();
     const bool changing = failover_.successor() != nullptr || failover_.cut_off();
@@ -162,6 +163,7 @@ std::optional<Delivered> Sequencer::take_stream_event() {
 
 Delivered Sequencer::take_frame(mcast::SlotId id) {
   account_.deliver(connection()->held(id), connection()->attempt(id));
+  connection()->deliver(id);
   pending_.reset();
   return {connection(), id};
 }
@@ -191,7 +193,17 @@ Delivered Sequencer::take_gap(std::uint64_t until, bool broken) {
 
 Delivered Sequencer::take_missed(const Missed& missed) {
   account_.miss(missed);
+  return missed_event(missed, false);
+}
+
+Delivered Sequencer::take_voided(const Missed& voided) {
+  account_.revoke(voided);
+  return missed_event(voided, true);
+}
+
+Delivered Sequencer::missed_event(const Missed& missed, bool voided) const {
   Event made = event(Event::Kind::missed);
+  made.voided = voided;
   made.missed = missed;
   return {nullptr, 0, std::move(made)};
 }

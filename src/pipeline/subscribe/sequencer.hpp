@@ -108,7 +108,9 @@ class Sequencer : Immovable {
   Delivered take_frame(mcast::SlotId id);
   Delivered take_gap(std::uint64_t until, bool broken);
   Delivered take_missed(const Missed& missed);
+  Delivered take_voided(const Missed& voided);
   Delivered take_end();
+  [[nodiscard]] Delivered missed_event(const Missed& missed, bool voided) const;
   [[nodiscard]] Event event(Event::Kind kind, std::string message = {}) const;
 
   Identity identity_;

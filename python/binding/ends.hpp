@@ -1,0 +1,29 @@
+#pragma once
+
+#include <atomic>
+
+#include "loan.hpp"
+
+namespace framecast::python {
+
+struct PublisherEnd {
+  Lender lender;
+  Publisher publisher;
+};
+
+struct SubscriberEnd {
+  Lender lender;
+  Subscriber subscriber;
+  std::atomic<bool> end_given = false;
+
+  template <class Value>
+  Result<Value> noted(Result<Value> result) {
+    if (result.outcome() != Outcome::timed_out) end_given.store(!result, std::memory_order_relaxed);
+    return result;
+  }
+};
+
+/// From now on, a write to a read-only frame in host memory says so before it ends the process.
+void explain_writes_to_frames();
+
+}  // namespace framecast::python

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "framecast/core/resident_link.hpp"
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+
+/// Lends a publisher's slots to a resident kernel ahead of its need, and publishes them when it has filled
+/// them.
+class SlotLender : Immovable {
+ public:
+  /// Throws unless the publisher suits. `control` outlives this.
+  SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& control, CudaStream stream);
+  /// The kernel must have returned.
+  ~SlotLender();
+
+  [[nodiscard]] detail::Window link() const { return link_; }
+  /// Each returns whether it did anything, and throws if the publisher has ended or failed.
+  bool publish();
+  bool lend();
+
+ private:
+  std::shared_ptr<PublisherCore> core_;
+  CudaStream stream_;
+  std::size_t most_;
+  engine::Buffer rings_;
+  detail::Window link_{};
+  engine::Fifo<mcast::SlotId> lent_;
+  std::optional<mcast::SlotId> set_aside_;  // It lies in the spare place, where the kernel would not look.
+  std::uint64_t published_ = 0;
+};
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,88 @@
+// Kernels that stay. Only a real GPU can run these.
+#include <deque>
+
+#include "sdk/rig.hpp"
+#include "support/kernels.hpp"
+
+namespace framecast::test {
+namespace {
+
+/// A resident kernel that copies one stream to another.
+struct Copier {
+  Copier(const Rig& rig, const Client& client, const std::string& from, const PublisherOptions& options)
+      : user(rig.worker()),
+        input(client.subscriber(from, rig.reading(Delivery::lossless, options.slots))),
+        output(client.publisher(from + "_", options)),
+        resident({&input, &output}, user->stream()) {
+    load_resident_copy();
+  }
+
+  std::unique_ptr<Worker> user;
+  Subscriber input;
+  Publisher output;
+  Resident resident;
+};
+
+TEST_CASE("resident kernels pass every frame on, between plain ends", "[.][cuda][resident]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({4096, 0, 1, 20'000}, 3000));
+  const Client client = rig.client();
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  PublisherOptions options = rig.work.options("cuda", Transport::automatic);
+  options.slots = GENERATE(1U, 3U, 64U, 1024U);
+  Publisher publisher = client.publisher("a", options);
+  std::deque<Copier> copiers;
+  for (const char* from : {"a", "a_", "a__"}) copiers.emplace_back(rig, client, from, options);
+  SubscriberOptions reading = rig.reading(Delivery::lossless);
+  reading.transport = GENERATE(Transport::local, Transport::tcp);
+  Subscriber results = client.subscriber("a___", reading);
+  for (Copier& copier : copiers) launch_resident_copy(copier.resident, copier.user->stream());
+  check_contains(error_of([&] { std::ignore = copiers[0].output.acquire(0s); }),
+                 "a resident kernel publishes a_");
+
+  auto sent = std::async(std::launch::async, [&] {
+    for (std::size_t number = 0; number < 3000; ++number) rig.work.publish(publisher, *writer, number);
+  });
+  std::size_t right = 0;
+  for (std::size_t number = 0; number < 3000; ++number) {
+    const Frame frame = *results.next(20s, reader->stream());
+    right += frame.sequence() == number && frame.index() == rig.work.frame_options(number).index &&
+                     frame.size() == rig.work.frames[number].bytes
+                 ? 1U
+                 : 0U;
+    reader->check(frame.data(), rig.work.frames[number].offset, frame.size());
+  }
+  sent.get();
+  CHECK(right == 3000);
+  CHECK(reader->failures() == 0);
+  CHECK(publisher.finish(20s));
+  for (Copier& copier : copiers) {
+    CHECK(copier.resident.wait(20s));
+    CHECK(copier.input.stats().delivered == 3000);
+    CHECK(copier.output.finish(20s));
+  }
+  CHECK(results.next(20s).outcome() == Outcome::ended);
+}
+
+TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",
+          "[.][cuda][resident][sanitize]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 2));
+  const Client client = rig.client();
+  const auto writer = rig.worker();
+  Publisher publisher = client.publisher("a", rig.options());
+  Copier copier(rig, client, "a", rig.options());
+  const std::string way = GENERATE("stop", "input", "output", "size");
+  CAPTURE(way);
+  launch_resident_copy(copier.resident, copier.user->stream(), way == "size" ? 1 : 0);
+  CHECK(copier.resident.wait(50ms).outcome() == Outcome::timed_out);
+  if (way == "stop") copier.resident.stop();
+  if (way == "input") publisher.abort();
+  if (way == "output") copier.output.abort();
+  if (way == "output" || way == "size") rig.work.publish(publisher, *writer, 0);
+  const Result<> outcome = copier.resident.wait(20s);
+  CHECK(outcome.outcome() == (way == "stop" ? Outcome::ok : Outcome::failed));
+  if (way == "size") check_contains(outcome.message(), "a frame of 101 B is too large");
+}
+
+}  // namespace
+}  // namespace framecast::test

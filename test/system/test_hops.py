@@ -1,0 +1,74 @@
+"""Chains of processes on one GPU, with early delivery. A GPU machine runs these too, with and without MPS."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+from actors import GPU_MEMORY
+from testbed import wait_until
+
+UNDER_MPS = "CUDA_MPS_PIPE_DIRECTORY" in os.environ
+ON_A_GPU = GPU_MEMORY == "cuda"
+NEEDS_MPS = pytest.mark.skipif(not (ON_A_GPU and UNDER_MPS), reason="needs a GPU, and MPS")
+
+
+def link(host, role, stream, mode):
+    return host.start("framecast-test-peer", role, stream, GPU_MEMORY, mode)
+
+
+def await_line(job, text, count=1):
+    wait_until(lambda: job.out.count(text) >= count or job.ended(), text, 30)
+    assert not job.ended(), job.err
+
+
+def kill(job):
+    job.signal(signal.SIGKILL)
+    job.wait()
+
+
+@pytest.mark.parametrize("stages", [0, 2])
+def test_a_frame_whose_publisher_is_killed_before_it_is_written_is_void_down_the_chain(host, stages):
+    reader = link(host, "verify", "s" + "_" * stages, "early")
+    for place in reversed(range(stages)):
+        host.await_subscribers(stages - place)
+        link(host, "copy", "s" + "_" * place, "early")
+    host.await_subscribers(stages + 1)
+    source = link(host, "emit", "s", "stuck")
+    await_line(reader, "taken")
+    assert "void" not in reader.out
+    killed_at = time.monotonic()
+    kill(source)
+    await_line(reader, "void")
+    print(f"through {stages} stages, the wait ended {time.monotonic() - killed_at:.3f} s after the kill")
+    link(host, "emit", "s", "early")
+    await_line(reader, "twenty whole")
+    assert (reader.out.count("void"), "wrong" in reader.out) == (1, False)
+
+
+@pytest.mark.parametrize("mode", ["early", "graph", pytest.param("resident", marks=NEEDS_MPS)])
+def test_no_wrong_frame_comes_through_a_chain_whose_links_are_killed_at_any_point(host, mode):
+    chance = random.Random(19)
+    roles = [("emit", "s", mode), ("copy", "s", mode), ("copy", "s_", mode), ("verify", "s__", "early")]
+    links = [link(host, *role) for role in roles]
+    plain = link(host, "verify", "s__", "plain")
+    voids = 0
+    for place in [0, 1, 2, 3] * 3:
+        for reader in (links[3], plain):
+            await_line(reader, "twenty whole", reader.out.count("twenty whole") + 2)
+        time.sleep(chance.uniform(0, 0.02))
+        assert [job.err for job in links if job.ended()] == []
+        kill(links[place])
+        assert "wrong" not in links[3].out
+        voids += links[3].out.count("void") if place == 3 else 0
+        links[place] = link(host, *roles[place])
+    print(f"{mode}: {voids} void frames reached the last link")
+    assert "wrong" not in plain.out
+    assert "void" not in plain.out
+
+
+@pytest.mark.skipif(not ON_A_GPU or UNDER_MPS, reason="needs a GPU without MPS")
+def test_a_resident_kernel_is_refused_across_processes_without_mps(host):
+    link(host, "emit", "s", "plain")
+    link(host, "copy", "s", "resident").fail_with("another process on the same GPU", "framecast mps")
