@@ -19,7 +19,6 @@ __device__ void __nanosleep(unsigned nanoseconds);
 __device__ float cospif(float turns);
 __device__ float sinpif(float turns);
 __device__ int __syncthreads_or(int predicate);
-__device__ void __threadfence();
 __device__ void __threadfence_system();
 struct cudaFuncAttributes {};
 int cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel);

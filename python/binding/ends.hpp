@@ -3,18 +3,22 @@
 #include <atomic>
 
 #include "loan.hpp"
+#include "prototype.hpp"
 
 namespace framecast::python {
 
 struct PublisherEnd {
   Lender lender;
   Publisher publisher;
+  std::optional<Prototype> slots{};
 };
 
 struct SubscriberEnd {
   Lender lender;
   Subscriber subscriber;
   std::atomic<bool> end_given = false;
+  std::optional<Prototype> frames{};  ///< Of the epoch and the size below.
+  std::pair<std::uint64_t, std::size_t> frames_like{};
 
   template <class Value>
   Result<Value> noted(Result<Value> result) {

@@ -72,12 +72,17 @@ nb::object lend(nb::handle owner, const Lender& lender, Slot slot) {
   return nb::make_tuple(Loan::make(lender, std::move(slot), data, nb::borrow(owner)), index);
 }
 
-nb::object acquire_slot(nb::handle self, std::uintptr_t stream, double seconds) {
+// Gives the package's own Slot, for no stream of the user's.
+nb::object acquire_slot(nb::handle self, double seconds) {
   auto& end = nb::cast<PublisherEnd&>(self);
   return wait_for(
-      seconds,
-      [&](Timeout timeout) { return end.publisher.acquire(timeout, pointer_of<CudaStream>(stream)); },
-      [&](Slot slot) { return lend(self, end.lender, std::move(slot)); });
+      seconds, [&](Timeout timeout) { return end.publisher.acquire(timeout); },
+      [&](Slot slot) {
+        if (!end.slots) throw Error(ErrorCode::invalid_argument, "there is no slot to copy");
+        const nb::int_ index(slot.index());
+        const void* data = slot.data();
+        return end.slots->make({Loan::make(end.lender, std::move(slot), data, nb::borrow(self)), index});
+      });
 }
 
 nb::object acquire_slots(nb::handle self, std::size_t most, std::uintptr_t stream, double seconds) {
@@ -143,6 +148,10 @@ void bind_publisher(nb::module_& module) {
              const PublisherOptions options = publisher_options(Options(std::move(given)));
              Publisher publisher = unlocked([&] { return client.publisher(stream, options); });
              new (self) PublisherEnd{{client, options.memory, std::move(window), true}, std::move(publisher)};
+           })
+      .def("make_slots_like",
+           [](PublisherEnd& end, nb::handle example, const std::vector<std::string>& shared) {
+             end.slots.emplace(example, std::vector<std::string>{"_loan", "index"}, shared);
            })
       .def("acquire", acquire_slot)
       .def("acquire_batch", acquire_slots)

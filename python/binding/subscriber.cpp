@@ -41,7 +41,8 @@ SubscriberOptions subscriber_options(const Options& given) {
   return options;
 }
 
-nb::object lend(const Lender& lender, Frame frame) {
+// With a prototype, gives the package's own Frame. Otherwise, what the package needs to make one.
+nb::object lend(const Lender& lender, Frame frame, const Prototype* like = nullptr) {
   const std::span<const std::byte> control = frame.control();
   const nb::object facts = nb::inst_alloc(nb::type<FrameFacts>());
   const auto& made = *new (nb::inst_ptr<FrameFacts>(facts))
@@ -57,7 +58,9 @@ nb::object lend(const Lender& lender, Frame frame) {
   nb::inst_mark_ready(facts);
   const std::size_t bytes = frame.size();
   const void* data = frame.data();
-  return nb::make_tuple(Loan::make(lender, std::move(frame), data), facts, bytes, made.epoch, made.required);
+  const nb::object loan = Loan::make(lender, std::move(frame), data);
+  return like != nullptr ? like->make({loan, facts})
+                         : nb::make_tuple(loan, facts, bytes, made.epoch, made.required);
 }
 
 // Those that only the list refers to go together. Tensors keep the rest.
@@ -108,6 +111,12 @@ void bind_subscriber(nb::module_& module) {
              new (self)
                  SubscriberEnd{{client, options.memory, nb::none(), options.writable}, std::move(subscriber)};
            })
+      .def("make_frames_like",
+           [](SubscriberEnd& end, nb::handle example, const std::vector<std::string>& shared,
+              std::uint64_t epoch, std::size_t bytes) {
+             end.frames.emplace(example, std::vector<std::string>{"_loan", "_facts"}, shared);
+             end.frames_like = {epoch, bytes};
+           })
       .def("next",
            [](SubscriberEnd& end, std::uintptr_t stream, double seconds) {
              return wait_for(
@@ -115,7 +124,10 @@ void bind_subscriber(nb::module_& module) {
                  [&](Timeout timeout) {
                    return end.noted(end.subscriber.next(timeout, pointer_of<CudaStream>(stream)));
                  },
-                 [&](Frame frame) { return lend(end.lender, std::move(frame)); });
+                 [&](Frame frame) {
+                   const bool usual = end.frames && end.frames_like == std::pair(frame.epoch(), frame.size());
+                   return lend(end.lender, std::move(frame), usual ? &*end.frames : nullptr);
+                 });
            })
       .def("next_batch",
            [](SubscriberEnd& end, std::size_t most, std::uintptr_t stream, double seconds) {

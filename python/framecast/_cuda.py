@@ -92,9 +92,10 @@ def capture(place: Place) -> Iterator[tuple[Stream, list[Any]]]:
         stream = torch.cuda.Stream(place.device)
         with contextlib.ExitStack() as stack:
             stack.enter_context(torch.cuda.device(place.device))
-            stack.enter_context(torch.cuda.graph(graphs[0], stream=stream, capture_error_mode="thread_local"))
+            stack.enter_context(torch.cuda.graph(graphs[0], stream=stream, capture_error_mode="relaxed"))
             if cupy := sys.modules.get("cupy"):  # Or its kernels would run once, outside the graph.
-                stack.enter_context(cupy.cuda.ExternalStream(stream.cuda_stream, place.device))
+                wrap = getattr(cupy.cuda.Stream, "from_external", None)  # From CuPy 14.
+                stack.enter_context(wrap(stream) if wrap else cupy.cuda.ExternalStream(stream.cuda_stream))
                 graphs.append(stack.enter_context(_own_pool(cupy)))
             yield stream, graphs
     elif cupy := sys.modules.get("cupy"):

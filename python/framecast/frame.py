@@ -27,21 +27,22 @@ class Frame(Payload):
     """
 
     __slots__ = ("_facts", "_judged", "_stream", "_worker", "description")
+    _SHARED = ("_judged", "_layout", "_nbytes", "_place", "_stream", "_worker", "description")
+    """The fields that are alike in one run's frames of one size, unless a stream is named."""
 
     def __init__(
         self, lent: "_core.Lent", place: Place, frames: Frames, worker: bool, stream: Stream
     ) -> None:
-        # It sets a payload's fields itself, as a call would add a tenth to a hop in host memory.
-        self._loan, self._facts, nbytes, _, required = lent
-        self._place = place
-        self._nbytes = nbytes
-        self._layout = frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes)
+        loan, self._facts, nbytes, _, required = lent
+        super().__init__(
+            loan, place, nbytes, frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes)
+        )
         self.description: Description = frames.description
         self._worker = worker
         self._judged = worker or required
         self._stream = stream
         if stream is not None:
-            note_streams(lent[0], place, stream)
+            note_streams(loan, place, stream)
 
     @property
     def source(self) -> int:

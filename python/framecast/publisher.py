@@ -7,7 +7,7 @@ from typing import Any, Unpack, get_args
 
 from . import _core
 from ._core import Miss
-from ._cuda import Place, Stream, current_handle, note_streams
+from ._cuda import HOST, Place, Stream, current_handle, note_streams
 from ._handle import GRACE, Handle, is_stop
 from ._layout import Frames
 from ._waits import SLICE, Attempt, at_least, first_slice, wait, wait_async, wait_on
@@ -37,6 +37,8 @@ class Publisher(Handle):
     def __init__(self, core: _core.Publisher, stream: str, place: Place, early: bool) -> None:
         self._core = core
         self._early = early
+        self._has_prototype = False
+        self._on_host = place.kind == HOST
         self._place = place
         self.stream = stream
         self.description = Description._of(core.description())
@@ -65,12 +67,14 @@ class Publisher(Handle):
         `stream` is the CUDA stream that will write it. With none given, that is each on which a view of it is
         made, and the current ones of PyTorch and CuPy when it is published.
         """
-        if self._early:
-            return self.acquire_batch(1, timeout, stream=stream)[0]
-        got = self._core.acquire(0, SLICE if timeout is None else first_slice(timeout))
-        if isinstance(got, Miss):
-            got = wait_on(got, partial(self._core.acquire, 0), timeout)
-        return Slot(got[0], got[1], self._place, self._frames, stream)
+        if not self._has_prototype or stream is not None:
+            [slot] = self.acquire_batch(1, timeout, stream=stream)
+            if stream is None and not self._early:
+                self._core.make_slots_like(slot, Slot._SHARED)
+                self._has_prototype = True
+            return slot
+        got = self._core.acquire(SLICE if timeout is None else first_slice(timeout))
+        return wait_on(got, self._core.acquire, timeout) if isinstance(got, Miss) else got
 
     async def acquire_async(self, timeout: float | None = None, *, stream: Stream = None) -> Slot:
         """`acquire`, for asyncio."""
@@ -114,7 +118,7 @@ class Publisher(Handle):
         if not isinstance(frame, Slot):
             return self._publish_copy(self.acquire(timeout, stream=stream), frame, made_from, options)
         sequence = self._core.publish(
-            frame._for_publishing(stream),
+            (self._on_host and frame._loan) or frame._for_publishing(stream),
             frame._fields(options) if options else frame._written,
             None if made_from is None else made_from._held(),
         )

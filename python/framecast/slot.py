@@ -33,12 +33,11 @@ class Slot(Payload):
     """
 
     __slots__ = ("_frames", "_stream", "_written", "index")
+    _SHARED = ("_frames", "_layout", "_nbytes", "_place", "_stream", "_written")
+    """The fields that are alike in a publisher's new slots, unless a stream is named."""
 
     def __init__(self, loan: _core.Loan, index: int, place: Place, frames: Frames, stream: Stream) -> None:
-        self._loan = loan  # As in a frame, it saves a call.
-        self._place = place
-        self._nbytes = frames.most_bytes
-        self._layout = frames.largest
+        super().__init__(loan, place, frames.most_bytes, frames.largest)
         self.index = index
         self._frames = frames
         self._written: int | None = None
@@ -127,8 +126,8 @@ class Slot(Payload):
         return layout.extent
 
     def _for_publishing(self, stream: Stream) -> _core.Loan:
-        loan = self._loan or self._held()
-        if self._place.kind != HOST and (stream is not None or self._stream is None):
+        loan = self._held()
+        if stream is not None or self._stream is None:
             note_streams(loan, self._place, stream)
         return loan
 

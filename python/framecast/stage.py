@@ -114,7 +114,7 @@ class Stage:
         ):
             raise InvalidArgument(
                 "work that runs as a graph must publish every frame, can change only its size, "
-"and has no empty ones"
+                "and has no empty ones"
             )
         ends = Graph(
             self.input, self.output, input_bytes=frame.nbytes, output_bytes=nbytes, stream=done.stream

@@ -78,11 +78,24 @@ class Subscriber(Handle):
         got = self._core.next(held, SLICE if timeout is None else first_slice(timeout))
         if isinstance(got, Miss):
             got = wait_on(got, partial(self._core.next, held), timeout)
-        return self._frame(got, stream)
+        if isinstance(got, Frame) and stream is None and not self._early:
+            return got
+        return self._next_frame(got, stream)
+
+    def _next_frame(self, got: "Frame | _core.Lent", stream: Stream) -> Frame:
+        if isinstance(got, Frame):
+            got._stream = stream
+            if self._early or stream is not None:
+                got.record_stream(stream)
+            return got
+        frame = self._frame(got, stream)
+        if stream is None and frame.nbytes == frame.description.frame_bytes:
+            self._core.make_frames_like(frame, Frame._SHARED, frame.epoch, frame.nbytes)
+        return frame
 
     async def next_async(self, timeout: float | None = None, *, stream: Stream = None) -> Frame:
         """`next`, for asyncio. Cancelling it loses no frame."""
-        return self._frame(
+        return self._next_frame(
             await wait_async(partial(self._core.next, self._stream_to_hold(stream)), timeout, self.fileno()),
             stream,
         )

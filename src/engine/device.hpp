@@ -119,6 +119,9 @@ class Device : Immovable {
   /// Zeroed host memory that kernels can reach. Unlike other such memory, it is freed without waiting for
   /// them.
   virtual Buffer allocate_words(std::size_t bytes) { return allocate_staging(bytes); }
+  /// For a kernel that stays. While the result lives, this process frees no memory of a GPU's, nor any that
+  /// it has allocated pinned, as that would wait for the kernel.
+  virtual std::shared_ptr<void> put_off_freeing() { return nullptr; }
   /// Throws unless it is a GPU's own memory.
   virtual std::unique_ptr<Gates> gates(std::size_t input_bytes, std::size_t output_bytes);
   /// Puts one of the fences after the stream's present work.

@@ -22,6 +22,12 @@ class StreamOrder : Immovable {
   /// The signal is raised after the work that is on the stream at the next `flush`, and after those before
   /// it.
   void add(const Signal& signal) { signals_.at(count_++) = signal; }
+  /// The same, but before them. Each takes the GPU some time.
+  void add_first(const Signal& signal) {
+    add(signal);
+    const std::span added = std::span(signals_).first(count_);
+    std::ranges::rotate(added, added.end() - 1);
+  }
   void flush() {
     if (count_ == 0) return;
     submit_signals(std::span(signals_).first(std::exchange(count_, 0)));

@@ -53,6 +53,7 @@ TEST_CASE("resident kernels pass every frame on, between plain ends", "[.][cuda]
     reader->check(frame.data(), rig.work.frames[number].offset, frame.size());
   }
   sent.get();
+  CAPTURE(options.slots, reading.transport);
   CHECK(right == 3000);
   CHECK(reader->failures() == 0);
   CHECK(publisher.finish(20s));

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 
 #include <array>
+#include <map>
+#include <mutex>
 
 #include "engine/fail.hpp"
 #include "engine/host_device.hpp"
@@ -11,6 +13,32 @@ namespace framecast::engine::cuda {
 namespace {
 
 constexpr CUmemAllocationHandleType kDescriptor = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+struct Kept {
+  std::mutex mutex;
+  int pauses = 0;
+  std::multimap<const Context*, std::function<void()>> frees;
+};
+
+// Never destroyed, as clients may outlive static objects.
+Kept& kept() {
+  static auto* const one = new Kept;
+  return *one;
+}
+
+void free_or_keep(const Context& context, const std::function<void()>& free) {
+  const auto in_context = [&context, free] {
+    const Context::Scope scope(context);
+    free();
+  };
+  std::unique_lock lock(kept().mutex);
+  if (kept().pauses > 0) {
+    kept().frees.emplace(&context, in_context);
+    return;
+  }
+  lock.unlock();
+  in_context();
+}
 
 CUmemAllocationProp properties_for(const Context& context) {
   CUmemAllocationProp properties{};
@@ -35,9 +63,10 @@ Buffer map(const Context& context, std::size_t bytes, CUmemAccess_flags flags, c
   check(driver().cuMemAddressReserve(&address, mapped, unit, 0, 0), action);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver gives addresses as integers.
   Buffer buffer({reinterpret_cast<std::byte*>(address), bytes}, [&context, mapped](std::byte* data) {
-    const Context::Scope inner(context);
-    driver().cuMemUnmap(address_of(data), mapped);
-    driver().cuMemAddressFree(address_of(data), mapped);
+    free_or_keep(context, [data, mapped] {
+      driver().cuMemUnmap(address_of(data), mapped);
+      driver().cuMemAddressFree(address_of(data), mapped);
+    });
   });
 
   const CUmemGenericAllocationHandle handle = obtain(mapped);
@@ -111,9 +140,27 @@ Buffer allocate_pinned(const Context& context, std::size_t bytes) {
   check(driver().cuMemHostAlloc(&data, bytes, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP),
         fmt::format("pin {} MiB of host memory", divide_up(bytes, 1U << 20U)));
   return {{static_cast<std::byte*>(data), bytes}, [&context](std::byte* start) {
-            const Context::Scope inner(context);
-            driver().cuMemFreeHost(start);
+            free_or_keep(context, [start] { driver().cuMemFreeHost(start); });
           }};
+}
+
+std::shared_ptr<void> put_off_freeing() {
+  const std::lock_guard lock(kept().mutex);
+  ++kept().pauses;
+  return {&kept(), [](Kept* all) {
+            const std::lock_guard inner(all->mutex);
+            if (--all->pauses > 0) return;
+            for (const auto& [context, free] : std::exchange(all->frees, {})) free();
+          }};
+}
+
+void free_kept(const Context& context) {
+  std::unique_lock lock(kept().mutex);
+  while (const auto next = kept().frees.extract(&context)) {
+    lock.unlock();
+    next.mapped()();
+    lock.lock();
+  }
 }
 
 void check_kind(const Context& context, Bytes range, Memory::Kind kind) {

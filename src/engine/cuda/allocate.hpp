@@ -22,4 +22,10 @@ Buffer allocate_pinned(const Context& context, std::size_t bytes);
 /// Throws unless both ends of `range` are memory of this kind, and of the context's GPU.
 void check_kind(const Context& context, Bytes range, Memory::Kind kind);
 
+/// To free memory is to wait for every running kernel. So while any result of this lives, in any context,
+/// what these functions have allocated is kept, and freed afterwards.
+std::shared_ptr<void> put_off_freeing();
+/// Frees what has been kept of a context that is about to go.
+void free_kept(const Context& context);
+
 }  // namespace framecast::engine::cuda

@@ -29,6 +29,7 @@ class WithStreams : public Base {
   std::optional<Buffer> pin_for_signals(Bytes range) override { return pin(context_, range, false); }
   [[nodiscard]] std::uint64_t stream_id(CudaStream stream) const override { return context_.id_of(stream); }
   [[nodiscard]] bool under_mps() const override { return context_.under_mps(); }
+  std::shared_ptr<void> put_off_freeing() override { return cuda::put_off_freeing(); }
   void check_health() const override { flags_.check_health(); }
   Buffer allocate_words(std::size_t bytes) override { return flags_.allocate(bytes); }
 
@@ -38,6 +39,7 @@ class WithStreams : public Base {
 
  private:
   Context context_;
+  std::shared_ptr<void> frees_kept_{nullptr, [this](void*) { free_kept(context_); }};
   Confluence confluence_{context_};
   Flags flags_{context_};
 };

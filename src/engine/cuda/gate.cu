@@ -10,7 +10,9 @@ static_assert(kPassWords <= kGateThreads);
 constexpr unsigned kEchoPolls = 64;
 
 __device__ bool reached(const std::uint32_t* word, std::uint32_t value) {
-  return static_cast<std::int32_t>(*static_cast<const volatile std::uint32_t*>(word) - value) >= 0;
+  std::uint32_t seen = 0;
+  asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
+  return static_cast<std::int32_t>(seen - value) >= 0;
 }
 
 __device__ std::uint64_t nanoseconds() {
@@ -55,10 +57,7 @@ extern "C" __global__ void framecast_gate_entry(GateArguments gate) {
   copy_word(pass, gate.passes[gate.state->finished % kGatePasses]);
   __syncthreads();
   copy_word(gate.state->pass, pass);
-  if (!failed && threadIdx.x < pass.waits) {
-    failed = !await(pass, threadIdx.x);
-    __threadfence();
-  }
+  if (!failed && threadIdx.x < pass.waits) failed = !await(pass, threadIdx.x);
   if (__syncthreads_or(failed ? 1 : 0) != 0) {
     *gate.failed = gate.state->failed = 1;
   } else if (gate.bytes <= kGateCopyBytes) {
@@ -79,12 +78,24 @@ extern "C" __global__ void framecast_gate_exit(GateArguments gate) {
   __shared__ GatePass pass;
   const bool failed = gate.state->failed != 0;
   const std::uint32_t finished = gate.state->finished + 1;
+  std::byte* to = gate.state->pass.to;
+  // The first part is read before its address is known, which saves a trip to memory.
+  const std::size_t first = sizeof(uint4) * threadIdx.x;
+  const bool copies = gate.bytes <= kGateCopyBytes;
+  const bool ahead = copies && first + sizeof(uint4) <= gate.bytes;
+  const uint4 part = ahead ? *reinterpret_cast<const uint4*>(gate.buffer + first) : uint4();
   copy_word(pass, gate.state->pass);
-  if (!failed && gate.bytes <= kGateCopyBytes)
-    copy(gate.state->pass.to, gate.buffer, gate.bytes, threadIdx.x, kGateThreads);
+  if (!failed && copies) {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(to) % sizeof(uint4) == 0;
+    const std::size_t vectors =
+        gate.bytes / sizeof(uint4) < kGateThreads ? gate.bytes / sizeof(uint4) : kGateThreads;
+    const std::size_t done = aligned ? vectors * sizeof(uint4) : 0;
+    if (ahead && aligned) *reinterpret_cast<uint4*>(to + first) = part;
+    copy(to + done, gate.buffer + done, gate.bytes - done, threadIdx.x, kGateThreads);
+  }
   __syncthreads();
   if (threadIdx.x != 0) return;
-  __threadfence();
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
   for (unsigned signal = 0; signal < pass.signals; ++signal)
     *static_cast<volatile std::uint32_t*>(pass.raised[signal]) = pass.raised_value[signal];
   *static_cast<volatile std::uint32_t*>(gate.finished) = gate.state->finished = finished;

@@ -21,10 +21,10 @@ EarlyRows::Mask EarlyRows::signal(SlotId slot, engine::StreamOrder& order) {
   const Mask rows = open_;
   if (rows == 0) return 0;
   const bool echoes = order.echoes() && tail_.data != nullptr;
-  if (echoes) order.add({tail_.echo(slot), ++echoes_[slot]});
+  for_each_row(rows, [&](std::uint32_t row) { order.add_first(next_signal(row, slot)); });
+  if (echoes) order.add_first({tail_.echo(slot), ++echoes_[slot]});
   table_.slot(slot).echo.store(echoes ? echoes_[slot] : 0, std::memory_order_relaxed);
   table_.slot(slot).stream.store(device_.stream_id(order.stream()), std::memory_order_relaxed);
-  for_each_row(rows, [&](std::uint32_t row) { order.add(next_signal(row, slot)); });
   return rows;
 }
 

@@ -59,6 +59,7 @@ class ResidentCore : Immovable {
     const std::optional<Result<>> input = feeder_ ? feeder_->end() : std::nullopt;
     feeder_.reset();
     lender_.reset();
+    no_freeing_.reset();
     if (!failure_.empty()) return outcome_.emplace(Outcome::failed, failure_);
     return outcome_.emplace(input && input->outcome() == Outcome::failed ? *input
                                                                          : Result<>(std::monostate()));
@@ -116,6 +117,7 @@ class ResidentCore : Immovable {
   std::shared_ptr<void> keeps_device_;
   engine::Device& device_;
   CudaStream stream_;
+  std::shared_ptr<void> no_freeing_ = device_.put_off_freeing();
   engine::Buffer memory_;
   std::unique_ptr<engine::Fences> returned_;
   std::optional<Feeder> feeder_;
