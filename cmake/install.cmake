@@ -2,10 +2,11 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-add_custom_target(framecast_product DEPENDS framecast framecastd framecast_shared)
+add_custom_target(framecast_product DEPENDS framecast framecastd framecast-proxy)
 
 install(TARGETS framecast framecastd)
 install(TARGETS framecast_shared EXPORT framecast INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS framecast-proxy DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(DIRECTORY include/framecast TYPE INCLUDE)
 install(DIRECTORY proto/framecast DESTINATION ${CMAKE_INSTALL_DATADIR}/framecast/proto)
 install(DIRECTORY deploy docs examples TYPE DOC USE_SOURCE_PERMISSIONS

@@ -1,5 +1,6 @@
 """A stream as an IterableDataset. The DataLoader's workers are a worker group, so each frame reaches one."""
 
+import threading
 from collections.abc import Iterator
 
 import framecast
@@ -18,15 +19,16 @@ class Frames(torch.utils.data.IterableDataset[tuple[torch.Tensor, int]]):
                 yield sample
 
 
-def camera() -> None:
-    with framecast.connect().publisher("dataset/images", shape=(3, 32, 32), dtype="float32") as images:
+def camera(images: framecast.Publisher) -> None:
+    with images:
         images.wait_for(WORKERS, PATIENCE)
         for number in range(FRAMES):
             images.publish(torch.full((3, 32, 32), float(number)), PATIENCE)
 
 
 if __name__ == "__main__":
-    source = torch.multiprocessing.Process(target=camera)
+    publisher = framecast.connect().publisher("dataset/images", shape=(3, 32, 32), dtype="float32")
+    source = threading.Thread(target=camera, args=(publisher,))
     source.start()
     seen: list[int] = []
     for images, numbers in torch.utils.data.DataLoader(Frames(), batch_size=8, num_workers=WORKERS):

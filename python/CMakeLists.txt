@@ -14,4 +14,5 @@ set_target_properties(framecast_python PROPERTIES INSTALL_RPATH $ORIGIN)
 
 install(TARGETS framecast_python framecast_shared
   LIBRARY DESTINATION framecast COMPONENT python EXCLUDE_FROM_ALL NAMELINK_SKIP)
+install(TARGETS framecast-proxy DESTINATION framecast COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS framecast framecastd DESTINATION framecast/bin COMPONENT python EXCLUDE_FROM_ALL)

@@ -71,8 +71,10 @@ function(framecast_protocol target name)
 endfunction()
 
 add_library(framecast_grpc STATIC control/grpc/client.cpp control/grpc/convert.cpp
-  control/grpc/embedded_dialler.cpp control/grpc/server.cpp control/grpc/server_dialler.cpp control/grpc/service.cpp)
+  control/grpc/embedded_dialler.cpp control/grpc/proxy_client.cpp control/grpc/proxy_server.cpp
+  control/grpc/server.cpp control/grpc/server_dialler.cpp control/grpc/service.cpp)
 framecast_protocol(framecast_grpc framecast/v1/control)
+framecast_protocol(framecast_grpc proxy/proxy)
 target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig::grpc)
 
 # What only the daemon links.
@@ -130,4 +132,11 @@ set_target_properties(framecast_shared PROPERTIES OUTPUT_NAME framecast EXPORT_N
 target_compile_features(framecast_shared PUBLIC cxx_std_20)
 target_include_directories(framecast_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(framecast_shared PRIVATE framecast_sdk)
-target_link_options(framecast_shared PRIVATE LINKER:--version-script=${exports},--no-undefined)
+target_link_options(framecast_shared PRIVATE LINKER:--version-script=${exports},--no-undefined
+  LINKER:--undefined=_ZN9framecast7control14serve_as_proxyEv)
+
+# The library starts this from its own folder.
+add_executable(framecast-proxy control/proxy_main.cpp)
+target_include_directories(framecast-proxy PRIVATE .)
+target_link_libraries(framecast-proxy PRIVATE framecast_shared)
+set_target_properties(framecast-proxy PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib INSTALL_RPATH $ORIGIN)

@@ -83,6 +83,14 @@ def hop_targets(rows: list[Row]) -> Iterator[Target]:
         ("PyTorch over C++, as graphs", "torch graph, early", "framecast graph", True, 1.5),
     ]:
         yield what, hops[over, mps, False] / hops[under, mps, False], "<=", bound
+    if peers := [time for (way, mps, _), time in hops.items() if mps and "holoscan" in way]:
+        for ours in ("to_torch, early", "graph, early"):
+            yield (
+                f"Holoscan over {ours}, from PyTorch",
+                min(peers) / hops[f"torch {ours}", True, False],
+                ">=",
+                3,
+            )
     chains = {(row["way"], row["test"]): row["p50_us"] for row in rows if row["work"] == "five stages"}
     for (way, test), time in chains.items():
         if way != "events":

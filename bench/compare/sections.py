@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from itertools import product
 
 from lab import HERE, Lab, Row, testbed
@@ -57,18 +58,27 @@ def torch(lab: Lab) -> None:
     lab.note([], lab.host.start(sys.executable, HERE.parent / "handoff.py"))
 
 
+def in_own_folders(*program: object) -> list[object]:
+    """iceoryx2, which Holoscan uses too, leaves files in them."""
+    script = 'for place in /dev/shm /tmp/iceoryx2; do mount --mkdir -t tmpfs none $place; done; "$@"'
+    return ["unshare", "--mount", "sh", "-ec", script, "sh", *program]
+
+
 def hop(lab: Lab) -> None:
     """A kernel at each end, from C++ and from PyTorch, without MPS and under it."""
-    for wrapper in ([], [testbed.BIN / "framecast", "mps"]):
-        lab.note([], lab.host.start(*wrapper, testbed.BIN / "framecast-bench-hop"))
-        lab.note([], lab.host.start(*wrapper, sys.executable, HERE.parent / "torch_hop.py"))
+    script = [sys.executable, HERE.parent / "torch_hop.py"]
+    programs = [[testbed.BIN / "framecast-bench-hop"], [*script, "framecast"]]
+    if find_spec("holoscan"):
+        programs.append([*script, "holoscan"])
+    else:
+        print("SKIPPED: Holoscan, which needs Python 3.12")
+    for wrapper, program in product(([], [testbed.BIN / "framecast", "mps"]), programs):
+        lab.note([], lab.host.start(*in_own_folders(*wrapper, *program)))
 
 
 def python(lab: Lab) -> None:
-    """It has folders of its own, since iceoryx2 leaves files in them."""
-    script = 'for place in /dev/shm /tmp/iceoryx2; do mount --mkdir -t tmpfs none $place; done; "$@"'
-    program = [sys.executable, HERE.parent / "round_trip.py", 10 if lab.quick else 5000]
-    lab.note([], lab.host.start("unshare", "--mount", "sh", "-ec", script, "sh", *program))
+    frames = 10 if lab.quick else 5000
+    lab.note([], lab.host.start(*in_own_folders(sys.executable, HERE.parent / "round_trip.py", frames)))
 
 
 def bulk(way: str, size: int = MIB, **fields: object) -> Row:

@@ -12,8 +12,8 @@ class ResidentCore;
 
 /// Serves one launch of a kernel that stays on the GPU, and takes and publishes frames through
 /// framecast/device.cuh. Between two such kernels, a frame waits for no CPU. A thread of this object's
-/// follows behind, keeps the accounts, and serves subscribers of every other kind. Markers and the stream's
-/// end are not passed on.
+/// follows behind, keeps the accounts, and serves subscribers of every other kind. Markers, losses and the
+/// stream's end are not passed on.
 ///
 /// One thread at a time, but for `stop`.
 class Resident {

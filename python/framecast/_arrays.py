@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray  # Not on first use, when a fork could catch a thread importing it.
 from numpy.typing import NDArray
 
 from . import _core, _dtypes
@@ -66,7 +67,7 @@ def locate(array: Any, stream: Stream = None, gpu: int = 0) -> Located:
     if isinstance(array, np.ndarray | np.generic) or not hasattr(array, "__dlpack__"):
         if interface := getattr(array, "__cuda_array_interface__", None):
             return _by_cuda_interface(array, interface, stream, gpu)
-        if isinstance(array, np.ma.MaskedArray):
+        if isinstance(array, MaskedArray):
             raise InvalidArgument("a masked array's mask would be lost; give its filled()")
         host = np.asarray(memoryview(array) if isinstance(array, bytes) else array)
         layout = Layout(host.shape, _dtypes.parse(host.dtype), host.strides)

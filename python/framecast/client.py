@@ -46,8 +46,8 @@ class Client:
 
     Threads may share it.
 
-    What it opens keeps it alive. At the end of a `with` block, it closes all that is still open. A process
-    that is forked while it has a client cannot use Framecast: start workers by "spawn" or "forkserver".
+    What it opens keeps it alive. At the end of a `with` block, it closes all that is still open. A forked
+    child cannot use its parent's client, and opens its own.
 
     Args:
         control: The daemon's HOST:PORT, or several with commas between. By default $FRAMECAST_CONTROL, or

@@ -148,7 +148,7 @@ class Stage:
             if self._wants_graph:
                 self._replay = self._capture(job)
             if job.publish:
-                self.output.publish(slot, made_from=frame, **job.options)
+                self.output.publish(slot, made_from=frame if frame._loan else None, **job.options)
             # Once such a frame is done, nobody would make the result again.
             if self.input.delivery == "worker" or frame.required:
                 self.output.flush()

@@ -1,6 +1,5 @@
 #include "engine/fork.hpp"
 
-#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,7 +31,8 @@ ForkState& fork_state();
 
 void enter_child() {
   ForkState& state = fork_state();
-  inherited = state.watches > 0;
+  const bool inherited = state.watches > 0;
+  if (inherited) ++generation;
   for (const auto& [fd, file] : state.descriptors) {
     if (inherited && file_of(fd) == file) close(fd);
   }
@@ -62,8 +62,8 @@ ForkWatch::~ForkWatch() {
 
 void fail_inherited() {
   fail(ErrorCode::invalid_argument,
-       "this process was forked from one with a Framecast client, so it can use neither that nor a new one; "
-       "fork before connecting, or exec in the child (in Python, start it by \"spawn\")");
+       "this process was forked from one with a Framecast client, and cannot use that client or its streams; "
+       "connect again in the child");
 }
 
 int close_in_children(int fd) {

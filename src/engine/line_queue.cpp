@@ -26,14 +26,6 @@ void write_to_standard_error(std::string_view text) {
 
 }  // namespace
 
-LineQueue& LineQueue::of_process() {
-  static LineQueue* queue = [] {
-    pthread_atfork(nullptr, nullptr, [] { queue = new LineQueue; });  // The child lacks the thread.
-    return new LineQueue;
-  }();
-  return *queue;
-}
-
 void LineQueue::add(std::string_view line) {
   const std::lock_guard lock(mutex_);
   if (dropped_ > 0 || waiting_.size() >= kMaxWaitingBytes) {

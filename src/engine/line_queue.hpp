@@ -12,15 +12,11 @@ namespace framecast::engine {
 /// read. Lines that find the queue full are counted, and the count is written in their place. Thread-safe.
 class LineQueue : Immovable {
  public:
-  /// This process's. It is never destroyed, as a client's threads may outlast the program's statics.
-  static LineQueue& of_process();
-
   void add(std::string_view line);
   /// Waits until all has been written, or the time has passed.
   void drain(Duration most);
 
  private:
-  LineQueue() = default;
   void write_all();
 
   std::mutex mutex_;

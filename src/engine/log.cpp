@@ -1,20 +1,28 @@
 #include "engine/log.hpp"
 
 #include <spdlog/logger.h>
-#include <spdlog/sinks/base_sink.h>
+#include <spdlog/sinks/base_sink-inl.h>
 
 #include "engine/fail.hpp"
+#include "engine/fork.hpp"
 #include "engine/host.hpp"
 #include "engine/line_queue.hpp"
 
 namespace framecast::engine {
 namespace {
 
-class QueuedSink final : public spdlog::sinks::base_sink<std::mutex> {
+// The logger outlives a fork, and its lock must not.
+struct SinkMutex {
+  struct Held : std::mutex {};
+  static void lock() { of_process<Held>().lock(); }
+  static void unlock() { of_process<Held>().unlock(); }
+};
+
+class QueuedSink final : public spdlog::sinks::base_sink<SinkMutex> {
   void sink_it_(const spdlog::details::log_msg& message) override {  // NOLINT(readability-identifier-naming)
     spdlog::memory_buf_t line;
     formatter_->format(message, line);
-    LineQueue::of_process().add({line.data(), line.size()});
+    of_process<LineQueue>().add({line.data(), line.size()});
   }
   void flush_() override {}  // NOLINT(readability-identifier-naming)
 };
@@ -50,7 +58,7 @@ void log_info(std::string_view line) {
 }
 
 void flush_log() {
-  LineQueue::of_process().drain(std::chrono::seconds(1));
+  of_process<LineQueue>().drain(std::chrono::seconds(1));
 }
 
 void log_warning(std::string_view line) {

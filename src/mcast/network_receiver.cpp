@@ -96,7 +96,7 @@ class NetworkReceiver final : public TransportReceiver {
     floor_ = session.floor();
     if (lossy()) prune(now);
     tend_placement();
-    take_reround_robin();
+    take_returns();
     return news;
   }
 
@@ -246,7 +246,7 @@ class NetworkReceiver final : public TransportReceiver {
     }
   }
 
-  void take_reround_robin() {
+  void take_returns() {
     while (!returned_.empty()) {
       const auto [slot, verdict, kept] = returned_.pop();
       if (verdict && on_network_)

@@ -35,6 +35,7 @@ class TransportReceiver : Immovable {
     std::uint32_t entries = 0;
     bool direct = false;       ///< A resident kernel lists this subscriber's frames in the ring just now.
     bool time_sliced = false;  ///< As `Mailbox::kTimeSliced`.
+    bool withdrawn = false;  ///< The publisher no longer keeps the frames that this subscriber has not taken.
   };
 
   /// What the user has to say of a frame that it took.

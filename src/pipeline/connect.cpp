@@ -1,13 +1,24 @@
 // Apart from the rest of Client, so that only programs that talk to a registry link gRPC.
 #include "control/client.hpp"
+#include "control/proxy.hpp"
 #include "engine/host.hpp"
 #include "pipeline/client_settings.hpp"
 #include "pipeline/runtime.hpp"
 
 namespace framecast {
+namespace {
+
+std::shared_ptr<control::Control> reach(const std::string& daemons, const ClientOptions& options) {
+  const control::Credentials credentials =
+      daemons.empty() ? control::Credentials() : pipeline::credentials_of(options);
+  if (engine::generation > 0) return control::connect_by_proxy(daemons, options.timeout, credentials);
+  return daemons.empty() ? control::connect_embedded(options.timeout)
+                         : control::connect(daemons, options.timeout, credentials);
+}
+
+}  // namespace
 
 Client Client::connect(const ClientOptions& options) {
-  engine::refuse_if_inherited();
   engine::fill_standard_streams();
   const engine::ForkWatch fork_watch;  // Sockets are opened before there is a client.
   pipeline::check_positive("the client's timeout", options.timeout);
@@ -18,10 +29,7 @@ Client Client::connect(const ClientOptions& options) {
        std::this_thread::sleep_for(kPause)) {
     try {
       pipeline::Routing routing = pipeline::routing_of(options);
-      return pipeline::Runtime::make_client(
-          daemons.empty() ? control::connect_embedded(options.timeout)
-                          : control::connect(daemons, options.timeout, pipeline::credentials_of(options)),
-          std::move(routing));
+      return pipeline::Runtime::make_client(reach(daemons, options), std::move(routing));
     } catch (const Error& error) {
       if (!pipeline::may_pass(error) || Clock::now() + kPause >= limit) throw;
     }

@@ -99,7 +99,12 @@ constexpr const char* kMovedGraph = "graph was moved from";
 Graph::Graph(const Ends& ends, CudaStream stream)
     : core_(std::make_unique<pipeline::GraphCore>(ends, stream)) {}
 Graph::Graph(Graph&& other) noexcept = default;
-Graph& Graph::operator=(Graph&& other) noexcept = default;
+
+Graph& Graph::operator=(Graph&& other) noexcept {
+  Graph taken(std::move(other));
+  std::swap(core_, taken.core_);
+  return *this;
+}
 
 Graph::~Graph() {
   engine::abandon_if_inherited(core_);

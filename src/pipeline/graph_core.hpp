@@ -7,7 +7,7 @@
 namespace framecast::pipeline {
 
 /// A graph's gates, and the order through which they do the waiting and the signalling for each frame.
-class GraphCore : Immovable {
+class GraphCore : Immovable, public engine::ForkStamp {
  public:
   GraphCore(const Graph::Ends& ends, CudaStream stream);
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "engine/fork.hpp"
 #include "framecast/core/limits.hpp"
 
 namespace framecast::pipeline {
@@ -11,22 +12,24 @@ namespace {
 
 struct Lineage {
   std::atomic<bool> used = false;
-  std::atomic<Time> last_void_until{};  // No void frame was held after this.
+  std::atomic<Time> last_void_until{};  // No hold has a later time.
 
   std::mutex mutex;
   std::vector<std::shared_ptr<EarlyInput>> inputs;
   std::deque<std::shared_ptr<EarlyInput::Hold>> voids;
-  std::size_t voids_held = 0;
-  Time last_void_released{};
+  std::size_t times_to_come = 0;
+  Time last_time{};
   std::map<std::uint64_t, std::vector<std::uint64_t>> made_by;  // Of each publisher's newest void frame.
 
-  void note_void_times() { last_void_until = voids_held > 0 ? kNever : last_void_released; }
+  void note(Time time) {
+    if (time == kNever) ++times_to_come;
+    if (time != kNever) last_time = std::max(last_time, time);
+    last_void_until = times_to_come > 0 ? kNever : last_time;
+  }
 };
 
-// Never destroyed, as clients may outlive static objects.
 Lineage& lineage() {
-  static auto* const one = new Lineage;
-  return *one;
+  return engine::of_process<Lineage>();
 }
 
 }  // namespace
@@ -45,26 +48,25 @@ void EarlyInput::on_taken(Time now) {
   ++taken_;
 }
 
-std::shared_ptr<EarlyInput::Hold> EarlyInput::on_void(std::uint64_t publisher, Time from, Time until) const {
+std::shared_ptr<EarlyInput::Hold> EarlyInput::on_void(std::uint64_t publisher, Time from, Time until,
+                                                      Time left_behind) const {
   Lineage& all = lineage();
   const std::lock_guard lock(all.mutex);
   const auto own = all.made_by.find(publisher);
   if (all.voids.size() == 2 * limits::kSlots) all.voids.pop_front();
-  all.voids.push_back(std::make_shared<Hold>(
-      Hold{this, from, until, own != all.made_by.end() ? own->second : std::vector<std::uint64_t>()}));
-  if (until == kNever) ++all.voids_held;
-  if (until != kNever) all.last_void_released = std::max(all.last_void_released, until);
-  all.note_void_times();
+  all.voids.push_back(
+      std::make_shared<Hold>(Hold{this, from, until, left_behind,
+                                  own != all.made_by.end() ? own->second : std::vector<std::uint64_t>()}));
+  all.note(until);
+  all.note(left_behind);
   return all.voids.back();
 }
 
-void EarlyInput::on_released(Hold& hold, Time now) {
+void EarlyInput::on_reached(Time& time, Time now) {
   Lineage& all = lineage();
   const std::lock_guard lock(all.mutex);
-  hold.until = now;
-  --all.voids_held;
-  all.last_void_released = std::max(all.last_void_released, now);
-  all.note_void_times();
+  --all.times_to_come;
+  all.note(time = now);
 }
 
 bool Origin::matters() {
@@ -106,8 +108,13 @@ void Origin::assign_from(const EarlyInput* input, std::uint64_t number, Time tak
   }
 }
 
-bool Origin::includes(const EarlyInput::Hold& hold) const {
-  if (all_) return hold.from <= until_ && hold.until >= since_;
+// Without the first exception, a chain in one process would void its own frames for ever.
+bool Origin::includes(const EarlyInput::Hold& hold, std::uint64_t publisher) const {
+  if (all_) {
+    if (hold.from > until_ || std::ranges::count(hold.made_by, publisher) > 0) return false;
+    return hold.until >= since_ ||
+           (hold.left_behind >= until_ && std::ranges::count(hold.went_into, publisher) > 0);
+  }
   return hold.from >= since_ && std::ranges::any_of(inputs_, [&](const Input& one) {
            return one.input.get() == hold.input && hold.from <= one.until;
          });
@@ -121,12 +128,14 @@ Origin::State Origin::state(std::uint64_t publisher) {
   Lineage& all = lineage();
   if (const Time last = all.last_void_until; last == Time() || last < since_) return State::whole;
   const std::lock_guard lock(all.mutex);
-  // Without the exception, a chain in one process would void its own frames for ever.
-  const auto spoilt = std::ranges::find_if(all.voids, [&](const std::shared_ptr<EarlyInput::Hold>& hold) {
-    return includes(*hold) && (!all_ || std::ranges::count(hold->made_by, publisher) == 0);
-  });
-  if (spoilt == all.voids.end()) return State::whole;
-  std::vector<std::uint64_t>& made_by = all.made_by[publisher] = (*spoilt)->made_by;
+  const EarlyInput::Hold* first = nullptr;
+  for (const std::shared_ptr<EarlyInput::Hold>& hold : all.voids) {
+    if (!includes(*hold, publisher)) continue;
+    if (first == nullptr) first = hold.get();
+    if (std::ranges::count(hold->went_into, publisher) == 0) hold->went_into.push_back(publisher);
+  }
+  if (first == nullptr) return State::whole;
+  std::vector<std::uint64_t>& made_by = all.made_by[publisher] = first->made_by;
   if (std::ranges::count(made_by, publisher) == 0) made_by.push_back(publisher);
   return State::broken;
 }

@@ -21,17 +21,22 @@ class EarlyInput : Immovable {
     const EarlyInput* input;
     Time from;
     Time until;
+    /// When the user was told of it, or took a later frame. It may go into one frame after another until
+    /// then.
+    Time left_behind;
     /// The publishers of this process through which it has come. It cannot have gone into their frames.
     std::vector<std::uint64_t> made_by;
+    std::vector<std::uint64_t> went_into{};  ///< The publishers of this process whose frames it has voided.
   };
 
   static std::shared_ptr<EarlyInput> make();
 
   void on_taken(Time now);
   void on_judged() { ++judged_; }
-  /// Comes before `on_judged`, for a frame of this publisher that is void. `until` is kNever if it is held.
-  std::shared_ptr<Hold> on_void(std::uint64_t publisher, Time from, Time until) const;
-  static void on_released(Hold& hold, Time now);
+  /// Comes before `on_judged`, for a frame of this publisher that is void. A time that is to come is kNever.
+  std::shared_ptr<Hold> on_void(std::uint64_t publisher, Time from, Time until, Time left_behind) const;
+  /// Sets such a time of a hold.
+  static void on_reached(Time& time, Time now);
 
  private:
   friend class Origin;
@@ -67,7 +72,7 @@ class Origin {
     Time until;  ///< Frames that it lent later do not count.
   };
 
-  [[nodiscard]] bool includes(const EarlyInput::Hold& hold) const;
+  [[nodiscard]] bool includes(const EarlyInput::Hold& hold, std::uint64_t publisher) const;
 
   std::vector<Input> inputs_;
   Time since_{};

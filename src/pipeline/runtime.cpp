@@ -12,7 +12,7 @@ namespace framecast::pipeline {
 Client Runtime::make_client(std::shared_ptr<control::Control> control, Routing routing, DeviceOpener opener) {
   return Client(
       {new Runtime(std::move(control), std::move(routing), std::move(opener)), [](Runtime* runtime) {
-         if (!engine::inherited) delete runtime;
+         if (!runtime->inherited()) delete runtime;
        }});
 }
 

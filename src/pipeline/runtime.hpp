@@ -13,7 +13,7 @@
 namespace framecast::pipeline {
 
 /// What one client's publishers and subscribers share. Thread-safe.
-class Runtime : Immovable {
+class Runtime : Immovable, public engine::ForkStamp {
  public:
   using DeviceOpener = std::function<std::shared_ptr<engine::Device>(Memory)>;
 
@@ -91,8 +91,8 @@ bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, 
 /// The object behind a handle. Throws if the handle is empty, which `what` names, or a parent process's.
 template <class Owner>
 auto& live(const Owner& core, const char* what) {
-  engine::refuse_if_inherited();
   if (!core) throw Error(ErrorCode::invalid_argument, std::string("this ") + what);
+  if (core->inherited()) engine::fail_inherited();
   return *core;
 }
 

@@ -28,7 +28,7 @@ bool same_but_for_size(const FrameOptions& one, const FrameOptions& other) {
 
 }  // namespace
 
-struct Stage::Parts : Immovable {
+struct Stage::Parts : Immovable, engine::ForkStamp {
   Parts(Subscriber from, Publisher to, Work given, std::vector<CudaStream> in_turn)
       : input(std::move(from)), output(std::move(to)), work(std::move(given)), streams(std::move(in_turn)) {}
 
@@ -111,8 +111,16 @@ Stage::Stage(Subscriber input, Publisher output, Work work, std::vector<CudaStre
 }
 
 Stage::Stage(Stage&& other) noexcept = default;
-Stage& Stage::operator=(Stage&& other) noexcept = default;
-Stage::~Stage() = default;
+
+Stage& Stage::operator=(Stage&& other) noexcept {
+  Stage taken(std::move(other));
+  std::swap(parts_, taken.parts_);
+  return *this;
+}
+
+Stage::~Stage() {
+  engine::abandon_if_inherited(parts_);
+}
 
 Subscriber& Stage::input() {
   return pipeline::live(parts_, kMovedStage).input;

@@ -124,7 +124,7 @@ class Actor {
             all_refuse({[&] { std::ignore = publisher->acquire(0s); }, [&] { std::ignore = slot->data(); },
                         [&] { std::ignore = subscriber->next(0s); }, [&] { subscriber->close(); },
                         [&] { std::ignore = held_.front().data(); }, [&] { std::ignore = channel->path(0s); },
-                        [&] { std::ignore = client_->streams(); }, [] { Client::connect(); }});
+                        [&] { std::ignore = client_->streams(); }});
         held_.clear();
         slot.reset();
         channel.reset();

@@ -134,6 +134,100 @@ def test_a_forked_child_gets_an_error_and_harms_nothing(python, output):
     assert parent == "b'abcd' b'efgh'"
 
 
+FORKED = """
+import gc, signal, subprocess
+
+def in_child(work):
+    if (child := os.fork()) == 0:
+        work()
+        sys.exit()
+    return child
+
+def helpers():
+    listed = subprocess.check_output(["ps", "--ppid", str(os.getpid()), "-o", "pid=,comm="])
+    return [int(line.split()[0]) for line in listed.splitlines() if b"framecast-proxy" in line]
+"""
+
+
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+@pytest.mark.parametrize("control", ["embedded", "127.0.0.1:7471"])
+def test_a_forked_child_and_its_child_open_clients_of_their_own(start, python, output, control, transport):
+    if control != "embedded":
+        start("framecastd", "--listen", control)
+    script = f"""
+    def double(name, then=None):
+        with framecast.connect() as own:
+            source = own.subscriber(name, transport="{transport}")
+            sink = own.publisher(name + "_", shape=4)
+            child = then and in_child(then)
+            sink.wait_for(1, 30)
+            framecast.Stage(source, sink, lambda job: np.asarray(job.input) * 2).run()
+        assert not child or os.waitpid(child, 0)[1] == 0
+
+    subscriber.close()
+    results = client.subscriber("s__")
+    in_child(lambda: double("s", lambda: double("s_")))
+    publisher.wait_for(1, 30)
+    for number in range(50):
+        publisher.publish(bytes([number] * 4), 30)
+    publisher.finish(30)
+    print([bytes(frame)[0] for frame in results] == list(range(0, 200, 4)), os.wait()[1])
+    """
+    setting = f"import os; os.environ['FRAMECAST_CONTROL'] = '{control}'"
+    assert output(python(setting, PRELUDE, FORKED, script)) == "True 0\n"
+
+
+def test_a_forked_childs_proxy_passes_errors_on_is_replaced_and_ends_with_its_client(python, output):
+    script = """
+    def work():
+        try:
+            framecast.connect(control="127.0.0.1:1", timeout=0.2)
+        except framecast.Unreachable as error:
+            print("127.0.0.1:1" in str(error), helpers())
+        with framecast.connect() as own:
+            try:
+                own.publisher("s", shape=5)
+            except framecast.Conflict:
+                print("conflict")
+            [proxy] = helpers()
+            os.kill(proxy, signal.SIGKILL)
+            os.waitid(os.P_PID, proxy, os.WEXITED | os.WNOWAIT)
+            print([stream.name for stream in own.streams()])
+        gc.collect()
+        print(helpers())
+
+    in_child(work)
+    assert os.wait()[1] == 0
+    """
+    assert output(python(PRELUDE, FORKED, script)).splitlines() == ["True []", "conflict", "['s']", "[]"]
+
+
+def test_children_that_are_forked_from_a_busy_process_or_after_its_last_client_can_connect(python, output):
+    script = """
+    def stream():
+        while not done.is_set():
+            publisher.publish(b"abcd")
+            subscriber.next()
+            client.streams()
+
+    def work():
+        with framecast.connect() as own:
+            sink, source = own.publisher("t", shape=4), own.subscriber("t")
+            sink.publish(b"efgh")
+            assert bytes(source.next(30)) == b"efgh"
+
+    done = threading.Event()
+    (thread := threading.Thread(target=stream)).start()
+    statuses = [os.waitpid(in_child(work), 0)[1] for _ in range(20)]
+    done.set()
+    thread.join()
+    client.close()
+    del client, publisher, subscriber
+    print({*statuses, os.waitpid(in_child(work), 0)[1]})
+    """
+    assert output(python(PRELUDE, FORKED, script)) == "{0}\n"
+
+
 USES = {
     "framecast": """
         import framecast

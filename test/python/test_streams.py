@@ -195,6 +195,20 @@ def test_a_stage_passes_on_all_but_the_payload(client, pair, in_place):
     assert "no beam" in failed.message
 
 
+def test_the_work_of_a_stage_may_release_its_input(client, pair):
+    def copy(job):
+        with job.input:
+            return bytes(job.input)
+
+    publisher, subscriber = pair(shape=4)
+    output, reader = client.publisher("t", shape=4), client.subscriber("t")
+    publisher.publish(b"abcd")
+    stage = framecast.Stage(subscriber, output, copy)
+    for _ in ("joined", "frame"):
+        stage.step(10)
+    assert bytes(reader.next(10)) == b"abcd"
+
+
 def test_the_end_of_something_else_is_not_the_end_of_a_stage(client, pair):
     publisher, subscriber = pair(shape=4)
     output, reader, other = client.publisher("t", shape=4), client.subscriber("t"), client.subscriber("u")

@@ -228,6 +228,91 @@ TEST_CASE("a subscriber that closes still has its early frames written first", "
   CHECK(reader->failures() == 0);
 }
 
+TEST_CASE("an early frame gets its verdict while a required subscriber is missing", "[sdk][early]") {
+  const EarlyRig rig;
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  PublisherOptions options = rig.options();
+  options.required = {"keeper"};
+  Publisher publisher = rig.one_client.publisher(Rig::kStream, options);
+  Subscriber keeper = rig.one_client.subscriber(Rig::kStream, {.name = "keeper"});
+  Subscriber subscriber = rig.early();
+  Barrier barrier;
+  barrier.hold(*writer);
+  rig.work.publish(publisher, *writer, 0);
+  const Frame frame = *subscriber.next(kPatience, reader->stream());
+  keeper.abort();
+  REQUIRE(eventually([&] { return !publisher.flush(0s).message().empty() && !publisher.acquire(0s); }));
+  barrier.open();
+  CHECK(frame.wait(kPatience));
+  publisher.abort();
+}
+
+TEST_CASE("every frame that is cut from a void one is void, until its subscriber is asked again",
+          "[sdk][early]") {
+  const EarlyRig rig;
+  const auto writer = rig.worker();
+  const auto user = rig.worker();
+  Publisher publisher = rig.open();
+  Subscriber input = rig.early();
+  Publisher tiles = rig.open("test/tiles");
+  Subscriber results = rig.plain("test/tiles");
+  {
+    Barrier barrier;
+    barrier.hold(*writer);
+    rig.work.publish(publisher, *writer, 0);
+    input.next(kPatience, user->stream()).check();
+    for (std::size_t number = 0; number < 2; ++number) rig.work.publish(tiles, *user, number);
+    publisher.abort();
+    user->failures();
+  }
+  rig.work.publish(tiles, *user, 2);
+  CHECK(input.next(kPatience).outcome() == Outcome::failed);
+  rig.work.publish(tiles, *user, 3);
+  CHECK(results.next(kPatience)->sequence() == 3);
+  CHECK(results.accounts().at(0).missed == std::vector<Missed>{{0, 3, Missed::Cause::broken}});
+}
+
+TEST_CASE("a subscriber that lags counts a void frame between whole ones once", "[sdk][early]") {
+  EarlyRig rig;
+  rig.restart_limit = kPatience;
+  const auto writer = rig.worker();
+  const auto user = rig.worker();
+  Publisher publisher = rig.open();
+  Stage stage = rig.copier(Rig::kStream, "test/results", *user);
+  Subscriber lagging = rig.early("test/results");
+  Subscriber prompt = rig.plain("test/results");
+  const auto pass_one_frame = [&](Publisher& from, std::size_t number) {
+    rig.work.publish(from, *writer, number);
+    for (const std::uint64_t before = stage.output().stats().bytes; stage.output().stats().bytes == before;)
+      stage.step(kPatience).check();
+  };
+  {
+    Barrier before;
+    Barrier after;
+    before.hold(*writer);
+    pass_one_frame(publisher, 0);
+    after.hold(*writer);
+    pass_one_frame(publisher, 1);
+    before.open();
+    prompt.next(kPatience).check();
+    publisher.abort();
+    user->failures();
+  }
+  Publisher restarted = rig.open();
+  pass_one_frame(restarted, 2);
+  CHECK(prompt.next(kPatience)->sequence() == 2);
+  std::this_thread::sleep_for(50ms);  // Word of the loss then waits beside the frames.
+  std::vector<Frame> frames;
+  while (frames.empty() || frames.back().sequence() < 2)
+    lagging.next(frames, 8, kPatience, user->stream()).check();
+  for (const Frame& frame : frames)
+    CHECK(static_cast<bool>(frame.wait(kPatience)) == (frame.sequence() != 1));
+  CHECK(lagging.next(0s).outcome() == Outcome::timed_out);
+  const SubscriberStats stats = lagging.stats();
+  CHECK(std::array{stats.delivered, stats.lost} == std::array<std::uint64_t, 2>{2, 1});
+}
+
 // Two steps of one thread, with frames and slots that are given up in the least helpful order.
 class HandWritten {
  public:

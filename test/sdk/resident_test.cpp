@@ -85,5 +85,30 @@ TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",
   if (way == "size") check_contains(outcome.message(), "a frame of 101 B is too large");
 }
 
+TEST_CASE("a resident kernel that its publisher has dropped passes on no frame that was not kept for it",
+          "[.][cuda][resident]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({4096, 1, 20'000}, 200));
+  const Client client = rig.client();
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  PublisherOptions options = rig.options();
+  options.slots = 4;
+  PublisherOptions impatient = options;
+  impatient.slots = 64;
+  impatient.stall_limit = 200ms;
+  Publisher publisher = client.publisher("a", options);
+  Copier first(rig, client, "a", impatient);
+  Copier second(rig, client, "a_", options);
+  Subscriber results = client.subscriber("a__", rig.reading(Delivery::lossless));
+  for (Copier* copier : {&first, &second}) launch_resident_copy(copier->resident, copier->user->stream());
+  for (std::size_t number = 0; number < 200; ++number) rig.work.publish(publisher, *writer, number);
+  check_contains(second.resident.wait(20s).message(), "dropped by its publisher");
+  first.resident.stop();
+  CHECK(first.resident.wait(20s));
+  while (const Result<Frame> frame = results.next(100ms, reader->stream()))
+    reader->check(frame->data(), rig.work.frames[frame->sequence()].offset, frame->size());
+  CHECK(reader->failures() == 0);
+}
+
 }  // namespace
 }  // namespace framecast::test

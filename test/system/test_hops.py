@@ -47,6 +47,19 @@ def test_a_frame_whose_publisher_is_killed_before_it_is_written_is_void_down_the
     assert (reader.out.count("void"), "wrong" in reader.out) == (1, False)
 
 
+def test_a_subscriber_is_not_given_early_what_the_last_owner_of_its_signals_took(host):
+    first = link(host, "verify", "s", "early")
+    host.await_subscribers(1)
+    link(host, "emit", "s", "stuck")
+    await_line(first, "taken")
+    kill(first)
+    wait_until(lambda: not host.streams()[0]["subscribers"], "its going")
+    second = link(host, "verify", "s", "early")
+    wait_until(lambda: any(sub["transports"] for sub in host.streams()[0]["subscribers"]), "the join")
+    time.sleep(0.3)
+    assert (second.out, second.ended()) == ("", False)
+
+
 @pytest.mark.parametrize("mode", ["early", "graph", pytest.param("resident", marks=NEEDS_MPS)])
 def test_no_wrong_frame_comes_through_a_chain_whose_links_are_killed_at_any_point(host, mode):
     chance = random.Random(19)

@@ -99,9 +99,13 @@ def test_the_deb_depends_on_every_library_that_it_links(packages, unpacked_deb):
 
 def test_the_wheel_carries_its_libraries_and_their_licences(venv):
     [site] = venv.glob("lib/*/site-packages")
-    programs = [*site.glob("framecast/*.so*"), *site.glob("framecast/bin/*")]
+    programs = [
+        *site.glob("framecast/*.so*"),
+        *site.glob("framecast/bin/*"),
+        site / "framecast/framecast-proxy",
+    ]
     loaded = dict(re.findall(r"(\S+) => (\S+)", output("ldd", *programs)))
-    assert len(programs) == 4
+    assert len(programs) == 5
     assert [
         name for name, path in loaded.items() if str(site) not in path and not HOSTS_OWN.match(name)
     ] == []

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "engine/fail.hpp"
+#include "engine/fork.hpp"
 #include "engine/host_device.hpp"
 
 namespace framecast::engine::cuda {
@@ -20,10 +21,8 @@ struct Kept {
   std::multimap<const Context*, std::function<void()>> frees;
 };
 
-// Never destroyed, as clients may outlive static objects.
 Kept& kept() {
-  static auto* const one = new Kept;
-  return *one;
+  return of_process<Kept>();
 }
 
 void free_or_keep(const Context& context, const std::function<void()>& free) {

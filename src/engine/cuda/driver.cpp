@@ -6,6 +6,7 @@
 #include <array>
 
 #include "engine/fail.hpp"
+#include "engine/fork.hpp"
 #include "framecast/core/memory.hpp"
 
 namespace framecast::engine::cuda {
@@ -54,6 +55,10 @@ int count_devices() {
 
 const Driver& driver() {
   static const Driver calls = load_driver();
+  static const ForkStamp loaded;
+  if (loaded.inherited())
+    fail(ErrorCode::unavailable,
+         "cannot use a GPU: this process was forked from one that uses CUDA; use host memory");
   return calls;
 }
 

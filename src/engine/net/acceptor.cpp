@@ -17,11 +17,14 @@ struct Acceptor::Spare {
 };
 
 Acceptor::Acceptor(Fd listener) : listener_(std::move(listener)) {
-  static std::mutex mutex;
-  static std::weak_ptr<Spare> shared;
-  const std::lock_guard lock(mutex);
-  spare_ = shared.lock();
-  if (!spare_) shared = spare_ = std::make_shared<Spare>();
+  struct Known {
+    std::mutex mutex;
+    std::weak_ptr<Spare> spare;
+  };
+  auto& known = of_process<Known>();
+  const std::lock_guard lock(known.mutex);
+  spare_ = known.spare.lock();
+  if (!spare_) known.spare = spare_ = std::make_shared<Spare>();
 }
 
 Fd Acceptor::accept() {

@@ -1,5 +1,6 @@
 #include "engine/verbs/device_events.hpp"
 
+#include "engine/fork.hpp"
 #include "engine/log.hpp"
 #include "engine/verbs/cm.hpp"
 
@@ -16,10 +17,10 @@ std::shared_ptr<DeviceEvents> DeviceEvents::of(ibv_context& context) {
     std::mutex mutex;
     std::map<const ibv_context*, std::weak_ptr<DeviceEvents>> by_context;
   };
-  static auto* const known = new Known();  // Never destroyed, as threads may use it at exit.
-  const std::lock_guard lock(known->mutex);
-  std::shared_ptr<DeviceEvents> events = known->by_context[&context].lock();
-  if (!events) known->by_context[&context] = events = std::make_shared<DeviceEvents>(context);
+  auto& known = of_process<Known>();
+  const std::lock_guard lock(known.mutex);
+  std::shared_ptr<DeviceEvents> events = known.by_context[&context].lock();
+  if (!events) known.by_context[&context] = events = std::make_shared<DeviceEvents>(context);
   events->drain();  // Or a failure from before would be held against what the caller is about to make.
   return events;
 }

@@ -5,6 +5,7 @@
 #include <rdma/rdma_cma.h>
 
 #include "engine/fail.hpp"
+#include "engine/fork.hpp"
 
 namespace framecast::engine::verbs {
 namespace {
@@ -12,6 +13,17 @@ namespace {
 void* libraries() {
   static void* const handle = dlopen("librdmacm.so.1", RTLD_NOW);  // It brings libibverbs.
   return handle;
+}
+
+// librdmacm keeps each card open, and a card's mappings do not reach a child.
+bool loaded_by_parent() {
+  static const ForkStamp first_call;
+  return first_call.inherited();
+}
+
+void refuse_if_loaded_by_parent() {
+  if (loaded_by_parent())
+    fail(ErrorCode::unavailable, "this process was forked from one that has loaded rdma-core; use udp");
 }
 
 void* find_function(const char* name) {
@@ -30,6 +42,7 @@ void* find_function(const char* name) {
 // NOLINTBEGIN(bugprone-macro-parentheses,bugprone-reserved-identifier,readability-identifier-naming)
 #define FRAMECAST_FORWARD(Result, name, parameters, arguments)                               \
   [[gnu::weak]] Result(name) parameters {                                                    \
+    framecast::engine::verbs::refuse_if_loaded_by_parent();                                  \
     static auto* const real =                                                                \
         reinterpret_cast<decltype(&(name))>(framecast::engine::verbs::find_function(#name)); \
     return real arguments;                                                                   \
@@ -37,7 +50,7 @@ void* find_function(const char* name) {
 
 [[gnu::weak]] ibv_device** ibv_get_device_list(int* num_devices) {
   using namespace framecast::engine::verbs;
-  if (libraries() == nullptr) return nullptr;
+  if (loaded_by_parent() || libraries() == nullptr) return nullptr;
   return reinterpret_cast<decltype(&ibv_get_device_list)>(find_function("ibv_get_device_list"))(num_devices);
 }
 

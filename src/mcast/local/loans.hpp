@@ -89,7 +89,7 @@ class Loans : Immovable {
   /// `reader` is null once the subscriber has left or been dropped.
   void reap(SlotTable& slot_table, Reader* reader) {
     const std::uint64_t claimed = mailbox_.head().returned;
-    for (std::size_t most = mailbox_.reround_robin(); returned_ < claimed && most > 0; --most) {
+    for (std::size_t most = mailbox_.returns(); returned_ < claimed && most > 0; --most) {
       const Mailbox::Return entry = mailbox_.return_at(returned_++);
       if (entry.slot >= lent_.size()) continue;
       if (reader != nullptr && reader->group != nullptr && (entry.flags & Mailbox::kJudged) == 0) {

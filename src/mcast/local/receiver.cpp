@@ -38,7 +38,7 @@ struct Shared {
     pins.place(pin_memory.data());
     pin_owner = mailbox.head().pin_owner;
     view = std::make_unique<View>(setup, directory.head(), slots, files[kWindowFile]);
-    const bool time_sliced = view->time_sliced() && !setup.device->cpu_accessible();
+    const bool time_sliced = view->time_sliced();
     if (time_sliced && has_trait(SlotDirectory::kResident))
       fail(ErrorCode::unavailable, "its publisher has a resident kernel on the same GPU{}", kNeedsMps);
     if (setup.early && view->in_place() && view->tail().data != nullptr && files.size() > kSignalsFile) {
@@ -174,8 +174,13 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     if (!view.in_place()) return std::nullopt;
     const bool direct = shared_->has_trait(SlotDirectory::kResident) &&
                         config_.interest.delivery == Delivery::lossless && view.tail().data != nullptr;
-    return KernelRoute{view.payload(0),       view.stride(), view.tail().ring(),
-                       view.tail().entries(), direct,        view.time_sliced()};
+    return KernelRoute{view.payload(0),
+                       view.stride(),
+                       view.tail().ring(),
+                       view.tail().entries(),
+                       direct,
+                       view.time_sliced(),
+                       shared_->mailbox.head().withdrawn != 0};
   }
 
   // A verdict goes with the end of the loan, if there is one.
@@ -367,7 +372,7 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
       wake_publisher();
     } else if (std::exchange(handle.borrowed, false)) {
       // Or the word could fall so far behind that a later value would seem to have been reached.
-      if (early_ != nullptr && handle.slot < shared_->slots)
+      if (early_ != nullptr && handle.slot < shared_->slots && shared_->mailbox.head().withdrawn == 0)
         early_->read_signal(handle.slot, handle.value).word->store(handle.value);
       post_return(handle.slot, (verdict ? 0U : Mailbox::kJudged) | (spare ? Mailbox::kSpare : 0U),
                   verdict == true);

@@ -194,7 +194,7 @@ void LocalSender::admit(PeerId id, Reader& reader, Start& start, Time /*now*/) {
   const bool may_spin = setup_.device->under_mps() && !caller.loans->has_trait(Mailbox::kTimeSliced);
   if (const std::optional<std::uint32_t> row = setup_.early->open(caller.connection.fd(), may_spin)) {
     caller.loans->use_row(*setup_.early, *row);
-    early_peers_.push_back(&peers_.at(id));
+    early_peers_.emplace_back(&peers_.at(id))->first_upcoming = announced_;
   }
 }
 
@@ -357,6 +357,7 @@ void LocalSender::announce(std::uint64_t first, const std::function<const Upcomi
       continue;
     const std::uint64_t before = peer->loans->offered();
     peer->next_upcoming = std::max(peer->next_upcoming, first);
+    if (peer->next_upcoming < peer->first_upcoming) continue;
     for (const Upcoming* next = nullptr; (next = at(peer->next_upcoming)) != nullptr; ++peer->next_upcoming) {
       if (!next->published) continue;
       if ((next->signalled >> peer->loans->early_row().value_or(0) & 1U) == 0) break;
@@ -366,6 +367,7 @@ void LocalSender::announce(std::uint64_t first, const std::function<const Upcomi
       peer->loans->announce(dispatcher_.slot_table(), frame);
     }
     if (peer->loans->offered() == before) continue;
+    announced_ = std::max(announced_, peer->next_upcoming);
     __sync_synchronize();
     peer->loans->wake_subscriber(false);
   }

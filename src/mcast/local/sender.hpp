@@ -56,7 +56,9 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   /// Offers upcoming frames to early subscribers. `at` gives each from the position `first`
   /// on, until it gives null.
   void announce(std::uint64_t first, const std::function<const Upcoming*(std::uint64_t)>& at);
-  /// Gives the verdict on the first upcoming frame.
+  /// No frame from this position on has been announced.
+  [[nodiscard]] std::uint64_t announced() const { return announced_; }
+  /// Gives the verdict on a frame. They go in order, and may be repeated.
   void confirm(std::uint64_t sequence, bool whole);
   /// Throws if it is to be resident, and some subscriber's kernels take turns with this process's.
   void set_resident(bool resident);
@@ -78,6 +80,8 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
     Reader* reader;  ///< Null once it has left or been dropped, though it may still hold frames.
     bool pins;
     std::uint64_t next_upcoming = 0;
+    /// Its row's last owner may have raised the signals of earlier frames, when it gave up.
+    std::uint64_t first_upcoming = 0;
   };
 
   bool tell(PeerId peer, ConstBytes message) override;
@@ -99,6 +103,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   [[nodiscard]] std::optional<SlotId> slot_to_move() const;
 
   Setup setup_;
+  std::uint64_t announced_ = 0;
   Dispatcher& dispatcher_;
   Membership membership_;
   SlotDirectory directory_;

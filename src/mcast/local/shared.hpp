@@ -163,11 +163,11 @@ class Mailbox {
   explicit Mailbox(std::uint32_t slots) : entries_(std::bit_ceil(slots)) {}
 
   [[nodiscard]] std::size_t bytes() const {
-    return sizeof(Head) + entries_ * sizeof(Offer) + reround_robin() * sizeof(Return);
+    return sizeof(Head) + entries_ * sizeof(Offer) + returns() * sizeof(Return);
   }
   [[nodiscard]] std::size_t entries() const { return entries_; }
   /// For each slot, a verdict and two returns may wait: a rejected frame that is kept can come again.
-  [[nodiscard]] std::size_t reround_robin() const { return 4 * entries_; }
+  [[nodiscard]] std::size_t returns() const { return 4 * entries_; }
   void place(std::byte* memory) { head_ = reinterpret_cast<Head*>(memory); }
 
   [[nodiscard]] Head& head() const { return *head_; }
@@ -175,7 +175,7 @@ class Mailbox {
     return offers()[lane_sequence & (entries_ - 1)];
   }
   [[nodiscard]] Return& return_at(std::uint64_t count) const {
-    return reinterpret_cast<Return*>(offers() + entries_)[count & (reround_robin() - 1)];
+    return reinterpret_cast<Return*>(offers() + entries_)[count & (returns() - 1)];
   }
 
  private:

@@ -4,6 +4,8 @@
 
 #include "framecast/core/limits.hpp"
 
+#include "engine/fork.hpp"
+
 namespace framecast::pipeline {
 namespace {
 
@@ -16,8 +18,7 @@ struct Pools {
 };
 
 Pools& pools() {
-  static auto* const known = new Pools();  // Never destroyed, as threads may use it at exit.
-  return *known;
+  return engine::of_process<Pools>();
 }
 
 // Four sizes to each doubling, so that at most a fifth of a large block is unused.

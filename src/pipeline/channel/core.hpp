@@ -13,11 +13,13 @@ struct Received {
   engine::Device* device;
   CudaStream stream;
   Parcel parcel;
+
+  [[nodiscard]] bool inherited() const { return runtime->inherited(); }
 };
 
 /// One end of a channel. It has a thread of its own, because a large message takes long to allocate and to
 /// register, and frames must not wait for that.
-class ChannelCore : Immovable {
+class ChannelCore : Immovable, public engine::ForkStamp {
  public:
   ChannelCore(std::shared_ptr<Runtime> runtime, const std::string& name, const std::string& peer,
               const ChannelOptions& options);

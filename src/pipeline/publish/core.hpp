@@ -13,7 +13,7 @@ namespace framecast::pipeline {
 /// A publisher's window and its way through it: free, lent to the user, waiting for the user's CUDA stream,
 /// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do, and
 /// poll.cpp what the loop's does.
-class PublisherCore final : public engine::Task {
+class PublisherCore final : public engine::Task, public engine::ForkStamp {
  public:
   /// `borrowed` takes the place of the window that the options describe.
   PublisherCore(std::shared_ptr<Runtime> runtime, std::string stream, const PublisherOptions& options,

@@ -74,9 +74,23 @@ bool PendingQueue::dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalSe
     entries_.pop();
   }
   declare_void(dispatcher);
+  if (!allowed && local != nullptr && local->has_early_subscribers()) confirm_ahead(*local);
   if (local != nullptr) local->pump(now);
   announce(dispatcher, local);
   return dispatched_ != before;
+}
+
+// Frames wait here while a required subscriber is missing. Those that are announced must not wait for that.
+void PendingQueue::confirm_ahead(mcast::local::LocalSender& local) {
+  for (std::size_t place = 0; !awaits_gpu_ && dispatched_ + place < local.announced(); ++place) {
+    Entry& next = entries_[place];
+    next.fenced = next.fenced && !fences_->passed(next.frame.slot);
+    const Origin::State origin =
+        next.fenced ? Origin::State::unknown : origins_[next.frame.slot].state(epoch_);
+    awaits_gpu_ = origin == Origin::State::unknown;
+    if (!awaits_gpu_ && next.published)
+      local.confirm(next.frame.info.sequence, origin == Origin::State::whole);
+  }
 }
 
 void PendingQueue::declare_void(mcast::Dispatcher& dispatcher) {

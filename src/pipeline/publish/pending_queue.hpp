@@ -60,6 +60,7 @@ class PendingQueue : Immovable {
     std::uint64_t after;  ///< So many slots had been pushed.
   };
 
+  void confirm_ahead(mcast::local::LocalSender& local);
   void declare_void(mcast::Dispatcher& dispatcher);
 
   engine::Device& device_;

@@ -72,9 +72,19 @@ void Feeder::list(mcast::SlotId id, bool direct) {
   next.entry.index = frame.info->index;
   std::atomic_ref(next.entry.stamp).store(++listed_, std::memory_order_release);
   held_.push(id);
+  if (direct || next_direct_) next_direct_ = next.sequence + 1;
+}
+
+void Feeder::check_kept() const {
+  const mcast::TransportReceiver& receiver = connection_->receiver();
+  if (next_direct_ && receiver.kernel_route().value_or(route_).withdrawn &&
+      receiver.known_below() > *next_direct_)
+    fail(ErrorCode::failed,
+         "a resident kernel's input was closed, or dropped by its publisher, before frame {}", *next_direct_);
 }
 
 bool Feeder::poll() {
+  check_kept();
   const std::uint32_t released = std::atomic_ref(control_.released).load(std::memory_order_acquire);
   bool moved = false;
   for (; !held_.empty() && mcast::distance(listed_ - static_cast<std::uint32_t>(held_.size()), released) > 0;

@@ -17,6 +17,8 @@ class Feeder : Immovable {
   [[nodiscard]] detail::Feed link() const;
   /// Returns whether it did anything. Throws if a second publisher comes.
   bool poll();
+  /// Throws if the kernel may have found a frame that the publisher has not kept for it.
+  void check_kept() const;
   /// Present once the input has no more frames.
   [[nodiscard]] const std::optional<Result<>>& end() const { return end_; }
 
@@ -33,6 +35,7 @@ class Feeder : Immovable {
   engine::Fifo<mcast::SlotId> held_;
   std::vector<Delivered> taken_;
   std::uint32_t listed_ = 0;
+  std::optional<std::uint64_t> next_direct_;  // The kernel looks for frames by itself, from this one on.
   std::optional<Result<>> end_;
 };
 

@@ -10,7 +10,7 @@ namespace pipeline {
 
 /// The thread behind a resident kernel. While the kernel runs it calls no driver, which may wait for that
 /// kernel.
-class ResidentCore : Immovable {
+class ResidentCore : Immovable, public engine::ForkStamp {
  public:
   ResidentCore(const Resident::Ends& ends, CudaStream stream)
       : ends_(checked(ends)),
@@ -97,7 +97,9 @@ class ResidentCore : Immovable {
     for (bool last = false; !last;) {
       last = token.stop_requested();
       std::atomic_ref(control().beats).fetch_add(1, std::memory_order_relaxed);
-      bool moved = lender_ && lender_->publish();
+      bool moved = lender_ && lender_->publish([this] {
+        if (feeder_) feeder_->check_kept();
+      });
       if (std::atomic_ref(control().state) != detail::Control::kStopped)
         moved = (lender_ && lender_->lend()) || moved;
       moved = (feeder_ && feeder_->poll()) || moved;
@@ -135,7 +137,12 @@ constexpr const char* kMovedResident = "resident was moved from";
 Resident::Resident(const Ends& ends, CudaStream stream)
     : core_(std::make_unique<pipeline::ResidentCore>(ends, stream)) {}
 Resident::Resident(Resident&& other) noexcept = default;
-Resident& Resident::operator=(Resident&& other) noexcept = default;
+
+Resident& Resident::operator=(Resident&& other) noexcept {
+  Resident taken(std::move(other));
+  std::swap(core_, taken.core_);
+  return *this;
+}
 
 Resident::~Resident() {
   engine::abandon_if_inherited(core_);

@@ -43,7 +43,7 @@ SlotLender::~SlotLender() {
   core_->set_resident(false);
 }
 
-bool SlotLender::publish() {
+bool SlotLender::publish(const std::function<void()>& check) {
   const std::uint64_t before = published_;
   engine::Unordered written(core_->device());
   for (; !lent_.empty(); ++published_) {
@@ -51,6 +51,7 @@ bool SlotLender::publish() {
     if (std::atomic_ref(entry.stamp).load(std::memory_order_acquire) !=
         static_cast<std::uint32_t>(published_ + 1))
       break;
+    check();
     const FrameOptions options{entry.bytes, entry.index};
     core_->publish(1, [this](std::size_t) { return lent_.front(); }, written, {&options, 1});
     lent_.pop();

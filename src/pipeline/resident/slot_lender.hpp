@@ -16,7 +16,8 @@ class SlotLender : Immovable {
 
   [[nodiscard]] detail::Window link() const { return link_; }
   /// Each returns whether it did anything, and throws if the publisher has ended or failed.
-  bool publish();
+  /// `check` comes between the kernel's publishing of a frame and the host's.
+  bool publish(const std::function<void()>& check);
   bool lend();
 
  private:

@@ -114,8 +114,8 @@ std::optional<mcast::SlotId> Connection::take() try {
 }
 
 void Connection::discard(mcast::SlotId id) {
-  if (early_) early_->on_released(id, time());
-  give_back({id, false, false}, false);
+  // An early publisher takes this slot's release for that of its earlier frame too, so they keep their order.
+  early_ ? queue({id, false, false}) : give_back({id, false, false}, false);
 }
 
 void Connection::deliver(mcast::SlotId id) {
@@ -150,6 +150,7 @@ void Connection::note_void(std::uint64_t sequence) {
 }
 
 std::optional<Missed> Connection::take_voided() {
+  if (early_) early_->on_told();
   std::deque<Missed>& voided = parts_.run->voided;
   if (voided.empty()) return std::nullopt;
   const Missed first = voided.front();

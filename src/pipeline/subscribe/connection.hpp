@@ -4,6 +4,7 @@
 #include <stop_token>
 
 #include "engine/backoff.hpp"
+#include "engine/fork.hpp"
 #include "engine/stream_order.hpp"
 #include "mcast/transport_receiver.hpp"
 #include "pipeline/subscribe/connection_driver.hpp"
@@ -19,7 +20,7 @@ inline constexpr Duration kLastReleases = std::chrono::seconds(5);
 /// A subscriber's tie to one publisher, over one transport. Its driver runs it, and the user's threads
 /// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
 /// It does no I/O and reads no clock of its own.
-class Connection final : Immovable {
+class Connection final : Immovable, public engine::ForkStamp {
  public:
   struct Parts {
     std::unique_ptr<ConnectionDriver> driver;  ///< First, as it keeps the device alive.

@@ -10,7 +10,7 @@ namespace framecast::pipeline {
 
 /// A subscriber's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
 /// recover.cpp joins them again, and calls.cpp has what the user's threads do.
-class SubscriberCore : Immovable {
+class SubscriberCore : Immovable, public engine::ForkStamp {
  public:
   /// If `shareable`, each connection lands its frames in a window that a publisher can borrow.
   SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,

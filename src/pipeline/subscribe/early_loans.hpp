@@ -21,6 +21,7 @@ class EarlyLoans : Immovable {
 
   EarlyLoans(std::uint64_t publisher, std::uint32_t slots, std::uint32_t window_slots)
       : publisher_(publisher), loans_(slots), unconfirmed_(window_slots) {}
+  ~EarlyLoans() { on_told(); }
 
   [[nodiscard]] const EarlyInput* input() const { return input_.get(); }
   [[nodiscard]] const Loan& operator[](mcast::SlotId id) const { return loans_[id]; }
@@ -41,7 +42,7 @@ class EarlyLoans : Immovable {
 
   void on_released(mcast::SlotId id, Time now) {
     Loan& loan = loans_[id];
-    if (loan.hold) EarlyInput::on_released(*std::exchange(loan.hold, nullptr), now);
+    if (loan.hold) EarlyInput::on_reached(std::exchange(loan.hold, nullptr)->until, now);
     if (loan.state != State::unconfirmed) return;
     Unconfirmed& record = unconfirmed_[loan.number - 1 - judged_];
     record.released_at = now;
@@ -56,13 +57,21 @@ class EarlyLoans : Immovable {
     Loan& loan = loans_[record.id];
     if (held) loan.state = whole ? State::whole : State::void_frame;
     if (!whole) {
+      const Time later = first_taken_after(record.released_at);
       std::shared_ptr<EarlyInput::Hold> hold =
-          input_->on_void(publisher_, record.taken_at, record.released_at);
+          input_->on_void(publisher_, record.taken_at, record.released_at, later);
+      if (later == kNever) untold_.push_back(hold);
       if (held) loan.hold = std::move(hold);
     }
     ++judged_;
     input_->on_judged();
     return !whole && (held ? loan.delivered : record.delivered);
+  }
+
+  /// The user has asked for more, and so learns of every void frame.
+  void on_told() {
+    for (const auto& hold : untold_) EarlyInput::on_reached(hold->left_behind, Clock::now());
+    untold_.clear();
   }
 
  private:
@@ -73,10 +82,18 @@ class EarlyLoans : Immovable {
     bool delivered = false;
   };
 
+  [[nodiscard]] Time first_taken_after(Time time) const {
+    for (std::size_t place = 0; time != kNever && place < unconfirmed_.size(); ++place) {
+      if (unconfirmed_[place].taken_at > time) return unconfirmed_[place].taken_at;
+    }
+    return kNever;
+  }
+
   std::uint64_t publisher_;
   std::shared_ptr<EarlyInput> input_ = EarlyInput::make();
   std::vector<Loan> loans_;  // By id.
   engine::Fifo<Unconfirmed> unconfirmed_;
+  std::vector<std::shared_ptr<EarlyInput::Hold>> untold_;
   std::uint64_t taken_ = 0;
   std::uint64_t judged_ = 0;
 };

@@ -46,10 +46,10 @@ Event Sequencer::event(Event::Kind kind, std::string message) const {
 }
 
 // Takes a frame from the connection, or from the next one if this has no more. Either may repeat what was
-// given.
+// given, and an early frame may be declared lost while it waits here.
 void Sequencer::fetch() {
-  while (!pending_) {
-    pending_ = connection()->take();
+  for (;;) {
+    if (!pending_) pending_ = connection()->take();
     if (pending_) {
       const mcast::FrameInfo& info = *connection()->held(*pending_).info;
       if (info.sequence >= next_sequence() || identity_.delivery == Delivery::worker) return;
