@@ -12,7 +12,8 @@
 #define __grid_constant__
 
 #include <__clang_cuda_builtin_vars.h>
-#include <vector_types.h>
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
 
 __device__ unsigned atomicAdd(unsigned* address, unsigned value);
 __device__ void __nanosleep(unsigned nanoseconds);
@@ -20,7 +21,5 @@ __device__ float cospif(float turns);
 __device__ float sinpif(float turns);
 __device__ int __syncthreads_or(int predicate);
 __device__ void __threadfence_system();
-struct cudaFuncAttributes {};
-int cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel);
 int cudaConfigureCall(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);
 int __cudaPushCallConfiguration(dim3 blocks, dim3 threads, unsigned long shared_bytes, void* stream);

@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::uint32_t kStages = 5;
 constexpr std::uint32_t kFrames = 2000;
-constexpr int kRounds = 5;
 
 /// A stream and a log for the source and for each stage.
 class Chain : Immovable {

@@ -11,6 +11,7 @@
 
 namespace framecast::bench {
 
+inline constexpr int kRounds = 5;
 inline constexpr Timeout kHopPatience = std::chrono::seconds(20);
 
 inline void succeed(cudaError_t error) {

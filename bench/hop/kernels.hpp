@@ -14,8 +14,8 @@ struct HopLog {
   std::uint32_t step;
   std::uint32_t frames;
   std::uint32_t wrong;
-  std::uint64_t
-      started_ns[kMaxHops];  // NOLINT(modernize-avoid-c-arrays): kernels cannot call std::array's members.
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): kernels cannot call std::array's members.
+  std::uint64_t started_ns[kMaxHops];
 };
 
 /// Loads every kernel, which the runtime would otherwise do at its first launch.

@@ -15,7 +15,6 @@
 namespace framecast::bench {
 namespace {
 
-constexpr int kRounds = 5;
 constexpr std::uint32_t kFramesAhead = 150;  // The driver's queue has room for these.
 constexpr std::uint32_t kHoldMs = 20;
 

@@ -28,9 +28,9 @@ class Prototype {
  private:
   // A field is the descriptor of one of the class's `__slots__`.
   static void set(nb::handle field, nb::handle object, nb::handle value) {
-    static const auto kSet =
+    static const auto setter =
         reinterpret_cast<descrsetfunc>(PyType_GetSlot(&PyMemberDescr_Type, Py_tp_descr_set));
-    if (kSet(field.ptr(), object.ptr(), value.ptr()) != 0) throw nb::python_error();
+    if (setter(field.ptr(), object.ptr(), value.ptr()) != 0) throw nb::python_error();
   }
 
   nb::object type_;

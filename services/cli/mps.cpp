@@ -23,9 +23,8 @@ constexpr int kCannotRun = 127;
 
 // The child gets SIGTERM if this process dies. `prepare` runs in it.
 pid_t start(std::vector<std::string> words, const std::function<void()>& prepare) {
-  std::vector<char*> arguments;
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+  std::vector<char*> arguments(words.size() + 1);
+  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   const pid_t child = engine::check(fork(), "start a process");
   if (child != 0) return child;
   prctl(PR_SET_PDEATHSIG, SIGTERM);

@@ -59,7 +59,8 @@ void check_gpu(const engine::Gpu& gpu, const std::string& name, bool has_card, c
                     name +
                         " is used without MPS, so processes take turns on it: on an H100, a hop from one's "
                         "kernel to another's then takes about 145 us, and under MPS about 6",
-                    "run the whole pipeline with `framecast mps COMMAND`, or its stages in one process"});
+                    "run the whole pipeline with `framecast mps COMMAND`, where one process's GPU fault "
+                    "fails them all, or its stages in one process"});
 
   const Status if_wanting = has_card ? Status::warning : Status::note;
   const bool peermem = std::filesystem::exists("/sys/module/nvidia_peermem/version");

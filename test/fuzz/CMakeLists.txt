@@ -1,11 +1,11 @@
 # Only the `fuzz` preset links these, with clang's libFuzzer. It compiles no more of the product than they use.
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
-set(engine checksum.cpp cuda/without_cuda.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp signal_guard.cpp text.cpp
+set(engine checksum.cpp cuda/without_cuda.cpp device.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp signal_guard.cpp text.cpp
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp
-  ${src}/mcast/local/view.cpp ${src}/mcast/udp/segment_stream.cpp
+  ${src}/mcast/local/early_rows.cpp ${src}/mcast/local/view.cpp ${src}/mcast/udp/segment_stream.cpp
   ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
   ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
   ${src}/files/recording/foreign_topics.cpp ${src}/files/recording/mcap_reader.cpp ${src}/files/recording/recording_reader.cpp

@@ -110,7 +110,7 @@ TEST_CASE("early subscribers, and those past the limit, get every frame and mark
   std::deque<Subscriber> subscribers;
   while (subscribers.size() <= limits::kEarlySubscribers) subscribers.push_back(rig.early());
   CHECK_FALSE(subscribers.back().path().value_or(Path()).early);
-  std::vector<std::future<std::size_t>> readers;
+  std::deque<std::future<std::size_t>> readers;
   for (Subscriber& subscriber : subscribers) {
     readers.push_back(std::async(std::launch::async, [&rig, &subscriber, user = rig.worker()] {
       std::size_t frames = 0;
@@ -237,12 +237,15 @@ TEST_CASE("an early frame gets its verdict while a required subscriber is missin
   Publisher publisher = rig.one_client.publisher(Rig::kStream, options);
   Subscriber keeper = rig.one_client.subscriber(Rig::kStream, {.name = "keeper"});
   Subscriber subscriber = rig.early();
+  rig.work.publish(publisher, *writer, 0);
+  const Frame kept = *keeper.next(kPatience);  // Or to close it would free memory, which waits for the GPU.
+  subscriber.next(kPatience, reader->stream()).check();
   Barrier barrier;
   barrier.hold(*writer);
-  rig.work.publish(publisher, *writer, 0);
+  rig.work.publish(publisher, *writer, 1);
   const Frame frame = *subscriber.next(kPatience, reader->stream());
   keeper.abort();
-  REQUIRE(eventually([&] { return !publisher.flush(0s).message().empty() && !publisher.acquire(0s); }));
+  REQUIRE(eventually([&] { return publisher.flush(0s).message().ends_with("is missing"); }));
   barrier.open();
   CHECK(frame.wait(kPatience));
   publisher.abort();

@@ -25,8 +25,8 @@ class StandInGates final : public engine::Gates {
   void add_exit(CudaStream /*stream*/) override {}
   [[nodiscard]] bool has_room() const override { return true; }
   [[nodiscard]] const engine::Signal::Word& failure() const override {
-    static const engine::Signal::Word kNever = 0;
-    return kNever;
+    static const engine::Signal::Word never = 0;
+    return never;
   }
 
   CudaGraph capture(CudaStream stream, const std::function<void(CudaStream)>& work) override {

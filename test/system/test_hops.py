@@ -1,5 +1,6 @@
 """Chains of processes on one GPU, with early delivery. A GPU machine runs these too, with and without MPS."""
 
+import contextlib
 import os
 import random
 import signal
@@ -18,9 +19,13 @@ def link(host, role, stream, mode):
     return host.start("framecast-test-peer", role, stream, GPU_MEMORY, mode)
 
 
-def await_line(job, text, count=1):
-    wait_until(lambda: job.out.count(text) >= count or job.ended(), text, 30)
-    assert not job.ended(), job.err
+def await_line(job, text, count=1, others=()):
+    jobs = [job, *others]
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: job.out.count(text) >= count or any(one.ended() for one in jobs), text, 20)
+    said = "\n".join(f"{one.ended()=}: {one.out[-300:]} {one.err[-900:]}" for one in jobs)
+    assert job.out.count(text) >= count, said
+    assert not any(one.ended() for one in jobs), said
 
 
 def kill(job):
@@ -67,11 +72,10 @@ def test_no_wrong_frame_comes_through_a_chain_whose_links_are_killed_at_any_poin
     links = [link(host, *role) for role in roles]
     plain = link(host, "verify", "s__", "plain")
     voids = 0
-    for place in [0, 1, 2, 3] * 3:
+    for place in [0, 3] * 6 if mode == "resident" else [0, 1, 2, 3] * 3:
         for reader in (links[3], plain):
-            await_line(reader, "twenty whole", reader.out.count("twenty whole") + 2)
+            await_line(reader, "twenty whole", reader.out.count("twenty whole") + 2, links)
         time.sleep(chance.uniform(0, 0.02))
-        assert [job.err for job in links if job.ended()] == []
         kill(links[place])
         assert "wrong" not in links[3].out
         voids += links[3].out.count("void") if place == 3 else 0
@@ -79,6 +83,25 @@ def test_no_wrong_frame_comes_through_a_chain_whose_links_are_killed_at_any_poin
     print(f"{mode}: {voids} void frames reached the last link")
     assert "wrong" not in plain.out
     assert "void" not in plain.out
+
+
+@NEEDS_MPS
+def test_under_mps_a_killed_resident_kernel_may_fail_every_process_but_none_in_silence(host):
+    roles = [("verify", "s_", "early"), ("copy", "s", "resident"), ("emit", "s", "early")]
+    reader, middle, source = links = [link(host, *role) for role in roles]
+    await_line(reader, "twenty whole", 2, links)
+    kill(middle)
+    with contextlib.suppress(AssertionError):
+        wait_until(source.ended, "the fault", 3)
+    print("the source", "failed" if source.ended() else "went on")
+    assert not source.ended() or "GPU" in source.err or "CUDA" in source.err
+    for job in (reader, source):
+        kill(job)
+    assert "wrong" not in reader.out
+
+    time.sleep(2)  # The server refuses new clients until the last old one has gone.
+    links = [link(host, "verify", "s", "early"), link(host, "emit", "s", "early")]
+    await_line(links[0], "twenty whole", 2, links)
 
 
 @pytest.mark.skipif(not ON_A_GPU or UNDER_MPS, reason="needs a GPU without MPS")

@@ -20,6 +20,8 @@ bool has_known_description(const Message& message) {
   return message.has_description() && v1::ElementType_IsValid(message.description().element_type());
 }
 
+}  // namespace
+
 void pack(engine::Address from, v1::Address& to) {
   if (from.is_ipv6()) {
     to.set_ipv6(from.ip.data(), from.ip.size());
@@ -34,8 +36,6 @@ engine::Address unpack(const v1::Address& from) {
   if (from.ipv6().size() == address.ip.size()) std::ranges::copy(from.ipv6(), address.ip.begin());
   return address;
 }
-
-}  // namespace
 
 void pack(const Description& from, v1::Description& to) {
   to.mutable_shape()->Add(from.shape.begin(), from.shape.end());

@@ -7,6 +7,7 @@
 
 namespace framecast::control {
 
+void pack(engine::Address from, v1::Address& to);
 void pack(const Description& from, v1::Description& to);
 void pack(const Counters& from, v1::Counters& to);
 void pack(const Member& from, v1::Member& to);
@@ -15,6 +16,7 @@ void pack(const Grant& from, v1::Grant& to);
 void pack(const Enrolment& from, v1::OpenRequest& to);
 void pack(const PastRun& from, v1::PastRun& to);
 
+engine::Address unpack(const v1::Address& from);
 /// Throws at an element type that this build does not know.
 Description unpack(const v1::Description& from);
 /// Transports that this build does not know are left out, and so is a description of such an element type.

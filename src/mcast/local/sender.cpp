@@ -377,14 +377,13 @@ void LocalSender::confirm(std::uint64_t sequence, bool whole) {
   for (Peer* peer : early_peers_) peer->loans->confirm(sequence, whole);
 }
 
-void LocalSender::set_resident(bool resident) {
-  std::atomic<std::uint32_t>& traits = directory_.head().traits;
+void LocalSender::begin_resident() {
   for (const auto& [id, peer] : peers_) {
-    if (!resident || peer.reader == nullptr || !peer.loans->has_trait(Mailbox::kTimeSliced)) continue;
+    if (peer.reader == nullptr || !peer.loans->has_trait(Mailbox::kTimeSliced)) continue;
     engine::fail(ErrorCode::unavailable, "its subscriber {} is another process on the same GPU{}",
                  engine::quote(peer.reader->name), kNeedsMps);
   }
-  traits = resident ? traits | SlotDirectory::kResident : traits & ~SlotDirectory::kResident;
+  directory_.head().traits |= SlotDirectory::kResident;
 }
 
 // A lossy subscriber pins a slot and then reads its stamp. Here it is the other way round, so one of the two

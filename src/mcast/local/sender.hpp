@@ -60,8 +60,9 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   [[nodiscard]] std::uint64_t announced() const { return announced_; }
   /// Gives the verdict on a frame. They go in order, and may be repeated.
   void confirm(std::uint64_t sequence, bool whole);
-  /// Throws if it is to be resident, and some subscriber's kernels take turns with this process's.
-  void set_resident(bool resident);
+  /// Throws if some subscriber's kernels take turns with this process's.
+  void begin_resident();
+  void end_resident() { directory_.head().traits &= ~SlotDirectory::kResident; }
   /// While the publisher sleeps for want of a slot, subscribers that return one make `fd` readable.
   void set_dozing(bool dozing) { dozing_ = dozing; }
   /// Empties a free slot, unless a lossy subscriber has it pinned.

@@ -33,8 +33,8 @@ View::View(const ReceiverSetup& setup, const SlotDirectory::Head& head, std::uin
     const bool has_tail = (head.traits & SlotDirectory::kHasTail) != 0;
     mapping_ = copier_->map_shared(file, bytes + (has_tail ? tail_.bytes() : 0));
     if (has_tail) tail_.data = mapping_.data() + bytes;
-    time_sliced_ = home == device.home() && !setup.same_process &&
-                   !(copier_->under_mps() && (head.traits & SlotDirectory::kUnderMps) != 0);
+    const bool side_by_side = copier_->under_mps() && (head.traits & SlotDirectory::kUnderMps) != 0;
+    time_sliced_ = home == device.home() && !setup.same_process && !side_by_side;
     if (home != device.home())
       obstacle = device.cpu_accessible() ? "the window is on a GPU" : "the window is on another GPU";
   }

@@ -192,12 +192,18 @@ mcast::local::WindowTail PublisherCore::prepare_tail(CudaStream stream, bool rin
   return tail;
 }
 
-std::uint64_t PublisherCore::set_resident(bool resident) {
+std::uint64_t PublisherCore::begin_resident() {
   const std::lock_guard lock(mutex_);
-  if (resident) refuse_if_resident();
-  if (local_ != nullptr) local_->set_resident(resident);
-  resident_ = resident;
+  refuse_if_resident();
+  if (local_ != nullptr) local_->begin_resident();
+  resident_ = true;
   return stats_.published;
+}
+
+void PublisherCore::end_resident() {
+  const std::lock_guard lock(mutex_);
+  if (local_ != nullptr) local_->end_resident();
+  resident_ = false;
 }
 
 void PublisherCore::refuse_if_resident() const {

@@ -43,7 +43,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   /// none.
   mcast::local::WindowTail prepare_tail(CudaStream stream, bool ring);
   /// While a resident kernel publishes, nothing else may. Returns the next sequence number.
-  std::uint64_t set_resident(bool resident);
+  std::uint64_t begin_resident();
+  void end_resident();
   void refuse_if_resident() const;
   [[nodiscard]] bool takes_promises() const { return early_ && early_->takes_promises(); }
   void give_back(mcast::SlotId slot, CudaStream stream) noexcept;

@@ -34,13 +34,13 @@ SlotLender::SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& con
            core_->slot_array().data,
            core_->slot_array().stride,
            core_->description().frame_bytes,
-           core_->set_resident(true)};
+           core_->begin_resident()};
 }
 
 SlotLender::~SlotLender() {
   if (set_aside_) core_->give_back(*set_aside_, stream_);
   while (!lent_.empty()) core_->give_back(lent_.pop(), stream_);
-  core_->set_resident(false);
+  core_->end_resident();
 }
 
 bool SlotLender::publish(const std::function<void()>& check) {

@@ -287,10 +287,12 @@ void Connection::on_stream_error(const Error& error) {
   if (error.code() != ErrorCode::system || !fault_.empty()) return break_down(error);
   receiver().on_gpu_fault();
   if (!receiver().kernel_route()) return break_down(error);
+  const char* shared =
+      device().under_mps() ? "; under MPS, another process's fault or death can cause it too" : "";
   break_down(
       Error(error.code(), fmt::format("{}; if a kernel wrote to a frame of {}, that is the cause: the frames "
-                                      "are read-only, so copy one first, or subscribe as writable",
-                                      error.what(), parts_.stream)));
+                                      "are read-only, so copy one first, or subscribe as writable{}",
+                                      error.what(), parts_.stream, shared)));
   engine::log_warning(fault_);
 }
 
