@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Unpack, get_args
 
 from . import _core
-from ._core import Miss
 from ._cuda import HOST, Place, Stream, current_handle, note_streams
 from ._handle import GRACE, Handle, is_stop
 from ._layout import Frames
@@ -74,7 +73,7 @@ class Publisher(Handle):
                 self._has_prototype = True
             return slot
         got = self._core.acquire(SLICE if timeout is None else first_slice(timeout))
-        return wait_on(got, self._core.acquire, timeout) if isinstance(got, Miss) else got
+        return got if isinstance(got, Slot) else wait_on(got, self._core.acquire, timeout)
 
     async def acquire_async(self, timeout: float | None = None, *, stream: Stream = None) -> Slot:
         """`acquire`, for asyncio."""

@@ -76,10 +76,10 @@ class Subscriber(Handle):
         """
         held = current_handle(self._place, stream) if self._early else 0
         got = self._core.next(held, SLICE if timeout is None else first_slice(timeout))
-        if isinstance(got, Miss):
-            got = wait_on(got, partial(self._core.next, held), timeout)
         if isinstance(got, Frame) and stream is None and not self._early:
             return got
+        if isinstance(got, Miss):
+            got = wait_on(got, partial(self._core.next, held), timeout)
         return self._next_frame(got, stream)
 
     def _next_frame(self, got: "Frame | _core.Lent", stream: Stream) -> Frame:
