@@ -58,7 +58,7 @@ class Lab:
     def note(self, trials: list[Row], job: Any) -> None:
         if job.wait(1800) != 0:
             raise SystemExit(f"{self.section}: {job.err.strip()}")
-        results = [json.loads(line) for line in job.out.splitlines()]
+        results = [json.loads(line) for line in job.out.splitlines() if line.startswith("{")]
         for trial, result in zip(trials or [{}] * len(results), results, strict=True):
             self.rows.append({"section": self.section, **DEFAULTS, **trial, **result})
 

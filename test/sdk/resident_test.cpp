@@ -72,16 +72,19 @@ TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",
   const auto writer = rig.worker();
   Publisher publisher = client.publisher("a", rig.options());
   Copier copier(rig, client, "a", rig.options());
-  const std::string way = GENERATE("stop", "input", "output", "size");
+  const std::string way = GENERATE("stop", "input", "output", "size", "end");
   CAPTURE(way);
+  // Before the launch, as under compute-sanitizer one kernel waits for another.
+  if (way != "input") rig.work.publish(publisher, *writer, 0);
+  writer->failures();
   launch_resident_copy(copier.resident, copier.user->stream(), way == "size" ? 1 : 0);
-  CHECK(copier.resident.wait(50ms).outcome() == Outcome::timed_out);
+  if (way != "size") CHECK(copier.resident.wait(50ms).outcome() == Outcome::timed_out);
   if (way == "stop") copier.resident.stop();
   if (way == "input") publisher.abort();
   if (way == "output") copier.output.abort();
-  if (way == "output" || way == "size") rig.work.publish(publisher, *writer, 0);
+  if (way == "end") CHECK(publisher.finish(20s));
   const Result<> outcome = copier.resident.wait(20s);
-  CHECK(outcome.outcome() == (way == "stop" ? Outcome::ok : Outcome::failed));
+  CHECK(outcome.outcome() == (way == "stop" || way == "end" ? Outcome::ok : Outcome::failed));
   if (way == "size") check_contains(outcome.message(), "a frame of 101 B is too large");
 }
 

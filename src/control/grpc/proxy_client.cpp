@@ -42,7 +42,7 @@ class ProxyProcess : Immovable {
                    "this process was forked from one with a Framecast client, so its own needs {}: {}",
                    program, std::generic_category().message(error));
     }
-    line_.emplace(std::move(own), 1);
+    line_ = std::make_unique<engine::UnixConnection>(std::move(own), 1);
   }
 
   ~ProxyProcess() {
@@ -63,7 +63,7 @@ class ProxyProcess : Immovable {
 
  private:
   pid_t process_ = 0;
-  std::optional<engine::UnixConnection> line_;
+  std::unique_ptr<engine::UnixConnection> line_;
 };
 
 proxy::Answer answer_to(ProxyCall& call) {

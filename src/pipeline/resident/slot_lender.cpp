@@ -60,7 +60,10 @@ bool SlotLender::publish(const std::function<void()>& check) {
 }
 
 bool SlotLender::lend() {
-  if (lent_.size() == most_) return false;
+  if (lent_.size() == most_) {
+    core_->wait_for_subscribers(0, {}).check();  // It fails once the publisher has.
+    return false;
+  }
   const Result<> got = core_->acquire(most_ - lent_.size(), {}, [&](mcast::SlotId slot) {
     if (core_->payload(slot) != core_->slot_array().at(slot)) {
       set_aside_ = slot;
