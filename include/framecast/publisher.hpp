@@ -170,7 +170,7 @@ class Publisher {
 
   /// Publishes what was made of `input`, and marks that done, at the cost of one CUDA fence. If `input` is
   /// early and turns out void, so does this frame. The forms above must assume that a frame was made of every
-  /// early frame that the process has held since this publisher's last. If it throws, the slot stays with the
+  /// early frame that the process has held lately: see docs/gpu.md. If it throws, the slot stays with the
   /// caller.
   std::uint64_t publish(Slot&& slot, Frame&& input, CudaStream stream, const FrameOptions& options = {});
   /// The same, but `input` stays with the caller.

@@ -107,7 +107,7 @@ class Publisher(Handle):
             stream: The CUDA stream that writes it, as for `acquire`.
             made_from: The frame that it was made of, which is still held. If that is early and turns out
                 void, so does this. By default it counts as made of every early frame that the process has
-                held since this publisher's last.
+                held lately: see docs/gpu.md.
             nbytes: Its size. By default that of what was copied, or else the largest frame's.
             index: A sample count or trigger number. By default the sequence number.
             capture_time_ns: By default `time.time_ns()`.
