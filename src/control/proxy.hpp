@@ -11,7 +11,7 @@
 
 namespace framecast::control {
 
-/// As `connect`, or with no daemons as `connect_embedded`. The proxy ends with the result or this process.
+/// As `connect`. The proxy ends when the result is destroyed, or this process ends.
 std::shared_ptr<Control> connect_by_proxy(const std::string& daemons, Duration timeout,
                                           const Credentials& credentials);
 

@@ -11,9 +11,8 @@ namespace {
 std::shared_ptr<control::Control> reach(const std::string& daemons, const ClientOptions& options) {
   const control::Credentials credentials =
       daemons.empty() ? control::Credentials() : pipeline::credentials_of(options);
-  if (engine::generation > 0) return control::connect_by_proxy(daemons, options.timeout, credentials);
-  return daemons.empty() ? control::connect_embedded(options.timeout)
-                         : control::connect(daemons, options.timeout, credentials);
+  return engine::generation > 0 ? control::connect_by_proxy(daemons, options.timeout, credentials)
+                                : control::connect(daemons, options.timeout, credentials);
 }
 
 }  // namespace

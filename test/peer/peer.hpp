@@ -12,8 +12,8 @@ namespace framecast::test {
 inline Client connect() {
   const std::string daemon = pipeline::daemons_of({});
   return pipeline::Runtime::make_client(
-      daemon.empty() ? control::connect_embedded(kPatience)
-                     : control::connect(daemon, kPatience, pipeline::credentials_of({})),
+      control::connect(daemon, kPatience,
+                       daemon.empty() ? control::Credentials() : pipeline::credentials_of({})),
       pipeline::routing_of({}), open_test_device);
 }
 

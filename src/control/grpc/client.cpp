@@ -86,7 +86,7 @@ class GrpcControl final : public Control {
 
   std::vector<MemberId> report(const Reports& reports) override {
     v1::ReportRequest request;
-    for (const auto& [id, counters] : reports) pack(counters, (*request.mutable_members())[id]);
+    pack(reports, request);
     const v1::ReportResponse response = call(&Stub::Report, request, false);
     report_interval_ = std::max<Duration>(std::chrono::milliseconds(response.interval_ms()), kReportInterval);
     return {response.unknown().begin(), response.unknown().end()};
@@ -248,6 +248,7 @@ class GrpcControl final : public Control {
 
 std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
                                  const Credentials& credentials) {
+  if (daemons.empty()) return with_letterboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
   std::unique_ptr<Dialler> dialler;
   try {
     dialler = dial_servers(engine::split_list(daemons), credentials.tls, credentials.token.empty());
@@ -256,10 +257,6 @@ std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
     engine::fail(ErrorCode::invalid_argument, "{}; set FRAMECAST_TLS_CA, or give no token", error.what());
   }
   return std::make_shared<GrpcControl>(std::move(dialler), timeout, credentials.token);
-}
-
-std::shared_ptr<Control> connect_embedded(Duration timeout) {
-  return with_letterboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
 }
 
 void adopt_grpc() {

@@ -127,6 +127,16 @@ Counters unpack(const v1::Counters& from) {
   return counters;
 }
 
+void pack(const Reports& from, v1::ReportRequest& to) {
+  for (const auto& [id, counters] : from) pack(counters, (*to.mutable_members())[id]);
+}
+
+Reports unpack(const v1::ReportRequest& from) {
+  Reports reports;
+  for (const auto& member : from.members()) reports[member.first] = unpack(member.second);
+  return reports;
+}
+
 void pack(const std::vector<Invitation>& from, google::protobuf::RepeatedPtrField<v1::Invitation>& to) {
   for (const Invitation& invitation : from) {
     v1::Invitation& packed = *to.Add();

@@ -15,6 +15,7 @@ void pack(const Stream& from, v1::Stream& to);
 void pack(const Grant& from, v1::Grant& to);
 void pack(const Enrolment& from, v1::OpenRequest& to);
 void pack(const PastRun& from, v1::PastRun& to);
+void pack(const Reports& from, v1::ReportRequest& to);
 
 engine::Address unpack(const v1::Address& from);
 /// Throws at an element type that this build does not know.
@@ -24,6 +25,7 @@ Counters unpack(const v1::Counters& from);
 Member unpack(const v1::Member& from);
 Stream unpack(const v1::Stream& from);
 PastRun unpack(const v1::PastRun& from);
+Reports unpack(const v1::ReportRequest& from);
 /// Throws unless both groups are multicast addresses.
 Grant unpack(const v1::Grant& from);
 /// Always a publisher's.

@@ -114,8 +114,7 @@ class ProxiedControl final : public Control {
 
   std::vector<MemberId> report(const Reports& reports) override {
     proxy::Call request;
-    auto& members = *request.mutable_report()->mutable_members();
-    for (const auto& [id, counters] : reports) pack(counters, members[id]);
+    pack(reports, *request.mutable_report());
     const proxy::Answer answer = exchange(open_call(), request);
     report_interval_ = std::chrono::nanoseconds(answer.report_interval_ns());
     return {answer.unknown().begin(), answer.unknown().end()};

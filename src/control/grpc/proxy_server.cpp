@@ -60,11 +60,8 @@ class Proxy {
   }
 
   void open(const proxy::Connect& given) {
-    const std::chrono::nanoseconds timeout(given.timeout_ns());
-    control_ = given.daemons().empty()
-                   ? connect_embedded(timeout)
-                   : connect(given.daemons(), timeout,
-                             {{given.authority(), given.certificate(), given.key()}, given.token()});
+    control_ = connect(given.daemons(), std::chrono::nanoseconds(given.timeout_ns()),
+                       {{given.authority(), given.certificate(), given.key()}, given.token()});
   }
 
   void locate(proxy::Answer& answer) const {
@@ -86,9 +83,7 @@ class Proxy {
   }
 
   void report(const v1::ReportRequest& given, proxy::Answer& answer) const {
-    Reports reports;
-    for (const auto& member : given.members()) reports[member.first] = unpack(member.second);
-    for (const MemberId member : control_->report(reports)) answer.add_unknown(member);
+    for (const MemberId member : control_->report(unpack(given))) answer.add_unknown(member);
     answer.set_report_interval_ns(std::chrono::nanoseconds(control_->report_interval()).count());
   }
 

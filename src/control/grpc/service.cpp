@@ -166,8 +166,7 @@ Service::Reactor* Service::Attend(Context* context, const v1::AttendRequest* req
 Service::Reactor* Service::Report(Context* context, const v1::ReportRequest* request,
                                   v1::ReportResponse* response) {
   return answer("Report", context, std::nullopt, [=, this](const Principal& client) {
-    Reports reports;
-    for (const auto& member : request->members()) reports[member.first] = unpack(member.second);
+    const Reports reports = unpack(*request);
     for (const MemberId id : store_.report(reports, client.name)) response->add_unknown(id);
     const Store::Lock lock = store_.lock();
     if (const Duration interval = store_.registry().interval_for(reports); interval != kReportInterval)
