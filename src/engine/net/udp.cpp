@@ -118,10 +118,11 @@ std::size_t datagram_capacity(const Fd& socket, std::size_t datagram_bytes) {
   return std::max<std::size_t>(1, buffer * 3 / 4 / (2 * datagram_bytes + 512));
 }
 
-DatagramReader::DatagramReader() : storage_(kMaxBytes) {
+DatagramReader::DatagramReader()
+    : storage_(std::make_unique_for_overwrite<std::array<std::byte, kMaxBytes>>()) {
   datagrams_.reserve(kMessages * 2 * kMaxSegments);
   for (std::size_t i = 0; i < kMessages; ++i) {
-    parts_[i] = {&storage_[i * kMessageBytes], kMessageBytes};
+    parts_[i] = {storage_->data() + i * kMessageBytes, kMessageBytes};
     messages_[i].msg_hdr.msg_iov = &parts_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
     messages_[i].msg_hdr.msg_control = &ancillary_[i];
@@ -131,7 +132,7 @@ DatagramReader::DatagramReader() : storage_(kMaxBytes) {
 
 Address DatagramReader::sender_of(ConstBytes datagram) {
   return Address::from(
-      senders_[static_cast<std::size_t>(datagram.data() - storage_.data()) / kMessageBytes].get());
+      senders_[static_cast<std::size_t>(datagram.data() - storage_->data()) / kMessageBytes].get());
 }
 
 std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
@@ -144,7 +145,7 @@ std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
   drained_ = count < kMessages;
   datagrams_.clear();
   for (std::size_t i = 0; i < count; ++i) {
-    ConstBytes rest(&storage_[i * kMessageBytes], messages_[i].msg_len);
+    ConstBytes rest(storage_->data() + i * kMessageBytes, messages_[i].msg_len);
     int segment = kMessageBytes;
     const cmsghdr* note = CMSG_FIRSTHDR(&messages_[i].msg_hdr);
     if (note != nullptr && note->cmsg_level == SOL_UDP && note->cmsg_type == UDP_GRO) {

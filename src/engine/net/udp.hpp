@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <memory>
 #include <vector>
 
 #include "engine/basics.hpp"
@@ -66,7 +67,8 @@ class DatagramReader : Immovable {
     std::array<std::byte, CMSG_SPACE(sizeof(int))> bytes;
   };
 
-  std::vector<std::byte> storage_;
+  // Its pages cost nothing until a datagram reaches them.
+  std::unique_ptr<std::array<std::byte, kMaxBytes>> storage_;
   std::array<mmsghdr, kMessages> messages_{};
   std::array<iovec, kMessages> parts_{};
   std::array<Ancillary, kMessages> ancillary_{};

@@ -75,8 +75,10 @@ std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time 
   if (batch.full()) return 0;
   batch.add({kWireVersion, Type::heartbeat, next_packet_, identity_}, next_, {},
             {to_, padding, nullptr, true});
-  last_sent_ = now;
-  if (padding == 0) heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
+  if (padding == 0) {
+    last_sent_ = now;
+    heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
+  }
   return layout_.header_bytes() + padding;
 }
 

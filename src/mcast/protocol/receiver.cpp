@@ -48,7 +48,7 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
   }
   if (!running) return std::nullopt;
   if (type != Type::heartbeat) return on_fragment(*header, payload_bytes, now);
-  on_heartbeat(*header, now);
+  if (payload_bytes == 0) on_heartbeat(*header, now);  // A probe is for those who are joining.
   return std::nullopt;
 }
 

@@ -95,13 +95,14 @@ bool Sender::on_status(Peer& peer, const Status& status) {
   return true;
 }
 
-// Hearing a heartbeat padded to a full packet proves the path and its MTU; a plain one beside it tells which
-// is at fault. The plain one goes first, or offload would make it the tail of the same send.
+// Hearing a heartbeat padded to a full packet proves the path and its MTU; a small one beside it tells which
+// is at fault. The small one goes first, or offload would make it the tail of the same send. Towards the
+// group it is padded too, so that those who have joined already do not answer it.
 void Sender::add_probes(PacketBatch& batch, Time now) {
   bool group_probed = false;
   for (auto& [id, peer] : lanes_.peers()) {
     if (!membership_.probed(id) || (!peer.own && std::exchange(group_probed, true))) continue;
-    counters_.sent_bytes += peer.lane->add_heartbeat(batch, 0, now);
+    counters_.sent_bytes += peer.lane->add_heartbeat(batch, peer.own ? 0 : 1, now);
     counters_.sent_bytes += peer.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
   }
   probe_due_ = now + kProbeInterval;
