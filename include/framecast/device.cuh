@@ -156,6 +156,7 @@ class DeviceFeed {
       ++taken_;
       sequence_ = listed.sequence + 1;
       direct_ = listed.direct != 0;
+      if (feed_.lost != nullptr) *static_cast<volatile std::uint64_t*>(feed_.lost) = listed.lost;
       return {listed.data, listed.entry.bytes, listed.entry.index, sequence_ - 1};
     }
     return {};
@@ -182,23 +183,12 @@ class DeviceWindow {
   /// the end.
   __device__ void publish(const DeviceSlot& slot, std::size_t bytes, std::uint64_t index) {
     __syncthreads();
-    if (!detail::is_leader()) return;
-    const std::uint64_t sequence = window_.first_sequence + published_;
-    const bool fits = bytes <= window_.capacity;  // Otherwise the host's thread fails, and says why.
-    const auto size = static_cast<std::uint32_t>(fits ? bytes : window_.capacity + 1);
-    detail::fence();
-    if (fits) {
-      detail::store(&window_.direct[sequence & ((1U << window_.direct_bits) - 1)],
-                    {detail::lap_tag(sequence, window_.direct_bits) | slot.number, size, index});
-    }
-    detail::store(&window_.published[published_ & mask()],
-                  {static_cast<std::uint32_t>(published_ + 1), size, index});
-    ++published_;
-    if (acquired_ % kFetched == 0) fetch();  // It crosses the bus while the kernel waits for its next frame.
+    if (detail::is_leader()) send(slot, bytes, &index);
   }
   /// A frame of the largest size, whose index is its sequence number.
   __device__ void publish(const DeviceSlot& slot) {
-    publish(slot, slot.capacity, window_.first_sequence + published_);
+    __syncthreads();
+    if (detail::is_leader()) send(slot, slot.capacity, nullptr);
   }
 
  private:
@@ -206,6 +196,30 @@ class DeviceWindow {
 
   [[nodiscard]] __device__ std::uint32_t mask() const { return (1U << window_.size_bits) - 1; }
   __device__ void fetch() { free_ = detail::load(&window_.free[acquired_ & mask() & ~(kFetched - 1)]); }
+
+  __device__ void tell_host(std::uint32_t bytes, std::uint64_t index) {
+    detail::store(&window_.published[entries_ & mask()], {entries_ + 1, bytes, index});
+    ++entries_;
+  }
+
+  // Frames that the input has lost use up sequence numbers. A subscriber's kernel finds nothing at those, and
+  // so learns of them from its own host.
+  __device__ void send(const DeviceSlot& slot, std::size_t bytes, const std::uint64_t* given_index) {
+    const std::uint64_t lost = *static_cast<volatile std::uint64_t*>(window_.lost);
+    const bool fits = bytes <= window_.capacity;  // Otherwise the host's thread fails, and says why.
+    const auto size = static_cast<std::uint32_t>(fits ? bytes : window_.capacity + 1);
+    detail::fence();
+    if (lost != lost_) tell_host(detail::kLost, lost - lost_);
+    lost_ = lost;
+    const std::uint64_t sequence = window_.first_sequence + lost + published_++;
+    const std::uint64_t index = given_index != nullptr ? *given_index : sequence;
+    if (fits) {
+      detail::store(&window_.direct[sequence & ((1U << window_.direct_bits) - 1)],
+                    {detail::lap_tag(sequence, window_.direct_bits) | slot.number, size, index});
+    }
+    tell_host(size, index);
+    if (acquired_ % kFetched == 0) fetch();  // It crosses the bus while the kernel waits for its next frame.
+  }
 
   __device__ DeviceSlot take() {
     for (; !watch_.stopped(window_.control); fetch()) {
@@ -225,6 +239,8 @@ class DeviceWindow {
   uint4 free_{};
   std::uint64_t acquired_ = 0;
   std::uint64_t published_ = 0;
+  std::uint64_t lost_ = 0;
+  std::uint32_t entries_ = 0;
 };
 
 }  // namespace framecast

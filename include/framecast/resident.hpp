@@ -12,8 +12,8 @@ class ResidentCore;
 
 /// Serves one launch of a kernel that stays on the GPU, and takes and publishes frames through
 /// framecast/device.cuh. Between two such kernels, a frame waits for no CPU. A thread of this object's
-/// follows behind, keeps the accounts, and serves subscribers of every other kind. Markers, losses and the
-/// stream's end are not passed on.
+/// follows behind, keeps the accounts, and serves subscribers of every other kind. The input's losses are
+/// passed on, but not its markers or its end.
 ///
 /// One thread at a time, but for `stop`.
 class Resident {
@@ -40,7 +40,8 @@ class Resident {
   /// Has the kernel's `next` and `acquire` give nothing from now on. Never blocks.
   void stop();
   /// After the launch: waits until the kernel has returned, and its frames are published. The outcome is
-  /// `failed` if an end has. Frames that had come, and that the kernel has not taken, are discarded.
+  /// `failed` if an end has. Frames that had come, and that the kernel has not released, are lost to a
+  /// lossless input.
   Result<> wait(Timeout timeout);
 
  private:

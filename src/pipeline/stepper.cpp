@@ -18,7 +18,7 @@ Result<> Stepper::step(Timeout timeout, engine::StreamOrder& reading, engine::St
   }
   try {
     if (const Event* event = item ? std::get_if<Event>(&**item) : nullptr) {
-      pass_on(*event);
+      if (output_ != nullptr && is_passed_on(*event, input_->delivery())) output_->pass_on(*event);
       return Result<>(std::monostate());
     }
     std::optional<Slot> slot = std::exchange(slot_, std::nullopt);
@@ -28,12 +28,6 @@ Result<> Stepper::step(Timeout timeout, engine::StreamOrder& reading, engine::St
     if (aborted) return Result<>(Outcome::ended);
     throw;
   }
-}
-
-// Every worker's account has the source's drops, but only one is told of them for the group.
-void Stepper::pass_on(const Event& event) {
-  if (output_ != nullptr && (event.kind != Event::Kind::missed || input_->delivery() != Delivery::worker))
-    output_->pass_on(event);
 }
 
 FrameOptions Stepper::options_for(const Frame* frame) const {

@@ -4,6 +4,11 @@
 
 namespace framecast::pipeline {
 
+/// Every worker's account has the source's drops, but only one is told of them for the group.
+inline bool is_passed_on(const Event& event, Delivery input) {
+  return event.kind != Event::Kind::missed || input != Delivery::worker;
+}
+
 /// Brings a slot and a frame together for a stage or a graph, and passes on the events between frames.
 class Stepper {
  public:
@@ -21,8 +26,6 @@ class Stepper {
   void rest() { slot_.reset(); }
 
  private:
-  void pass_on(const Event& event);
-
   Subscriber* input_;
   Publisher* output_;
   std::optional<Slot> slot_;

@@ -65,6 +65,62 @@ TEST_CASE("resident kernels pass every frame on, between plain ends", "[.][cuda]
   CHECK(results.next(20s).outcome() == Outcome::ended);
 }
 
+TEST_CASE("resident kernels pass each loss on, in its place", "[.][cuda][resident]") {
+  constexpr std::size_t kFrames = 600;
+  const Rig rig({Transport::local, "cuda"}, Workload::random({4096, 1}, kFrames));
+  const Client client = rig.client();
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  PublisherOptions options = rig.options();
+  options.slots = GENERATE(2U, 512U);
+  Publisher publisher = client.publisher("a", options);
+  std::deque<Copier> copiers;
+  for (const char* from : {"a", "a_", "a__"}) copiers.emplace_back(rig, client, from, options);
+  Subscriber results = client.subscriber("a___", rig.reading(Delivery::lossless));
+  for (Copier& copier : copiers) launch_resident_copy(copier.resident, copier.user->stream());
+
+  const auto lost_after = [](std::size_t number) { return number % 5 == 0 ? 0 : number % 3 * number; };
+  auto sent = std::async(std::launch::async, [&] {
+    for (std::size_t number = 0; number < kFrames; ++number) {
+      rig.work.publish(publisher, *writer, number);
+      publisher.declare_dropped(lost_after(number));
+    }
+  });
+  std::uint64_t sequence = 0;
+  std::size_t right = 0;
+  for (std::size_t number = 0; number < kFrames; sequence += 1 + lost_after(number++)) {
+    const Frame frame = *results.next(20s, reader->stream());
+    right += frame.sequence() == sequence ? 1U : 0U;
+    reader->check(frame.data(), rig.work.frames[number].offset, frame.size());
+  }
+  sent.get();
+  CHECK(right == kFrames);
+  CHECK(reader->failures() == 0);
+  CHECK(publisher.finish(20s));
+  for (Copier& copier : copiers) {
+    CHECK(copier.resident.wait(20s));
+    CHECK(copier.output.finish(20s));
+  }
+  CHECK(results.next(20s).outcome() == Outcome::ended);
+  CHECK(results.stats().lost == sequence - kFrames);
+  CHECK(results.loss().empty());
+}
+
+TEST_CASE("frames that a resident kernel never took are lost", "[.][cuda][resident]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 2));
+  const Client client = rig.client();
+  const auto writer = rig.worker();
+  Publisher publisher = client.publisher("a", rig.options());
+  Copier copier(rig, client, "a", rig.options());
+  for (std::size_t number = 0; number < 2; ++number) rig.work.publish(publisher, *writer, number);
+  REQUIRE(eventually([&] { return copier.input.stats().delivered == 2; }));
+  copier.resident.stop();
+  launch_resident_copy(copier.resident, copier.user->stream());
+  CHECK(copier.resident.wait(20s));
+  CHECK(copier.input.stats().delivered == 0);
+  check_contains(copier.input.loss(), "0-1 (broken)");
+}
+
 TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",
           "[.][cuda][resident][sanitize]") {
   const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 2));

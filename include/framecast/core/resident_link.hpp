@@ -20,6 +20,9 @@ FRAMECAST_HOST_DEVICE constexpr std::uint32_t lap_tag(std::uint64_t number, std:
 }
 inline constexpr std::uint32_t kSlotMask = 0xFFFF;
 
+/// In place of a published frame's size: so many frames as the entry's index says were lost before the next.
+inline constexpr std::uint32_t kLost = 0xFFFFFFFF;
+
 /// Written whole, by one store.
 struct alignas(16) Entry {
   std::uint32_t stamp;
@@ -42,6 +45,7 @@ struct Listed {
   Entry entry;
   const std::byte* data;
   std::uint64_t sequence;
+  std::uint64_t lost;    ///< Before it, since the feed began.
   std::uint32_t direct;  ///< The publisher's kernel lists the next frame in `Feed::direct`.
 };
 
@@ -52,12 +56,13 @@ struct Feed {
   const Entry* direct;      ///< In GPU memory, by sequence number. Its stamps have the lap and the slot.
   const std::byte* window;
   std::size_t stride;
+  std::uint64_t* lost;  ///< `Window::lost`, if there is a window.
 };
 
 struct Window {
   Control* control;
   const std::uint32_t* free;  ///< In pinned memory: a lap and a slot.
-  Entry* published;           ///< In pinned memory. Its stamps count the kernel's frames from one.
+  Entry* published;           ///< In pinned memory. Its stamps count the kernel's entries from one.
   std::uint32_t size_bits;    ///< Of those two.
   Entry* direct;
   std::uint32_t direct_bits;
@@ -65,6 +70,7 @@ struct Window {
   std::size_t stride;
   std::size_t capacity;
   std::uint64_t first_sequence;
+  std::uint64_t* lost;  ///< In GPU memory: `Listed::lost` of the last frame that the kernel has taken.
 };
 
 }  // namespace framecast::detail

@@ -64,11 +64,17 @@ struct WindowTail {
   std::uint32_t slots = 0;
 
   [[nodiscard]] std::uint32_t entries() const { return std::bit_ceil(slots); }
-  [[nodiscard]] std::size_t bytes() const { return entries() * (kEntryBytes + sizeof(engine::Signal::Word)); }
+  [[nodiscard]] std::size_t bytes() const {
+    return (entries() + 1) * kEntryBytes + entries() * sizeof(engine::Signal::Word);
+  }
   /// A resident kernel's frames, by sequence number.
   [[nodiscard]] std::byte* ring() const { return data; }
+  /// That kernel's own count of the frames that its input has lost.
+  [[nodiscard]] std::uint64_t* lost() const {
+    return reinterpret_cast<std::uint64_t*>(data + entries() * kEntryBytes);
+  }
   [[nodiscard]] engine::Signal::Word* echo(SlotId slot) const {
-    return reinterpret_cast<engine::Signal::Word*>(data + entries() * kEntryBytes) + slot;
+    return reinterpret_cast<engine::Signal::Word*>(data + (entries() + 1) * kEntryBytes) + slot;
   }
 };
 

@@ -104,6 +104,11 @@ void PublisherCore::check_open() const {
   if (ending_ || closed_) fail(ErrorCode::invalid_argument, "cannot publish: {} has ended", stream_);
 }
 
+void PublisherCore::check_running() {
+  const std::lock_guard lock(mutex_);
+  check_open();
+}
+
 std::uint64_t PublisherCore::publish(std::size_t count,
                                      const std::function<mcast::SlotId(std::size_t)>& slot_at,
                                      engine::StreamOrder& order, std::span<const FrameOptions> options) {
@@ -239,7 +244,7 @@ void PublisherCore::pass_on(const Event& event) {
   if (event.kind == Kind::marker) {
     mark(event.marker, event.source);
   } else if ((event.kind == Kind::missed || event.kind == Kind::group_missed) && event.missed.lost()) {
-    declare_dropped(event.missed.count, event.source, std::min(event.missed.cause, Missed::Cause::lagged));
+    declare_dropped(event.missed.count, event.source, event.missed.cause);
   } else if (event.kind == Kind::upstream_failed || (event.kind == Kind::failed && event.unknown_from)) {
     post({{.kind = mcast::StreamEvent::kUpstreamFailed, .source = event.source},
           mcast::encode(Attributes{
@@ -250,12 +255,13 @@ void PublisherCore::pass_on(const Event& event) {
 void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source,
                                     Missed::Cause cause) {
   if (count == 0) return;
-  refuse_if_resident();
   std::unique_lock lock(mutex_);
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
-  queue_stream_event(
-      {{.kind = mcast::StreamEvent::kind_of(cause), .count = count, .source = source.value_or(source_)}, {}});
+  queue_stream_event({{.kind = mcast::StreamEvent::kind_of(std::min(cause, Missed::Cause::lagged)),
+                       .count = count,
+                       .source = source.value_or(source_)},
+                      {}});
   stats_.published += count;
   hand_over(lock);
 }

@@ -46,6 +46,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   std::uint64_t begin_resident();
   void end_resident();
   void refuse_if_resident() const;
+  /// Throws if it has ended or failed.
+  void check_running();
   [[nodiscard]] bool takes_promises() const { return early_ && early_->takes_promises(); }
   void give_back(mcast::SlotId slot, CudaStream stream) noexcept;
   void mark(const Marker& marker, std::optional<std::uint64_t> source);

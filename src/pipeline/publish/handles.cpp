@@ -240,10 +240,12 @@ void Publisher::mark(const Marker& marker, std::optional<std::uint64_t> source) 
 }
 
 void Publisher::declare_dropped(std::uint64_t count, std::optional<std::uint64_t> source) {
-  live(core_, kMoved).declare_dropped(count, source);
+  live(core_, kMoved).refuse_if_resident();
+  core_->declare_dropped(count, source);
 }
 
 void Publisher::pass_on(const Event& event) {
+  if (event.missed.count > 0 && event.missed.lost()) live(core_, kMoved).refuse_if_resident();
   live(core_, kMoved).pass_on(event);
 }
 

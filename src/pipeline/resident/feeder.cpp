@@ -1,6 +1,7 @@
 #include "pipeline/resident/feeder.hpp"
 
 #include "engine/fail.hpp"
+#include "pipeline/stepper.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -33,10 +34,11 @@ mcast::TransportReceiver::KernelRoute route_of(const Connection& connection) {
 }  // namespace
 
 // It takes no frame that the receiver would copy, as it does the last of a window.
-Feeder::Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control)
+Feeder::Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control, Losses& losses)
     : core_(std::move(core)),
       connection_(connection_of(*core_)),
       control_(control),
+      losses_(losses),
       route_(route_of(*connection_)),
       most_(std::min<std::size_t>({is_lossy(core_->delivery()) ? kLossyFrames : SIZE_MAX,
                                    connection_->slots(), std::max(connection_->welcome().slots - 1, 1U)})),
@@ -49,6 +51,9 @@ Feeder::~Feeder() {
   while (!held_.empty()) {
     const bool released = mcast::distance(listed_ - static_cast<std::uint32_t>(held_.size()),
                                           std::atomic_ref(control_.released)) > 0;
+    // The others' frames go to a successor, or may be skipped.
+    if (!released && core_->delivery() == Delivery::lossless && !connection_->required())
+      core_->forfeit(connection_->epoch(), connection_->held(held_.front()).info->sequence);
     connection_->release_now(held_.pop(), released);
   }
 }
@@ -59,7 +64,8 @@ detail::Feed Feeder::link() const {
           static_cast<std::uint32_t>(std::countr_zero(route_.entries)),
           reinterpret_cast<const detail::Entry*>(route_.ring),
           route_.window,
-          route_.stride};
+          route_.stride,
+          nullptr};
 }
 
 void Feeder::list(mcast::SlotId id, bool direct) {
@@ -67,6 +73,7 @@ void Feeder::list(mcast::SlotId id, bool direct) {
   detail::Listed& next = listed()[listed_ & (route_.entries - 1)];
   next.data = frame.payload;
   next.sequence = frame.info->sequence;
+  next.lost = losses_.total();
   next.direct = direct ? 1 : 0;
   next.entry.bytes = frame.info->bytes;
   next.entry.index = frame.info->index;
@@ -91,14 +98,19 @@ bool Feeder::poll() {
        moved = true)
     connection_->release_now(held_.pop(), true);
   if (end_ || held_.size() == most_) return moved;
-  const Result<> got = core_->receive(most_ - held_.size(), false, {},
+  const Result<> got = core_->receive(most_ - held_.size(), true, {},
                                       [&](Delivered&& item) { taken_.push_back(std::move(item)); });
   if (got.outcome() >= Outcome::ended) end_ = got;
   const bool direct = got && connection_->receiver().kernel_route().value_or(route_).direct;
   bool stranger = false;
-  for (const Delivered& frame : taken_) {
-    stranger = stranger || frame.connection != connection_;
-    stranger ? frame.connection->release_now(frame.id, false) : list(frame.id, direct);
+  for (const Delivered& item : taken_) {
+    if (const std::optional<Event>& event = item.event) {
+      if (event->missed.count > 0 && event->missed.lost() && is_passed_on(*event, core_->delivery()))
+        losses_.add(*event);
+      continue;
+    }
+    stranger = stranger || item.connection != connection_;
+    stranger ? item.connection->release_now(item.id, false) : list(item.id, direct);
   }
   taken_.clear();
   if (stranger)

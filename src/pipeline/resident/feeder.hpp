@@ -1,6 +1,7 @@
 #pragma once
 
 #include "framecast/core/resident_link.hpp"
+#include "pipeline/resident/losses.hpp"
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
@@ -9,9 +10,9 @@ namespace framecast::pipeline {
 /// frame before it is listed, since the publisher keeps every frame for a lossless subscriber.
 class Feeder : Immovable {
  public:
-  /// Throws unless the subscriber suits. `control` outlives this.
-  Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control);
-  /// The kernel must have returned.
+  /// Throws unless the subscriber suits. `control` and `losses` outlive this.
+  Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control, Losses& losses);
+  /// The kernel must have returned. A lossless subscriber has lost the frames that it did not release.
   ~Feeder();
 
   [[nodiscard]] detail::Feed link() const;
@@ -29,6 +30,7 @@ class Feeder : Immovable {
   std::shared_ptr<SubscriberCore> core_;
   std::shared_ptr<Connection> connection_;
   detail::Control& control_;
+  Losses& losses_;
   mcast::TransportReceiver::KernelRoute route_;
   std::size_t most_;
   engine::Buffer ring_;

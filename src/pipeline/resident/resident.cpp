@@ -22,8 +22,8 @@ class ResidentCore : Immovable, public engine::ForkStamp {
         memory_(device_.allocate_words(sizeof(detail::Control))),
         returned_(device_.fences(1)) {
     device_.check_stream(stream);
-    if (ends.input != nullptr) feeder_.emplace(Handles::core_of(*ends.input), control());
-    if (ends.output != nullptr) lender_.emplace(Handles::core_of(*ends.output), control(), stream);
+    if (ends.input != nullptr) feeder_.emplace(Handles::core_of(*ends.input), control(), losses_);
+    if (ends.output != nullptr) lender_.emplace(Handles::core_of(*ends.output), control(), losses_, stream);
     thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
   }
 
@@ -34,7 +34,9 @@ class ResidentCore : Immovable, public engine::ForkStamp {
 
   [[nodiscard]] detail::Feed feed() const {
     if (!feeder_) engine::fail(ErrorCode::invalid_argument, "this resident kernel has no input");
-    return feeder_->link();
+    detail::Feed link = feeder_->link();
+    if (lender_) link.lost = lender_->link().lost;
+    return link;
   }
 
   [[nodiscard]] detail::Window window() const {
@@ -108,6 +110,7 @@ class ResidentCore : Immovable, public engine::ForkStamp {
       const Time look_at = backoff.next(Clock::now(), true, moved);
       if (!moved) std::this_thread::sleep_until(look_at);
     }
+    if (lender_) losses_.pass_on(*Handles::core_of(*ends_.output), UINT64_MAX);
   } catch (const std::exception& error) {
     failure_ = error.what();
     stop();
@@ -122,6 +125,7 @@ class ResidentCore : Immovable, public engine::ForkStamp {
   std::shared_ptr<void> no_freeing_ = device_.put_off_freeing();
   engine::Buffer memory_;
   std::unique_ptr<engine::Fences> returned_;
+  Losses losses_;
   std::optional<Feeder> feeder_;
   std::optional<SlotLender> lender_;
   bool fenced_ = false;

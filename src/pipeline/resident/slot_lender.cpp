@@ -10,11 +10,13 @@ constexpr std::size_t kRingSize = 1U << kRingBits;
 
 }  // namespace
 
-// The other half of the window is for frames that subscribers have.
-SlotLender::SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& control, CudaStream stream)
+// The other half of the window is for frames that subscribers have. Each frame may take two entries.
+SlotLender::SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& control, Losses& losses,
+                       CudaStream stream)
     : core_(std::move(core)),
+      losses_(losses),
       stream_(stream),
-      most_(std::min(divide_up(core_->slots(), 2), kRingSize)),
+      most_(std::min(divide_up(core_->slots(), 2), kRingSize / 2)),
       rings_(core_->device().allocate_words(kRingSize * (sizeof(detail::Entry) + sizeof(std::uint32_t)))),
       lent_(most_) {
   core_->refuse_if_resident();
@@ -34,7 +36,8 @@ SlotLender::SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& con
            core_->slot_array().data,
            core_->slot_array().stride,
            core_->description().frame_bytes,
-           core_->begin_resident()};
+           core_->begin_resident(),
+           tail.lost()};
 }
 
 SlotLender::~SlotLender() {
@@ -46,22 +49,25 @@ SlotLender::~SlotLender() {
 bool SlotLender::publish(const std::function<void()>& check) {
   const std::uint64_t before = published_;
   engine::Unordered written(core_->device());
-  for (; !lent_.empty(); ++published_) {
-    detail::Entry& entry = link_.published[published_ % kRingSize];
-    if (std::atomic_ref(entry.stamp).load(std::memory_order_acquire) !=
-        static_cast<std::uint32_t>(published_ + 1))
-      break;
+  for (; !lent_.empty(); ++entries_) {
+    detail::Entry& entry = link_.published[entries_ % kRingSize];
+    if (std::atomic_ref(entry.stamp).load(std::memory_order_acquire) != entries_ + 1) break;
     check();
+    if (entry.bytes == detail::kLost) {
+      losses_.pass_on(*core_, entry.index);
+      continue;
+    }
     const FrameOptions options{entry.bytes, entry.index};
     core_->publish(1, [this](std::size_t) { return lent_.front(); }, written, {&options, 1});
     lent_.pop();
+    ++published_;
   }
   return published_ != before;
 }
 
 bool SlotLender::lend() {
   if (lent_.size() == most_) {
-    core_->wait_for_subscribers(0, {}).check();  // It fails once the publisher has.
+    core_->check_running();
     return false;
   }
   const Result<> got = core_->acquire(most_ - lent_.size(), {}, [&](mcast::SlotId slot) {

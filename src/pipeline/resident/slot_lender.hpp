@@ -1,7 +1,7 @@
 #pragma once
 
 #include "framecast/core/resident_link.hpp"
-#include "pipeline/publish/core.hpp"
+#include "pipeline/resident/losses.hpp"
 
 namespace framecast::pipeline {
 
@@ -9,8 +9,9 @@ namespace framecast::pipeline {
 /// them.
 class SlotLender : Immovable {
  public:
-  /// Throws unless the publisher suits. `control` outlives this.
-  SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& control, CudaStream stream);
+  /// Throws unless the publisher suits. `control` and `losses` outlive this.
+  SlotLender(std::shared_ptr<PublisherCore> core, detail::Control& control, Losses& losses,
+             CudaStream stream);
   /// The kernel must have returned.
   ~SlotLender();
 
@@ -22,6 +23,7 @@ class SlotLender : Immovable {
 
  private:
   std::shared_ptr<PublisherCore> core_;
+  Losses& losses_;
   CudaStream stream_;
   std::size_t most_;
   engine::Buffer rings_;
@@ -29,6 +31,7 @@ class SlotLender : Immovable {
   engine::Fifo<mcast::SlotId> lent_;
   std::optional<mcast::SlotId> set_aside_;  // It lies in the spare place, where the kernel would not look.
   std::uint64_t published_ = 0;
+  std::uint32_t entries_ = 0;  // Of the kernel's: frames, and runs of lost ones.
 };
 
 }  // namespace framecast::pipeline

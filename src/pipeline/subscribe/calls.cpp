@@ -23,6 +23,12 @@ std::string SubscriberCore::loss() {
   return loss.empty() ? last_run_loss_ : loss;
 }
 
+void SubscriberCore::forfeit(std::uint64_t epoch, std::uint64_t sequence) {
+  const auto lock = inbox_.lock();
+  const auto run = std::ranges::find(sequencers_.all(), epoch, &Sequencer::epoch);
+  if (run != sequencers_.all().end()) run->forfeit(sequence);
+}
+
 bool SubscriberCore::has_publishers() {
   const auto lock = inbox_.lock();
   return !sequencers_.active().empty() || unsettled();

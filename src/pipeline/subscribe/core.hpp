@@ -33,6 +33,8 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   SubscriberStats stats();
   std::vector<Account> accounts();
   std::string loss();
+  /// Counts a frame as lost that was delivered, and that nothing has read.
+  void forfeit(std::uint64_t epoch, std::uint64_t sequence);
   /// Whether any publisher is being joined, or its last event is yet to be given.
   bool has_publishers();
   /// Null unless it has joined just one publisher that is not over.

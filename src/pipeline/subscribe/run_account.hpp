@@ -37,13 +37,13 @@ class RunAccount {
     if (missed.lost()) lost_[missed.cause] += missed.count;
   }
 
-  /// For frames that were delivered, and are void.
+  /// For frames that were delivered, and are void or unread.
   void revoke(const Missed& voided) {
     ledger_.revoke(voided);
     lost_[voided.cause] += voided.count;
   }
 
-  /// No `miss` may follow.
+  /// The run is over.
   void seal() { ledger_.seal(); }
 
   /// The first few ranges that were lost on the way, each with its cause.
