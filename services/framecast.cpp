@@ -47,6 +47,8 @@ void add_stream_options(CLI::App& app, StreamArguments& arguments) {
   add_routing(app, arguments.client);
   add_control(app, arguments.client);
   add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
+  add_count(app, "--threads", arguments.threads,
+            "Threads that carry the frames by udp or tcp (default: by their size and the cores)");
   app.add_option("--name", arguments.name, "What ls calls this process");
   app.add_flag("--require-gpu-direct", arguments.require_gpu_direct,
                "Fail rather than stage through the host");
@@ -227,6 +229,8 @@ CLI::App* add_bench(CLI::App& parent, BenchArguments& arguments) {
   add_memory(app, arguments.memory, "Where frames live in this process and its own (default: host)");
   add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
   add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
+  add_count(app, "--threads", arguments.threads,
+            "Stripes, by udp or tcp (default: by the size and the cores)");
   add_count(app, "--batch", arguments.batch, "Frames a call, when they go back to back (default: 1)");
   app.add_flag("--busy-poll", arguments.busy_poll, "Spin rather than sleep, at the cost of cores");
   add_routing(app, arguments.client);

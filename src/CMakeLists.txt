@@ -32,9 +32,10 @@ endif()
 
 add_library(framecast_mcast STATIC
   mcast/network_receiver.cpp mcast/network_sender.cpp mcast/pool.cpp mcast/send_queue.cpp mcast/transports.cpp
-  mcast/wire.cpp
+  mcast/intake.cpp mcast/wire.cpp mcast/stripes/receivers.cpp mcast/stripes/senders.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/slot_table.cpp mcast/delivery/worker_group.cpp
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
+  mcast/protocol/lanes.cpp mcast/protocol/stripe_lanes.cpp
   mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp
   mcast/protocol/retransmitter.cpp mcast/protocol/membership.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
   mcast/local/early_rows.cpp mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
@@ -88,7 +89,7 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/lineage.cpp pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
-  pipeline/graph.cpp pipeline/stepper.cpp
+  pipeline/graph.cpp pipeline/io_threads.cpp pipeline/stepper.cpp
   pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
   pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/poll.cpp

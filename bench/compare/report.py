@@ -12,6 +12,8 @@ NAMES = [
     "test",
     "bytes",
     "subscribers",
+    "publishers",
+    "threads",
     "work",
     "batch",
     "memory",
@@ -97,6 +99,12 @@ def hop_targets(rows: list[Row]) -> Iterator[Target]:
             yield f"five stages over events: {way}, {test}", time / chains["events", test], "<=", 1.3
 
 
+def rates_held(rows: list[Row], name: str) -> Iterator[Target]:
+    for row in rows:
+        periods_per_second = row["frames_per_second"] * (1 - 1 / row["frames"])
+        yield f"share of its rate, {row[name]}", periods_per_second / row["rate_hz"], ">=", 0.999
+
+
 def targets(figures: Figures, section: str) -> Iterator[Target]:
     """What is compared, the measured value, and the bound on it."""
 
@@ -151,6 +159,18 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             if figures.select(section, memory="cuda"):
                 share = ratio(rate, {"memory": "cuda"}, {}, way="framecast", subscribers=count)
                 yield f"GPU to GPU over host to host, to {count}", share, ">=", 0.9
+    elif section == "stripes":
+        for threads, count in sorted({(row["threads"], row["subscribers"]) for row in rows}):
+            work = {"threads": threads, "subscribers": count, "transport": "udp"}
+            for way, least in [("raw-checked", 0.85), ("cyclone", 4), ("zeromq", 4)]:
+                if figures.select(section, way=way, **work):
+                    yield f"{threads} stripes over {way}, to {count}", ours_over(way, rate, **work), ">=", least
+    elif section == "line_rate":
+        yield from rates_held(figures.select(section, test="latency"), "memory")
+        yield "rate at 1% loss", ratio(rate, {"percent": 1}, {"percent": 0}), ">=", 0.8
+    elif section == "telescope":
+        millions = figures.median(section, "frames_per_second", crowd=True, batch=BATCH) / 1e6
+        yield "million frames a second from a crowd", millions, ">=", 1
     elif section == "small":
         for polls in (True, False):
             slower = ours_over("raw", time, test="latency", busy_poll=polls)
@@ -174,9 +194,7 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             millions = figures.median(section, "fragments_per_second", memory=memory) / 1e6
             yield f"million fragments a second, {memory}", millions, ">=", 12
     elif section == "detector":
-        for row in rows:
-            periods_per_second = row["frames_per_second"] * (1 - 1 / row["frames"])
-            yield f"share of its rate, {row['way']}", periods_per_second / row["rate_hz"], ">=", 0.999
+        yield from rates_held(rows, "way")
     elif section == "memory":
         for memory in sorted({row["memory"] for row in rows}):
             window = 60 * MIB if memory == "host" else 0

@@ -95,6 +95,31 @@ def udp(lab: Lab) -> None:
     lab.run(trials)
 
 
+def stripes(lab: Lab) -> None:
+    """8 MiB frames on loopback, with as many threads at each end as there are stripes."""
+    ways = ["raw-stripes", "raw-checked", "framecast"]
+    trials = []
+    for threads in [2] if lab.quick else [1, 2, 4, 8]:
+        trials += [bulk(way, 8 * MIB, threads=threads) for way in ways]
+        trials += [bulk("framecast", 8 * MIB, threads=threads, memory="cuda")] * lab.has_gpu
+        trials += [bulk("framecast", 8 * MIB, threads=threads, transport="tcp")]
+    if not lab.quick:
+        trials += [bulk(way, 8 * MIB, threads=4, subscribers=3) for way in [*ways, "cyclone", "zeromq"]]
+    lab.run(trials)
+
+
+def line_rate(lab: Lab) -> None:
+    """The detector by `udp` with the default threads: at 2 kHz for 30 s, and as fast as it goes under loss."""
+    work = {"rate_hz": 2000 if lab.has_gpu else 100, "slots": 32, "seconds": 30, "check_every": 64}
+    for memory in {"host": 0, lab.memory: 0}:
+        lab.run([trial("framecast", "latency", DETECTOR_BYTES, transport="udp", memory=memory, **work)], 1)
+    with lab.network(1) as network:
+        for _ in range(lab.rounds):
+            for percent in (0, 1):
+                network.lose(percent)
+                lab.run([bulk("framecast", DETECTOR_BYTES, slots=32, percent=percent)], 1, network)
+
+
 def small(lab: Lab) -> None:
     """64 B frames on loopback."""
     ways = ["raw", "framecast", "cyclone", "zeromq"]
@@ -134,11 +159,15 @@ def camera(lab: Lab) -> None:
 
 
 def telescope(lab: Lab) -> None:
-    """Eight senders of 5 or 8 KiB into one group: at a digitiser's rate in all, and as fast as they go."""
+    """Eight senders of 5 or 8 KiB into one group: at a digitiser's rate in all, and as fast as they go.
+
+    Then a crowd of 64, by `udp`.
+    """
     for transport, size in product(("local", "udp"), (5 * KIB, 8 * KIB)):
         work = {"publishers": 8, "batch": BATCH, "transport": transport, "check_every": 64, "seconds": 0.5}
         paced = trial("framecast", "latency", size, rate_hz=418_000, **work)
         lab.run([paced, trial("framecast", "bandwidth", size, **work)])
+    lab.run([bulk("framecast", 8 * KIB, publishers=8 if lab.quick else 64, batch=BATCH, slots=128, crowd=True)])
 
 
 def detector(lab: Lab) -> None:
@@ -175,6 +204,8 @@ SECTIONS: dict[str, Callable[[Lab], None]] = {
         torch,
         python,
         udp,
+        stripes,
+        line_rate,
         small,
         loss,
         camera,

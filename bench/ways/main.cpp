@@ -20,6 +20,7 @@ Way way_named(const Trial& trial) {
   const bool host = trial.memory == "host";
   if (name == "flag" && host) return host_flag_way();
   if (name == "raw" || name == "raw-window") return raw_socket_way();
+  if (name == "raw-stripes" || name == "raw-checked") return raw_stripes_way();
 #ifdef FRAMECAST_HAS_CUDA
   if (name == "flag") return gpu_flag_way();
   if (name == "host-staged") return host_staged_way();

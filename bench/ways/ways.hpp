@@ -86,6 +86,7 @@ Way gpu_flag_way();
 Way host_staged_way();
 Way rendezvous_way(bool cached);
 Way raw_socket_way();
+Way raw_stripes_way();
 Way cyclone_way();
 Way iceoryx_way();
 Way zeromq_way();

@@ -54,6 +54,9 @@ struct SubscriberOptions {
   bool early = false;
   /// Frames are this subscriber's own, for `Frame::writable_data`. By `local`, that costs a copy.
   bool writable = false;
+  /// The most threads that receive a publisher's stripes, or many publishers' frames, by `udp` and `tcp`.
+  /// Zero means up to 8, and to half of the cores that the process may use.
+  std::size_t threads = 0;
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.

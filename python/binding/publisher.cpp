@@ -28,6 +28,7 @@ PublisherOptions publisher_options(const Options& given) {
   given.flag("live", options.live);
   given.flag("patient", options.patient);
   given.flag("early", options.early);
+  given.count("threads", options.threads);
 
   std::uintptr_t address = 0;
   given.count("window_address", address);

@@ -37,6 +37,7 @@ SubscriberOptions subscriber_options(const Options& given) {
   given.seconds("restart_limit", options.restart_limit);
   given.flag("persistent", options.persistent);
   given.flag("early", options.early);
+  given.count("threads", options.threads);
   given.flag("writable", options.writable);
   return options;
 }

@@ -50,7 +50,7 @@ nb::object value_of(const Description& of) {
 
 nb::object value_of(const Path& of) {
   return fields(FIELD(transport), FIELD(interface), FIELD(fragment_bytes), FIELD(staged), FIELD(copies),
-                FIELD(why), FIELD(multicast_blocked), FIELD(early));
+                FIELD(why), FIELD(multicast_blocked), FIELD(early), FIELD(stripes));
 }
 
 nb::object value_of(const Missed& of) {

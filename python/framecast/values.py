@@ -55,6 +55,7 @@ class Path:
     why: str
     multicast_blocked: bool = False
     early: bool = False
+    stripes: int = 1
 
 
 @dataclass(frozen=True)

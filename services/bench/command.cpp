@@ -149,6 +149,7 @@ int benchmark(const BenchArguments& arguments) {
                     {.test = test,
                      .subscribers = subscribers,
                      .slots = arguments.slots,
+                     .threads = arguments.threads,
                      .batch = back_to_back ? std::max<std::size_t>(arguments.batch, 1) : 1,
                      .seconds = to_seconds(arguments.duration),
                      .check_every = test == Test::bandwidth ? 64U : 0U,

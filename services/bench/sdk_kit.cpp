@@ -25,7 +25,8 @@ class StreamSource final : public Source {
                                                                      .transport = trial.transport,
                                                                      .source = source,
                                                                      .stall_limit = kPatience,
-                                                                     .busy_poll = trial.busy_poll}));
+                                                                     .busy_poll = trial.busy_poll,
+                                                                     .threads = trial.threads}));
       std::ignore = *publisher.acquire(slots_, trial.slots, kPatience, stream_);
       for (const Slot& slot : slots_)
         payloads.write({slot.as<std::byte>(), trial.largest(), 0, key_of(slot)});
@@ -77,12 +78,15 @@ class StreamSink final : public Sink {
                                                        .silence_limit = kPatience,
                                                        .publishers = trial.publishers,
                                                        .busy_poll = trial.busy_poll,
-                                                       .restart_limit = {}})),
+                                                       .restart_limit = {},
+                                                       .threads = trial.threads})),
         parcels_(trial.batch) {}
 
   [[nodiscard]] std::string route() const override {
     const std::optional<Path> path = subscriber_.path();
-    return path ? pipeline::describe_way(*path) + (path->staged ? ", staged" : "") : "";
+    return path ? pipeline::describe_way(*path) + (path->staged ? ", staged" : "") +
+                      (path->stripes > 1 ? fmt::format(", in {} stripes", path->stripes) : "")
+                : "";
   }
 
   std::span<const Parcel> receive(std::size_t most) override {

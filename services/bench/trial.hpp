@@ -51,6 +51,7 @@ struct Trial {
   std::size_t subscribers = 1;
   std::size_t publishers = 1;  ///< They take turns, in the leading process.
   std::size_t slots = 0;       ///< Zero means the SDK's default.
+  std::size_t threads = 0;     ///< Likewise, at each end.
   std::size_t batch = 1;
   double seconds = 1;
   double rate_hz = 0;
@@ -65,8 +66,8 @@ struct Trial {
   [[nodiscard]] std::size_t size_of(std::uint64_t number) const { return sizes[number % sizes.size()]; }
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Trial, way, test, work, sizes, subscribers, publishers, slots,
-                                                batch, seconds, rate_hz, check_every, busy_poll, memory,
-                                                transport, id)
+                                                threads, batch, seconds, rate_hz, check_every, busy_poll,
+                                                memory, transport, id)
 
 /// What the leader asks of a follower in one round, and the answer.
 struct Round {

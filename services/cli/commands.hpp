@@ -18,6 +18,7 @@ struct StreamArguments {
   bool json = false;
   Timeout timeout = kForever;
   bool busy_poll = false;
+  std::size_t threads = 0;
 };
 
 /// What `pub`, `replay` and `relay` share.
@@ -40,7 +41,8 @@ struct OutputArguments {
             .history = history,
             .required = required,
             .busy_poll = stream.busy_poll,
-            .repair_budget = repair_budget};
+            .repair_budget = repair_budget,
+            .threads = stream.threads};
   }
 };
 
@@ -87,7 +89,8 @@ struct InputArguments : StreamArguments {
             .attempts = attempts,
             .publishers = publishers,
             .busy_poll = busy_poll,
-            .restart_limit = restart_limit};
+            .restart_limit = restart_limit,
+            .threads = threads};
   }
 };
 
@@ -144,6 +147,7 @@ struct BenchArguments {
   Memory memory;
   Transport transport = Transport::automatic;
   std::size_t slots = 0;
+  std::size_t threads = 0;
   std::size_t batch = 1;
   Timeout duration = std::chrono::milliseconds(500);
   bool busy_poll = false;

@@ -28,6 +28,7 @@ Json json_of(const Path& path) {
           {"fragment_bytes", path.fragment_bytes},
           {"staged", path.staged},
           {"copies", path.copies},
+          {"stripes", path.stripes},
           {"why", path.why}};
 }
 

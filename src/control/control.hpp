@@ -31,6 +31,8 @@ struct Endpoint {
   bool readable = false;
   std::vector<engine::Address> alternatives{};  ///< The same port at the host's other addresses.
   std::uint32_t extension_bytes = 0;
+  std::uint32_t stripes = 0;
+  std::uint16_t lead_port = 0;
 
   bool operator==(const Endpoint&) const = default;
 };

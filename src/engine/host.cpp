@@ -1,5 +1,6 @@
 #include "engine/host.hpp"
 
+#include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -68,12 +69,24 @@ void allow_many_descriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// By the process's id, as the calling thread may have been pinned to one of them.
+std::size_t usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) != 0) return CPU_SETSIZE;  // The host has more.
+  return static_cast<std::size_t>(CPU_COUNT(&allowed));
+}
+
 Descriptors count_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const Fd lowest_free(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
   if (lowest_free) return {limit.rlim_cur, static_cast<std::uint64_t>(lowest_free.get())};
   return {limit.rlim_cur, errno == EMFILE ? limit.rlim_cur : 0};
+}
+
+bool has_spare_descriptors(std::uint64_t count) {
+  const auto [limit, used] = count_descriptors();
+  return used + count < limit / 8 * 3;
 }
 
 std::uint64_t reached_descriptor_limit() {

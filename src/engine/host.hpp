@@ -26,6 +26,9 @@ void fill_standard_streams();
 /// Whether it has done so for this descriptor.
 bool was_closed(int standard_stream);
 
+/// How many CPUs this process may run on.
+std::size_t usable_cores();
+
 /// Raises the limit of open files as far as this process may.
 void allow_many_descriptors();
 
@@ -35,6 +38,10 @@ struct Descriptors {
 };
 
 Descriptors count_descriptors();
+
+/// Whether it can take so many more for what it could do without, and still leave the program most of its
+/// limit.
+bool has_spare_descriptors(std::uint64_t count);
 
 /// That limit, if this process has all but reached it. Otherwise zero.
 std::uint64_t reached_descriptor_limit();

@@ -37,6 +37,7 @@ struct LinkSetup {
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   std::size_t extension_bytes = 0;  ///< As in `Layout`. A subscriber has it from the publisher's endpoint.
+  std::uint32_t stripes = 0;        ///< As in `Layout`.
   bool require_gpu_direct = false;
   bool own_lane = false;    ///< A subscriber that takes nothing from the group.
   bool in_slots = false;    ///< A subscriber whose frames must lie in its slots.
@@ -50,23 +51,30 @@ struct LinkSetup {
   std::shared_ptr<rdma::RegisteredWindow> window{};           ///< A publisher's, on rdma.
   std::shared_ptr<Pool> pool{};                               ///< A subscriber's.
   std::shared_ptr<rdma::RegisteredPools> registered_pools{};  ///< A subscriber's.
-  std::size_t publishers = 1;                                 ///< How many a subscriber has, or expects.
+  std::shared_ptr<Placement> placement{};  ///< A stripe's, in place of the slots and the pool's blocks.
+  std::size_t publishers = 1;              ///< How many a subscriber has, or expects.
+
+  engine::Loop* loop = nullptr;  ///< The one that runs a subscriber's link.
 
   // For a subscriber on udp that shares its sockets among publishers.
   std::shared_ptr<udp::SocketPool> sockets{};
   std::uint64_t epoch = 0;
-  engine::Loop* loop = nullptr;  ///< The one that runs the link.
   std::function<void()> wake{};  ///< Has the link polled soon.
 
   [[nodiscard]] bool pooled() const { return slots.data == nullptr; }
   [[nodiscard]] Layout layout(std::size_t fragment_bytes = 0) const {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
-            static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes)};
+            static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes), stripes};
   }
+  /// Of the lead for so many stripes, if this is the setup of a link with none. The lead's group has the next
+  /// port, and the stripes' groups those after it.
+  [[nodiscard]] LinkSetup for_lead(std::uint32_t count) const;
+  /// Likewise.
+  [[nodiscard]] LinkSetup for_stripe(Stripe stripe) const;
 };
 
 /// A share of the subscriber's pool, or its own slots if it has any. Blocks.
-std::unique_ptr<Placement> make_placement(const LinkSetup& setup);
+std::shared_ptr<Placement> make_placement(const LinkSetup& setup);
 
 /// Where subscribers find a publisher's link.
 struct Endpoint {

@@ -1,11 +1,6 @@
-#include <thread>
-
-#include "engine/backoff.hpp"
-#include "engine/log.hpp"
-#include "engine/loop.hpp"
-#include "framecast/core/error.hpp"
 #include "mcast/delivery/freshness.hpp"
-#include "mcast/transport_receiver.hpp"
+#include "mcast/intake.hpp"
+#include "mcast/stripes/receivers.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -16,57 +11,50 @@ constexpr Duration kTick = std::chrono::milliseconds(100);
 constexpr Duration kPause = std::chrono::milliseconds(300);
 constexpr std::size_t kRememberedLosses = 256;
 
-ReceiverConfig configured(ReceiverConfig config, const ReceiveLink& link) {
-  link.configure(config);
-  return config;
-}
-
+/// Keeps the frames that have landed until the subscriber takes them, and drops those that grow stale.
 class NetworkReceiver final : public TransportReceiver {
  public:
-  NetworkReceiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config)
-      : link_(std::move(link)),
-        path_(link_->path()),
-        placement_(link_->placement()),
-        receiver_(configured(std::move(config), *link_), *link_, link_->time()),
+  NetworkReceiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config,
+                  std::unique_ptr<StripeReceivers> stripes)
+      : intake_(std::move(link), std::move(config)),
+        stripes_(std::move(stripes)),
+        path_(link_.path()),
         interest_(receiver_.session().interest()),
         skips_(interest_.skips()),
-        landing_(interest_.slots),
         ready_(interest_.slots),
         returned_(2 * interest_.slots) {}
-  ~NetworkReceiver() override { link_.reset(); }  // Until then, shared sockets may call the receiver.
 
   [[nodiscard]] Path path() const override { return path_; }
-  [[nodiscard]] int fd() const override { return on_network_ ? link_->fd() : -1; }
+  [[nodiscard]] int fd() const override { return intake_.fd(); }
   Session& session() override { return receiver_.session(); }
-  [[nodiscard]] bool closed() const override {
-    return !on_network_ && landing_.empty() && (abandoned_ || !copying());
-  }
+  [[nodiscard]] bool closed() const override { return intake_.closed() && stripes_quiet(); }
   [[nodiscard]] bool rationed() const override { return rationed_; }
   [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
-  [[nodiscard]] ReceiverCounters counters() const override { return receiver_.counters(); }
+  [[nodiscard]] ReceiverCounters counters() const override {
+    ReceiverCounters sum = receiver_.counters();
+    if (stripes_) stripes_->add_to(sum);
+    return sum;
+  }
 
   Time run(Time now) override {
-    engine::CopyBatcher& batcher = link_->batcher();
-    const bool placed = batcher.poll();
-    const Time deadline = on_network_ ? converse(now) : kNever;
+    intake_.receive(now);
+    if (stripes_) stripes_->tend(receiver_, placement_, now);
+    intake_.collect();
+    placement_.set_waiting(ready_count_ + intake_.landing());
+    receiver_.set_room(room());
+    const std::uint64_t awaited = receiver_.next_lane_sequence();
+    const Time deadline = intake_.respond(now);
+    if (stripes_ && session().state() == Session::State::closed) stripes_->stop();
     // Handing a frame over may push an older one out, and its slot is credit to be sent.
-    if (lossy() && !landing_.empty() && batcher.reached(landing_.front().placed_at)) return now;
-    // The batcher may be busy with other connections' copies alone.
-    const bool waits = !landing_.empty() || (on_network_ ? link_->awaits_copies() : copying());
-    return std::min({deadline, placing_.next(now, waits && batcher.busy(), placed),
-                     lossy() && on_network_ ? now + kTick : kNever});
+    if (lossy() && intake_.landed()) return now;
+    // Frames that waited behind one that it has given up can now go to the stripes.
+    if (stripes_ && receiver_.next_lane_sequence() != awaited) return now;
+    return std::min(deadline, lossy() && intake_.on_network() ? now + kTick : kNever);
   }
 
   void abandon() override {
-    leave_network();
-    landing_.clear();
-    abandoned_ = true;
-    // Other connections keep the batcher going, after this one's slots have been freed.
-    try {
-      for (engine::CopyBatcher& batcher = link_->batcher(); copying(); batcher.poll()) batcher.flush();
-    } catch (const Error& error) {
-      engine::log_info(error.what());  // The GPU has failed, and copies nothing more.
-    }
+    if (stripes_) stripes_->stop();
+    intake_.abandon();
   }
 
   bool exchange(Time now) override {
@@ -77,12 +65,8 @@ class NetworkReceiver final : public TransportReceiver {
     }
     ran_at_ = now;
     bool news = false;
-    while (!landing_.empty() && link_->batcher().reached(landing_.front().placed_at)) {
-      news = accept(landing_.pop().frame, now) || news;
-    }
-    const std::uint64_t settled = landing_.empty()
-                                      ? receiver_.next_lane_sequence()
-                                      : receiver_.record(landing_.front().frame.slot).lane_sequence;
+    while (intake_.landed()) news = accept(intake_.pop(), now) || news;
+    const std::uint64_t settled = intake_.settled_below();
     news = std::exchange(settled_lane_sequence_, settled) != settled || news;
     if (withheld_ && !session.syncing()) {
       withheld_ = false;
@@ -92,7 +76,7 @@ class NetworkReceiver final : public TransportReceiver {
     if (const std::optional<End>& end = session.end(); end && (closed() || settled >= end->lane_sequence)) {
       note_losses(end->lane_sequence, end->sequence);
     }
-    running_ = on_network_;
+    running_ = intake_.on_network();
     floor_ = session.floor();
     if (lossy()) prune(now);
     tend_placement();
@@ -102,7 +86,7 @@ class NetworkReceiver final : public TransportReceiver {
 
   std::optional<Arrival> take() override {
     if (lossy()) {
-      const Time now = link_->time();
+      const Time now = link_.time();
       if (running_ && (withheld_ || now - ran_at_ > kPause)) return std::nullopt;
       prune(now);
     }
@@ -129,10 +113,6 @@ class NetworkReceiver final : public TransportReceiver {
   }
 
  private:
-  struct Placing {
-    Reassembly::Settled frame;
-    engine::CopyBatcher::Ticket placed_at;
-  };
   struct Ready {
     Arrival arrival;
     std::uint64_t lane_sequence;
@@ -141,62 +121,17 @@ class NetworkReceiver final : public TransportReceiver {
 
   [[nodiscard]] bool lossy() const { return skips_; }
 
-  Time converse(Time now) {
-    engine::CopyBatcher& batcher = link_->batcher();
-    const ReceiverCounters before = receiver_.counters();
-    const bool more_input = link_->poll(receiver_, now);
-    const bool heard = receiver_.counters().fragments != before.fragments;
-    if (before.damaged == 0 && receiver_.counters().damaged > 0) {
-      engine::log_warning("damaged packets arrive on " + path_.interface +
-                          ", and count as rejected; check the cards, cables and switches on the way");
-    }
-    if (heard) spin_until_ = link_->time() + link_->spin_time();
-    collect(batcher);
-    placement_.set_waiting(ready_count_ + landing_.size());
-    receiver_.set_room(room());
-    Time deadline = receiver_.advance(now, link_->free_entries());
-    deadline = std::min(deadline, link_->flush(now));
-    collect(batcher);
-
-    if (receiver_.session().state() == Session::State::closed) {
-      linger_until_ = std::min(linger_until_, now + kLinger);
-      if ((receiver_.session().said_all() && link_->flushed()) || now >= linger_until_) {
-        leave_network();
-        batcher.flush();
-        return kNever;
-      }
-    }
-    const bool spinning = now < spin_until_;
-    if (spinning && !heard && !engine::Loop::driving()) std::this_thread::yield();
-    return more_input || spinning ? now : std::min(deadline, linger_until_);
-  }
-
-  // Even a frame that was given up waits for its copies, or they could land in the slot's next frame.
-  void collect(engine::CopyBatcher& batcher) {
-    const std::size_t before = landing_.size();
-    while (const std::optional<Reassembly::Settled> frame = receiver_.pop())
-      landing_.push({*frame, batcher.ticket()});
-    if (landing_.size() != before) batcher.flush();
-  }
-
-  // Its blocks go to other connections, so the copies of unfinished frames must end before it has closed.
-  void leave_network() {
-    if (!std::exchange(on_network_, false)) return;
-    link_->close();
-    last_copy_ = link_->batcher().ticket();
-  }
-
-  [[nodiscard]] bool copying() const { return !link_->batcher().reached(last_copy_); }
+  [[nodiscard]] bool stripes_quiet() const { return !stripes_ || stripes_->quiet(); }
 
   void tend_placement() {
-    placement_.set_waiting(ready_.size() + landing_.size());
+    placement_.set_waiting(ready_.size() + intake_.landing());
     while (lossy() && ready_.size() > 1 && placement_.crowds()) {
       returned_.push({ready_.pop().arrival.id});
-      placement_.set_waiting(ready_.size() + landing_.size());
+      placement_.set_waiting(ready_.size() + intake_.landing());
     }
     ready_count_ = ready_.size();
-    rationed_ = on_network_ && room() + ready_count_ + held_ < interest_.slots;
-    if (!on_network_ && !copying()) placement_.quiesce();
+    rationed_ = intake_.on_network() && room() + ready_count_ + held_ < interest_.slots;
+    if (intake_.quiet() && stripes_quiet()) placement_.quiesce();
   }
 
   // A subscriber that skips frames makes room by that. A guest cannot slow its publisher, so it takes all
@@ -215,7 +150,7 @@ class NetworkReceiver final : public TransportReceiver {
     const FrameRecord& record = receiver_.record(frame.slot);
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
-    const std::byte* lent = link_->lent(frame.slot);
+    const std::byte* lent = link_.lent(frame.slot);
     ready_.push({{frame.slot, lent != nullptr ? lent : placement_.place(frame.slot), &record.info},
                  record.lane_sequence,
                  now});
@@ -249,30 +184,25 @@ class NetworkReceiver final : public TransportReceiver {
   void take_returns() {
     while (!returned_.empty()) {
       const auto [slot, verdict, kept] = returned_.pop();
-      if (verdict && on_network_)
+      if (verdict && intake_.on_network())
         receiver_.session().report(
             {receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(*verdict)});
       if (kept) continue;
-      link_->release(slot);
+      link_.release(slot);
       placement_.release(slot);
       receiver_.release(slot);
     }
   }
 
-  std::unique_ptr<ReceiveLink> link_;
+  Intake intake_;
+  std::unique_ptr<StripeReceivers> stripes_;  // If it is a lead. They go first, as they write its blocks.
+  ReceiveLink& link_ = intake_.link();
+  Receiver& receiver_ = intake_.receiver();
+  Placement& placement_ = link_.placement();
   Path path_;
-  Placement& placement_;
-  Receiver receiver_;
   const Interest& interest_;
-  bool skips_;  // Known from the start, so any thread may read it.
-  engine::Fifo<Placing> landing_;
-  engine::Backoff placing_;
-  Time spin_until_{};
-  Time linger_until_ = kNever;
-  bool on_network_ = true;
-  bool abandoned_ = false;
-  engine::CopyBatcher::Ticket last_copy_ = 0;  // Once it has left the network.
-  std::size_t ready_count_ = 0;                // At the last exchange.
+  bool skips_;                   // Known from the start, so any thread may read it.
+  std::size_t ready_count_ = 0;  // At the last exchange.
   std::optional<Start> expected_;
 
   // Under the subscriber's lock.
@@ -282,7 +212,7 @@ class NetworkReceiver final : public TransportReceiver {
   std::size_t held_ = 0;
   std::uint64_t settled_lane_sequence_ = 0;
   std::uint64_t floor_ = 0;
-  Time ran_at_ = link_->time();
+  Time ran_at_ = link_.time();
   bool withheld_ = false;
   bool running_ = true;
   bool rationed_ = false;
@@ -291,7 +221,13 @@ class NetworkReceiver final : public TransportReceiver {
 }  // namespace
 
 std::unique_ptr<TransportReceiver> make_receiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config) {
-  return std::make_unique<NetworkReceiver>(std::move(link), std::move(config));
+  return make_lead_receiver(std::move(link), std::move(config), nullptr);
+}
+
+std::unique_ptr<TransportReceiver> make_lead_receiver(std::unique_ptr<ReceiveLink> link,
+                                                      ReceiverConfig config,
+                                                      std::unique_ptr<StripeReceivers> stripes) {
+  return std::make_unique<NetworkReceiver>(std::move(link), std::move(config), std::move(stripes));
 }
 
 }  // namespace framecast::mcast

@@ -1,12 +1,12 @@
 #include "engine/backoff.hpp"
 #include "engine/host.hpp"
-#include "mcast/transport_sender.hpp"
+#include "mcast/stripes/senders.hpp"
 
 namespace framecast::mcast {
 namespace {
 
-SenderConfig configured(const MembershipConfig& membership, const SendLink& link) {
-  SenderConfig config{membership};
+SenderConfig configured(SenderConfig config, const SendLink& link, StripeSenders* stripes = nullptr) {
+  if (stripes != nullptr) config.hub = stripes;
   config.first_packet = static_cast<std::uint32_t>(engine::random_id());
   link.configure(config);
   return config;
@@ -15,24 +15,33 @@ SenderConfig configured(const MembershipConfig& membership, const SendLink& link
 /// The sender has no connected peer while there is no link.
 class NetworkSender final : public TransportSender, SenderPort {
  public:
-  NetworkSender(std::unique_ptr<SendLink> link, const MembershipConfig& config, Dispatcher& dispatcher)
-      : link_(std::move(link)), sender_(configured(config, *link_), dispatcher, *this) {}
+  NetworkSender(std::unique_ptr<SendLink> link, const SenderConfig& config, Dispatcher& dispatcher,
+                std::unique_ptr<StripeSenders> stripes)
+      : link_(std::move(link)),
+        stripes_(std::move(stripes)),
+        sender_(configured(config, *link_, stripes_.get()), dispatcher, *this) {}
 
   [[nodiscard]] int fd() const override { return link_ ? link_->fd() : -1; }
   [[nodiscard]] Path path() const override { return link_ ? link_->path() : Path(); }
   [[nodiscard]] Endpoint endpoint() const override { return link_ ? link_->endpoint() : Endpoint(); }
-  [[nodiscard]] SenderCounters counters() const override { return sender_.counters(); }
+  [[nodiscard]] SenderCounters counters() const override {
+    SenderCounters sum = sender_.counters();
+    if (stripes_) stripes_->add_to(sum);
+    return sum;
+  }
   [[nodiscard]] bool wants_polls() const override { return !sender_.idle(); }
   [[nodiscard]] bool done() const override { return sender_.done(); }
   Membership& membership() override { return sender_.membership(); }
 
   Time receive(Time now) override { return link_ && link_->poll(sender_, now) ? now : kNever; }
   Time exchange(Time now) override {
+    if (stripes_) stripes_->check();
     return sender_.exchange(link_ ? link_->queue().finished() : batches_, now);
   }
 
   void move_to(const engine::Interface& interface) override {
     if (link_) link_->move_to(interface);
+    if (stripes_) stripes_->move_to(interface);
   }
 
   void call(const CallBack& request, Time now) override {
@@ -87,6 +96,7 @@ class NetworkSender final : public TransportSender, SenderPort {
   }
 
   std::unique_ptr<SendLink> link_;
+  std::unique_ptr<StripeSenders> stripes_;  // If it is a lead.
   Sender sender_;
   engine::Backoff staging_;
   std::uint64_t batches_ = 0;  // Of earlier links.
@@ -94,9 +104,15 @@ class NetworkSender final : public TransportSender, SenderPort {
 
 }  // namespace
 
-std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const MembershipConfig& config,
+std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const SenderConfig& config,
                                              Dispatcher& dispatcher) {
-  return std::make_unique<NetworkSender>(std::move(link), config, dispatcher);
+  return make_lead_sender(std::move(link), config, dispatcher, nullptr);
+}
+
+std::unique_ptr<TransportSender> make_lead_sender(std::unique_ptr<SendLink> link, const SenderConfig& config,
+                                                  Dispatcher& dispatcher,
+                                                  std::unique_ptr<StripeSenders> stripes) {
+  return std::make_unique<NetworkSender>(std::move(link), config, dispatcher, std::move(stripes));
 }
 
 }  // namespace framecast::mcast

@@ -14,8 +14,12 @@ Pool::Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots,
     : device_(device),
       stride_(SlotArray::stride_for(frame_bytes)),
       slots_(slots),
-      budget_(std::max(budget_bytes / stride_, slots_)),
-      stager_(device) {}
+      budget_(std::max(budget_bytes / stride_, slots_)) {}
+
+Stager& Pool::stager(const engine::Loop* loop) {
+  const std::lock_guard lock(staging_);
+  return stagers_.try_emplace(loop, device_).first->second;
+}
 
 // It takes the budget now, and a block for each further publisher's oldest frame, so that a lack of memory
 // usually shows when a publisher is joined. If the pool cannot grow later, that connection fails.
@@ -112,8 +116,9 @@ bool PoolShare::crowds() const {
   return pool_->waiting_ >= pool_->budget_ && waiting_ > 0 && waiting_ >= pool_->budget_ / pool_->shares();
 }
 
-std::unique_ptr<Placement> make_placement(const LinkSetup& setup) {
-  return setup.pooled() ? std::make_unique<PoolShare>(setup.pool) : std::make_unique<Placement>(setup.slots);
+std::shared_ptr<Placement> make_placement(const LinkSetup& setup) {
+  if (setup.placement) return setup.placement;
+  return setup.pooled() ? std::make_shared<PoolShare>(setup.pool) : std::make_shared<Placement>(setup.slots);
 }
 
 }  // namespace framecast::mcast

@@ -1,11 +1,16 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "mcast/placement.hpp"
 #include "mcast/stager.hpp"
+
+namespace framecast::engine {
+class Loop;
+}
 
 namespace framecast::mcast {
 
@@ -20,7 +25,8 @@ class Pool : Immovable {
   Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots,
        std::size_t budget_bytes = kBudgetBytes);
 
-  Stager& stager() { return stager_; }
+  /// For the links that this loop runs. It blocks the first time.
+  Stager& stager(const engine::Loop* loop);
 
  private:
   friend class PoolShare;
@@ -46,7 +52,9 @@ class Pool : Immovable {
   std::mutex mutex_;  // Guards the next.
   std::vector<std::byte*> free_;
 
-  Stager stager_;  // Last, as its destruction waits for the copies into the blocks.
+  std::mutex staging_;  // Guards the next.
+  std::map<const engine::Loop*, Stager>
+      stagers_;  // Last, as their destruction waits for the copies into the blocks.
 };
 
 /// One connection's part of a pool. A slot has a block only from its frame's first packet until its release.

@@ -34,7 +34,7 @@ class TransportSender : Immovable {
 };
 
 /// Drives the protocol over a link, which fills in its part of `config`.
-std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const MembershipConfig& config,
+std::unique_ptr<TransportSender> make_sender(std::unique_ptr<SendLink> link, const SenderConfig& config,
                                              Dispatcher& dispatcher);
 
 }  // namespace framecast::mcast

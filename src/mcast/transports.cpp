@@ -17,6 +17,24 @@ void check_strictness(const LinkSetup& setup, const Path& path) {
 
 }  // namespace
 
+LinkSetup LinkSetup::for_lead(std::uint32_t count) const {
+  if (group.port + count >= UINT16_MAX)
+    engine::fail(ErrorCode::unavailable, "{} stripes need as many ports after the groups' {}", count,
+                 group.port);
+  LinkSetup lead = *this;
+  lead.stripes = count;
+  lead.group = group.with_port(static_cast<std::uint16_t>(group.port + 1));
+  return lead;
+}
+
+LinkSetup LinkSetup::for_stripe(Stripe stripe) const {
+  LinkSetup part = *this;
+  part.frame_bytes = stripe.largest_part(static_cast<std::uint32_t>(frame_bytes));
+  part.control_bytes = 0;
+  part.group = group.with_port(static_cast<std::uint16_t>(group.port + 2 + stripe.number));
+  return part;
+}
+
 void check_transport(Transport transport) {
   if (transport == Transport::rdma) engine::verbs::CmChannel();
 }

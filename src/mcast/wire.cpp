@@ -14,7 +14,7 @@ static_assert(std::endian::native == std::endian::little, "fields are copied as 
 
 constexpr std::uint16_t kMagic = 0x4346;  // "FC"
 
-// The header's fields for stripes, parts of frames and packed frames. Each needs a feature that this build
+// The header's fields for partitions and packed frames. Each needs a feature that this build
 // lacks, so it sends zeros and takes nothing else.
 struct FeatureFields {
   std::uint16_t lane = 0;
@@ -142,6 +142,9 @@ void fields(Codec& codec, Value& v) {
     codec(v.released_below, v.losses_taken);
   } else if constexpr (std::is_same_v<T, GroupLoss>) {
     codec(v.missed.first, v.missed.count, v.missed.cause, v.source);
+  } else if constexpr (std::is_same_v<T, StripePorts>) {
+    codec(v.count);
+    for (std::size_t i = 0; i < v.count && i < v.ports.size(); ++i) codec(v.ports[i]);
   } else {
     static_assert(std::is_empty_v<T>);
   }

@@ -79,6 +79,7 @@ enum class Type : std::uint8_t {
   progress = 32,
   group_loss = 33,
   segment = 34,  ///< Not a message, but the wrapping of one that goes reliably by datagram.
+  stripe_ports = 35,
 };
 
 /// Whose packet this is: one run of one publisher, and its random key.
@@ -98,6 +99,9 @@ struct Layout {
   std::uint32_t control_bytes = 0;
   std::uint32_t fragment_bytes = 0;
   std::uint32_t extension_bytes = 0;  ///< In each header, for fields that this build does not know.
+  /// If not zero, this is a lead: a frame is one packet with no payload, and so many stripes carry that. It
+  /// is not on the wire, as the endpoint says it.
+  std::uint32_t stripes = 0;
 
   /// The same with the largest fragments that fit such packets: a multiple of `alignment`, if there is room
   /// for that. Throws if there is none for a payload.
@@ -107,12 +111,36 @@ struct Layout {
     return kFixedHeaderBytes + round_up(control_bytes, kPayloadAlignment) + extension_bytes;
   }
   [[nodiscard]] std::size_t packet_bytes() const { return header_bytes() + fragment_bytes; }
+  /// How much of a frame of this size its own packets carry.
+  [[nodiscard]] std::uint32_t carried(std::uint32_t bytes) const { return stripes == 0 ? bytes : 0; }
   /// An empty frame still takes a packet.
   [[nodiscard]] std::uint32_t fragments(std::uint32_t bytes) const {
-    return bytes == 0 ? 1 : (bytes - 1) / fragment_bytes + 1;
+    return carried(bytes) == 0 ? 1 : (bytes - 1) / fragment_bytes + 1;
   }
 
   bool operator==(const Layout&) const = default;
+};
+
+/// One of the lanes that carry a lead's payloads between them.
+struct Stripe {
+  struct Part {
+    std::uint32_t offset;
+    std::uint32_t bytes;
+  };
+
+  std::uint32_t number = 0;
+  std::uint32_t count = 1;
+
+  /// Its part of a frame of this size. The first stripe's is the largest, and those of the last may be empty.
+  [[nodiscard]] Part part_of(std::uint32_t bytes) const {
+    const std::size_t each = round_up(divide_up(bytes, count), kRdmaAlignment);
+    const std::size_t offset = std::min<std::size_t>(number * each, bytes);
+    return {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(std::min(each, bytes - offset))};
+  }
+  /// The most that any stripe carries of a frame up to this size.
+  [[nodiscard]] std::uint32_t largest_part(std::uint32_t bytes) const {
+    return Stripe{0, count}.part_of(bytes).bytes;
+  }
 };
 
 /// A place in a lane. Lane sequence numbers count the lane's own frames, which may be only some of the
@@ -373,9 +401,16 @@ struct GroupLoss {
   std::uint64_t source = 0;
 };
 
+/// Where a lead's stripes listen, at the lead's own address.
+struct StripePorts {
+  static constexpr Type kType = Type::stripe_ports;
+  std::uint16_t count = 0;
+  std::array<std::uint16_t, limits::kThreads> ports{};
+};
+
 /// The first alternative stands for a type or version that this build does not know.
 using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Nak, Grant, End, Bye, Refuse,
-                          StreamEvent, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss>;
+                          StreamEvent, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss, StripePorts>;
 
 struct Message {
   Prefix prefix{};

@@ -34,11 +34,6 @@ engine::Device& Runtime::device(Memory memory) {
   return *device;
 }
 
-engine::Loop& Runtime::loop(std::optional<unsigned> node) {
-  const std::lock_guard lock(mutex_);
-  return loops_.try_emplace(node, node).first->second;
-}
-
 void Runtime::place(mcast::LinkSetup& setup, const Locality& locality, Direction direction,
                     const control::Grant& grant) const {
   setup.interface = locality.interface;

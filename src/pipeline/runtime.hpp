@@ -7,6 +7,7 @@
 #include "engine/loop.hpp"
 #include "framecast/client.hpp"
 #include "mcast/link.hpp"
+#include "pipeline/io_threads.hpp"
 #include "pipeline/leases.hpp"
 #include "pipeline/locality.hpp"
 
@@ -28,8 +29,7 @@ class Runtime : Immovable, public engine::ForkStamp {
   control::Control& control() { return *control_; }
   Leases& leases() { return leases_; }
   [[nodiscard]] const Routing& routing() const { return routing_; }
-  /// The thread for the streams of one NUMA node, or for those that belong to none.
-  engine::Loop& loop(std::optional<unsigned> node);
+  IoThreads& threads() { return threads_; }
 
   /// Opened once for the client, because loading a kernel can wait for those that are running.
   engine::Device& device(Memory memory);
@@ -47,7 +47,7 @@ class Runtime : Immovable, public engine::ForkStamp {
   std::mutex mutex_;
   std::map<std::pair<Memory::Kind, int>, std::shared_ptr<engine::Device>> devices_;
   Leases leases_;
-  std::map<std::optional<unsigned>, engine::Loop> loops_;
+  IoThreads threads_;
 };
 
 inline constexpr std::array kByPreference{Transport::local, Transport::rdma, Transport::udp, Transport::tcp};

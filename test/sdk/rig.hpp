@@ -19,11 +19,16 @@ struct Route {
   std::string memory;
   bool gpu_direct = true;
   bool multicast = true;
+  std::size_t stripes = 1;
+
+  static Route striped(Transport transport, std::string memory) {
+    return {transport, std::move(memory), true, true, 3};
+  }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Route& route) {
   return out << to_string(route.transport) << ", " << route.memory << (route.gpu_direct ? "" : ", staged")
-             << (route.multicast ? "" : ", over RC");
+             << (route.multicast ? "" : ", over RC") << (route.stripes > 1 ? ", in stripes" : "");
 }
 
 /// FRAMECAST_TEST_MEMORY=gpu runs the suite on a real GPU instead of host and guarded memory.
@@ -50,7 +55,8 @@ inline std::vector<Route> stream_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "guarded"}};
   std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
                             {Transport::rdma, gpu_memory(), false, false},
-                            {Transport::rdma, gpu_memory(), true, false}};
+                            {Transport::rdma, gpu_memory(), true, false},
+                            Route::striped(Transport::udp, gpu_memory())};
   for (const Transport transport : pipeline::kByPreference) {
     routes.push_back({transport, gpu_memory()});
     if (on_real_gpu()) routes.push_back({transport, "pinned"});
@@ -64,7 +70,9 @@ inline std::vector<Route> host_routes() {
           {Transport::rdma, "host"},
           {Transport::rdma, "host", true, false},
           {Transport::udp, "host"},
-          {Transport::tcp, "host"}};
+          {Transport::tcp, "host"},
+          Route::striped(Transport::udp, "host"),
+          Route::striped(Transport::tcp, "host")};
 }
 
 inline std::vector<Route> all_routes() {
@@ -95,7 +103,11 @@ class Rig : Immovable {
     return pipeline::Runtime::make_client(control, std::move(routing), open_test_device);
   }
   [[nodiscard]] std::unique_ptr<Worker> worker() const { return make_worker(route.memory, work.reference); }
-  [[nodiscard]] PublisherOptions options() const { return work.options(route.memory, route.transport); }
+  [[nodiscard]] PublisherOptions options() const {
+    PublisherOptions made = work.options(route.memory, route.transport);
+    made.threads = route.stripes;
+    return made;
+  }
 
   [[nodiscard]] Publisher publisher() const { return client().publisher(kStream, options()); }
   [[nodiscard]] Subscriber subscriber(std::size_t slots = 4) const {
@@ -111,7 +123,8 @@ class Rig : Immovable {
             .slots = slots,
             .silence_limit = kPatience,
             .deadline = kPatience,
-            .restart_limit = 0s};
+            .restart_limit = 0s,
+            .threads = 2};
   }
 
   /// Receives and checks the whole workload on another thread.

@@ -1,4 +1,5 @@
 #include "engine/host_device.hpp"
+#include "mcast/stripes/receivers.hpp"
 #include "sim/hosts.hpp"
 
 namespace framecast::test::sim {
@@ -12,20 +13,17 @@ engine::Device& host_memory() {
   return device;
 }
 
+Port& port_for(const SimSubscriber& plan, Run& run, bool by_tcp) {
+  if (!run.striped.empty() && !plan.unstriped && !plan.reads) return run.striped.at(by_tcp ? 1 : 0).lead;
+  return by_tcp ? run.tcp : run.multicast;
+}
+
 }  // namespace
 
-class Attachment::Link final : public ReceiveLink {
+class End::Link final : public ReceiveLink {
  public:
-  Link(Attachment& owner, std::uint32_t slots) : end_(owner), world_(owner.world) {
-    Reader& reader = end_.reader;
-    placement_ =
-        std::make_unique<Placement>(SlotArray{end_.slots_.data(), world_.scenario.layout.frame_bytes, slots});
-    if (reader.plan.rivals == 0) return;
-    if (!reader.pool)
-      reader.pool = std::make_shared<Pool>(host_memory(), world_.scenario.layout.frame_bytes, slots, 0);
-    while (reader.rivals.size() < reader.plan.rivals) reader.rivals.emplace_back(reader.pool);
-    placement_ = std::make_unique<PoolShare>(reader.pool);
-  }
+  Link(End& owner, std::shared_ptr<Placement> placement)
+      : end_(owner), world_(owner.world), layout_(owner.port.layout), placement_(std::move(placement)) {}
 
   [[nodiscard]] int fd() const override { return -1; }
   [[nodiscard]] Path path() const override { return {end_.reliable ? Transport::tcp : Transport::udp}; }
@@ -36,7 +34,7 @@ class Attachment::Link final : public ReceiveLink {
   Placement& placement() override { return *placement_; }
 
   void configure(ReceiverConfig& config) const override {
-    config.layout = world_.scenario.layout;
+    config.layout = layout_;
     config.ring_entries = free_entries();
     config.can_read = end_.reads;
     config.attaches = end_.reliable;
@@ -71,7 +69,7 @@ class Attachment::Link final : public ReceiveLink {
   bool read(const Fetch& fetch) override {
     if (world_.happens(world_.scenario.loss)) return false;
     end_.up_.send([this, fetch] {
-      if (!end_.port.connected(end_.id) || !end_.open_ || closed_) return;
+      if (!end_.port.connected(end_.id) || !end_.open_ || end_.closed_) return;
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       std::copy_n(reinterpret_cast<const std::byte*>(fetch.address), fetch.bytes,
                   slot(fetch.slot) + fetch.offset);
@@ -86,7 +84,7 @@ class Attachment::Link final : public ReceiveLink {
     if (!end_.reader.rivals.empty() && world_.happens(0.05))
       end_.reader.rivals.front().set_waiting(world_.below(2 * std::uint64_t{end_.reader.plan.slots}));
     for (; !end_.inputs_.empty(); end_.inputs_.pop_front()) end_.inputs_.front()(receiver);
-    const std::size_t header_bytes = world_.scenario.layout.header_bytes();
+    const std::size_t header_bytes = layout_.header_bytes();
     for (; !end_.ring_.empty(); end_.ring_.pop_front()) {
       const ConstBytes packet = *end_.ring_.front();
       const auto landing = receiver.on_packet(packet.first(header_bytes), packet.size() - header_bytes, now);
@@ -101,18 +99,18 @@ class Attachment::Link final : public ReceiveLink {
 
   // After the network has failed, the real links hang up only when they are destroyed.
   void close() override {
-    closed_ = true;
-    if (!end_.cut_off_) end_.hang_up();
+    end_.closed_ = true;
+    if (!end_.cut_off_) end_.End::hang_up();
   }
 
  private:
   [[nodiscard]] std::byte* slot(SlotId id) const { return placement_->place(id); }
 
-  Attachment& end_;
+  End& end_;
   World& world_;
+  const Layout& layout_;
   engine::CopyBatcher batcher_{host_memory().copy_queue(engine::Device::Route::across_bus), 0};
-  std::unique_ptr<Placement> placement_;
-  bool closed_ = false;
+  std::shared_ptr<Placement> placement_;
 };
 
 class Attachment::Driver final : public pipeline::ConnectionDriver {
@@ -135,17 +133,41 @@ class Attachment::Driver final : public pipeline::ConnectionDriver {
   std::mutex mutex_;
 };
 
-Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by_tcp)
+class Attachment::Scheduler final : public StripeScheduler {
+ public:
+  explicit Scheduler(Attachment& owner) : lead_(owner) {}
+
+  void add(std::size_t stripe, engine::Task& task) override {
+    Port& to = lead_.port.run.striped.at(lead_.reliable ? 1 : 0).stripes.at(stripe);
+    lead_.stripes_.emplace_back(lead_.reader, to, lead_.reliable).task = &task;
+  }
+  void remove(std::size_t stripe, engine::Task& /*task*/) override {
+    lead_.stripes_.at(stripe).task = nullptr;
+  }
+  void wake(std::size_t stripe, engine::Task& /*task*/) override {
+    lead_.stripes_.at(stripe).wake_at(soon());
+  }
+  void wake_lead() override { lead_.wake_at(soon()); }
+
+ private:
+  Time soon() { return lead_.world.now + lead_.world.up_to(30us); }
+
+  Attachment& lead_;
+};
+
+End::End(Reader& owner, Port& to, bool by_tcp)
     : Host(owner.world, owner.plan.outages),
       reader(owner),
-      port(by_tcp ? to.tcp : to.multicast),
+      port(to),
       reliable(by_tcp),
       reads(owner.plan.reads && !by_tcp),
       down(world, owner.plan, reads ? Action([this] { port.hang_up(id, Hangup::cut_off); }) : nullptr),
       packets(world, owner.plan),
-      up_(world, owner.plan, reads ? Action([this] { on_close(Hangup::cut_off); }) : nullptr),
-      slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
-      connection(make_connection(interest)) {
+      up_(world, owner.plan, reads ? Action([this] { on_close(Hangup::cut_off); }) : nullptr) {}
+
+std::unique_ptr<ReceiveLink> End::open_link(std::shared_ptr<Placement> placement) {
+  open_ = true;
+  if (!reliable) reader.listeners.push_back(this);
   up_.send([this] {
     if (port.run.dead) {
       down.send([this] { on_close(Hangup::refused); });
@@ -153,6 +175,21 @@ Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by
       id = port.accept(*this);
     }
   });
+  return std::make_unique<Link>(*this, std::move(placement));
+}
+
+Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by_tcp)
+    : End(owner, port_for(owner.plan, to, by_tcp), by_tcp),
+      slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
+      connection(make_connection(interest)) {}
+
+std::shared_ptr<Placement> Attachment::make_placement(std::uint32_t slots) {
+  const std::size_t frame_bytes = world.scenario.layout.frame_bytes;
+  if (reader.plan.rivals == 0)
+    return std::make_shared<Placement>(SlotArray{slots_.data(), frame_bytes, slots});
+  if (!reader.pool) reader.pool = std::make_shared<Pool>(host_memory(), frame_bytes, slots, 0);
+  while (reader.rivals.size() < reader.plan.rivals) reader.rivals.emplace_back(reader.pool);
+  return std::make_shared<PoolShare>(reader.pool);
 }
 
 std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest& interest) {
@@ -163,25 +200,33 @@ std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest
   parts.slots = interest.slots;
   parts.on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); };
   parts.run = reader.shared;
-  parts.receiver = make_receiver(std::make_unique<Link>(*this, interest.slots),
-                                 {.identity = port.run.identity(),
-                                  .name = reader.name,
-                                  .interest = interest,
-                                  .silence_limit = kSimSilenceLimit,
-                                  .own_lane = interest.delivery == Delivery::worker,
-                                  .can_move = reader.plan.can_move && !reliable,
-                                  .outlasts = is_lossy(interest.delivery)});
+  const ReceiverConfig config{.identity = port.run.identity(),
+                              .name = reader.name,
+                              .interest = interest,
+                              .silence_limit = kSimSilenceLimit,
+                              .own_lane = interest.delivery == Delivery::worker,
+                              .can_move = reader.plan.can_move && !reliable,
+                              .outlasts = is_lossy(interest.delivery)};
+  std::unique_ptr<StripeReceivers> stripes;
+  if (port.layout.stripes > 0) {
+    const auto open = [this](Stripe stripe, std::uint16_t, std::shared_ptr<Placement> placement) {
+      return stripes_.at(stripe.number).open_link(std::move(placement));
+    };
+    stripes = std::make_unique<StripeReceivers>(port.layout.stripes, config, open,
+                                                std::make_unique<Scheduler>(*this));
+  }
+  parts.receiver = make_lead_receiver(open_link(make_placement(interest.slots)), config, std::move(stripes));
   return std::make_shared<pipeline::Connection>(std::move(parts));
 }
 
-void Attachment::take_in(Input input) {
+void End::take_in(Input input) {
   inputs_.push_back(std::move(input));
   wake_at(world.now);
 }
 
-void Attachment::on_packet(const std::shared_ptr<Packet>& packet) {
+void End::on_packet(const std::shared_ptr<Packet>& packet) {
   constexpr std::uint32_t kReserve = 4;
-  if (!open_ || connection->receiver().closed()) return;
+  if (!open_ || closed_) return;
   if (!reliable && ring_.size() >= reader.plan.ring_entries + kReserve) {
     ++reader.result.ring_overruns;
     return;
@@ -190,7 +235,7 @@ void Attachment::on_packet(const std::shared_ptr<Packet>& packet) {
   wake_at(world.now + world.up_to(100us));
 }
 
-void Attachment::on_message(ConstBytes message) {
+void End::on_message(ConstBytes message) {
   const bool start = std::holds_alternative<Start>(decode_message(message).value_or(Message()).body);
   if (start && std::exchange(reader.damages_start, false)) {
     up_.send([this] { port.hang_up(id, Hangup::cut_off); });
@@ -202,15 +247,30 @@ void Attachment::on_message(ConstBytes message) {
   });
 }
 
-void Attachment::on_close(Hangup hangup) {
+void End::on_close(Hangup hangup) {
   take_in([this, hangup](Receiver& receiver) {
     cut_off_ = hangup == Hangup::cut_off;
     receiver.session().on_close("closed", hangup);
   });
 }
 
-void Attachment::hang_up() {
+void End::hang_up() {
   if (std::exchange(open_, false)) up_.send([this] { port.hang_up(id, Hangup::closed); });
+}
+
+void Attachment::hang_up() {
+  End::hang_up();
+  std::ranges::for_each(stripes_, &End::hang_up);
+}
+
+void Attachment::die() {
+  hang_up();
+  dead = true;
+  for (StripeEnd& stripe : stripes_) stripe.dead = true;
+}
+
+bool Attachment::backed_off() const {
+  return End::backed_off() || std::ranges::any_of(stripes_, &End::backed_off);
 }
 
 Time Attachment::run() {

@@ -6,6 +6,7 @@
 #include <list>
 #include <set>
 
+#include "engine/loop.hpp"
 #include "mcast/pool.hpp"
 #include "pipeline/subscribe/sequencer.hpp"
 #include "sim/world.hpp"
@@ -13,15 +14,18 @@
 namespace framecast::test::sim {
 
 class Attachment;
+class End;
 class Reader;
 class Run;
 
-/// A publisher's end of one transport: multicast, or tcp if it is `reliable`.
+/// A publisher's end of one transport: multicast, or tcp if it is `reliable`. With a hub it is a lead, or one
+/// of its stripes.
 class Port final : public mcast::SenderPort {
  public:
-  Port(Run& owner, bool reliable);
+  Port(Run& owner, bool reliable, mcast::StripeHub* hub = nullptr,
+       std::optional<mcast::Stripe> its_stripe = {});
 
-  mcast::PeerId accept(Attachment& caller);
+  mcast::PeerId accept(End& caller);
   void hang_up(mcast::PeerId peer, mcast::Hangup hangup);
   void crash();
   /// Returns for how long its packets keep the wire busy.
@@ -35,12 +39,31 @@ class Port final : public mcast::SenderPort {
 
   Run& run;
   World& world;
+  const std::optional<mcast::Stripe> stripe;
+  const mcast::Layout layout;
+  const std::uint32_t group;  ///< Stands for its multicast group's port.
+  mcast::Dispatcher roll{{.slots = 1, .stall_limit = Duration::max()}};  ///< A stripe's.
   mcast::Sender sender;
 
  private:
-  std::map<mcast::PeerId, Attachment*> peers_;
+  std::map<mcast::PeerId, End*> peers_;
   mcast::PeerId last_peer_ = 0;
   std::optional<mcast::Position> drop_;
+};
+
+/// A lead and its stripes.
+class StripedPorts final : public mcast::StripeHub {
+ public:
+  StripedPorts(Run& owner, bool reliable);
+
+  std::optional<mcast::StripePorts> ports() override {
+    return {{static_cast<std::uint16_t>(stripes.size())}};
+  }
+  void wake_stripes() override { wake_lead(); }
+  void wake_lead() override;
+
+  Port lead;
+  std::deque<Port> stripes;
 };
 
 /// One run of the publisher.
@@ -59,6 +82,9 @@ class Run final : public Host {
   mcast::Dispatcher dispatcher;
   Port multicast{*this, false};
   Port tcp{*this, true};
+  std::deque<StripedPorts> striped;  ///< The same two, if the scenario has stripes.
+  std::vector<Port*> ports{&multicast, &tcp};
+  bool woken = false;  ///< One of its threads has news for another.
   std::uint64_t published = 0;
   std::uint32_t stream_events = 0;
   std::set<std::uint64_t> done;                          ///< By workers.
@@ -81,21 +107,22 @@ class Run final : public Host {
   Time wire_free_;
 };
 
-/// One try of a subscriber to join one run: the real connection, and the sockets and the thread under it.
-class Attachment final : public Host {
+/// The sockets of one of a subscriber's links, and the thread that reads them.
+class End : public Host {
  public:
-  Attachment(Reader& owner, Run& to, const mcast::Interest& interest, bool by_tcp);
+  End(Reader& owner, Port& to, bool by_tcp);
 
   void on_packet(const std::shared_ptr<Packet>& packet);
   void on_message(ConstBytes message);
   void on_close(mcast::Hangup hangup);
   /// Its end of the reliable connection closes, as it does when the process dies.
-  void hang_up();
+  virtual void hang_up();
   /// Whether a reliable connection still waits to repeat what a partition swallowed.
-  [[nodiscard]] bool backed_off() const {
+  [[nodiscard]] virtual bool backed_off() const {
     return down.backed_off() || packets.backed_off() || up_.backed_off();
   }
-  [[nodiscard]] mcast::Session& session() const { return connection->receiver().session(); }
+  /// Calls the publisher.
+  std::unique_ptr<mcast::ReceiveLink> open_link(std::shared_ptr<mcast::Placement> placement);
 
   Reader& reader;
   Port& port;
@@ -107,19 +134,44 @@ class Attachment final : public Host {
 
  private:
   class Link;
-  class Driver;
   using Input = std::function<void(mcast::Receiver&)>;
 
-  Time run() override;
-  std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest);
   void take_in(Input input);
 
   Stream up_;
-  Packet slots_;
   std::deque<std::shared_ptr<Packet>> ring_;
   std::deque<Input> inputs_;
-  bool open_ = true;
+  bool open_ = false;
+  bool closed_ = false;  // By the receiver.
   bool cut_off_ = false;
+};
+
+/// One try of a subscriber to join one run: the real connection, and the sockets and threads under it.
+class Attachment final : public End {
+ public:
+  Attachment(Reader& owner, Run& to, const mcast::Interest& interest, bool by_tcp);
+
+  void hang_up() override;
+  void die();
+  [[nodiscard]] bool backed_off() const override;
+  [[nodiscard]] mcast::Session& session() const { return connection->receiver().session(); }
+
+ private:
+  class Driver;
+  class Scheduler;
+
+  struct StripeEnd final : End {
+    using End::End;
+    Time run() override { return task != nullptr ? task->run(world.now) : kNever; }
+    engine::Task* task = nullptr;
+  };
+
+  Time run() override;
+  std::shared_ptr<mcast::Placement> make_placement(std::uint32_t slots);
+  std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest);
+
+  Packet slots_;
+  std::deque<StripeEnd> stripes_;
 
  public:
   const std::shared_ptr<pipeline::Connection> connection;  ///< Last, as it starts to run at once.
@@ -143,6 +195,7 @@ class Reader final : public Host {
   std::shared_ptr<pipeline::Run> shared;  ///< By this life's connections to one run.
   std::shared_ptr<mcast::Pool> pool;      ///< If it has rivals.
   std::deque<mcast::PoolShare> rivals;
+  std::vector<End*> listeners;  ///< Those of its ends that take multicast.
   std::list<Attachment> attachments;
   SimResult::Subscriber result;
   bool damages_start = plan.damaged_start;

@@ -4,17 +4,45 @@ namespace framecast::test::sim {
 
 using namespace mcast;
 
-Port::Port(Run& owner, bool reliable)
+namespace {
+
+Layout layout_of(const Scenario& scenario, bool striped, std::optional<Stripe> stripe) {
+  Layout layout = scenario.layout;
+  if (striped && !stripe) layout.stripes = scenario.stripes;
+  if (!stripe) return layout;
+  layout.frame_bytes = stripe->largest_part(layout.frame_bytes);
+  layout.control_bytes = 0;
+  return layout;
+}
+
+}  // namespace
+
+Port::Port(Run& owner, bool reliable, StripeHub* hub, std::optional<Stripe> its_stripe)
     : run(owner),
       world(owner.world),
-      sender({{run.identity(), 0, world.scenario.layout, {.slots = world.scenario.slots}},
-              !reliable,
+      stripe(its_stripe),
+      layout(layout_of(world.scenario, hub != nullptr, stripe)),
+      group((hub != nullptr ? 1 : 0) + (stripe ? 1 + stripe->number : 0)),
+      sender({{run.identity(), 0, layout, {.slots = world.scenario.slots}},
+              !reliable && hub == nullptr,
               reliable,
-              world.scenario.first_packet},
-             run.dispatcher, *this),
+              world.scenario.first_packet,
+              hub,
+              stripe},
+             stripe ? roll : run.dispatcher, *this),
       drop_(world.scenario.drop_once) {}
 
-PeerId Port::accept(Attachment& caller) {
+StripedPorts::StripedPorts(Run& owner, bool reliable) : lead(owner, reliable, this) {
+  owner.ports.push_back(&lead);
+  for (Stripe stripe{0, owner.world.scenario.stripes}; stripe.number < stripe.count; ++stripe.number)
+    owner.ports.push_back(&stripes.emplace_back(owner, reliable, this, stripe));
+}
+
+void StripedPorts::wake_lead() {
+  lead.run.woken = true;
+}
+
+PeerId Port::accept(End& caller) {
   peers_[++last_peer_] = &caller;
   run.post([this, peer = last_peer_] { sender.on_connect(peer, world.now); });
   return last_peer_;
@@ -36,14 +64,14 @@ bool Port::connected(PeerId peer) const {
 }
 
 bool Port::tell(PeerId peer, ConstBytes message) {
-  Attachment* to = peers_.at(peer);
+  End* to = peers_.at(peer);
   run.result.wire_bytes += message.size();
   to->down.send([to, bytes = Packet(message.begin(), message.end())] { to->on_message(bytes); });
   return true;
 }
 
 void Port::close(PeerId peer) {
-  Attachment* to = peers_.at(peer);
+  End* to = peers_.at(peer);
   to->down.send([to] { to->on_close(Hangup::closed); });
   world.at(world.now + world.up_to(1ms), [this, peer] { hang_up(peer, Hangup::closed); });
 }
@@ -62,8 +90,7 @@ Duration Port::transmit(PacketBatch& batch) {
     const auto packet = std::make_shared<Packet>(header.begin(), header.end());
     packet->resize(header.size() + sent.bytes);
     run.result.wire_bytes += packet->size();
-    const double share =
-        static_cast<double>(packet->size()) / static_cast<double>(world.scenario.layout.packet_bytes());
+    const double share = static_cast<double>(packet->size()) / static_cast<double>(layout.packet_bytes());
     if (sent.payload != nullptr) std::copy_n(sent.payload, sent.bytes, packet->data() + header.size());
     if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {
       drop_.reset();
@@ -73,10 +100,12 @@ Duration Port::transmit(PacketBatch& batch) {
                kEveryone) {  // Every run has the same group, so an old one's packets reach the new.
       for (Reader& reader : run.readers) {
         if (reader.plan.deaf_at && world.now >= world.zero + *reader.plan.deaf_at) continue;
+        const auto listens = [this](const End* end) { return end->port.group == group; };
+        if (world.scenario.stripes > 0 && std::ranges::none_of(reader.listeners, listens)) continue;
         reader.down.send(
-            [&reader, packet] {
-              for (Attachment& attachment : reader.attachments) {
-                if (!attachment.reliable) attachment.on_packet(packet);
+            [this, &reader, packet] {
+              for (End* end : reader.listeners) {
+                if (end->port.group == group) end->on_packet(packet);
               }
             },
             share);

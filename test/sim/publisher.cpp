@@ -25,6 +25,9 @@ Run::Run(World& given, std::deque<Reader>& its_readers, std::uint64_t its_epoch,
       last_(last),
       slots_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
       headers_(8 * world.scenario.layout.header_bytes()) {
+  for (const bool reliable : {false, true}) {
+    if (world.scenario.stripes > 0) striped.emplace_back(*this, reliable);
+  }
   post_stream_event({.kind = StreamEvent::kDropped, .count = world.scenario.first_sequence});
   wake_at(world.now);
 }
@@ -38,8 +41,7 @@ void Run::post_stream_event(StreamEvent stream_event) {
 void Run::crash() {
   dead = true;
   for (Packet& slot : slots_) std::ranges::fill(slot, std::byte{0xCC});
-  multicast.crash();
-  tcp.crash();
+  std::ranges::for_each(ports, &Port::crash);
 }
 
 // Every free slot is taken and scribbled on at once, as by a camera's driver. A live source takes one at a
@@ -94,17 +96,22 @@ Time Run::run() {
   const Time now = world.now;
   if (now < wire_free_) return wire_free_;
   const Time next_frame = publish();
-  Time timers = std::min(multicast.sender.exchange(0, now), tcp.sender.exchange(0, now));
+  // A stripe has a thread of its own, which may be late.
+  std::vector<Port*> running = ports;
+  woken = std::erase_if(running, [&](const Port* port) { return port->stripe && world.happens(0.1); }) > 0;
+  Time timers = kNever;
+  for (Port* port : running) timers = std::min(timers, port->sender.exchange(0, now));
   timers = std::min(timers, dispatcher.advance(now));
   bool sent = false;
   wire_free_ = now;
-  for (Port* port : {&multicast, &tcp}) {
+  for (Port* port : running) {
     for (const Departure& departure : port->sender.membership().take_departures()) {
+      if (port->stripe) continue;
       result.departures.push_back(departure);
       readers[std::stoul(departure.name)].result.dropped = true;
     }
-    if (!port->sender.done()) result.elapsed = now - world.zero;
-    PacketBatch batch(headers_, world.scenario.layout.header_bytes());
+    if (!port->stripe && !port->sender.done()) result.elapsed = now - world.zero;
+    PacketBatch batch(headers_, port->layout.header_bytes());
     port->sender.fill(batch, now);
     wire_free_ += port->transmit(batch);
     sent = sent || !batch.packets().empty();
@@ -112,23 +119,26 @@ Time Run::run() {
   }
   if (sent || (dispatcher.slot_table().free() > 0 && (!world.scenario.live || free_.empty())))
     return wire_free_;
-  return std::min(next_frame, timers);
+  return std::min({next_frame, timers, woken ? now + world.up_to(30us) : kNever});
 }
 
 SenderCounters Run::counters() const {
   SenderCounters sum = multicast.sender.counters();
-  const SenderCounters& more = tcp.sender.counters();
-  sum.fragments += more.fragments;
-  sum.repair_fragments += more.repair_fragments;
-  sum.sent_bytes += more.sent_bytes;
-  sum.rejected += more.rejected;
+  for (const Port* port : std::span(ports).subspan(1)) {
+    const SenderCounters& more = port->sender.counters();
+    sum.fragments += more.fragments;
+    sum.repair_fragments += more.repair_fragments;
+    sum.sent_bytes += more.sent_bytes;
+    sum.rejected += more.rejected;
+  }
   return sum;
 }
 
 void Run::check_all_is_returned() {
-  world.require(multicast.sender.done() && tcp.sender.done(), "the publisher is still waiting");
-  world.require(multicast.sender.idle() && tcp.sender.idle() && dispatcher.subscribers() == 0,
-                "a peer was never given back");
+  for (const Port* port : ports) {
+    world.require(port->stripe || port->sender.done(), "the publisher is still waiting");
+    world.require(port->sender.idle() && dispatcher.subscribers() == 0, "a peer was never given back");
+  }
   for (const std::string& name : dispatcher.config().required)
     world.require(released[name].size() == published, "a required subscriber never released some frame");
   world.require(free_.size() + dispatcher.slot_table().free() +

@@ -29,8 +29,7 @@ Reader::Reader(World& given, std::deque<Run>& runs, std::size_t number)
 void Reader::crash() {
   if (over_) return;
   for (Attachment& attachment : attachments) {
-    attachment.hang_up();
-    attachment.dead = true;
+    attachment.die();
     attachment.connection->listen(nullptr);
   }
   sequencer_.reset();

@@ -74,6 +74,11 @@ Scenario Scenario::random(std::uint64_t seed) {
   }
   for (SimSubscriber& plan : scenario.subscribers)
     plan.rivals = plan.delivery == Delivery::worker || plan.reads ? 0 : pick({0U, 0U, 1U, 5U});
+  scenario.stripes = pick({0U, 0U, 0U, 2U, 3U});
+  for (SimSubscriber& plan : scenario.subscribers) {
+    plan.unstriped = pick({false, false, false, true});
+    plan.reads = plan.reads && (scenario.stripes == 0 || plan.unstriped);
+  }
   return scenario;
 }
 

@@ -49,6 +49,7 @@ struct SimSubscriber {
   Duration busy_for{};                ///< After each frame, before its program asks for the next.
   /// If above zero, its frames land in a pool, which so many other publishers fill and empty at random.
   std::uint32_t rivals = 0;
+  bool unstriped = false;  ///< It declines the stripes. So does one that READs.
 };
 
 struct Scenario {
@@ -80,6 +81,7 @@ struct Scenario {
   bool patient = false;
   /// All subscribers start on tcp, where packets come in order, and those that are lost were damaged.
   bool reliable = false;
+  std::uint32_t stripes = 0;
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
   [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {

@@ -66,7 +66,8 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"gone", Gone{1}},
       {"nudge", Nudge{}},
       {"progress", Progress{1, 2}},
-      {"group-loss", GroupLoss{{1, 2, Missed::Cause::lagged}, 3}}};
+      {"group-loss", GroupLoss{{1, 2, Missed::Cause::lagged}, 3}},
+      {"stripe-ports", StripePorts{2, {1, 0x0302}}}};
   CHECK(cases.size() + 1 == std::variant_size_v<Body>);
   for (const auto& [name, body] : cases) {
     std::vector<std::byte> saved = fixture("wire-2.txt", name);
@@ -82,7 +83,7 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
   }
 }
 
-TEST_CASE("a header that uses stripes, parts or packing is not taken without their features", "[format]") {
+TEST_CASE("a header that uses partitions or packing is not taken without their features", "[format]") {
   for (std::size_t at = 80; at < kControlOffset; ++at) {
     std::vector<std::byte> bytes = fixture("wire-2.txt", "header");
     bytes[at] = std::byte{1};

@@ -11,6 +11,7 @@ inline constexpr std::size_t kSlots = 65536;
 inline constexpr std::size_t kSubscribers = 1024;  ///< Per publisher and transport.
 /// Of one publisher. Further ones get their frames when those are whole.
 inline constexpr std::size_t kEarlySubscribers = 8;
+inline constexpr std::size_t kThreads = 16;       ///< That carry one end of a stream.
 inline constexpr std::size_t kPublishers = 1024;  ///< Of one stream at once.
 inline constexpr std::size_t kStreams = 65536;    ///< In a registry, which holds as many publishers.
 inline constexpr std::size_t kMembers = 262144;   ///< Publishers, subscribers and channel ends in a registry.

@@ -37,6 +37,8 @@ struct Path {
   std::string why{};               ///< For people: why this transport, and how the memory is reached.
   bool multicast_blocked = false;  ///< A subscriber tried multicast when it joined, and none arrived.
   bool early = false;              ///< A subscriber has asked for early delivery, and has it.
+  /// Each frame is cut into this many parts, which travel side by side. A publisher offers as many.
+  unsigned stripes = 1;
 };
 
 }  // namespace framecast

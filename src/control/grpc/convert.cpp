@@ -93,6 +93,7 @@ void pack(const Counters& from, v1::Counters& to) {
     packed.set_transport(static_cast<v1::Transport>(path.transport));
     packed.set_interface(path.interface);
     packed.set_staged(path.staged);
+    packed.set_stripes(path.stripes);
   }
 }
 
@@ -122,7 +123,8 @@ Counters unpack(const v1::Counters& from) {
     if (!is_known(path.transport())) continue;
     counters.paths.push_back({.transport = static_cast<Transport>(path.transport()),
                               .interface = path.interface(),
-                              .staged = path.staged()});
+                              .staged = path.staged(),
+                              .stripes = std::max(path.stripes(), 1U)});
   }
   return counters;
 }
@@ -177,6 +179,8 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_unicast(endpoint.unicast);
     packed.set_readable(endpoint.readable);
     packed.set_extension_bytes(endpoint.extension_bytes);
+    packed.set_stripes(endpoint.stripes);
+    packed.set_lead_port(endpoint.lead_port);
     for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
   }
   pack(from.counters, *to.mutable_counters());
@@ -199,7 +203,9 @@ Member unpack(const v1::Member& from) {
                                 endpoint.unicast(),
                                 endpoint.readable(),
                                 {},
-                                endpoint.extension_bytes()});
+                                endpoint.extension_bytes(),
+                                endpoint.stripes(),
+                                static_cast<std::uint16_t>(endpoint.lead_port())});
     for (const v1::Address& address : endpoint.alternatives())
       member.endpoints.back().alternatives.push_back(unpack(address));
   }

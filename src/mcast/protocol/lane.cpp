@@ -18,7 +18,19 @@ Lane::Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t cap
       layout_(layout),
       frames_(capacity),
       next_packet_(first_packet),
-      heartbeat_interval_(kFirstHeartbeat) {}
+      heartbeat_interval_(kFirstHeartbeat),
+      feed_(layout.stripes > 0 ? std::make_shared<LaneFeed>(capacity, layout.stripes) : nullptr) {}
+
+void Lane::follow_from(std::uint64_t lane_sequence) {
+  released_ = lane_sequence;
+  raise_floor(lane_sequence);
+  follows_ = true;
+}
+
+bool Lane::show() {
+  feed_->show({next_.lane_sequence, passed_, floor_});
+  return feed_->take_news();
+}
 
 void Lane::raise_floor(std::uint64_t lane_sequence) {
   floor_ = std::max(floor_, lane_sequence);
@@ -26,15 +38,25 @@ void Lane::raise_floor(std::uint64_t lane_sequence) {
 }
 
 void Lane::release(SlotTable& slot_table, std::uint64_t finished_batches) {
-  for (; released_ < floor_ && frames_.front().last_batch <= finished_batches; ++released_) {
+  std::uint64_t limit = floor_;
+  if (feed_ && released_ < limit) {
+    feed_->show({next_.lane_sequence, passed_, floor_});
+    limit = std::min(limit, feed_->released_below());
+  }
+  for (; released_ < limit && frames_.front().last_batch <= finished_batches; ++released_) {
     slot_table.release(frames_.pop().frame.slot);
   }
+}
+
+void Lane::release(std::uint64_t finished_batches) {
+  for (; released_ < floor_ && frames_.front().last_batch <= finished_batches; ++released_) frames_.pop();
 }
 
 std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position) {
   Entry& entry = frames_[position.lane_sequence - released_];
   const OutFrame& source = entry.frame;
-  const std::uint32_t bytes = std::min(layout_.fragment_bytes, source.info.bytes - position.offset);
+  const std::uint32_t bytes =
+      std::min(layout_.fragment_bytes, layout_.carried(source.info.bytes) - position.offset);
   batch.add({kWireVersion, type, number, identity_}, position, source.info,
             {to, bytes, source.payload + position.offset});
   entry.last_batch = batch.number();
@@ -50,7 +72,7 @@ std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t 
   for (; credit.packets > 0 && lane_sequence < limit && !batch.full(); --credit.packets) {
     const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, {lane_sequence, offset});
     offset += bytes;
-    if (offset == frame(lane_sequence).info.bytes) {
+    if (offset == layout_.carried(frame(lane_sequence).info.bytes)) {
       ++lane_sequence;
       offset = 0;
     }
@@ -83,6 +105,7 @@ std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time 
 }
 
 Time Lane::heartbeat_due(bool waiting) const {
+  if (follows_ && !waiting) return kNever;
   return last_sent_ + (waiting ? heartbeat_interval_ : kIdleHeartbeat);
 }
 

@@ -1,12 +1,16 @@
 #pragma once
 
+#include <memory>
+
 #include "mcast/delivery/slot_table.hpp"
+#include "mcast/protocol/lane_feed.hpp"
 #include "mcast/protocol/packet_batch.hpp"
 
 namespace framecast::mcast {
 
 /// A run of frames on its way to the multicast group, or to one subscriber. It has a hold on each frame's
-/// slot from `push` until the frame is below the floor and no unfinished batch points into it.
+/// slot from `push` until the frame is below the floor and no unfinished batch points into it. A lead
+/// lane, whose layout has stripes, keeps it until those have finished too. A stripe's lane holds no slots.
 class Lane {
  public:
   /// How far its subscribers let it go.
@@ -19,7 +23,21 @@ class Lane {
        std::uint32_t first_packet);
 
   [[nodiscard]] bool has_room() const { return !frames_.full(); }
-  void push(const OutFrame& frame) { frames_.push({frame, 0}); }
+  void push(const OutFrame& frame) {
+    if (feed_) feed_->put(head(), {frame.payload, frame.info.bytes});
+    frames_.push({frame, 0});
+  }
+  /// Makes an empty lane a stripe's. It then has no heartbeats but while it waits.
+  void follow_from(std::uint64_t lane_sequence);
+  [[nodiscard]] bool follows() const { return follows_; }
+  /// Null unless it is a lead.
+  [[nodiscard]] const std::shared_ptr<LaneFeed>& feed() const { return feed_; }
+  /// Shows a lead's stripes how far it has come. Returns whether they have had news since the last call.
+  bool show();
+  /// Frames below this have gone whole, with their stripes, or have been passed.
+  [[nodiscard]] std::uint64_t sent_below() const {
+    return feed_ ? std::min(next_.lane_sequence, feed_->sent_below()) : next_.lane_sequence;
+  }
   /// For a lane sequence number from `oldest` on.
   [[nodiscard]] const OutFrame& frame(std::uint64_t lane_sequence) const {
     return frames_[lane_sequence - released_].frame;
@@ -36,9 +54,14 @@ class Lane {
   [[nodiscard]] bool empty() const { return frames_.empty(); }
 
   /// Treats the frames below `lane_sequence` as sent, whether they were or not.
-  void pass_to(std::uint64_t lane_sequence) { next_ = std::max(next_, {lane_sequence, 0}); }
+  void pass_to(std::uint64_t lane_sequence) {
+    passed_ = std::max(passed_, lane_sequence);
+    next_ = std::max(next_, {lane_sequence, 0});
+  }
   void raise_floor(std::uint64_t lane_sequence);
   void release(SlotTable& slot_table, std::uint64_t finished_batches);
+  /// The same for a stripe's lane.
+  void release(std::uint64_t finished_batches);
 
   /// Each returns the bytes of header and payload that it has added.
   std::size_t add_fragments(PacketBatch& batch, Credit credit, Time now);
@@ -65,10 +88,13 @@ class Lane {
   engine::Fifo<Entry> frames_;
   std::uint64_t released_ = 0;
   std::uint64_t floor_ = 0;
+  std::uint64_t passed_ = 0;
   Position next_;
   std::uint32_t next_packet_;
   Time last_sent_{};
   Duration heartbeat_interval_;
+  std::shared_ptr<LaneFeed> feed_;
+  bool follows_ = false;
 };
 
 }  // namespace framecast::mcast

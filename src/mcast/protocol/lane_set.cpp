@@ -3,10 +3,6 @@
 namespace framecast::mcast {
 namespace {
 
-// A lossy subscriber's own lane is sent whole frames regardless of packet credit, so that a slow link pins no
-// slot. A best-effort one may have this many bytes of them unacknowledged, or two frames.
-constexpr std::size_t kLossyBytes = 2U << 20U;
-constexpr std::uint32_t kMaxRingEntries = 65536;
 constexpr std::size_t kMaxLatestInFlight = 256;
 // In a window of one or two slots, every frame would otherwise be taken back before it could be READ.
 constexpr Duration kReadGrace = std::chrono::milliseconds(50);
@@ -15,84 +11,67 @@ constexpr Duration kStaleLoan = std::chrono::seconds(1);
 }  // namespace
 
 LaneSet::LaneSet(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port)
-    : config_(config),
+    : Lanes(config, port),
       dispatcher_(dispatcher),
-      port_(port),
-      // Twice the window, as frames of the history may enter again before their first lane sequence numbers
-      // are released.
-      shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
-              config.first_packet),
       afforded_at_(config.welcome.slots),
-      borrowers_(config.reliable ? config.welcome.slots : 0) {}
+      borrowers_(config.reliable ? config.welcome.slots : 0) {
+  if (config.hub != nullptr) config.hub->shared_feed = shared().feed();
+}
 
 bool LaneSet::own_cursor(Delivery delivery) const {
-  return config_.reliable || delivery == Delivery::worker;
+  return config().reliable || delivery == Delivery::worker;
 }
 
 std::uint64_t LaneSet::lossy_depth(const Interest& interest) const {
-  if (interest.delivery == Delivery::latest) return 1;
-  const auto depth =
-      std::max<std::size_t>(2, kLossyBytes / (config_.layout.header_bytes() + config_.layout.frame_bytes));
-  // Frames that wait to be READ keep their slots.
-  return config_.readable ? std::min<std::size_t>(depth, std::max(dispatcher_.slot_table().lossy_share(), 1U))
-                          : depth;
+  const std::uint64_t depth = Lanes::lossy_depth(interest);
+  // Frames that wait to be READ, or for their stripes, keep their slots.
+  return config().readable || config().pins()
+             ? std::min<std::uint64_t>(depth, std::max(dispatcher_.slot_table().lossy_share(), 1U))
+             : depth;
 }
 
 void LaneSet::greet(PeerId id, const Hello& hello) {
-  const Layout& layout = config_.layout;
-  const bool lossy = is_lossy(hello.interest.delivery);
-  std::unique_ptr<Lane> own;
-  if (own_cursor(hello.interest.delivery)) {
-    own = std::make_unique<Lane>(id, config_.identity, layout, config_.welcome.slots, config_.first_packet);
-  }
-  // A READ pins its slot for as long as the reader likes, so lossy subscribers get none.
-  const bool reads = hello.can_read != 0 && config_.readable && !lossy;
-  const std::uint32_t ring_entries = std::min(hello.ring_entries, kMaxRingEntries);
-  const std::size_t packets =
-      own && lossy ? lossy_depth(hello.interest) * layout.fragments(layout.frame_bytes) : ring_entries;
-  if (own || !reads) {
-    port_.route(id, hello.repair_port,
-                packets * (layout.header_bytes() + std::min(layout.fragment_bytes, layout.frame_bytes)));
-    if (hello.probe_port != 0) port_.use_segments(id, hello.probe_port);
-  }
-  Lane* lane = own ? own.get() : &shared_;
-  Peer& peer =
-      peers_.emplace(id, Peer{id, std::move(own), lane, hello.interest, ring_entries, reads}).first->second;
-  if (config_.reliable && hello.interest.delivery == Delivery::latest) peer.fed_at.resize(kMaxLatestInFlight);
-  newcomers_ = true;
+  Peer& peer = add_peer(id, hello, own_cursor(hello.interest.delivery));
+  if (config().reliable && hello.interest.delivery == Delivery::latest)
+    peer.fed_at.resize(kMaxLatestInFlight);
+  if (config().hub == nullptr) return;
+  peer.striped = std::make_shared<StripedPeer>(hello.interest, peer.own ? peer.own->feed() : nullptr,
+                                               config().layout.stripes);
+  config().hub->add(id, peer.striped);
 }
 
-// It starts with no credit, so no frame of its own goes out until it knows where it starts.
+// A lead admits a subscriber once every stripe's packets have reached it.
+bool LaneSet::may_admit(PeerId id) {
+  Peer& peer = peers().at(id);
+  if (!peer.striped) return true;
+  if (const std::optional<StripePorts> ports = peer.told_ports ? std::nullopt : config().hub->ports()) {
+    MessageBuffer buffer;
+    peer.told_ports = port().tell(id, encode(config().identity, id, *ports, buffer));
+  }
+  return std::ranges::all_of(peer.striped->reports, [](const auto& report) { return report.heard.load(); });
+}
+
 void LaneSet::admit(PeerId id, Reader& reader, Start& start, Time now) {
-  Peer& peer = peers_.at(id);
+  Peer& peer = peers().at(id);
   const SlotTable& slot_table = dispatcher_.slot_table();
   if (!peer.own) {
     const bool firm = !peer.lossy() || dispatcher_.retains();
     if (firm || !shared_cursor_)
       choose_cursor(firm ? Cursor::Kind::firm : Cursor::Kind::lossy, reader.first_ordinal, now);
     const std::uint64_t wanted = slot_table.head() - reader.first_ordinal;
-    start.lane_sequence = shared_.head() - std::min(wanted, shared_.head() - shared_.floor());
-    start.begun_below = shared_.next().lane_sequence + 1;
-    if (!peer.lossy() && shared_.head() - start.lane_sequence <
+    start.lane_sequence = shared().head() - std::min(wanted, shared().head() - shared().floor());
+    if (!peer.lossy() && shared().head() - start.lane_sequence <
                              wanted) {  // The lane no longer has all that the slot table has.
-      start.sequence = start.lane_sequence < shared_.head()
-                           ? std::max(start.sequence, shared_.frame(start.lane_sequence).info.sequence)
+      start.sequence = start.lane_sequence < shared().head()
+                           ? std::max(start.sequence, shared().frame(start.lane_sequence).info.sequence)
                            : dispatcher_.next_sequence();
     }
   }
-  std::uint64_t owed = 0;
-  for (std::uint64_t lane_sequence = start.lane_sequence;
-       lane_sequence < std::min(start.begun_below, peer.lane->head()); ++lane_sequence) {
-    owed += config_.layout.fragments(peer.lane->frame(lane_sequence).info.bytes);
-  }
-  peer.budget = {config_.repair_budget, owed};
-  if (!peer.own && !peer.lossy() && start.lane_sequence < shared_.next().lane_sequence) {
-    peer.catching_up = true;
-    peer.history_below = shared_.next().lane_sequence;
-  }
-  start.packet = peer.lane->next_packet();
-  peer.reader = &reader;
-  peer.status = {start.lane_sequence, start.lane_sequence, start.packet};
+  start_peer(peer, reader, start);
+  if (!peer.striped) return;
+  show_stripes();
+  peer.striped->start = start.lane_sequence;
+  config().hub->wake_stripes();
 }
 
 // A fresh cursor starts no later than the ordinal `first`.
@@ -105,43 +84,63 @@ void LaneSet::choose_cursor(Cursor::Kind kind, std::uint64_t first, Time now) {
     shared_cursor_ = std::make_unique<Cursor>(slot_table, kind, slot_table.unbroken_from(from), true);
   }
   if (kind != Cursor::Kind::firm) return;
-  while (shared_.has_room() && shared_cursor_->next_ordinal() < slot_table.head())
-    shared_.push(*shared_cursor_->take(now));
-  if (fresh) shared_.pass_to(shared_.head());
+  while (shared().has_room() && shared_cursor_->next_ordinal() < slot_table.head())
+    shared().push(*shared_cursor_->take(now));
+  if (fresh) shared().pass_to(shared().head());
 }
 
 Carrier::Standing LaneSet::standing(PeerId id) const {
-  const Peer& peer = peers_.at(id);
+  const Peer& peer = peers().at(id);
   const std::uint64_t head = peer.lane->head();
   const std::uint64_t ordinal = peer.own ? Dispatcher::passed(*peer.reader) : shared_cursor_->next_ordinal();
   const std::uint64_t lacked = std::max(peer.status.received_below, peer.lane->oldest());
-  // On the shared lane, what has yet to be sent is the fault only of those whose credit has run out.
+  const std::uint64_t sent = peer.lane->sent_below();
+  Standing standing{.lane_sequence = head,
+                    .ordinal = ordinal,
+                    .secured = lacked < head ? peer.lane->frame(lacked).ordinal : ordinal,
+                    .progress = peer.progress,
+                    .has_all = peer.status.received_below >= head,
+                    .over_budget = peer.budget.overdrawn()};
+  bool stripes_wait = false;
+  for (const StripedPeer::Report& report :
+       peer.striped ? std::span(peer.striped->reports) : std::span<StripedPeer::Report>()) {
+    stripes_wait = stripes_wait || report.awaited;
+    standing.progress += report.progress;
+    standing.over_budget = std::max(standing.over_budget, report.over_budget.load());
+  }
+  // What has yet to be sent is the fault only of those whose credit has run out. While stripes lag, the
+  // lead's own credit shows nothing, as every subscriber's slots fill with headers.
+  const bool stripes_lag = sent < peer.lane->next().lane_sequence;
   const Lane::Credit credit = peer.credit();
   const bool withholds =
-      peer.own || credit.frame_limit <= peer.lane->next().lane_sequence || credit.packets <= 0;
-  const std::uint64_t owed_below =
-      std::max(withholds ? head : peer.lane->next().lane_sequence, peer.status.received_below);
-  return {.lane_sequence = head,
-          .ordinal = ordinal,
-          .secured = lacked < head ? peer.lane->frame(lacked).ordinal : ordinal,
-          .progress = peer.progress,
-          .lag = owed_below - peer.status.received_below,
-          .has_all = peer.status.received_below >= head,
-          .awaited = peer.awaited(),
-          .over_budget = peer.budget.overdrawn()};
+      peer.own || (stripes_lag ? stripes_wait : credit.frame_limit <= sent || credit.packets <= 0);
+  standing.lag = std::max(withholds ? head : sent, peer.status.received_below) - peer.status.received_below;
+  standing.awaited = stripes_lag ? stripes_wait || peer.status.received_below < sent : peer.awaited();
+  return standing;
 }
 
 void LaneSet::dismiss(PeerId id) {
-  Peer& peer = peers_.at(id);
-  peer.reader = nullptr;
-  peer.repairs.clear();
+  part_stripes(peers().at(id));
+  Lanes::dismiss(id);
 }
 
 void LaneSet::forget(PeerId id) {
-  auto peer = peers_.extract(id);
-  if (peer.empty() || !peer.mapped().own) return;
-  Lane& lane = *draining_.emplace_back(std::move(peer.mapped().own));
-  lane.raise_floor(lane.head());
+  if (const auto peer = peers().find(id); peer != peers().end()) part_stripes(peer->second);
+  Lanes::forget(id);
+}
+
+void LaneSet::part_stripes(const Peer& peer) {
+  if (!peer.striped || peer.striped->dismissed.exchange(true)) return;
+  config().hub->remove(peer.id);
+  config().hub->wake_stripes();
+}
+
+void LaneSet::show_stripes() {
+  if (config().hub == nullptr) return;
+  bool news = shared().show();
+  for (auto& [id, peer] : peers()) news = (peer.own && peer.own->show()) || news;
+  for (const std::unique_ptr<Lane>& lane : draining()) news = lane->show() || news;
+  if (news) config().hub->wake_stripes();
 }
 
 // Lossy subscribers' own lanes share one budget of slots. A frame that one of them has costs the others
@@ -163,7 +162,7 @@ bool LaneSet::link_is_idle(const Peer& peer, Time now) const {
       lane.next().lane_sequence < lane.head())
     return false;
   return peer.reader->cursor->peek(now, peer.reader->freshness()) != nullptr &&
-         now - peer.fed_at[oldest % peer.fed_at.size()] < port_.clear_round_trip(peer.id) * 5 / 4;
+         now - peer.fed_at[oldest % peer.fed_at.size()] < port().clear_round_trip(peer.id) * 5 / 4;
 }
 
 void LaneSet::feed_own(Peer& peer, Time now) {
@@ -184,14 +183,15 @@ void LaneSet::feed_own(Peer& peer, Time now) {
   }
 }
 
-// A lossy subscriber keeps a frame that it has yet to READ until the publisher needs the slot. A live one
-// does not wait for that, if such frames take more than their share. Returns whether it took one back.
+// A lossy subscriber keeps a frame that it has yet to READ, or to get by stripes, until the publisher needs
+// the slot. A live one does not wait for that, if such frames take more than their share. Returns whether it
+// took one back.
 bool LaneSet::revoke_contested(Time now) {
   const SlotTable& slot_table = dispatcher_.slot_table();
   const bool live = dispatcher_.config().live;
   if (!slot_table.starved() && (!live || slot_table.free() > 0)) return false;
   const auto for_each_loan = [&](auto act) {
-    for (auto& [id, peer] : peers_) {
+    for (auto& [id, peer] : peers()) {
       const std::uint64_t first = peer.lane->floor();
       for (std::uint64_t lane_sequence = first;
            peer.lossy() && lane_sequence < peer.lane->next().lane_sequence; ++lane_sequence)
@@ -218,7 +218,7 @@ bool LaneSet::revoke_contested(Time now) {
   });
   const bool within_share = lent <= slot_table.lossy_share() && lent + slot_table.kept() < slot_table.size();
   if (victim == nullptr || (!slot_table.starved() && within_share)) return false;
-  port_.revoke(victim->id, victim->lane->floor() + 1);
+  port().revoke(victim->id, victim->lane->floor() + 1);
   victim->lane->raise_floor(victim->lane->floor() + 1);
   return true;
 }
@@ -226,23 +226,23 @@ bool LaneSet::revoke_contested(Time now) {
 void LaneSet::tend_own(std::uint64_t finished_batches, Time now) {
   ++round_;
   afforded_ = 0;
-  for (auto& [id, peer] : peers_) {
+  for (auto& [id, peer] : peers()) {
     if (!peer.own) continue;
     Lane& lane = *peer.own;
     // An outage can end even a reliable connection, with all that is on its way.
-    const bool keeps = config_.lends() || !config_.reliable || !peer.lossy();
+    const bool keeps = config().pins() || !config().reliable || !peer.lossy();
     lane.raise_floor(keeps ? std::min(lane.next().lane_sequence, peer.status.received_below)
                            : lane.next().lane_sequence);
     lane.release(dispatcher_.slot_table(), finished_batches);
-    for (std::uint64_t lane_sequence = config_.lends() ? lane.next().lane_sequence : lane.oldest();
+    for (std::uint64_t lane_sequence = config().pins() ? lane.next().lane_sequence : lane.oldest();
          peer.lossy() && lane_sequence < lane.head(); ++lane_sequence) {
       afforded_ += std::exchange(afforded_at_[lane.frame(lane_sequence).slot], round_) != round_ ? 1U : 0U;
     }
   }
   // They take turns to go first, so that each gets its part of the budget.
-  auto entry = peers_.upper_bound(last_fed_);
-  for (std::size_t count = peers_.size(); count > 0; --count, ++entry) {
-    if (entry == peers_.end()) entry = peers_.begin();
+  auto entry = peers().upper_bound(last_fed_);
+  for (std::size_t count = peers().size(); count > 0; --count, ++entry) {
+    if (entry == peers().end()) entry = peers().begin();
     if (entry->second.own && entry->second.reader != nullptr) feed_own(entry->second, now);
   }
 }
@@ -257,12 +257,12 @@ void LaneSet::tend_shared(Time now) {
   std::uint64_t fastest_lossy = 0;
   Freshness loosest;
   bool lossless = false;
-  for (auto& [id, peer] : peers_) {
+  for (auto& [id, peer] : peers()) {
     if (peer.own) continue;
     if (!peer.lossy()) {
       // Once it holds the whole window the stream waits anyway, and to go on would send it every frame twice.
-      peer.catching_up = peer.catching_up && peer.status.room_limit() <= shared_.next().lane_sequence &&
-                         peer.status.received_below + slot_table.size() > shared_.head();
+      peer.catching_up = peer.catching_up && peer.status.room_limit() <= shared().next().lane_sequence &&
+                         peer.status.received_below + slot_table.size() > shared().head();
       pinned_from = std::min(pinned_from, peer.status.received_below);
       lossless = lossless || peer.reader != nullptr;
     } else if (peer.reader != nullptr) {
@@ -274,8 +274,8 @@ void LaneSet::tend_shared(Time now) {
   }
   if (!lossless && slowest_lossy == kNoSequence) {
     shared_cursor_.reset();
-    shared_.pass_to(shared_.head());
-    shared_.raise_floor(std::min(pinned_from, shared_.head()));
+    shared().pass_to(shared().head());
+    shared().raise_floor(std::min(pinned_from, shared().head()));
     return;
   }
 
@@ -283,46 +283,41 @@ void LaneSet::tend_shared(Time now) {
   const std::uint64_t guest_share = slowest_guest == kNoSequence ? 0 : guest_slots(slot_table.size());
   const std::uint64_t share = std::max<std::uint64_t>({slot_table.lossy_share(), guest_share, 1});
   const std::uint64_t retained = slot_table.head() - dispatcher_.retained_from();
-  const auto newest = [&](std::uint64_t count) { return shared_.head() - std::min(shared_.head(), count); };
+  const auto newest = [&](std::uint64_t count) { return shared().head() - std::min(shared().head(), count); };
   choose_cursor(lossless || dispatcher_.retains() ? Cursor::Kind::firm : Cursor::Kind::lossy,
                 slot_table.head(), now);
-  while (shared_.head() < fastest_lossy + share && shared_.has_room()) {
+  while (shared().head() < fastest_lossy + share && shared().has_room()) {
     const OutFrame* frame = shared_cursor_->take(now, loosest);
     if (frame == nullptr) break;
-    shared_.push(*frame);
+    shared().push(*frame);
   }
-  if (!lossless) shared_.pass_to(newest(std::max<std::uint64_t>(share, slot_table.history())));
+  if (!lossless) shared().pass_to(newest(std::max<std::uint64_t>(share, slot_table.history())));
   const std::uint64_t needed_from = std::min(pinned_from, newest(retained));
   const std::uint64_t wanted_from = std::min(std::max(slowest_lossy, newest(slot_table.lossy_share())),
                                              std::max(slowest_guest, newest(guest_share)));
-  shared_.raise_floor(std::min({needed_from, wanted_from, shared_.next().lane_sequence}));
-  if (shared_.floor() < needed_from && slot_table.contested(shared_.frame(shared_.floor()))) {
-    shared_.raise_floor(shared_.floor() + 1);
+  shared().raise_floor(std::min({needed_from, wanted_from, shared().next().lane_sequence}));
+  if (shared().floor() < needed_from && slot_table.contested(shared().frame(shared().floor()))) {
+    shared().raise_floor(shared().floor() + 1);
   }
 }
 
 bool LaneSet::exchange(std::uint64_t finished_batches, Time now) {
   SlotTable& slot_table = dispatcher_.slot_table();
   tend_shared(now);
-  shared_.release(slot_table, finished_batches);
+  shared().release(slot_table, finished_batches);
   tend_own(finished_batches, now);
-  const bool revoked = config_.lends() && revoke_contested(now);
-  std::erase_if(draining_, [&](const std::unique_ptr<Lane>& lane) {
+  const bool revoked = config().pins() && revoke_contested(now);
+  std::erase_if(draining(), [&](const std::unique_ptr<Lane>& lane) {
     lane->release(slot_table, finished_batches);
     return lane->empty();
   });
   // Heartbeats then come soon, and draw another Progress in place of one that was lost.
-  for (auto& [id, peer] : peers_) {
+  for (auto& [id, peer] : peers()) {
     peer.unreleased =
         peer.reader != nullptr && peer.interest.role == Role::required && peer.reader->claim->frames() > 0;
   }
+  show_stripes();
   return revoked;
-}
-
-bool LaneSet::drained() const {
-  return draining_.empty() && shared_.empty() && std::ranges::all_of(peers_, [](const auto& peer) {
-           return peer.second.status.received_below == kNoSequence;
-         });
 }
 
 }  // namespace framecast::mcast

@@ -94,6 +94,7 @@ void Membership::greet(PeerId id, Member& peer, const Message& message, Time now
                 {kWireVersion, feature::kKnown});
   if (!has_ticket(message)) fail(ErrorCode::conflict, "the subscriber has no ticket for this publisher");
   Hello hello = std::get<Hello>(message.body);
+  hello.layout.stripes = config_.layout.stripes;
   if (hello.layout != config_.layout) {
     fail(ErrorCode::conflict, "the subscriber expects another frame or packet size");
   }
@@ -135,6 +136,7 @@ void Membership::check_room(const Interest& interest) const {
 
 void Membership::admit(PeerId id, Member& peer, Time now) {
   try {
+    if (!carrier_.may_admit(id)) return;
     check_room(peer.interest);
     peer.reader =
         &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_cursor(peer.interest.delivery));
@@ -168,6 +170,10 @@ Time Membership::exchange(Time now) {
     if (reader != nullptr && Dispatcher::confirm(*reader, peer.confirmed)) deadline = now;
     if (absence > kStopped && peer.reader != nullptr)
       peer.waiting_since = deadline_after(peer.waiting_since, absence);
+    if (peer.state != Member::State::closing && carrier_.unwanted(id)) {
+      close(id, peer);
+      deadline = now;
+    }
     if (peer.state == Member::State::ready) admit(id, peer, now);
     if (peer.state != Member::State::closing && peer.reader != nullptr && peer.reader->superseded) {
       peer.parting = Dispatcher::Parting::left;

@@ -41,6 +41,10 @@ class Carrier {
   virtual ~Carrier() = default;
   /// Prepares for a subscriber that has shown its ticket. Throws to refuse it.
   virtual void greet(PeerId id, const Hello& hello) = 0;
+  /// Asked again and again of one that has heard a probe. Throws to refuse it.
+  virtual bool may_admit(PeerId /*id*/) { return true; }
+  /// On a stripe: whether its lead has let the subscriber go.
+  [[nodiscard]] virtual bool unwanted(PeerId /*id*/) const { return false; }
   /// Whether frames for this delivery come from a cursor of the subscriber's own.
   [[nodiscard]] virtual bool own_cursor(Delivery delivery) const = 0;
   /// Fills in the lane sequence numbers and the packet number.

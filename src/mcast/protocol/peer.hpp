@@ -4,6 +4,7 @@
 #include "mcast/protocol/lane.hpp"
 #include "mcast/protocol/pace.hpp"
 #include "mcast/protocol/repair_budget.hpp"
+#include "mcast/protocol/stripe_hub.hpp"
 
 namespace framecast::mcast {
 
@@ -40,6 +41,8 @@ struct Peer {
   RepairBudget budget{};
   std::vector<Time>
       fed_at{};  ///< By lane sequence number, in a ring, if it takes the latest over a reliable link.
+  std::shared_ptr<StripedPeer> striped{};  ///< At a lead, and at its stripes.
+  bool told_ports = false;                 ///< By a lead.
 
   [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
   [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
@@ -66,7 +69,7 @@ struct Peer {
     const std::uint64_t next = lane->next().lane_sequence;
     if (status.received_below < next) return true;
     // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
-    if (next == lane->head()) return lossy() && status.room_limit() <= next;
+    if (next == lane->head()) return lossy() && !lane->follows() && status.room_limit() <= next;
     return status.room_limit() <= next || credit().packets <= 0;
   }
 };

@@ -25,7 +25,8 @@ Reassembly::Frame* Reassembly::open(std::uint64_t lane_sequence, const FrameInfo
 
   frame.slot = free_.back();
   free_.pop_back();
-  frame.fragments = frame.missing = layout_.fragments(info.bytes);
+  frame.fragments = layout_.fragments(info.bytes);
+  frame.missing = frame.fragments + (layout_.stripes > 0 ? 1 : 0);
   std::fill_n(&bits_[frame.slot * words_], divide_up(frame.fragments, 64), 0);
   const Bytes control =
       Bytes(controls_).subspan(std::size_t{frame.slot} * layout_.control_bytes, info.control.size());
@@ -33,6 +34,13 @@ Reassembly::Frame* Reassembly::open(std::uint64_t lane_sequence, const FrameInfo
   records_[frame.slot] = {lane_sequence, info};
   records_[frame.slot].info.control = control;
   return &frame;
+}
+
+std::optional<SlotId> Reassembly::expect(std::uint32_t bytes) {
+  const std::uint64_t lane_sequence = limit();
+  if (lane_sequence == limit_) return std::nullopt;
+  expected_below_ = lane_sequence + 1;
+  return open(lane_sequence, {.bytes = bytes})->slot;
 }
 
 std::uint32_t Reassembly::find(const Frame& frame, bool had, std::uint32_t begin, std::uint32_t end) const {

@@ -21,8 +21,8 @@ class Reassembly {
   struct Frame {
     SlotId slot = kNoSlot;  ///< None until something of the frame arrives.
     std::uint32_t fragments = 0;
-    std::uint32_t missing = 0;
-    std::uint32_t reads = 0;  ///< Unfinished READs into the slot.
+    std::uint32_t missing = 0;  ///< At a lead, the payload counts as one more.
+    std::uint32_t reads = 0;    ///< Unfinished READs into the slot. Stripes that write it count as one.
     std::uint32_t attempts = 0;
     Time retry_at = kNever;
     Time expires_at = kNever;
@@ -42,7 +42,11 @@ class Reassembly {
   /// The oldest frame that is not complete.
   [[nodiscard]] std::uint64_t next() const { return next_; }
   /// Every frame from `next` up to here has a slot, or can get one.
-  [[nodiscard]] std::uint64_t limit() const { return limit_; }
+  [[nodiscard]] std::uint64_t limit() const { return std::min(limit_, std::max(expected_below_, next_)); }
+  /// For a stripe, which takes only the frames that its lead has a place for. Call it after `start_at`.
+  void take_only_expected() { expected_below_ = next_; }
+  /// Opens the frame at the limit, and raises that. Nothing if there is no slot for it.
+  std::optional<SlotId> expect(std::uint32_t bytes);
 
   /// For a lane sequence number from `next` up to `limit`.
   Frame& at(std::uint64_t lane_sequence) { return frames_[lane_sequence & mask_]; }
@@ -83,6 +87,7 @@ class Reassembly {
   engine::Fifo<Settled> skipped_;
   std::uint64_t next_ = 0;
   std::uint64_t limit_ = 0;
+  std::uint64_t expected_below_ = kNoSequence;
 };
 
 }  // namespace framecast::mcast

@@ -77,10 +77,36 @@ void Receiver::on_torn_read(std::uint64_t lane_sequence) {
   frames_.skip_to(lane_sequence + 1);
 }
 
-// Nothing is sent beyond a lossless subscriber's credit, unless it is catching up or has been dropped.
+std::optional<SlotId> Receiver::await_parts(std::uint64_t lane_sequence) {
+  if (lane_sequence >= frames_.limit()) return std::nullopt;
+  Reassembly::Frame& frame = frames_.at(lane_sequence);
+  if (frame.slot == Reassembly::kNoSlot) return std::nullopt;
+  frame.reads = 1;
+  return frame.slot;
+}
+
+void Receiver::on_parts(std::uint64_t lane_sequence, bool whole, Time now) {
+  Reassembly::Frame& frame = frames_.at(lane_sequence);
+  frame.reads = 0;
+  if (whole) {
+    frame.missing = 0;
+  } else {
+    skip_to(lane_sequence + 1, now);
+  }
+}
+
+std::optional<SlotId> Receiver::expect(std::uint32_t bytes, Time now) {
+  const std::optional<SlotId> slot = frames_.expect(bytes);
+  if (slot) status_due_ = now;
+  return slot;
+}
+
+// Nothing is sent beyond a lossless subscriber's credit, unless it is catching up or has been dropped. A
+// stripe may also have gone ahead while the subscriber joined.
 bool Receiver::in_reach(const Header& header) const {
   const Position position = header.position;
   if (lossy()) return position.lane_sequence < frames_.next() + kLongestLeap;
+  if (config_.stripe) return position.lane_sequence <= frames_.next() + 2 * session_.welcome().slots;
   const bool had_history = first_lane_sequence_ + 1 < begun_below_;
   if (had_history && position.lane_sequence <= frames_.next() + session_.welcome().slots) return true;
   return position.lane_sequence < std::max(frames_.limit(), begun_below_) ||
@@ -127,14 +153,15 @@ bool Receiver::plausible(Position position, const FrameInfo& frame) const {
   const Layout& layout = config_.layout;
   return frame.bytes <= layout.frame_bytes && frame.control.size() <= layout.control_bytes &&
          position.offset % layout.fragment_bytes == 0 &&
-         (position.offset < frame.bytes || position.offset == 0);
+         (position.offset < layout.carried(frame.bytes) || position.offset == 0);
 }
 
 std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, Time now) {
   const auto [lane_sequence, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
-  const bool sound = plausible(header.position, header.frame) &&
-                     payload_bytes == std::min(fragment_bytes, header.frame.bytes - offset);
+  const std::uint32_t rest = config_.layout.carried(header.frame.bytes) - offset;
+  const bool sound =
+      plausible(header.position, header.frame) && payload_bytes == std::min(fragment_bytes, rest);
   if (sound && config_.interest.skips() && lane_sequence >= frames_.limit()) make_room(lane_sequence, now);
   const bool wanted = lane_sequence >= frames_.next() && lane_sequence < frames_.limit() &&
                       (!refuses() || frames_.at(lane_sequence).slot != Reassembly::kNoSlot);
@@ -151,7 +178,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
     losses_.on_stamp(header.prefix.number, now);
     congestion_.on_repair();
   } else {
-    const bool last = header.frame.bytes - offset <= fragment_bytes;
+    const bool last = rest <= fragment_bytes;
     losses_.on_sent(last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes},
                     header.prefix, now);
   }
@@ -160,7 +187,8 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
     return std::nullopt;
   }
   if (repair) losses_.on_repair(*frame, now);
-  ++(repair ? counters_.repair_fragments : counters_.fragments);
+  if (repair) ++counters_.repair_fragments;
+  if (!repair && config_.layout.stripes == 0) ++counters_.fragments;
   if (frame->missing == 0 && config_.interest.delivery == Delivery::latest) skip_to(lane_sequence, now);
   return Landing{frame->slot, offset, frame->fragments == 1};
 }
@@ -181,6 +209,7 @@ void Receiver::on_message(ConstBytes bytes, Time now) {
   if (const std::optional<Start>& start = session_.start();
       start && !running && session_.state() == Session::State::running) {
     frames_.start_at(first_lane_sequence_ = start->lane_sequence);
+    if (config_.stripe) frames_.take_only_expected();
     losses_.start_at(*start);
     told_.packet_limit = start->packet;
     known_below_ = start->sequence;

@@ -40,6 +40,17 @@ class Receiver : Immovable {
   /// In place of `on_read`, if the publisher has taken the frame back from this lossy subscriber.
   void on_torn_read(std::uint64_t lane_sequence);
 
+  /// For a lead: the slot of this frame, if its header has come. The stripes may write it until `on_parts`.
+  std::optional<SlotId> await_parts(std::uint64_t lane_sequence);
+  /// Frames come here in order.
+  void on_parts(std::uint64_t lane_sequence, bool whole, Time now);
+  /// For a stripe: frames from this one on have no place yet.
+  [[nodiscard]] std::uint64_t limit() const { return frames_.limit(); }
+  /// The frame at the limit has one now, for a part of this size. Nothing if the stripe lacks a slot.
+  std::optional<SlotId> expect(std::uint32_t bytes, Time now);
+  /// The lead does not want the frames below this one.
+  void pass_over(std::uint64_t lane_sequence) { frames_.skip_to(lane_sequence); }
+
   /// The next frame in order, once nothing of it is missing or a lossy subscriber has given it up.
   std::optional<Reassembly::Settled> pop();
   /// The oldest lane sequence number that is still awaited.

@@ -44,7 +44,7 @@ void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
     if (room == 0 || peer.repairs.full() || (peer.interest.skips() && peer.budget.spent())) return;
     const std::uint32_t sent = gap.lane_sequence == lane.next().lane_sequence
                                    ? lane.next().offset
-                                   : lane.frame(gap.lane_sequence).info.bytes;
+                                   : layout.carried(lane.frame(gap.lane_sequence).info.bytes);
     if (gap.begin != 0 && gap.begin >= sent) continue;
     gap.end = static_cast<std::uint32_t>(std::min<std::uint64_t>(
         {round_up(gap.end, layout.fragment_bytes), sent, gap.begin + room * layout.fragment_bytes}));

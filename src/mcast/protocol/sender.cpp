@@ -1,23 +1,31 @@
 #include "mcast/protocol/sender.hpp"
 
+#include "mcast/protocol/lane_set.hpp"
+#include "mcast/protocol/stripe_lanes.hpp"
+
 namespace framecast::mcast {
 namespace {
 
 constexpr Duration kProbeInterval = std::chrono::milliseconds(100);
 constexpr std::int32_t kPacedBurst = 8;
 
+std::unique_ptr<Lanes> make_lanes(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port) {
+  if (config.stripe) return std::make_unique<StripeLanes>(config, port);
+  return std::make_unique<LaneSet>(config, dispatcher, port);
+}
+
 }  // namespace
 
 Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& port)
     : config_(config),
       dispatcher_(dispatcher),
-      lanes_(config_, dispatcher, port),
-      membership_(config, dispatcher, port, lanes_),
+      lanes_(make_lanes(config_, dispatcher, port)),
+      membership_(config, dispatcher, port, *lanes_),
       retransmitter_(config_, port, membership_, counters_, held_) {}
 
 // Its place may be kept for it, but there is no way to it any more.
 void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
-  if (const auto found = lanes_.peers().find(id); found != lanes_.peers().end()) {
+  if (const auto found = lanes_->peers().find(id); found != lanes_->peers().end()) {
     found->second.connected = false;
     found->second.repairs.clear();
   }
@@ -36,7 +44,7 @@ void Sender::on_link_opened(const SenderConfig& config) {
 void Sender::on_message(PeerId id, ConstBytes bytes, Time now) {
   const std::optional<Message> message = decode_message(bytes);
   if (!message || !on_feedback(id, *message, now)) membership_.on_message(id, message, now);
-  if (lanes_.take_newcomers()) probe_due_ = {};
+  if (lanes_->take_newcomers()) probe_due_ = {};
 }
 
 void Sender::on_datagram(ConstBytes bytes, Time now) {
@@ -44,7 +52,7 @@ void Sender::on_datagram(ConstBytes bytes, Time now) {
   if (!message || message->prefix.identity != config_.identity) {
     ++counters_.rejected;
   } else if (std::holds_alternative<Progress>(message->body)) {
-    if (lanes_.peers().contains(message->prefix.number))
+    if (lanes_->peers().contains(message->prefix.number))
       membership_.on_message(message->prefix.number, message, now);
   } else {
     on_feedback(message->prefix.number, *message, now);
@@ -60,8 +68,8 @@ std::optional<PeerId> Sender::on_attach(ConstBytes bytes) {
 }
 
 bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
-  const auto found = lanes_.peers().find(id);
-  if (found == lanes_.peers().end() || found->second.reader == nullptr || !found->second.connected)
+  const auto found = lanes_->peers().find(id);
+  if (found == lanes_->peers().end() || found->second.reader == nullptr || !found->second.connected)
     return false;
   Peer& peer = found->second;
   if (std::holds_alternative<Sync>(message.body)) peer.lane->hasten_heartbeat();
@@ -74,10 +82,12 @@ bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
   return nak != nullptr;
 }
 
-// Returns false if it claims what was never sent.
+// Returns false if it claims what was never sent. On a stripe, it may pass over frames that its lead has.
 bool Sender::on_status(Peer& peer, const Status& status) {
   Status& known = peer.status;
-  if (status.received_below > std::max(peer.lane->next().lane_sequence, known.received_below)) return false;
+  if (!peer.lane->follows() &&
+      status.received_below > std::max(peer.lane->next().lane_sequence, known.received_below))
+    return false;
   // A lossy subscriber may have missed so many packets that their numbers have wrapped.
   const bool more_packets = distance(known.packet_limit, status.packet_limit) > 0 ||
                             (peer.lossy() && status.received_below > known.received_below);
@@ -100,7 +110,7 @@ bool Sender::on_status(Peer& peer, const Status& status) {
 // group it is padded too, so that those who have joined already do not answer it.
 void Sender::add_probes(PacketBatch& batch, Time now) {
   bool group_probed = false;
-  for (auto& [id, peer] : lanes_.peers()) {
+  for (auto& [id, peer] : lanes_->peers()) {
     if (!membership_.probed(id) || (!peer.own && std::exchange(group_probed, true))) continue;
     counters_.sent_bytes += peer.lane->add_heartbeat(batch, peer.own ? 0 : 1, now);
     counters_.sent_bytes += peer.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
@@ -120,7 +130,7 @@ Flow Sender::flow_of(const Peer& peer, Time now) {
 Flow Sender::group_flow(Time now) {
   std::optional<Lane::Credit> slowest_lossless;
   Flow group;
-  for (const auto& [id, peer] : lanes_.peers()) {
+  for (const auto& [id, peer] : lanes_->peers()) {
     if (peer.own || peer.reader == nullptr) continue;
     const auto [credit, members, waiting] = flow_of(peer, now);
     group.members += members;
@@ -143,16 +153,16 @@ std::size_t Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Ti
   const std::size_t before = batch.packets().size();
   counters_.sent_bytes += lane.add_fragments(batch, flow.credit, now);
   const std::size_t added = batch.packets().size() - before;
-  counters_.fragments += added;
+  if (config_.layout.stripes == 0) counters_.fragments += added;
   if (now >= lane.heartbeat_due(flow.waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
   return added;
 }
 
 void Sender::add_shared(PacketBatch& batch, Time now) {
   const Flow group = group_flow(now);
-  const std::size_t added = group.members > 0 ? add_new(batch, lanes_.shared(), group, now) : 0;
+  const std::size_t added = group.members > 0 ? add_new(batch, lanes_->shared(), group, now) : 0;
   if (added == 0) return;
-  for (auto& [id, peer] : lanes_.peers()) {
+  for (auto& [id, peer] : lanes_->peers()) {
     if (!peer.own) peer.note_sent(added, now);
   }
 }
@@ -162,7 +172,7 @@ void Sender::fill(PacketBatch& batch, Time now) {
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
   const auto repair = [&](bool yielding) {
     std::optional<Flow> group;
-    for (auto& [id, peer] : lanes_.peers()) {
+    for (auto& [id, peer] : lanes_->peers()) {
       if (peer.repairs.empty() || peer.repairs_yield() != yielding) continue;
       if (!group) group = group_flow(now);
       retransmitter_.add_repairs(batch, peer, *group, now);
@@ -170,12 +180,12 @@ void Sender::fill(PacketBatch& batch, Time now) {
   };
   repair(false);
   // Lanes take turns to go first, so that one with much to send starves no other.
-  auto entry = lanes_.peers().upper_bound(last_served_);
-  for (std::size_t lanes = lanes_.peers().size() + 1; lanes > 0 && !batch.full(); --lanes) {
-    if (entry == lanes_.peers().end()) {
+  auto entry = lanes_->peers().upper_bound(last_served_);
+  for (std::size_t lanes = lanes_->peers().size() + 1; lanes > 0 && !batch.full(); --lanes) {
+    if (entry == lanes_->peers().end()) {
       add_shared(batch, now);
       last_served_ = kEveryone;
-      entry = lanes_.peers().begin();
+      entry = lanes_->peers().begin();
       continue;
     }
     auto& [id, peer] = *entry++;
@@ -184,17 +194,18 @@ void Sender::fill(PacketBatch& batch, Time now) {
     last_served_ = id;
   }
   repair(true);
+  lanes_->on_sent();
 }
 
 Time Sender::exchange(std::uint64_t finished_batches, Time now) {
-  const bool again = lanes_.exchange(finished_batches, now);
+  const bool again = lanes_->exchange(finished_batches, now);
   membership_.nudge(now);
   return std::min(membership_.exchange(now), again ? now : kNever);
 }
 
 Time Sender::fill_due() const {
   Time due = held_.due();
-  for (const auto& [id, peer] : lanes_.peers()) {
+  for (const auto& [id, peer] : lanes_->peers()) {
     if (peer.reader != nullptr) {
       due = std::min(due, peer.lane->heartbeat_due(peer.awaited() || peer.unreleased));
     } else if (membership_.probed(id)) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "mcast/protocol/lane_set.hpp"
+#include "mcast/protocol/lanes.hpp"
 #include "mcast/protocol/retransmitter.hpp"
 
 namespace framecast::mcast {
@@ -37,8 +37,8 @@ class Sender final : Immovable {
   [[nodiscard]] Time fill_due() const;
 
   /// Whether the stream has ended, and no subscriber or batch needs anything more.
-  [[nodiscard]] bool done() const { return dispatcher_.ending() && membership_.done() && lanes_.drained(); }
-  [[nodiscard]] bool idle() const { return lanes_.peers().empty(); }
+  [[nodiscard]] bool done() const { return dispatcher_.ending() && membership_.done() && lanes_->drained(); }
+  [[nodiscard]] bool idle() const { return lanes_->peers().empty(); }
   [[nodiscard]] const SenderCounters& counters() const { return counters_; }
   Membership& membership() { return membership_; }
 
@@ -55,7 +55,7 @@ class Sender final : Immovable {
   Dispatcher& dispatcher_;
   SenderCounters counters_;
   HoldTimer held_;
-  LaneSet lanes_;
+  const std::unique_ptr<Lanes> lanes_;
   Membership membership_;
   Retransmitter retransmitter_;
   PeerId last_served_ = kEveryone;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "mcast/protocol/membership.hpp"
+#include "mcast/protocol/stripe_hub.hpp"
 
 namespace framecast::mcast {
 
@@ -24,9 +25,13 @@ struct SenderConfig : MembershipConfig {
   bool readable = false;  ///< Subscribers can READ the window. On a reliable link, they READ every frame.
   bool reliable = false;  ///< Packets are lost only to damage, and there is no multicast.
   std::uint32_t first_packet = 0;
+  StripeHub* hub = nullptr;  ///< For a lead, and for its stripes. It outlives them.
+  std::optional<Stripe> stripe{};
 
   /// Whether subscribers READ every frame.
   [[nodiscard]] bool lends() const { return reliable && readable; }
+  /// Whether a frame on a reliable link needs its slot after its own packets have gone.
+  [[nodiscard]] bool pins() const { return lends() || (reliable && layout.stripes > 0); }
 };
 
 struct SenderCounters {

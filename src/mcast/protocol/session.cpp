@@ -96,6 +96,10 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
     }
   } else if (const auto* floor = std::get_if<Floor>(&message.body)) {
     on_floor(*floor, now);
+  } else if (const auto* ports = std::get_if<StripePorts>(&message.body);
+             ports != nullptr && state_ == State::starting) {
+    stripe_ports_ = *ports;
+    step_deadline_ = now + 2 * kStepLimit;  // A stripe that times out can say why.
   }
 }
 

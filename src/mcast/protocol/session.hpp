@@ -53,7 +53,11 @@ struct ReceiverConfig {
   bool outlasts = false;  ///< Once it knows the end, it needs nothing more of the publisher.
   /// Its publisher sends a message each second, by a connection that can die while packets still come.
   bool nudged = false;
+  bool stripe = false;  ///< It takes only the parts of frames that it is told to expect.
 };
+
+/// A silence limit that is as good as none.
+inline constexpr Duration kNoSilenceLimit = std::chrono::years(100);
 
 /// A whole StreamEvent.
 struct WholeEvent {
@@ -111,6 +115,9 @@ class Session {
     if (heard_full_size_) unheard_answers_ = 0;
   }
 
+  /// It has had no reason to hear from the publisher.
+  void excuse_silence(Time now) { heard_at_ = told_at_ = now; }
+
   /// Whether the publisher has given this subscriber up.
   [[nodiscard]] bool dropped() const { return dropped_; }
 
@@ -145,6 +152,9 @@ class Session {
   std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
   std::vector<WholeEvent> take_whole_events() { return std::exchange(whole_events_, {}); }
   std::vector<GroupLoss> take_group_losses() { return std::exchange(group_losses_, {}); }
+  std::optional<StripePorts> take_stripe_ports() { return std::exchange(stripe_ports_, std::nullopt); }
+  /// As the publisher has given it in its welcome.
+  [[nodiscard]] std::uint32_t id() const { return id_; }
   [[nodiscard]] const Interest& interest() const { return config_.interest; }
 
   [[nodiscard]] State state() const { return state_; }
@@ -197,6 +207,7 @@ class Session {
   Welcome welcome_;
   std::optional<Start> start_;
   std::optional<End> end_;
+  std::optional<StripePorts> stripe_ports_;
   std::string source_failure_;
   engine::Fifo<Verdict> verdicts_;
   std::vector<std::byte> metadata_;  // Of a stream event that continues.

@@ -44,7 +44,7 @@ class Destination : Immovable {
  private:
   std::shared_ptr<RegisteredPool> pool_;
   engine::verbs::Port port_;
-  std::unique_ptr<Placement> placement_;
+  std::shared_ptr<Placement> placement_;
   const engine::verbs::Registration* registration_ = nullptr;
   bool outgrown_ = false;
 };

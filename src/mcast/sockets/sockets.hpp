@@ -15,7 +15,8 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
           .fragment_bytes = layout.fragment_bytes,
           .staged = staged,
           .copies = host_copies + (staged ? 1 : 0),
-          .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory"};
+          .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory",
+          .stripes = std::max(layout.stripes, 1U)};
 }
 
 /// For the connection that carries a subscriber's messages.
@@ -53,7 +54,7 @@ inline constexpr std::size_t kMaxBatchPackets = 512;
 inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) {
   constexpr std::size_t kBatchBytes = 2U << 20U;
   constexpr std::size_t kStagedBatches = 4;
-  const bool staged = !setup.device->cpu_accessible();
+  const bool staged = !setup.device->cpu_accessible() && layout.stripes == 0;
   return {std::min(kBatchBytes / layout.packet_bytes(), kMaxBatchPackets), staged ? kStagedBatches : 1,
           staged};
 }

@@ -9,24 +9,28 @@ namespace framecast::mcast::sockets {
 class Unpacker {
  public:
   Unpacker(const LinkSetup& setup, const Layout& layout)
-      : header_bytes_(layout.header_bytes()), pool_(setup.pool), placement_(make_placement(setup)) {}
+      : header_bytes_(layout.header_bytes()),
+        pool_(setup.pool),
+        stager_(pool_->stager(setup.loop)),
+        placement_(make_placement(setup)) {}
 
-  engine::CopyBatcher& batcher() { return pool_->stager().batcher(); }
+  engine::CopyBatcher& batcher() { return stager_.batcher(); }
   Placement& placement() { return *placement_; }
   /// False while the GPU is too far behind. If true, `Stager::kBurstBytes` may be landed.
-  bool has_room() { return pool_->stager().make_room(); }
+  bool has_room() { return stager_.make_room(); }
 
   void land(ConstBytes packet, Receiver& receiver, Time now) {
     const ConstBytes header = packet.first(std::min(packet.size(), header_bytes_));
     const ConstBytes payload = packet.subspan(header.size());
     const std::optional<Landing> landing = receiver.on_packet(header, payload.size(), now);
-    if (landing) pool_->stager().add(placement_->place(landing->slot) + landing->offset, payload);
+    if (landing) stager_.add(placement_->place(landing->slot) + landing->offset, payload);
   }
 
  private:
   std::size_t header_bytes_;
   std::shared_ptr<Pool> pool_;
-  std::unique_ptr<Placement> placement_;
+  Stager& stager_;
+  std::shared_ptr<Placement> placement_;
 };
 
 }  // namespace framecast::mcast::sockets

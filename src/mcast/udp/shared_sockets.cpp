@@ -16,6 +16,7 @@ constexpr Duration kAcceptInterval = std::chrono::seconds(1);
 SharedSockets::SharedSockets(const LinkSetup& setup)
     : loop_(*setup.loop),
       pool_(setup.pool),
+      stager_(pool_->stager(&loop_)),
       interface_(setup.interface),
       group_port_(setup.group.port),
       group_(engine::open_socket_for_groups(setup.group)),
@@ -31,8 +32,8 @@ SharedSockets::~SharedSockets() {
 bool SharedSockets::add(const LinkSetup& setup, Link& link) {
   const std::lock_guard lock(mutex_);
   if (links_.size() == kMaxLinks || links_.contains(setup.epoch) || setup.pool != pool_ ||
-      setup.interface.address != interface_.address || setup.interface.index != interface_.index ||
-      setup.group.port != group_port_)
+      setup.loop != &loop_ || setup.interface.address != interface_.address ||
+      setup.interface.index != interface_.index || setup.group.port != group_port_)
     return false;
   try {
     if (!setup.own_lane) engine::join_group(group_, interface_, setup.group);
@@ -60,7 +61,7 @@ Time SharedSockets::run(Time now) noexcept try {
     for (std::size_t calls = 0; calls < 2 * kMaxLinks && listener_->accept();) ++calls;
     accept_at_ = now + kAcceptInterval;
   }
-  const bool placed = pool_->stager().batcher().poll();
+  const bool placed = stager_.batcher().poll();
   const std::lock_guard lock(mutex_);
   const bool more_packets = read(group_, kBytesPerPoll, now);
   const bool more = read(unicast_, kBytesPerPoll, now) || more_packets;
@@ -81,7 +82,7 @@ void SharedSockets::drain(Time now) {
 // Returns whether there may be more.
 bool SharedSockets::read(const engine::Fd& socket, std::size_t most_bytes, Time now) {
   for (std::size_t bytes = 0; bytes < most_bytes;) {
-    blocked_ = !pool_->stager().make_room();
+    blocked_ = !stager_.make_room();
     if (blocked_) return true;
     for (const ConstBytes datagram : reader_.read(socket)) {
       bytes += datagram.size() + kKernelOverheadBytes;

@@ -7,6 +7,7 @@
 #include "engine/net/byte_stream.hpp"
 #include "engine/net/udp.hpp"
 #include "mcast/link.hpp"
+#include "mcast/stager.hpp"
 
 namespace framecast::mcast::udp {
 
@@ -47,6 +48,7 @@ class SharedSockets final : public engine::Task {
 
   engine::Loop& loop_;
   const std::shared_ptr<Pool> pool_;
+  Stager& stager_;
   const engine::Interface interface_;
   const std::uint16_t group_port_;
   engine::Fd group_;

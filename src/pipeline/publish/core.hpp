@@ -85,6 +85,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   mcast::TransportSender& adopt(std::unique_ptr<mcast::TransportSender> sender, Transport transport,
                                 bool unicast = false);
   Path add_sender(Transport transport, const PublisherOptions& options, const control::Grant& grant);
+  unsigned add_striped_sender(const mcast::LinkSetup& setup, const mcast::MembershipConfig& config,
+                              const PublisherOptions& options);
   Path add_rdma_senders(mcast::LinkSetup setup, bool multicasts, const mcast::MembershipConfig& config,
                         std::size_t mtu);
   void open_senders(const PublisherOptions& options, const control::Grant& grant);
@@ -128,7 +130,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   std::uint64_t source_;
   engine::Device& device_;
   std::optional<unsigned> node_;
-  engine::Loop& loop_;
+  std::shared_ptr<engine::Loop> thread_;
+  engine::Loop& loop_ = *thread_;
   std::string publish_trace_ = trace_name(device_, "publish", stream_);
   std::string send_trace_ = trace_name(device_, "send", stream_);
   Window window_;

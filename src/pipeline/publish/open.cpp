@@ -3,6 +3,7 @@
 #include "engine/host.hpp"
 #include "engine/log.hpp"
 #include "mcast/rdma/window.hpp"
+#include "mcast/stripes/senders.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/publish/holders.hpp"
@@ -52,6 +53,7 @@ mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::
     engine::fail(ErrorCode::invalid_argument, "a history of {} frames needs more slots than the window's {}",
                  options.history, slots);
   }
+  control::check_limit("the number of threads", options.threads, limits::kThreads);
   if (options.live && slots < 2) {
     engine::fail(ErrorCode::invalid_argument,
                  "a live publisher needs at least 2 slots, or it overwrites each frame before it is read");
@@ -81,7 +83,9 @@ PublisherCore::PublisherCore(std::shared_ptr<Runtime> runtime, std::string strea
       source_(options.source),
       device_(runtime_->device(options.memory)),
       node_(choose_node(options.transport)),
-      loop_(runtime_->loop(node_)),
+      thread_(options.transport == Transport::local
+                  ? runtime_->threads().first(node_)
+                  : runtime_->threads().least_busy(node_, IoThreads::usual_count())),
       window_(borrowed != nullptr ? borrowed->lend()
                                   : make_window(device_, description_.frame_bytes, options, node_)),
       controls_(slots() * description_.control_bytes),
@@ -197,8 +201,37 @@ Path PublisherCore::add_sender(Transport transport, const PublisherOptions& opti
   runtime_->place(setup, locality, Direction::send, grant);
   if (transport == Transport::rdma) return add_rdma_senders(setup, locality.multicasts, config, options.mtu);
   setup.everywhere = reach_.follow_sockets(setup);
-  return adopt(mcast::make_sender(mcast::open_send_link(setup, options.mtu), config, dispatcher_), transport)
-      .path();
+  Path path =
+      adopt(mcast::make_sender(mcast::open_send_link(setup, options.mtu), {config}, dispatcher_), transport)
+          .path();
+  path.stripes = add_striped_sender(setup, config, options);
+  return path;
+}
+
+// It stands beside the sender that was added last, which serves subscribers that cannot have stripes. Returns
+// their number. A fixed range of ports may have been chosen with no room for them.
+unsigned PublisherCore::add_striped_sender(const mcast::LinkSetup& setup,
+                                           const mcast::MembershipConfig& config,
+                                           const PublisherOptions& options) try {
+  const std::uint32_t count = IoThreads::stripes_for(setup.frame_bytes, options.threads);
+  if (count == 1 || (options.threads == 0 && setup.interface.ports.first != 0)) return 1;
+  auto stripes = std::make_unique<mcast::StripeSenders>(
+      count, config, setup.interface,
+      [setup, mtu = options.mtu](mcast::Stripe stripe, const engine::Interface& interface) {
+        mcast::LinkSetup part = setup.for_stripe(stripe);
+        part.interface = interface;
+        return mcast::open_send_link(part, mtu);
+      },
+      std::make_unique<IoThreads::Stripes>(runtime_->threads(), node_, count, [this] { loop_.wake(*this); }));
+  reach_.add_lead(*senders_.emplace_back(
+                      mcast::make_lead_sender(mcast::open_send_link(setup.for_lead(count), options.mtu),
+                                              {config}, dispatcher_, std::move(stripes))),
+                  count);
+  return count;
+} catch (const Error& error) {
+  engine::log_warning(
+      fmt::format("{} has no stripes by {}: {}", stream_, to_string(setup.transport), error.what()));
+  return 1;
 }
 
 // One multicasts. The other uses RC, for subscribers that multicast does not reach.
@@ -210,8 +243,9 @@ Path PublisherCore::add_rdma_senders(mcast::LinkSetup setup, bool multicasts,
   const auto add = [&](bool unicast) {
     setup.unicast = unicast;
     setup.readable = unicast && setup.window->registration() != nullptr;
-    mcast::TransportSender& sender = adopt(
-        mcast::make_sender(mcast::open_send_link(setup, mtu), config, dispatcher_), Transport::rdma, unicast);
+    mcast::TransportSender& sender =
+        adopt(mcast::make_sender(mcast::open_send_link(setup, mtu), {config}, dispatcher_), Transport::rdma,
+              unicast);
     links->add(sender, unicast);
     return sender.path();
   };

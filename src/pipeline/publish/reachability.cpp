@@ -13,6 +13,12 @@ void Reachability::add(mcast::TransportSender& sender, Transport transport, bool
   if (everywhere_) list_alternatives(engine::usable_interfaces());
 }
 
+void Reachability::add_lead(mcast::TransportSender& lead, std::uint32_t stripes) {
+  leads_.push_back(&lead);
+  endpoints_.back().stripes = stripes;
+  endpoints_.back().lead_port = lead.endpoint().address.port;
+}
+
 bool Reachability::follow_sockets(const mcast::LinkSetup& setup) {
   if (setup.interface.address.is_loopback()) return false;
   follows_sockets_ = true;
@@ -98,6 +104,7 @@ void Reachability::act_on_news(Time now) {
 void Reachability::move_sockets(const engine::Interface& next) {
   try {
     for (mcast::TransportSender* sender : senders_) sender->move_to(next);
+    for (mcast::TransportSender* lead : leads_) lead->move_to(next);
   } catch (const Error& error) {  // A new IPv6 address cannot be used for a second or two.
     return engine::log_info(
         fmt::format("{} cannot move to {} yet: {}", stream_, next.address.host(), error.what()));

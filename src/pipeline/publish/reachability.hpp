@@ -18,6 +18,8 @@ class Reachability : Immovable {
       : routing_(routing), stream_(std::move(stream)), wake_(std::move(wake)) {}
 
   void add(mcast::TransportSender& sender, Transport transport, bool unicast);
+  /// Lists it with the endpoint that was added last.
+  void add_lead(mcast::TransportSender& lead, std::uint32_t stripes);
   /// Follows the interface of `udp` or `tcp`. Returns whether that link should listen at every address.
   bool follow_sockets(const mcast::LinkSetup& setup);
   void follow_card(std::unique_ptr<RdmaLinks> links) { rdma_links_ = std::move(links); }
@@ -47,6 +49,7 @@ class Reachability : Immovable {
   std::string stream_;
   std::function<void()> wake_;
   std::vector<mcast::TransportSender*> senders_;
+  std::vector<mcast::TransportSender*> leads_;
   bool follows_sockets_ = false;    // They are not on loopback.
   bool everywhere_ = false;         // `tcp` listens at every address.
   engine::Address first_address_;   // It returns to that subnet when it can.

@@ -5,6 +5,7 @@
 #include "engine/log.hpp"
 #include "engine/net/tcp.hpp"
 #include "mcast/local/receiver.hpp"
+#include "mcast/stripes/receivers.hpp"
 #include "mcast/tcp/call_back.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/subscribe/loop_driver.hpp"
@@ -42,8 +43,48 @@ bool has_own_slots(const JoinPlan& plan, Transport transport) {
 // where descriptors would run out, and early enough to leave the program its part.
 bool shares_sockets(const JoinPlan& plan) {
   constexpr std::size_t kFewPublishers = 8;
-  const auto [limit, used] = engine::count_descriptors();
-  return plan.publishers > kFewPublishers && used >= limit / 8 * 3;
+  return plan.publishers > kFewPublishers && !engine::has_spare_descriptors(0);
+}
+
+std::size_t threads_of(const JoinPlan& plan) {
+  return plan.options.threads != 0 ? plan.options.threads : IoThreads::usual_count();
+}
+
+// A fixed range of ports may have been chosen with no room for them.
+bool takes_stripes(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  const bool sockets = endpoint.transport == Transport::udp || endpoint.transport == Transport::tcp;
+  return sockets && endpoint.stripes > 1 && endpoint.stripes <= limits::kThreads &&
+         (plan.options.threads != 0 || plan.runtime->routing().ports.first == 0) &&
+         engine::has_spare_descriptors(mcast::kDescriptorsPerStripe * endpoint.stripes);
+}
+
+// Connections by sockets spread over the threads. Shared sockets can serve only those of one.
+std::shared_ptr<engine::Loop> loop_for(const JoinPlan& plan, Transport transport,
+                                       std::optional<unsigned> node) {
+  const bool spreads = transport == Transport::tcp || (transport == Transport::udp && !shares_sockets(plan));
+  return plan.runtime->threads().least_busy(node, spreads ? threads_of(plan) : 1);
+}
+
+std::unique_ptr<mcast::TransportReceiver> open_striped(const JoinPlan& plan,
+                                                       const control::Endpoint& endpoint,
+                                                       const mcast::LinkSetup& setup,
+                                                       std::optional<unsigned> node, LoopDriver& driver) {
+  const mcast::ReceiverConfig config = config_for(plan, endpoint);
+  auto threads = std::make_unique<IoThreads::Stripes>(plan.runtime->threads(), node, threads_of(plan),
+                                                      [&driver] { driver.wake(); });
+  auto open = [setup, endpoint, &loops = *threads](mcast::Stripe stripe, std::uint16_t port,
+                                                   std::shared_ptr<mcast::Placement> placement) {
+    mcast::LinkSetup part = setup.for_stripe(stripe);
+    part.placement = std::move(placement);
+    part.loop = &loops.loop_of(stripe.number);
+    return mcast::open_receive_link(part, {endpoint.address.with_port(port), endpoint.packet_bytes});
+  };
+  auto lead =
+      mcast::open_receive_link(setup.for_lead(endpoint.stripes),
+                               {endpoint.address.with_port(endpoint.lead_port), endpoint.packet_bytes});
+  return mcast::make_lead_receiver(std::move(lead), config,
+                                   std::make_unique<mcast::StripeReceivers>(
+                                       endpoint.stripes, config, std::move(open), std::move(threads)));
 }
 
 mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
@@ -86,16 +127,17 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .readable = endpoint.unicast && endpoint.readable,
                          .calls = std::move(calls),
                          .registered_pools = plan.registered_pools,
-                         .publishers = std::max(plan.publishers, plan.options.publishers)};
+                         .publishers = std::max(plan.publishers, plan.options.publishers),
+                         .loop = &driver.loop()};
   if (setup.pooled() || endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
     setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
+  plan.runtime->place(setup, locality, Direction::receive, plan.grant);
+  if (endpoint.stripes > 0) return open_striped(plan, endpoint, setup, locality.node, driver);
   if (endpoint.transport == Transport::udp && shares_sockets(plan)) {
     setup.sockets = plan.sockets;
     setup.epoch = plan.publisher.id;
-    setup.loop = &driver.loop();
     setup.wake = [&driver] { driver.wake(); };
   }
-  plan.runtime->place(setup, locality, Direction::receive, plan.grant);
   return mcast::make_receiver(mcast::open_receive_link(setup, {endpoint.address, endpoint.packet_bytes}),
                               config);
 }
@@ -123,7 +165,8 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
     window = Window::allocate(device, plan.run->description.frame_bytes, plan.interest.slots, plan.shareable);
   }
   const Time asked_at = Clock::now();
-  auto driver = std::make_unique<LoopDriver>(plan.runtime, plan.inbox, locality.node);
+  auto driver = std::make_unique<LoopDriver>(plan.runtime, plan.inbox,
+                                             loop_for(plan, endpoint.transport, locality.node));
   auto [receiver, listening] = local ? open_local(plan, device, window)
                                      : mcast::local::Opening{open_remote(plan, endpoint, locality, device,
                                                                          window, *driver, called.calls)};
@@ -139,7 +182,7 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.
   const bool unheard = ending->cause == mcast::Session::Cause::silent;
-  if (unheard && !again && !called.calls && !config_for(plan, endpoint).can_move) {
+  if (unheard && !again && !called.calls && endpoint.stripes == 0 && !config_for(plan, endpoint).can_move) {
     connection.reset();
     return join_by(plan, endpoint, stop, true);
   }
@@ -149,6 +192,11 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   return {nullptr,
           local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
           ending->cause == mcast::Session::Cause::absent};
+}
+
+control::Endpoint without_stripes(control::Endpoint endpoint) {
+  endpoint.stripes = 0;
+  return endpoint;
 }
 
 // The way to the registry is the likeliest to be open, unless the registry is on this host.
@@ -174,7 +222,19 @@ Locality locality_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
 }
 
 Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
-  return join_by(plan, endpoint, stop);
+  if (!takes_stripes(plan, endpoint)) return join_by(plan, without_stripes(endpoint), stop);
+  // Stripes need ports, descriptors and memory of their own. Whatever they lack, one lane may do.
+  try {
+    return join_by(plan, endpoint, stop);
+  } catch (const Error& error) {
+    JoinPlan plain = plan;
+    plain.passed_over += fmt::format("; not in stripes: {}", error.what());
+    Joined joined = join_by(plain, without_stripes(endpoint), stop);
+    if (joined.connection)
+      engine::log_warning(
+          fmt::format("{} comes on one thread, and not in stripes: {}", plan.stream, error.what()));
+    return joined;
+  }
 }
 
 Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
@@ -192,7 +252,7 @@ Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
   if (!called.calls)
     return {nullptr, "and has not called " + invitation.address.text(), listed == false && plan.hung_up};
   plan.passed_over += "; so the publisher has called";
-  Joined joined = join_by(plan, endpoint, stop, false, called);
+  Joined joined = join_by(plan, without_stripes(endpoint), stop, false, called);
   joined.called = true;
   return joined;
 }

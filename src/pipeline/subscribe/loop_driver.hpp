@@ -5,21 +5,22 @@
 
 namespace framecast::pipeline {
 
-/// Runs a connection on the I/O thread of a NUMA node, under its subscriber's lock.
+/// Runs a connection on an I/O thread, under its subscriber's lock.
 class LoopDriver final : public ConnectionDriver, public engine::Task {
  public:
-  LoopDriver(std::shared_ptr<Runtime> runtime, std::shared_ptr<Inbox> inbox, std::optional<unsigned> node)
-      : runtime_(std::move(runtime)), inbox_(std::move(inbox)), loop_(runtime_->loop(node)) {}
+  LoopDriver(std::shared_ptr<Runtime> runtime, std::shared_ptr<Inbox> inbox,
+             std::shared_ptr<engine::Loop> loop)
+      : runtime_(std::move(runtime)), inbox_(std::move(inbox)), loop_(std::move(loop)) {}
 
   void start(Connection& connection) override {
     connection_ = &connection;
-    loop_.add(*this);
+    loop_->add(*this);
   }
-  engine::Loop& loop() { return loop_; }
-  void stop() override { loop_.remove(*this); }
-  void wake() override { loop_.wake(*this); }
+  engine::Loop& loop() { return *loop_; }
+  void stop() override { loop_->remove(*this); }
+  void wake() override { loop_->wake(*this); }
   void expect_news_until(Time until) override { stay_alert(until); }
-  void drive() override { loop_.drive(*this); }
+  void drive() override { loop_->drive(*this); }
   [[nodiscard]] Time now() const override { return Clock::now(); }
 
   Lock lock() override { return inbox_->lock(); }
@@ -39,7 +40,7 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
 
   std::shared_ptr<Runtime> runtime_;
   std::shared_ptr<Inbox> inbox_;
-  engine::Loop& loop_;
+  std::shared_ptr<engine::Loop> loop_;
   Connection* connection_ = nullptr;
 };
 

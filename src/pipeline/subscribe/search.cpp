@@ -29,6 +29,7 @@ SubscriberOptions checked(SubscriberOptions options) {
   if (options.restart_limit < Timeout::zero())
     fail(ErrorCode::invalid_argument, "restart_limit cannot be negative");
   slot_count(options.slots, 0);
+  control::check_limit("the number of threads", options.threads, limits::kThreads);
   mcast::check_transport(options.transport);
   control::check_text("a group's name", options.group, limits::kNameBytes);
   control::check_limit("the number of attempts", options.attempts, limits::kAttempts);

@@ -1,0 +1,150 @@
+#include "mcast/stripes/senders.hpp"
+
+#include "engine/fail.hpp"
+#include "engine/host.hpp"
+#include "engine/log.hpp"
+
+namespace framecast::mcast {
+namespace {
+
+constexpr Duration kMoveRetry = std::chrono::milliseconds(500);
+// Under load, the lead has news for a stripe sooner than a sleeping thread could be woken for it.
+constexpr Duration kAlert = std::chrono::microseconds(50);
+
+}  // namespace
+
+/// One stripe's sender, and what its thread and the lead's tell each other.
+class StripeSenders::One final : public engine::Task {
+ public:
+  enum class State : std::uint8_t { idle, asked, open, refused, failed };
+
+  One(StripeSenders& owner, Stripe stripe) : owner_(owner), stripe_(stripe), interface_(owner.interface_) {}
+
+  void move_to(const engine::Interface& interface) {
+    const std::lock_guard lock(mutex_);
+    interface_ = interface;
+    moves_ = true;
+  }
+
+  std::atomic<State> state = State::idle;
+  std::uint16_t port = 0;  ///< These two hold once the state says so.
+  std::exception_ptr error;
+  engine::Shown<SenderCounters> counters;
+
+ private:
+  Time run(Time now) noexcept override try {
+    if (state == State::asked) open();
+    if (!sender_) return kNever;
+    Time deadline = moves_ ? move(now) : kNever;
+    deadline = std::min(deadline, sender_->receive(now));
+    deadline = std::min(deadline, sender_->exchange(now));
+    deadline = std::min(deadline, sender_->send(now));
+    sender_->membership().take_departures();  // The lead reports them.
+    counters.store(sender_->counters());
+    if (deadline <= now) stay_alert(Clock::now() + kAlert);
+    return deadline;
+  } catch (const std::exception&) {
+    error = std::current_exception();
+    state = sender_ ? State::failed : State::refused;
+    sender_.reset();
+    owner_.wake_lead();
+    return kNever;
+  }
+
+  void watch(std::vector<pollfd>& descriptors) const override {
+    if (sender_) descriptors.push_back({sender_->fd(), POLLIN, 0});
+  }
+
+  void open() {
+    SenderConfig config{owner_.config_};
+    config.hub = &owner_;
+    config.stripe = stripe_;
+    std::unique_lock lock(mutex_);
+    const engine::Interface interface = interface_;
+    lock.unlock();
+    sender_ = make_sender(owner_.opener_(stripe_, interface), config, roll_);
+    port = sender_->endpoint().address.port;
+    state = State::open;
+    owner_.wake_lead();
+  }
+
+  Time move(Time now) try {
+    const std::lock_guard lock(mutex_);
+    sender_->move_to(interface_);
+    moves_ = false;
+    return kNever;
+  } catch (const Error& failure) {
+    engine::log_info(fmt::format("a stripe cannot move yet: {}", failure.what()));
+    return now + kMoveRetry;
+  }
+
+  StripeSenders& owner_;
+  const Stripe stripe_;
+  Dispatcher roll_{{.slots = 1, .stall_limit = Duration::max()}};  // It has subscribers, and never a frame.
+  std::unique_ptr<TransportSender> sender_;
+  std::atomic<bool> moves_ = false;
+  std::mutex mutex_;  // Guards the next.
+  engine::Interface interface_;
+};
+
+StripeSenders::StripeSenders(std::uint32_t count, const MembershipConfig& config, engine::Interface interface,
+                             Opener opener, std::unique_ptr<StripeScheduler> scheduler)
+    : count_(count),
+      config_(config),
+      opener_(std::move(opener)),
+      scheduler_(std::move(scheduler)),
+      interface_(std::move(interface)) {}
+
+StripeSenders::~StripeSenders() {
+  for (std::size_t number = 0; number < stripes_.size(); ++number)
+    scheduler_->remove(number, *stripes_[number]);
+}
+
+// One that could not open tries again for the next subscriber.
+std::optional<StripePorts> StripeSenders::ports() {
+  if (!engine::has_spare_descriptors(kDescriptorsPerStripe * count_))
+    engine::fail(ErrorCode::exhausted, "the publisher has too few descriptors left for stripes");
+  stripes_.reserve(count_);
+  for (auto number = static_cast<std::uint32_t>(stripes_.size()); number < count_; ++number) {
+    auto stripe = std::make_unique<One>(*this, Stripe{number, count_});
+    scheduler_->add(number, *stripe);
+    stripes_.push_back(std::move(stripe));
+  }
+  StripePorts open;
+  for (std::size_t number = 0; number < count_; ++number) {
+    One& stripe = *stripes_[number];
+    const One::State state = stripe.state;
+    if (state == One::State::open) open.ports.at(open.count++) = stripe.port;
+    if (state == One::State::idle) {
+      stripe.state = One::State::asked;
+      scheduler_->wake(number, stripe);
+    } else if (state == One::State::refused) {
+      stripe.state = One::State::idle;
+      std::rethrow_exception(stripe.error);
+    }
+  }
+  return open.count == count_ ? std::optional(open) : std::nullopt;
+}
+
+void StripeSenders::wake_stripes() {
+  for (std::size_t number = 0; number < stripes_.size(); ++number)
+    scheduler_->wake(number, *stripes_[number]);
+}
+
+void StripeSenders::check() const {
+  for (const std::unique_ptr<One>& stripe : stripes_) {
+    if (stripe->state == One::State::failed) std::rethrow_exception(stripe->error);
+  }
+}
+
+void StripeSenders::add_to(SenderCounters& counters) const {
+  for (const std::unique_ptr<One>& stripe : stripes_) stripe->counters.add_to(counters);
+}
+
+void StripeSenders::move_to(const engine::Interface& interface) {
+  interface_ = interface;
+  for (const std::unique_ptr<One>& stripe : stripes_) stripe->move_to(interface);
+  wake_stripes();
+}
+
+}  // namespace framecast::mcast

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "engine/shown.hpp"
+#include "mcast/stripes/scheduler.hpp"
+#include "mcast/transport_sender.hpp"
+
+namespace framecast::mcast {
+
+/// The stripes of one of a publisher's transports. They have no thread and no link until a subscriber has
+/// come to their lead. Its members are for the lead's thread, but for `wake_lead`.
+class StripeSenders final : public StripeHub {
+ public:
+  /// Opens a stripe's link, on that stripe's thread. It may block.
+  using Opener = std::function<std::unique_ptr<SendLink>(Stripe, const engine::Interface&)>;
+
+  /// `config` is the lead's.
+  StripeSenders(std::uint32_t count, const MembershipConfig& config, engine::Interface interface,
+                Opener opener, std::unique_ptr<StripeScheduler> scheduler);
+  ~StripeSenders() override;
+
+  std::optional<StripePorts> ports() override;
+  void wake_stripes() override;
+  void wake_lead() override { scheduler_->wake_lead(); }
+
+  /// Throws what a stripe has thrown while it ran.
+  void check() const;
+  void add_to(SenderCounters& counters) const;
+  /// As in `SendLink`, but each stripe tries until it succeeds.
+  void move_to(const engine::Interface& interface);
+
+ private:
+  class One;
+
+  const std::uint32_t count_;
+  const MembershipConfig config_;
+  const Opener opener_;
+  const std::unique_ptr<StripeScheduler> scheduler_;
+  engine::Interface interface_;
+  std::vector<std::unique_ptr<One>> stripes_;
+};
+
+/// As `make_sender`, for a link whose layout has these stripes.
+std::unique_ptr<TransportSender> make_lead_sender(std::unique_ptr<SendLink> link, const SenderConfig& config,
+                                                  Dispatcher& dispatcher,
+                                                  std::unique_ptr<StripeSenders> stripes);
+
+}  // namespace framecast::mcast

@@ -1,0 +1,107 @@
+// What is particular to stripes. The contract's tests run over them too.
+#include <filesystem>
+#include <fstream>
+
+#include "sdk/rig.hpp"
+
+namespace framecast::test {
+namespace {
+
+std::size_t io_threads() {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(std::filesystem::directory_iterator("/proc/self/task"), [](const auto& task) {
+        std::string name;
+        std::getline(std::ifstream(task.path() / "comm"), name);
+        return name == "framecast-io";
+      }));
+}
+
+TEST_CASE("the parts of a frame cover it once, in order", "[stripes]") {
+  for (std::uint32_t count = 1; count <= limits::kThreads; ++count) {
+    for (const std::uint32_t bytes : {0U, 1U, 127U, 128U, 129U, 2049U, 8'388'608U, 1U << 31U}) {
+      std::uint32_t covered = 0;
+      for (mcast::Stripe stripe{0, count}; stripe.number < count; ++stripe.number) {
+        const auto [offset, size] = stripe.part_of(bytes);
+        REQUIRE(offset == covered);
+        REQUIRE(size <= stripe.largest_part(bytes));
+        covered += size;
+      }
+      REQUIRE(covered == bytes);
+    }
+  }
+}
+
+TEST_CASE("ends with different numbers of threads work together", "[sdk][stripes]") {
+  const Transport transport = GENERATE(Transport::udp, Transport::tcp);
+  const Rig rig({transport, GENERATE(cpu_memory(), gpu_memory())},
+                Workload::random({3'000'001, 0, 1, 700, 1 << 20}, 40));
+  PublisherOptions options = rig.options();
+  options.threads = GENERATE(2U, 16U);
+  CAPTURE(rig.route, options.threads);
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  CHECK(publisher.paths().front().stripes == options.threads);
+  std::vector<Subscriber> subscribers;
+  for (const std::size_t threads : {1U, 3U}) {
+    SubscriberOptions reading = rig.reading(Delivery::lossless, threads == 1 ? 0 : 4);
+    reading.threads = threads;
+    subscribers.push_back(rig.client().subscriber(Rig::kStream, reading));
+    CHECK(subscribers.back().path().value_or(Path()).stripes == options.threads);
+  }
+  std::array received{rig.drain(subscribers[0]), rig.drain(subscribers[1])};
+  const auto writer = rig.worker();
+  for (std::size_t number = 0; number < 40; ++number) rig.work.publish(publisher, *writer, number);
+  CHECK(publisher.finish(kPatience));
+  for (auto& one : received) CHECK(one.get().delivered == 40);
+}
+
+TEST_CASE("stripes have threads only once a subscriber has come, and small frames have none",
+          "[sdk][stripes]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({(2U << 20U) - 1}, 1));
+  const std::size_t before = io_threads();
+  const Client client = rig.client();
+  PublisherOptions options = rig.options();
+  options.threads = 0;
+  CHECK(client.publisher("small", options).paths().front().stripes == 1);
+  options.threads = 4;
+  const Publisher publisher = client.publisher(Rig::kStream, options);
+  CHECK(eventually([&] { return io_threads() == before + 1; }));
+  const Subscriber subscriber = rig.subscriber();
+  CHECK(eventually([&] { return io_threads() == before + (1 + 4) + (1 + 2); }));
+}
+
+TEST_CASE("more threads than the limit are refused", "[sdk][stripes]") {
+  const Rig rig({Transport::udp, "host"}, Workload::random({8}, 1));
+  check_contains(
+      error_of([&] { std::ignore = rig.client().publisher("a", {.frame_bytes = 8, .threads = 17}); }),
+      "the number of threads");
+  check_contains(error_of([&] { std::ignore = rig.client().subscriber("a", {.threads = 17}); }),
+                 "the number of threads");
+}
+
+TEST_CASE("a subscriber spreads many publishers over its threads", "[sdk][stripes]") {
+  const Rig rig({GENERATE(Transport::udp, Transport::tcp), "host"}, Workload::random({8192}, 50));
+  const Client sending = rig.client();
+  std::vector<Publisher> publishers;
+  PublisherOptions options = rig.options();
+  for (options.source = 0; options.source < 20; ++options.source)
+    publishers.push_back(sending.publisher(Rig::kStream, options));
+  const std::size_t before = io_threads();
+  SubscriberOptions reading = rig.reading(Delivery::lossless, 0);
+  reading.threads = 3;
+  Subscriber subscriber = rig.client().subscriber(Rig::kStream, reading);
+  CHECK(eventually([&] { return io_threads() == before + 3; }));
+  const auto writer = rig.worker();
+  const auto reader = rig.worker();
+  for (std::size_t number = 0; number < 50; ++number) {
+    for (Publisher& publisher : publishers) rig.work.publish(publisher, *writer, number);
+    for (std::size_t count = 0; count < publishers.size(); ++count) {
+      const Frame frame = *subscriber.next(kPatience);
+      REQUIRE(frame.sequence() == number);
+      reader->check(frame.data(), rig.work.frames[number].offset, frame.size());
+    }
+  }
+  CHECK(reader->failures() == 0);
+}
+
+}  // namespace
+}  // namespace framecast::test
