@@ -167,7 +167,7 @@ def telescope(lab: Lab) -> None:
         work = {"publishers": 8, "batch": BATCH, "transport": transport, "check_every": 64, "seconds": 0.5}
         paced = trial("framecast", "latency", size, rate_hz=418_000, **work)
         lab.run([paced, trial("framecast", "bandwidth", size, **work)])
-    lab.run([bulk("framecast", 8 * KIB, publishers=8 if lab.quick else 64, batch=BATCH, slots=128, crowd=True)])
+    lab.run([bulk("framecast", 8 * KIB, publishers=8 if lab.quick else 64, batch=BATCH, crowd=True)])
 
 
 def detector(lab: Lab) -> None:

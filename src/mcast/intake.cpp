@@ -41,7 +41,9 @@ void Intake::collect() {
   const std::size_t before = landing_.size();
   while (const std::optional<Reassembly::Settled> frame = receiver_.pop())
     landing_.push({*frame, batcher.ticket()});
-  if (landing_.size() != before) batcher.flush();
+  if (landing_.size() == before) return;
+  engine::order_streamed_bytes();
+  batcher.flush();
 }
 
 Time Intake::respond(Time now) {

@@ -26,9 +26,17 @@ class NetworkReceiver final : public TransportReceiver {
 
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return intake_.fd(); }
+  [[nodiscard]] bool has_news() const override {
+    const Session& state = intake_.receiver().session();
+    return lossy() || intake_.landed() || intake_.settled_below() != settled_lane_sequence_ ||
+           state.state() != Session::State::running || state.end() || state.messages() != messages_ ||
+           state.complains();
+  }
   Session& session() override { return receiver_.session(); }
   [[nodiscard]] bool closed() const override { return intake_.closed() && stripes_quiet(); }
-  [[nodiscard]] bool rationed() const override { return rationed_; }
+  [[nodiscard]] bool owes_credit() const override {
+    return (rationed_ && ready_.size() <= ready_count_ / 2) || (ready_.empty() && !returned_.empty());
+  }
   [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
   [[nodiscard]] ReceiverCounters counters() const override {
     ReceiverCounters sum = receiver_.counters();
@@ -78,6 +86,8 @@ class NetworkReceiver final : public TransportReceiver {
     }
     running_ = intake_.on_network();
     floor_ = session.floor();
+    messages_ = session.messages();
+    window_slots_ = session.welcome().slots;
     if (lossy()) prune(now);
     tend_placement();
     take_returns();
@@ -95,10 +105,13 @@ class NetworkReceiver final : public TransportReceiver {
     return ready_.pop().arrival;
   }
 
+  // While more frames wait, slots go back a quarter at a time. A publisher that lacks credit meanwhile sends
+  // a heartbeat, and that gets it the rest.
   bool give_back(const Return& frame) override {
     held_ -= frame.kept ? 0 : 1;
     returned_.push(frame);
-    return true;
+    return frame.verdict || ready_.empty() ||
+           4 * returned_.size() >= std::min(interest_.slots, window_slots_);
   }
 
   [[nodiscard]] std::uint64_t lane_sequence() const override {
@@ -203,6 +216,7 @@ class NetworkReceiver final : public TransportReceiver {
   const Interest& interest_;
   bool skips_;                   // Known from the start, so any thread may read it.
   std::size_t ready_count_ = 0;  // At the last exchange.
+  std::uint64_t messages_ = 0;   // Likewise.
   std::optional<Start> expected_;
 
   // Under the subscriber's lock.
@@ -210,6 +224,7 @@ class NetworkReceiver final : public TransportReceiver {
   engine::Fifo<Return> returned_;
   engine::Fifo<Missed> losses_{kRememberedLosses};
   std::size_t held_ = 0;
+  std::uint32_t window_slots_ = 0;
   std::uint64_t settled_lane_sequence_ = 0;
   std::uint64_t floor_ = 0;
   Time ran_at_ = link_.time();

@@ -18,7 +18,7 @@ Pool::Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots,
 
 Stager& Pool::stager(const engine::Loop* loop) {
   const std::lock_guard lock(staging_);
-  return stagers_.try_emplace(loop, device_).first->second;
+  return stagers_.try_emplace(loop, device_, stride_).first->second;
 }
 
 // It takes the budget now, and a block for each further publisher's oldest frame, so that a lack of memory

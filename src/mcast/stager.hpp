@@ -15,8 +15,12 @@ class Stager : Immovable {
   /// The most that may be added between calls to `make_room`.
   static constexpr std::size_t kBurstBytes = 384U << 10U;
 
-  explicit Stager(engine::Device& device)
-      : memory_(device.cpu_accessible() ? engine::Buffer() : device.allocate_staging(kChunks * kChunkBytes)),
+  /// Frames of this size would only push everything else out of the core's cache.
+  static constexpr std::size_t kUncachedBytes = 1U << 20U;
+
+  Stager(engine::Device& device, std::size_t frame_bytes)
+      : uncached_(frame_bytes >= kUncachedBytes),
+        memory_(device.cpu_accessible() ? engine::Buffer() : device.allocate_staging(kChunks * kChunkBytes)),
         batcher_(device.copy_queue(engine::Device::Route::across_bus), staged() ? kMaxMoves : 0) {}
 
   engine::CopyBatcher& batcher() { return batcher_; }
@@ -34,7 +38,7 @@ class Stager : Immovable {
 
   void add(std::byte* to, ConstBytes payload) {
     if (!staged()) {
-      copy_bytes(payload, to);
+      uncached_ ? engine::stream_bytes(payload, to) : void(copy_bytes(payload, to));
       return;
     }
     std::byte* pinned = memory_.data() + chunk_ * kChunkBytes + used_;
@@ -51,6 +55,7 @@ class Stager : Immovable {
 
   [[nodiscard]] bool staged() const { return memory_.data() != nullptr; }
 
+  bool uncached_;
   engine::Buffer memory_;
   engine::CopyBatcher batcher_;  // After the memory, as its destruction waits for the copies.
   std::array<engine::CopyBatcher::Ticket, kChunks> emptied_at_{};

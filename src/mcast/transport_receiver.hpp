@@ -54,6 +54,8 @@ class TransportReceiver : Immovable {
   [[nodiscard]] virtual int fd() const = 0;
   /// Does what is due without blocking. Returns when to run again, unless `fd` becomes readable first.
   virtual Time run(Time now) = 0;
+  /// False only if neither `exchange` nor the session has had anything to say since the last `exchange`.
+  [[nodiscard]] virtual bool has_news() const { return true; }
   virtual Session& session() = 0;
   /// Stops at once, after a fault or when the subscriber has no more time.
   virtual void abandon() = 0;
@@ -69,8 +71,8 @@ class TransportReceiver : Immovable {
   virtual bool exchange(Time now) = 0;
   /// The next frame for the subscriber's delivery.
   virtual std::optional<Arrival> take() = 0;
-  /// Whether it must run after a `take`, since frames that wait keep its publisher from sending more.
-  [[nodiscard]] virtual bool rationed() const { return false; }
+  /// Whether it must run after a `take`, to let its publisher send more.
+  [[nodiscard]] virtual bool owes_credit() const { return false; }
   /// Returns whether the receiver must now run.
   virtual bool give_back(const Return& frame) = 0;
   /// Until the next frame comes, the subscriber may sleep on its notifier.

@@ -67,6 +67,7 @@ class Receiver : Immovable {
   Time advance(Time now, std::uint32_t free_entries);
 
   Session& session() { return session_; }
+  [[nodiscard]] const Session& session() const { return session_; }
   /// One past the highest sequence number that has been seen.
   [[nodiscard]] std::uint64_t known_below() const { return known_below_; }
   [[nodiscard]] const ReceiverCounters& counters() const { return counters_; }

@@ -55,6 +55,7 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
   }
   const Message& message = *decoded;
   told_at_ = now;
+  ++messages_;
   if (const auto* refusal = std::get_if<Refuse>(&message.body)) {
     on_refusal(*refusal);
     return;

@@ -149,6 +149,9 @@ class Session {
   void complain(const char* why) {
     if (config_.can_move && !config_.own_lane) complaint_ = {true, why};
   }
+  [[nodiscard]] bool complains() const { return complaint_.has_value(); }
+  /// How many it has been sent.
+  [[nodiscard]] std::uint64_t messages() const { return messages_; }
   std::optional<Complaint> take_complaint() { return std::exchange(complaint_, std::nullopt); }
   std::vector<WholeEvent> take_whole_events() { return std::exchange(whole_events_, {}); }
   std::vector<GroupLoss> take_group_losses() { return std::exchange(group_losses_, {}); }
@@ -200,6 +203,7 @@ class Session {
   Time step_deadline_;
   Time heard_at_{};
   Time told_at_{};  // The last message.
+  std::uint64_t messages_ = 0;
   Time ended_at_ = kNever;
   bool heard_any_ = false;
   bool heard_full_size_ = false;

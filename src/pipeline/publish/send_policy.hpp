@@ -34,10 +34,11 @@ class SendPolicy : Immovable {
   bool on_hand_over(Time now) {
     const bool dense = now - std::exchange(handed_over_at_, now) < kSparse;
     burst_until_.store(dense && runs_ahead_ ? now + kSparse : Time(), std::memory_order_relaxed);
-    return remote_ && (busy_poll_ || !dense);
+    const bool busy = now - std::exchange(thread_handed_over_at, now) < kSparse;
+    return remote_ && (busy_poll_ || !(dense || busy));
   }
   /// The time that the user's thread has spent sending is no pause between frames.
-  void on_sent(Time now) { handed_over_at_ = now; }
+  void on_sent(Time now) { handed_over_at_ = thread_handed_over_at = now; }
   /// The I/O thread decides anew in each pass. Returns `loop_aside`.
   bool step_aside(Time now) {
     const Time burst_until = burst_until_.load(std::memory_order_relaxed);
@@ -49,6 +50,8 @@ class SendPolicy : Immovable {
  private:
   /// Frames that come closer together than this are a burst.
   static constexpr Duration kSparse = std::chrono::microseconds(10);
+  /// To any publisher. A thread that feeds many would otherwise send for all of them, one at a time.
+  static inline thread_local Time thread_handed_over_at{};
 
   /// Until then another `publish` is expected, which will find the fences that have passed.
   alignas(64) std::atomic<Time> burst_until_{};

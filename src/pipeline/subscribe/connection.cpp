@@ -10,6 +10,8 @@ namespace framecast::pipeline {
 using Cause = mcast::Session::Cause;
 
 constexpr Duration kLockRetry = std::chrono::microseconds(200);
+// A poll after so long finds the slots that came back with no wake, and brings the counters up to date.
+constexpr Duration kTendEvery = std::chrono::milliseconds(1);
 
 Connection::Connection(Parts parts)
     : parts_(std::move(parts)),
@@ -106,7 +108,7 @@ std::optional<mcast::SlotId> Connection::take() try {
   ++lent_;
   if (Origin::matters()) taken_at_[arrival->id] = time();
   if (early_) early_->on_taken(*arrival, taken_at_[arrival->id]);
-  if (receiver().rationed() || arrival->early) driver_.wake();
+  if (receiver().owes_credit() || arrival->early) driver_.wake();
   return arrival->id;
 } catch (const Error& error) {
   break_down(error);
@@ -272,7 +274,7 @@ void Connection::give_back(const Released& released, bool seen) {
   if (receiver().give_back(
           {released.id, judges ? std::optional(released.done) : std::nullopt, released.kept})) {
     driver_.wake();
-  } else if (!receiver().empty()) {
+  } else if (receiver().borrows() && !receiver().empty()) {
     notify();  // The next frame may have been waiting for this one's place.
   }
 }
@@ -307,9 +309,10 @@ Time Connection::run(Time now) noexcept {
   }
 }
 
+// It takes the lock only for a reason, as the user and other threads' connections need it too.
 Time Connection::poll(Time now) {
-  Time deadline = kNever;
-  {
+  if (driver_.take_wake() || locked_out_ || now >= std::min(tend_at_, tended_at_ + kTendEvery) ||
+      receiver().has_news()) {
     const auto lock = driver_.try_lock();
     locked_out_ = !lock;
     if (locked_out_) return now + kLockRetry;
@@ -322,20 +325,27 @@ Time Connection::poll(Time now) {
       gather_news(now);
       return kNever;
     }
-    const bool confirmed = take_confirmations();
-    const bool passed = reclaim() || confirmed;
-    if (passed) driver_.expect_news_until(now + kSpin);
-    deadline = fence_wait_.next(now, !fenced_.empty() || any_unconfirmed(), passed);
-    exchange(now);
-    deadline = std::min(deadline, lapse_doubts(now));
-    end_session(now);
-    if (last_release_at_ > now) deadline = std::min(deadline, last_release_at_);
+    tend_at_ = tend(now);
+    tended_at_ = now;
   }
-  deadline = std::min(deadline, receiver().run(now));
+  const Time deadline = std::min(tend_at_, receiver().run(now));
+  if (!receiver().has_news()) return deadline;
   const auto lock = driver_.try_lock();
   if (!lock) return now;
   gather_news(now);
   return deadline;
+}
+
+// Acts on what the user has done. Returns when to call again.
+Time Connection::tend(Time now) {
+  const bool confirmed = take_confirmations();
+  const bool passed = reclaim() || confirmed;
+  if (passed) driver_.expect_news_until(now + kSpin);
+  Time deadline = fence_wait_.next(now, !fenced_.empty() || any_unconfirmed(), passed);
+  gather_news(now);
+  deadline = std::min(deadline, lapse_doubts(now));
+  end_session(now);
+  return last_release_at_ > now ? std::min(deadline, last_release_at_) : deadline;
 }
 
 // A program that has dropped its last frame, or whose own publisher needs the slot, may be waiting for that

@@ -178,6 +178,7 @@ class Connection final : Immovable, public engine::ForkStamp {
   [[nodiscard]] bool end_given() const { return last_release_at_ != kNever; }
   void queue(const Released& released);
   void give_back(const Released& released, bool seen = true);
+  Time tend(Time now);
   Time lapse_doubts(Time now);
   void end_session(Time now);
   bool reclaim();
@@ -201,6 +202,8 @@ class Connection final : Immovable, public engine::ForkStamp {
   engine::Backoff fence_wait_;
   mcast::Welcome welcome_;
   bool locked_out_ = false;
+  Time tend_at_{};
+  Time tended_at_{};
 
   // Under the inbox's lock.
   News news_;

@@ -19,12 +19,18 @@ class Inbox : Immovable {
   }
   /// For the loop's thread, whose other streams must not wait while a user's thread copies a frame.
   [[nodiscard]] std::unique_lock<std::mutex> try_lock() {
-    std::unique_lock lock(mutex_, std::try_to_lock);
-    if (lock) return lock;
-    ++knocking_;
-    for (const Time limit = Clock::now() + kSpin; !lock.try_lock() && Clock::now() < limit;)
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (!queued_ && lock.try_lock()) return lock;
+    // Only one such thread tries at a time, as each try takes the mutex's cache line from its holder.
+    const Time limit = Clock::now() + kSpin;
+    while (queued_ || queued_.exchange(true)) {
+      if (Clock::now() >= limit) return lock;
       std::this_thread::yield();
+    }
+    ++knocking_;
+    while (!lock.try_lock() && Clock::now() < limit) std::this_thread::yield();
     --knocking_;
+    queued_ = false;
     return lock;
   }
   [[nodiscard]] int fd() const { return notifier_.fd(); }
@@ -112,8 +118,9 @@ class Inbox : Immovable {
   }
 
   std::mutex mutex_;
-  std::atomic<int> knocking_ = 0;  // Threads that want the mutex.
-  std::condition_variable woken_;
+  std::atomic<int> knocking_ = 0;                 // Threads that want the mutex.
+  alignas(64) std::atomic<bool> queued_ = false;  // An I/O thread is one of them.
+  alignas(64) std::condition_variable woken_;
   std::condition_variable changed_;
   engine::Notifier notifier_;
   bool dozing_ = false;

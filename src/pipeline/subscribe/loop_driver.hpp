@@ -18,7 +18,11 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
   }
   engine::Loop& loop() { return *loop_; }
   void stop() override { loop_->remove(*this); }
-  void wake() override { loop_->wake(*this); }
+  void wake() override {
+    if (!wake_due_) wake_due_ = true;
+    loop_->wake(*this);
+  }
+  bool take_wake() override { return wake_due_ && wake_due_.exchange(false); }
   void expect_news_until(Time until) override { stay_alert(until); }
   void drive() override { loop_->drive(*this); }
   [[nodiscard]] Time now() const override { return Clock::now(); }
@@ -42,6 +46,7 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
   std::shared_ptr<Inbox> inbox_;
   std::shared_ptr<engine::Loop> loop_;
   Connection* connection_ = nullptr;
+  std::atomic<bool> wake_due_ = true;
 };
 
 }  // namespace framecast::pipeline
