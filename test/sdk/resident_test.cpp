@@ -119,6 +119,7 @@ TEST_CASE("frames that a resident kernel never took are lost", "[.][cuda][reside
   CHECK(copier.resident.wait(20s));
   CHECK(copier.input.stats().delivered == 0);
   check_contains(copier.input.loss(), "0-1 (broken)");
+  CHECK(copier.output.stats().published == 2);  // As lost.
 }
 
 TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",

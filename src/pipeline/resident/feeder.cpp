@@ -52,8 +52,11 @@ Feeder::~Feeder() {
     const bool released = mcast::distance(listed_ - static_cast<std::uint32_t>(held_.size()),
                                           std::atomic_ref(control_.released)) > 0;
     // The others' frames go to a successor, or may be skipped.
-    if (!released && core_->delivery() == Delivery::lossless && !connection_->required())
-      core_->forfeit(connection_->epoch(), connection_->held(held_.front()).info->sequence);
+    if (!released && core_->delivery() == Delivery::lossless && !connection_->required()) {
+      const mcast::FrameInfo& frame = *connection_->held(held_.front()).info;
+      core_->forfeit(connection_->epoch(), frame.sequence);
+      losses_.add(1, frame.source, Missed::Cause::broken);
+    }
     connection_->release_now(held_.pop(), released);
   }
 }
@@ -106,7 +109,7 @@ bool Feeder::poll() {
   for (const Delivered& item : taken_) {
     if (const std::optional<Event>& event = item.event) {
       if (event->missed.count > 0 && event->missed.lost() && is_passed_on(*event, core_->delivery()))
-        losses_.add(*event);
+        losses_.add(event->missed.count, event->source, event->missed.cause);
       continue;
     }
     stranger = stranger || item.connection != connection_;

@@ -15,10 +15,11 @@ class Losses {
   /// Since the kernel began.
   [[nodiscard]] std::uint64_t total() const { return total_; }
 
-  void add(const Event& event) {
-    total_ += event.missed.count;
-    if (runs_.size() < kMaxRuns) runs_.push_back({0, event.source, event.missed.cause});
-    runs_.back().count += event.missed.count;
+  void add(std::uint64_t count, std::uint64_t source, Missed::Cause cause) {
+    total_ += count;
+    const bool alike = !runs_.empty() && runs_.back().source == source && runs_.back().cause == cause;
+    if (!alike && runs_.size() < kMaxRuns) runs_.push_back({0, source, cause});
+    runs_.back().count += count;
   }
 
   /// Declares the oldest, up to `count`.

@@ -61,6 +61,7 @@ class ResidentCore : Immovable, public engine::ForkStamp {
     const std::optional<Result<>> input = feeder_ ? feeder_->end() : std::nullopt;
     feeder_.reset();
     lender_.reset();
+    if (ends_.output != nullptr && failure_.empty()) pass_on_last_losses();
     no_freeing_.reset();
     if (!failure_.empty()) return outcome_.emplace(Outcome::failed, failure_);
     return outcome_.emplace(input && input->outcome() == Outcome::failed ? *input
@@ -80,6 +81,12 @@ class ResidentCore : Immovable, public engine::ForkStamp {
 
   [[nodiscard]] detail::Control& control() const {
     return *reinterpret_cast<detail::Control*>(memory_.data());
+  }
+
+  void pass_on_last_losses() try {
+    losses_.pass_on(*Handles::core_of(*ends_.output), UINT64_MAX);
+  } catch (const Error& error) {
+    failure_ = error.what();
   }
 
   bool await_return(Timeout timeout) {
@@ -110,7 +117,6 @@ class ResidentCore : Immovable, public engine::ForkStamp {
       const Time look_at = backoff.next(Clock::now(), true, moved);
       if (!moved) std::this_thread::sleep_until(look_at);
     }
-    if (lender_) losses_.pass_on(*Handles::core_of(*ends_.output), UINT64_MAX);
   } catch (const std::exception& error) {
     failure_ = error.what();
     stop();
