@@ -164,7 +164,12 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
             work = {"threads": threads, "subscribers": count, "transport": "udp"}
             for way, least in [("raw-checked", 0.85), ("cyclone", 4), ("zeromq", 4)]:
                 if figures.select(section, way=way, **work):
-                    yield f"{threads} stripes over {way}, to {count}", ours_over(way, rate, **work), ">=", least
+                    yield (
+                        f"{threads} stripes over {way}, to {count}",
+                        ours_over(way, rate, **work),
+                        ">=",
+                        least,
+                    )
     elif section == "line_rate":
         yield from rates_held(figures.select(section, test="latency"), "memory")
         yield "rate at 1% loss", ratio(rate, {"percent": 1}, {"percent": 0}), ">=", 0.8

@@ -76,6 +76,12 @@ std::size_t usable_cores() {
   return static_cast<std::size_t>(CPU_COUNT(&allowed));
 }
 
+void run_on_usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 Descriptors count_descriptors() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

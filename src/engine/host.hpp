@@ -28,6 +28,8 @@ bool was_closed(int standard_stream);
 
 /// How many CPUs this process may run on.
 std::size_t usable_cores();
+/// Lets this thread run on them all, though the thread that started it was pinned to fewer.
+void run_on_usable_cores();
 
 /// Raises the limit of open files as far as this process may.
 void allow_many_descriptors();

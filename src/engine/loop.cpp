@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/host.hpp"
 #include "engine/spin.hpp"
 #include "engine/topology.hpp"
 
@@ -18,8 +19,9 @@ thread_local bool in_drive = false;
 
 }  // namespace
 
-Loop::Loop(std::optional<unsigned> node)
-    : thread_([this, node] {
+Loop::Loop(std::optional<unsigned> node, Cores cores)
+    : thread_([this, node, cores] {
+        if (cores == Cores::of_process) run_on_usable_cores();
         if (node) Topology::of_host().run_on(*node);
         run();
       }) {}

@@ -47,8 +47,10 @@ class Task : Immovable {
 /// woken. Where there are many, the quiet ones are parked behind one descriptor, and cost a poll nothing.
 class Loop : Immovable {
  public:
-  /// Runs on the CPUs of that NUMA node.
-  explicit Loop(std::optional<unsigned> node = {});
+  enum class Cores : std::uint8_t { of_creator, of_process };
+
+  /// Runs on those of these cores that are on the NUMA node.
+  explicit Loop(std::optional<unsigned> node = {}, Cores cores = Cores::of_creator);
   ~Loop();
 
   void add(Task& task);

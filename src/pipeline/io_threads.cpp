@@ -33,7 +33,12 @@ std::shared_ptr<engine::Loop> IoThreads::least_busy(std::optional<unsigned> node
   const std::span allowed = std::span(loops).first(std::min(most, loops.size()));
   const auto found = std::ranges::min_element(allowed, {}, streams);
   if (found != allowed.end() && (loops.size() >= most || streams(*found) < kStreamsPerThread)) return *found;
-  return loops.emplace_back(std::make_shared<engine::Loop>(node));
+  try {
+    return loops.emplace_back(std::make_shared<engine::Loop>(node));
+  } catch (const std::exception&) {  // The process has its limit of threads, or of descriptors.
+    if (found == allowed.end()) throw;
+    return *found;
+  }
 }
 
 // Each end starts where the last one stopped, so that those with few stripes do not all have the same
@@ -46,7 +51,7 @@ void IoThreads::Stripes::add(std::size_t stripe, engine::Task& task) {
     Loops& loops = owner_.for_stripes_[node_];
     const std::size_t place = (first_.value_or(0) + stripe) % std::max(most_, usual_count());
     if (loops.size() <= place) loops.resize(place + 1);
-    if (!loops[place]) loops[place] = std::make_shared<engine::Loop>(node_);
+    if (!loops[place]) loops[place] = std::make_shared<engine::Loop>(node_, engine::Loop::Cores::of_process);
     loops_.at(stripe) = loops[place].get();
   }
   loop_of(stripe).add(task);

@@ -69,6 +69,31 @@ TEST_CASE("stripes have threads only once a subscriber has come, and small frame
   CHECK(eventually([&] { return io_threads() == before + (1 + 4) + (1 + 2); }));
 }
 
+TEST_CASE("stripes do not keep to the core of a pinned thread that opens their stream", "[sdk][stripes]") {
+  const auto cores_of = [](engine::Loop::Cores cores) {
+    struct Look final : engine::Task {
+      Time run(Time /*now*/) noexcept override {
+        cpu_set_t allowed;
+        sched_getaffinity(0, sizeof allowed, &allowed);
+        count = static_cast<std::size_t>(CPU_COUNT(&allowed));
+        return kNever;
+      }
+      void watch(std::vector<pollfd>& /*descriptors*/) const override {}
+      std::atomic<std::size_t> count = 0;
+    } look;
+    cpu_set_t one{};
+    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    engine::Loop loop({}, cores);
+    loop.add(look);
+    eventually([&] { return look.count > 0; });
+    return look.count.load();
+  };
+  CHECK(std::async(std::launch::async, cores_of, engine::Loop::Cores::of_creator).get() == 1);
+  CHECK(std::async(std::launch::async, cores_of, engine::Loop::Cores::of_process).get() ==
+        engine::usable_cores());
+}
+
 TEST_CASE("more threads than the limit are refused", "[sdk][stripes]") {
   const Rig rig({Transport::udp, "host"}, Workload::random({8}, 1));
   check_contains(

@@ -43,6 +43,19 @@ TEST_CASE("of subscribers in stripes, only the one that stops is dropped", "[sim
   CHECK(result.subscribers[2].delivered == 200);
 }
 
+TEST_CASE("two that stop a moment apart are given up together", "[sim][stripes]") {
+  const auto stopped = [](Duration at) {
+    return SimSubscriber{.slots = 16, .outages = {{Outage::Kind::pause, at, 60s}}};
+  };
+  const SimResult result = simulate({.layout = kStriped,
+                                     .slots = 16,
+                                     .frame_interval = 10ms,
+                                     .subscribers = {stopped(35ms), stopped(55ms), {.slots = 16}},
+                                     .stripes = 2});
+  CHECK(result.departures.size() == 2);
+  CHECK(result.longest_delay < Scenario().stall_limit + 1s);
+}
+
 TEST_CASE("an idle stream's stripes send nothing", "[sim][stripes]") {
   const Delivery delivery = GENERATE(Delivery::lossless, Delivery::best_effort);
   const auto sent_in_a_minute_more = [&](std::uint32_t stripes) {

@@ -13,6 +13,7 @@ class Outcome:
     publisher: dict
     subscribers: list
     wire_bytes: int
+    publisher_log: str
 
     @property
     def overhead(self):
@@ -39,6 +40,7 @@ def run(network, transport, start_publisher, start_subscriber):
         publisher.succeed().json(),
         [job.succeed().json() for job in subscribers],
         network.bytes_sent_by(1) - before,
+        publisher.err,
     )
     assert outcome.publisher["dropped_subscribers"] == 0, publisher.err
     for sub in outcome.subscribers:

@@ -75,11 +75,13 @@ def test_a_hosts_own_name_that_resolves_to_loopback_keeps_no_stream_there(make_n
 
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
 @pytest.mark.parametrize("whose", ["publisher", "named-publisher", "subscriber"])
-def test_a_new_address_is_followed(make_network, tmp_path, whose, transport):
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_new_address_is_followed(make_network, tmp_path, threads, whose, transport):
     _, second, third = make_network(3).hosts
     named = ["--transport", transport, "--interface", "eth0"]
     subscriber = third.start("framecast", "sub", "s", "--out", tmp_path / "out", *named)
-    camera = Camera(second, "s", "--wait-for", 1, *(named[2:] if whose == "named-publisher" else []))
+    interface = named[2:] if whose == "named-publisher" else []
+    camera = Camera(second, "s", "--wait-for", 1, "--threads", threads, *interface)
     camera.send(range(5))
     wait_until(lambda: len(numbers_in(tmp_path / "out")) == 5, "the first frames")
     (third if whose == "subscriber" else second).shell(

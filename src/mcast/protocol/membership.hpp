@@ -94,6 +94,9 @@ class Membership : Immovable {
   void set_feedback_port(std::uint32_t port) { config_.welcome.feedback_port = port; }
   [[nodiscard]] PeerId last_peer() const { return last_peer_; }
   [[nodiscard]] std::vector<PeerId> connected() const;
+  [[nodiscard]] bool any_admitted() const {
+    return std::ranges::any_of(peers_, [](const auto& entry) { return entry.second.reader != nullptr; });
+  }
   [[nodiscard]] bool has_ticket(const Message& message) const;
   /// Whether it has been welcomed, and has yet to show that packets reach it.
   [[nodiscard]] bool probed(PeerId id) const;

@@ -68,6 +68,7 @@ struct Peer {
   [[nodiscard]] bool awaited() const {
     const std::uint64_t next = lane->next().lane_sequence;
     if (status.received_below < next) return true;
+    if (lane->follows() && status.frame_limit < lane->head()) return true;  // It has been sent their headers.
     // A lossy subscriber's lane may be waiting for its credit before it takes a frame.
     if (next == lane->head()) return lossy() && !lane->follows() && status.room_limit() <= next;
     return status.room_limit() <= next || credit().packets <= 0;

@@ -100,10 +100,10 @@ StripeSenders::~StripeSenders() {
     scheduler_->remove(number, *stripes_[number]);
 }
 
-// One that could not open tries again for the next subscriber.
-std::optional<StripePorts> StripeSenders::ports() {
+// Those that could not open try again for the next subscriber. Whatever they lack, the stream goes on.
+std::optional<StripePorts> StripeSenders::ports() try {
   if (!engine::has_spare_descriptors(kDescriptorsPerStripe * count_))
-    engine::fail(ErrorCode::exhausted, "the publisher has too few descriptors left for stripes");
+    engine::fail(ErrorCode::exhausted, "it has too few descriptors left");
   stripes_.reserve(count_);
   for (auto number = static_cast<std::uint32_t>(stripes_.size()); number < count_; ++number) {
     auto stripe = std::make_unique<One>(*this, Stripe{number, count_});
@@ -111,19 +111,25 @@ std::optional<StripePorts> StripeSenders::ports() {
     stripes_.push_back(std::move(stripe));
   }
   StripePorts open;
+  std::exception_ptr refusal;
+  bool opening = false;
   for (std::size_t number = 0; number < count_; ++number) {
     One& stripe = *stripes_[number];
     const One::State state = stripe.state;
     if (state == One::State::open) open.ports.at(open.count++) = stripe.port;
-    if (state == One::State::idle) {
-      stripe.state = One::State::asked;
-      scheduler_->wake(number, stripe);
-    } else if (state == One::State::refused) {
-      stripe.state = One::State::idle;
-      std::rethrow_exception(stripe.error);
-    }
+    if (state == One::State::refused) refusal = stripe.error;
+    opening = opening || state == One::State::idle || state == One::State::asked;
+    if (state != One::State::idle) continue;
+    stripe.state = One::State::asked;
+    scheduler_->wake(number, stripe);
   }
-  return open.count == count_ ? std::optional(open) : std::nullopt;
+  if (!refusal || opening) return open.count == count_ ? std::optional(open) : std::nullopt;
+  for (const std::unique_ptr<One>& stripe : stripes_) {
+    if (stripe->state == One::State::refused) stripe->state = One::State::idle;
+  }
+  std::rethrow_exception(refusal);
+} catch (const std::exception& error) {
+  engine::fail(ErrorCode::exhausted, "the publisher cannot open its stripes: {}", error.what());
 }
 
 void StripeSenders::wake_stripes() {

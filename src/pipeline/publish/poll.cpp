@@ -149,6 +149,7 @@ void PublisherCore::settle() {
   }
   const bool news = sum.joined != stats_.joined || sum.subscribers > stats_.subscribers || (done && !done_) ||
                     flushers_ > 0 || (sleepers_ > 0 && dispatcher_.slot_table().free() > 0);
+  if (sum.joined != stats_.joined) reach_.check_for_double_multicast();
   if (done && !done_) warn_of_frames_given_up();
   done_ = done_ || done;
   stats_ = sum;

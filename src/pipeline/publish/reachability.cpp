@@ -15,8 +15,19 @@ void Reachability::add(mcast::TransportSender& sender, Transport transport, bool
 
 void Reachability::add_lead(mcast::TransportSender& lead, std::uint32_t stripes) {
   leads_.push_back(&lead);
+  if (endpoints_.back().transport == Transport::udp) multicasting_ = {senders_.back(), &lead};
   endpoints_.back().stripes = stripes;
   endpoints_.back().lead_port = lead.endpoint().address.port;
+}
+
+void Reachability::check_for_double_multicast() {
+  const auto serves = [](mcast::TransportSender* sender) { return sender->membership().any_admitted(); };
+  if (multicasting_.empty() || !std::ranges::all_of(multicasting_, serves)) return;
+  multicasting_.clear();
+  engine::log_warning(
+      fmt::format("{} is sent twice, as some subscribers cannot have stripes; see their paths for why, or "
+                  "publish with one thread",
+                  stream_));
 }
 
 bool Reachability::follow_sockets(const mcast::LinkSetup& setup) {

@@ -36,6 +36,8 @@ class Reachability : Immovable {
   void act(Time now) {
     if (news_.load(std::memory_order_relaxed)) act_on_news(now);
   }
+  /// For that thread too. Warns, once, if frames are multicast both whole and in stripes.
+  void check_for_double_multicast();
   /// Ends the window's registration. Nothing else may be called afterwards.
   void close() { rdma_links_.reset(); }
 
@@ -50,6 +52,8 @@ class Reachability : Immovable {
   std::function<void()> wake_;
   std::vector<mcast::TransportSender*> senders_;
   std::vector<mcast::TransportSender*> leads_;
+  std::vector<mcast::TransportSender*>
+      multicasting_;                // The two of udp, if it has stripes, until the warning.
   bool follows_sockets_ = false;    // They are not on loopback.
   bool everywhere_ = false;         // `tcp` listens at every address.
   engine::Address first_address_;   // It returns to that subnet when it can.

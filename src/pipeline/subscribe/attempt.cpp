@@ -50,12 +50,23 @@ std::size_t threads_of(const JoinPlan& plan) {
   return plan.options.threads != 0 ? plan.options.threads : IoThreads::usual_count();
 }
 
-// A fixed range of ports may have been chosen with no room for them.
-bool takes_stripes(const JoinPlan& plan, const control::Endpoint& endpoint) {
+// Null if the join is to have no stripes. They open their descriptors late, so the result keeps those from
+// the process's other joins while it lives. A fixed range of ports may have been chosen with no room for
+// them.
+std::shared_ptr<void> reserve_stripes(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  struct Reserved {
+    std::atomic<std::size_t> descriptors = 0;
+  };
   const bool sockets = endpoint.transport == Transport::udp || endpoint.transport == Transport::tcp;
-  return sockets && endpoint.stripes > 1 && endpoint.stripes <= limits::kThreads &&
-         (plan.options.threads != 0 || plan.runtime->routing().ports.first == 0) &&
-         engine::has_spare_descriptors(mcast::kDescriptorsPerStripe * endpoint.stripes);
+  if (!sockets || endpoint.stripes < 2 || endpoint.stripes > limits::kThreads ||
+      (plan.options.threads == 0 && plan.runtime->routing().ports.first != 0))
+    return nullptr;
+  const std::size_t count = mcast::kDescriptorsPerStripe * endpoint.stripes;
+  Reserved& all = engine::of_process<Reserved>();
+  const bool spare = engine::has_spare_descriptors(all.descriptors += count);
+  const std::shared_ptr<void> reservation(&all,
+                                          [count](Reserved* reserved) { reserved->descriptors -= count; });
+  return spare ? reservation : nullptr;
 }
 
 // Connections by sockets spread over the threads. Shared sockets can serve only those of one.
@@ -222,19 +233,23 @@ Locality locality_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
 }
 
 Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
-  if (!takes_stripes(plan, endpoint)) return join_by(plan, without_stripes(endpoint), stop);
+  const std::shared_ptr<void> reservation = reserve_stripes(plan, endpoint);
+  if (!reservation) return join_by(plan, without_stripes(endpoint), stop);
   // Stripes need ports, descriptors and memory of their own. Whatever they lack, one lane may do.
+  std::string why;
   try {
-    return join_by(plan, endpoint, stop);
+    Joined joined = join_by(plan, endpoint, stop);
+    if (!joined.gone) return joined;
+    why = "nobody answers " + joined.silence;
   } catch (const Error& error) {
-    JoinPlan plain = plan;
-    plain.passed_over += fmt::format("; not in stripes: {}", error.what());
-    Joined joined = join_by(plain, without_stripes(endpoint), stop);
-    if (joined.connection)
-      engine::log_warning(
-          fmt::format("{} comes on one thread, and not in stripes: {}", plan.stream, error.what()));
-    return joined;
+    why = error.what();
   }
+  JoinPlan plain = plan;
+  plain.passed_over += "; not in stripes: " + why;
+  Joined joined = join_by(plain, without_stripes(endpoint), stop);
+  if (joined.connection)
+    engine::log_warning(fmt::format("{} comes on one thread, and not in stripes: {}", plan.stream, why));
+  return joined;
 }
 
 Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
