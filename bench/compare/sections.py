@@ -109,7 +109,7 @@ def stripes(lab: Lab) -> None:
 
 
 def line_rate(lab: Lab) -> None:
-    """The detector by `udp` with the default threads: at 2 kHz for 30 s, and as fast as it goes under loss."""
+    """The detector by `udp`, in its default stripes: at 2 kHz for 30 s, and flat out under loss."""
     work = {"rate_hz": 2000 if lab.has_gpu else 100, "slots": 32, "seconds": 30, "check_every": 64}
     for memory in {"host": 0, lab.memory: 0}:
         lab.run([trial("framecast", "latency", DETECTOR_BYTES, transport="udp", memory=memory, **work)], 1)
