@@ -40,8 +40,7 @@ class Resident {
   /// Has the kernel's `next` and `acquire` give nothing from now on. Never blocks.
   void stop();
   /// After the launch: waits until the kernel has returned, and its frames are published. The outcome is
-  /// `failed` if an end has. Frames that had come, and that the kernel has not released, are lost to a
-  /// lossless input.
+  /// `failed` if an end has. A lossless input gives the frames that the kernel has not released again.
   Result<> wait(Timeout timeout);
 
  private:

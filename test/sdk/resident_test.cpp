@@ -106,8 +106,8 @@ TEST_CASE("resident kernels pass each loss on, in its place", "[.][cuda][residen
   CHECK(results.loss().empty());
 }
 
-TEST_CASE("frames that a resident kernel never took are lost", "[.][cuda][resident]") {
-  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 2));
+TEST_CASE("frames that a resident kernel never took stay with its input", "[.][cuda][resident]") {
+  const Rig rig({Transport::local, "cuda"}, Workload::random({100}, 3));
   const Client client = rig.client();
   const auto writer = rig.worker();
   Publisher publisher = client.publisher("a", rig.options());
@@ -117,9 +117,10 @@ TEST_CASE("frames that a resident kernel never took are lost", "[.][cuda][reside
   copier.resident.stop();
   launch_resident_copy(copier.resident, copier.user->stream());
   CHECK(copier.resident.wait(20s));
-  CHECK(copier.input.stats().delivered == 0);
-  check_contains(copier.input.loss(), "0-1 (broken)");
-  CHECK(copier.output.stats().published == 2);  // As lost.
+  rig.work.publish(publisher, *writer, 2);
+  for (std::uint64_t number = 0; number < 3; ++number) CHECK(copier.input.next(20s)->sequence() == number);
+  CHECK(copier.input.stats().delivered == 3);
+  CHECK(copier.input.loss().empty());
 }
 
 TEST_CASE("a resident kernel's wait ends when it is stopped, or an end fails",

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "engine/fifo.hpp"
 #include "framecast/core/account.hpp"
 #include "framecast/core/limits.hpp"
@@ -26,20 +24,20 @@ class Ledger {
       ranges_.back().count += missed.count;
       return;
     }
-    if (ranges_.full()) ranges_.pop();
+    if (ranges_.size() == limits::kMissedRanges) ranges_.pop();
     ranges_.push(missed);
   }
 
-  /// For frames that were delivered, and have turned out void or unread.
+  /// For frames that were delivered early, and have turned out void.
   void revoke(const Missed& missed) {
     counts_.published -= missed.count;
     counts_.delivered -= missed.count;
     miss(missed);
   }
 
-  /// Gives up the room for more ranges, but one.
+  /// Gives up the room for more ranges. No `miss` may follow.
   void seal() {
-    engine::Fifo<Missed> kept(std::min(ranges_.size() + 1, limits::kMissedRanges));
+    engine::Fifo<Missed> kept(ranges_.size());
     while (!ranges_.empty()) kept.push(ranges_.pop());
     ranges_ = std::move(kept);
   }

@@ -5,7 +5,6 @@
 #include "mcast/intake.hpp"
 
 namespace framecast::mcast {
-namespace {
 
 /// A stripe's slots stand for parts of the lead's blocks.
 class PartPlacement final : public Placement {
@@ -13,8 +12,6 @@ class PartPlacement final : public Placement {
   explicit PartPlacement(std::uint32_t slots) : Placement({.count = slots}) {}
   void set(SlotId slot, std::byte* part) { blocks()[slot] = part; }
 };
-
-}  // namespace
 
 /// One stripe's link, and what its thread and the lead's tell each other.
 class StripeReceivers::One final : public engine::Task {

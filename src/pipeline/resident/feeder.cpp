@@ -48,17 +48,14 @@ Feeder::Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control, L
 }
 
 Feeder::~Feeder() {
-  while (!held_.empty()) {
-    const bool released = mcast::distance(listed_ - static_cast<std::uint32_t>(held_.size()),
-                                          std::atomic_ref(control_.released)) > 0;
-    // The others' frames go to a successor, or may be skipped.
-    if (!released && core_->delivery() == Delivery::lossless && !connection_->required()) {
-      const mcast::FrameInfo& frame = *connection_->held(held_.front()).info;
-      core_->forfeit(connection_->epoch(), frame.sequence);
-      losses_.add(1, frame.source, Missed::Cause::broken);
-    }
-    connection_->release_now(held_.pop(), released);
+  const std::uint32_t released = std::atomic_ref(control_.released);
+  for (; !held_.empty() && mcast::distance(released, listed_) > 0; --listed_) {
+    // A worker's frames had better go to another, and a lossy reader's would grow stale.
+    const mcast::SlotId id = held_.pop_back();
+    core_->delivery() == Delivery::lossless ? core_->put_back({connection_, id})
+                                            : connection_->release_now(id, false);
   }
+  while (!held_.empty()) connection_->release_now(held_.pop(), true);
 }
 
 detail::Feed Feeder::link() const {

@@ -12,7 +12,7 @@ class Feeder : Immovable {
  public:
   /// Throws unless the subscriber suits. `control` and `losses` outlive this.
   Feeder(std::shared_ptr<SubscriberCore> core, detail::Control& control, Losses& losses);
-  /// The kernel must have returned. A lossless subscriber has lost the frames that it did not release.
+  /// The kernel must have returned. A lossless subscriber gets back the frames that it did not release.
   ~Feeder();
 
   [[nodiscard]] detail::Feed link() const;

@@ -23,10 +23,14 @@ std::string SubscriberCore::loss() {
   return loss.empty() ? last_run_loss_ : loss;
 }
 
-void SubscriberCore::forfeit(std::uint64_t epoch, std::uint64_t sequence) {
-  const auto lock = inbox_.lock();
-  const auto run = std::ranges::find(sequencers_.all(), epoch, &Sequencer::epoch);
-  if (run != sequencers_.all().end()) run->forfeit(sequence);
+void SubscriberCore::put_back(Delivered frame) {
+  auto lock = inbox_.lock();
+  if (closed_) {
+    lock.unlock();
+    return frame.connection->release_now(frame.id, false);
+  }
+  put_back_.push_front(std::move(frame));
+  inbox_.notify();
 }
 
 bool SubscriberCore::has_publishers() {
@@ -87,6 +91,8 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   std::size_t count = 0;
   const auto attempt = [&] {
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
+    for (; !closed_ && count < most && !put_back_.empty(); ++count, put_back_.pop_front())
+      accept(std::move(put_back_.front()));
     while (!closed_ && count < most) {
       std::optional<Delivered> item =
           sequencers_.round_robin().next([this](Sequencer& one) { return next_of(one); });

@@ -33,8 +33,8 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   SubscriberStats stats();
   std::vector<Account> accounts();
   std::string loss();
-  /// Counts a frame as lost that was delivered, and that nothing has read.
-  void forfeit(std::uint64_t epoch, std::uint64_t sequence);
+  /// Takes back a frame that nothing has read, to give it again before any other.
+  void put_back(Delivered frame);
   /// Whether any publisher is being joined, or its last event is yet to be given.
   bool has_publishers();
   /// Null unless it has joined just one publisher that is not over.
@@ -90,6 +90,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
 
   // Under the inbox's lock.
   SequencerSet sequencers_;
+  std::deque<Delivered> put_back_;
   std::map<control::MemberId, JoinPlan> plans_;  // Of the active ones.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
   std::size_t publishers_ever_ = 0;              // A restart does not count.

@@ -37,13 +37,13 @@ class RunAccount {
     if (missed.lost()) lost_[missed.cause] += missed.count;
   }
 
-  /// For frames that were delivered, and are void or unread.
+  /// For frames that were delivered, and are void.
   void revoke(const Missed& voided) {
     ledger_.revoke(voided);
     lost_[voided.cause] += voided.count;
   }
 
-  /// The run is over.
+  /// No `miss` may follow.
   void seal() { ledger_.seal(); }
 
   /// The first few ranges that were lost on the way, each with its cause.

@@ -107,6 +107,9 @@ void SubscriberCore::close(bool failed) {
       missed_runs_.close();
       inbox_.notify_all();
     }
+    // Nothing else touches these once it is closed.
+    for (const Delivered& frame : std::exchange(put_back_, {}))
+      frame.connection->release_now(frame.id, false);
     stop_.request_stop();
     searcher_ = {};
     errands_.await_all();

@@ -78,7 +78,6 @@ class Sequencer : Immovable {
   [[nodiscard]] Failure failure() const {
     return {failure_, abandoned_ ? ErrorCause::frames_lost : ErrorCause::other};
   }
-  void forfeit(std::uint64_t sequence) { account_.revoke({sequence, 1, Missed::Cause::broken}); }
   /// Its loss has been part of an outcome, and belongs to no later one.
   void write_off() { written_off_ = true; }
 
