@@ -32,8 +32,8 @@ add_library(framecast_standin OBJECT standin/dma.cpp standin/fabric.cpp standin/
 target_link_libraries(framecast_standin PUBLIC framecast_test_support)
 
 add_executable(framecast-tests
-  sim/attachment.cpp sim/port.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp sim/scenario.cpp
-  sim/simulator.cpp sim/simulator_test.cpp sim/stripes_test.cpp
+  sim/attachment.cpp sim/packing_test.cpp sim/port.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp
+  sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp sim/stripes_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/copy_batcher_test.cpp
   sdk/many_publishers_test.cpp sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp
   sdk/early_test.cpp sdk/rc_read_test.cpp sdk/rdma_test.cpp

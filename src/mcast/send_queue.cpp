@@ -7,14 +7,21 @@ namespace framecast::mcast {
 SendQueue::SendQueue(engine::Device& device, const Layout& layout, Shape shape) {
   const std::size_t header_bytes = shape.batch_packets * layout.header_bytes();
   const std::size_t stage_bytes = shape.staged ? shape.batch_packets * layout.fragment_bytes : 0;
-  const std::size_t bytes = layout.fragment_bytes + shape.batches * (header_bytes + stage_bytes);
+  const std::size_t each = header_bytes + stage_bytes + (shape.staged && shape.packs ? sizeof(Packs) : 0);
+  const std::size_t bytes = layout.fragment_bytes + shape.batches * each;
   memory_ = shape.staged ? device.allocate_staging(bytes) : engine::allocate_host(bytes);
   if (shape.staged)
     batcher_.emplace(device.copy_queue(engine::Device::Route::across_bus), shape.batch_packets);
   for (std::size_t i = 0; i < shape.batches; ++i) {
-    std::byte* headers = memory_.data() + layout.fragment_bytes + i * (header_bytes + stage_bytes);
-    entries_.push_back(
-        {PacketBatch({headers, header_bytes}, layout.header_bytes()), headers + header_bytes, 0});
+    std::byte* headers = memory_.data() + layout.fragment_bytes + i * each;
+    std::byte* stage = headers + header_bytes;
+    PacketBatch::Packing packing{};
+    if (shape.packs) {
+      std::byte* storage = shape.staged ? stage + stage_bytes
+                                        : packs_.emplace_back(std::make_unique_for_overwrite<Packs>())->data();
+      packing = {{storage, sizeof(Packs)}, layout.largest_payload()};
+    }
+    entries_.push_back({PacketBatch({headers, header_bytes}, layout.header_bytes(), packing), stage, 0});
   }
 }
 
@@ -43,12 +50,14 @@ void SendQueue::prepare(Entry& entry) {
   for (PacketBatch::Packet& packet : entry.batch.packets()) {
     if (packet.payload == nullptr) {
       packet.payload = memory_.data();
-    } else if (batcher_) {
+    } else if (batcher_ && !packet.packed) {
       batcher_->add({stage, packet.payload, packet.bytes});
       packet.payload = stage;
       stage += round_up(packet.bytes, kPayloadAlignment);
     }
   }
+  for (const auto& [to, from, bytes] : entry.batch.copies())
+    batcher_ ? batcher_->add({to, from, bytes}) : void(copy_bytes({from, bytes}, to));
   if (!batcher_) return;
   entry.staged_at = batcher_->ticket();
   batcher_->flush();

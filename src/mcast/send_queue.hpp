@@ -13,6 +13,7 @@ class SendQueue {
     std::size_t batch_packets;
     std::size_t batches;
     bool staged;
+    bool packs = false;  ///< Small frames share packets.
   };
 
   SendQueue(engine::Device& device, const Layout& layout, Shape shape);
@@ -44,7 +45,11 @@ class SendQueue {
 
   void prepare(Entry& entry);
 
-  engine::Buffer memory_;  // Padding, then each batch's headers and stage.
+  /// For each batch's packed frames: as much as stays in the cache until it is sent.
+  using Packs = std::array<std::byte, 256U << 10U>;
+
+  engine::Buffer memory_;  // Padding, then each batch's headers, its stage and, if it has one, its packs.
+  std::vector<std::unique_ptr<Packs>> packs_;  // Otherwise. Their pages cost nothing until they are used.
   std::optional<engine::CopyBatcher> batcher_;
   std::vector<Entry> entries_;
   std::uint64_t filled_ = 0;

@@ -14,11 +14,12 @@ static_assert(std::endian::native == std::endian::little, "fields are copied as 
 
 constexpr std::uint16_t kMagic = 0x4346;  // "FC"
 
-// The header's fields for partitions and packed frames. Each needs a feature that this build
-// lacks, so it sends zeros and takes nothing else.
+constexpr std::size_t kFurtherFramesOffset = 80;
+
+// The header's fields for partitions. They need a feature that this build lacks, so it sends zeros and takes
+// nothing else.
 struct FeatureFields {
   std::uint16_t lane = 0;
-  std::uint16_t further_frames = 0;
   std::uint32_t part_begin = 0;
   std::uint32_t part_end = 0;
 
@@ -100,7 +101,7 @@ void fields(Codec& codec, Value& v) {
   if constexpr (std::is_same_v<T, Prefix>) {
     codec(v.version, v.type, v.number, v.identity.key, v.identity.epoch);
   } else if constexpr (std::is_same_v<T, FeatureFields>) {
-    codec(v.lane, v.further_frames, v.part_begin, v.part_end);
+    codec(v.lane, v.part_begin, v.part_end);
   } else if constexpr (std::is_same_v<T, Gap>) {
     codec(v.lane_sequence, v.begin, v.end);
   } else if constexpr (std::is_same_v<T, Hello>) {
@@ -207,11 +208,15 @@ Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
   fields(writer, prefix);
   writer(position.lane_sequence, position.offset, frame.bytes, frame.index, frame.capture_ns,
          static_cast<std::uint16_t>(frame.control.size()), frame.attempt, frame.stream_events, frame.sequence,
-         frame.source);
+         frame.source, std::uint16_t{0});
   const FeatureFields unused;
   fields(writer, unused);
   if (out.size() == kFixedHeaderBytes) return writer(std::uint32_t{0});
   std::fill(copy_bytes(frame.control, &out[kControlOffset]), out.data() + out.size(), std::byte{0});
+}
+
+void set_further_frames(Bytes header, std::uint16_t count) {
+  Encoder(header.subspan(kFurtherFramesOffset))(count);
 }
 
 [[gnu::flatten]] std::optional<Header> decode_header(ConstBytes in) {
@@ -223,7 +228,7 @@ Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
   const bool ours = read_prefix(reader, header.prefix) && header.prefix.version == kWireVersion;
   std::uint16_t control_bytes = 0;
   reader(header.position.lane_sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
-         control_bytes, frame.attempt, frame.stream_events, frame.sequence, frame.source);
+         control_bytes, frame.attempt, frame.stream_events, frame.sequence, frame.source, header.further_frames);
   FeatureFields features;
   fields(reader, features);
   if (ours && features == FeatureFields() && control_bytes <= in.size() - kFixedHeaderBytes) {

@@ -24,6 +24,8 @@ inline constexpr std::size_t kMaxExtensionBytes = 256;
 inline constexpr std::size_t kPayloadAlignment = 16;
 /// A card's writes to a GPU are fastest in whole PCIe packets of this size.
 inline constexpr std::size_t kRdmaAlignment = 128;
+/// Frames up to this size share packets. For larger ones, the copy costs more than a packet saves.
+inline constexpr std::size_t kMaxPackedFrameBytes = 1024;
 inline constexpr std::size_t kMaxMessageBytes = 1200;
 inline constexpr std::size_t kMaxTextBytes = 1024;
 inline constexpr std::uint64_t kNoSequence = UINT64_MAX;
@@ -111,6 +113,10 @@ struct Layout {
     return kFixedHeaderBytes + round_up(control_bytes, kPayloadAlignment) + extension_bytes;
   }
   [[nodiscard]] std::size_t packet_bytes() const { return header_bytes() + fragment_bytes; }
+  /// Of any packet but a probe. Small frames that share one take no more than this.
+  [[nodiscard]] std::size_t largest_payload() const {
+    return frame_bytes <= kMaxPackedFrameBytes ? fragment_bytes : std::min(fragment_bytes, frame_bytes);
+  }
   /// How much of a frame of this size its own packets carry.
   [[nodiscard]] std::uint32_t carried(std::uint32_t bytes) const { return stripes == 0 ? bytes : 0; }
   /// An empty frame still takes a packet.
@@ -182,10 +188,13 @@ struct Header {
   Prefix prefix{};
   Position position{};
   FrameInfo frame{};
+  std::uint16_t further_frames = 0;  ///< That are packed into the payload.
 };
 
 /// `out` is one whole header, of the layout's size. Its checksum is left as zeros, for the transport.
 void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out);
+/// Changes a header that `encode` has written with none.
+void set_further_frames(Bytes header, std::uint16_t count);
 /// The result points into `in`, which is one whole header.
 std::optional<Header> decode_header(ConstBytes in);
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "fuzz/peer.hpp"
+#include "mcast/protocol/packet_batch.hpp"
 
 namespace framecast::test {
 namespace {
@@ -52,6 +53,7 @@ class Subject final : ReceiverPort {
       case 4:
         for (const SlotId slot : std::exchange(held_, {})) receiver_.release(slot);
         break;
+      case 5: offer_packed({{kWireVersion, Type::data, gap.end, kIdentity}, {gap.lane_sequence, 0}, frame}); break;
       default:
         offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity},
                {gap.lane_sequence, gap.begin},
@@ -90,6 +92,24 @@ class Subject final : ReceiverPort {
     } else if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
       check_write(landing->slot, landing->offset, payload_bytes);
     }
+  }
+
+  // Random bytes would seldom add up, so they replace a few of a sound packet's.
+  void offer_packed(const Header& first) {
+    std::array<std::byte, 1024> bytes{};
+    const std::size_t header_bytes = kLayout.header_bytes();
+    PacketBatch batch(Bytes(bytes).first(header_bytes), header_bytes, {Bytes(bytes).subspan(header_bytes), 512});
+    batch.add(first.prefix, first.position, first.frame, {kEveryone, first.frame.bytes % 32, bytes.data()});
+    for (std::uint32_t further = input_.below(5); further > 0; --further)
+      batch.pack({input_.below(32)}, bytes.data());
+    const std::size_t size = header_bytes + batch.packets()[0].bytes;
+    std::vector packet(bytes.begin(), bytes.begin() + size);
+    for (std::uint32_t changes = input_.below(3); changes > 0; --changes)
+      packet[input_.number<std::uint16_t>() % size] = std::byte{input_.number<std::uint8_t>()};
+    receiver_.on_whole_packet(packet, now_, [&](const Landing& landing, ConstBytes payload) {
+      promise(payload.data() + payload.size() <= packet.data() + size);
+      check_write(landing.slot, landing.offset, payload.size());
+    });
   }
 
   Input& input_;

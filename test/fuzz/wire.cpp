@@ -9,6 +9,7 @@ void framecast::test::fuzz(Input& input) {
   if (const std::optional<Header> header = decode_header(bytes)) {
     std::vector<std::byte> again(bytes.size());
     encode(header->prefix, header->position, header->frame, again);
+    set_further_frames(again, header->further_frames);
     const std::size_t used = kControlOffset + header->frame.control.size();
     promise(std::ranges::equal(ConstBytes(bytes).first(used), ConstBytes(again).first(used)));
   }

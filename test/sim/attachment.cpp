@@ -84,11 +84,10 @@ class End::Link final : public ReceiveLink {
     if (!end_.reader.rivals.empty() && world_.happens(0.05))
       end_.reader.rivals.front().set_waiting(world_.below(2 * std::uint64_t{end_.reader.plan.slots}));
     for (; !end_.inputs_.empty(); end_.inputs_.pop_front()) end_.inputs_.front()(receiver);
-    const std::size_t header_bytes = layout_.header_bytes();
     for (; !end_.ring_.empty(); end_.ring_.pop_front()) {
-      const ConstBytes packet = *end_.ring_.front();
-      const auto landing = receiver.on_packet(packet.first(header_bytes), packet.size() - header_bytes, now);
-      if (landing) copy_bytes(packet.subspan(header_bytes), slot(landing->slot) + landing->offset);
+      receiver.on_whole_packet(*end_.ring_.front(), now, [this](const Landing& landing, ConstBytes payload) {
+        copy_bytes(payload, slot(landing.slot) + landing.offset);
+      });
     }
     return false;
   }

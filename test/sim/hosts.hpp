@@ -102,6 +102,7 @@ class Run final : public Host {
   std::vector<Packet> slots_;
   std::vector<mcast::SlotId> free_;
   Packet headers_;
+  Packet packs_;
   Time first_frame_ = kNever;
   Time next_frame_;
   Time wire_free_;

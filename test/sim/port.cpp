@@ -90,6 +90,7 @@ Duration Port::transmit(PacketBatch& batch) {
     const auto packet = std::make_shared<Packet>(header.begin(), header.end());
     packet->resize(header.size() + sent.bytes);
     run.result.wire_bytes += packet->size();
+    run.result.packets += sent.heartbeat ? 0 : 1;
     const double share = static_cast<double>(packet->size()) / static_cast<double>(layout.packet_bytes());
     if (sent.payload != nullptr) std::copy_n(sent.payload, sent.bytes, packet->data() + header.size());
     if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {

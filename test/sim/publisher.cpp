@@ -24,7 +24,8 @@ Run::Run(World& given, std::deque<Reader>& its_readers, std::uint64_t its_epoch,
       dispatcher(terms_of(world.scenario)),
       last_(last),
       slots_(world.scenario.slots, Packet(world.scenario.layout.frame_bytes + 1)),
-      headers_(8 * world.scenario.layout.header_bytes()) {
+      headers_(8 * world.scenario.layout.header_bytes()),
+      packs_(world.scenario.packs ? 3 * world.scenario.layout.fragment_bytes : 0) {
   for (const bool reliable : {false, true}) {
     if (world.scenario.stripes > 0) striped.emplace_back(*this, reliable);
   }
@@ -111,8 +112,10 @@ Time Run::run() {
       readers[std::stoul(departure.name)].result.dropped = true;
     }
     if (!port->stripe && !port->sender.done()) result.elapsed = now - world.zero;
-    PacketBatch batch(headers_, port->layout.header_bytes());
+    const bool packs = world.scenario.packs && port->layout.stripes == 0;
+    PacketBatch batch(headers_, port->layout.header_bytes(), {packs_, packs ? port->layout.largest_payload() : 0});
     port->sender.fill(batch, now);
+    for (const auto& [to, from, bytes] : batch.copies()) copy_bytes({from, bytes}, to);
     wire_free_ += port->transmit(batch);
     sent = sent || !batch.packets().empty();
     timers = std::min(timers, port->sender.fill_due());

@@ -79,6 +79,7 @@ Scenario Scenario::random(std::uint64_t seed) {
     plan.unstriped = pick({false, false, false, true});
     plan.reads = plan.reads && (scenario.stripes == 0 || plan.unstriped);
   }
+  scenario.packs = pick({false, true});
   return scenario;
 }
 

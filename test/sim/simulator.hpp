@@ -82,6 +82,7 @@ struct Scenario {
   /// All subscribers start on tcp, where packets come in order, and those that are lost were damaged.
   bool reliable = false;
   std::uint32_t stripes = 0;
+  bool packs = false;  ///< Small frames share packets, as on udp and tcp.
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
   [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {
@@ -123,6 +124,7 @@ struct SimResult {
   Duration
       longest_delay{};  ///< From when a frame was due until it was published, but for the first and last.
   std::uint64_t payload_bytes = 0;
+  std::uint64_t packets = 0;     ///< But for heartbeats.
   std::uint64_t wire_bytes = 0;  ///< Packets, messages and READs, as the wires count them.
   Duration elapsed{};
 

@@ -9,6 +9,7 @@
 #include "engine/net/unix.hpp"
 #include "mcast/local/loans.hpp"
 #include "mcast/local/receiver.hpp"
+#include "mcast/protocol/packet_batch.hpp"
 #include "pipeline/channel/pipe.hpp"
 #include "support/catch.hpp"
 
@@ -83,8 +84,34 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
   }
 }
 
-TEST_CASE("a header that uses partitions or packing is not taken without their features", "[format]") {
-  for (std::size_t at = 80; at < kControlOffset; ++at) {
+TEST_CASE("packed frames have the saved layout, and are not read from other than all their bytes", "[format]") {
+  const std::vector<std::byte> saved = fixture("wire-2.txt", "packed");
+  std::vector<std::byte> out(saved.size() + 112, std::byte{0xFF});
+  PacketBatch batch(Bytes(out).first(112), 112, {Bytes(out).subspan(112), 112});
+  const FrameInfo second{1, 12, 13, kSavedControl, 11, 14, 10, 11};
+  batch.add({kWireVersion, Type::data, 3, kSavedIdentity}, {4, 0}, {2, 7, -2, {}, 8, 9, 10, 11},
+            {kEveryone, 2, kSavedControl.data()});
+  REQUIRE(batch.can_pack(kEveryone, Type::data, 5, second));
+  batch.pack(second, &kSavedControl[1]);
+  for (const auto& [to, from, bytes] : batch.copies()) copy_bytes({from, bytes}, to);
+  CHECK(hex(ConstBytes(out).first(112 + batch.packets()[0].bytes)) == hex(saved));
+
+  const Header header = decode_header(ConstBytes(saved).first(112)).value_or(Header());
+  const ConstBytes payload = ConstBytes(out).subspan(112);
+  for (std::size_t size = 0; size < payload.size(); ++size)
+    CHECK(PackReader::is_sound(header, payload.first(size)) == (size == saved.size() - 112));
+  PackReader frames(header, ConstBytes(saved).subspan(112));
+  CHECK(hex(frames.payload()) == "abcd");
+  REQUIRE(frames.next());
+  const FrameInfo& read = frames.header().frame;
+  CHECK(std::tuple(frames.header().position.lane_sequence, read.sequence, read.index, read.capture_ns,
+                   read.source, hex(read.control), hex(frames.payload())) ==
+        std::tuple(5, 11, 12, 13, 14, "abcd", "cd"));
+  CHECK_FALSE(frames.next());
+}
+
+TEST_CASE("a header that uses partitions is not taken without their feature", "[format]") {
+  for (std::size_t at = 82; at < kControlOffset; ++at) {
     std::vector<std::byte> bytes = fixture("wire-2.txt", "header");
     bytes[at] = std::byte{1};
     CHECK_FALSE(decode_header(bytes));

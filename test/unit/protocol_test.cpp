@@ -86,6 +86,28 @@ TEST_CASE("a packet that could put bytes in the wrong place is counted and dropp
   CHECK(end.receiver.pop());
 }
 
+TEST_CASE("packed frames are taken as far as they are sound, and never by their header alone", "[protocol]") {
+  JoinedReceiver end;
+  std::array<std::byte, 512> bytes{};
+  const auto packet = [&](std::initializer_list<std::uint32_t> further) {
+    PacketBatch batch(Bytes(bytes).first(112), 112, {Bytes(bytes).subspan(112), 400});
+    batch.add({kWireVersion, Type::data, 0, kIdentity}, {10, 0}, {8}, {kEveryone, 8, bytes.data()});
+    for (const std::uint32_t size : further) batch.pack({size}, bytes.data());
+    return ConstBytes(bytes).first(112 + batch.packets()[0].bytes);
+  };
+  const auto landings = [&](ConstBytes whole) {
+    int count = 0;
+    end.receiver.on_whole_packet(whole, kNow, [&](const Landing&, ConstBytes) { ++count; });
+    return count;
+  };
+  CHECK_FALSE(end.receiver.on_packet(packet({8}).first(112), 8, kNow));
+  CHECK(landings(packet({8}).first(160)) == 0);  // Cut short.
+  CHECK(landings(packet({101})) == 1);           // The second is larger than a slot.
+  CHECK(landings(packet({8, 8})) == 1);          // The first has come already, and the third has no credit.
+  CHECK(end.receiver.counters().rejected == 4);
+  CHECK(end.receiver.counters().duplicates == 1);
+}
+
 TEST_CASE("a grant fetches only what is missing, and the frame waits for the READs", "[protocol]") {
   JoinedReceiver end;
   const auto grant = [&](Gap range, std::uint32_t bytes) {

@@ -63,34 +63,44 @@ std::uint32_t Lane::add(PacketBatch& batch, PeerId to, Type type, std::uint32_t 
   return bytes;
 }
 
+std::size_t Lane::pack(PacketBatch& batch, std::uint64_t lane_sequence) {
+  Entry& entry = frames_[lane_sequence - released_];
+  entry.last_batch = batch.number();
+  return batch.pack(entry.frame.info, entry.frame.payload);
+}
+
 // Inlined throughout, and on a copy of the position, no field is stored in parts and then loaded whole. That
 // stalls a core for longer than the rest takes.
-[[gnu::flatten]] std::size_t Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
+[[gnu::flatten]] Lane::Added Lane::add_fragments(PacketBatch& batch, Credit credit, Time now) {
   const std::uint64_t limit = std::min(credit.frame_limit, head());
   auto [lane_sequence, offset] = next_;
-  std::size_t added = 0;
-  for (; credit.packets > 0 && lane_sequence < limit && !batch.full(); --credit.packets) {
+  Added added;
+  for (; lane_sequence < limit; ++added.fragments) {
+    if (packs(batch, to_, Type::data, {lane_sequence, offset})) {
+      added.bytes += pack(batch, lane_sequence++);
+      continue;
+    }
+    if (std::cmp_greater_equal(added.packets, credit.packets) || batch.full()) break;
     const std::uint32_t bytes = add(batch, to_, Type::data, next_packet_++, {lane_sequence, offset});
     offset += bytes;
     if (offset == layout_.carried(frame(lane_sequence).info.bytes)) {
       ++lane_sequence;
       offset = 0;
     }
-    added += layout_.header_bytes() + bytes;
+    ++added.packets;
+    added.bytes += layout_.header_bytes() + bytes;
   }
-  if (added == 0) return 0;
+  if (added.fragments == 0) return added;
   next_ = {lane_sequence, offset};
   last_sent_ = now;
   heartbeat_interval_ = kFirstHeartbeat;
   return added;
 }
 
-std::size_t Lane::add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position) {
-  return layout_.header_bytes() + add(batch, to, Type::repair, stamp, position);
-}
-
-std::size_t Lane::add_shared_repair(PacketBatch& batch, Position position) {
-  return layout_.header_bytes() + add(batch, to_, Type::shared_repair, next_packet_++, position);
+Lane::Added Lane::add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position) {
+  if (packs_repair(batch, to, position)) return {0, 1, pack(batch, position.lane_sequence)};
+  const std::uint32_t number = to == kEveryone ? next_packet_++ : stamp;
+  return {1, 1, layout_.header_bytes() + add(batch, to, repair_type(to), number, position)};
 }
 
 std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {

@@ -19,6 +19,13 @@ class Lane {
     std::int32_t packets = 0;
   };
 
+  /// What has gone into a batch. Small frames are a fragment each, and may share a packet.
+  struct Added {
+    std::size_t packets = 0;
+    std::size_t fragments = 0;
+    std::size_t bytes = 0;  ///< Of headers and payloads.
+  };
+
   Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t capacity,
        std::uint32_t first_packet);
 
@@ -63,11 +70,14 @@ class Lane {
   /// The same for a stripe's lane.
   void release(std::uint64_t finished_batches);
 
-  /// Each returns the bytes of header and payload that it has added.
-  std::size_t add_fragments(PacketBatch& batch, Credit credit, Time now);
-  std::size_t add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position);
-  /// It has a packet number, and so needs credit.
-  std::size_t add_shared_repair(PacketBatch& batch, Position position);
+  Added add_fragments(PacketBatch& batch, Credit credit, Time now);
+  /// Whether a repair would need no packet of its own. One to kEveryone is shared.
+  [[nodiscard]] bool packs_repair(const PacketBatch& batch, PeerId to, Position position) const {
+    return packs(batch, to, repair_type(to), position);
+  }
+  /// A shared one's packet has a number in place of the stamp, and so needs credit.
+  Added add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position);
+  /// Returns the bytes that it has added.
   std::size_t add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
 
   /// Heartbeats come sooner while the publisher is `waiting` for a subscriber.
@@ -80,7 +90,13 @@ class Lane {
     std::uint64_t last_batch;
   };
 
+  static Type repair_type(PeerId to) { return to == kEveryone ? Type::shared_repair : Type::repair; }
+  [[nodiscard]] bool packs(const PacketBatch& batch, PeerId to, Type type, Position position) const {
+    return position.offset == 0 &&
+           batch.can_pack(to, type, position.lane_sequence, frame(position.lane_sequence).info);
+  }
   std::uint32_t add(PacketBatch& batch, PeerId to, Type type, std::uint32_t number, Position position);
+  std::size_t pack(PacketBatch& batch, std::uint64_t lane_sequence);
 
   PeerId to_;
   Identity identity_;

@@ -35,8 +35,11 @@ Peer& Lanes::add_peer(PeerId id, const Hello& hello, bool own_lane) {
   const std::size_t packets =
       own && lossy ? lossy_depth(hello.interest) * layout.fragments(layout.frame_bytes) : ring_entries;
   if (own || !reads) {
-    const std::size_t payload_bytes = std::min(layout.fragment_bytes, layout.carried(layout.frame_bytes));
-    port_.route(id, hello.repair_port, packets * (layout.header_bytes() + payload_bytes));
+    const std::size_t in_frame = layout.fragments(layout.frame_bytes) * layout.header_bytes() +
+                                 padded(layout.carried(layout.frame_bytes));
+    port_.route(id, hello.repair_port,
+                std::min(packets * (layout.header_bytes() + layout.largest_payload()),
+                         hello.interest.slots * in_frame));
     if (hello.probe_port != 0) port_.use_segments(id, hello.probe_port);
   }
   Lane* lane = own ? own.get() : &shared_;

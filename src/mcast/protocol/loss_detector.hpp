@@ -30,6 +30,9 @@ class LossDetector : Immovable {
     sent_ = std::max(sent_, position);
   }
 
+  /// That packet has had further frames, up to here.
+  void on_also_sent(Position position) { sent_ = std::max(sent_, position); }
+
   /// A repair has come, whether or not it was still needed.
   void on_any_repair() { asked_in_vain_ = {}; }
   /// A repair has come with the stamp of the report that asked for it.

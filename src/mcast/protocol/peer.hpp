@@ -46,11 +46,11 @@ struct Peer {
 
   [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
   [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
-  void note_sent(std::size_t fragments, Time now) {
-    pace.spend(fragments, now);
-    budget.earn(fragments);
+  void note_sent(const Lane::Added& added, Time now) {
+    pace.spend(added.packets, now);
+    budget.earn(added.fragments);
     if (!catching_up) return;
-    budget.owe(fragments);
+    budget.owe(added.fragments);
     history_below = lane->next().lane_sequence;
   }
   /// Whether its next repair goes after all new packets.

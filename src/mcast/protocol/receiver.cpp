@@ -1,5 +1,7 @@
 #include "mcast/protocol/receiver.hpp"
 
+#include "mcast/packing.hpp"
+
 namespace framecast::mcast {
 namespace {
 
@@ -25,31 +27,65 @@ Receiver::Receiver(ReceiverConfig config, ReceiverPort& port, Time now)
 
 [[gnu::flatten]] std::optional<Landing> Receiver::on_packet(ConstBytes header_bytes,
                                                             std::size_t payload_bytes, Time now) {
+  const std::optional<Header> header = read_header(header_bytes);
+  if (!header || !has_fragment(*header, payload_bytes, now)) return std::nullopt;
+  if (header->further_frames == 0) return on_fragment(*header, payload_bytes, true, now);
+  ++counters_.rejected;
+  return std::nullopt;
+}
+
+[[gnu::flatten]] void Receiver::on_whole_packet(ConstBytes packet, Time now, const Lander& land) {
+  const ConstBytes payload = packet.subspan(std::min(packet.size(), config_.layout.header_bytes()));
+  const std::optional<Header> header = read_header(packet.first(packet.size() - payload.size()));
+  if (!header || !has_fragment(*header, payload.size(), now)) return;
+  if (header->further_frames == 0) {
+    if (const auto landing = on_fragment(*header, payload.size(), true, now)) land(*landing, payload);
+    return;
+  }
+  if (!PackReader::is_sound(*header, payload)) {
+    ++counters_.rejected;
+    return;
+  }
+  PackReader frames(*header, payload);
+  for (bool first = true; first || frames.next(); first = false) {
+    if (!first && !in_reach(frames.header())) {
+      ++counters_.rejected;
+      return;
+    }
+    if (const auto landing = on_fragment(frames.header(), frames.payload().size(), first, now))
+      land(*landing, frames.payload());
+  }
+}
+
+// Nothing unless it is of this lane, and in its reach.
+std::optional<Header> Receiver::read_header(ConstBytes bytes) {
+  std::optional<Header> header = decode_header(bytes);
   // A lane's first probe may overtake the Welcome that names the lane.
-  if (config_.own_lane && session_.state() == Session::State::greeting) return std::nullopt;
-  const std::optional<Header> header = decode_header(header_bytes);
-  if (!header || header->prefix.identity != session_.packet_identity() ||
-      header_bytes.size() != config_.layout.header_bytes()) {
-    ++counters_.rejected;
-    return std::nullopt;
+  const bool early = config_.own_lane && session_.state() == Session::State::greeting;
+  if (early || !header || header->prefix.identity != session_.packet_identity() ||
+      bytes.size() != config_.layout.header_bytes() || header->prefix.type < Type::data ||
+      header->prefix.type > Type::shared_repair ||
+      (session_.state() == Session::State::running && !in_reach(*header))) {
+    counters_.rejected += early ? 0 : 1;
+    header.reset();
   }
-  const Type type = header->prefix.type;
+  return header;
+}
+
+// Takes the packet as a sign of life, and deals with it if it is a heartbeat.
+bool Receiver::has_fragment(const Header& header, std::size_t payload_bytes, Time now) {
+  const Type type = header.prefix.type;
   const bool running = session_.state() == Session::State::running;
-  if (type < Type::data || type > Type::shared_repair || (running && !in_reach(*header))) {
-    ++counters_.rejected;
-    return std::nullopt;
-  }
   // A packet from behind does not show that this subscriber and its publisher are still in step, unless
   // the lane has yet to reach its first frame.
-  const bool in_step =
-      !running || header->position.lane_sequence >= frames_.next() || frames_.next() == first_lane_sequence_;
+  const bool in_step = !running || header.position.lane_sequence + header.further_frames >= frames_.next() ||
+                       frames_.next() == first_lane_sequence_;
   if ((type == Type::data || type == Type::heartbeat) && in_step) {
     session_.on_packet(payload_bytes == config_.layout.fragment_bytes, now);
   }
-  if (!running) return std::nullopt;
-  if (type != Type::heartbeat) return on_fragment(*header, payload_bytes, now);
-  if (payload_bytes == 0) on_heartbeat(*header, now);  // A probe is for those who are joining.
-  return std::nullopt;
+  // A probe is for those who are joining.
+  if (running && type == Type::heartbeat && payload_bytes == 0) on_heartbeat(header, now);
+  return running && type != Type::heartbeat;
 }
 
 void Receiver::on_damaged(ConstBytes packet) {
@@ -156,7 +192,22 @@ bool Receiver::plausible(Position position, const FrameInfo& frame) const {
          (position.offset < layout.carried(frame.bytes) || position.offset == 0);
 }
 
-std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, Time now) {
+// Call it for each of the packet's frames.
+void Receiver::count_packet(const Header& header, bool first, Time now) {
+  if (header.prefix.type != Type::data) losses_.on_any_repair();
+  if (header.prefix.type == Type::repair) {
+    if (first) losses_.on_stamp(header.prefix.number, now);
+    if (first) congestion_.on_repair();
+    return;
+  }
+  const auto [lane_sequence, offset] = header.position;
+  const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
+  const bool last = config_.layout.carried(header.frame.bytes) - offset <= fragment_bytes;
+  const Position next = last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes};
+  first ? losses_.on_sent(next, header.prefix, now) : losses_.on_also_sent(next);
+}
+
+std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, bool first, Time now) {
   const auto [lane_sequence, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   const std::uint32_t rest = config_.layout.carried(header.frame.bytes) - offset;
@@ -173,15 +224,7 @@ std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t p
 
   known_below_ = std::max(known_below_, header.frame.sequence + 1);
   const bool repair = header.prefix.type != Type::data;
-  if (repair) losses_.on_any_repair();
-  if (header.prefix.type == Type::repair) {
-    losses_.on_stamp(header.prefix.number, now);
-    congestion_.on_repair();
-  } else {
-    const bool last = rest <= fragment_bytes;
-    losses_.on_sent(last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes},
-                    header.prefix, now);
-  }
+  count_packet(header, first, now);
   if (frame == nullptr || !frames_.claim(*frame, offset / fragment_bytes)) {
     ++counters_.duplicates;
     return std::nullopt;

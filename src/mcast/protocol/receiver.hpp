@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "mcast/protocol/loss_detector.hpp"
 
 namespace framecast::mcast {
@@ -20,7 +22,7 @@ struct Landing {
 };
 
 /// The subscriber's side of the protocol, for one publisher: it checks headers, says where each payload
-/// belongs, and gives credit. It never sees a payload, does no I/O and reads no clock.
+/// belongs, and gives credit. It never moves a payload, does no I/O and reads no clock.
 class Receiver : Immovable {
  public:
   Receiver(ReceiverConfig config, ReceiverPort& port, Time now);
@@ -28,7 +30,11 @@ class Receiver : Immovable {
   /// `header` is the packet's first bytes, up to the layout's header size. If there is a result, the caller
   /// must put the payload there before it lets anyone see the frame.
   std::optional<Landing> on_packet(ConstBytes header, std::size_t payload_bytes, Time now);
-  /// The same, for a whole frame that the caller must now READ into the slot, and then report.
+  /// The same for a packet that lies wholly in host memory, and so may have several frames. It passes each
+  /// payload that is wanted to `land`.
+  using Lander = std::function<void(const Landing&, ConstBytes)>;
+  void on_whole_packet(ConstBytes packet, Time now, const Lander& land);
+  /// As `on_packet`, for a whole frame that the caller must now READ into the slot, and then report.
   std::optional<SlotId> on_reference(ConstBytes header, std::size_t frame_bytes, Time now);
   /// In place of `on_packet`, if the checksum is wrong. The packet is then repaired as a lost one is.
   void on_damaged(ConstBytes packet);
@@ -88,7 +94,10 @@ class Receiver : Immovable {
   Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
   [[nodiscard]] bool in_reach(const Header& header) const;
-  std::optional<Landing> on_fragment(const Header& header, std::size_t payload_bytes, Time now);
+  bool has_fragment(const Header& header, std::size_t payload_bytes, Time now);
+  std::optional<Header> read_header(ConstBytes bytes);
+  std::optional<Landing> on_fragment(const Header& header, std::size_t payload_bytes, bool first, Time now);
+  void count_packet(const Header& header, bool first, Time now);
   void send_status(Time now, std::uint32_t free_entries);
   void on_grant(const Grant& grant, Time now);
 

@@ -4,26 +4,26 @@
 
 namespace framecast::mcast {
 
-/// How many packets one subscriber may be sent again: a share of those that its lane has sent, and a reserve.
+/// How many fragments one subscriber may be sent again: a share of those that its lane has sent, and a reserve.
 class RepairBudget {
  public:
   static constexpr double kReserve = 512;
 
   RepairBudget() = default;
-  /// `owed` packets were sent before it joined. It has to ask for them, which is no fault of its link.
+  /// `owed` fragments were sent before it joined. It has to ask for them, which is no fault of its link.
   RepairBudget(double share, std::uint64_t owed) : share_(share), owed_(owed) {}
 
-  void owe(std::uint64_t packets) { owed_ += packets; }
+  void owe(std::uint64_t fragments) { owed_ += fragments; }
 
-  void earn(std::size_t packets) {
-    balance_ = std::min(kReserve, balance_ + share_ * static_cast<double>(packets));
+  void earn(std::size_t fragments) {
+    balance_ = std::min(kReserve, balance_ + share_ * static_cast<double>(fragments));
     if (!spent()) over_since_ = kNever;
   }
 
-  void spend(std::uint64_t packets, Time now) {
-    const std::uint64_t free = std::min(packets, owed_);
+  void spend(std::uint64_t fragments, Time now) {
+    const std::uint64_t free = std::min(fragments, owed_);
     owed_ -= free;
-    balance_ = std::max(-kReserve, balance_ - static_cast<double>(packets - free));
+    balance_ = std::max(-kReserve, balance_ - static_cast<double>(fragments - free));
     if (spent() && (over_since_ == kNever || now - spent_at_ > kRespite)) over_since_ = now;
     spent_at_ = now;
   }

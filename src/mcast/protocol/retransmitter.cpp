@@ -53,7 +53,7 @@ void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
     for (std::uint32_t i = 0; i < fragments; ++i) {
       log_.ask(request_of(peer, repair, gap.begin + i * layout.fragment_bytes));
     }
-    room -= fragments;
+    room -= sent <= kMaxPackedFrameBytes && fragments == 1 ? 0 : fragments;  // Those may share a packet.
     peer.repairs.push(repair);
   }
 }
@@ -83,24 +83,29 @@ std::uint32_t Retransmitter::answer(PacketBatch& batch, Peer& peer, const Repair
   const RepairLog::Request request = request_of(peer, repair, repair.range.begin);
   const Need need = log_.need(request);
   if (need == Need::met) return 1;
-  const bool to_all = need == Need::shared && group.credit.packets > 0;
+  Lane& lane = *peer.lane;
+  const bool to_all = need == Need::shared &&
+                      (group.credit.packets > 0 || lane.packs_repair(batch, kEveryone, request.position));
   if (need == Need::shared && !to_all && !held_.reached(repair.came + kCreditWait, now)) return 0;
 
   // The stamp moves on by the time that the request has waited here, so that it measures the network alone.
   const std::uint32_t stamp = repair.stamp + RoundTrip::stamp(now) - RoundTrip::stamp(repair.came);
   if (peer.reads && !to_all) return grant(peer, repair, stamp, now);
-  if (!held_.allows(peer.pace, now) || (!to_all && !held_.allows(peer.repair_pace, now))) return 0;
-  counters_.sent_bytes += to_all ? peer.lane->add_shared_repair(batch, request.position)
-                                 : peer.lane->add_repair(batch, peer.id, stamp, request.position);
-  log_.answer(request, to_all ? kEveryone : peer.id, peer.lane->next_packet(), now);
+  const PeerId to = to_all ? kEveryone : peer.id;
+  if (!lane.packs_repair(batch, to, request.position) &&
+      (!held_.allows(peer.pace, now) || (!to_all && !held_.allows(peer.repair_pace, now))))
+    return 0;
+  const Lane::Added added = lane.add_repair(batch, to, stamp, request.position);
+  counters_.sent_bytes += added.bytes;
+  log_.answer(request, to, lane.next_packet(), now);
   ++counters_.repair_fragments;
   peer.budget.spend(1, now);
-  peer.pace.spend(1, now);
+  peer.pace.spend(added.packets, now);
   if (to_all) {
     ++counters_.shared_repair_fragments;
-    --group.credit.packets;
+    group.credit.packets -= static_cast<std::int32_t>(added.packets);
   } else {
-    peer.repair_pace.spend(1, now);
+    peer.repair_pace.spend(added.packets, now);
   }
   return 1;
 }

@@ -148,20 +148,19 @@ Flow Sender::group_flow(Time now) {
   return group;
 }
 
-// Returns the number of fragments.
-std::size_t Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now) {
-  const std::size_t before = batch.packets().size();
-  counters_.sent_bytes += lane.add_fragments(batch, flow.credit, now);
-  const std::size_t added = batch.packets().size() - before;
-  if (config_.layout.stripes == 0) counters_.fragments += added;
+Lane::Added Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now) {
+  const Lane::Added added = lane.add_fragments(batch, flow.credit, now);
+  counters_.sent_bytes += added.bytes;
+  if (config_.layout.stripes == 0) counters_.fragments += added.fragments;
   if (now >= lane.heartbeat_due(flow.waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
   return added;
 }
 
 void Sender::add_shared(PacketBatch& batch, Time now) {
   const Flow group = group_flow(now);
-  const std::size_t added = group.members > 0 ? add_new(batch, lanes_->shared(), group, now) : 0;
-  if (added == 0) return;
+  if (group.members == 0) return;
+  const Lane::Added added = add_new(batch, lanes_->shared(), group, now);
+  if (added.fragments == 0) return;
   for (auto& [id, peer] : lanes_->peers()) {
     if (!peer.own) peer.note_sent(added, now);
   }

@@ -48,7 +48,7 @@ class Sender final : Immovable {
   Flow flow_of(const Peer& peer, Time now);
   Flow group_flow(Time now);
   void add_probes(PacketBatch& batch, Time now);
-  std::size_t add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now);
+  Lane::Added add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now);
   void add_shared(PacketBatch& batch, Time now);
 
   SenderConfig config_;

@@ -56,7 +56,7 @@ inline SendQueue::Shape shape_for(const LinkSetup& setup, const Layout& layout) 
   constexpr std::size_t kStagedBatches = 4;
   const bool staged = !setup.device->cpu_accessible() && layout.stripes == 0;
   return {std::min(kBatchBytes / layout.packet_bytes(), kMaxBatchPackets), staged ? kStagedBatches : 1,
-          staged};
+          staged, layout.stripes == 0};
 }
 
 }  // namespace framecast::mcast::sockets

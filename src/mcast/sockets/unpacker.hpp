@@ -8,9 +8,8 @@ namespace framecast::mcast::sockets {
 /// Takes packets that a socket has put in host memory to their places.
 class Unpacker {
  public:
-  Unpacker(const LinkSetup& setup, const Layout& layout)
-      : header_bytes_(layout.header_bytes()),
-        pool_(setup.pool),
+  explicit Unpacker(const LinkSetup& setup)
+      : pool_(setup.pool),
         stager_(pool_->stager(setup.loop)),
         placement_(make_placement(setup)) {}
 
@@ -20,14 +19,12 @@ class Unpacker {
   bool has_room() { return stager_.make_room(); }
 
   void land(ConstBytes packet, Receiver& receiver, Time now) {
-    const ConstBytes header = packet.first(std::min(packet.size(), header_bytes_));
-    const ConstBytes payload = packet.subspan(header.size());
-    const std::optional<Landing> landing = receiver.on_packet(header, payload.size(), now);
-    if (landing) stager_.add(placement_->place(landing->slot) + landing->offset, payload);
+    receiver.on_whole_packet(packet, now, [this](const Landing& landing, ConstBytes payload) {
+      stager_.add(placement_->place(landing.slot) + landing.offset, payload);
+    });
   }
 
  private:
-  std::size_t header_bytes_;
   std::shared_ptr<Pool> pool_;
   Stager& stager_;
   std::shared_ptr<Placement> placement_;

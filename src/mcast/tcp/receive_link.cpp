@@ -25,7 +25,7 @@ class TcpReceiveLink final : public ReceiveLink {
       reader_ = caller.get();
       stream = std::move(caller);
     } else {
-      unpacker_ = std::make_unique<sockets::Unpacker>(setup, layout_);
+      unpacker_ = std::make_unique<sockets::Unpacker>(setup);
       stream = connect_for(Purpose::messages, setup, publisher.address);
     }
     messages_ =

@@ -15,7 +15,7 @@ class ReceiveBase : public ReceiveLink {
       : setup_(setup),
         publisher_(publisher.address),
         layout_(layout_for(setup, publisher)),
-        unpacker_(setup, layout_) {}
+        unpacker_(setup) {}
 
   [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 1); }
   [[nodiscard]] std::uint32_t free_entries() const override { return capacity_; }
@@ -46,7 +46,7 @@ class ReceiveBase : public ReceiveLink {
 
   /// A socket's buffer is this transport's ring, and so many links have equal parts of it.
   void take_credit(const engine::Fd& socket, std::size_t links) {
-    const std::size_t bytes = std::min(layout_.packet_bytes(), layout_.header_bytes() + layout_.frame_bytes);
+    const std::size_t bytes = layout_.header_bytes() + layout_.largest_payload();
     capacity_ = static_cast<std::uint32_t>(
         std::max<std::size_t>(engine::datagram_capacity(socket, bytes) / links, 1));
   }
