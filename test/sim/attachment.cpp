@@ -13,8 +13,10 @@ engine::Device& host_memory() {
   return device;
 }
 
-Port& port_for(const SimSubscriber& plan, Run& run, bool by_tcp) {
-  if (!run.striped.empty() && !plan.unstriped && !plan.reads) return run.striped.at(by_tcp ? 1 : 0).lead;
+Port& port_for(const Reader& reader, Run& run, bool by_tcp) {
+  const SimSubscriber& plan = reader.plan;
+  const bool declines = plan.unstriped != (plan.fickle && reader.attachments.size() % 2 == 1);
+  if (!run.striped.empty() && !declines && !plan.reads) return run.striped.at(by_tcp ? 1 : 0).lead;
   return by_tcp ? run.tcp : run.multicast;
 }
 
@@ -178,7 +180,7 @@ std::unique_ptr<ReceiveLink> End::open_link(std::shared_ptr<Placement> placement
 }
 
 Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by_tcp)
-    : End(owner, port_for(owner.plan, to, by_tcp), by_tcp),
+    : End(owner, port_for(owner, to, by_tcp), by_tcp),
       slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
       connection(make_connection(interest)) {}
 

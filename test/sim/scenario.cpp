@@ -80,6 +80,7 @@ Scenario Scenario::random(std::uint64_t seed) {
     plan.reads = plan.reads && (scenario.stripes == 0 || plan.unstriped);
   }
   scenario.packs = pick({false, true});
+  for (SimSubscriber& plan : scenario.subscribers) plan.fickle = pick({false, true});
   return scenario;
 }
 

@@ -50,6 +50,7 @@ struct SimSubscriber {
   /// If above zero, its frames land in a pool, which so many other publishers fill and empty at random.
   std::uint32_t rivals = 0;
   bool unstriped = false;  ///< It declines the stripes. So does one that READs.
+  bool fickle = false;     ///< It changes its mind about that with each try.
 };
 
 struct Scenario {

@@ -8,6 +8,10 @@ namespace {
 // Dissolved groups are kept for their accounts, until there are this many groups.
 constexpr std::size_t kRememberedGroups = 64;
 
+bool is_movable(const Reader& reader) {
+  return reader.sender != nullptr && reader.interest.delivery == Delivery::lossless && !reader.superseded;
+}
+
 }  // namespace
 
 Dispatcher::Dispatcher(Config config)
@@ -191,6 +195,12 @@ void Dispatcher::remove(Reader& reader, Parting parting, Time now) {
   recount();
 }
 
+void Dispatcher::set_sender(Reader& reader, const void* sender) {
+  reader.sender = sender;
+  reader.secured = reader.first_ordinal;
+  recount();
+}
+
 bool Dispatcher::confirm(Reader& reader, const Progress& progress) {
   if (reader.member != nullptr) LossReports::confirm(reader.member->courier, progress.losses_taken);
   if (reader.interest.role != Role::required) return false;
@@ -204,12 +214,18 @@ void Dispatcher::recount() {
   lossless_peers_.clear();
   lossy_readers_ = false;
   for (auto& [name, claim] : claims_) claim.readers = 0;
+  std::set<const void*> with_lossless;
+  std::set<const void*> with_shared_lane;
   for (const Reader& reader : readers_) {
+    if (is_movable(reader)) with_lossless.insert(reader.sender);
+    if (reader.sender != nullptr && !reader.cursor && reader.group == nullptr) with_shared_lane.insert(reader.sender);
     peers_.insert(reader.interest.subscriber);
     if (reader.interest.delivery == Delivery::lossless) lossless_peers_.insert(reader.interest.subscriber);
     lossy_readers_ = lossy_readers_ || is_lossy(reader.interest.delivery);
     if (reader.claim != nullptr && !reader.superseded) ++reader.claim->readers;
   }
+  may_move_ = !with_lossless.empty() && !with_shared_lane.empty() &&
+              (with_lossless.size() > 1 || with_lossless != with_shared_lane);
   absent_.clear();
   for (const auto& [name, claim] : claims_) {
     if (claim.readers == 0 && !claim.closed) absent_.push_back(name);
@@ -304,6 +320,10 @@ std::vector<const Reader*> Dispatcher::laggards(std::uint64_t least) const {
 std::uint64_t Dispatcher::retained_from() const {
   std::uint64_t first = slot_table_.history_from();
   for (const auto& [name, claim] : claims_) first = std::min(first, claim.ordinal());
+  if (!may_move_) return first;
+  for (const Reader& reader : readers_) {
+    if (is_movable(reader)) first = std::min(first, reader.secured);
+  }
   return first;
 }
 

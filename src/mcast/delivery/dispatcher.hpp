@@ -22,6 +22,7 @@ struct Reader {
   bool superseded = false;    ///< Its subscriber has joined again, or a required one's replacement has come.
   std::uint64_t lag = 0;      ///< Frames that the publisher keeps because of it, as its transport last said.
   std::uint64_t secured = 0;  ///< It has the frames before this ordinal, likewise.
+  const void* sender = nullptr;  ///< Tells apart the senders on the network. Null on this host.
 
   std::unique_ptr<Cursor> cursor{};
   WorkerGroup* group = nullptr;
@@ -80,6 +81,12 @@ class Dispatcher : Immovable {
   /// `own_cursor` is false if its transport finds the frames another way. Throws if it cannot be served.
   Reader& admit(const std::string& name, const Interest& interest, const std::string& group, bool own_cursor);
   void remove(Reader& reader, Parting parting, Time now);
+  /// For a reader on the network, as soon as it is admitted.
+  void set_sender(Reader& reader, const void* sender);
+  /// Returns whether another sender may now have frames to give up.
+  bool set_secured(Reader& reader, std::uint64_t ordinal) const {
+    return std::exchange(reader.secured, ordinal) != ordinal && may_move_;
+  }
   /// The next frame for a reader with its own cursor, or a worker. The caller gets a hold on its slot.
   static const OutFrame* take(Reader& reader, Time now);
   /// Before this ordinal, such a reader has taken all that it gets in order.
@@ -107,10 +114,11 @@ class Dispatcher : Immovable {
   /// The readers that lag most, if that is by `least` frames or more. Those that are nearly level count as
   /// tied.
   [[nodiscard]] std::vector<const Reader*> laggards(std::uint64_t least) const;
-  /// The ordinal of the oldest frame that a subscriber yet to come may start at.
+  /// The ordinal of the oldest frame that a subscriber may start at: one yet to come, or a lossless one that
+  /// moves to another sender.
   [[nodiscard]] std::uint64_t retained_from() const;
   /// Whether there may ever be such a frame.
-  [[nodiscard]] bool retains() const { return slot_table_.history() > 0 || !claims_.empty(); }
+  [[nodiscard]] bool retains() const { return slot_table_.history() > 0 || !claims_.empty() || may_move_; }
   [[nodiscard]] const std::list<Reader>& readers() const { return readers_; }
   /// Whether no group, and no required name, is owed a frame before this ordinal that only waits here.
   [[nodiscard]] bool settled(std::uint64_t ordinal = kNoSequence) const;
@@ -158,6 +166,7 @@ class Dispatcher : Immovable {
   std::vector<std::string> forfeited_;
   Time forfeit_at_ = kNever;
   bool lossy_readers_ = false;
+  bool may_move_ = false;  // A lossless reader could move to a shared lane that is running already.
   std::uint64_t next_sequence_ = 0;
   std::uint64_t admitted_ = 0;
   std::optional<Ending> ending_;

@@ -54,6 +54,7 @@ bool LaneSet::may_admit(PeerId id) {
 void LaneSet::admit(PeerId id, Reader& reader, Start& start, Time now) {
   Peer& peer = peers().at(id);
   const SlotTable& slot_table = dispatcher_.slot_table();
+  dispatcher_.set_sender(reader, this);
   if (!peer.own) {
     const bool firm = !peer.lossy() || dispatcher_.retains();
     if (firm || !shared_cursor_)

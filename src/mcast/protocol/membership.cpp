@@ -227,7 +227,7 @@ Time Membership::serve(PeerId id, Member& peer, Time now) {
   const std::uint64_t lacked = dispatcher_.slot_table().head() - standing.secured;
   const std::uint64_t unsent = lacked - std::min(lacked, standing.lag);
   reader.lag = matters ? std::max(standing.lag, unreleased - std::min(unreleased, unsent)) : 0;
-  reader.secured = standing.secured;
+  const bool frees = dispatcher_.set_secured(reader, standing.secured);
   const bool awaited =
       matters && !complete && (standing.awaited || (peer.end_told && standing.has_all) || !told);
   const std::uint64_t progress = standing.progress + (standing.awaited ? 0 : reader.stream_events.next);
@@ -236,7 +236,7 @@ Time Membership::serve(PeerId id, Member& peer, Time now) {
   // One that has stopped holds the window too, though another's credit may have run out first.
   if (awaited && reader.group == nullptr && now - peer.waiting_since > kStopped)
     reader.lag = std::max(reader.lag, lacked);
-  return std::min(retry, watch_progress(id, peer, stall_limit(reader), now));
+  return std::min(frees ? now : retry, watch_progress(id, peer, stall_limit(reader), now));
 }
 
 Duration Membership::stall_limit(const Reader& reader) const {
