@@ -25,6 +25,7 @@ void Intake::receive(Time now) {
   placed_ = link_->batcher().poll();
   if (!on_network_) return;
   const ReceiverCounters before = receiver_.counters();
+  link_->set_spinning(now < spin_until_);
   more_input_ = link_->poll(receiver_, now);
   heard_ = receiver_.counters().fragments != before.fragments;
   if (before.damaged == 0 && receiver_.counters().damaged > 0) {

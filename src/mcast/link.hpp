@@ -124,6 +124,8 @@ class ReceiveLink : public ReceiverPort, Immovable {
   [[nodiscard]] virtual bool awaits_copies() const { return true; }
   virtual Placement& placement() = 0;
 
+  /// Says whether another `poll` will follow the next, even if `fd` is not readable.
+  virtual void set_spinning(bool /*spinning*/) {}
   /// Hands the receiver what has arrived. Returns whether there may be more.
   virtual bool poll(Receiver& receiver, Time now) = 0;
   /// Repeats messages that are overdue, if its transport does not. Returns when to run again.

@@ -64,6 +64,38 @@ TEST_CASE("payloads go from GPU to GPU in chained sends, few of them signalled",
   CHECK(counters.ud_signalled == counters.ud_posts);
 }
 
+TEST_CASE("small packets go inline if the CPU can read them, and the card takes them", "[sdk][rdma]") {
+  const bool on_gpu = GENERATE(false, true);
+  const std::uint32_t max_inline = GENERATE(0U, 96U, 828U);
+  CAPTURE(on_gpu, max_inline);
+  const Rig rig({Transport::rdma, on_gpu ? gpu_memory() : cpu_memory()}, Workload::random({16, 2000}, 4000),
+                {.max_inline = max_inline});
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber(64);
+  auto received = rig.drain(subscriber);
+  rig.work.publish_all(publisher, *rig.worker());
+  CHECK(received.get().delivered == 4000);
+  const FabricCounters counters = StandInFabric::counters();
+  // Besides the frames there are heartbeats, which have no payload, and probes.
+  const std::uint64_t from_window = !on_gpu && max_inline == 828 ? 2000 : 4000;
+  CHECK(counters.ud_sends - counters.ud_inline >= from_window);
+  if (max_inline == 828) CHECK(counters.ud_sends - counters.ud_inline < from_window + 1000);
+  CHECK((counters.rc_inline > 0) == (max_inline > 0));
+  CHECK(counters.vectors.size() == 4);
+}
+
+TEST_CASE("a completion queue is armed only once its port has stopped spinning", "[sdk][rdma]") {
+  const StandInFabric fabric({});
+  engine::verbs::Port port(engine::interface_named("lo"));
+  engine::verbs::CompletionQueue queue(port, 1);
+  port.set_spinning(true);
+  CHECK(queue.poll().empty());
+  CHECK(StandInFabric::counters().arms == 0);
+  port.set_spinning(false);
+  CHECK(queue.poll().empty());
+  CHECK(StandInFabric::counters().arms == 1);
+}
+
 TEST_CASE("a frame of one packet is lent where it landed", "[sdk][rdma][sanitize]") {
   const Rig rig({Transport::rdma, gpu_memory()}, Workload::random({1000}, 20));
   const auto worker = rig.worker();

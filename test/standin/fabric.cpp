@@ -118,9 +118,13 @@ void deliver_datagram(Qp& qp, ConstBytes packet) {
   }
 }
 
+Packet content_of(const Qp& qp, const Request& request) {
+  return request.parts.empty() ? request.inlined : gather(qp, request.parts, 0);
+}
+
 void send_datagram(Qp& qp, const Request& request) {
   const auto& to = request.header.wr.ud;
-  const Packet packet = gather(qp, request.parts, 0);
+  const Packet packet = content_of(qp, request);
   if (packet.size() > card->settings.mtu) card->broke("a UD send was larger than the MTU");
   const std::uint32_t group = static_cast<const Handle*>(to.ah)->group;
   if (static_cast<const Handle*>(to.ah)->gid_index != card->gid_index) return;
@@ -154,7 +158,7 @@ bool step(Qp& qp) {
     if (!card->settings.multicast) card->broke("an RC send found no receive, which iWARP does not survive");
     return false;
   } else {
-    const Packet message = gather(qp, request.parts, 0);
+    const Packet message = content_of(qp, request);
     card->counters.rc_sent += message.size();
     receive(*peer->second, message);
   }
@@ -183,6 +187,18 @@ int check_parts(const std::vector<ibv_sge>& parts, std::uint32_t most) {
   return 0;
 }
 
+// The CPU copies the bytes as it posts them, and needs no key.
+int take_inline(const Qp& qp, Request& request) {
+  if (request.header.opcode != IBV_WR_SEND) return card->broke("a READ cannot be inline");
+  for (const ibv_sge& part : std::exchange(request.parts, {})) {
+    if (on_gpu(pointer_to(part))) return card->broke("an inline send has the CPU read a GPU's memory");
+    const auto* bytes = static_cast<const std::byte*>(pointer_to(part));
+    request.inlined.insert(request.inlined.end(), bytes, bytes + part.length);
+  }
+  ++(qp.qp_type == IBV_QPT_UD ? card->counters.ud_inline : card->counters.rc_inline);
+  return request.inlined.size() > qp.capacity.max_inline_data ? card->broke("an inline send was too large") : 0;
+}
+
 int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
   const std::lock_guard lock(card->mutex);
   auto& qp = static_cast<Qp&>(*handle);
@@ -190,16 +206,15 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
   if (datagram) ++card->counters.ud_posts;
   for (*refused = first; *refused != nullptr; *refused = (*refused)->next) {
     const ibv_send_wr& request = **refused;
-    const std::vector parts(request.sg_list, request.sg_list + request.num_sge);
-    if (const int error = check_parts(parts, qp.capacity.max_send_sge)) return error;
-    if ((request.send_flags & IBV_SEND_INLINE) != 0)
-      return card->broke("an inline send has the CPU read the payload");
+    Request taken{request, {request.sg_list, request.sg_list + request.num_sge}};
+    if (const int error = check_parts(taken.parts, qp.capacity.max_send_sge)) return error;
+    if (const int error = (request.send_flags & IBV_SEND_INLINE) != 0 ? take_inline(qp, taken) : 0) return error;
     if (qp.sends_held == qp.capacity.max_send_wr) {
       return card->broke(
           "the send queue overflowed: entries are freed only when a later completion is polled");
     }
     ++qp.sends_held;
-    qp.sends.push_back({request, parts});
+    qp.sends.push_back(std::move(taken));
     if (datagram) ++card->counters.ud_sends;
     if (datagram && (request.send_flags & IBV_SEND_SIGNALED) != 0) ++card->counters.ud_signalled;
   }
@@ -241,6 +256,7 @@ int poll_completions(ibv_cq* handle, int most, ibv_wc* out) {
 int arm(ibv_cq* handle, int /*solicited_only*/) {
   const std::lock_guard lock(card->mutex);
   static_cast<Cq*>(handle)->armed = true;
+  ++card->counters.arms;
   return 0;
 }
 
@@ -261,6 +277,7 @@ using standin::card;
 StandInFabric::StandInFabric(const FabricSettings& settings) {
   card = new standin::Card(settings);
   card->context.device = &card->device;
+  card->context.num_comp_vectors = standin::kVectors;
   card->context.async_fd = card->events.signal.get();
   card->context.ops.post_send = standin::post_send;
   card->context.ops.post_recv = standin::post_receive;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,7 @@ struct FabricSettings {
   std::size_t mtu = 4096;
   bool infiniband = false;  ///< Its groups have kManagedServiceLevel, and their first joiner's MTU.
   std::uint32_t max_receives = 32768;  ///< In one queue. The card reports only the send queue's limit.
+  std::uint32_t max_inline = 828;
   bool dmabuf = true;
   bool peermem = true;
   std::size_t bar_bytes = SIZE_MAX;  ///< The most GPU memory that may be registered at once.
@@ -40,6 +42,10 @@ struct FabricCounters {
   std::uint64_t ud_posts = 0;  ///< Calls, each of which may post a chain.
   std::uint64_t ud_sends = 0;
   std::uint64_t ud_signalled = 0;
+  std::uint64_t ud_inline = 0;
+  std::uint64_t rc_inline = 0;
+  std::uint64_t arms = 0;  ///< Of completion queues.
+  std::set<int> vectors{};  ///< Those that such queues were given.
   std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;

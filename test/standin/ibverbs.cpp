@@ -195,8 +195,10 @@ int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
 }
 
 ibv_cq* ibv_create_cq(ibv_context* context, int cqe, void* cq_context, ibv_comp_channel* channel,
-                      int /*comp_vector*/) {
+                      int comp_vector) {
   const std::lock_guard lock(card->mutex);
+  if (comp_vector < 0 || comp_vector >= kVectors) card->broke("there is no such completion vector");
+  card->counters.vectors.insert(comp_vector);
   auto* cq = card->make<Cq>();
   cq->context = context;
   cq->cqe = cqe;

@@ -26,6 +26,7 @@ inline constexpr std::uint32_t kQueueKey = 0x01234567;
 inline constexpr std::uint32_t kMaxRequests = 32768;
 inline constexpr std::uint32_t kMaxSends = 8192;
 inline constexpr int kReadDepth = 16;
+inline constexpr int kVectors = 4;
 
 using Packet = std::vector<std::byte>;
 
@@ -85,6 +86,7 @@ struct CompletionChannel : ibv_comp_channel {
 struct Request {
   ibv_send_wr header;  ///< Of a receive, only `wr_id`.
   std::vector<ibv_sge> parts;
+  Packet inlined{};  ///< In place of the parts.
 };
 
 struct Qp : ibv_qp {

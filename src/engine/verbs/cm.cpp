@@ -66,15 +66,20 @@ std::optional<CmEvent> CmChannel::next(std::chrono::milliseconds timeout) {
   return copy;
 }
 
+// No query tells how much a card takes inline: it refuses what is too much.
 QueuePair make_queue_pair(rdma_cm_id& id, ibv_pd* domain, ibv_qp_type type, ibv_cq* completions,
-                          ibv_qp_cap capacity) {
-  ibv_qp_init_attr attributes{};
-  attributes.send_cq = completions;
-  attributes.recv_cq = completions;
-  attributes.cap = capacity;
-  attributes.qp_type = type;
-  check(rdma_create_qp(&id, domain, &attributes), "create an RDMA queue pair");
-  return QueuePair(&id);
+                          ibv_qp_cap& capacity) {
+  constexpr std::uint32_t kLeastInlineBytes = 64;
+  for (;; capacity.max_inline_data = capacity.max_inline_data > kLeastInlineBytes ? capacity.max_inline_data / 2 : 0) {
+    ibv_qp_init_attr attributes{};
+    attributes.send_cq = completions;
+    attributes.recv_cq = completions;
+    attributes.cap = capacity;
+    attributes.qp_type = type;
+    const int result = rdma_create_qp(&id, domain, &attributes);
+    if (result == 0) return QueuePair(&id);
+    if (capacity.max_inline_data == 0) check(result, "create an RDMA queue pair");
+  }
 }
 
 }  // namespace framecast::engine::verbs

@@ -40,8 +40,13 @@ class CmChannel {
 
 /// Gives `id` a queue pair on which only the sends that ask for it complete. Besides saving completions,
 /// that stops mlx5 from copying small READ responses with the CPU, which faults on GPU addresses.
+/// `capacity.max_inline_data` is a wish, and becomes what the card allows.
 QueuePair make_queue_pair(rdma_cm_id& id, ibv_pd* domain, ibv_qp_type type, ibv_cq* completions,
-                          ibv_qp_cap capacity);
+                          ibv_qp_cap& capacity);
+
+/// A send of up to this size goes in its request, which saves the card a read across the bus. A larger one
+/// would cost more in the send queue than it saves.
+inline constexpr std::uint32_t kInlineBytes = 256;
 
 /// Makes a channel's descriptor return at once when it has no event.
 void set_nonblocking(int fd);

@@ -91,8 +91,9 @@ Connection::~Connection() {
 
 void Connection::prepare() {
   shorten_ack_timeout(id_.get());
-  queue_pair_ = make_queue_pair(*id_, port_.domain(), IBV_QPT_RC, completions_.get(),
-                                {kSends + kReads, kReceives, 1, 1, 0});
+  ibv_qp_cap capacity{kSends + kReads, kReceives, 1, 1, kInlineBytes};
+  queue_pair_ = make_queue_pair(*id_, port_.domain(), IBV_QPT_RC, completions_.get(), capacity);
+  inline_bytes_ = capacity.max_inline_data;
   for (std::size_t index = 0; index < kReceives; ++index) post_receive(index);
 }
 
@@ -165,7 +166,7 @@ void Connection::post_receive(std::size_t index) {
 
 bool Connection::post(ibv_send_wr& request) {
   request.num_sge = 1;
-  request.send_flags = IBV_SEND_SIGNALED;
+  request.send_flags |= IBV_SEND_SIGNALED;
   ibv_send_wr* refused = nullptr;
   if (const int error = ibv_post_send(id_->qp, &request, &refused); error != 0) end(error_text(error));
   return fault_.empty();
@@ -188,6 +189,7 @@ bool Connection::send_room(std::size_t bytes) {
   ibv_send_wr request{};
   request.sg_list = &from;
   request.opcode = IBV_WR_SEND;
+  if (bytes <= inline_bytes_) request.send_flags = IBV_SEND_INLINE;
   return post(request);
 }
 

@@ -78,6 +78,7 @@ class Connection : Immovable {
   Region region_;
   CompletionQueue completions_;
   QueuePair queue_pair_;
+  std::uint32_t inline_bytes_ = 0;
 
   std::span<const ibv_wc> polled_;
   std::optional<std::size_t> lent_;

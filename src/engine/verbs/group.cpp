@@ -15,7 +15,8 @@ Group::Group(Port& port, Address group, ibv_qp_cap capacity, bool listens)
       id_(channel_.bind(RDMA_PS_UDP, port.address())),
       completions_(port, capacity.max_send_wr + capacity.max_recv_wr + 1),
       gid_changes_(port.events().gid_changes()),
-      queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)) {
+      queue_pair_(make_queue_pair(*id_, port.domain(), IBV_QPT_UD, completions_.get(), capacity)),
+      inline_bytes_(capacity.max_inline_data) {
   std::optional<CmEvent> joined;
   if (!listens) joined = join(RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER);
   if (!joined) joined = join(RDMA_MC_JOIN_FLAG_FULLMEMBER);

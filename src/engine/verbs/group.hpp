@@ -30,6 +30,8 @@ class Group : Immovable {
   [[nodiscard]] std::uint32_t queue_pair_number() const { return id_->qp->qp_num; }
   [[nodiscard]] const Destination& everyone() const { return everyone_; }
   [[nodiscard]] std::uint32_t queue_key() const { return queue_key_; }
+  /// The largest send that may go inline.
+  [[nodiscard]] std::uint32_t inline_bytes() const { return inline_bytes_; }
 
   /// Each takes a whole chain of requests, for one doorbell.
   void post(ibv_send_wr& first);
@@ -53,6 +55,7 @@ class Group : Immovable {
   std::uint32_t gid_index_ = 0;
   Gid gid_{};
   QueuePair queue_pair_;
+  std::uint32_t inline_bytes_;
   const char* fault_ = nullptr;
 };
 

@@ -27,6 +27,12 @@ ibv_mr* register_dmabuf(ibv_pd* domain, Device& device, Bytes range, unsigned ac
                            static_cast<int>(access | IBV_ACCESS_RELAXED_ORDERING));
 }
 
+// Each vector has an interrupt, and so a core, of its own. Processes start at different ones.
+int next_vector(const ibv_context& context) {
+  static std::atomic<unsigned> next = static_cast<unsigned>(getpid());
+  return static_cast<int>(next++ % static_cast<unsigned>(std::max(context.num_comp_vectors, 1)));
+}
+
 }  // namespace
 
 Port::Port(const Interface& interface, const Port* sibling)
@@ -72,7 +78,8 @@ bool Port::allows_receives(std::uint32_t count, std::uint32_t parts) try {
   if (std::cmp_less_equal(count, limits_.max_qp_wr)) return true;
   const CompletionQueue completions(*this, count + 1);
   const CmId id = channel_.bind(RDMA_PS_UDP, address_);
-  return make_queue_pair(*id, domain(), IBV_QPT_UD, completions.get(), {1, count, 1, parts, 0}) != nullptr;
+  ibv_qp_cap capacity{1, count, 1, parts, 0};
+  return make_queue_pair(*id, domain(), IBV_QPT_UD, completions.get(), capacity) != nullptr;
 } catch (const Error&) {
   return false;
 }
@@ -122,17 +129,17 @@ std::optional<Registration> Port::register_payload(Device& device, Bytes range, 
 }
 
 CompletionQueue::CompletionQueue(Port& port, std::size_t entries)
-    : events_(port.events()),
+    : port_(port),
       queue_(
-          made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), 0),
+          made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), next_vector(*port.context())),
                "create a completion queue")) {
-  events_.watch(get(), failed_);
+  port.events().watch(get(), failed_);
 }
 
 std::span<const ibv_wc> CompletionQueue::poll() {
   const auto take = [this] { return ibv_poll_cq(get(), static_cast<int>(batch_.size()), batch_.data()); };
   int count = take();
-  if (count == 0 && !armed_) {
+  if (count == 0 && !armed_ && !port_.spinning()) {
     armed_ = true;
     // What came before the arming raises no notification.
     count = ibv_req_notify_cq(get(), 0) == 0 ? take() : -1;

@@ -54,6 +54,10 @@ class Port : Immovable {
   /// Readable when one of this port's completion queues needs polling; then call `take_notifications`.
   [[nodiscard]] int fd() const { return completion_channel_->fd; }
   void take_notifications();
+  /// While its user polls with no rest, its queues are not armed, and so raise no interrupt. The user must
+  /// poll them once more after that.
+  void set_spinning(bool spinning) { spinning_ = spinning; }
+  [[nodiscard]] bool spinning() const { return spinning_; }
 
   /// Throws `exhausted`, naming the need and the limit, if the pages cannot be pinned.
   [[nodiscard]] Region register_host(Bytes range, unsigned access) const;
@@ -71,6 +75,7 @@ class Port : Immovable {
   std::shared_ptr<DeviceEvents> events_;
   unsigned earlier_fatal_errors_;
   bool removed_ = false;
+  bool spinning_ = false;
   ibv_device_attr limits_{};
   std::size_t mtu_ = 0;
   std::shared_ptr<ibv_pd> domain_;
@@ -81,10 +86,10 @@ class CompletionQueue : Immovable {
  public:
   /// `entries` must cover every request that can be outstanding, flushed ones too.
   CompletionQueue(Port& port, std::size_t entries);
-  ~CompletionQueue() { events_.forget(get()); }
+  ~CompletionQueue() { port_.events().forget(get()); }
 
   [[nodiscard]] ibv_cq* get() const { return queue_.get(); }
-  /// Valid until the next call. After an empty result, the next completion makes the port readable.
+  /// Valid until the next call. After an empty result, the next completion makes the port readable, unless that is spinning.
   std::span<const ibv_wc> poll();
   /// Then nothing completes on it any more. Only the device's events may show it.
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }
@@ -92,7 +97,7 @@ class CompletionQueue : Immovable {
  private:
   friend class Port;
 
-  DeviceEvents& events_;
+  const Port& port_;
   std::atomic<bool> failed_ = false;
   Owner<ibv_cq, ibv_destroy_cq> queue_;
   std::array<ibv_wc, 64> batch_{};

@@ -89,6 +89,8 @@ class RdmaReceiveLink final : public ReceiveLink {
     return to && connection_->read(*to, fetch.address, fetch.key, fetch.lane_sequence);
   }
 
+  void set_spinning(bool spinning) override { port_.set_spinning(spinning); }
+
   bool poll(Receiver& receiver, Time now) override {
     port_.events().read(now);
     for (const std::uint64_t tag : poller_.ready()) {

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "engine/log.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
@@ -13,6 +15,9 @@ namespace verbs = engine::verbs;
 // A batch is one chain, one doorbell and one completion.
 constexpr std::uint32_t kBatchPackets = 256;
 constexpr std::uint32_t kBatches = 8;
+// After a batch of so many packets, the next completion comes sooner than an interrupt could tell of it.
+constexpr std::size_t kBusyPackets = 32;
+constexpr Duration kBusyTime = std::chrono::microseconds(50);
 
 class RdmaSendLink final : public SendLink {
  public:
@@ -24,7 +29,7 @@ class RdmaSendLink final : public SendLink {
         layout_(setup.layout().fit(std::min(mtu, port_.mtu()), kRdmaAlignment)),
         queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
-        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, 0}, poller_, kGroupTag),
+        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, verbs::kInlineBytes}, poller_, kGroupTag),
         listener_(verbs::listen(port_, channel_)),
         requests_(kBatchPackets),
         parts_(kBatchPackets) {
@@ -62,6 +67,7 @@ class RdmaSendLink final : public SendLink {
   void close(PeerId peer) override { subscribers_.at(peer).closing = true; }
 
   bool poll(Sender& sender, Time now) override {
+    port_.set_spinning(now < busy_until_);
     port_.events().read(now);
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kCompletionTag) port_.take_notifications();
@@ -83,6 +89,11 @@ class RdmaSendLink final : public SendLink {
     Time deadline = group_.recover(now);
     for (PacketBatch* batch = nullptr; (batch = queue_.take()) != nullptr; ++posted_) {
       if (group_.get() != nullptr) post(*batch, *group_.get());
+      if (batch->packets().size() >= kBusyPackets) busy_until_ = now + kBusyTime;
+    }
+    if (port_.spinning()) {
+      if (!queue_.has_room()) std::this_thread::yield();
+      deadline = now;
     }
     for (; group_.get() == nullptr && posted_ > 0;
          --posted_) {  // To the protocol, they are lost on the wire.
@@ -157,30 +168,33 @@ class RdmaSendLink final : public SendLink {
     return subscribers_.size() != before;
   }
 
-  // Nothing is sent inline, because that would have the CPU read a GPU's memory.
+  // To send a packet inline, the CPU reads it, which it cannot in a GPU's memory.
   void post(PacketBatch& batch, verbs::Group& group) {
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const verbs::Destination& to =
           packet.to == kEveryone ? group.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
+      const bool own = staged_ || queue_.owns(packet.payload);
       parts_[index] = {
           verbs::gather(header.data(), header.size(), queue_region_->lkey),
           verbs::gather(packet.payload, packet.bytes,
-                        staged_ || queue_.owns(packet.payload) ? queue_region_->lkey
+                        own ? queue_region_->lkey
                                                                : window_.region_of(packet.payload).lkey)};
       ibv_send_wr& request = requests_[index];
       request.next = &request + 1;
       request.sg_list = parts_[index].data();
       request.num_sge = packet.bytes == 0 ? 1 : 2;  // To mlx5, an entry of length 0 means 2 GiB.
       request.opcode = IBV_WR_SEND;
-      request.send_flags = 0;
+      const bool inlined = header.size() + packet.bytes <= group.inline_bytes() &&
+                           (own || packet.bytes == 0 || setup_.device->cpu_accessible());
+      request.send_flags = inlined ? unsigned{IBV_SEND_INLINE} : 0U;
       request.wr.ud = {to.handle.get(), to.queue_pair, group.queue_key()};
       ++index;
     }
     // mlx5 frees the unsignalled requests only when this one's completion is polled.
     requests_[index - 1].next = nullptr;
-    requests_[index - 1].send_flags = IBV_SEND_SIGNALED;
+    requests_[index - 1].send_flags |= IBV_SEND_SIGNALED;
     group.post(requests_.front());
   }
 
@@ -201,6 +215,7 @@ class RdmaSendLink final : public SendLink {
   std::vector<std::unique_ptr<verbs::Connection>> failed_;  // In the error state, they answer no READ.
 
   std::size_t posted_ = 0;  // Batches.
+  Time busy_until_{};
   std::vector<ibv_send_wr> requests_;
   std::vector<std::array<ibv_sge, 2>> parts_;
 };
