@@ -230,7 +230,7 @@ CLI::App* add_bench(CLI::App& parent, BenchArguments& arguments) {
   add_transport(app, "--transport", arguments.transport, "How frames travel (default: auto)");
   add_count(app, "--slots", arguments.slots, "Frames in the window (default: about 64 MiB of them)");
   add_count(app, "--threads", arguments.threads,
-            "Stripes, by udp or tcp (default: by the size and the cores)");
+            "Stripes on the network (default: by the size and the cores)");
   add_count(app, "--batch", arguments.batch, "Frames a call, when they go back to back (default: 1)");
   app.add_flag("--busy-poll", arguments.busy_poll, "Spin rather than sleep, at the cost of cores");
   add_routing(app, arguments.client);

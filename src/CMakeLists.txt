@@ -92,12 +92,13 @@ add_library(framecast_pipeline STATIC
   pipeline/graph.cpp pipeline/io_threads.cpp pipeline/stepper.cpp
   pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
-  pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/rdma_links.cpp pipeline/publish/poll.cpp
+  pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/poll.cpp
+  pipeline/publish/network_opener.cpp pipeline/publish/rdma_rail.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp
-  pipeline/subscribe/sequencer_set.cpp
+  pipeline/subscribe/sequencer_set.cpp pipeline/subscribe/rail_choice.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
   pipeline/channel/tcp_pipe.cpp)

@@ -35,7 +35,7 @@ add_executable(framecast-tests
   sim/attachment.cpp sim/packing_test.cpp sim/port.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp
   sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp sim/stripes_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/copy_batcher_test.cpp
-  sdk/many_publishers_test.cpp sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp
+  sdk/many_publishers_test.cpp sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/packing_test.cpp
   sdk/early_test.cpp sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp sdk/stages_test.cpp sdk/stripes_test.cpp
   unit/access_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp

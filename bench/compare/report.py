@@ -195,9 +195,10 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
         slower = ratio("p99_us", {"percent": 0.1}, {"percent": 0}, subscribers=4, memory=rows[0]["memory"])
         yield "p99 at 0.1% loss", slower, "<=", 1.5
     elif section == "rdma":
-        for memory in sorted({row["memory"] for row in rows}):
-            millions = figures.median(section, "fragments_per_second", memory=memory) / 1e6
-            yield f"million fragments a second, {memory}", millions, ">=", 12
+        for memory, threads in sorted({(row["memory"], row["threads"]) for row in rows}):
+            millions = figures.median(section, "fragments_per_second", memory=memory, threads=threads) / 1e6
+            what = f"million fragments a second, {memory}, stripes: {threads}"
+            yield what, millions, ">=", 12 if threads == 1 else 50
     elif section == "detector":
         yield from rates_held(rows, "way")
     elif section == "memory":

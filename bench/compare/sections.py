@@ -183,9 +183,9 @@ def detector(lab: Lab) -> None:
 
 
 def rdma(lab: Lab) -> None:
-    """The CPU's cost, over a queue pair that does nothing."""
-    memories = ["host", "cuda"] if lab.has_gpu else ["host"]
-    lab.run([trial("null", "bandwidth", 8 * MIB, memory=memory, seconds=1) for memory in memories])
+    """The CPU's cost, over queue pairs that do nothing."""
+    work = product(["host", "cuda"] if lab.has_gpu else ["host"], (1, 4))
+    lab.run([trial("null", "bandwidth", 8 * MIB, memory=kind, threads=n, seconds=1) for kind, n in work])
 
 
 def memory(lab: Lab) -> None:

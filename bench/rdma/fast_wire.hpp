@@ -8,8 +8,8 @@
 namespace framecast::bench {
 
 /// A stand-in for a card that is never the limit. It takes over the UD queue pairs of the tests' stand-in,
-/// for one publisher and one subscriber, and checks nothing. A thread of its own matches sends with receives
-/// and copies their headers. Make it after the fabric and before any stream.
+/// for one publisher and one subscriber, and checks nothing. For each group, a thread matches sends with
+/// receives and copies their headers. Make it after the fabric and before any stream.
 class FastWire : Immovable {
  public:
   enum class Payloads : std::uint8_t {

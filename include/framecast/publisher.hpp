@@ -71,8 +71,9 @@ struct PublisherOptions {
   /// For a small window on a GPU. `acquire` gives a slot as soon as early subscribers have released it, and
   /// the stream that it is acquired for waits for their kernels, for as long as those processes live.
   bool early = false;
-  /// By `udp` and `tcp`, each frame is cut into this many stripes, with a thread each. Zero means one for
-  /// each MiB of the largest frame, up to 8, and to half of the cores that the process may use.
+  /// On the network, each frame is cut into this many stripes, with a thread each. Zero means one for each
+  /// MiB of the largest frame, up to 8, and to half of the cores that the process may use; but none on `rdma`
+  /// with one card.
   std::size_t threads = 0;
 };
 

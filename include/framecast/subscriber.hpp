@@ -54,7 +54,7 @@ struct SubscriberOptions {
   bool early = false;
   /// Frames are this subscriber's own, for `Frame::writable_data`. By `local`, that costs a copy.
   bool writable = false;
-  /// The most threads that receive a publisher's stripes, or many publishers' frames, by `udp` and `tcp`.
+  /// The most threads that receive a publisher's stripes, or many publishers' frames by `udp` and `tcp`.
   /// Zero means up to 8, and to half of the cores that the process may use.
   std::size_t threads = 0;
 };
@@ -66,7 +66,7 @@ struct SubscriberStats {
   std::uint64_t skipped = 0;  ///< Passed over by the delivery mode: none, when lossless.
   std::uint64_t lost = 0;     ///< Dropped by the source or the network, or cut off by a failure.
   std::uint64_t bytes = 0;
-  /// These four count packets as they arrive.
+  /// These four count packets as they arrive. Small frames that share one count as one each.
   std::uint64_t fragments = 0;  ///< That came at the first try.
   std::uint64_t repair_fragments = 0;
   std::uint64_t duplicate_packets = 0;

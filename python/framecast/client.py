@@ -189,8 +189,9 @@ class Client:
             patient: Waits for a stalled lossless subscriber for as long as it lives.
             early: For a small window on a GPU. `acquire` gives a slot as soon as early subscribers have
                 released it, and the streams that use it wait for their kernels.
-            threads: By udp and tcp, each frame is cut into this many stripes, with a thread each. By default
-                one for each MiB of the largest frame, up to 8, and to half of the cores.
+            threads: On the network, each frame is cut into this many stripes, with a thread each. By default
+                one for each MiB of the largest frame, up to 8, and to half of the cores; but none on
+                rdma with one card.
         """
         options = _options(locals())
         arrays = [] if window is None else _window.adopt(window, options)
@@ -258,8 +259,9 @@ class Client:
                 until it is written. If its publisher dies first, the frame is void, and a `missed` event
                 follows. It takes effect for a lossless subscriber on the publisher's GPU, as `path()` shows.
             writable: Frames are this subscriber's own, and may be changed. By local, that costs a copy.
-            threads: The most that receive a publisher's stripes, or many publishers' frames, by udp and tcp.
-                By default up to 8, and to half of the cores.
+            threads: The most that receive a publisher's stripes, or many publishers' frames by udp and tcp.
+                By default up to 8, and to half of the cores; but none on
+                rdma with one card.
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)

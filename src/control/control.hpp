@@ -22,6 +22,8 @@ inline constexpr Duration kLease = std::chrono::seconds(5);
 inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
 inline constexpr std::size_t kMaxAlternatives = 32;
+inline constexpr std::size_t kMaxRails = 4;
+inline constexpr std::size_t kMaxStripeGroups = 128;
 
 struct Endpoint {
   Transport transport = Transport::udp;
@@ -33,6 +35,7 @@ struct Endpoint {
   std::uint32_t extension_bytes = 0;
   std::uint32_t stripes = 0;
   std::uint16_t lead_port = 0;
+  std::vector<engine::Address> rails{};  ///< The lead on each, which does without the previous one.
 
   bool operator==(const Endpoint&) const = default;
 };
@@ -107,6 +110,7 @@ struct Grant {
   engine::Address rdma_group{};
   engine::Address udp_group{};
   engine::Marking marking{};
+  std::uint32_t stripe_groups = 0;  ///< After `udp_group`, for stripes on rdma.
 
   /// For a sender or a listener at the address `own`.
   [[nodiscard]] engine::Address group(Transport transport, const engine::Address& own) const {
@@ -126,6 +130,7 @@ struct Enrolment {
   std::optional<Grant> grant{};
   std::optional<MemberId> wanted{};  ///< The one publisher whose grant a subscriber needs.
   std::string owner{};               ///< The client, as the daemon knows it.
+  std::uint32_t stripe_groups = 0;   ///< What a publisher wants in a new grant.
 };
 
 /// A publisher that a subscriber may have missed while it was away.

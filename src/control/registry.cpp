@@ -36,6 +36,11 @@ Counters stamped(Counters counters, Time now) {
   return counters;
 }
 
+void for_each_pair(const Grant& grant, const std::function<void(std::uint32_t)>& visit) {
+  for (std::uint32_t offset = 0; offset < 2 + grant.stripe_groups; offset += 2)
+    visit(grant.rdma_group.ipv4() + offset);
+}
+
 }  // namespace
 
 std::vector<Invitation> Registry::Record::invitations_to(MemberId publisher) const {
@@ -66,8 +71,13 @@ void Registry::check(const Enrolment& enrolment) const {
     check_text("a member's name", *text, limits::kNameBytes);
   }
   check_limit("the number of endpoints", member.endpoints.size(), kMaxEndpoints);
-  for (const Endpoint& endpoint : member.endpoints)
+  for (const Endpoint& endpoint : member.endpoints) {
     check_limit("the number of an endpoint's alternatives", endpoint.alternatives.size(), kMaxAlternatives);
+    check_limit("the number of an endpoint's rails", endpoint.rails.size(), kMaxRails);
+  }
+  check_limit("the number of groups for stripes",
+              std::max(enrolment.stripe_groups, enrolment.grant.value_or(Grant()).stripe_groups),
+              kMaxStripeGroups);
   check_limit("the number of invitations", member.invitations.size(),
               enrolment.description ? 0 : limits::kPublishers);
   check_counters(member.counters);
@@ -81,7 +91,7 @@ void Registry::check(const Enrolment& enrolment) const {
   if (!known && leases_.size() >= limits::kMembers) {
     fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers and subscribers", limits::kMembers);
   }
-  if (enrolment.description && !known && groups_.size() >= limits::kStreams) {
+  if (enrolment.description && !known && publishers_ >= limits::kStreams) {
     fail(ErrorCode::exhausted, "the daemon has its limit of {} publishers", limits::kStreams);
   }
   if (stream == streams_.end()) {
@@ -116,7 +126,7 @@ Enrolment Registry::approve(Enrolment enrolment) const {
   if (!enrolment.description) return enrolment;
   if (has(enrolment)) enrolment.grant = streams_.at(enrolment.stream).grants.at(enrolment.member.id);
   // After a restart, the publisher's packets already carry a grant.
-  if (!enrolment.grant) enrolment.grant = new_grant();
+  if (!enrolment.grant) enrolment.grant = new_grant(enrolment.stripe_groups);
   return enrolment;
 }
 
@@ -134,11 +144,17 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
     if (!member.invitations.empty()) record.inviters.insert(member.id);
     return;
   }
-  if (!known) groups_.insert((record.grants[member.id] = approved.grant.value_or(Grant())).rdma_group.ipv4());
-  if (!known && groups_.count(record.grants.at(member.id).rdma_group.ipv4()) > 1) {
-    note(lease, member, true, "came back with groups that another has now; their keys keep them apart");
+  if (!known) {
+    bool shared = false;
+    for_each_pair(record.grants[member.id] = approved.grant.value_or(Grant()), [&](std::uint32_t group) {
+      shared = shared || groups_.contains(group);
+      groups_.insert(group);
+    });
+    if (shared)
+      note(lease, member, true, "came back with groups that another has now; their keys keep them apart");
+    record.arrivals.push_back(member.id);
+    ++publishers_;
   }
-  if (!known) record.arrivals.push_back(member.id);
   (record.publishers[member.id] = member).description = approved.description;
   observer_(approved.stream, member.id);
 }
@@ -168,16 +184,28 @@ Admission Registry::admit(const Enrolment& enrolment, Time now) const {
   return admission;
 }
 
-// A publisher takes two groups: an even one for rdma, and the next for udp. The search starts anywhere, so
-// that two daemons on one network, or one that restarts, seldom choose the same.
-Grant Registry::new_grant() const {
+// The first of so many in a row, in whole pairs and within one /24. The search starts anywhere, so that two
+// daemons on one network, or one that restarts, seldom choose the same.
+std::optional<std::uint32_t> Registry::free_groups(std::uint32_t count) const {
   const std::uint32_t pairs = network_.groups / 2;
   const std::uint64_t start = engine::random_id() % pairs;
   for (std::uint32_t step = 0; step < pairs; ++step) {
-    const std::uint32_t group = network_.first_group + 2 * static_cast<std::uint32_t>((start + step) % pairs);
-    if (groups_.contains(group) || is_flooded(group)) continue;
-    return {
-        engine::random_id(), engine::random_id(), {group, 0}, {group + 1, network_.port}, network_.marking};
+    const std::uint32_t first = network_.first_group + 2 * static_cast<std::uint32_t>((start + step) % pairs);
+    const std::uint32_t last = first + count - 1;
+    if (last - network_.first_group >= 2 * pairs || first >> 8U != last >> 8U || is_flooded(first)) continue;
+    const auto taken = groups_.lower_bound(first);
+    if (taken == groups_.end() || *taken > last) return first;
+  }
+  return std::nullopt;
+}
+
+// A publisher takes an even group for rdma, the next for udp, and those after that for stripes on rdma.
+Grant Registry::new_grant(std::uint32_t stripe_groups) const {
+  for (const std::uint32_t more : {stripe_groups, 0U}) {
+    if (const std::optional<std::uint32_t> group = free_groups(2 + more)) {
+      return {engine::random_id(),         engine::random_id(), {*group, 0},
+              {*group + 1, network_.port}, network_.marking,    more};
+    }
   }
   fail(ErrorCode::exhausted,
        "the daemon's {} multicast groups are all in use, at two for each publisher; widen network.groups",
@@ -203,8 +231,12 @@ void Registry::leave(MemberId member, std::string_view why) {
   if (published && !gone.mapped().endpoints.empty() && !is_channel_record(name))
     past_runs_.add(name, gone.mapped(), lease.mapped().since);
   record.inviters.erase(member);
-  if (published) std::erase(record.arrivals, member);
-  if (published) groups_.erase(groups_.find(record.grants.extract(member).mapped().rdma_group.ipv4()));
+  if (published) {
+    std::erase(record.arrivals, member);
+    for_each_pair(record.grants.extract(member).mapped(),
+                  [&](std::uint32_t group) { groups_.erase(groups_.find(group)); });
+    --publishers_;
+  }
   if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
   if (published) observer_(name, member);
 }

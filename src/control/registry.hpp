@@ -78,7 +78,8 @@ class Registry {
 
   [[nodiscard]] bool has(const Enrolment& enrolment) const;
   void check(const Enrolment& enrolment) const;
-  [[nodiscard]] Grant new_grant() const;
+  [[nodiscard]] std::optional<std::uint32_t> free_groups(std::uint32_t count) const;
+  [[nodiscard]] Grant new_grant(std::uint32_t stripe_groups) const;
   void note(const Lease& lease, const Member& member, bool publishes, std::string_view what) const;
 
   Observer observer_;
@@ -86,7 +87,8 @@ class Registry {
   Journal journal_;
   std::map<std::string, Record> streams_;
   std::unordered_map<MemberId, Lease> leases_;
-  std::multiset<std::uint32_t> groups_;
+  std::multiset<std::uint32_t> groups_;  // The first of each pair that is given out.
+  std::size_t publishers_ = 0;
   PastRuns past_runs_;
   std::uint64_t weight_ = 0;  // Of all leases.
 };

@@ -7,6 +7,7 @@
 #include "mcast/placement.hpp"
 #include "mcast/protocol/receiver.hpp"
 #include "mcast/send_queue.hpp"
+#include "mcast/spread.hpp"
 
 namespace framecast::engine {
 class Loop;
@@ -38,6 +39,7 @@ struct LinkSetup {
   std::size_t control_bytes = 0;
   std::size_t extension_bytes = 0;  ///< As in `Layout`. A subscriber has it from the publisher's endpoint.
   std::uint32_t stripes = 0;        ///< As in `Layout`.
+  std::optional<Stripe> stripe{};   ///< If the link is one.
   bool require_gpu_direct = false;
   bool own_lane = false;    ///< A subscriber that takes nothing from the group.
   bool in_slots = false;    ///< A subscriber whose frames must lie in its slots.
@@ -66,11 +68,11 @@ struct LinkSetup {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
             static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes), stripes};
   }
-  /// Of the lead for so many stripes, if this is the setup of a link with none. The lead's group has the next
-  /// port, and the stripes' groups those after it.
-  [[nodiscard]] LinkSetup for_lead(std::uint32_t count) const;
+  [[nodiscard]] bool in_stripes() const { return stripes > 0 || stripe; }
+  /// Of the lead for so many stripes, if this is the setup of a link with none.
+  [[nodiscard]] LinkSetup for_lead(Spread spread, std::uint32_t count) const;
   /// Likewise.
-  [[nodiscard]] LinkSetup for_stripe(Stripe stripe) const;
+  [[nodiscard]] LinkSetup for_stripe(Spread spread, Stripe which) const;
 };
 
 /// A share of the subscriber's pool, or its own slots if it has any. Blocks.

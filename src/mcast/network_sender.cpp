@@ -41,7 +41,6 @@ class NetworkSender final : public TransportSender, SenderPort {
 
   void move_to(const engine::Interface& interface) override {
     if (link_) link_->move_to(interface);
-    if (stripes_) stripes_->move_to(interface);
   }
 
   void call(const CallBack& request, Time now) override {

@@ -17,8 +17,9 @@ SendQueue::SendQueue(engine::Device& device, const Layout& layout, Shape shape) 
     std::byte* stage = headers + header_bytes;
     PacketBatch::Packing packing{};
     if (shape.packs) {
-      std::byte* storage = shape.staged ? stage + stage_bytes
-                                        : packs_.emplace_back(std::make_unique_for_overwrite<Packs>())->data();
+      std::byte* storage = shape.staged
+                               ? stage + stage_bytes
+                               : packs_.emplace_back(std::make_unique_for_overwrite<Packs>())->data();
       packing = {{storage, sizeof(Packs)}, layout.largest_payload()};
     }
     entries_.push_back({PacketBatch({headers, header_bytes}, layout.header_bytes(), packing), stage, 0});

@@ -15,23 +15,30 @@ void check_strictness(const LinkSetup& setup, const Path& path) {
   }
 }
 
+// On udp they have the ports after the stream's. On rdma, which has no ports, the groups after its pair.
+engine::Address group_for_stripes(const LinkSetup& setup, std::uint32_t number) {
+  if (setup.transport == Transport::rdma) return {setup.group.ipv4() + 2 + number, 0};
+  return setup.group.with_port(static_cast<std::uint16_t>(setup.group.port + 1 + number));
+}
+
 }  // namespace
 
-LinkSetup LinkSetup::for_lead(std::uint32_t count) const {
-  if (group.port + count >= UINT16_MAX)
-    engine::fail(ErrorCode::unavailable, "{} stripes need as many ports after the groups' {}", count,
+LinkSetup LinkSetup::for_lead(Spread spread, std::uint32_t count) const {
+  if (const std::uint32_t ports = Spread::groups(spread.rails, count); group.port + ports > UINT16_MAX)
+    engine::fail(ErrorCode::unavailable, "{} stripes need {} ports after the groups' {}", count, ports,
                  group.port);
   LinkSetup lead = *this;
   lead.stripes = count;
-  lead.group = group.with_port(static_cast<std::uint16_t>(group.port + 1));
+  lead.group = group_for_stripes(*this, spread.lead_group(count));
   return lead;
 }
 
-LinkSetup LinkSetup::for_stripe(Stripe stripe) const {
+LinkSetup LinkSetup::for_stripe(Spread spread, Stripe which) const {
   LinkSetup part = *this;
-  part.frame_bytes = stripe.largest_part(static_cast<std::uint32_t>(frame_bytes));
+  part.stripe = which;
+  part.frame_bytes = which.largest_part(static_cast<std::uint32_t>(frame_bytes));
   part.control_bytes = 0;
-  part.group = group.with_port(static_cast<std::uint16_t>(group.port + 2 + stripe.number));
+  part.group = group_for_stripes(*this, spread.lead_group(which.count) + 1 + which.number);
   return part;
 }
 

@@ -228,7 +228,8 @@ void set_further_frames(Bytes header, std::uint16_t count) {
   const bool ours = read_prefix(reader, header.prefix) && header.prefix.version == kWireVersion;
   std::uint16_t control_bytes = 0;
   reader(header.position.lane_sequence, header.position.offset, frame.bytes, frame.index, frame.capture_ns,
-         control_bytes, frame.attempt, frame.stream_events, frame.sequence, frame.source, header.further_frames);
+         control_bytes, frame.attempt, frame.stream_events, frame.sequence, frame.source,
+         header.further_frames);
   FeatureFields features;
   fields(reader, features);
   if (ours && features == FeatureFields() && control_bytes <= in.size() - kFixedHeaderBytes) {

@@ -41,6 +41,13 @@ std::shared_ptr<engine::Loop> IoThreads::least_busy(std::optional<unsigned> node
   }
 }
 
+IoThreads::Stripes::Stripes(IoThreads& owner, std::vector<std::optional<unsigned>> nodes, std::size_t most,
+                            std::function<void()> wake_lead)
+    : owner_(owner), nodes_(std::move(nodes)), most_(most), wake_lead_(std::move(wake_lead)) {
+  if (std::ranges::adjacent_find(nodes_, std::not_equal_to()) != nodes_.end())
+    most_ = std::min(round_up(most_, nodes_.size()), limits::kThreads);
+}
+
 // Each end starts where the last one stopped, so that those with few stripes do not all have the same
 // threads.
 void IoThreads::Stripes::add(std::size_t stripe, engine::Task& task) {
@@ -48,10 +55,11 @@ void IoThreads::Stripes::add(std::size_t stripe, engine::Task& task) {
     const std::lock_guard lock(owner_.mutex_);
     if (!first_) first_ = owner_.next_for_stripes_;
     ++owner_.next_for_stripes_;
-    Loops& loops = owner_.for_stripes_[node_];
+    const std::optional<unsigned> node = nodes_[stripe % nodes_.size()];
+    Loops& loops = owner_.for_stripes_[node];
     const std::size_t place = (first_.value_or(0) + stripe) % std::max(most_, usual_count());
     if (loops.size() <= place) loops.resize(place + 1);
-    if (!loops[place]) loops[place] = std::make_shared<engine::Loop>(node_, engine::Loop::Cores::of_process);
+    if (!loops[place]) loops[place] = std::make_shared<engine::Loop>(node, engine::Loop::Cores::of_process);
     loops_.at(stripe) = loops[place].get();
   }
   loop_of(stripe).add(task);

@@ -37,8 +37,9 @@ class IoThreads : Immovable {
 
 class IoThreads::Stripes final : public mcast::StripeScheduler {
  public:
-  Stripes(IoThreads& owner, std::optional<unsigned> node, std::size_t most, std::function<void()> wake_lead)
-      : owner_(owner), node_(node), most_(most), wake_lead_(std::move(wake_lead)) {}
+  /// Stripes take the `nodes` in turn. Each node that differs gets a thread, even beyond `most`.
+  Stripes(IoThreads& owner, std::vector<std::optional<unsigned>> nodes, std::size_t most,
+          std::function<void()> wake_lead);
 
   /// For a stripe that has been added.
   [[nodiscard]] engine::Loop& loop_of(std::size_t stripe) const { return *loops_.at(stripe % most_); }
@@ -50,8 +51,8 @@ class IoThreads::Stripes final : public mcast::StripeScheduler {
 
  private:
   IoThreads& owner_;
-  const std::optional<unsigned> node_;
-  const std::size_t most_;
+  const std::vector<std::optional<unsigned>> nodes_;
+  std::size_t most_;
   const std::function<void()> wake_lead_;
   std::optional<std::size_t> first_;
   std::array<engine::Loop*, limits::kThreads> loops_{};

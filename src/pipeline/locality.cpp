@@ -36,6 +36,8 @@ std::vector<Interface> candidates(const Routing& routing, Direction direction, e
   }
   const auto elsewhere = [&](const Interface& one) { return !one.on_subnet(peer); };
   if (direction == Direction::receive && !std::ranges::all_of(all, elsewhere)) std::erase_if(all, elsewhere);
+  const auto down = [&](const Interface& one) { return !one.among(present, like); };
+  if (!std::ranges::all_of(all, down)) std::erase_if(all, down);
   return all;
 }
 
@@ -68,8 +70,8 @@ std::optional<unsigned> node_of_gpu(const std::string& gpu) {
   return gpu.empty() ? std::nullopt : Topology::of_host().node_of(gpu);
 }
 
-Locality choose_locality(const Routing& routing, const std::string& gpu, Direction direction,
-                         engine::Address peer, bool rdma) {
+std::vector<Locality> choose_rails(const Routing& routing, const std::string& gpu, Direction direction,
+                                   engine::Address peer, bool rdma) {
   std::vector<Locality> localities;
   for (Interface& one : candidates(routing, direction, peer, rdma)) {
     one.ports = routing.ports;
@@ -79,17 +81,36 @@ Locality choose_locality(const Routing& routing, const std::string& gpu, Directi
   std::ranges::stable_partition(localities, [](const Locality& locality) { return !locality.card.empty(); });
   if (!localities.front().card.empty())
     std::erase_if(localities, [](const Locality& locality) { return locality.card.empty(); });
-  if (gpu.empty() && localities.front().interface.address.is_loopback()) return localities.front();
+  if (gpu.empty() && localities.front().interface.address.is_loopback()) return {localities.front()};
 
   const Topology& topology = Topology::of_host();
+  const auto placed = [&](Locality locality) {
+    locality.distance = distance_to_card(gpu, device_of(locality));
+    locality.node = topology.node_of(device_of(locality));
+    if (!locality.node) locality.node = node_of_gpu(gpu);
+    return locality;
+  };
   std::vector<std::string> devices(localities.size());
   std::ranges::transform(localities, devices.begin(), device_of);
-  Locality locality =
-      localities[rdma && localities.front().card.empty() ? 0 : topology.nearest(gpu, devices)];
-  locality.distance = distance_to_card(gpu, device_of(locality));
-  locality.node = topology.node_of(device_of(locality));
-  if (!locality.node) locality.node = node_of_gpu(gpu);
-  return locality;
+  const Locality nearest =
+      placed(localities[rdma && localities.front().card.empty() ? 0 : topology.nearest(gpu, devices)]);
+  std::vector rails{nearest};
+  if (routing.interfaces.empty() || nearest.interface.address.is_loopback()) return rails;
+  for (const Locality& candidate : localities) {
+    const Locality other = placed(candidate);
+    const Interface& one = other.interface;
+    const auto same = [&](const Locality& rail) { return rail.interface.name == one.name; };
+    if (std::ranges::none_of(rails, same) && other.distance == nearest.distance &&
+        other.multicasts == nearest.multicasts && one.mtu == nearest.interface.mtu &&
+        one.address.family() == nearest.interface.address.family() && !one.address.is_loopback())
+      rails.push_back(other);
+  }
+  return rails;
+}
+
+Locality choose_locality(const Routing& routing, const std::string& gpu, Direction direction,
+                         engine::Address peer, bool rdma) {
+  return choose_rails(routing, gpu, direction, peer, rdma).front();
 }
 
 // Through a host bridge a card reads a GPU slowly, and writes to it less so. A copy costs about 7 us, which

@@ -39,6 +39,10 @@ struct Locality {
 Locality choose_locality(const Routing& routing, const std::string& gpu, Direction direction,
                          engine::Address peer, bool rdma);
 
+/// That one, and then the other named interfaces that are as near, and could carry the same packets.
+std::vector<Locality> choose_rails(const Routing& routing, const std::string& gpu, Direction direction,
+                                   engine::Address peer, bool rdma);
+
 engine::Distance distance_to_card(const std::string& gpu, const std::string& card);
 
 /// For an end that needs no card.

@@ -53,7 +53,9 @@ class Subject final : ReceiverPort {
       case 4:
         for (const SlotId slot : std::exchange(held_, {})) receiver_.release(slot);
         break;
-      case 5: offer_packed({{kWireVersion, Type::data, gap.end, kIdentity}, {gap.lane_sequence, 0}, frame}); break;
+      case 5:
+        offer_packed({{kWireVersion, Type::data, gap.end, kIdentity}, {gap.lane_sequence, 0}, frame});
+        break;
       default:
         offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity},
                {gap.lane_sequence, gap.begin},
@@ -98,7 +100,8 @@ class Subject final : ReceiverPort {
   void offer_packed(const Header& first) {
     std::array<std::byte, 1024> bytes{};
     const std::size_t header_bytes = kLayout.header_bytes();
-    PacketBatch batch(Bytes(bytes).first(header_bytes), header_bytes, {Bytes(bytes).subspan(header_bytes), 512});
+    PacketBatch batch(Bytes(bytes).first(header_bytes), header_bytes,
+                      {Bytes(bytes).subspan(header_bytes), 512});
     batch.add(first.prefix, first.position, first.frame, {kEveryone, first.frame.bytes % 32, bytes.data()});
     for (std::uint32_t further = input_.below(5); further > 0; --further)
       batch.pack({input_.below(32)}, bytes.data());

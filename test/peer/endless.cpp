@@ -180,7 +180,8 @@ class Actor {
                 .memory = memory_of(kind_),
                 .slots = slots,
                 .transport = transport_,
-                .stall_limit = std::chrono::seconds(std::stol(engine::environment("STALL_LIMIT", "10")))});
+                .stall_limit = std::chrono::seconds(std::stol(engine::environment("STALL_LIMIT", "10"))),
+                .threads = std::stoul(engine::environment("THREADS", "0"))});
   }
 
   Subscriber join(Delivery delivery) {

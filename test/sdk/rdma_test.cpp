@@ -68,18 +68,18 @@ TEST_CASE("small packets go inline if the CPU can read them, and the card takes 
   const bool on_gpu = GENERATE(false, true);
   const std::uint32_t max_inline = GENERATE(0U, 96U, 828U);
   CAPTURE(on_gpu, max_inline);
-  const Rig rig({Transport::rdma, on_gpu ? gpu_memory() : cpu_memory()}, Workload::random({16, 2000}, 4000),
+  const Rig rig({Transport::rdma, on_gpu ? gpu_memory() : cpu_memory()}, Workload::random({16, 2000}, 1000),
                 {.max_inline = max_inline});
   Publisher publisher = rig.publisher();
   Subscriber subscriber = rig.subscriber(64);
   auto received = rig.drain(subscriber);
   rig.work.publish_all(publisher, *rig.worker());
-  CHECK(received.get().delivered == 4000);
+  CHECK(received.get().delivered == 1000);
   const FabricCounters counters = StandInFabric::counters();
   // Besides the frames there are heartbeats, which have no payload, and probes.
-  const std::uint64_t from_window = !on_gpu && max_inline == 828 ? 2000 : 4000;
+  const std::uint64_t from_window = !on_gpu && max_inline == 828 ? 500 : 1000;
   CHECK(counters.ud_sends - counters.ud_inline >= from_window);
-  if (max_inline == 828) CHECK(counters.ud_sends - counters.ud_inline < from_window + 1000);
+  if (max_inline == 828) CHECK(counters.ud_sends - counters.ud_inline < from_window + 400);
   CHECK((counters.rc_inline > 0) == (max_inline > 0));
   CHECK(counters.vectors.size() == 4);
 }

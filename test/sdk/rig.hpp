@@ -56,7 +56,8 @@ inline std::vector<Route> stream_routes() {
   std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
                             {Transport::rdma, gpu_memory(), false, false},
                             {Transport::rdma, gpu_memory(), true, false},
-                            Route::striped(Transport::udp, gpu_memory())};
+                            Route::striped(Transport::udp, gpu_memory()),
+                            Route::striped(Transport::rdma, gpu_memory())};
   for (const Transport transport : pipeline::kByPreference) {
     routes.push_back({transport, gpu_memory()});
     if (on_real_gpu()) routes.push_back({transport, "pinned"});

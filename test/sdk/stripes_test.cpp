@@ -31,8 +31,57 @@ TEST_CASE("the parts of a frame cover it once, in order", "[stripes]") {
   }
 }
 
+TEST_CASE("some spread does without each rail, and uses all the others", "[stripes]") {
+  for (std::uint32_t rails = 2; rails <= control::kMaxRails; ++rails) {
+    std::set<std::set<std::uint32_t>> used;
+    for (mcast::Spread spread{0, rails}; spread.number < mcast::Spread::count(rails); ++spread.number) {
+      std::set<std::uint32_t> its{spread.lead_rail()};
+      for (std::uint32_t stripe = 0; stripe < rails; ++stripe) its.insert(spread.rail_of(stripe));
+      for (std::uint32_t rail = 0; rail < rails; ++rail) CHECK(spread.uses(rail) == its.contains(rail));
+      CHECK(its.size() == rails - (spread.number == 0 ? 0 : 1));
+      used.insert(its);
+    }
+    CHECK(used.size() == rails + 1);
+  }
+}
+
+TEST_CASE("stripes on rdma repair their losses, by GPUDirect or staged", "[sdk][stripes][sanitize]") {
+  const bool direct = GENERATE(true, false);
+  const Rig rig({Transport::rdma, gpu_memory(), direct, true, 4},
+                Workload::random({2'000'000, 0, 900, 64'000}, 24),
+                {.loss = 0.03, .reordering = 0.03, .duplication = 0.03});
+  Publisher publisher = rig.publisher();
+  std::array subscribers{rig.subscriber(), rig.subscriber(0)};
+  const Path path = subscribers[1].path().value_or(Path());
+  CHECK(std::tuple(path.transport, path.stripes, path.staged) == std::tuple(Transport::rdma, 4U, !direct));
+  std::array received{rig.drain(subscribers[0]), rig.drain(subscribers[1])};
+  rig.work.publish_all(publisher, *rig.worker());
+  for (auto& future : received) {
+    const SubscriberStats stats = future.get();
+    CHECK(stats.repair_fragments > 0);
+    CHECK(stats.rejected_packets == 0);  // No stripe hears another's packets.
+  }
+}
+
+TEST_CASE("stripes on rdma go on when their card comes back", "[sdk][stripes]") {
+  const Rig rig(Route::striped(Transport::rdma, gpu_memory()), Workload::random({100'000}, 20));
+  const auto writer = rig.worker();
+  Publisher publisher = rig.publisher();
+  Subscriber subscriber = rig.subscriber();
+  auto received = rig.drain(subscriber);
+  for (std::size_t number = 0; number < 20; ++number) {
+    if (number == 10) {
+      StandInFabric::unplug();
+      StandInFabric::plug_in();
+    }
+    rig.work.publish(publisher, *writer, number);
+  }
+  CHECK(publisher.finish(kPatience));
+  CHECK(received.get().delivered == 20);
+}
+
 TEST_CASE("ends with different numbers of threads work together", "[sdk][stripes]") {
-  const Transport transport = GENERATE(Transport::udp, Transport::tcp);
+  const Transport transport = GENERATE(Transport::udp, Transport::tcp, Transport::rdma);
   const Rig rig({transport, GENERATE(cpu_memory(), gpu_memory())},
                 Workload::random({3'000'001, 0, 1, 700, 1 << 20}, 40));
   PublisherOptions options = rig.options();

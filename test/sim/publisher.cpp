@@ -113,7 +113,8 @@ Time Run::run() {
     }
     if (!port->stripe && !port->sender.done()) result.elapsed = now - world.zero;
     const bool packs = world.scenario.packs && port->layout.stripes == 0;
-    PacketBatch batch(headers_, port->layout.header_bytes(), {packs_, packs ? port->layout.largest_payload() : 0});
+    PacketBatch batch(headers_, port->layout.header_bytes(),
+                      {packs_, packs ? port->layout.largest_payload() : 0});
     port->sender.fill(batch, now);
     for (const auto& [to, from, bytes] : batch.copies()) copy_bytes({from, bytes}, to);
     wire_free_ += port->transmit(batch);

@@ -69,7 +69,7 @@ void Reader::rejoin(std::optional<Complaint> complaint) {
     return;
   Interest resumed = interest();
   sequencer_->resume_in(resumed);
-  outage_ = !complaint || !complaint->needs_tcp;
+  outage_ = !complaint || complaint->remedy == Complaint::Remedy::rejoin;
   // After an outage, a join that hears no multicast goes on to tcp.
   trying_ = &attachments.emplace_back(*this, current_->port.run, resumed,
                                       current_->reliable || !outage_ || by_tcp_);

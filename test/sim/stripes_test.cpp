@@ -56,15 +56,18 @@ TEST_CASE("two that stop a moment apart are given up together", "[sim][stripes]"
   CHECK(result.longest_delay < Scenario().stall_limit + 1s);
 }
 
-TEST_CASE("one that comes back to another sender, which has run on for others, loses nothing", "[sim][stripes]") {
+TEST_CASE("one that comes back to another sender, which has run on for others, loses nothing",
+          "[sim][stripes]") {
   const bool unstriped = GENERATE(false, true);
   const Delivery other = GENERATE(Delivery::lossless, Delivery::best_effort);
-  const SimSubscriber mover{.slots = 16, .outages = {{Outage::Kind::partition, 35ms, 6s}}, .unstriped = unstriped, .fickle = true};
-  const SimResult result = simulate({.layout = kStriped,
-                                     .slots = 16,
-                                     .frame_interval = 10ms,
-                                     .subscribers = {mover, {.delivery = other, .slots = 16, .unstriped = !unstriped}},
-                                     .stripes = 2});
+  const SimSubscriber mover{
+      .slots = 16, .outages = {{Outage::Kind::partition, 35ms, 6s}}, .unstriped = unstriped, .fickle = true};
+  const SimResult result =
+      simulate({.layout = kStriped,
+                .slots = 16,
+                .frame_interval = 10ms,
+                .subscribers = {mover, {.slots = 16, .delivery = other, .unstriped = !unstriped}},
+                .stripes = 2});
   CAPTURE(unstriped, other);
   CHECK(result.subscribers[0].rejoins == 1);
   CHECK(result.subscribers[0].delivered == 50);

@@ -196,7 +196,8 @@ int take_inline(const Qp& qp, Request& request) {
     request.inlined.insert(request.inlined.end(), bytes, bytes + part.length);
   }
   ++(qp.qp_type == IBV_QPT_UD ? card->counters.ud_inline : card->counters.rc_inline);
-  return request.inlined.size() > qp.capacity.max_inline_data ? card->broke("an inline send was too large") : 0;
+  return request.inlined.size() > qp.capacity.max_inline_data ? card->broke("an inline send was too large")
+                                                              : 0;
 }
 
 int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
@@ -208,7 +209,8 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
     const ibv_send_wr& request = **refused;
     Request taken{request, {request.sg_list, request.sg_list + request.num_sge}};
     if (const int error = check_parts(taken.parts, qp.capacity.max_send_sge)) return error;
-    if (const int error = (request.send_flags & IBV_SEND_INLINE) != 0 ? take_inline(qp, taken) : 0) return error;
+    if (const int error = (request.send_flags & IBV_SEND_INLINE) != 0 ? take_inline(qp, taken) : 0)
+      return error;
     if (qp.sends_held == qp.capacity.max_send_wr) {
       return card->broke(
           "the send queue overflowed: entries are freed only when a later completion is polled");

@@ -44,8 +44,8 @@ struct FabricCounters {
   std::uint64_t ud_signalled = 0;
   std::uint64_t ud_inline = 0;
   std::uint64_t rc_inline = 0;
-  std::uint64_t arms = 0;  ///< Of completion queues.
-  std::set<int> vectors{};  ///< Those that such queues were given.
+  std::uint64_t arms = 0;               ///< Of completion queues.
+  std::set<int> vectors{};              ///< Those that such queues were given.
   std::uint64_t gathered_from_gpu = 0;  ///< UD sends whose payload entry was in GPU memory.
   std::uint64_t scattered_to_gpu = 0;
   std::uint64_t reads = 0;

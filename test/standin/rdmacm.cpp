@@ -156,7 +156,9 @@ int rdma_create_qp(rdma_cm_id* id, ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   const ibv_qp_cap& capacity = qp_init_attr->cap;
   if (capacity.max_send_wr > kMaxSends)
     return refuse(card->broke("a send queue was longer than the card allows"));
-  if (capacity.max_recv_wr > card->settings.max_receives || capacity.max_inline_data > card->settings.max_inline) return refuse(EINVAL);
+  if (capacity.max_recv_wr > card->settings.max_receives ||
+      capacity.max_inline_data > card->settings.max_inline)
+    return refuse(EINVAL);
   card->counters.longest_receive_queue = std::max(card->counters.longest_receive_queue, capacity.max_recv_wr);
   if (qp_init_attr->sq_sig_all != 0) card->broke("with sq_sig_all, the CPU copies small READ responses");
   if (std::cmp_less(qp_init_attr->send_cq->cqe, capacity.max_send_wr + capacity.max_recv_wr)) {

@@ -1,103 +1,128 @@
-"""Two guests, each with two NUMA nodes and two Soft-RoCE cards on networks of their own.
+"""Stripes over two networks at once, between namespaces. test_two_cards.py has rdma."""
 
-The cards, the nodes and the bindings are real. hwloc is given a made-up description, which puts a GPU beside
-each card, and guarded memory stands in for those GPUs.
-"""
-
-import contextlib
-
+import broadcast
 import pytest
-from actors import PEER, watch
-from testbed import ROOT, Network
+from actors import film, watch
+from testbed import wait_until
 
-HARDWARE = """
-    -smp 2,sockets=2 -object memory-backend-ram,id=m0,size=512M -object memory-backend-ram,id=m1,size=512M
-    -numa node,memdev=m0,cpus=0 -numa node,memdev=m1,cpus=1
-    -netdev tap,id=rail,ifname=rail{0},script=no,downscript=no
-    -device virtio-net-pci,netdev=rail,mac=52:54:00:00:01:0{0},romfile="""
-BESIDE = ["0000:13:00.0", "0000:93:00.0"]
-FRAMES, FRAME_BYTES = 20, 200_000
+PORTS = ("port", "rail")
+BOTH = "eth0,eth1"
 
 
-@pytest.fixture(scope="module")
-def rails(guest_image, tmp_path_factory):
-    with contextlib.closing(Network(tmp_path_factory.mktemp("rails"), 9000)) as network:
-        network.switch.shell("ip link add bridge1 type bridge; ip link set bridge1 up")
-        for number in (1, 2):
-            network.switch.shell(
-                f"ip tuntap add rail{number} mode tap; ip link set rail{number} mtu 9000 master bridge1 up"
-            )
-        network.add_guests(2, HARDWARE)
-        for number, guest in enumerate(network.hosts, 1):
-            guest.script(
-                f"ip link set eth1 mtu 9000 up; ip address add 10.77.1.{number}/24 dev eth1; "
-                "ip route add 224.0.0.0/4 dev eth1 metric 1; rdma link add rxe1 type rxe netdev eth1"
-            ).succeed()
-        network.start_daemon()
-        yield network
+@pytest.fixture
+def make_rails(make_network):
+    def make(hosts):
+        network = make_network(hosts, 9000)
+        network.add_rail()
+        network.hosts[0].environment = {"FRAMECAST_INTERFACE": BOTH, "THREADS": "4"}
+        return network
+
+    return make
 
 
-def on_gpu(guest, address, **more):
-    description = ROOT / "test/fixtures/topology/card-per-socket.xml"
-    guest.environment = {
-        "HWLOC_XMLFILE": description,
-        "HWLOC_THISSYSTEM": 1,
-        "FRAMECAST_TEST_GPU": address,
-        **more,
-    }
-    return guest
+def send(network, transport, inputs):
+    """Gives the subscribers' interfaces, the outcome, and the share of the payload that left by each rail."""
+    before = [network.bytes_sent_by(1, port) for port in PORTS]
+    outcome = broadcast.with_commands(network, transport, inputs("8MiB"), "--threads", 4)
+    sent = [network.bytes_sent_by(1, port) - earlier for port, earlier in zip(PORTS, before, strict=True)]
+    assert all(sub["path"]["stripes"] == 4 for sub in outcome.subscribers)
+    shares = [round(count / outcome.publisher["bytes"], 1) for count in sent]
+    return [sub["path"]["interface"] for sub in outcome.subscribers], outcome, shares
 
 
-def broadcast(rails, stream, sender, receiver, **more):
-    """Starts both ends, each on a GPU."""
-    first, second = rails.hosts
-    common = [stream, "guarded", "rdma", f"{FRAMES}:{FRAME_BYTES}"]
-    subscriber = on_gpu(second, receiver, **more).start(PEER, "sub", *common)
-    return on_gpu(first, sender).start(PEER, "pub", *common, 1), subscriber
+@pytest.mark.parametrize(("transport", "share"), [("udp", 0.5), ("tcp", 1.0)])
+def test_each_rail_carries_half(make_rails, inputs, transport, share):
+    network = make_rails(3)
+    network.hosts[2].environment = {"FRAMECAST_INTERFACE": BOTH}
+    interfaces, _, shares = send(network, transport, inputs)
+    assert (interfaces, shares) == ([BOTH, BOTH], [share, share])
 
 
-def paths_of(publisher, subscriber):
-    return publisher.succeed().json()["paths"][0], subscriber.succeed().json()["path"]
+@pytest.mark.parametrize("rail", [0, 1])
+def test_a_subscriber_with_one_rail_has_all_its_stripes_there(make_rails, inputs, rail):
+    network = make_rails(3)
+    network.hosts[2].environment = {"FRAMECAST_INTERFACE": f"eth{rail}"}
+    interfaces, outcome, shares = send(network, "udp", inputs)
+    assert interfaces == [BOTH, f"eth{rail}"]
+    assert (shares[rail], shares[1 - rail]) == (1.5, 0.5)
+    assert f"without the publisher's rail at 10.77.{1 - rail}.1" in outcome.subscribers[1]["path"]["why"]
+    assert "is sent twice" in outcome.publisher_log
 
 
-def test_two_gpus_with_two_cards_each_use_their_own(rails):
-    def sent():
-        return [rails.bytes_sent_by(1, port) for port in ("port", "rail")]
-
-    before = sent()
-    both = [broadcast(rails, f"gpu{rail}", BESIDE[rail], BESIDE[rail]) for rail in (0, 1)]
-    for rail, jobs in enumerate(both):
-        for path in paths_of(*jobs):
-            assert (path["interface"], path["staged"]) == (f"eth{rail}", False)
-            assert f"rxe{rail} (PIX from the GPU)" in path["why"]
-    for earlier, later in zip(before, sent(), strict=True):
-        assert 1 <= (later - earlier) / (FRAMES * FRAME_BYTES) < 1.5
+@pytest.mark.parametrize("loses", ["", "meta pkttype multicast"], ids=["all", "multicast"])
+def test_a_rail_that_is_dead_from_the_start_is_left_out(make_rails, inputs, loses):
+    network = make_rails(2)
+    network.drop(f"iifname rail1 {loses}", f"oifname rail1 {loses}")
+    interfaces, _, shares = send(network, "udp", inputs)
+    assert (interfaces, shares) == (["eth0"], [1.0, 0.0])
 
 
-def test_a_gpu_on_the_other_socket_is_staged_unless_the_user_says_otherwise(rails):
-    sent, received = paths_of(*broadcast(rails, "across", BESIDE[1], BESIDE[0]))
-    assert (sent["interface"], sent["staged"]) == ("eth1", False)
-    assert (received["interface"], received["staged"]) == ("eth1", True)
-    assert "SYS from the GPU" in received["why"]
-    jobs = broadcast(rails, "forced", BESIDE[1], BESIDE[0], FRAMECAST_GPU_DIRECT_RECEIVE_LIMIT="inf")
-    assert not paths_of(*jobs)[1]["staged"]
+def test_an_interface_with_another_mtu_is_no_rail(make_rails, inputs):
+    network = make_rails(2)
+    network.hosts[0].shell("ip link set eth1 mtu 1500")
+    interfaces, _, shares = send(network, "udp", inputs)
+    assert (interfaces, shares) == (["eth0"], [1.0, 0.0])
 
 
-@pytest.mark.parametrize("node", [0, 1])
-def test_the_thread_and_the_host_buffers_are_on_the_cards_node(rails, node):
-    first, second = rails.hosts
-    stream = f"node{node}"
-    camera = on_gpu(first, BESIDE[node]).start(PEER, "film", stream, "guarded", "rdma", 2_000_000, 5)
-    viewer = watch(on_gpu(second, ""), stream=stream, transport="rdma", size=2_000_000).await_frames(2)
-    for guest, job in ((first, camera), (second, viewer.job)):
-        process = f"/proc/$(cat {job.file('.pid')})"
-        threads = f"for t in {process}/task/*; do echo $(cat $t/comm; grep Cpus_allowed_list $t/status); done"
-        lines = guest.script(threads).succeed().out.splitlines()
-        assert [line.split()[-1] for line in lines if line.startswith("framecast-io")] == [str(node)]
-        assert lines[0].endswith("0-1")  # The program's own thread is left alone.
-    maps = second.script(f"cat {process}/numa_maps").succeed().out.splitlines()
-    large = [line for line in maps if "anon=" in line and int(line.split("anon=")[1].split()[0]) > 1900]
-    assert large
-    assert all(f" N{node}=" in line and f" N{1 - node}=" not in line for line in large), large
-    viewer.kill()
-    camera.signal(9)
+def await_log(actor, text):
+    wait_until(lambda: text in actor.job.err or actor.job.ended(), text, 90)
+    assert text in actor.job.err
+
+
+def check_nothing_lost(camera, *readers):
+    for reader in readers:
+        reader.await_frames(50)
+    assert "lost its subscriber" not in camera.finish().err
+    for reader in readers:
+        assert reader.lost() == 0
+
+
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+@pytest.mark.parametrize("rail", [0, 1])
+@pytest.mark.parametrize("host", [0, 1], ids=["at the publisher", "at a subscriber"])
+def test_when_a_rail_fails_the_other_carries_on_until_it_is_back(make_rails, transport, rail, host):
+    network = make_rails(3)
+    readers = [watch(other, transport=transport) for other in network.hosts[1:]]
+    camera = film(network.hosts[0], transport=transport)
+    for reader in readers:
+        reader.await_frames()
+    network.hosts[host].shell(f"ip link set eth{rail} down")
+    await_log(readers[0], f"again by {transport} on eth{1 - rail},")
+    for reader in readers:
+        reader.await_frames(50)
+    network.hosts[host].shell(f"ip link set eth{rail} up")
+    await_log(readers[0], f"now receiving s by {transport} on {BOTH}:")
+    check_nothing_lost(camera, *readers)
+
+
+def test_a_rail_follows_its_interface_to_a_new_address(make_rails):
+    network = make_rails(2)
+    reader = watch(network.hosts[1], transport="udp")
+    camera = film(network.hosts[0], transport="udp")
+    reader.await_frames()
+    network.hosts[0].shell("ip address flush dev eth1; ip address add 10.77.1.9/24 dev eth1")
+    await_log(camera, "is now published at 10.77.1.9")
+    wait_until(lambda: f"by udp on {BOTH}" in reader.job.err, "both rails", 90)
+    check_nothing_lost(camera, reader)
+
+
+def test_a_subscriber_without_the_first_rail_learns_of_its_publishers_death(make_rails):
+    network = make_rails(2)
+    reader = watch(network.hosts[1], transport="udp")
+    camera = film(network.hosts[0], transport="udp")
+    reader.await_frames()
+    network.cut_off(1)
+    await_log(reader, "again by udp on eth1,")
+    camera.kill()
+    reader.await_lines("crashed: ")  # It has no silence limit.
+
+
+def test_one_that_has_fallen_back_to_whole_frames_returns_to_its_rails(make_rails):
+    network = make_rails(2)
+    network.drop("udp dport 7463-7547")
+    reader = watch(network.hosts[1])
+    camera = film(network.hosts[0])
+    await_log(reader, "not in stripes")
+    network.drop()
+    await_log(reader, f"now receiving s by udp on {BOTH}:")
+    check_nothing_lost(camera, reader)

@@ -94,6 +94,25 @@ def test_a_new_address_is_followed(make_network, tmp_path, threads, whose, trans
 
 
 @pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_stripes_follow_a_publisher_whose_last_address_still_works(make_network, tmp_path, transport):
+    first, second, third = make_network(3).hosts
+    first.shell("ip route add 10.77.5.0/24 dev eth0")
+    for number, host in ((2, second), (3, third)):
+        host.shell(f"ip address add 10.77.5.{number}/24 dev eth0")
+    subscriber = third.start("framecast", "sub", "s", "--out", tmp_path / "out", "--transport", transport)
+    camera = Camera(second, "s", "--wait-for", 1, "--threads", 2, "--interface", "eth0")
+    for step, (change, address) in enumerate([("delete", "10.77.5.2"), ("add", "10.77.0.2")]):
+        camera.send(range(5 * step, 5 * step + 5))
+        wait_until(lambda step=step: len(numbers_in(tmp_path / "out")) == 5 * step + 5, "frames")
+        second.shell(f"ip address {change} 10.77.0.2/24 dev eth0; ip route replace default dev eth0")
+        wait_until(lambda address=address: f"published at {address}" in camera.job.err, address)
+    camera.send(range(10, 15))
+    camera.finish()
+    subscriber.succeed()
+    assert numbers_in(tmp_path / "out") == list(range(15))
+
+
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
 def test_a_new_address_is_followed_after_the_publishers_last_frame(make_network, tmp_path, transport):
     _, second, third = make_network(3).hosts
     os.mkfifo(gate := tmp_path / "gate")

@@ -218,6 +218,16 @@ class Network:
             self.switch.shell(f"ip link add port{number} type veth peer name eth0 netns {host.holder.pid}")
             host.shell(self.plug(number))
 
+    def add_rail(self):
+        """Gives each namespace eth1, from 10.77.1.1 on, at the ports rail1 and so on of a second bridge."""
+        self.switch.shell("ip link add bridge1 type bridge; ip link set bridge1 up")
+        for number, host in enumerate(self.hosts, 1):
+            self.switch.shell(
+                f"ip link add rail{number} type veth peer name eth1 netns {host.holder.pid}; "
+                f"ip link set rail{number} mtu {self.mtu} master bridge1 up"
+            )
+            host.shell(f"ip link set eth1 mtu {self.mtu} up; ip address add 10.77.1.{number}/24 dev eth1")
+
     def add_guests(self, count, hardware=""):
         """`hardware` is more arguments for QEMU, in which {0} is the guest's number."""
         for number in range(1, count + 1):

@@ -84,7 +84,8 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
   }
 }
 
-TEST_CASE("packed frames have the saved layout, and are not read from other than all their bytes", "[format]") {
+TEST_CASE("packed frames have the saved layout, and are not read from other than all their bytes",
+          "[format]") {
   const std::vector<std::byte> saved = fixture("wire-2.txt", "packed");
   std::vector<std::byte> out(saved.size() + 112, std::byte{0xFF});
   PacketBatch batch(Bytes(out).first(112), 112, {Bytes(out).subspan(112), 112});
@@ -105,8 +106,8 @@ TEST_CASE("packed frames have the saved layout, and are not read from other than
   REQUIRE(frames.next());
   const FrameInfo& read = frames.header().frame;
   CHECK(std::tuple(frames.header().position.lane_sequence, read.sequence, read.index, read.capture_ns,
-                   read.source, hex(read.control), hex(frames.payload())) ==
-        std::tuple(5, 11, 12, 13, 14, "abcd", "cd"));
+                   read.source, hex(read.control),
+                   hex(frames.payload())) == std::tuple(5, 11, 12, 13, 14, "abcd", "cd"));
   CHECK_FALSE(frames.next());
 }
 

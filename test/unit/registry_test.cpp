@@ -95,6 +95,29 @@ TEST_CASE("no group is given out twice, and all lie in 239.192.0.0/14", "[regist
   CHECK(*groups.rbegin() <= 0xEFC3FFFF);
 }
 
+TEST_CASE("groups for stripes are one publisher's alone, and it has none where they do not fit",
+          "[registry]") {
+  Registry registry(ignore, {.first_group = 0xEF010200, .groups = 1024});
+  std::set<std::uint32_t> groups;
+  MemberId id = 0;
+  const auto enrol = [&](std::uint32_t wanted) {
+    Enrolment enrolment = publisher("a", ++id);
+    enrolment.stripe_groups = wanted;
+    const Grant grant = registry.enrol(enrolment, kNow).grants.at(id);
+    for (std::uint32_t offset = 0; offset < 2 + grant.stripe_groups; ++offset)
+      REQUIRE(groups.insert(grant.rdma_group.ipv4() + offset).second);
+    return grant.stripe_groups;
+  };
+  CHECK(enrol(85) == 85);
+  while (enrol(static_cast<std::uint32_t>(1 + id % 40)) > 0) REQUIRE(id < 512);
+  CHECK(*groups.begin() >= 0xEF010200);
+  CHECK(*groups.rbegin() < 0xEF010600);
+  check_contains(error_of([&] { enrol(129); }), "groups for stripes");
+  for (MemberId each = 1; each < id; ++each) registry.leave(each);
+  groups.clear();
+  for (int pair = 0; pair < 512; ++pair) enrol(0);
+}
+
 TEST_CASE("groups that switches flood are never given out", "[registry]") {
   Registry registry(ignore, {.first_group = 0xEF800000, .groups = 512});
   for (MemberId id = 1; id <= 128; ++id) {

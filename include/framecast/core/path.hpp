@@ -29,7 +29,7 @@ constexpr std::string_view to_string(Transport transport) {
 /// How frames travel at one end of a stream.
 struct Path {
   Transport transport = Transport::automatic;
-  std::string interface{};         ///< Empty for `local`.
+  std::string interface{};         ///< Empty for `local`. Rails have commas between.
   std::size_t fragment_bytes = 0;  ///< Payload in one full packet.
   bool staged = false;             ///< GPU payloads pass through pinned host memory.
   /// Copies that Framecast makes of a payload at this end, besides the card's or the socket's own.

@@ -181,6 +181,7 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_extension_bytes(endpoint.extension_bytes);
     packed.set_stripes(endpoint.stripes);
     packed.set_lead_port(endpoint.lead_port);
+    for (const engine::Address& address : endpoint.rails) pack(address, *packed.add_rails());
     for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
   }
   pack(from.counters, *to.mutable_counters());
@@ -208,6 +209,8 @@ Member unpack(const v1::Member& from) {
                                 static_cast<std::uint16_t>(endpoint.lead_port())});
     for (const v1::Address& address : endpoint.alternatives())
       member.endpoints.back().alternatives.push_back(unpack(address));
+    for (const v1::Address& address : endpoint.rails())
+      member.endpoints.back().rails.push_back(unpack(address));
   }
   return member;
 }
@@ -235,13 +238,15 @@ void pack(const Grant& from, v1::Grant& to) {
   to.set_traffic_class(from.marking.traffic_class);
   to.set_service_level(from.marking.service_level);
   to.set_ttl(from.marking.ttl);
+  to.set_stripe_groups(from.stripe_groups);
 }
 
 Grant unpack(const v1::Grant& from) {
   const engine::Marking marking{static_cast<std::uint8_t>(from.traffic_class()),
                                 static_cast<std::uint8_t>(from.service_level()),
                                 static_cast<std::uint8_t>(from.ttl())};
-  const Grant grant{from.key(), from.ticket(), unpack(from.rdma_group()), unpack(from.udp_group()), marking};
+  const Grant grant{from.key(), from.ticket(),       unpack(from.rdma_group()), unpack(from.udp_group()),
+                    marking,    from.stripe_groups()};
   const auto is_group = [](engine::Address address) { return !address.is_ipv6() && address.is_multicast(); };
   if (!is_group(grant.rdma_group) || !is_group(grant.udp_group)) {
     engine::fail(ErrorCode::invalid_argument, "a grant's groups must be IPv4 multicast addresses");
@@ -254,11 +259,13 @@ void pack(const Enrolment& from, v1::OpenRequest& to) {
   pack(from.member, *to.mutable_member());
   if (from.description) pack(*from.description, *to.mutable_description());
   if (from.grant) pack(*from.grant, *to.mutable_grant());
+  to.set_stripe_groups(from.stripe_groups);
 }
 
 Enrolment unpack(const v1::OpenRequest& from) {
   Enrolment enrolment{from.stream(), unpack(from.member()), unpack(from.description())};
   if (from.has_grant()) enrolment.grant = unpack(from.grant());
+  enrolment.stripe_groups = from.stripe_groups();
   return enrolment;
 }
 

@@ -3,7 +3,7 @@
 //
 //   PREFIX members/STREAM publisher ID    a Record
 //   PREFIX members/STREAM subscriber ID   a Record
-//   PREFIX groups/ADDRESS                 nothing: it exists while the pair of groups is given out
+//   PREFIX groups/ADDRESS                 nothing: it exists while a grant starts at that group
 #include "control/grpc/etcd_store.hpp"
 
 #include <google/protobuf/util/message_differencer.h>
@@ -13,6 +13,7 @@
 
 #include "control/grpc/convert.hpp"
 #include "control/grpc/etcd.hpp"
+#include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 #include "etcd/record.pb.h"
@@ -133,7 +134,11 @@ class EtcdStore final : public Store {
       changes.push_back({group_key(record.enrolment().grant()), "", lease_});
       // A newcomer was judged by the publishers, and the groups, that the mirror knows.
       if (!stored_.contains(id)) conditions.push_back({kind, revision_});
-      if (!stored_.contains(id) && !enrolment.grant) conditions.push_back({changes.back().key, 0});
+      if (!stored_.contains(id) && !enrolment.grant) {
+        const std::string& key = changes.back().key;
+        conditions.push_back({key, 0});
+        conditions.push_back({key.substr(0, key.size() - 2), revision_});  // A grant lies within one /24.
+      }
     }
     return commit(held, conditions, changes,
                   [&](Etcd::Revision committed) { return revision_ >= committed; });
@@ -175,6 +180,8 @@ class EtcdStore final : public Store {
     }
     Enrolment enrolment = unpack(record.enrolment());
     if (!enrolment.grant) enrolment.description.reset();
+    check_limit("the number of groups for stripes", enrolment.grant.value_or(Grant()).stripe_groups,
+                kMaxStripeGroups);
     enrolment.owner = record.owner();
     stored_.insert_or_assign(id, Stored{entry.key, std::move(record), entry.lease, entry.revision});
     registry_as_it_is().put(enrolment, Clock::now(), entry.lease == lease_ ? Clock::now() + kLease : kNever);

@@ -70,7 +70,8 @@ std::optional<CmEvent> CmChannel::next(std::chrono::milliseconds timeout) {
 QueuePair make_queue_pair(rdma_cm_id& id, ibv_pd* domain, ibv_qp_type type, ibv_cq* completions,
                           ibv_qp_cap& capacity) {
   constexpr std::uint32_t kLeastInlineBytes = 64;
-  for (;; capacity.max_inline_data = capacity.max_inline_data > kLeastInlineBytes ? capacity.max_inline_data / 2 : 0) {
+  for (;; capacity.max_inline_data =
+              capacity.max_inline_data > kLeastInlineBytes ? capacity.max_inline_data / 2 : 0) {
     ibv_qp_init_attr attributes{};
     attributes.send_cq = completions;
     attributes.recv_cq = completions;

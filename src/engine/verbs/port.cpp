@@ -130,9 +130,9 @@ std::optional<Registration> Port::register_payload(Device& device, Bytes range, 
 
 CompletionQueue::CompletionQueue(Port& port, std::size_t entries)
     : port_(port),
-      queue_(
-          made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(), next_vector(*port.context())),
-               "create a completion queue")) {
+      queue_(made(ibv_create_cq(port.context(), static_cast<int>(entries), this, port.completion_channel(),
+                                next_vector(*port.context())),
+                  "create a completion queue")) {
   port.events().watch(get(), failed_);
 }
 

@@ -89,7 +89,8 @@ class CompletionQueue : Immovable {
   ~CompletionQueue() { port_.events().forget(get()); }
 
   [[nodiscard]] ibv_cq* get() const { return queue_.get(); }
-  /// Valid until the next call. After an empty result, the next completion makes the port readable, unless that is spinning.
+  /// Valid until the next call. After an empty result, the next completion makes the port readable, unless
+  /// that is spinning.
   std::span<const ibv_wc> poll();
   /// Then nothing completes on it any more. Only the device's events may show it.
   [[nodiscard]] bool failed() const { return failed_.load(std::memory_order_relaxed); }

@@ -218,7 +218,8 @@ void Dispatcher::recount() {
   std::set<const void*> with_shared_lane;
   for (const Reader& reader : readers_) {
     if (is_movable(reader)) with_lossless.insert(reader.sender);
-    if (reader.sender != nullptr && !reader.cursor && reader.group == nullptr) with_shared_lane.insert(reader.sender);
+    if (reader.sender != nullptr && !reader.cursor && reader.group == nullptr)
+      with_shared_lane.insert(reader.sender);
     peers_.insert(reader.interest.subscriber);
     if (reader.interest.delivery == Delivery::lossless) lossless_peers_.insert(reader.interest.subscriber);
     lossy_readers_ = lossy_readers_ || is_lossy(reader.interest.delivery);

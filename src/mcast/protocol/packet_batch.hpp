@@ -47,7 +47,8 @@ class PacketBatch {
     packets_.emplace_back(packet.to, packet.bytes, packet.payload, packet.heartbeat);
     encode(prefix, position, frame, header(packets_.size() - 1));
     if (packing_.payload_bytes == 0) return;
-    const bool small = !packet.heartbeat && packet.bytes == frame.bytes && frame.bytes <= kMaxPackedFrameBytes;
+    const bool small =
+        !packet.heartbeat && packet.bytes == frame.bytes && frame.bytes <= kMaxPackedFrameBytes;
     tail_ = {small ? position.lane_sequence + 1 : kNoSequence, frame.sequence, frame.stream_events,
              frame.attempt, prefix.type};
   }

@@ -203,11 +203,13 @@ void Receiver::count_packet(const Header& header, bool first, Time now) {
   const auto [lane_sequence, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   const bool last = config_.layout.carried(header.frame.bytes) - offset <= fragment_bytes;
-  const Position next = last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes};
+  const Position next =
+      last ? Position{lane_sequence + 1, 0} : Position{lane_sequence, offset + fragment_bytes};
   first ? losses_.on_sent(next, header.prefix, now) : losses_.on_also_sent(next);
 }
 
-std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, bool first, Time now) {
+std::optional<Landing> Receiver::on_fragment(const Header& header, std::size_t payload_bytes, bool first,
+                                             Time now) {
   const auto [lane_sequence, offset] = header.position;
   const std::uint32_t fragment_bytes = config_.layout.fragment_bytes;
   const std::uint32_t rest = config_.layout.carried(header.frame.bytes) - offset;

@@ -4,7 +4,8 @@
 
 namespace framecast::mcast {
 
-/// How many fragments one subscriber may be sent again: a share of those that its lane has sent, and a reserve.
+/// How many fragments one subscriber may be sent again: a share of those that its lane has sent, and a
+/// reserve.
 class RepairBudget {
  public:
   static constexpr double kReserve = 512;

@@ -16,6 +16,10 @@ constexpr Duration kRunningCheck = milliseconds(30);
 constexpr Duration kQuiet = 2 * kIdleHeartbeat;
 // By then TCP's retries are seconds apart, and a new connection finds a healed network sooner.
 constexpr Duration kLongSilence = std::chrono::seconds(5);
+constexpr Duration kRailSilence = 6 * kIdleHeartbeat;
+// Between tries for a rail that it lacks.
+constexpr Duration kFirstRailPause = std::chrono::seconds(5);
+constexpr Duration kLongestRailPause = std::chrono::seconds(60);
 
 // Every name and value has a length of four bytes, and at most one name is empty.
 constexpr std::size_t kMaxMetadataBytes = 9 * limits::kAttributeBytes + 8;
@@ -176,11 +180,21 @@ Time Session::check_silence(Time now) {
   if (state_ != State::running || !config_.remote) return kNever;
   // When either end's address has changed, multicast still arrives.
   const Time quiet_since = config_.nudged ? std::min(heard_at_, told_at_) : heard_at_;
-  const Time due = std::max(next_complaint_, deafness_ != nullptr ? now : quiet_since + kLongSilence);
+  const Time silent_at =
+      std::min(quiet_since + kLongSilence, config_.on_rails ? heard_at_ + kRailSilence : kNever);
+  const Time due = std::max(next_complaint_, deafness_ != nullptr ? now : silent_at);
   if (now < due) return due;
-  complaint_ = {false, deafness_ != nullptr ? deafness_ : "its publisher fell silent"};
+  complaint_ = {Complaint::Remedy::rejoin, deafness_ != nullptr ? deafness_ : "its publisher fell silent"};
   next_complaint_ = now + kIdleHeartbeat;
   return next_complaint_;
+}
+
+Time Session::check_rails(Time now) {
+  if (!config_.lacks_rail || state_ != State::running || end_) return kNever;
+  if (rails_due_ != kNever && now < rails_due_) return rails_due_;
+  if (rails_due_ != kNever && !complaint_) complaint_ = {Complaint::Remedy::all_rails, "all its rails work"};
+  rails_pause_ = std::clamp(2 * rails_pause_, kFirstRailPause, kLongestRailPause);
+  return rails_due_ = now + rails_pause_;
 }
 
 void Session::close(Cause cause, std::string why) {
@@ -195,7 +209,8 @@ void Session::close(Cause cause, std::string why) {
 Time Session::advance(Time now, std::uint64_t received_below) {
   if (state_ == State::probing && heard_full_size_ && tell(Ready{})) {
     state_ = State::starting;
-    step_deadline_ = now + kStepLimit;
+    // A stripe now waits for the others, and must not take the blame for one of them.
+    step_deadline_ = now + (config_.stripe ? 3 : 1) * kStepLimit;
   }
   const bool may_finish = hung_up_ || config_.interest.role != Role::required;
   if (end_ && may_finish && (received_below >= end_->lane_sequence || (hung_up_ && config_.outlasts)))
@@ -208,7 +223,7 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   const Time deadline =
       state_ == State::running ? deadline_after(heard_at_, config_.silence_limit) : step_deadline_;
   if (state_ != State::closed && now >= deadline) time_out(now);
-  const Time check = std::min(check_hearing(now), check_silence(now));
+  const Time check = std::min({check_hearing(now), check_silence(now), check_rails(now)});
   while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
   const bool current = tell_progress() && verdicts_.empty();
   if (!said_all() && current) bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});

@@ -54,6 +54,9 @@ struct ReceiverConfig {
   /// Its publisher sends a message each second, by a connection that can die while packets still come.
   bool nudged = false;
   bool stripe = false;  ///< It takes only the parts of frames that it is told to expect.
+  bool on_rails =
+      false;  ///< Its publisher has several interfaces, so that another may do if one falls silent.
+  bool lacks_rail = false;  ///< It does without one of them.
 };
 
 /// A silence limit that is as good as none.
@@ -68,7 +71,13 @@ struct WholeEvent {
 
 /// Why a running subscriber would do better to join again.
 struct Complaint {
-  bool needs_tcp;  ///< Otherwise a new connection of the same kind will do.
+  enum class Remedy : std::uint8_t {
+    rejoin,  ///< A new connection of the same kind will do.
+    tcp,
+    all_rails,  ///< The connection works, but the rail that it lacks may be back.
+  };
+
+  Remedy remedy;
   const char* why;
 };
 
@@ -147,8 +156,11 @@ class Session {
 
   /// Says that another transport would do better, if there is one.
   void complain(const char* why) {
-    if (config_.can_move && !config_.own_lane) complaint_ = {true, why};
+    if (config_.can_move && !config_.own_lane) complaint_ = {Complaint::Remedy::tcp, why};
   }
+  /// For a lead: the first of its stripes to have had trouble.
+  void blame(std::uint32_t stripe) { culprit_ = culprit_.value_or(stripe); }
+  [[nodiscard]] std::optional<std::uint32_t> culprit() const { return culprit_; }
   [[nodiscard]] bool complains() const { return complaint_.has_value(); }
   /// How many it has been sent.
   [[nodiscard]] std::uint64_t messages() const { return messages_; }
@@ -188,6 +200,7 @@ class Session {
   void on_refusal(const Refuse& refusal);
   Time check_hearing(Time now);
   Time check_silence(Time now);
+  Time check_rails(Time now);
   void time_out(Time now);
 
   ReceiverConfig& config_;
@@ -227,6 +240,9 @@ class Session {
   const char* deafness_ = nullptr;
   Time next_complaint_{};
   std::optional<Complaint> complaint_;
+  std::optional<std::uint32_t> culprit_;
+  Time rails_due_ = kNever;
+  Duration rails_pause_{};
 };
 
 }  // namespace framecast::mcast

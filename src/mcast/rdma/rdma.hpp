@@ -4,8 +4,8 @@
 #include "mcast/link.hpp"
 
 /// UD multicast, with an RC queue pair a subscriber for everything else. Repairs are granted READs. They
-/// are UD unicast packets for a lossy subscriber, and where either end stages, with nothing stable to READ
-/// from or into.
+/// are UD unicast packets for a lossy subscriber, in stripes, and where either end stages, with nothing
+/// stable to READ from or into.
 namespace framecast::mcast::rdma {
 
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup, std::size_t mtu);
@@ -33,7 +33,8 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, const engine:
           .staged = registration == nullptr,
           .copies = copies,
           .why = why + (setup.distance.empty() ? "" : fmt::format(" ({} from the GPU)", setup.distance)) +
-                 (setup.unicast ? kOverRc : "")};
+                 (setup.unicast ? kOverRc : ""),
+          .stripes = std::max(layout.stripes, 1U)};
 }
 
 }  // namespace framecast::mcast::rdma

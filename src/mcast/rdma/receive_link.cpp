@@ -40,7 +40,8 @@ class RdmaReceiveLink final : public ReceiveLink {
       : setup_(setup),
         destination_(setup),
         layout_(layout_for(setup, publisher, port_)),
-        ring_(port_, setup, layout_, destination_.try_direct(setup_.staging)),
+        ring_(port_, setup, layout_,
+              setup.in_stripes() ? setup.staging.empty() : destination_.try_direct(setup_.staging)),
         batcher_(setup.device->copy_queue(ring_.direct() ? Device::Route::within_device
                                                          : Device::Route::across_bus),
                  ring_.size()),
@@ -66,14 +67,14 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   [[nodiscard]] Path path() const override {
     const bool all_lent = lends() && layout_.frame_bytes <= layout_.fragment_bytes;
-    return describe(setup_, layout_, port_, destination_.registration(), all_lent ? 0 : 1);
+    return describe(setup_, layout_, port_, ring_.registration(), all_lent ? 0 : 1);
   }
 
   void configure(ReceiverConfig& config) const override {
     config.layout = layout_;
     config.ring_entries = max_credit_;
     config.repair_port = group_->queue_pair_number();
-    config.can_read = ring_.direct();
+    config.can_read = destination_.direct();
   }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
@@ -144,7 +145,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     engine::CopyBatcher::Ticket placed_at;
   };
 
-  [[nodiscard]] bool lends() const { return ring_.direct() && !setup_.in_slots; }
+  [[nodiscard]] bool lends() const { return ring_.direct() && !setup_.in_slots && !setup_.in_stripes(); }
 
   void take_events(Receiver& receiver) {
     while (const std::optional<verbs::CmEvent> event = channel_.next()) connection_->on_event(*event);

@@ -8,7 +8,7 @@ namespace framecast::mcast::rdma {
 namespace verbs = engine::verbs;
 
 std::shared_ptr<RegisteredPool> RegisteredPool::of(const LinkSetup& setup) {
-  if (!setup.staging.empty()) return nullptr;
+  if (!setup.staging.empty() || setup.in_stripes()) return nullptr;  // Stripes READ nothing.
   return setup.pooled() ? setup.registered_pools->of(setup) : std::make_shared<RegisteredPool>(setup);
 }
 

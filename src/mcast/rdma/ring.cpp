@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "engine/host_device.hpp"
+#include "engine/verbs/reach.hpp"
 
 namespace framecast::mcast::rdma {
 namespace {
@@ -14,12 +15,13 @@ constexpr std::size_t kFewestEntries = 256;
 
 // Small streams get a small ring, though one large enough to lend an entry to every slot. A subscriber's
 // publishers share its card, and so two rings' worth of entries, but a posted receive cannot be taken back:
-// each keeps the part that it had when it was joined.
+// each keeps the part that it had when it was joined. Its stripes share that.
 std::uint32_t entries_for(verbs::Port& port, const LinkSetup& setup, const Layout& layout, bool on_gpu) {
   const std::size_t useful =
       std::bit_ceil(4 * std::size_t{setup.slots.count} * layout.fragments(layout.frame_bytes));
   const std::size_t largest = on_gpu ? Ring::kMaxGpuEntries : Ring::kMaxEntries;
-  const std::size_t part = std::bit_floor(2 * largest / std::max<std::size_t>(setup.publishers, 2));
+  const std::size_t part = std::bit_floor(2 * largest / std::max<std::size_t>(setup.publishers, 2) /
+                                          (setup.stripe ? setup.stripe->count : 1));
   auto entries = static_cast<std::uint32_t>(std::max(std::min(useful, part), kFewestEntries));
   while (entries > 1 && !port.allows_receives(Ring::postable(entries), Ring::kParts)) entries /= 2;
   return entries;
@@ -35,12 +37,15 @@ Ring::Payloads Ring::make_payloads(verbs::Port& port, const LinkSetup& setup, co
   for (std::uint32_t entries = entries_for(port, setup, layout, !device.cpu_accessible());
        card_reaches_device && entries >= fewest; entries /= 2) {
     engine::Buffer buffer = device.allocate(std::size_t{entries} * layout.fragment_bytes);
-    if (auto registration = port.register_payload(device, buffer.bytes(), IBV_ACCESS_LOCAL_WRITE))
-      return {entries, true, std::move(buffer), std::move(registration->region)};
+    // In stripes, no registration of the pool has shown that the card's writes arrive.
+    auto registration = setup.in_stripes()
+                            ? verbs::reach(port, device, buffer.bytes(), IBV_ACCESS_LOCAL_WRITE)
+                            : port.register_payload(device, buffer.bytes(), IBV_ACCESS_LOCAL_WRITE);
+    if (registration) return {entries, true, std::move(buffer), std::move(*registration)};
   }
   engine::Buffer buffer = device.allocate_staging(std::size_t{fewest} * layout.fragment_bytes);
   verbs::Region region = port.register_host(buffer.bytes(), IBV_ACCESS_LOCAL_WRITE);
-  return {fewest, false, std::move(buffer), std::move(region)};
+  return {fewest, false, std::move(buffer), {std::move(region), {}}};
 }
 
 Ring::Ring(verbs::Port& port, const LinkSetup& setup, const Layout& layout, bool card_reaches_device)
@@ -72,7 +77,8 @@ void Ring::replenish(verbs::Group& group) {
       const Entry entry = next_free();
       parts_[i] = {verbs::gather(header(entry) - verbs::kGrhBytes, verbs::kGrhBytes + layout_.header_bytes(),
                                  header_region_->lkey),
-                   verbs::gather(payload(entry), layout_.fragment_bytes, payloads_.region->lkey), spill};
+                   verbs::gather(payload(entry), layout_.fragment_bytes, payloads_.registration.region->lkey),
+                   spill};
       requests_[i] = {entry, i + 1 < count ? &requests_[i + 1] : nullptr, parts_[i].data(),
                       spill_bytes > 0 ? 3 : 2};
     }
@@ -83,7 +89,7 @@ void Ring::replenish(verbs::Group& group) {
 
 void Ring::deregister() {
   header_region_.reset();
-  payloads_.region.reset();
+  payloads_.registration.region.reset();
 }
 
 }  // namespace framecast::mcast::rdma

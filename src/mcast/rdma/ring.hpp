@@ -25,6 +25,10 @@ class Ring {
 
   /// Whether payloads arrive in the subscriber's own kind of memory.
   [[nodiscard]] bool direct() const { return payloads_.direct; }
+  /// Null unless they do.
+  [[nodiscard]] const engine::verbs::Registration* registration() const {
+    return direct() ? &payloads_.registration : nullptr;
+  }
   [[nodiscard]] std::uint32_t size() const { return payloads_.entries; }
   [[nodiscard]] std::uint32_t max_posted() const { return postable(size()); }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }
@@ -61,7 +65,7 @@ class Ring {
     std::uint32_t entries = 0;
     bool direct = false;
     engine::Buffer buffer{};
-    engine::verbs::Region region{};
+    engine::verbs::Registration registration{};
   };
 
   static Payloads make_payloads(engine::verbs::Port& port, const LinkSetup& setup, const Layout& layout,

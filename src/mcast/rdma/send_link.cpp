@@ -19,17 +19,24 @@ constexpr std::uint32_t kBatches = 8;
 constexpr std::size_t kBusyPackets = 32;
 constexpr Duration kBusyTime = std::chrono::microseconds(50);
 
+RegisteredWindow& window_of(const LinkSetup& setup) {
+  if (!setup.window)
+    engine::fail(ErrorCode::unavailable, "the RDMA card of {} is gone", setup.interface.name);
+  return *setup.window;
+}
+
 class RdmaSendLink final : public SendLink {
  public:
   RdmaSendLink(const LinkSetup& setup, std::size_t mtu)
       : setup_(setup),
-        window_(*setup.window),
+        window_(window_of(setup)),
         staged_(window_.registration() == nullptr),
         port_(setup.interface, &window_.port()),
         layout_(setup.layout().fit(std::min(mtu, port_.mtu()), kRdmaAlignment)),
-        queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_}),
+        queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_ && setup.stripes == 0}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
-        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, verbs::kInlineBytes}, poller_, kGroupTag),
+        group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, verbs::kInlineBytes}, poller_,
+               kGroupTag),
         listener_(verbs::listen(port_, channel_)),
         requests_(kBatchPackets),
         parts_(kBatchPackets) {
@@ -49,7 +56,7 @@ class RdmaSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.readable = !staged_;
+    config.readable = !staged_ && !setup_.in_stripes();
   }
 
   [[nodiscard]] std::uint32_t read_key(const std::byte* payload) const override {
@@ -87,12 +94,13 @@ class RdmaSendLink final : public SendLink {
 
   Time flush(Sender& sender, Time now) override {
     Time deadline = group_.recover(now);
+    const std::size_t posted_before = posted_;
     for (PacketBatch* batch = nullptr; (batch = queue_.take()) != nullptr; ++posted_) {
       if (group_.get() != nullptr) post(*batch, *group_.get());
       if (batch->packets().size() >= kBusyPackets) busy_until_ = now + kBusyTime;
     }
     if (port_.spinning()) {
-      if (!queue_.has_room()) std::this_thread::yield();
+      if (posted_ == posted_before) std::this_thread::yield();
       deadline = now;
     }
     for (; group_.get() == nullptr && posted_ > 0;
@@ -176,11 +184,9 @@ class RdmaSendLink final : public SendLink {
           packet.to == kEveryone ? group.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
       const bool own = staged_ || queue_.owns(packet.payload);
-      parts_[index] = {
-          verbs::gather(header.data(), header.size(), queue_region_->lkey),
-          verbs::gather(packet.payload, packet.bytes,
-                        own ? queue_region_->lkey
-                                                               : window_.region_of(packet.payload).lkey)};
+      parts_[index] = {verbs::gather(header.data(), header.size(), queue_region_->lkey),
+                       verbs::gather(packet.payload, packet.bytes,
+                                     own ? queue_region_->lkey : window_.region_of(packet.payload).lkey)};
       ibv_send_wr& request = requests_[index];
       request.next = &request + 1;
       request.sg_list = parts_[index].data();

@@ -9,9 +9,7 @@ namespace framecast::mcast::sockets {
 class Unpacker {
  public:
   explicit Unpacker(const LinkSetup& setup)
-      : pool_(setup.pool),
-        stager_(pool_->stager(setup.loop)),
-        placement_(make_placement(setup)) {}
+      : pool_(setup.pool), stager_(pool_->stager(setup.loop)), placement_(make_placement(setup)) {}
 
   engine::CopyBatcher& batcher() { return stager_.batcher(); }
   Placement& placement() { return *placement_; }

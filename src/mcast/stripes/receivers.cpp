@@ -83,7 +83,7 @@ class StripeReceivers::One final : public engine::Task {
     }
     bool news = owner_.targets_.settle(stripe_.number, intake_->settled_below());
     if (const std::optional<Complaint> complaint = receiver.session().take_complaint()) {
-      (complaint->needs_tcp ? needs_tcp : trouble) = complaint->why;
+      (complaint->remedy == Complaint::Remedy::tcp ? needs_tcp : trouble) = complaint->why;
       news = true;
     }
     if (news) owner_.scheduler_->wake_lead();
@@ -128,6 +128,7 @@ void StripeReceivers::start(const Session& lead, const StripePorts& ports) {
   config_.group.clear();
   config_.silence_limit = kNoSilenceLimit;
   config_.stripe = true;
+  config_.lacks_rail = false;
   stripes_.reserve(count_);
   for (std::uint32_t number = 0; number < count_; ++number) {
     auto stripe = std::make_unique<One>(*this, Stripe{number, count_}, ports.ports.at(number));
@@ -175,7 +176,9 @@ void StripeReceivers::tend(Receiver& lead, Placement& placement, Time now) {
 // The lead's connection stays until a new one has started, so that the publisher keeps the frames. At the
 // end, a stripe closes only because the publisher has gone.
 void StripeReceivers::heed_troubles(Session& lead) {
-  for (const std::unique_ptr<One>& stripe : stripes_) {
+  for (std::uint32_t number = 0; number < stripes_.size(); ++number) {
+    const std::unique_ptr<One>& stripe = stripes_[number];
+    if (stripe->trouble != nullptr || stripe->quiet) lead.blame(number);
     if (stripe->needs_tcp != nullptr) lead.complain(stripe->needs_tcp.exchange(nullptr));
     if (const char* trouble = stripe->trouble) lead.on_deafness(trouble);
     if (!stripe->quiet) continue;

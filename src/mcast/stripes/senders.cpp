@@ -2,12 +2,10 @@
 
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
-#include "engine/log.hpp"
 
 namespace framecast::mcast {
 namespace {
 
-constexpr Duration kMoveRetry = std::chrono::milliseconds(500);
 // Under load, the lead has news for a stripe sooner than a sleeping thread could be woken for it.
 constexpr Duration kAlert = std::chrono::microseconds(50);
 
@@ -18,14 +16,9 @@ class StripeSenders::One final : public engine::Task {
  public:
   enum class State : std::uint8_t { idle, asked, open, refused, failed };
 
-  One(StripeSenders& owner, Stripe stripe) : owner_(owner), stripe_(stripe), interface_(owner.interface_) {}
+  One(StripeSenders& owner, Stripe stripe) : owner_(owner), stripe_(stripe) {}
 
-  void move_to(const engine::Interface& interface) {
-    const std::lock_guard lock(mutex_);
-    interface_ = interface;
-    moves_ = true;
-  }
-
+  std::atomic<bool> outdated = false;
   std::atomic<State> state = State::idle;
   std::uint16_t port = 0;  ///< These two hold once the state says so.
   std::exception_ptr error;
@@ -33,14 +26,16 @@ class StripeSenders::One final : public engine::Task {
 
  private:
   Time run(Time now) noexcept override try {
+    if (outdated && outdated.exchange(false) && sender_) drop();
     if (state == State::asked) open();
     if (!sender_) return kNever;
-    Time deadline = moves_ ? move(now) : kNever;
-    deadline = std::min(deadline, sender_->receive(now));
+    Time deadline = sender_->receive(now);
     deadline = std::min(deadline, sender_->exchange(now));
     deadline = std::min(deadline, sender_->send(now));
     sender_->membership().take_departures();  // The lead reports them.
-    counters.store(sender_->counters());
+    SenderCounters sum = sender_->counters();
+    earlier_.add_to(sum);
+    counters.store(sum);
     if (deadline <= now) stay_alert(Clock::now() + kAlert);
     return deadline;
   } catch (const std::exception&) {
@@ -59,41 +54,33 @@ class StripeSenders::One final : public engine::Task {
     SenderConfig config{owner_.config_};
     config.hub = &owner_;
     config.stripe = stripe_;
-    std::unique_lock lock(mutex_);
-    const engine::Interface interface = interface_;
-    lock.unlock();
-    sender_ = make_sender(owner_.opener_(stripe_, interface), config, roll_);
+    roll_ = std::make_unique<Dispatcher>(Dispatcher::Config{.slots = 1, .stall_limit = Duration::max()});
+    sender_ = make_sender(owner_.opener_(stripe_), config, *roll_);
     port = sender_->endpoint().address.port;
     state = State::open;
     owner_.wake_lead();
   }
 
-  Time move(Time now) try {
-    const std::lock_guard lock(mutex_);
-    sender_->move_to(interface_);
-    moves_ = false;
-    return kNever;
-  } catch (const Error& failure) {
-    engine::log_info(fmt::format("a stripe cannot move yet: {}", failure.what()));
-    return now + kMoveRetry;
+  void drop() {
+    SenderCounters sum;
+    counters.add_to(sum);
+    earlier_.store(sum);
+    sender_->replace_link(nullptr);  // Its sends must end before the lead may free their slots.
+    sender_.reset();
+    state = State::idle;
+    owner_.wake_lead();
   }
 
   StripeSenders& owner_;
   const Stripe stripe_;
-  Dispatcher roll_{{.slots = 1, .stall_limit = Duration::max()}};  // It has subscribers, and never a frame.
+  std::unique_ptr<Dispatcher> roll_;  // It has subscribers, and never a frame.
   std::unique_ptr<TransportSender> sender_;
-  std::atomic<bool> moves_ = false;
-  std::mutex mutex_;  // Guards the next.
-  engine::Interface interface_;
+  engine::Shown<SenderCounters> earlier_;  // Of the links that it has dropped.
 };
 
-StripeSenders::StripeSenders(std::uint32_t count, const MembershipConfig& config, engine::Interface interface,
-                             Opener opener, std::unique_ptr<StripeScheduler> scheduler)
-    : count_(count),
-      config_(config),
-      opener_(std::move(opener)),
-      scheduler_(std::move(scheduler)),
-      interface_(std::move(interface)) {}
+StripeSenders::StripeSenders(std::uint32_t count, const MembershipConfig& config, Opener opener,
+                             std::unique_ptr<StripeScheduler> scheduler)
+    : count_(count), config_(config), opener_(std::move(opener)), scheduler_(std::move(scheduler)) {}
 
 StripeSenders::~StripeSenders() {
   for (std::size_t number = 0; number < stripes_.size(); ++number)
@@ -147,10 +134,10 @@ void StripeSenders::add_to(SenderCounters& counters) const {
   for (const std::unique_ptr<One>& stripe : stripes_) stripe->counters.add_to(counters);
 }
 
-void StripeSenders::move_to(const engine::Interface& interface) {
-  interface_ = interface;
-  for (const std::unique_ptr<One>& stripe : stripes_) stripe->move_to(interface);
-  wake_stripes();
+void StripeSenders::drop_link(std::uint32_t stripe) {
+  if (stripe >= stripes_.size()) return;
+  stripes_[stripe]->outdated = true;
+  scheduler_->wake(stripe, *stripes_[stripe]);
 }
 
 }  // namespace framecast::mcast

@@ -11,11 +11,11 @@ namespace framecast::mcast {
 class StripeSenders final : public StripeHub {
  public:
   /// Opens a stripe's link, on that stripe's thread. It may block.
-  using Opener = std::function<std::unique_ptr<SendLink>(Stripe, const engine::Interface&)>;
+  using Opener = std::function<std::unique_ptr<SendLink>(Stripe)>;
 
   /// `config` is the lead's.
-  StripeSenders(std::uint32_t count, const MembershipConfig& config, engine::Interface interface,
-                Opener opener, std::unique_ptr<StripeScheduler> scheduler);
+  StripeSenders(std::uint32_t count, const MembershipConfig& config, Opener opener,
+                std::unique_ptr<StripeScheduler> scheduler);
   ~StripeSenders() override;
 
   std::optional<StripePorts> ports() override;
@@ -25,8 +25,8 @@ class StripeSenders final : public StripeHub {
   /// Throws what a stripe has thrown while it ran.
   void check() const;
   void add_to(SenderCounters& counters) const;
-  /// As in `SendLink`, but each stripe tries until it succeeds.
-  void move_to(const engine::Interface& interface);
+  /// For a stripe whose interface has changed. Its subscribers join again, which opens a new link.
+  void drop_link(std::uint32_t stripe);
 
  private:
   class One;
@@ -35,7 +35,6 @@ class StripeSenders final : public StripeHub {
   const MembershipConfig config_;
   const Opener opener_;
   const std::unique_ptr<StripeScheduler> scheduler_;
-  engine::Interface interface_;
   std::vector<std::unique_ptr<One>> stripes_;
 };
 

@@ -12,7 +12,8 @@
 namespace framecast::mcast::tcp {
 
 inline constexpr std::size_t kMaxFragmentBytes = 65536;
-/// For streams of small frames, which share packets.
+/// For streams of small frames, which share packets. Not over RC, whose packets must keep their size if
+/// the card comes back with no GPUDirect.
 inline constexpr std::size_t kPackedFragmentBytes = 16384;
 inline constexpr std::size_t kMaxPacketBytes =
     kFixedHeaderBytes + limits::kControlBytes + kMaxExtensionBytes + kMaxFragmentBytes;
@@ -21,7 +22,7 @@ std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 
 inline Layout layout_for(const LinkSetup& setup) {
-  if (!setup.readable && setup.frame_bytes <= kMaxPackedFrameBytes) return setup.layout(kPackedFragmentBytes);
+  if (!setup.unicast && setup.frame_bytes <= kMaxPackedFrameBytes) return setup.layout(kPackedFragmentBytes);
   const std::size_t fragment_bytes =
       std::max(round_up(setup.frame_bytes, kPayloadAlignment), kPayloadAlignment);
   return setup.layout(setup.readable ? fragment_bytes : std::min(fragment_bytes, kMaxFragmentBytes));

@@ -10,6 +10,8 @@
 
 namespace framecast::pipeline {
 
+class NetworkOpener;
+
 /// A publisher's window and its way through it: free, lent to the user, waiting for the user's CUDA stream,
 /// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do, and
 /// poll.cpp what the loop's does.
@@ -82,14 +84,9 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
  private:
   [[nodiscard]] Locality locality_for(Transport transport) const;
   [[nodiscard]] std::optional<unsigned> choose_node(Transport choice) const;
-  mcast::TransportSender& adopt(std::unique_ptr<mcast::TransportSender> sender, Transport transport,
-                                bool unicast = false);
-  Path add_sender(Transport transport, const PublisherOptions& options, const control::Grant& grant);
-  unsigned add_striped_sender(const mcast::LinkSetup& setup, const mcast::MembershipConfig& config,
-                              const PublisherOptions& options);
-  Path add_rdma_senders(mcast::LinkSetup setup, bool multicasts, const mcast::MembershipConfig& config,
-                        std::size_t mtu);
-  void open_senders(const PublisherOptions& options, const control::Grant& grant);
+  Path add_sender(Transport transport, const PublisherOptions& options, const control::Grant& grant,
+                  NetworkOpener& network);
+  void open_senders(const PublisherOptions& options, const control::Grant& grant, NetworkOpener& network);
   control::Admission enrol();
   control::Grant claim_name();
   control::Counters counters();
@@ -125,6 +122,7 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   Time opened_at_ = Clock::now();
   Description description_;
   control::Member member_;
+  std::uint32_t stripe_groups_ = 0;  // That it asks for.
   std::optional<control::Grant> grant_;
   Memory memory_;
   std::uint64_t source_;

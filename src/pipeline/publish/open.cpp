@@ -2,11 +2,10 @@
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
 #include "engine/log.hpp"
-#include "mcast/rdma/window.hpp"
-#include "mcast/stripes/senders.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/publish/holders.hpp"
+#include "pipeline/publish/network_opener.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -117,6 +116,7 @@ std::optional<unsigned> PublisherCore::choose_node(Transport choice) const {
 
 control::Admission PublisherCore::enrol() {
   control::Enrolment enrolment{stream_, member_, description_, grant_};
+  enrolment.stripe_groups = stripe_groups_;
   enrolment.member.endpoints = reach_.endpoints();
   Leases::Hooks hooks;
   if (reach_.needed()) {
@@ -146,10 +146,18 @@ control::Grant PublisherCore::claim_name() {
 }
 
 void PublisherCore::open(const PublisherOptions& options) {
+  const mcast::LinkSetup setup{.device = &device_,
+                               .regions = window_.regions,
+                               .frame_bytes = description_.frame_bytes,
+                               .control_bytes = description_.control_bytes,
+                               .require_gpu_direct = options.require_gpu_direct};
+  NetworkOpener network(
+      {*runtime_, stream_, options, setup, dispatcher_, reach_, [this] { loop_.wake(*this); }});
+  stripe_groups_ = network.stripe_groups();
   // The transports need the groups, and subscribers need the transports' ports: so, twice.
   const control::Grant grant = claim_name();
   grant_ = grant;
-  open_senders(options, grant);
+  open_senders(options, grant, network);
   loop_.add(*this);
   member_.counters = counters();
   // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
@@ -165,119 +173,38 @@ void PublisherCore::open(const PublisherOptions& options) {
   }
 }
 
-mcast::TransportSender& PublisherCore::adopt(std::unique_ptr<mcast::TransportSender> sender,
-                                             Transport transport, bool unicast) {
-  mcast::TransportSender& adopted = *senders_.emplace_back(std::move(sender));
-  reach_.add(adopted, transport, unicast);
-  return adopted;
-}
-
 Path PublisherCore::add_sender(Transport transport, const PublisherOptions& options,
-                               const control::Grant& grant) {
+                               const control::Grant& grant, NetworkOpener& network) {
   const mcast::MembershipConfig config{
       .identity = {grant.key, epoch()},
       .ticket = grant.ticket,
       .welcome = {.source = source_, .slots = slots(), .kind = kind_of_source(options)},
       .repair_budget = options.repair_budget,
       .opened_at = opened_at_};
-  if (transport == Transport::local) {
-    mcast::local::LocalSender::Setup setup{&device_,
-                                           memory_.device,
-                                           window_.file,
-                                           window_.slots.stride,
-                                           description_.frame_bytes,
-                                           description_.control_bytes};
-    setup.early = early_.get();
-    if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
-    return adopt(std::make_unique<mcast::local::LocalSender>(setup, config, dispatcher_), transport).path();
-  }
-  const Locality locality = locality_for(transport);
-  mcast::LinkSetup setup{.transport = transport,
-                         .device = &device_,
-                         .regions = window_.regions,
-                         .frame_bytes = description_.frame_bytes,
-                         .control_bytes = description_.control_bytes,
-                         .require_gpu_direct = options.require_gpu_direct};
-  runtime_->place(setup, locality, Direction::send, grant);
-  if (transport == Transport::rdma) return add_rdma_senders(setup, locality.multicasts, config, options.mtu);
-  setup.everywhere = reach_.follow_sockets(setup);
-  Path path =
-      adopt(mcast::make_sender(mcast::open_send_link(setup, options.mtu), {config}, dispatcher_), transport)
-          .path();
-  path.stripes = add_striped_sender(setup, config, options);
-  return path;
+  if (transport != Transport::local) return network.open(transport, grant, config, senders_);
+  mcast::local::LocalSender::Setup setup{&device_,
+                                         memory_.device,
+                                         window_.file,
+                                         window_.slots.stride,
+                                         description_.frame_bytes,
+                                         description_.control_bytes};
+  setup.early = early_.get();
+  if (window_.spare) setup.move_slot = [this](mcast::SlotId slot) { moved_ = slot; };
+  mcast::TransportSender& sender =
+      *senders_.emplace_back(std::make_unique<mcast::local::LocalSender>(setup, config, dispatcher_));
+  reach_.add(sender, transport);
+  return sender.path();
 }
 
-// It stands beside the sender that was added last, which serves subscribers that cannot have stripes. Returns
-// their number. A fixed range of ports may have been chosen with no room for them.
-unsigned PublisherCore::add_striped_sender(const mcast::LinkSetup& setup,
-                                           const mcast::MembershipConfig& config,
-                                           const PublisherOptions& options) try {
-  const std::uint32_t count = IoThreads::stripes_for(setup.frame_bytes, options.threads);
-  if (count == 1 || (options.threads == 0 && setup.interface.ports.first != 0)) return 1;
-  auto stripes = std::make_unique<mcast::StripeSenders>(
-      count, config, setup.interface,
-      [setup, mtu = options.mtu](mcast::Stripe stripe, const engine::Interface& interface) {
-        mcast::LinkSetup part = setup.for_stripe(stripe);
-        part.interface = interface;
-        return mcast::open_send_link(part, mtu);
-      },
-      std::make_unique<IoThreads::Stripes>(runtime_->threads(), node_, count, [this] { loop_.wake(*this); }));
-  reach_.add_lead(*senders_.emplace_back(
-                      mcast::make_lead_sender(mcast::open_send_link(setup.for_lead(count), options.mtu),
-                                              {config}, dispatcher_, std::move(stripes))),
-                  count);
-  return count;
-} catch (const Error& error) {
-  engine::log_warning(
-      fmt::format("{} has no stripes by {}: {}", stream_, to_string(setup.transport), error.what()));
-  return 1;
-}
-
-// One multicasts. The other uses RC, for subscribers that multicast does not reach.
-Path PublisherCore::add_rdma_senders(mcast::LinkSetup setup, bool multicasts,
-                                     const mcast::MembershipConfig& config, std::size_t mtu) {
-  setup.unicast = !multicasts;
-  setup.window = std::make_shared<mcast::rdma::RegisteredWindow>(setup);
-  auto links = std::make_unique<RdmaLinks>(setup, node_, [this] { reach_.signal_news(); });
-  const auto add = [&](bool unicast) {
-    setup.unicast = unicast;
-    setup.readable = unicast && setup.window->registration() != nullptr;
-    mcast::TransportSender& sender =
-        adopt(mcast::make_sender(mcast::open_send_link(setup, mtu), {config}, dispatcher_), Transport::rdma,
-              unicast);
-    links->add(sender, unicast);
-    return sender.path();
-  };
-  std::optional<Path> path;
-  std::optional<Error> refusal;
-  try {
-    if (multicasts) path = add(false);
-  } catch (const Error& error) {  // As when the fabric refuses the join.
-    if (error.code() != ErrorCode::unavailable) throw;
-    refusal = error;
-  }
-  try {
-    const Path unicast = add(true);
-    if (!path) path = unicast;
-  } catch (const Error& error) {
-    if (!path) throw Error(refusal.value_or(error));
-    engine::log_info(fmt::format("{} is not offered over RC: {}", stream_, error.what()));
-  }
-  if (refusal)
-    engine::log_warning(fmt::format("{} goes over RC, to each subscriber: {}", stream_, refusal->what()));
-  reach_.follow_card(std::move(links));
-  return path.value_or(Path());
-}
-
-void PublisherCore::open_senders(const PublisherOptions& options, const control::Grant& grant) {
+void PublisherCore::open_senders(const PublisherOptions& options, const control::Grant& grant,
+                                 NetworkOpener& network) {
   const engine::NodeScope near(node_);
   std::vector<Path> paths;
   std::string passed_over;
   for (const Transport transport : kByPreference) {
     if (!permits(options.transport, transport)) continue;
     try {
-      paths.push_back(add_sender(transport, options, grant));
+      paths.push_back(add_sender(transport, options, grant, network));
       paths.back().why += passed_over;
       engine::log_info(
           fmt::format("publishing {} by {}: {}", stream_, describe_way(paths.back()), paths.back().why));

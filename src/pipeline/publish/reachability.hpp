@@ -5,26 +5,26 @@
 
 #include "control/control.hpp"
 #include "pipeline/locality.hpp"
-#include "pipeline/publish/rdma_links.hpp"
+#include "pipeline/publish/rail.hpp"
 
 namespace framecast::pipeline {
 
-/// Keeps a publisher within its subscribers' reach. It lists the endpoints, follows an interface to a new
-/// address, and calls the subscribers that cannot call. Thread-safe, once all senders have been added.
+/// Keeps a publisher within its subscribers' reach. It lists the endpoints, has the rails follow their
+/// interfaces, and calls the subscribers that cannot call. Thread-safe, once all senders have been added.
 class Reachability : Immovable {
  public:
   /// `wake` is called, from any thread, when `act` has work.
   Reachability(const Routing& routing, std::string stream, std::function<void()> wake)
       : routing_(routing), stream_(std::move(stream)), wake_(std::move(wake)) {}
 
-  void add(mcast::TransportSender& sender, Transport transport, bool unicast);
-  /// Lists it with the endpoint that was added last.
-  void add_lead(mcast::TransportSender& lead, std::uint32_t stripes);
-  /// Follows the interface of `udp` or `tcp`. Returns whether that link should listen at every address.
-  bool follow_sockets(const mcast::LinkSetup& setup);
-  void follow_card(std::unique_ptr<RdmaLinks> links) { rdma_links_ = std::move(links); }
+  /// Whether a link of this transport should listen at every address.
+  [[nodiscard]] bool listens_everywhere(const mcast::LinkSetup& setup) const;
+  /// `leads` are its leads, one for each spread, if it offers so many `stripes`.
+  void add(mcast::TransportSender& sender, Transport transport, bool unicast = false,
+           std::vector<mcast::TransportSender*> leads = {}, std::uint32_t stripes = 0);
+  void follow(std::shared_ptr<Rail> rail);
   /// Whether there is anything to follow.
-  [[nodiscard]] bool needed() const { return follows_sockets_ || rdma_links_; }
+  [[nodiscard]] bool needed() const { return socket_marking_ || follows_card_; }
 
   std::vector<control::Endpoint> endpoints();
   /// Call it each second, with the host's interfaces. Gives the endpoints that are open.
@@ -36,36 +36,36 @@ class Reachability : Immovable {
   void act(Time now) {
     if (news_.load(std::memory_order_relaxed)) act_on_news(now);
   }
-  /// For that thread too. Warns, once, if frames are multicast both whole and in stripes.
+  /// For that thread too. Warns, once, if one transport multicasts each frame more than once.
   void check_for_double_multicast();
   /// Ends the window's registration. Nothing else may be called afterwards.
-  void close() { rdma_links_.reset(); }
+  void close() { rails_.clear(); }
 
  private:
+  struct Listed {
+    mcast::TransportSender* sender;
+    std::vector<mcast::TransportSender*> leads;
+    control::Endpoint endpoint;
+  };
+
+  void refresh(Listed& listed) const;
   void list_alternatives(const std::vector<engine::Interface>& present);
   void act_on_news(Time now);
-  void move_sockets(const engine::Interface& next);
-  void announce_move(const engine::Interface& next, std::string_view transports);
 
   const Routing& routing_;
   std::string stream_;
   std::function<void()> wake_;
-  std::vector<mcast::TransportSender*> senders_;
-  std::vector<mcast::TransportSender*> leads_;
-  std::vector<mcast::TransportSender*>
-      multicasting_;                // The two of udp, if it has stripes, until the warning.
-  bool follows_sockets_ = false;    // They are not on loopback.
-  bool everywhere_ = false;         // `tcp` listens at every address.
-  engine::Address first_address_;   // It returns to that subnet when it can.
-  std::atomic<bool> news_ = false;  // In `move_to_`, `calls_` or `rdma_links_`.
+  std::optional<engine::Marking> socket_marking_;  // If it has sockets that are not on loopback.
+  bool follows_card_ = false;
+  bool everywhere_ = false;  // `tcp` listens at every address.
+  bool warned_ = false;
+  std::atomic<bool> news_ = false;  // In `calls_` or `rails_`.
 
   std::mutex mutex_;
-  std::vector<control::Endpoint> endpoints_;  // By sender.
-  engine::Interface interface_;               // Of the sockets.
-  std::optional<engine::Interface> move_to_;
+  std::vector<Listed> listed_;
   std::vector<mcast::CallBack> calls_;
-  std::deque<std::uint64_t> answered_;     // The secrets of the last invitations.
-  std::unique_ptr<RdmaLinks> rdma_links_;  // Last, as its thread signals news.
+  std::deque<std::uint64_t> answered_;        // The secrets of the last invitations.
+  std::vector<std::shared_ptr<Rail>> rails_;  // Last, as their threads signal news.
 };
 
 }  // namespace framecast::pipeline

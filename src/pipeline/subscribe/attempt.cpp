@@ -9,6 +9,7 @@
 #include "mcast/tcp/call_back.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/subscribe/loop_driver.hpp"
+#include "pipeline/subscribe/rail_choice.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -19,17 +20,19 @@ using engine::fail;
 constexpr Duration kCallWait = 2 * control::kReportInterval + std::chrono::milliseconds(500);
 
 mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
-  return {.identity = {plan.grant.key, plan.publisher.id},
-          .ticket = plan.grant.ticket,
-          .name = plan.subscriber.name,
-          .interest = plan.interest,
-          .group = plan.options.group,
-          .silence_limit = plan.options.silence_limit,
-          .own_lane = plan.interest.delivery == Delivery::worker,
-          .can_move = permits(plan.options.transport, Transport::tcp) &&
-                      endpoint.transport != Transport::tcp && !endpoint.unicast &&
-                      plan.publisher.endpoints.back().transport == Transport::tcp,
-          .outlasts = is_lossy(plan.interest.delivery)};
+  return {
+      .identity = {plan.grant.key, plan.publisher.id},
+      .ticket = plan.grant.ticket,
+      .name = plan.subscriber.name,
+      .interest = plan.interest,
+      .group = plan.options.group,
+      .silence_limit = plan.options.silence_limit,
+      .own_lane = plan.interest.delivery == Delivery::worker,
+      .can_move = permits(plan.options.transport, Transport::tcp) && endpoint.transport != Transport::tcp &&
+                  !endpoint.unicast && plan.publisher.endpoints.back().transport == Transport::tcp,
+      .outlasts = is_lossy(plan.interest.delivery),
+      // A worker that moves gives its frames back.
+      .lacks_rail = !endpoint.rails.empty() && plan.interest.delivery != Delivery::worker && !plan.called};
 }
 
 // A relay publishes from its slots. A program that has chosen their number, or a worker, is promised so many
@@ -57,9 +60,9 @@ std::shared_ptr<void> reserve_stripes(const JoinPlan& plan, const control::Endpo
   struct Reserved {
     std::atomic<std::size_t> descriptors = 0;
   };
-  const bool sockets = endpoint.transport == Transport::udp || endpoint.transport == Transport::tcp;
-  if (!sockets || endpoint.stripes < 2 || endpoint.stripes > limits::kThreads ||
-      (plan.options.threads == 0 && plan.runtime->routing().ports.first != 0))
+  const bool few_ports = endpoint.transport != Transport::rdma && plan.runtime->routing().ports.first != 0;
+  if (endpoint.transport == Transport::local || endpoint.unicast || endpoint.stripes < 2 ||
+      endpoint.stripes > limits::kThreads || (plan.options.threads == 0 && few_ports))
     return nullptr;
   const std::size_t count = mcast::kDescriptorsPerStripe * endpoint.stripes;
   Reserved& all = engine::of_process<Reserved>();
@@ -76,23 +79,42 @@ std::shared_ptr<engine::Loop> loop_for(const JoinPlan& plan, Transport transport
   return plan.runtime->threads().least_busy(node, spreads ? threads_of(plan) : 1);
 }
 
+/// How one try reaches an endpoint, if not simply by the way to its address.
+struct Approach {
+  std::optional<Locality> locality{};
+  std::shared_ptr<mcast::tcp::Calls> calls{};  ///< The connections that the publisher has opened.
+  RailChoice* rails = nullptr;                 ///< With stripes. It is told of a rail that does not work.
+  mcast::Spread spread{};
+};
+
+// `setup` is that of the lead's rail.
 std::unique_ptr<mcast::TransportReceiver> open_striped(const JoinPlan& plan,
                                                        const control::Endpoint& endpoint,
                                                        const mcast::LinkSetup& setup,
-                                                       std::optional<unsigned> node, LoopDriver& driver) {
-  const mcast::ReceiverConfig config = config_for(plan, endpoint);
-  auto threads = std::make_unique<IoThreads::Stripes>(plan.runtime->threads(), node, threads_of(plan),
+                                                       const Approach& approach, LoopDriver& driver) {
+  const mcast::Spread spread = approach.spread;
+  mcast::ReceiverConfig config = config_for(plan, endpoint);
+  config.on_rails = spread.rails > 1;
+  config.lacks_rail = config.lacks_rail && spread.number != 0;
+  std::vector<mcast::LinkSetup> setups(spread.width(), setup);  // Stripes take them in turn.
+  std::vector<std::optional<unsigned>> nodes(spread.width());
+  for (std::uint32_t stripe = 0; stripe < spread.width(); ++stripe) {
+    const Locality& locality = approach.rails->locality(spread.rail_of(stripe));
+    plan.runtime->place(setups[stripe], locality, Direction::receive, plan.grant);
+    nodes[stripe] = locality.node;
+  }
+  auto threads = std::make_unique<IoThreads::Stripes>(plan.runtime->threads(), nodes, threads_of(plan),
                                                       [&driver] { driver.wake(); });
-  auto open = [setup, endpoint, &loops = *threads](mcast::Stripe stripe, std::uint16_t port,
-                                                   std::shared_ptr<mcast::Placement> placement) {
-    mcast::LinkSetup part = setup.for_stripe(stripe);
+  auto open = [setups, spread, rails = *approach.rails, packet_bytes = endpoint.packet_bytes,
+               &loops = *threads](mcast::Stripe stripe, std::uint16_t port,
+                                  std::shared_ptr<mcast::Placement> placement) {
+    mcast::LinkSetup part = setups[stripe.number % setups.size()].for_stripe(spread, stripe);
     part.placement = std::move(placement);
     part.loop = &loops.loop_of(stripe.number);
-    return mcast::open_receive_link(part, {endpoint.address.with_port(port), endpoint.packet_bytes});
+    return mcast::open_receive_link(part, {rails.address(spread.rail_of(stripe.number), port), packet_bytes});
   };
-  auto lead =
-      mcast::open_receive_link(setup.for_lead(endpoint.stripes),
-                               {endpoint.address.with_port(endpoint.lead_port), endpoint.packet_bytes});
+  auto lead = mcast::open_receive_link(setup.for_lead(spread, endpoint.stripes),
+                                       {approach.rails->lead(spread), endpoint.packet_bytes});
   return mcast::make_lead_receiver(std::move(lead), config,
                                    std::make_unique<mcast::StripeReceivers>(
                                        endpoint.stripes, config, std::move(open), std::move(threads)));
@@ -117,7 +139,7 @@ mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, c
 std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, const control::Endpoint& endpoint,
                                                       const Locality& locality, engine::Device& device,
                                                       const Window& window, LoopDriver& driver,
-                                                      std::shared_ptr<mcast::tcp::Calls> calls) {
+                                                      const Approach& approach) {
   if (endpoint.extension_bytes > mcast::kMaxExtensionBytes ||
       endpoint.extension_bytes % mcast::kPayloadAlignment != 0) {
     fail(ErrorCode::conflict,
@@ -136,14 +158,14 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .in_slots = plan.shareable,
                          .unicast = endpoint.unicast,
                          .readable = endpoint.unicast && endpoint.readable,
-                         .calls = std::move(calls),
+                         .calls = approach.calls,
                          .registered_pools = plan.registered_pools,
                          .publishers = std::max(plan.publishers, plan.options.publishers),
                          .loop = &driver.loop()};
   if (setup.pooled() || endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
     setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);
-  if (endpoint.stripes > 0) return open_striped(plan, endpoint, setup, locality.node, driver);
+  if (approach.rails != nullptr) return open_striped(plan, endpoint, setup, approach, driver);
   if (endpoint.transport == Transport::udp && shares_sockets(plan)) {
     setup.sockets = plan.sockets;
     setup.epoch = plan.publisher.id;
@@ -153,14 +175,8 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                               config);
 }
 
-/// The connections that a publisher has opened, and where they came in.
-struct Called {
-  Locality locality;
-  std::shared_ptr<mcast::tcp::Calls> calls;
-};
-
 Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop,
-               bool again = false, const Called& called = {}) {
+               const Approach& approach = {}, bool again = false) {
   const bool local = endpoint.transport == Transport::local;
   const bool same_network = plan.publisher.network == plan.subscriber.network;
   if (!local && endpoint.address.is_loopback() && !same_network) {
@@ -169,7 +185,7 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
          engine::quote(plan.publisher.host));
   }
   engine::Device& device = plan.runtime->device(plan.options.memory);
-  const Locality locality = called.calls ? called.locality : locality_for(plan, endpoint);
+  const Locality locality = approach.locality ? *approach.locality : locality_for(plan, endpoint);
   const engine::NodeScope near(locality.node);
   Window window{.slots = {.count = plan.interest.slots}};
   if (has_own_slots(plan, endpoint.transport)) {
@@ -178,9 +194,9 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   const Time asked_at = Clock::now();
   auto driver = std::make_unique<LoopDriver>(plan.runtime, plan.inbox,
                                              loop_for(plan, endpoint.transport, locality.node));
-  auto [receiver, listening] = local ? open_local(plan, device, window)
-                                     : mcast::local::Opening{open_remote(plan, endpoint, locality, device,
-                                                                         window, *driver, called.calls)};
+  auto [receiver, listening] =
+      local ? open_local(plan, device, window)
+            : mcast::local::Opening{open_remote(plan, endpoint, locality, device, window, *driver, approach)};
   if (!receiver && (same_network || listening)) return {nullptr, "on its local socket", !listening};
   if (!receiver)
     fail(ErrorCode::unavailable, "the publisher is on another host, or in another network namespace");
@@ -188,26 +204,30 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   auto connection = std::make_shared<Connection>(
       Connection::Parts{std::move(driver), &device, plan.publisher.id, plan.interest.slots, std::move(window),
                         std::move(receiver), plan.passed_over, plan.on_complaint, plan.stream, plan.run,
-                        plan.multicast_blocked, plan.options.memory, plan.options.writable});
+                        plan.multicast_blocked, plan.options.memory, plan.options.writable, approach.spread,
+                        approach.rails != nullptr ? approach.rails->interfaces(approach.spread) : ""});
   const std::optional<Connection::Ending> ending = connection->await_start(stop);
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.
   const bool unheard = ending->cause == mcast::Session::Cause::silent;
-  if (unheard && !again && !called.calls && endpoint.stripes == 0 && !config_for(plan, endpoint).can_move) {
+  if (unheard && !again && !approach.locality && !config_for(plan, endpoint).can_move) {
     connection.reset();
-    return join_by(plan, endpoint, stop, true);
+    return join_by(plan, endpoint, stop, {}, true);
   }
+  // A refusal says nothing against the rail that it came by.
+  if (approach.rails != nullptr && (ending->culprit || ending->cause != mcast::Session::Cause::failed))
+    approach.rails->rule_out(approach.spread.rail_of(ending->culprit.value_or(0)));
   if (unheard || ending->cause == mcast::Session::Cause::failed)
     throw Error(ErrorCode::unreachable, ending->why,
                 ending->multicast_blocked ? ErrorCause::no_multicast : ErrorCause::other);
   return {nullptr,
-          local ? "on its local socket" : fmt::format("at {} ({})", endpoint.address.text(), ending->why),
+          local ? "on its local socket"
+                : fmt::format(
+                      "at {} ({})",
+                      (approach.spread.number != 0 ? approach.rails->lead(approach.spread) : endpoint.address)
+                          .text(),
+                      ending->why),
           ending->cause == mcast::Session::Cause::absent};
-}
-
-control::Endpoint without_stripes(control::Endpoint endpoint) {
-  endpoint.stripes = 0;
-  return endpoint;
 }
 
 // The way to the registry is the likeliest to be open, unless the registry is on this host.
@@ -234,19 +254,31 @@ Locality locality_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
 
 Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const std::stop_token& stop) {
   const std::shared_ptr<void> reservation = reserve_stripes(plan, endpoint);
-  if (!reservation) return join_by(plan, without_stripes(endpoint), stop);
+  if (!reservation) return plan.needs_all_rails ? Joined() : join_by(plan, endpoint, stop);
   // Stripes need ports, descriptors and memory of their own. Whatever they lack, one lane may do.
-  std::string why;
-  try {
-    Joined joined = join_by(plan, endpoint, stop);
-    if (!joined.gone) return joined;
-    why = "nobody answers " + joined.silence;
-  } catch (const Error& error) {
-    why = error.what();
+  std::string why = "none of its rails is in reach";
+  std::optional<Joined> unanswered;  // On the first rail, where that lane is too.
+  std::optional<Joined> refused;     // On another.
+  RailChoice rails(plan, endpoint);
+  while (const std::optional<mcast::Spread> spread = rails.next()) {
+    try {
+      JoinPlan striped = plan;
+      striped.passed_over += rails.omission(*spread);
+      Joined joined =
+          join_by(striped, endpoint, stop, {rails.locality(spread->lead_rail()), nullptr, &rails, *spread});
+      if (joined.connection || stop.stop_requested()) return joined;
+      why = "nobody answers " + joined.silence;
+      if (joined.gone != (spread->lead_rail() == 0)) (joined.gone ? refused : unanswered) = std::move(joined);
+    } catch (const Error& error) {
+      why = error.what();
+    }
   }
+  if (refused && rails.ruled_out(0)) return std::move(*refused);
+  if (unanswered) return std::move(*unanswered);
+  if (plan.needs_all_rails) return {nullptr, "on all rails: " + why};
   JoinPlan plain = plan;
   plain.passed_over += "; not in stripes: " + why;
-  Joined joined = join_by(plain, without_stripes(endpoint), stop);
+  Joined joined = join_by(plain, endpoint, stop);
   if (joined.connection)
     engine::log_warning(fmt::format("{} comes on one thread, and not in stripes: {}", plan.stream, why));
   return joined;
@@ -255,9 +287,10 @@ Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const st
 Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
   const control::Endpoint& endpoint = plan.publisher.endpoints.back();
   const Routing& routing = plan.runtime->routing();
-  Called called{locality_for_calls(plan, endpoint.address), nullptr};
-  called.locality.interface.marking = plan.grant.marking;
-  const std::unique_ptr<engine::StreamListener> listener = engine::listen_tcp(called.locality.interface);
+  Locality locality = locality_for_calls(plan, endpoint.address);
+  locality.interface.marking = plan.grant.marking;
+  Approach called{locality};
+  const std::unique_ptr<engine::StreamListener> listener = engine::listen_tcp(locality.interface);
   const control::Invitation invitation{
       plan.publisher.id, routing.public_address(Transport::tcp, listener->address()), engine::random_id()};
   const std::optional<bool> listed = plan.invite(invitation);
@@ -267,7 +300,8 @@ Joined join_by_invitation(JoinPlan plan, const std::stop_token& stop) {
   if (!called.calls)
     return {nullptr, "and has not called " + invitation.address.text(), listed == false && plan.hung_up};
   plan.passed_over += "; so the publisher has called";
-  Joined joined = join_by(plan, without_stripes(endpoint), stop, false, called);
+  plan.called = true;
+  Joined joined = join_by(plan, endpoint, stop, called);
   joined.called = true;
   return joined;
 }

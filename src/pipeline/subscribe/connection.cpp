@@ -27,6 +27,7 @@ Connection::Connection(Parts parts)
       fenced_(2 * parts_.slots),
       judged_(parts_.slots) {
   path_.why += parts_.passed_over;
+  if (!parts_.interfaces.empty()) path_.interface = parts_.interfaces;
   path_.multicast_blocked = parts_.multicast_blocked;
   driver_.start(*this);
 }
@@ -395,6 +396,7 @@ void Connection::gather_news(Time now) {
   mcast::Session& session = receiver().session();
   exchange(now);
   news_.alive_until = session.alive_until();
+  news_.culprit = session.culprit();
   bool changed = false;
   if (session.start() && !news_.start) {
     news_.start = session.start();
@@ -428,7 +430,7 @@ void Connection::gather_news(Time now) {
   }
   if (receiver().closed() && !news_.ending) {
     news_.ending = fault_.empty() ? Ending{session.cause(), session.why(), session.dropped(),
-                                           session.multicast_blocked()}
+                                           session.multicast_blocked(), session.culprit()}
                                   : Ending{Cause::failed, fault_};
     news_.known_below = receiver().known_below();
     changed = true;

@@ -6,6 +6,7 @@
 #include "engine/backoff.hpp"
 #include "engine/fork.hpp"
 #include "engine/stream_order.hpp"
+#include "mcast/spread.hpp"
 #include "mcast/transport_receiver.hpp"
 #include "pipeline/subscribe/connection_driver.hpp"
 #include "pipeline/subscribe/early_loans.hpp"
@@ -37,6 +38,8 @@ class Connection final : Immovable, public engine::ForkStamp {
     bool multicast_blocked = false;  ///< That is one reason in `passed_over`.
     Memory memory{};
     bool writable = false;
+    mcast::Spread spread{};
+    std::string interfaces{};  ///< Of its rails, if it has stripes.
   };
 
   /// Why a connection has stopped.
@@ -45,6 +48,7 @@ class Connection final : Immovable, public engine::ForkStamp {
     std::string why;
     bool dropped = false;  ///< By the publisher.
     bool multicast_blocked = false;
+    std::optional<std::uint32_t> culprit{};  ///< As in `Session`.
   };
 
   /// What the driver's thread has learnt.
@@ -59,6 +63,7 @@ class Connection final : Immovable, public engine::ForkStamp {
     std::uint64_t known_below = 0;  ///< Once it has stopped.
     Time alive_until{};             ///< The source's last sign of life.
     mcast::ReceiverCounters counters;
+    std::optional<std::uint32_t> culprit;  ///< As in `Session`.
   };
 
   explicit Connection(Parts parts);
@@ -147,6 +152,10 @@ class Connection final : Immovable, public engine::ForkStamp {
   void part_in_good_order();
   /// The user asks for another frame: see `Unreleased::go_on`.
   void go_on();
+  /// If it has had trouble, where that most likely lies.
+  [[nodiscard]] std::uint32_t suspect_rail() const {
+    return parts_.spread.rail_of(news_.culprit.value_or(0));
+  }
   News& news() { return news_; }
   [[nodiscard]] mcast::Start start() const { return news_.start.value_or(mcast::Start()); }
   [[nodiscard]] mcast::TransportReceiver& receiver() const { return *parts_.receiver; }

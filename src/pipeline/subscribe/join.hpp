@@ -34,10 +34,13 @@ struct JoinPlan {
   /// Puts it in the registry, or with no address takes it out again. Says whether the publisher is listed, if
   /// the registry answers.
   std::function<std::optional<bool>(const control::Invitation&)> invite{};
-  bool called = false;   ///< The last connection came by the publisher's call.
-  bool hung_up = false;  ///< The publisher has closed that connection.
+  bool called = false;       ///< The last connection came by the publisher's call.
+  bool hung_up = false;      ///< The publisher has closed that connection.
+  bool still_heard = false;  ///< Its packets still come, so it has only moved if nobody listens where it did.
   std::optional<engine::Address>
       via{};  ///< The last connection came from this one of the endpoint's alternatives.
+  std::optional<std::uint32_t> suspect_rail{};  ///< The last connection seems to have failed there.
+  bool needs_all_rails = false;                 ///< The last connection works, so nothing less will do.
 };
 
 /// The publisher as the registry now lists it, if it does and answers. Blocks.

@@ -7,6 +7,7 @@ namespace framecast::pipeline {
 namespace {
 
 constexpr Duration kRejoinPause = std::chrono::milliseconds(100);
+constexpr Duration kLately = 4 * mcast::kIdleHeartbeat;
 
 void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Member>& listed) {
   if (listed && !listed->endpoints.empty()) next.publisher.endpoints = listed->endpoints;
@@ -25,7 +26,9 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
   sequencer->resume_in(plan.interest);
   plan.hung_up = !complaint;
   const Transport used = sequencer->path().transport;
-  if (complaint && complaint->needs_tcp) {
+  using Remedy = mcast::Complaint::Remedy;
+  const Remedy remedy = complaint ? complaint->remedy : Remedy::rejoin;
+  if (complaint && remedy == Remedy::tcp) {
     plan.options.transport = Transport::tcp;
     plan.passed_over = fmt::format("; not {}: {}", to_string(used), complaint->why);
   } else {
@@ -33,7 +36,14 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
     const auto same = std::ranges::find(endpoints, used, &control::Endpoint::transport);
     if (same != endpoints.end()) endpoints.erase(endpoints.begin(), same);
   }
-  const bool outage = !complaint || !complaint->needs_tcp;
+  const bool outage = remedy == Remedy::rejoin;
+  plan.needs_all_rails = remedy == Remedy::all_rails;
+  Connection& old = *sequencer->failover().current();
+  const Connection::News& news = old.news();
+  // The publisher may only have paused, and a worker would never return to a rail that it has left.
+  const bool suspects = news.culprit || plan.interest.delivery != Delivery::worker;
+  if (outage && suspects && !(news.ending && news.ending->dropped)) plan.suspect_rail = old.suspect_rail();
+  plan.still_heard = complaint && news.alive_until + kLately > old.time();
   errands_.run([this, plan, outage, why = complaint ? complaint->why : sequencer->failover().trouble()] {
     rejoin(plan, outage, why);
   });
@@ -67,7 +77,8 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   if (sequencer != nullptr && joined.connection) {
     sequencer->move_to(std::move(joined.connection), outage);
   } else if (sequencer != nullptr && outage) {
-    sequencer->failover().rejoin_failed(joined.gone && !listed, plan.options.silence_limit);
+    sequencer->failover().rejoin_failed(joined.gone && !listed && !plan.still_heard,
+                                        plan.options.silence_limit);
     inbox_.notify_all();
     inbox_.wait_aside(lock, kRejoinPause, [&] { return closed_; });
   }

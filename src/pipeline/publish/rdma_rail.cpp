@@ -1,4 +1,4 @@
-#include "pipeline/publish/rdma_links.hpp"
+#include "pipeline/publish/rdma_rail.hpp"
 
 #include "engine/log.hpp"
 #include "engine/topology.hpp"
@@ -7,7 +7,7 @@
 
 namespace framecast::pipeline {
 
-void RdmaLinks::check(const std::vector<engine::Interface>& present) {
+void RdmaRail::check(const std::vector<engine::Interface>& present) {
   const std::lock_guard lock(mutex_);
   if (opening_ || due_) return;
   if (setup_.window && setup_.window->port().gone()) {
@@ -15,20 +15,20 @@ void RdmaLinks::check(const std::vector<engine::Interface>& present) {
     setup_.window.reset();
     for (Served& served : senders_) served.next = nullptr;
     due_ = true;
-    return wake_();
+    return wake();
   }
-  const std::optional<engine::Interface> now = setup_.interface.among(present, first_address_);
-  if (!now || now->address.is_ipv6()) return;
-  const bool moved = now->address != setup_.interface.address || now->index != setup_.interface.index;
+  const std::optional<engine::Interface> now = find(present);
+  if (!now) return;
+  const bool moved = has_moved_to(*now);
   if (!moved && std::ranges::all_of(senders_, &Served::open)) return;
   mcast::LinkSetup setup = setup_;
   setup.interface = *now;
-  opener_ = std::jthread(&RdmaLinks::reopen, this, std::move(setup), moved);
+  opener_ = std::jthread(&RdmaRail::reopen, this, std::move(setup), moved);
   opening_ = true;
 }
 
-std::unique_ptr<mcast::SendLink> RdmaLinks::open_link(mcast::LinkSetup setup, const Served& served) {
-  setup.unicast = served.unicast;
+std::unique_ptr<mcast::SendLink> RdmaRail::open_link(mcast::LinkSetup setup, const Served& served) {
+  setup = served.shape(std::move(setup));
   setup.readable = served.first.readable && setup.window->registration() != nullptr;
   std::unique_ptr<mcast::SendLink> link = mcast::open_send_link(setup, served.first.packet_bytes);
   if (link->endpoint().packet_bytes != served.first.packet_bytes) {
@@ -40,8 +40,8 @@ std::unique_ptr<mcast::SendLink> RdmaLinks::open_link(mcast::LinkSetup setup, co
 }
 
 // Nothing else changes `senders_` meanwhile. A link that opens does not wait for one that does not.
-void RdmaLinks::reopen(mcast::LinkSetup setup, bool all) {
-  const engine::NodeScope near(node_);
+void RdmaRail::reopen(mcast::LinkSetup setup, bool all) {
+  const engine::NodeScope near(node());
   std::vector<std::unique_ptr<mcast::SendLink>> links(senders_.size());
   std::string trouble;
   for (std::size_t at = 0; at < links.size(); ++at) {
@@ -62,12 +62,12 @@ void RdmaLinks::reopen(mcast::LinkSetup setup, bool all) {
   }
   setup_ = std::move(setup);
   due_ = true;
-  wake_();
+  wake();
 }
 
-std::optional<engine::Interface> RdmaLinks::install() {
+bool RdmaRail::install() {
   std::unique_lock lock(mutex_);
-  if (!due_) return std::nullopt;
+  if (!due_) return false;
   lock.unlock();  // While it is due, the other threads change nothing.
   for (Served& served : senders_) {
     if (auto next = std::exchange(served.next, std::nullopt)) {
@@ -75,9 +75,10 @@ std::optional<engine::Interface> RdmaLinks::install() {
       served.sender->replace_link(std::move(*next));
     }
   }
+  drop_stripes();
   lock.lock();
   due_ = false;
-  return setup_.window ? std::optional(setup_.interface) : std::nullopt;
+  return setup_.window != nullptr;
 }
 
 }  // namespace framecast::pipeline
