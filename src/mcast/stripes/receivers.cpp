@@ -34,7 +34,8 @@ class StripeReceivers::One final : public engine::Task {
   Time run(Time now) noexcept override try {
     if (quiet || !begun) return kNever;
     if (!intake_ && owner_.stopping_) return fall_quiet("");
-    if (!intake_) intake_.emplace(owner_.opener_(stripe_, port_, placement_), owner_.config_);
+    if (!intake_)
+      intake_ = std::make_unique<Intake>(owner_.opener_(stripe_, port_, placement_), owner_.config_);
     Session& session = intake_->receiver().session();
     if (owner_.stopping_) session.close(Session::Cause::left);
     take_targets(now);
@@ -101,7 +102,7 @@ class StripeReceivers::One final : public engine::Task {
   const Stripe stripe_;
   const std::uint16_t port_;
   const std::shared_ptr<PartPlacement> placement_;
-  std::optional<Intake> intake_;
+  std::unique_ptr<Intake> intake_;
 };
 
 StripeReceivers::StripeReceivers(std::uint32_t count, ReceiverConfig config, Opener opener,

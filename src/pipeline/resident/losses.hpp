@@ -29,7 +29,8 @@ class Losses {
       const std::uint64_t part = std::min(count, run.count);
       output.declare_dropped(part, run.source, run.cause);
       count -= part;
-      if ((run.count -= part) == 0) runs_.pop_front();
+      run.count -= part;
+      if (run.count == 0) runs_.pop_front();
     }
   }
 
