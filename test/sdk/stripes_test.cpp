@@ -63,6 +63,24 @@ TEST_CASE("stripes on rdma repair their losses, by GPUDirect or staged", "[sdk][
   }
 }
 
+TEST_CASE("a window of one slot repairs a lossy subscriber's stripes, until the slot is asked for",
+          "[sdk][stripes]") {
+  const Rig rig(Route::striped(Transport::rdma, cpu_memory()), Workload::random({30'000}, 30), {.loss = 0.1});
+  const auto worker = rig.worker();
+  PublisherOptions options = rig.options();
+  options.slots = 1;
+  Publisher publisher = rig.client().publisher(Rig::kStream, options);
+  Subscriber viewer = rig.subscriber(Delivery::best_effort);
+  Subscriber recorder = rig.subscriber();
+  auto received = rig.drain(recorder);
+  for (std::size_t number = 0; number < 30; ++number) {
+    rig.work.publish(publisher, *worker, number);
+    rig.work.check(*viewer.next(kPatience, worker->stream()), *worker, number);
+  }
+  CHECK(publisher.finish(kPatience));
+  CHECK(received.get().delivered == 30);
+}
+
 TEST_CASE("stripes on rdma go on when their card comes back", "[sdk][stripes]") {
   const Rig rig(Route::striped(Transport::rdma, gpu_memory()), Workload::random({100'000}, 20));
   const auto writer = rig.worker();

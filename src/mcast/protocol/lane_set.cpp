@@ -294,10 +294,15 @@ void LaneSet::tend_shared(Time now) {
   }
   if (!lossless) shared().pass_to(newest(std::max<std::uint64_t>(share, slot_table.history())));
   const std::uint64_t needed_from = std::min(pinned_from, newest(retained));
-  const std::uint64_t wanted_from = std::min(std::max(slowest_lossy, newest(slot_table.lossy_share())),
-                                             std::max(slowest_guest, newest(guest_share)));
+  // In stripes, a payload may pass a lossy subscriber before it has found the frame a block. So even a window
+  // with no slot to spare keeps its frame for repair, until the publisher asks for the slot.
+  const bool lingers = config().layout.stripes > 0 && slot_table.lossy_share() == 0;
+  const std::uint64_t wanted_from =
+      std::min(std::max(slowest_lossy, newest(lingers ? 1 : slot_table.lossy_share())),
+               std::max(slowest_guest, newest(guest_share)));
   shared().raise_floor(std::min({needed_from, wanted_from, shared().next().lane_sequence}));
-  if (shared().floor() < needed_from && slot_table.contested(shared().frame(shared().floor()))) {
+  if (shared().floor() < needed_from && (!lingers || slot_table.starved()) &&
+      slot_table.contested(shared().frame(shared().floor()))) {
     shared().raise_floor(shared().floor() + 1);
   }
 }
