@@ -220,13 +220,9 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
   if (unheard || ending->cause == mcast::Session::Cause::failed)
     throw Error(ErrorCode::unreachable, ending->why,
                 ending->multicast_blocked ? ErrorCause::no_multicast : ErrorCause::other);
-  return {nullptr,
-          local ? "on its local socket"
-                : fmt::format(
-                      "at {} ({})",
-                      (approach.spread.number != 0 ? approach.rails->lead(approach.spread) : endpoint.address)
-                          .text(),
-                      ending->why),
+  const engine::Address address =
+      approach.spread.number != 0 ? approach.rails->lead(approach.spread) : endpoint.address;
+  return {nullptr, local ? "on its local socket" : fmt::format("at {} ({})", address.text(), ending->why),
           ending->cause == mcast::Session::Cause::absent};
 }
 
@@ -268,7 +264,12 @@ Joined join_at(const JoinPlan& plan, const control::Endpoint& endpoint, const st
           join_by(striped, endpoint, stop, {rails.locality(spread->lead_rail()), nullptr, &rails, *spread});
       if (joined.connection || stop.stop_requested()) return joined;
       why = "nobody answers " + joined.silence;
-      if (joined.gone != (spread->lead_rail() == 0)) (joined.gone ? refused : unanswered) = std::move(joined);
+      const bool on_first_rail = spread->lead_rail() == 0;
+      if (on_first_rail && !joined.gone) {
+        unanswered = std::move(joined);
+      } else if (!on_first_rail && joined.gone) {
+        refused = std::move(joined);
+      }
     } catch (const Error& error) {
       why = error.what();
     }
