@@ -41,7 +41,7 @@ class Lab:
         self.rows: list[Row] = []
         self.section = ""
         os.environ.pop("FRAMECAST_INTERFACE", None)  # These hosts have interfaces of their own.
-        self.host = testbed.Host(folder)
+        self.host = testbed.Host(folder, own=["/dev/shm", "/tmp/iceoryx2"])  # Peers leave files there.
         self.host.control = "127.0.0.1:7461"
         self.host.environment = {"FRAMECAST_INTERFACE": "lo", "CYCLONEDDS_URI": str(HERE / "cyclone.xml")}
         self.host.shell("ip link set lo multicast on; ip route add 224.0.0.0/4 dev lo")

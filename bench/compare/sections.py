@@ -58,12 +58,6 @@ def torch(lab: Lab) -> None:
     lab.note([], lab.host.start(sys.executable, HERE.parent / "handoff.py"))
 
 
-def in_own_folders(*program: object) -> list[object]:
-    """iceoryx2, which Holoscan uses too, leaves files in them."""
-    script = 'for place in /dev/shm /tmp/iceoryx2; do mount --mkdir -t tmpfs none $place; done; "$@"'
-    return ["unshare", "--mount", "sh", "-ec", script, "sh", *program]
-
-
 def hop(lab: Lab) -> None:
     """A kernel at each end, from C++ and from PyTorch, without MPS and under it."""
     script = [sys.executable, HERE.parent / "torch_hop.py"]
@@ -73,12 +67,12 @@ def hop(lab: Lab) -> None:
     else:
         print("SKIPPED: Holoscan, which needs Python 3.12")
     for wrapper, program in product(([], [testbed.BIN / "framecast", "mps"]), programs):
-        lab.note([], lab.host.start(*in_own_folders(*wrapper, *program)))
+        lab.note([], lab.host.start(*wrapper, *program))
 
 
 def python(lab: Lab) -> None:
     frames = 10 if lab.quick else 5000
-    lab.note([], lab.host.start(*in_own_folders(sys.executable, HERE.parent / "round_trip.py", frames)))
+    lab.note([], lab.host.start(sys.executable, HERE.parent / "round_trip.py", frames))
 
 
 def bulk(way: str, size: int = MIB, **fields: object) -> Row:

@@ -5,18 +5,28 @@ import os
 import random
 import signal
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from actors import GPU_MEMORY, PEER, Actor, film, watch
-from testbed import BIN, start_daemon, wait_until
+from testbed import BIN, Host, start_daemon, wait_until
 
 ON_GPU = {"memory": GPU_MEMORY}
+SHARED_FOLDERS = ["/dev/shm", "/run"]
+
+
+@pytest.fixture
+def bare_host(namespaces, tmp_path):
+    """With folders that tests beside it cannot write to."""
+    with closing(Host(tmp_path, own=SHARED_FOLDERS)) as host:
+        host.control = ""
+        yield host
 
 
 def leftovers(host):
     sockets = Path(f"/proc/{host.holder.pid}/net/unix").read_text().count("framecast")
-    return sockets, sorted(Path("/dev/shm").iterdir()), sorted(Path("/run").iterdir())
+    return sockets, host.start("find", *SHARED_FOLDERS, "-mindepth", 1).succeed().out
 
 
 def test_a_publisher_starts_again_with_new_frames_after_a_kill_at_any_point(host):

@@ -84,21 +84,31 @@ class Job:
 
 
 class Host:
-    """A network namespace, which lasts until `close`."""
+    """A network namespace, which lasts until `close`. It alone sees its `own` folders, which start empty."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, own=()):
         self.folder = folder
         self.control = CONTROL
         self.environment = {}
         self.processes = []
+        setup = [*(f"mount --no-mtab --mkdir -t tmpfs none {place}" for place in own), "ip link set lo up"]
         # It ends when its input closes, so it cannot outlive the tests.
         self.holder = subprocess.Popen(
-            ["unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec cat"],
+            [
+                "unshare",
+                "--net",
+                *["--mount"] * bool(own),
+                "sh",
+                "-ec",
+                "; ".join([*setup, "echo up; exec cat"]),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
         assert self.holder.stdout.readline() == b"up\n"
         self.enter = ["nsenter", f"--net=/proc/{self.holder.pid}/ns/net"]
+        if own:
+            self.enter += [f"--mount=/proc/{self.holder.pid}/ns/mnt", f"--wd=/proc/{self.holder.pid}/cwd"]
 
     def shell(self, script):
         subprocess.run([*self.enter, "sh", "-ec", script], check=True, timeout=PATIENCE)
