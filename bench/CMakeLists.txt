@@ -40,7 +40,7 @@ add_custom_command(OUTPUT ${generated}/sample.c ${generated}/sample.h WORKING_DI
 set_source_files_properties(${generated}/sample.c PROPERTIES COMPILE_OPTIONS -w SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(framecast-bench-ways ways/main.cpp ways/cyclone.cpp ways/host_flag.cpp ways/iceoryx.cpp ways/raw.cpp
-  ways/raw_stripes.cpp ways/zeromq.cpp ${generated}/sample.c)
+  ways/raw_packed.cpp ways/raw_stripes.cpp ways/zeromq.cpp ${generated}/sample.c)
 # Later versions deprecate the only call for batching that Debian 12's has.
 set_source_files_properties(ways/cyclone.cpp PROPERTIES
   COMPILE_OPTIONS -Wno-deprecated-declarations SKIP_UNITY_BUILD_INCLUSION ON)

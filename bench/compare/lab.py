@@ -16,6 +16,7 @@ import testbed  # noqa: E402
 
 Row = dict[str, Any]
 DEFAULTS: Row = {"work": "none", "subscribers": 1, "batch": 1, "memory": "host", "loss": "none"}
+SCRIPTS = {"spead2": "spead.py", "zenoh": "zenoh_trial.py"}
 
 
 class Figures:
@@ -68,7 +69,7 @@ class Lab:
             trials = [trial | {"seconds": 0.03} for trial in trials if trial.get("subscribers", 1) <= 4]
         host, *others = network.hosts if network else [self.host]
         namespaces = [f"/proc/{other.holder.pid}/ns/net" for other in others]
-        apart = {"MPI_Bcast", "spead2", "null", "stand-in", "contended"}
+        apart = {"MPI_Bcast", "null", "stand-in", "contended", *SCRIPTS}
         for _ in range(min(rounds or self.rounds, self.rounds)):
             if together := [trial for trial in trials if trial["way"] not in apart]:
                 self.note(together, host.start("framecast-bench-ways", json.dumps(together), *namespaces))
@@ -79,8 +80,8 @@ class Lab:
                 program = testbed.BIN / "framecast-bench-mpi"
                 self.note(some, host.start("mpirun", *options, program, json.dumps(some)))
             for trial in trials:
-                if trial["way"] == "spead2":
-                    self.note([trial], host.start(sys.executable, HERE / "spead.py", json.dumps(trial)))
+                if script := SCRIPTS.get(trial["way"]):
+                    self.note([trial], host.start(sys.executable, HERE / script, json.dumps(trial)))
                 elif trial["way"] in apart - {"MPI_Bcast"}:
                     self.note([trial], host.start("framecast-bench-rdma", json.dumps(trial)))
 

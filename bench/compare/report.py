@@ -162,7 +162,7 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
     elif section == "stripes":
         for threads, count in sorted({(row["threads"], row["subscribers"]) for row in rows}):
             work = {"threads": threads, "subscribers": count, "transport": "udp"}
-            for way, least in [("raw-checked", 0.85), ("cyclone", 4), ("zeromq", 4)]:
+            for way, least in [("raw-checked", 0.85), ("cyclone", 4), ("zeromq", 4), ("zenoh", 4)]:
                 if figures.select(section, way=way, **work):
                     yield (
                         f"{threads} stripes over {way}, to {count}",
@@ -177,11 +177,20 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
         millions = figures.median(section, "frames_per_second", crowd=True, batch=BATCH) / 1e6
         yield "million frames a second from a crowd", millions, ">=", 1
     elif section == "small":
-        for polls in (True, False):
-            slower = ours_over("raw", time, test="latency", busy_poll=polls)
-            yield f"latency over raw's, both {'polling' if polls else 'sleeping'}", slower, "<=", 1.5
+        for transport, floor, polls, bound in [
+            ("udp", "raw", True, 1.15),
+            ("udp", "raw", False, 1.5),
+            ("local", "flag", True, 1.5),
+        ]:
+            slower = ours_over(floor, time, test="latency", transport=transport, busy_poll=polls)
+            yield f"latency over {floor}'s, both {'polling' if polls else 'sleeping'}", slower, "<=", bound
+        for transport, least, floor, share in [("udp", 25, "raw-packed", 0.8), ("local", 45, "flag", 0.5)]:
+            work = {"test": "bandwidth", "transport": transport}
+            millions = figures.median(section, "frames_per_second", way="framecast", **work) / 1e6
+            yield f"million frames a second by {transport}", millions, ">=", least
+            yield f"that over {floor}'s", ours_over(floor, rate, **work), ">=", share
         for batch in (1, BATCH):
-            faster = ours_over("cyclone", rate, test="bandwidth", batch=batch)
+            faster = ours_over("cyclone", rate, test="bandwidth", transport="udp", batch=batch)
             yield f"frames a second over cyclone's, {batch} a call", faster, ">=", 5
     elif section == "loss":
         for kind in ("single", "bursts"):
@@ -202,10 +211,20 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
     elif section == "detector":
         yield from rates_held(rows, "way")
     elif section == "memory":
+        ends = ("publisher_resident_bytes", "subscriber_resident_bytes")
+        for threads in sorted({row["threads"] for row in rows if "threads" in row}):
+            most = max(row[end] for row in figures.select(section, threads=threads) for end in ends)
+            yield (
+                f"MiB for each of {threads} stripes, besides the window or pool",
+                (most / MIB - 64) / threads,
+                "<=",
+                16,
+            )
         for memory in sorted({row["memory"] for row in rows}):
             window = 60 * MIB if memory == "host" else 0
-            ends = ("publisher_resident_bytes", "subscriber_resident_bytes")
-            most = max(row[end] for row in figures.select(section, memory=memory) for end in ends)
+            most = max(
+                row[end] for row in figures.select(section, memory=memory, threads=None) for end in ends
+            )
             yield f"MiB of the host's besides the window, {memory}", (most - window) / MIB, "<=", 64
             cost = ratio(rate, {"bytes": MIB}, {"bytes": 10 * MIB}, memory=memory)
             yield f"time a byte at 10 MiB over 1 MiB, {memory}", cost, "<=", 1.1

@@ -97,8 +97,8 @@ def stripes(lab: Lab) -> None:
         trials += [bulk(way, 8 * MIB, threads=threads) for way in ways]
         trials += [bulk("framecast", 8 * MIB, threads=threads, memory="cuda")] * lab.has_gpu
         trials += [bulk("framecast", 8 * MIB, threads=threads, transport="tcp")]
-    if not lab.quick:
-        trials += [bulk(way, 8 * MIB, threads=4, subscribers=3) for way in [*ways, "cyclone", "zeromq"]]
+    crowd = {"threads": 2, "subscribers": 2} if lab.quick else {"threads": 4, "subscribers": 3}
+    trials += [bulk(way, 8 * MIB, **crowd) for way in [*ways, "cyclone", "zeromq", "zenoh"]]
     lab.run(trials)
 
 
@@ -115,13 +115,18 @@ def line_rate(lab: Lab) -> None:
 
 
 def small(lab: Lab) -> None:
-    """64 B frames on loopback."""
+    """64 B frames on loopback, and by `local` beside the bare ring."""
     ways = ["raw", "framecast", "cyclone", "zeromq"]
     trials = [
         trial(way, "latency", 64, transport="udp", busy_poll=polls) for polls in (True, False) for way in ways
     ]
     trials += [bulk(way, 64, batch=batch) for batch in (1, BATCH) for way in ("framecast", "cyclone")]
-    lab.run([*trials, bulk("zeromq", 64)])
+    trials += [bulk(way, 64) for way in ("raw-packed", "zeromq")]
+    for way, test in product(("flag", "framecast"), ("latency", "bandwidth")):
+        trials += [
+            trial(way, test, 64, transport="local", busy_poll=True, check_every=64 * (test == "bandwidth"))
+        ]
+    lab.run(trials)
 
 
 def loss(lab: Lab) -> None:
@@ -187,6 +192,8 @@ def memory(lab: Lab) -> None:
     for kind in {"host": 0, lab.memory: 0}:
         for size in (MIB, 10 * MIB):
             lab.run([bulk("framecast", size, memory=kind, slots=60 * MIB // size)])
+    for threads in (2, 8):
+        lab.run([bulk("framecast", 8 * MIB, slots=8, threads=threads)])
 
 
 SECTIONS: dict[str, Callable[[Lab], None]] = {

@@ -21,6 +21,7 @@ Way way_named(const Trial& trial) {
   if (name == "flag" && host) return host_flag_way();
   if (name == "raw" || name == "raw-window") return raw_socket_way();
   if (name == "raw-stripes" || name == "raw-checked") return raw_stripes_way();
+  if (name == "raw-packed") return raw_packed_way();
 #ifdef FRAMECAST_HAS_CUDA
   if (name == "flag") return gpu_flag_way();
   if (name == "host-staged") return host_staged_way();

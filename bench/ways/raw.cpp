@@ -4,23 +4,13 @@
 #include <netinet/udp.h>
 #include <poll.h>
 
-#include "engine/host.hpp"
 #include "engine/host_device.hpp"
-#include "engine/net/socket.hpp"
-#include "engine/net/udp.hpp"
-#include "ways.hpp"
+#include "raw.hpp"
 
 namespace framecast::bench {
 namespace {
 
-constexpr int kDatagramBytes = 8972;
-constexpr std::size_t kOffloadBytes = std::size_t{7} * kDatagramBytes;
-constexpr engine::Address kRawGroup{0xEFC10203, 7463};
 constexpr int kQuietMs = 50;
-
-engine::Interface raw_interface() {
-  return engine::interface_named(engine::environment("FRAMECAST_INTERFACE", "lo"));
-}
 
 /// One frame's worth, all in one buffer.
 struct HotMessages : Immovable {
@@ -44,8 +34,8 @@ class RawSource final : public Source {
         from_window_(ends.trial.way == "raw-window"),
         window_(engine::allocate_host(Pool::bytes_for(ends.trial))),
         pool_(ends.trial, ends.payloads, window_.data()) {
-    engine::set_option(socket_, SOL_UDP, UDP_SEGMENT, kDatagramBytes, "turn on segmentation offload");
-    engine::NativeAddress group = kRawGroup.native();
+    engine::set_option(socket_, SOL_UDP, UDP_SEGMENT, int{kDatagramBytes}, "turn on segmentation offload");
+    engine::NativeAddress group = raw_group(0).native();
     engine::check(connect(socket_.get(), group.get(), group.size), "address the group");
   }
 
@@ -96,7 +86,7 @@ class RawSink final : public Sink {
   }
 
   const Trial& trial_;
-  engine::Fd socket_ = engine::open_group_socket(raw_interface(), kRawGroup);
+  engine::Fd socket_ = engine::open_group_socket(raw_interface(), raw_group(0));
   HotMessages hot_;
   Parcel parcel_;
   std::size_t bytes_ = 0;

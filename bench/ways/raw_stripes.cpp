@@ -7,27 +7,14 @@
 #include <semaphore>
 
 #include "engine/checksum.hpp"
-#include "engine/host.hpp"
 #include "engine/host_device.hpp"
-#include "engine/net/socket.hpp"
-#include "engine/net/udp.hpp"
-#include "ways.hpp"
+#include "raw.hpp"
 
 namespace framecast::bench {
 namespace {
 
-constexpr std::size_t kDatagram = 8972;
-constexpr std::size_t kSend = 7 * kDatagram;
 constexpr std::size_t kSendsPerCall = 4;  // So that the kernel's copy finds them in the cache.
 constexpr auto kQuiet = std::chrono::milliseconds(50);
-
-engine::Interface own_interface() {
-  return engine::interface_named(engine::environment("FRAMECAST_INTERFACE", "lo"));
-}
-
-engine::Address group_of(std::size_t stripe) {
-  return {0xEFC10203, static_cast<std::uint16_t>(7500 + stripe)};
-}
 
 /// One call's worth of messages.
 struct Messages : Immovable {
@@ -43,8 +30,8 @@ struct Messages : Immovable {
 };
 
 void checksum_each(ConstBytes datagrams) {
-  for (std::size_t at = 0; at < datagrams.size(); at += kDatagram)
-    engine::crc32c(datagrams.subspan(at, std::min(kDatagram, datagrams.size() - at)));
+  for (std::size_t at = 0; at < datagrams.size(); at += kDatagramBytes)
+    engine::crc32c(datagrams.subspan(at, std::min(kDatagramBytes, datagrams.size() - at)));
 }
 
 /// Each stripe goes through the window at its own pace, up to a window ahead of the slowest.
@@ -56,8 +43,9 @@ class StripedSource final : public Source {
         pool_(trial_, ends.payloads, window_.data()) {
     for (std::size_t number = 0; number < std::max<std::size_t>(trial_.threads, 1); ++number) {
       Lane& lane = lanes_.emplace_back();
-      engine::set_option(lane.socket, SOL_UDP, UDP_SEGMENT, int{kDatagram}, "turn on segmentation offload");
-      engine::check(engine::try_connect(lane.socket, group_of(number)) ? 0 : -1, "address the group");
+      engine::set_option(lane.socket, SOL_UDP, UDP_SEGMENT, int{kDatagramBytes},
+                         "turn on segmentation offload");
+      engine::check(engine::try_connect(lane.socket, raw_group(number)) ? 0 : -1, "address the group");
       lane.room.release(static_cast<std::ptrdiff_t>(trial_.slots));
       lane.thread =
           std::jthread([this, &lane, number](const std::stop_token& stop) { carry(lane, number, stop); });
@@ -74,7 +62,7 @@ class StripedSource final : public Source {
 
  private:
   struct Lane {
-    engine::Fd socket = engine::open_unicast_socket(own_interface());
+    engine::Fd socket = engine::open_unicast_socket(raw_interface());
     std::counting_semaphore<> room{0};
     std::counting_semaphore<> work{0};
     std::jthread thread;
@@ -89,7 +77,7 @@ class StripedSource final : public Source {
       while (!rest.empty()) {
         unsigned count = 0;
         for (; count < kSendsPerCall && !rest.empty(); ++count) {
-          const Bytes one = rest.first(std::min(kSend, rest.size()));
+          const Bytes one = rest.first(std::min(kOffloadBytes, rest.size()));
           if (trial_.way == "raw-checked") checksum_each(one);
           messages.parts.at(count) = {one.data(), one.size()};
           rest = rest.subspan(one.size());
@@ -111,7 +99,7 @@ class StripedSink final : public Sink {
  public:
   explicit StripedSink(const Ends& ends) : trial_(ends.trial), parcel_{.bytes = trial_.largest()} {
     for (std::size_t number = 0; number < std::max<std::size_t>(trial_.threads, 1); ++number) {
-      threads_.emplace_back([this, socket = engine::open_group_socket(own_interface(), group_of(number))](
+      threads_.emplace_back([this, socket = engine::open_group_socket(raw_interface(), raw_group(number))](
                                 const std::stop_token& stop) { take(socket, stop); });
     }
   }

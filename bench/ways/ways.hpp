@@ -87,6 +87,7 @@ Way host_staged_way();
 Way rendezvous_way(bool cached);
 Way raw_socket_way();
 Way raw_stripes_way();
+Way raw_packed_way();
 Way cyclone_way();
 Way iceoryx_way();
 Way zeromq_way();

@@ -1,6 +1,9 @@
 // ZeroMQ's publish and subscribe, over ipc:// for `local` and otherwise TCP. The publisher blocks rather than
-// drops, and sends each payload with no copy of its own.
+// drops, and sends each payload with no copy of its own. Frames take turns on as many connections as the
+// trial has threads, since one connection is served by one thread.
 #include <zmq.h>
+
+#include <deque>
 
 #include "engine/host_device.hpp"
 #include "ways.hpp"
@@ -15,9 +18,10 @@ int succeeded(int result) {
 
 class ZeromqSocket : Immovable {
  public:
-  ZeromqSocket(const Trial& trial, int type)
-      : address_(trial.transport == Transport::local ? fmt::format("ipc://@framecast-bench-{:x}", trial.id)
-                                                     : "tcp://127.0.0.1:7464") {
+  ZeromqSocket(const Trial& trial, int type, std::size_t lane)
+      : address_(trial.transport == Transport::local
+                     ? fmt::format("ipc://@framecast-bench-{:x}-{}", trial.id, lane)
+                     : fmt::format("tcp://127.0.0.1:{}", 7540 + lane)) {
     // Its guide advises a thread for each gigabyte a second, and each serves whole connections.
     zmq_ctx_set(context_, ZMQ_IO_THREADS, type == ZMQ_XPUB ? static_cast<int>(trial.subscribers) : 1);
     socket_ = zmq_socket(context_, type);
@@ -41,49 +45,64 @@ class ZeromqSocket : Immovable {
   void* socket_;
 };
 
+std::deque<ZeromqSocket> open_sockets(const Trial& trial, int type) {
+  std::deque<ZeromqSocket> sockets;
+  while (sockets.size() < std::max<std::size_t>(trial.threads, 1))
+    sockets.emplace_back(trial, type, sockets.size());
+  return sockets;
+}
+
 class ZeromqSource final : public Source {
  public:
   explicit ZeromqSource(const Ends& ends)
       : trial_(ends.trial),
         window_(engine::allocate_host(Pool::bytes_for(trial_))),
         pool_(trial_, ends.payloads, window_.data()),
-        socket_(trial_, ZMQ_XPUB) {
-    socket_.set(ZMQ_XPUB_NODROP, 1);
-    socket_.set(ZMQ_XPUB_VERBOSE, 1);
-    succeeded(zmq_bind(socket_.get(), socket_.address()));
+        sockets_(open_sockets(trial_, ZMQ_XPUB)) {
+    for (const ZeromqSocket& socket : sockets_) {
+      socket.set(ZMQ_XPUB_NODROP, 1);
+      socket.set(ZMQ_XPUB_VERBOSE, 1);
+      succeeded(zmq_bind(socket.get(), socket.address()));
+    }
   }
 
   void meet() override {
-    for (std::size_t i = 0; i < trial_.subscribers; ++i) succeeded(zmq_recv(socket_.get(), nullptr, 0, 0));
+    for (const ZeromqSocket& socket : sockets_) {
+      for (std::size_t i = 0; i < trial_.subscribers; ++i) succeeded(zmq_recv(socket.get(), nullptr, 0, 0));
+    }
   }
 
   std::span<Parcel> acquire(std::size_t /*most*/) override { return pool_.take(1); }
 
   void send(std::span<const Parcel> parcels) override {
-    succeeded(zmq_send_const(socket_.get(), parcels[0].data, parcels[0].bytes, 0));
+    succeeded(zmq_send_const(sockets_[parcels[0].number % sockets_.size()].get(), parcels[0].data,
+                             parcels[0].bytes, 0));
   }
 
  private:
   const Trial& trial_;
   engine::Buffer window_;
   Pool pool_;
-  ZeromqSocket socket_;
+  std::deque<ZeromqSocket> sockets_;
 };
 
 class ZeromqSink final : public Sink {
  public:
-  explicit ZeromqSink(const Ends& ends) : trial_(ends.trial), socket_(trial_, ZMQ_SUB) {
+  explicit ZeromqSink(const Ends& ends) : trial_(ends.trial), sockets_(open_sockets(trial_, ZMQ_SUB)) {
     zmq_msg_init(&message_);
-    succeeded(zmq_setsockopt(socket_.get(), ZMQ_SUBSCRIBE, "", 0));
-    succeeded(zmq_connect(socket_.get(), socket_.address()));
+    for (const ZeromqSocket& socket : sockets_) {
+      succeeded(zmq_setsockopt(socket.get(), ZMQ_SUBSCRIBE, "", 0));
+      succeeded(zmq_connect(socket.get(), socket.address()));
+    }
   }
   ~ZeromqSink() override { zmq_msg_close(&message_); }
 
   std::span<const Parcel> receive(std::size_t /*most*/) override {
+    void* socket = sockets_[count_ % sockets_.size()].get();
     if (trial_.busy_poll) {
-      spin_until<8>([&] { return zmq_msg_recv(&message_, socket_.get(), ZMQ_DONTWAIT) >= 0; });
+      spin_until<8>([&] { return zmq_msg_recv(&message_, socket, ZMQ_DONTWAIT) >= 0; });
     } else {
-      succeeded(zmq_msg_recv(&message_, socket_.get(), 0));
+      succeeded(zmq_msg_recv(&message_, socket, 0));
     }
     parcel_ = {static_cast<std::byte*>(zmq_msg_data(&message_)), zmq_msg_size(&message_), count_,
                Pool::key_of(trial_, count_)};
@@ -93,7 +112,7 @@ class ZeromqSink final : public Sink {
 
  private:
   const Trial& trial_;
-  ZeromqSocket socket_;
+  std::deque<ZeromqSocket> sockets_;
   zmq_msg_t message_{};
   Parcel parcel_;
   std::uint64_t count_ = 0;

@@ -139,7 +139,16 @@ def test_the_comparisons_run_and_are_drawn(namespaces, tmp_path):
     subprocess.run([sys.executable, compare / "plots.py", tmp_path], check=True, timeout=120)
     rows = json.loads((tmp_path / "figures.json").read_text())
     peers = {"iceoryx", "zeromq", "MPI_Bcast", "cyclone", "spead2"}
-    assert {row["way"] for row in rows} >= {"framecast", "flag", "raw", "null", "stand-in", *peers}
+    assert {row["way"] for row in rows} >= {
+        "framecast",
+        "flag",
+        "raw",
+        "raw-packed",
+        "zenoh",
+        "null",
+        "stand-in",
+        *peers,
+    }
     assert all(row["lost"] == 0 < row["checked"] for row in rows if row["way"] == "framecast")
     assert all(
         way in (tmp_path / "host.svg").read_text() + (tmp_path / "udp.svg").read_text() for way in peers
