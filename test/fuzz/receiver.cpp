@@ -1,7 +1,9 @@
 // A subscriber's side of the protocol: no payload lands outside a slot, or in a frame that has been handed
-// over.
+// over. It is a plain lane, a lead or a stripe.
 #include "mcast/protocol/receiver.hpp"
 
+#include <deque>
+#include <map>
 #include <set>
 
 #include "fuzz/peer.hpp"
@@ -14,17 +16,26 @@ using namespace mcast;
 
 constexpr std::uint32_t kSlots = 3;
 
+enum class Kind : std::uint8_t { plain, lead, stripe };
+
+Layout layout_of(Kind kind) {
+  Layout layout = kLayout;
+  layout.stripes = kind == Kind::lead ? 2 : 0;
+  return layout;
+}
+
 class Subject final : ReceiverPort {
  public:
   explicit Subject(Input& input)
       : input_(input),
         receiver_({.identity = kIdentity,
-                   .layout = kLayout,
+                   .layout = layout_of(kind_),
                    .interest = {1, static_cast<Delivery>(input.below(4)), kSlots, 1'000'000},
                    .silence_limit = std::chrono::minutes(1),
                    .ring_entries = 128,
-                   .can_read = input.below(2) == 0,
-                   .can_move = true},
+                   .can_read = input.below(2) == 0 && kind_ == Kind::plain,
+                   .can_move = true,
+                   .stripe = kind_ == Kind::stripe},
                   *this, now_) {
     receiver_.session().on_connect();
     receiver_.on_message(
@@ -40,7 +51,7 @@ class Subject final : ReceiverPort {
   void step() {
     const Gap gap = any_gap(input_);
     const FrameInfo frame{.bytes = input_.number<std::uint32_t>(), .sequence = gap.lane_sequence};
-    switch (input_.below(8)) {
+    switch (input_.below(9)) {
       case 0: receiver_.on_message(any_message(input_), now_); break;
       case 1: receiver_.on_message(message(Grant{0, gap, 0, 0, frame}), now_); break;
       case 2: now_ += any_wait(input_); break;
@@ -56,6 +67,7 @@ class Subject final : ReceiverPort {
       case 5:
         offer_packed({{kWireVersion, Type::data, gap.end, kIdentity}, {gap.lane_sequence, 0}, frame});
         break;
+      case 6: follow_the_other_lanes(); break;
       default:
         offer({{kWireVersion, static_cast<Type>(input_.below(6)), gap.end, kIdentity},
                {gap.lane_sequence, gap.begin},
@@ -64,6 +76,8 @@ class Subject final : ReceiverPort {
     }
     while (const std::optional<Reassembly::Settled> settled = receiver_.pop()) {
       promise(settled->slot < kSlots && held_.insert(settled->slot).second);
+      promise(std::ranges::count(with_stripes_, settled->slot) == 0);
+      expected_.erase(settled->slot);
       promise(std::ranges::count(reads_, settled->slot, &Fetch::slot) == 0);
       promise(receiver_.record(settled->slot).info.bytes <= kLayout.frame_bytes);
     }
@@ -82,6 +96,26 @@ class Subject final : ReceiverPort {
 
   void check_write(SlotId slot, std::uint64_t offset, std::uint64_t bytes) const {
     promise(slot < kSlots && !held_.contains(slot) && offset + bytes <= kLayout.frame_bytes);
+    if (kind_ == Kind::lead) promise(bytes == 0);
+    if (kind_ == Kind::stripe) promise(expected_.contains(slot) && offset + bytes <= expected_.at(slot));
+  }
+
+  // As `StripeReceivers` does, for whichever of the two this is.
+  void follow_the_other_lanes() {
+    if (receiver_.session().state() != Session::State::running) return;
+    if (kind_ == Kind::stripe) {
+      if (input_.below(4) == 0) receiver_.pass_over(receiver_.next_lane_sequence() + input_.below(8));
+      const std::uint32_t bytes = input_.below(kLayout.frame_bytes + 1);
+      if (const std::optional<SlotId> slot = receiver_.expect(bytes, now_)) expected_[*slot] = bytes;
+    } else if (kind_ == Kind::lead) {
+      if (!with_stripes_.empty() && input_.below(2) == 0) {
+        receiver_.on_parts(given_below_ - with_stripes_.size(), input_.below(4) != 0, now_);
+        with_stripes_.pop_front();
+      }
+      if (with_stripes_.empty()) given_below_ = std::max(given_below_, receiver_.next_lane_sequence());
+      for (; const std::optional<SlotId> slot = receiver_.await_parts(given_below_); ++given_below_)
+        with_stripes_.push_back(*slot);
+    }
   }
 
   void offer(const Header& header, std::size_t payload_bytes) {
@@ -116,10 +150,14 @@ class Subject final : ReceiverPort {
   }
 
   Input& input_;
-  bool by_reference_ = input_.below(3) == 0;
+  Kind kind_ = static_cast<Kind>(input_.below(3));
+  bool by_reference_ = input_.below(3) == 0 && kind_ == Kind::plain;
   Time now_{std::chrono::seconds(1)};
   std::set<SlotId> held_;
   std::vector<Fetch> reads_;
+  std::map<SlotId, std::uint32_t> expected_;  // A stripe's: the size of the part for each slot.
+  std::deque<SlotId> with_stripes_;           // A lead's.
+  std::uint64_t given_below_ = 0;
   Receiver receiver_;
 };
 
