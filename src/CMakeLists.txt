@@ -93,7 +93,7 @@ add_library(framecast_pipeline STATIC
   pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
   pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/poll.cpp
-  pipeline/publish/network_opener.cpp pipeline/publish/rdma_rail.cpp
+  pipeline/publish/bursts.cpp pipeline/publish/network_opener.cpp pipeline/publish/rdma_rail.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp

@@ -22,9 +22,12 @@ class Fifo {
   [[nodiscard]] T& operator[](std::size_t place) { return items_[(head_ + place) & mask_]; }
   [[nodiscard]] const T& operator[](std::size_t place) const { return items_[(head_ + place) & mask_]; }
 
-  void push(const T& item) {
+  void push(const T& item) { push() = item; }
+
+  /// An item to fill in, as it was left.
+  T& push() {
     assert(!full());
-    items_[tail_++ & mask_] = item;
+    return items_[tail_++ & mask_];
   }
 
   T pop() {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <mutex>
 #include <thread>
 
@@ -28,5 +31,23 @@ inline std::unique_lock<std::mutex> lock_soon(std::mutex& mutex) {
   }
   return std::unique_lock(mutex);
 }
+
+/// For a few instructions that threads seldom run at once. It has one atomic operation, where a mutex has
+/// two.
+class SpinLock {
+ public:
+  void lock() {
+    // It is held for long only if its holder has lost its core, and perhaps to this thread.
+    for (int tries = 0; held_.exchange(true, std::memory_order_acquire); tries = std::min(tries + 1, kSpins))
+      tries < kSpins ? relax() : std::this_thread::sleep_for(kPause);
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  static constexpr int kSpins = 256;
+  static constexpr std::chrono::microseconds kPause{1};
+
+  std::atomic<bool> held_ = false;
+};
 
 }  // namespace framecast::engine

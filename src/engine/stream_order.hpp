@@ -21,16 +21,18 @@ class StreamOrder : Immovable {
   }
   /// The signal is raised after the work that is on the stream at the next `flush`, and after those before
   /// it.
-  void add(const Signal& signal) { signals_.at(count_++) = signal; }
+  void add(const Signal& signal) { (signals_ ? *signals_ : signals_.emplace()).at(count_++) = signal; }
   /// The same, but before them. Each takes the GPU some time.
   void add_first(const Signal& signal) {
     add(signal);
-    const std::span added = std::span(signals_).first(count_);
+    const std::span added = signals();
     std::ranges::rotate(added, added.end() - 1);
   }
   void flush() {
     if (count_ == 0) return;
-    submit_signals(std::span(signals_).first(std::exchange(count_, 0)));
+    const std::span added = signals();
+    count_ = 0;
+    submit_signals(added);
     ++flushes_;
   }
   /// Forgets the signals that have not been flushed.
@@ -52,9 +54,11 @@ class StreamOrder : Immovable {
   virtual void submit_signals(std::span<const Signal> signals) { device_.raise(signals, stream_); }
 
  private:
+  std::span<Signal> signals() { return signals_ ? std::span(*signals_).first(count_) : std::span<Signal>(); }
+
   Device& device_;
   CudaStream stream_;
-  std::array<Signal, kMaxSignals> signals_{};
+  std::optional<std::array<Signal, kMaxSignals>> signals_;  // Most orders have none, and do not clear them.
   std::size_t count_ = 0;
   std::uint64_t flushes_ = 0;
 };

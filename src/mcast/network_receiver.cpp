@@ -1,3 +1,5 @@
+#include "engine/shown.hpp"
+#include "engine/spsc_queue.hpp"
 #include "mcast/delivery/freshness.hpp"
 #include "mcast/intake.hpp"
 #include "mcast/stripes/receivers.hpp"
@@ -11,7 +13,8 @@ constexpr Duration kTick = std::chrono::milliseconds(100);
 constexpr Duration kPause = std::chrono::milliseconds(300);
 constexpr std::size_t kRememberedLosses = 256;
 
-/// Keeps the frames that have landed until the subscriber takes them, and drops those that grow stale.
+/// Keeps the frames that have landed until the subscriber takes them, and drops those that grow stale. Where
+/// none can, frames go to the subscriber and come back without its lock.
 class NetworkReceiver final : public TransportReceiver {
  public:
   NetworkReceiver(std::unique_ptr<ReceiveLink> link, ReceiverConfig config,
@@ -20,31 +23,32 @@ class NetworkReceiver final : public TransportReceiver {
         stripes_(std::move(stripes)),
         path_(link_.path()),
         interest_(receiver_.session().interest()),
-        skips_(interest_.skips()),
         ready_(interest_.slots),
+        skips_(interest_.skips()),
         returned_(2 * interest_.slots) {}
 
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return intake_.fd(); }
   [[nodiscard]] bool has_news() const override {
     const Session& state = intake_.receiver().session();
-    return lossy() || intake_.landed() || intake_.settled_below() != settled_lane_sequence_ ||
+    return lossy() || untold_ || intake_.landed() || intake_.settled_below() != settled_lane_sequence_ ||
            state.state() != Session::State::running || state.end() || state.messages() != messages_ ||
            state.complains();
   }
   Session& session() override { return receiver_.session(); }
   [[nodiscard]] bool closed() const override { return intake_.closed() && stripes_quiet(); }
   [[nodiscard]] bool owes_credit() const override {
-    return (rationed_ && ready_.size() <= ready_count_ / 2) || (ready_.empty() && !returned_.empty());
+    return (rationed_ && ready_.size() <= ready_count_ / 2) || (ready_.empty() && returned_.size() > 0);
   }
   [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
   [[nodiscard]] ReceiverCounters counters() const override {
-    ReceiverCounters sum = receiver_.counters();
-    if (stripes_) stripes_->add_to(sum);
+    ReceiverCounters sum;
+    shown_.add_to(sum);
     return sum;
   }
 
   Time run(Time now) override {
+    if (!lossy()) take_returns();
     intake_.receive(now);
     if (stripes_) stripes_->tend(receiver_, placement_, now);
     intake_.collect();
@@ -53,6 +57,13 @@ class NetworkReceiver final : public TransportReceiver {
     const std::uint64_t awaited = receiver_.next_lane_sequence();
     const Time deadline = intake_.respond(now);
     if (stripes_ && session().state() == Session::State::closed) stripes_->stop();
+    if (!lossy()) {
+      if (pass_on(now)) {
+        __sync_synchronize();  // The subscriber says that it has run dry, and then looks again.
+        untold_ = untold_ || dry_;
+      }
+      tend_placement();
+    }
     // Handing a frame over may push an older one out, and its slot is credit to be sent.
     if (lossy() && intake_.landed()) return now;
     // Frames that waited behind one that it has given up can now go to the stripes.
@@ -72,25 +83,25 @@ class NetworkReceiver final : public TransportReceiver {
       withheld_ = true;
     }
     ran_at_ = now;
-    bool news = false;
-    while (intake_.landed()) news = accept(intake_.pop(), now) || news;
-    const std::uint64_t settled = intake_.settled_below();
-    news = std::exchange(settled_lane_sequence_, settled) != settled || news;
+    bool news = pass_on(now);
+    news = std::exchange(untold_, false) || news;
     if (withheld_ && !session.syncing()) {
       withheld_ = false;
       receiver_.excuse_losses();
       news = true;
     }
-    if (const std::optional<End>& end = session.end(); end && (closed() || settled >= end->lane_sequence)) {
+    if (const std::optional<End>& end = session.end();
+        end && (closed() || settled_lane_sequence_ >= end->lane_sequence)) {
       note_losses(end->lane_sequence, end->sequence);
     }
     running_ = intake_.on_network();
     floor_ = session.floor();
     messages_ = session.messages();
-    window_slots_ = session.welcome().slots;
+    usable_slots_ = std::min(interest_.slots, session.welcome().slots);
     if (lossy()) prune(now);
     tend_placement();
     take_returns();
+    if (news) dry_ = false;
     return news;
   }
 
@@ -100,22 +111,26 @@ class NetworkReceiver final : public TransportReceiver {
       if (running_ && (withheld_ || now - ran_at_ > kPause)) return std::nullopt;
       prune(now);
     }
+    if (ready_.empty() && !dry_) {
+      dry_ = true;
+      __sync_synchronize();
+    }
     if (ready_.empty()) return std::nullopt;
-    ++held_;
+    held_.store(held_ + 1, std::memory_order_relaxed);
     return ready_.pop().arrival;
   }
 
   // While more frames wait, slots go back a quarter at a time. A publisher that lacks credit meanwhile sends
   // a heartbeat, and that gets it the rest.
   bool give_back(const Return& frame) override {
-    held_ -= frame.kept ? 0 : 1;
+    if (!frame.kept) held_.store(held_ - 1, std::memory_order_relaxed);
     returned_.push(frame);
-    return frame.verdict || ready_.empty() ||
-           4 * returned_.size() >= std::min(interest_.slots, window_slots_);
+    return frame.verdict || ready_.empty() || 4 * returned_.size() >= usable_slots_;
   }
 
   [[nodiscard]] std::uint64_t lane_sequence() const override {
-    return ready_.empty() ? settled_lane_sequence_ : ready_[0].lane_sequence;
+    const std::uint64_t settled = settled_lane_sequence_;  // First, as the frames below it come before it.
+    return ready_.empty() ? settled : ready_.front().lane_sequence;
   }
   [[nodiscard]] bool empty() const override { return ready_.empty(); }
   [[nodiscard]] std::uint64_t backlog() const override { return ready_.size(); }
@@ -136,14 +151,31 @@ class NetworkReceiver final : public TransportReceiver {
 
   [[nodiscard]] bool stripes_quiet() const { return !stripes_ || stripes_->quiet(); }
 
+  // The counters go first, so that whoever takes the last frame sees them whole. Returns whether `take` may
+  // have news.
+  bool pass_on(Time now) {
+    ReceiverCounters sum = receiver_.counters();
+    if (stripes_) stripes_->add_to(sum);
+    shown_.store(sum);
+    bool news = false;
+    while (intake_.landed()) news = accept(intake_.pop(), now) || news;
+    if (news) ready_.commit();
+    const std::uint64_t settled = intake_.settled_below();
+    if (settled == settled_lane_sequence_) return news;
+    settled_lane_sequence_ = settled;
+    return true;
+  }
+
   void tend_placement() {
     placement_.set_waiting(ready_.size() + intake_.landing());
-    while (lossy() && ready_.size() > 1 && placement_.crowds()) {
+    while (lossy() && !ready_.empty() && ready_.size() > 1 && placement_.crowds()) {
       returned_.push({ready_.pop().arrival.id});
       placement_.set_waiting(ready_.size() + intake_.landing());
     }
-    ready_count_ = ready_.size();
-    rationed_ = intake_.on_network() && room() + ready_count_ + held_ < interest_.slots;
+    const std::size_t ready = ready_.size();
+    ready_count_.store(ready, std::memory_order_relaxed);
+    const bool rationed = intake_.on_network() && room() + ready + held_ < interest_.slots;
+    if (rationed != rationed_) rationed_ = rationed;
     if (intake_.quiet() && stripes_quiet()) placement_.quiesce();
   }
 
@@ -157,16 +189,16 @@ class NetworkReceiver final : public TransportReceiver {
 
   bool accept(Reassembly::Settled frame, Time now) {
     if (!frame.whole) {
-      returned_.push({frame.slot});
+      release(frame.slot);
       return false;
     }
     const FrameRecord& record = receiver_.record(frame.slot);
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
     const std::byte* lent = link_.lent(frame.slot);
-    ready_.push({{frame.slot, lent != nullptr ? lent : placement_.place(frame.slot), &record.info},
-                 record.lane_sequence,
-                 now});
+    ready_.stage() = {{frame.slot, lent != nullptr ? lent : placement_.place(frame.slot), &record.info},
+                      record.lane_sequence,
+                      now};
     return true;
   }
 
@@ -200,11 +232,14 @@ class NetworkReceiver final : public TransportReceiver {
       if (verdict && intake_.on_network())
         receiver_.session().report(
             {receiver_.record(slot).info.sequence, static_cast<std::uint8_t>(*verdict)});
-      if (kept) continue;
-      link_.release(slot);
-      placement_.release(slot);
-      receiver_.release(slot);
+      if (!kept) release(slot);
     }
+  }
+
+  void release(SlotId slot) {
+    link_.release(slot);
+    placement_.release(slot);
+    receiver_.release(slot);
   }
 
   Intake intake_;
@@ -214,23 +249,30 @@ class NetworkReceiver final : public TransportReceiver {
   Placement& placement_ = link_.placement();
   Path path_;
   const Interest& interest_;
-  bool skips_;                   // Known from the start, so any thread may read it.
-  std::size_t ready_count_ = 0;  // At the last exchange.
-  std::uint64_t messages_ = 0;   // Likewise.
+  std::uint64_t messages_ = 0;  // At the last exchange.
   std::optional<Start> expected_;
+  bool untold_ = false;  // A subscriber that had run dry has news.
+
+  // From the thread that runs it to any that has the subscriber's lock.
+  engine::SpscQueue<Ready> ready_;
+  std::atomic<std::size_t> ready_count_ = 0;  // When frames were last passed on.
+  std::atomic<std::uint64_t> settled_lane_sequence_ = 0;
+  engine::Shown<ReceiverCounters> shown_;
+  alignas(64) bool skips_;  // Known from the start. It and the next are read for each frame.
+  std::atomic<bool> rationed_ = false;
+
+  // The other way.
+  engine::SpscQueue<Return> returned_;
+  std::atomic<std::size_t> held_ = 0;
+  std::atomic<bool> dry_ = true;  // It has found no frame, and may not ask again until it is told of one.
 
   // Under the subscriber's lock.
-  engine::Fifo<Ready> ready_;
-  engine::Fifo<Return> returned_;
   engine::Fifo<Missed> losses_{kRememberedLosses};
-  std::size_t held_ = 0;
-  std::uint32_t window_slots_ = 0;
-  std::uint64_t settled_lane_sequence_ = 0;
+  std::uint32_t usable_slots_ = 0;
   std::uint64_t floor_ = 0;
   Time ran_at_ = link_.time();
   bool withheld_ = false;
   bool running_ = true;
-  bool rationed_ = false;
 };
 
 }  // namespace

@@ -47,6 +47,8 @@ class TransportReceiver : Immovable {
 
   virtual ~TransportReceiver() = default;
   [[nodiscard]] virtual Path path() const = 0;
+  /// For any thread. They cover every frame that `take` has given.
+  [[nodiscard]] virtual ReceiverCounters counters() const { return {}; }
 
   // For one thread, which needs no lock.
 
@@ -63,11 +65,11 @@ class TransportReceiver : Immovable {
   [[nodiscard]] virtual bool closed() const = 0;
   /// One past the highest sequence number that it has heard of.
   [[nodiscard]] virtual std::uint64_t known_below() const = 0;
-  [[nodiscard]] virtual ReceiverCounters counters() const { return {}; }
 
   // These need the subscriber's lock. `exchange` is for the thread that runs it, and the rest for any.
 
-  /// Hands over whole frames and takes back released ones. Returns whether `take` may have news.
+  /// Hands over whole frames and takes back released ones, unless `run` has. Returns whether a subscriber
+  /// whose last `take` gave nothing should try again.
   virtual bool exchange(Time now) = 0;
   /// The next frame for the subscriber's delivery.
   virtual std::optional<Arrival> take() = 0;

@@ -87,7 +87,7 @@ Result<> Relay::step(Timeout timeout) try {
     if (!ready) return ready;
     if (!item.event) branch.publish(item.id);
   } else if (item.event) {
-    pass_on(*item.event, item.crashed_at);
+    pass_on(*item.event, item.crashed_at == kNever ? std::nullopt : std::optional(item.crashed_at));
   }
   pending_.reset();
   return Result<>(std::monostate());

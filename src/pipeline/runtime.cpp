@@ -77,4 +77,8 @@ std::uint32_t slot_count(std::size_t wanted, std::size_t frame_bytes, bool live)
   return static_cast<std::uint32_t>(wanted != 0 ? wanted : fitting);
 }
 
+void fail_empty(const char* what) {
+  engine::fail(ErrorCode::invalid_argument, "this {}", what);
+}
+
 }  // namespace framecast::pipeline

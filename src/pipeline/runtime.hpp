@@ -88,10 +88,12 @@ bool wait(std::condition_variable& changed, std::unique_lock<std::mutex>& lock, 
   return changed.wait_until(lock, deadline_after(Clock::now(), timeout), ready);
 }
 
+[[noreturn]] void fail_empty(const char* what);
+
 /// The object behind a handle. Throws if the handle is empty, which `what` names, or a parent process's.
 template <class Owner>
-auto& live(const Owner& core, const char* what) {
-  if (!core) throw Error(ErrorCode::invalid_argument, std::string("this ") + what);
+inline auto& live(const Owner& core, const char* what) {
+  if (!core) fail_empty(what);
   if (core->inherited()) engine::fail_inherited();
   return *core;
 }

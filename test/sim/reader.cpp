@@ -123,8 +123,9 @@ Time Reader::run() {
       leave_run();
       break;
     }
+    pipeline::TakeTime time;
     const std::optional<pipeline::Delivered> item =
-        round_robin_->next(std::mem_fn(&pipeline::Sequencer::next));
+        round_robin_->next([&](pipeline::Sequencer& sequencer) { return sequencer.next(time); });
     if (!item) break;
     item->event ? on_event(*item->event) : on_frame(*item);
   }
@@ -132,7 +133,7 @@ Time Reader::run() {
   if (current_ != nullptr) {
     result.cause = finished_ ? Session::Cause::finished : current_->session().cause();
     result.why = current_->session().why();
-    result.counters = current_->connection->news().counters;
+    result.counters = current_->connection->receiver().counters();
     result.reliable = current_->reliable;
     over_ = over_ || (result.delivered > plan.stalls_after && current_->connection->news().ending);
   }

@@ -23,6 +23,15 @@ std::uint32_t pin_cells_for(const SlotTable& slot_table) {
                   (slot_table.size() - std::max(slot_table.history(), slot_table.lossy_share())) / 2);
 }
 
+// Few enough that the slots in use stay in the cache, and that a live source's guests keep their share.
+std::size_t lazy_frames_for(const LocalSender::Setup& setup, const SlotTable& slot_table) {
+  constexpr std::size_t kMostFrames = 32;
+  constexpr std::size_t kMostBytes = 16U << 10U;
+  if (setup.device->has_streams()) return 0;
+  return std::min({kMostFrames, kMostBytes / std::max<std::size_t>(setup.frame_bytes, 1),
+                   std::size_t{slot_table.size() / 16}});
+}
+
 engine::Fd listen_for(std::uint64_t epoch) {
   engine::Fd socket = engine::listen_unix(socket_name(epoch), SOCK_SEQPACKET);
   if (!socket) engine::fail(ErrorCode::system, "another process has the socket {}", socket_name(epoch));
@@ -38,6 +47,7 @@ LocalSender::LocalSender(const Setup& setup, MembershipConfig config, Dispatcher
       directory_(dispatcher.slot_table().size(), setup.control_bytes),
       directory_memory_{engine::allocate_host(directory_.bytes()), {}},
       pin_cells_(pin_cells_for(dispatcher.slot_table())),
+      lazy_frames_(lazy_frames_for(setup, dispatcher.slot_table())),
       listener_(listen_for(config.identity.epoch)),
       unmirrored_(dispatcher.slot_table().size()) {
   directory_.place(directory_memory_.buffer.data());
@@ -324,31 +334,40 @@ bool LocalSender::post_new_frames() {
   return true;
 }
 
-// Offers go first, and to all before any is woken: the rest only reads memory that other cores have written.
+// Offers go to all before any is woken.
+void LocalSender::offer_to_all(bool posted, Time now) {
+  bool news = posted;
+  for (auto& [id, peer] : peers_) {
+    if (peer.reader != nullptr && !is_lossy(peer.reader->interest.delivery))
+      news = peer.loans->offer(dispatcher_.slot_table(), *peer.reader, now) || news;
+  }
+  if (!news) return;
+  __sync_synchronize();  // A subscriber says that it dozes, and then looks for frames.
+  for (auto& [id, peer] : peers_) {
+    if (peer.reader != nullptr)
+      peer.loans->wake_subscriber(posted && is_lossy(peer.reader->interest.delivery));
+  }
+}
+
+// Offers go first: the rest only reads memory that other cores have written.
 void LocalSender::pump(Time now) {
-  const auto offer_to_all = [&](bool posted) {
-    bool news = posted;
-    for (auto& [id, peer] : peers_) {
-      if (peer.reader != nullptr && !is_lossy(peer.reader->interest.delivery))
-        news = peer.loans->offer(dispatcher_.slot_table(), *peer.reader, now) || news;
-    }
-    if (!news) return;
-    __sync_synchronize();  // A subscriber says that it dozes, and then looks for frames.
-    for (auto& [id, peer] : peers_) {
-      if (peer.reader != nullptr)
-        peer.loans->wake_subscriber(posted && is_lossy(peer.reader->interest.delivery));
-    }
-  };
-  offer_to_all(post_new_frames());
-  bool workers = false;
+  offer_to_all(post_new_frames(), now);
+  pumped_ = posted_;
+  workers_ = false;
   for (auto& [id, peer] : peers_) {
     // A worker's verdict may be all that another worker is waiting for.
     const bool worker = peer.reader != nullptr && peer.reader->group != nullptr;
-    workers = workers || worker;
+    workers_ = workers_ || worker;
     peer.loans->set_dozing(dozing_ || worker || dispatcher_.ending());
     peer.loans->reap(dispatcher_.slot_table(), peer.reader);
   }
-  if (workers) offer_to_all(false);
+  if (workers_) offer_to_all(false, now);
+}
+
+// Each look at a subscriber's returns takes their cache line, which it needs for its next release.
+void LocalSender::pump_lazily(Time now) {
+  if (workers_ || dozing_ || dispatcher_.slot_table().head() - pumped_ >= lazy_frames_) return pump(now);
+  offer_to_all(post_new_frames(), now);
 }
 
 void LocalSender::announce(std::uint64_t first, const std::function<const Upcoming*(std::uint64_t)>& at) {

@@ -52,6 +52,9 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   bool prepare(const OutFrame& frame);
   /// Takes back returned slots, and offers new frames.
   void pump(Time now);
+  /// The same, but returned slots may wait until there are more of them.
+  void pump_lazily(Time now);
+  [[nodiscard]] bool has_subscribers() const { return !peers_.empty(); }
   [[nodiscard]] bool has_early_subscribers() const { return !early_peers_.empty(); }
   /// Offers upcoming frames to early subscribers. `at` gives each from the position `first`
   /// on, until it gives null.
@@ -100,6 +103,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   void share();
   void mirror_for(const Reader& reader);
   bool post_new_frames();
+  void offer_to_all(bool posted, Time now);
   Time watch_for_jam(Time now);
   [[nodiscard]] std::optional<SlotId> slot_to_move() const;
 
@@ -113,6 +117,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   Pins pins_;
   engine::SharedBuffer pin_memory_;
   std::uint32_t pin_cells_;
+  std::size_t lazy_frames_;  // `pump_lazily` looks for returns after so many.
   std::unique_ptr<engine::Notifier> notifier_;
   std::unique_ptr<Mirror> mirror_;  // Made before anyone is admitted.
 
@@ -134,6 +139,8 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
   Time jammed_since_ = kNever;
   std::optional<SlotId> moved_;
   bool dozing_ = false;
+  bool workers_ = false;      // At the last `pump`.
+  std::uint64_t pumped_ = 0;  // `posted_` then.
 };
 
 }  // namespace framecast::mcast::local

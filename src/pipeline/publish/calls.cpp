@@ -46,9 +46,9 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout,
                                      const std::function<void(mcast::SlotId)>& lend) {
   std::size_t lent = 0;
   const auto take_free = [&] {
-    const auto retire = [&](mcast::SlotId slot) { return local_ == nullptr || local_->retire(slot); };
+    lent += stock_.lend_up_to(most - lent, std::cref(lend));
     for (; lent < most; ++lent) {
-      const std::optional<mcast::SlotId> slot = dispatcher_.acquire(retire);
+      const std::optional<mcast::SlotId> slot = take_free_slot();
       if (!slot) return;
       lend(*slot);
     }
@@ -57,10 +57,15 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout,
     if (ending_ || stopped()) return true;
     if (!dispatcher_.absent().empty()) return false;
     take_free();
+    if (lent < most && bursts_ && (drain_burst() || pending_.has_slots())) {
+      pass_on_pending(Clock::now());  // Frames that nobody must have may free their slots at once.
+      take_free();
+    }
     if (lent < most && local_ != nullptr) {
       local_->pump(Clock::now());
       take_free();
     }
+    if (lent == most && !stopped()) fill_stock();
     return lent > 0;
   };
 
@@ -120,46 +125,60 @@ std::uint64_t PublisherCore::publish(std::size_t count,
   if (early_ && count == 1)
     signalled = fenced ? early_->signal(slot_at(0), order) : early_->signal_now(slot_at(0));
   if (fenced) pending_.fence(slot_at(0), order);
-  pending_.origin(slot_at(0)).void_if(order.failure());
+  if (const engine::Signal::Word* failure = order.failure()) pending_.origin(slot_at(0)).void_if(failure);
 
-  const FrameOptions defaults;
-  std::unique_lock lock = engine::lock_soon(mutex_);
-  check_open();
-  const std::uint64_t bytes_before = stats_.bytes;
-  const std::uint64_t first = stats_.published;
-  for (std::size_t place = 0; place < count; ++place) {
-    const FrameOptions& given = options.empty() ? defaults : options[place];
-    const mcast::SlotId slot = slot_at(place);
+  const auto describe = [&](mcast::FrameInfo& info, mcast::SlotId slot, std::size_t place,
+                            std::uint64_t sequence) {
+    static constexpr FrameOptions kDefaults;
+    const FrameOptions& given = options.empty() ? kDefaults : options[place];
     const Bytes control = Bytes(controls_).subspan(slot * description_.control_bytes, given.control.size());
     copy_bytes(given.control, control.data());
-    const std::uint64_t sequence = stats_.published++;
-    const mcast::FrameInfo info{
-        .bytes = static_cast<std::uint32_t>(given.bytes.value_or(description_.frame_bytes)),
-        .index = given.index.value_or(sequence),
-        .capture_ns = given.capture_time.value_or(now).count(),
-        .control = control,
-        .sequence = sequence,
-        .source = given.source.value_or(source_)};
+    info = {.bytes = static_cast<std::uint32_t>(given.bytes.value_or(description_.frame_bytes)),
+            .index = given.index.value_or(sequence),
+            .capture_ns = given.capture_time.value_or(now).count(),
+            .control = control,
+            .sequence = sequence,
+            .source = given.source.value_or(source_)};
+  };
+  const auto enqueue = [&](BurstQueue::Entry& entry, std::size_t place, std::uint64_t sequence) {
+    entry.slot = slot_at(place);
+    describe(entry.info, entry.slot, place, sequence);
+  };
+  std::uint64_t first = 0;
+  if (burst_.push(count, enqueue, first)) return first;
+
+  std::unique_lock lock = engine::lock_soon(mutex_);
+  check_open();
+  shut_burst();
+  const std::uint64_t bytes_before = stats_.bytes;
+  first = stats_.published;
+  for (std::size_t place = 0; place < count; ++place) {
+    const mcast::SlotId slot = slot_at(place);
+    mcast::FrameInfo& info = pending_.push(slot, payload(slot), signalled, fenced && place == 0);
+    describe(info, slot, place, stats_.published++);
     stats_.bytes += info.bytes;
-    pending_.push(PendingQueue::Entry{{{info, payload(slot), slot}, true, signalled}, fenced && place == 0});
   }
-  hand_over(lock, !fenced && stats_.bytes - bytes_before <= kSmallFrame);
+  hand_over(lock, bursts_ ? clock_.steady(now) : Clock::now(),
+            !fenced && stats_.bytes - bytes_before <= kSmallFrame);
   return first;
 }
 
 // With no CUDA stream to wait for, or in a burst, this thread itself gives the frames to subscribers on this
-// host. It may also send small ones to the rest.
-void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, bool small) {
+// host.
+void PublisherCore::pass_on_pending(Time now) try {
+  if (stopped()) return;
+  pending_.announce(dispatcher_, local_);
+  if (policy_.loop_aside() || !pending_.first_fence()) pending_.dispatch(dispatcher_, local_, now);
+} catch (const Error& error) {
+  break_down(error);
+}
+
+// This thread may also send small frames to subscribers on the network.
+void PublisherCore::hand_over(std::unique_lock<std::mutex>& lock, Time now, bool small) {
   const bool stream_events = pending_.has_stream_events();
-  const Time now = Clock::now();
-  try {
-    if (!stopped()) pending_.announce(dispatcher_, local_);
-    if (!stopped() && (policy_.loop_aside() || !pending_.first_fence()))
-      pending_.dispatch(dispatcher_, local_, now);
-  } catch (const Error& error) {
-    break_down(error);
-  }
+  pass_on_pending(now);
   const bool may_send = policy_.on_hand_over(now);
+  if (policy_.dense() && may_queue()) burst_.open(stats_.published);
   const bool more = stream_events || (pending_.has_slots() && !policy_.loop_aside()) || stopped();
   const bool wake = policy_.remote() || more;
   const bool sends = may_send && small && !more;
@@ -176,8 +195,9 @@ void PublisherCore::give_back(mcast::SlotId slot, CudaStream stream) noexcept {
     const bool fenced = pending_.needs_fence(order);
     if (fenced) pending_.fence(slot, order);
     std::unique_lock lock(mutex_);
+    shut_burst();
     pending_.push(PendingQueue::Entry{{{.slot = slot}, false}, fenced});
-    hand_over(lock);
+    hand_over(lock, Clock::now());
   } catch (const Error& error) {
     const std::lock_guard lock(mutex_);
     break_down(error);
@@ -234,8 +254,9 @@ void PublisherCore::mark(const Marker& marker, std::optional<std::uint64_t> sour
 
 void PublisherCore::post(mcast::EventLog::Content content) {
   std::unique_lock lock(mutex_);
+  shut_burst();
   queue_stream_event(std::move(content));
-  hand_over(lock);
+  hand_over(lock, Clock::now());
 }
 
 void PublisherCore::pass_on(const Event& event) {
@@ -256,6 +277,7 @@ void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint
                                     Missed::Cause cause) {
   if (count == 0) return;
   std::unique_lock lock(mutex_);
+  shut_burst();
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
   queue_stream_event({{.kind = mcast::StreamEvent::kind_of(std::min(cause, Missed::Cause::lagged)),
@@ -263,7 +285,7 @@ void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint
                        .source = source.value_or(source_)},
                       {}});
   stats_.published += count;
-  hand_over(lock);
+  hand_over(lock, Clock::now());
 }
 
 Result<> PublisherCore::await(Timeout timeout, const std::function<bool()>& ready) {
@@ -291,6 +313,7 @@ Result<> PublisherCore::wait_for(const std::vector<std::string>& names, Timeout 
 
 Result<> PublisherCore::flush(Timeout timeout) {
   std::unique_lock lock(mutex_);
+  drain_burst();
   const std::uint64_t slots_before = pending_.pushed();
   std::optional<std::uint64_t> ordinal;
   const auto flushed = [&] {
@@ -309,6 +332,7 @@ Result<> PublisherCore::flush(Timeout timeout) {
 Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
   std::unique_lock lock(mutex_);
   if (!ending_) ending_ = ending;
+  end_burst();
   changed_.notify_all();
   loop_.wake(*this);
   const bool woken = wait(changed_, lock, timeout, [&] { return done_ || stopped(); });
@@ -322,6 +346,7 @@ Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
 
 PublisherStats PublisherCore::stats() {
   const std::lock_guard lock(mutex_);
+  drain_burst();
   stats_.given_up = dispatcher_.given_up();
   return stats_;
 }
@@ -338,9 +363,10 @@ std::vector<GroupAccount> PublisherCore::groups() {
 
 control::Counters PublisherCore::counters() {
   const std::lock_guard lock(mutex_);
+  drain_burst();
   control::Counters counters{.frames = stats_.published,
                              .bytes = stats_.bytes,
-                             .backlog = slots() - dispatcher_.slot_table().free(),
+                             .backlog = slots() - dispatcher_.slot_table().free() - stock_.size(),
                              .paths = paths_,
                              .fragments = stats_.fragments,
                              .repairs = stats_.repair_fragments,

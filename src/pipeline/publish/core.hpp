@@ -1,10 +1,13 @@
 #pragma once
 
 #include "engine/backoff.hpp"
+#include "engine/paired_clock.hpp"
 #include "framecast/subscriber.hpp"
+#include "pipeline/publish/burst_queue.hpp"
 #include "pipeline/publish/pending_queue.hpp"
 #include "pipeline/publish/reachability.hpp"
 #include "pipeline/publish/send_policy.hpp"
+#include "pipeline/publish/slot_stock.hpp"
 #include "pipeline/runtime.hpp"
 #include "pipeline/window.hpp"
 
@@ -13,8 +16,8 @@ namespace framecast::pipeline {
 class NetworkOpener;
 
 /// A publisher's window and its way through it: free, lent to the user, waiting for the user's CUDA stream,
-/// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do, and
-/// poll.cpp what the loop's does.
+/// with the dispatcher, and free again. open.cpp sets it up, calls.cpp has what the user's threads do,
+/// poll.cpp what the loop's does, and bursts.cpp how they keep out of each other's way.
 class PublisherCore final : public engine::Task, public engine::ForkStamp {
  public:
   /// `borrowed` takes the place of the window that the options describe.
@@ -28,6 +31,7 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   /// Passes up to `most` slots to `lend`, which must not throw. Follow it with `await_readers`.
   template <class Lend>
   Result<> acquire(std::size_t most, Timeout timeout, Lend lend) {
+    if (stock_.lend_all(most, lend)) return Result<>(std::monostate());
     return acquire_each(most, timeout, std::ref(lend));
   }
   /// For an early publisher: has the stream wait until the slot's last frame has been read.
@@ -105,7 +109,25 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   /// Counts threads that wait for local subscribers, which must then ring when they release a frame.
   void add_sleepers(int count);
   void queue_stream_event(mcast::EventLog::Content content);
-  void hand_over(std::unique_lock<std::mutex>& lock, bool small = false);
+  void pass_on_pending(Time now);
+  void hand_over(std::unique_lock<std::mutex>& lock, Time now, bool small = false);
+  std::optional<mcast::SlotId> take_free_slot() {
+    return dispatcher_.acquire([&](mcast::SlotId slot) {
+      const bool retired = local_ == nullptr || local_->retire(slot);
+      slots_taken_ += retired ? 1U : 0U;
+      return retired;
+    });
+  }
+  void fill_stock();
+  void return_stock();
+  [[nodiscard]] bool may_queue() const;
+  /// These two return whether any frames had come. Shut it before anything else gets a place among them.
+  bool drain_burst();
+  bool shut_burst();
+  /// For a publisher that takes no more frames.
+  void end_burst();
+  /// Returns when to look again.
+  Time tend_burst(Time now);
   Time announce_end(Time now);
   void warn_of_frames_given_up();
   void settle();
@@ -144,12 +166,18 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   std::once_flag closing_;
   Reachability reach_;
   SendPolicy policy_;
+  /// Its frames are small, and wait for no CUDA stream.
+  bool bursts_ = !device_.has_streams() && description_.frame_bytes <= kSmallFrame;
+  SlotStock stock_;
+  BurstQueue burst_{bursts_ ? slots() : 0};
 
   alignas(64) std::mutex mutex_;
   std::condition_variable changed_;
   mcast::Dispatcher dispatcher_;
   mcast::local::LocalSender* local_ = nullptr;
   PendingQueue pending_;
+  engine::PairedClock clock_;
+  std::uint64_t slots_taken_ = 0;  // For the user and the stock, less those that the stock has returned.
   bool spins_ = true;
   int sleepers_ = 0;
   int flushers_ = 0;  // Of the sleepers.

@@ -240,6 +240,7 @@ void PublisherCore::close() {
     loop_.remove(*this);
     {
       const std::lock_guard lock(mutex_);
+      end_burst();
       if (ending_ && !done_) count_unserved();
       closed_ = true;
       local_ = nullptr;

@@ -75,7 +75,7 @@ bool PendingQueue::dispatch(mcast::Dispatcher& dispatcher, mcast::local::LocalSe
   }
   declare_void(dispatcher);
   if (!allowed && local != nullptr && local->has_early_subscribers()) confirm_ahead(*local);
-  if (local != nullptr) local->pump(now);
+  if (local != nullptr) local->pump_lazily(now);
   announce(dispatcher, local);
   return dispatched_ != before;
 }

@@ -32,6 +32,17 @@ class PendingQueue : Immovable {
   // The rest need the publisher's lock.
 
   void push(const Entry& entry) { entries_.push(entry); }
+  /// A published frame, whose `info` the caller fills in.
+  mcast::FrameInfo& push(mcast::SlotId slot, const std::byte* payload,
+                         mcast::local::EarlyRows::Mask signalled, bool fenced) {
+    Entry& entry = entries_.push();
+    entry.frame.payload = payload;
+    entry.frame.slot = slot;
+    entry.published = true;
+    entry.signalled = signalled;
+    entry.fenced = fenced;
+    return entry.frame.info;
+  }
   /// Returns false, and does nothing, at the limit of stream events.
   bool push(mcast::EventLog::Content stream_event);
   void drop_stream_events() { stream_events_.clear(); }

@@ -48,6 +48,7 @@ Time PublisherCore::guarded_poll(Time now, bool listens) noexcept {
 
 void PublisherCore::break_down(const std::exception& error) {
   if (failure_.empty()) failure_ = fmt::format("publishing {} failed: {}", stream_, error.what());
+  end_burst();
   local_ = nullptr;
   stats_.subscribers = 0;
   changed_.notify_all();
@@ -64,11 +65,12 @@ Time PublisherCore::poll(Time now, bool listens) {
   {
     const std::unique_lock lock = engine::lock_soon(mutex_);
     if (!failure_.empty()) throw Error(ErrorCode::system, failure_);
+    if (burst_.is_open() && drain_burst()) policy_.on_queued(now);
     if (passed) pending_.mark_first_passed();
     const bool moved = pending_.dispatch(dispatcher_, local_, now);
     const bool aside = policy_.step_aside(now);
     awaited_fence_ = !aside && pending_.awaits_gpu() ? pending_.first_fence() : std::nullopt;
-    if (moved) stay_alert(now + (policy_.busy_poll() ? kPollingAlert : kSpin));
+    if (moved || burst_.is_open()) stay_alert(now + (policy_.busy_poll() ? kPollingAlert : kSpin));
     const Time look_at =
         gpu_wait_.next(now, pending_.awaits_gpu() || aside, moved || policy_.busy_poll() || aside);
     if (policy_.remote() || (pending_.awaits_gpu() && look_at > now)) {
@@ -80,6 +82,7 @@ Time PublisherCore::poll(Time now, bool listens) {
     for (const auto& sender : senders_) deadline = std::min(deadline, sender->exchange(now));
     deadline = std::min(deadline, dispatcher_.advance(now));
     settle();
+    deadline = std::min(deadline, tend_burst(now));
   }
   for (const auto& sender : senders_) deadline = std::min(deadline, sender->send(now));
   return deadline;

@@ -32,11 +32,17 @@ class SendPolicy : Immovable {
   void on_acquire(bool frames_pending) { runs_ahead_ = frames_pending; }
   /// The user has given a slot back. Returns whether that thread had better send small frames itself.
   bool on_hand_over(Time now) {
-    const bool dense = now - std::exchange(handed_over_at_, now) < kSparse;
-    burst_until_.store(dense && runs_ahead_ ? now + kSparse : Time(), std::memory_order_relaxed);
+    dense_ = now - std::exchange(handed_over_at_, now) < kSparse;
+    burst_until_.store(dense_ && runs_ahead_ ? now + kSparse : Time(), std::memory_order_relaxed);
     const bool busy = now - std::exchange(thread_handed_over_at, now) < kSparse;
-    return remote_ && (busy_poll_ || !(dense || busy));
+    return remote_ && (busy_poll_ || !(dense_ || busy));
   }
+  /// Frames have come through the burst queue.
+  void on_queued(Time now) { handed_over_at_ = now; }
+  /// Whether the last slot came back soon after the one before it.
+  [[nodiscard]] bool dense() const { return dense_; }
+  /// Whether another may follow as soon.
+  [[nodiscard]] bool in_burst(Time now) const { return now - handed_over_at_ < kSparse; }
   /// The time that the user's thread has spent sending is no pause between frames.
   void on_sent(Time now) { handed_over_at_ = thread_handed_over_at = now; }
   /// The I/O thread decides anew in each pass. Returns `loop_aside`.
@@ -59,6 +65,7 @@ class SendPolicy : Immovable {
   alignas(64) Time handed_over_at_{};
   bool busy_poll_;
   bool remote_ = false;
+  bool dense_ = false;
   bool runs_ahead_ = false;  // The last `acquire` came while a frame was pending.
   bool loop_aside_ = false;
 

@@ -3,8 +3,8 @@
 
 namespace framecast::pipeline {
 
-std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer) {
-  std::optional<Delivered> item = sequencer.next();
+std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer, TakeTime& time) {
+  std::optional<Delivered> item = sequencer.next(time);
   if (!item && sequencer.failover().stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
   if (!item || !item->event || !sequencer.over()) return item;
   sequencers_.deactivate(sequencer);
@@ -93,9 +93,9 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
     for (; !closed_ && count < most && !put_back_.empty(); ++count, put_back_.pop_front())
       accept(std::move(put_back_.front()));
-    while (!closed_ && count < most) {
+    for (TakeTime time; !closed_ && count < most;) {
       std::optional<Delivered> item =
-          sequencers_.round_robin().next([this](Sequencer& one) { return next_of(one); });
+          sequencers_.round_robin().next([&](Sequencer& one) { return next_of(one, time); });
       if (!item) break;
       last_run_loss_.clear();
       if (item->event && !events) continue;

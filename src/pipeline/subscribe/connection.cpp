@@ -10,7 +10,7 @@ namespace framecast::pipeline {
 using Cause = mcast::Session::Cause;
 
 constexpr Duration kLockRetry = std::chrono::microseconds(200);
-// A poll after so long finds the slots that came back with no wake, and brings the counters up to date.
+// A poll after so long finds the slots that came back with no wake, and the publisher's last sign of life.
 constexpr Duration kTendEvery = std::chrono::milliseconds(1);
 
 Connection::Connection(Parts parts)
@@ -94,11 +94,11 @@ mcast::GroupLoss Connection::take_group_loss() {
   return loss;
 }
 
-std::optional<mcast::SlotId> Connection::take() try {
+const mcast::TransportReceiver::Arrival* Connection::take() try {
   go_on();
   const std::optional<mcast::TransportReceiver::Arrival> arrival =
       fault_.empty() ? receiver().take() : std::nullopt;
-  if (!arrival) return std::nullopt;
+  if (!arrival) return nullptr;
   arrivals_[arrival->id] = *arrival;
   attempts_[arrival->id] = arrival->info->attempt;
   if (required()) {
@@ -109,11 +109,12 @@ std::optional<mcast::SlotId> Connection::take() try {
   ++lent_;
   if (Origin::matters()) taken_at_[arrival->id] = time();
   if (early_) early_->on_taken(*arrival, taken_at_[arrival->id]);
-  if (receiver().owes_credit() || arrival->early) driver_.wake();
-  return arrival->id;
+  if (arrival->early) driver_.wake();
+  if (receiver().owes_credit()) driver_.nudge();
+  return &arrivals_[arrival->id];
 } catch (const Error& error) {
   break_down(error);
-  return std::nullopt;
+  return nullptr;
 }
 
 void Connection::discard(mcast::SlotId id) {
@@ -274,7 +275,7 @@ void Connection::give_back(const Released& released, bool seen) {
   const bool judges = worker_ && (released.kept || !judged_[released.id]);
   if (receiver().give_back(
           {released.id, judges ? std::optional(released.done) : std::nullopt, released.kept})) {
-    driver_.wake();
+    driver_.nudge();
   } else if (receiver().borrows() && !receiver().empty()) {
     notify();  // The next frame may have been waiting for this one's place.
   }
@@ -386,15 +387,9 @@ bool Connection::reclaim() try {
   return false;
 }
 
-// The counters go with the frames, so that whoever takes the last one sees them whole.
-void Connection::exchange(Time now) {
-  if (receiver().exchange(now)) notify();
-  news_.counters = receiver().counters();
-}
-
 void Connection::gather_news(Time now) {
   mcast::Session& session = receiver().session();
-  exchange(now);
+  if (receiver().exchange(now)) notify();
   news_.alive_until = session.alive_until();
   news_.culprit = session.culprit();
   bool changed = false;

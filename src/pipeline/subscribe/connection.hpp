@@ -60,9 +60,8 @@ class Connection final : Immovable, public engine::ForkStamp {
     std::optional<mcast::End> end;
     std::string source_failure;
     std::optional<Ending> ending;
-    std::uint64_t known_below = 0;  ///< Once it has stopped.
-    Time alive_until{};             ///< The source's last sign of life.
-    mcast::ReceiverCounters counters;
+    std::uint64_t known_below = 0;         ///< Once it has stopped.
+    Time alive_until{};                    ///< The source's last sign of life.
     std::optional<std::uint32_t> culprit;  ///< As in `Session`.
   };
 
@@ -131,7 +130,8 @@ class Connection final : Immovable, public engine::ForkStamp {
   /// That includes an earlier one, whose frame the user may yet reject.
   void listen(std::function<void()> on_news) const { parts_.run->on_news = std::move(on_news); }
   void notify();
-  std::optional<mcast::SlotId> take();
+  /// Null if it has no frame now.
+  const mcast::TransportReceiver::Arrival* take();
   /// Gives back a frame that the user never saw.
   void discard(mcast::SlotId id);
   /// The user gets a frame that was taken.
@@ -191,7 +191,6 @@ class Connection final : Immovable, public engine::ForkStamp {
   Time lapse_doubts(Time now);
   void end_session(Time now);
   bool reclaim();
-  void exchange(Time now);
   void gather_news(Time now);
   void note_void(std::uint64_t sequence);
   void break_down(const std::exception& error);

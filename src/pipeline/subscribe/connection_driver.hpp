@@ -21,6 +21,8 @@ class ConnectionDriver : Immovable {
   virtual void start(Connection& connection) = 0;
   virtual void stop() = 0;
   virtual void wake() = 0;
+  /// The same for what the receiver finds without the lock, so that `take_wake` need not tell of it.
+  virtual void nudge() { wake(); }
   /// For the connection's own thread: whether `wake` may have been called since it last asked.
   virtual bool take_wake() { return true; }
   /// These two are as in `engine::Task` and `engine::Loop`.

@@ -65,7 +65,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   std::optional<bool> invite(const control::Invitation& invitation);
 
   // These need the inbox's lock.
-  std::optional<Delivered> next_of(Sequencer& sequencer);
+  std::optional<Delivered> next_of(Sequencer& sequencer, TakeTime& time);
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void note_crash(const Crash& crash);
   void fill_vacancy(Sequencer& newcomer);

@@ -5,7 +5,7 @@ namespace {
 
 void add_packets(mcast::ReceiverCounters& sum, const std::shared_ptr<Connection>& connection) {
   if (!connection) return;
-  const mcast::ReceiverCounters& more = connection->news().counters;
+  const mcast::ReceiverCounters more = connection->receiver().counters();
   sum.fragments += more.fragments;
   sum.repair_fragments += more.repair_fragments;
   sum.duplicates += more.duplicates;
@@ -13,18 +13,6 @@ void add_packets(mcast::ReceiverCounters& sum, const std::shared_ptr<Connection>
 }
 
 }  // namespace
-
-bool Failover::cut_off() const {
-  if (!can_rejoin()) return false;
-  const std::optional<Connection::Ending>& ending = current_->news().ending;
-  return ending && ending->cause == mcast::Session::Cause::broken && !current_->at_end();
-}
-
-bool Failover::in_doubt() const {
-  if (!current_) return false;
-  const std::optional<mcast::End>& end = current_->news().end;
-  return given_up_ || cut_off() || (end && end->crashed());
-}
 
 bool Failover::concluded() const {
   if (!current_) return true;

@@ -24,13 +24,21 @@ class Failover : Immovable {
 
   [[nodiscard]] bool can_rejoin() const { return current_ && !successor_ && !given_up_; }
   /// Whether the connection has broken before the publisher's end.
-  [[nodiscard]] bool cut_off() const;
+  [[nodiscard]] bool cut_off() const {
+    if (!can_rejoin()) return false;
+    const std::optional<Connection::Ending>& ending = current_->news().ending;
+    return ending && ending->cause == mcast::Session::Cause::broken && !current_->at_end();
+  }
   /// Whether it has moreover given all that it can, so that it is time to join again.
   [[nodiscard]] bool stranded() const { return stranded_at_ != kNever; }
   /// Whether a try to join again has found the publisher neither there nor gone.
   [[nodiscard]] bool retried() const { return retried_; }
   /// Whether the publisher has crashed, or may have.
-  [[nodiscard]] bool in_doubt() const;
+  [[nodiscard]] bool in_doubt() const {
+    if (!current_) return false;
+    const std::optional<mcast::End>& end = current_->news().end;
+    return given_up_ || cut_off() || (end && end->crashed());
+  }
   /// Whether it is known that the publisher will send nothing more, and will not start again. Frames may
   /// still wait.
   [[nodiscard]] bool concluded() const;

@@ -134,8 +134,8 @@ void Frame::done(std::span<Frame> frames, CudaStream stream) {
     if (std::exchange(checked, &connection) != &connection) connection.device().check_stream(stream);
   }
   while (!frames.empty()) {
-    const std::shared_ptr<pipeline::Connection> connection = frames.front().connection_;
-    std::size_t run = 0;
+    const std::shared_ptr<pipeline::Connection> connection = std::move(frames.front().connection_);
+    std::size_t run = 1;
     for (; run < frames.size() && frames[run].connection_ == connection; ++run)
       frames[run].connection_.reset();
     connection->release(run, [&](std::size_t place) { return frames[place].id_; }, stream, true);

@@ -22,6 +22,10 @@ class LoopDriver final : public ConnectionDriver, public engine::Task {
     if (!wake_due_) wake_due_ = true;
     loop_->wake(*this);
   }
+  void nudge() override {
+    __sync_synchronize();  // The loop clears its flag, and then looks.
+    loop_->wake(*this);
+  }
   bool take_wake() override { return wake_due_ && wake_due_.exchange(false); }
   void expect_news_until(Time until) override { stay_alert(until); }
   void drive() override { loop_->drive(*this); }

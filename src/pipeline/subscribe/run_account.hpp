@@ -9,6 +9,19 @@
 
 namespace framecast::pipeline {
 
+/// When a call takes its frames. It reads the system clock once, and only if there is a frame.
+class TakeTime {
+ public:
+  std::chrono::nanoseconds get() {
+    if (!std::exchange(known_, true)) time_ = std::chrono::system_clock::now().time_since_epoch();
+    return time_;
+  }
+
+ private:
+  std::chrono::nanoseconds time_{};
+  bool known_ = false;
+};
+
 /// What one subscriber has had of one run of a publisher, and what it has missed.
 class RunAccount {
  public:
@@ -21,12 +34,12 @@ class RunAccount {
   /// Without those that the source has declared.
   [[nodiscard]] std::uint64_t lost_on_the_way() const { return lost_.all() - lost_.source; }
 
-  void deliver(const mcast::TransportReceiver::Arrival& arrival, unsigned attempt) {
+  void deliver(const mcast::TransportReceiver::Arrival& arrival, unsigned attempt,
+               std::chrono::nanoseconds now) {
     if (arrival.info->sequence == next_sequence()) ledger_.deliver();
-    constexpr double kSecond = 1e9;  // In doubles, as a capture time can be anything.
-    const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-    latency_.add((static_cast<double>(now.count()) - static_cast<double>(arrival.info->capture_ns)) /
-                 kSecond);
+    constexpr double kNanosecond = 1e-9;  // In doubles, as a capture time can be anything.
+    latency_.add((static_cast<double>(now.count()) - static_cast<double>(arrival.info->capture_ns)) *
+                 kNanosecond);
     bytes_ += arrival.info->bytes;
     redelivered_ += attempt > 1 ? 1 : 0;
     copied_ += arrival.copied ? 1 : 0;

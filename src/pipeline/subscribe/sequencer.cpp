@@ -49,7 +49,7 @@ Event Sequencer::event(Event::Kind kind, std::string message) const {
 // given, and an early frame may be declared lost while it waits here.
 void Sequencer::fetch() {
   for (;;) {
-    if (!pending_) pending_ = connection()->take();
+    if (const auto* arrival = pending_ ? nullptr : connection()->take()) pending_.emplace(arrival->id);
     if (pending_) {
       const mcast::FrameInfo& info = *connection()->held(*pending_).info;
       if (info.sequence >= next_sequence() || identity_.delivery == Delivery::worker) return;
@@ -77,7 +77,7 @@ bool Sequencer::broke_off() const {
   return !connection()->at_end() && ending && ending->cause != Ended::finished;
 }
 
-std::optional<Delivered> Sequencer::next() {
+std::optional<Delivered> Sequencer::next(TakeTime& time) {
   if (over()) return std::nullopt;
   if (!connection()) return take_end();
   if (!std::exchange(announced_, true)) return take_joined();
@@ -97,7 +97,8 @@ std::optional<Delivered> Sequencer::next() {
     } else if (pending_) {
       const mcast::FrameInfo& info = *connection()->held(*pending_).info;
       if (events_.precedes(info) && (changing || !connection()->news().ending)) return wait_for_more();
-      return info.sequence > next_sequence() ? take_gap(info.sequence, false) : take_frame(*pending_);
+      if (info.sequence > next_sequence()) return take_gap(info.sequence, false);
+      return take_frame(*pending_, time);
     } else if (exhausted) {
       const Connection::News& news = connection()->news();
       const std::uint64_t known = news.end ? news.end->sequence : news.known_below;
@@ -119,7 +120,7 @@ Delivered Sequencer::take_joined() {
   Event made = event(Event::Kind::joined, identity_.publisher);
   made.description = description_;
   made.slots = std::min(connection()->slots(), connection()->welcome().slots);
-  return {connection(), 0, std::move(made)};
+  return {connection(), std::move(made)};
 }
 
 // If this worker has been cut off, the publisher tells another.
@@ -134,7 +135,7 @@ Delivered Sequencer::take_group_loss() {
   Event made = event(Event::Kind::group_missed);
   made.source = loss.source;
   made.missed = loss.missed;
-  return {nullptr, 0, std::move(made)};
+  return {nullptr, std::move(made)};
 }
 
 // Gives nothing for a kind of stream event that this version does not know.
@@ -158,14 +159,14 @@ std::optional<Delivered> Sequencer::take_stream_event() {
   } else {
     return std::nullopt;
   }
-  return Delivered{nullptr, 0, std::move(made)};
+  return Delivered{nullptr, std::move(made)};
 }
 
-Delivered Sequencer::take_frame(mcast::SlotId id) {
-  account_.deliver(connection()->held(id), connection()->attempt(id));
+std::optional<Delivered> Sequencer::take_frame(mcast::SlotId id, TakeTime& time) {
+  account_.deliver(connection()->held(id), connection()->attempt(id), time.get());
   connection()->deliver(id);
   pending_.reset();
-  return {connection(), id};
+  return std::optional<Delivered>(std::in_place, connection(), id);
 }
 
 // The first run of frames before `until` that have one cause.
@@ -205,7 +206,7 @@ Delivered Sequencer::missed_event(const Missed& missed, bool voided) const {
   Event made = event(Event::Kind::missed);
   made.voided = voided;
   made.missed = missed;
-  return {nullptr, 0, std::move(made)};
+  return {nullptr, std::move(made)};
 }
 
 Delivered Sequencer::take_end() {
@@ -235,7 +236,7 @@ Delivered Sequencer::take_end() {
   Event last = event(kind, failure_);
   if (joined_ && state_ == Account::State::unknown) last.unknown_from = next_sequence();
   account_.seal();
-  return {nullptr, 0, std::move(last), crashed_at_ == kNever ? std::nullopt : std::optional(crashed_at_)};
+  return {nullptr, std::move(last), crashed_at_};
 }
 
 void Sequencer::doze() const {

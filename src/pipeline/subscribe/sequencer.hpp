@@ -8,10 +8,16 @@ namespace framecast::pipeline {
 
 /// A frame, as `id` in its connection, or an event.
 struct Delivered {
+  /// As an aggregate, each would have its event's hundreds of bytes cleared.
+  Delivered(std::shared_ptr<Connection> from = {}, mcast::SlotId frame = 0)
+      : connection(std::move(from)), id(frame) {}
+  Delivered(std::shared_ptr<Connection> from, Event made, Time crash = kNever)
+      : connection(std::move(from)), event(std::move(made)), crashed_at(crash) {}
+
   std::shared_ptr<Connection> connection;  ///< Also for a `joined` event.
   mcast::SlotId id = 0;
-  std::optional<Event> event{};
-  std::optional<Time> crashed_at{};  ///< For a `failed` event, if the publisher may start again.
+  std::optional<Event> event;
+  Time crashed_at = kNever;  ///< For a `failed` event, if the publisher may start again.
 };
 
 /// Why a publisher's part of the stream has ended badly. The message is empty if it has not.
@@ -51,7 +57,7 @@ class Sequencer : Immovable {
   }
   [[nodiscard]] Precedence precedence() const;
 
-  std::optional<Delivered> next();
+  std::optional<Delivered> next(TakeTime& time);
   void doze() const;
   /// Lets go of its connections.
   void close();
@@ -105,7 +111,7 @@ class Sequencer : Immovable {
   Delivered take_joined();
   [[nodiscard]] bool group_loss_due() const;
   Delivered take_group_loss();
-  Delivered take_frame(mcast::SlotId id);
+  std::optional<Delivered> take_frame(mcast::SlotId id, TakeTime& time);
   Delivered take_gap(std::uint64_t until, bool broken);
   Delivered take_missed(const Missed& missed);
   Delivered take_voided(const Missed& voided);

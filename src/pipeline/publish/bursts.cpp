@@ -1,0 +1,61 @@
+// When a publisher's stock and burst queue are in use: see "Small frames" in docs/design.md.
+
+#include "pipeline/publish/core.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+// The part of the window that may be out with the user and the stock together. A live source's guests count
+// on three quarters of it.
+constexpr std::size_t kStockShare = 8;
+constexpr Duration kLookEvery = std::chrono::microseconds(2);
+
+}  // namespace
+
+void PublisherCore::fill_stock() {
+  if (!bursts_ || !policy_.dense() || sleepers_ > 0) return;
+  drain_burst();
+  const std::uint64_t out = slots_taken_ - pending_.pushed();
+  if (const std::size_t most = slots() / kStockShare; out < most)
+    stock_.fill(most - out, [this] { return take_free_slot(); });
+}
+
+void PublisherCore::return_stock() {
+  slots_taken_ -= stock_.lend_up_to(SlotStock::kMost,
+                                    [this](mcast::SlotId slot) { dispatcher_.slot_table().release(slot); });
+}
+
+// Subscribers on this host get a frame before `publish` returns, and a publisher that polls sends it by then.
+bool PublisherCore::may_queue() const {
+  return bursts_ && policy_.remote() && !policy_.busy_poll() && !ending_ && !stopped() &&
+         dispatcher_.absent().empty() && (local_ == nullptr || !local_->has_subscribers());
+}
+
+bool PublisherCore::drain_burst() {
+  return burst_.drain([this](const BurstQueue::Entry& entry) {
+    pending_.push(entry.slot, payload(entry.slot), 0, false) = entry.info;
+    ++stats_.published;
+    stats_.bytes += entry.info.bytes;
+  });
+}
+
+bool PublisherCore::shut_burst() {
+  if (!burst_.is_open()) return false;
+  burst_.shut();
+  return drain_burst();
+}
+
+void PublisherCore::end_burst() {
+  shut_burst();
+  return_stock();
+}
+
+Time PublisherCore::tend_burst(Time now) {
+  const bool over = !policy_.in_burst(now);
+  const bool drained = (over || !may_queue()) && shut_burst();
+  if (over || !dispatcher_.absent().empty()) return_stock();
+  if (drained) return now;
+  return burst_.is_open() ? now + kLookEvery : kNever;
+}
+
+}  // namespace framecast::pipeline
