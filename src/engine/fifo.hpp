@@ -30,6 +30,11 @@ class Fifo {
     return items_[tail_++ & mask_];
   }
 
+  void push_front(const T& item) {
+    assert(!full());
+    items_[--head_ & mask_] = item;
+  }
+
   T pop() {
     assert(!empty());
     return items_[head_++ & mask_];

@@ -24,8 +24,8 @@ class NetworkReceiver final : public TransportReceiver {
         path_(link_.path()),
         interest_(receiver_.session().interest()),
         ready_(interest_.slots),
-        skips_(interest_.skips()),
-        returned_(2 * interest_.slots) {}
+        returned_(2 * interest_.slots),
+        skips_(interest_.skips()) {}
 
   [[nodiscard]] Path path() const override { return path_; }
   [[nodiscard]] int fd() const override { return intake_.fd(); }
@@ -52,17 +52,17 @@ class NetworkReceiver final : public TransportReceiver {
     intake_.receive(now);
     if (stripes_) stripes_->tend(receiver_, placement_, now);
     intake_.collect();
-    placement_.set_waiting(ready_count_ + intake_.landing());
+    const std::size_t waiting = (lossy() ? ready_count_ : ready_.size()) + intake_.landing();
+    placement_.set_waiting(waiting);
     receiver_.set_room(room());
+    // While room is short, each `take` must know what the publisher was told of it, which needs the lock.
+    const bool lockless = !lossy() && !rationed_ && !short_of_room(waiting);
     const std::uint64_t awaited = receiver_.next_lane_sequence();
     const Time deadline = intake_.respond(now);
     if (stripes_ && session().state() == Session::State::closed) stripes_->stop();
-    if (!lossy()) {
-      if (pass_on(now)) {
-        __sync_synchronize();  // The subscriber says that it has run dry, and then looks again.
-        untold_ = untold_ || dry_;
-      }
-      tend_placement();
+    if (lockless && pass_on(now)) {
+      __sync_synchronize();  // The subscriber says that it has run dry, and then looks again.
+      untold_ = untold_ || dry_;
     }
     // Handing a frame over may push an older one out, and its slot is credit to be sent.
     if (lossy() && intake_.landed()) return now;
@@ -172,11 +172,13 @@ class NetworkReceiver final : public TransportReceiver {
       returned_.push({ready_.pop().arrival.id});
       placement_.set_waiting(ready_.size() + intake_.landing());
     }
-    const std::size_t ready = ready_.size();
-    ready_count_.store(ready, std::memory_order_relaxed);
-    const bool rationed = intake_.on_network() && room() + ready + held_ < interest_.slots;
-    if (rationed != rationed_) rationed_ = rationed;
+    ready_count_ = ready_.size();
+    rationed_ = short_of_room(ready_count_);
     if (intake_.quiet() && stripes_quiet()) placement_.quiesce();
+  }
+
+  [[nodiscard]] bool short_of_room(std::size_t waiting) const {
+    return intake_.on_network() && room() + waiting + held_ < interest_.slots;
   }
 
   // A subscriber that skips frames makes room by that. A guest cannot slow its publisher, so it takes all
@@ -255,18 +257,19 @@ class NetworkReceiver final : public TransportReceiver {
 
   // From the thread that runs it to any that has the subscriber's lock.
   engine::SpscQueue<Ready> ready_;
-  std::atomic<std::size_t> ready_count_ = 0;  // When frames were last passed on.
   std::atomic<std::uint64_t> settled_lane_sequence_ = 0;
   engine::Shown<ReceiverCounters> shown_;
-  alignas(64) bool skips_;  // Known from the start. It and the next are read for each frame.
-  std::atomic<bool> rationed_ = false;
 
   // The other way.
   engine::SpscQueue<Return> returned_;
   std::atomic<std::size_t> held_ = 0;
   std::atomic<bool> dry_ = true;  // It has found no frame, and may not ask again until it is told of one.
 
+  alignas(64) const bool skips_;
+
   // Under the subscriber's lock.
+  std::size_t ready_count_ = 0;  // At the last exchange. Only that writes it and the next.
+  bool rationed_ = false;
   engine::Fifo<Missed> losses_{kRememberedLosses};
   std::uint32_t usable_slots_ = 0;
   std::uint64_t floor_ = 0;

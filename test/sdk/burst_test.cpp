@@ -90,7 +90,7 @@ TEST_CASE("frames of threads that publish at once have the sequence numbers that
   CHECK(seen == told);
 }
 
-TEST_CASE("a burst leaves a guest three quarters of the window", "[sdk][burst]") {
+TEST_CASE("bursts and dropped slots leave a guest three quarters of the window", "[sdk][burst]") {
   const Rig rig(any_route(), Workload::random({8}, 1));
   CAPTURE(rig.route);
   Publisher publisher = publisher_with(rig, [](PublisherOptions& options) {
@@ -98,9 +98,17 @@ TEST_CASE("a burst leaves a guest three quarters of the window", "[sdk][burst]")
     options.live = true;
   });
   Subscriber guest = rig.subscriber();
+  const std::uint64_t length = GENERATE(8U, 1000U);
+  CAPTURE(length);
   constexpr std::uint64_t kPause = kWindow * 3 / 4;
   for (std::uint64_t first = 0; first < 4 * kPause; first += kPause) {
-    for (std::uint64_t number = first; number < first + kPause; ++number) publish_number(publisher, number);
+    for (std::uint64_t number = first; number < first + kPause; ++number) {
+      publish_number(publisher, number);
+      if (number % length != 0) continue;
+      std::vector<Slot> dropped;
+      REQUIRE(publisher.acquire(dropped, 8, kPatience));
+      std::this_thread::sleep_for(1ms);
+    }
     for (std::uint64_t number = first; number < first + kPause; ++number)
       REQUIRE(*guest.next(kPatience)->as<std::uint64_t>() == number);
   }

@@ -33,7 +33,10 @@ void SlotTable::release(SlotId slot) {
   if (--entry.holds > 0) return;
   ++free_;
   starved_ = false;
-  if (!std::exchange(entry.listed, true)) listed_.push(slot);
+  if (std::exchange(entry.listed, true)) return;
+  // One that has no frame is used again before any whose frame a lossy reader could still be given.
+  const bool first = entry.frame.ordinal == kNoSequence && lossy_readers_ && !oldest_first_;
+  first ? listed_.push_front(slot) : listed_.push(slot);
 }
 
 void SlotTable::set_lossy_readers(bool any) {

@@ -17,7 +17,8 @@ void PublisherCore::fill_stock() {
   drain_burst();
   const std::uint64_t out = slots_taken_ - pending_.pushed();
   if (const std::size_t most = slots() / kStockShare; out < most)
-    stock_.fill(most - out, [this] { return take_free_slot(); });
+    stock_.fill(std::min<std::size_t>(most - out, dispatcher_.slot_table().free()),
+                [this] { return take_free_slot(); });
 }
 
 void PublisherCore::return_stock() {

@@ -109,8 +109,7 @@ const mcast::TransportReceiver::Arrival* Connection::take() try {
   ++lent_;
   if (Origin::matters()) taken_at_[arrival->id] = time();
   if (early_) early_->on_taken(*arrival, taken_at_[arrival->id]);
-  if (arrival->early) driver_.wake();
-  if (receiver().owes_credit()) driver_.nudge();
+  if (receiver().owes_credit() || arrival->early) driver_.wake();
   return &arrivals_[arrival->id];
 } catch (const Error& error) {
   break_down(error);
