@@ -24,6 +24,7 @@ class SpscQueue : Immovable {
 
   // For the producer.
 
+  [[nodiscard]] bool all_taken() const { return head_.load(std::memory_order_acquire) == staged_; }
   /// An item to fill in, which the consumer sees at the next `commit`.
   T& stage() {
     assert(staged_ - head_ <= mask_);

@@ -38,7 +38,7 @@ class NetworkReceiver final : public TransportReceiver {
   Session& session() override { return receiver_.session(); }
   [[nodiscard]] bool closed() const override { return intake_.closed() && stripes_quiet(); }
   [[nodiscard]] bool owes_credit() const override {
-    return (rationed_ && ready_.size() <= ready_count_ / 2) || (ready_.empty() && returned_.size() > 0);
+    return (rationed_ && ready_.size() <= ready_count_ / 2) || (ready_.empty() && !returned_.all_taken());
   }
   [[nodiscard]] std::uint64_t known_below() const override { return receiver_.known_below(); }
   [[nodiscard]] ReceiverCounters counters() const override {
