@@ -18,6 +18,7 @@ import numpy as np
 import zenoh
 
 FIRST_PORT, KEY, WINDOW_BYTES, CHECK_EVERY, PATIENCE = 7520, "frames", 64 << 20, 64, 30
+PROBE = b"?"
 
 
 def frames_of(size: int) -> list[bytes]:
@@ -34,6 +35,7 @@ def open_session(role: str, lane: int, size: int) -> Any:
         "scouting/gossip/enabled": False,
         "transport/shared_memory/enabled": False,
         "transport/link/tx/queue/size/data": 16,
+        "transport/link/tx/queue/congestion_control/block/wait_before_close": PATIENCE * 10**6,
         "transport/link/rx/buffer_size": max(size, 65535),
     }.items():
         config.insert_json5(key, json.dumps(value))
@@ -49,12 +51,15 @@ def receive(size: int, lanes: int, pipe: Connection) -> None:
     frames = frames_of(size)
     pipe.recv()
     sessions = [open_session("connect", lane, size) for lane in range(lanes)]
-    subscribers = [session.declare_subscriber(KEY, zenoh.handlers.FifoChannel(8)) for session in sessions]
+    subscribers = [session.declare_subscriber(KEY, zenoh.handlers.FifoChannel(16)) for session in sessions]
+    on_each_lane(lanes, lambda lane: subscribers[lane].recv())
     pipe.send(None)
 
     def take(lane: int) -> int:
         count = 0
         while payload := subscribers[lane].recv().payload:
+            if len(payload) == len(PROBE):
+                continue
             if count % CHECK_EVERY == 0 and payload.to_bytes() != frames[(count + lane) % len(frames)]:
                 raise SystemExit("Zenoh delivered a wrong frame")
             count += 1
@@ -87,8 +92,13 @@ def main() -> None:
     publishers = [session.declare_publisher(KEY, congestion_control=block) for session in sessions]
     for pipe in pipes:
         pipe.send(None)
+    for _ in range(4 * PATIENCE):  # A publisher can tell that it has some subscriber, but not how many.
+        for publisher in publishers:
+            publisher.put(PROBE)
+        time.sleep(0.25)
+        if all(pipe.poll() for pipe in pipes):
+            break
     hear()
-    time.sleep(1)  # A publisher can tell that it has some subscriber, but not how many.
     begun = time.monotonic()
 
     def send(lane: int) -> int:
