@@ -1,7 +1,6 @@
 // Multicast sockets with segmentation and receive offload, and nothing else: no header, no repair, and no
 // duty to deliver. The way "raw" sends one hot buffer into one hot buffer. "raw-window" sends from a window
 // of frames, as the others must, and still receives into one buffer.
-#include <netinet/udp.h>
 #include <poll.h>
 
 #include "engine/host_device.hpp"
@@ -33,11 +32,7 @@ class RawSource final : public Source {
       : hot_(ends.trial.largest()),
         from_window_(ends.trial.way == "raw-window"),
         window_(engine::allocate_host(Pool::bytes_for(ends.trial))),
-        pool_(ends.trial, ends.payloads, window_.data()) {
-    engine::set_option(socket_, SOL_UDP, UDP_SEGMENT, int{kDatagramBytes}, "turn on segmentation offload");
-    engine::NativeAddress group = raw_group(0).native();
-    engine::check(connect(socket_.get(), group.get(), group.size), "address the group");
-  }
+        pool_(ends.trial, ends.payloads, window_.data()) {}
 
   std::span<Parcel> acquire(std::size_t /*most*/) override { return pool_.take(1); }
 
@@ -50,7 +45,7 @@ class RawSource final : public Source {
   }
 
  private:
-  engine::Fd socket_ = engine::open_unicast_socket(raw_interface());
+  engine::Fd socket_ = open_raw_sender(0);
   HotMessages hot_;
   bool from_window_;
   engine::Buffer window_;

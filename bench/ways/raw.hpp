@@ -2,6 +2,8 @@
 
 // What the floors on raw sockets share.
 
+#include <netinet/udp.h>
+
 #include "engine/host.hpp"
 #include "engine/net/socket.hpp"
 #include "engine/net/udp.hpp"
@@ -19,6 +21,15 @@ inline engine::Interface raw_interface() {
 
 inline engine::Address raw_group(std::size_t stripe) {
   return {0xEFC10203, static_cast<std::uint16_t>(7500 + stripe)};
+}
+
+/// A socket that sends to the stripe's group. The kernel cuts each send into datagrams of this size.
+inline engine::Fd open_raw_sender(std::size_t stripe, std::size_t datagram_bytes = kDatagramBytes) {
+  engine::Fd socket = engine::open_unicast_socket(raw_interface());
+  engine::set_option(socket, SOL_UDP, UDP_SEGMENT, static_cast<int>(datagram_bytes),
+                     "turn on segmentation offload");
+  engine::check(engine::try_connect(socket, raw_group(stripe)) ? 0 : -1, "address the group");
+  return socket;
 }
 
 }  // namespace framecast::bench

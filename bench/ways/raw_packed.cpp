@@ -1,7 +1,5 @@
 // Multicast sockets that put as many small frames in a datagram as fit, with offload, and with no header,
 // checksum or repair. The source sees how far the sinks are through shared memory, and never overruns them.
-#include <netinet/udp.h>
-
 #include "engine/host_device.hpp"
 #include "raw.hpp"
 
@@ -23,10 +21,7 @@ class PackedSource final : public Source {
         window_(engine::allocate_host(Pool::bytes_for(ends.trial))),
         pool_(ends.trial, ends.payloads, window_.data()),
         buffer_(kOffloadBytes / kDatagramBytes * datagram_bytes(ends.trial)) {
-    engine::set_option(socket_, SOL_UDP, UDP_SEGMENT, static_cast<int>(datagram_bytes(ends.trial)),
-                       "turn on segmentation offload");
     new (&ends.commons) Commons();
-    engine::check(engine::try_connect(socket_, raw_group(0)) ? 0 : -1, "address the group");
   }
 
   std::span<Parcel> acquire(std::size_t /*most*/) override { return pool_.take(1); }
@@ -46,7 +41,7 @@ class PackedSource final : public Source {
 
  private:
   Ends ends_;
-  engine::Fd socket_ = engine::open_unicast_socket(raw_interface());
+  engine::Fd socket_ = open_raw_sender(0, datagram_bytes(ends_.trial));
   engine::Buffer window_;
   Pool pool_;
   std::vector<std::byte> buffer_;

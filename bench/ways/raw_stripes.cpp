@@ -1,6 +1,5 @@
 // As "raw-window", with a socket and a thread at each end of each stripe. The way "raw-stripes" has no
 // checksum. With "raw-checked", both ends compute that of every datagram, as Framecast does.
-#include <netinet/udp.h>
 #include <poll.h>
 
 #include <deque>
@@ -43,9 +42,7 @@ class StripedSource final : public Source {
         pool_(trial_, ends.payloads, window_.data()) {
     for (std::size_t number = 0; number < std::max<std::size_t>(trial_.threads, 1); ++number) {
       Lane& lane = lanes_.emplace_back();
-      engine::set_option(lane.socket, SOL_UDP, UDP_SEGMENT, int{kDatagramBytes},
-                         "turn on segmentation offload");
-      engine::check(engine::try_connect(lane.socket, raw_group(number)) ? 0 : -1, "address the group");
+      lane.socket = open_raw_sender(number);
       lane.room.release(static_cast<std::ptrdiff_t>(trial_.slots));
       lane.thread =
           std::jthread([this, &lane, number](const std::stop_token& stop) { carry(lane, number, stop); });
@@ -62,7 +59,7 @@ class StripedSource final : public Source {
 
  private:
   struct Lane {
-    engine::Fd socket = engine::open_unicast_socket(raw_interface());
+    engine::Fd socket;
     std::counting_semaphore<> room{0};
     std::counting_semaphore<> work{0};
     std::jthread thread;
