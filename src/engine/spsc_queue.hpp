@@ -40,10 +40,10 @@ class SpscQueue : Immovable {
 
   [[nodiscard]] bool empty() const {
     const std::size_t head = head_.load(std::memory_order_relaxed);
-    if (head == seen_) seen_ = tail_.load(std::memory_order_acquire);
+    if (head >= seen_) seen_ = tail_.load(std::memory_order_acquire);
     return head == seen_;
   }
-  /// These two follow an `empty` that was false.
+  /// These two need an item, as `empty` or `size` has shown.
   [[nodiscard]] const T& front() const { return items_[head_.load(std::memory_order_relaxed) & mask_]; }
   T pop() {
     const T item = front();

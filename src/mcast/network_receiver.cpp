@@ -168,7 +168,7 @@ class NetworkReceiver final : public TransportReceiver {
 
   void tend_placement() {
     placement_.set_waiting(ready_.size() + intake_.landing());
-    while (lossy() && !ready_.empty() && ready_.size() > 1 && placement_.crowds()) {
+    while (lossy() && ready_.size() > 1 && placement_.crowds()) {
       returned_.push({ready_.pop().arrival.id});
       placement_.set_waiting(ready_.size() + intake_.landing());
     }

@@ -49,10 +49,9 @@ class BurstQueue : Immovable {
   /// Passes on those that it has now. Returns whether there were any.
   template <class Accept>
   bool drain(Accept accept) {
-    std::size_t count = entries_.size();
-    const bool any = count > 0;
-    for (; count > 0 && !entries_.empty(); --count) accept(entries_.pop());
-    return any;
+    const std::size_t count = entries_.size();
+    for (std::size_t place = 0; place < count; ++place) accept(entries_.pop());
+    return count > 0;
   }
 
  private:
