@@ -184,7 +184,8 @@ def detector(lab: Lab) -> None:
 def rdma(lab: Lab) -> None:
     """The CPU's cost, over queue pairs that do nothing."""
     work = product(["host", "cuda"] if lab.has_gpu else ["host"], (1, 4))
-    lab.run([trial("null", "bandwidth", 8 * MIB, memory=kind, threads=n, seconds=1) for kind, n in work])
+    null = trial("null", "bandwidth", DETECTOR_BYTES, slots=32, seconds=1)
+    lab.run([null | {"memory": kind, "threads": threads} for kind, threads in work])
 
 
 def memory(lab: Lab) -> None:

@@ -4,31 +4,25 @@
 #include <cstring>
 
 #include "engine/device.hpp"
+#include "engine/prefetch.hpp"
 #include "framecast/core/limits.hpp"
 #include "standin/state.hpp"
 
 namespace framecast::bench {
 namespace {
 
+using engine::prefetch_for_writing;
 using test::standin::card;
 
 constexpr std::size_t kRoutingBytes = 40;
 constexpr std::size_t kMaxAtOnce = 1024;
-
-void prefetch_for_writing(const void* address) {
-#ifdef __x86_64__
-  asm("prefetchw (%0)" : : "r"(address));
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
 
 /// From one thread to one other.
 template <class Item>
 class Lane {
  public:
   Item& next() {
-    prefetch_for_writing(&items_[(pushed_ + 512 / sizeof(Item)) % kSize]);
+    prefetch_for_writing(reinterpret_cast<std::byte*>(&items_[(pushed_ + 512 / sizeof(Item)) % kSize]));
     return items_[pushed_++ % kSize];
   }
   void commit() { shown_ = pushed_; }
@@ -151,7 +145,8 @@ int post_receives(ibv_qp* qp, ibv_recv_wr* first, ibv_recv_wr** refused) {
 
 int poll_queue(ibv_cq* queue, int most, ibv_wc* out) {
   Side* side = side_of(queue);
-  if (side == nullptr) return fabric->slow.poll_cq(queue, most, out);
+  if (side == nullptr)
+    return static_cast<test::standin::Cq*>(queue)->has_entries ? fabric->slow.poll_cq(queue, most, out) : 0;
   const int count = static_cast<int>(std::min(side->completed.waiting(), static_cast<std::uint64_t>(most)));
   for (ibv_wc& completion : std::span(out, static_cast<std::size_t>(count))) {
     const Completed& done = side->completed.pop();
@@ -226,6 +221,8 @@ bool carry(Wire& wire) {
 FastWire::FastWire(Payloads payloads) {
   fabric = std::make_unique<Fabric>();
   fabric->payloads = payloads;
+  const std::lock_guard lock(card->mutex);
+  card->prompt = true;
   card->context.ops.post_send = post_sends;
   card->context.ops.post_recv = post_receives;
   card->context.ops.poll_cq = poll_queue;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/basics.hpp"
+#include "engine/prefetch.hpp"
 
 namespace framecast::engine {
 
@@ -25,12 +26,14 @@ class SpscQueue : Immovable {
   // For the producer.
 
   [[nodiscard]] bool all_taken() const { return head_.load(std::memory_order_acquire) == staged_; }
+  [[nodiscard]] std::size_t uncommitted() const { return staged_ - committed_; }
   /// An item to fill in, which the consumer sees at the next `commit`.
   T& stage() {
     assert(staged_ - head_ <= mask_);
+    prefetch_for_writing(&items_[(staged_ + kAhead) & mask_]);
     return items_[staged_++ & mask_];
   }
-  void commit() { tail_.store(staged_, std::memory_order_release); }
+  void commit() { tail_.store(committed_ = staged_, std::memory_order_release); }
   void push(const T& item) {
     stage() = item;
     commit();
@@ -38,25 +41,32 @@ class SpscQueue : Immovable {
 
   // For the consumer.
 
-  [[nodiscard]] bool empty() const {
-    const std::size_t head = head_.load(std::memory_order_relaxed);
-    if (head >= seen_) seen_ = tail_.load(std::memory_order_acquire);
-    return head == seen_;
-  }
-  /// These two need an item, as `empty` or `size` has shown.
-  [[nodiscard]] const T& front() const { return items_[head_.load(std::memory_order_relaxed) & mask_]; }
+  [[nodiscard]] bool empty() const { return popped_ >= seen_ && available() == 0; }
+  /// How many may be popped.
+  std::size_t available() const { return (seen_ = tail_.load(std::memory_order_acquire)) - popped_; }
+  /// These two need an item, as `empty`, `available` or `size` has shown.
+  [[nodiscard]] const T& front() const { return items_[popped_ & mask_]; }
   T pop() {
+    if (const T* later = peek(kAhead)) prefetch(later);
     const T item = front();
-    head_.store(head_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+    head_.store(++popped_, std::memory_order_release);
     return item;
+  }
+  /// So far behind the front, if it is known to have come.
+  [[nodiscard]] const T* peek(std::size_t place) const {
+    return popped_ + place < seen_ ? &items_[(popped_ + place) & mask_] : nullptr;
   }
 
  private:
+  static constexpr std::size_t kAhead = std::max<std::size_t>(8, 2 * kCacheLine / sizeof(T));
+
   std::vector<T> items_;
   std::size_t mask_;
-  alignas(64) std::atomic<std::size_t> tail_ = 0;
-  std::size_t staged_ = 0;
-  alignas(64) std::atomic<std::size_t> head_ = 0;
+  alignas(kCacheLine) std::atomic<std::size_t> tail_ = 0;
+  alignas(kCacheLine) std::size_t staged_ = 0;
+  std::size_t committed_ = 0;
+  alignas(kCacheLine) std::atomic<std::size_t> head_ = 0;
+  alignas(kCacheLine) std::size_t popped_ = 0;
   mutable std::size_t seen_ = 0;  // The consumer's last reading of the tail.
 };
 

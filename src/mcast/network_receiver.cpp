@@ -12,6 +12,7 @@ namespace {
 constexpr Duration kTick = std::chrono::milliseconds(100);
 constexpr Duration kPause = std::chrono::milliseconds(300);
 constexpr std::size_t kRememberedLosses = 256;
+constexpr std::size_t kFetchAhead = 3;
 
 /// Keeps the frames that have landed until the subscriber takes them, and drops those that grow stale. Where
 /// none can, frames go to the subscriber and come back without its lock.
@@ -100,6 +101,7 @@ class NetworkReceiver final : public TransportReceiver {
     usable_slots_ = std::min(interest_.slots, session.welcome().slots);
     if (lossy()) prune(now);
     tend_placement();
+    returned_.commit();
     take_returns();
     if (news) dry_ = false;
     return news;
@@ -117,6 +119,7 @@ class NetworkReceiver final : public TransportReceiver {
     }
     if (ready_.empty()) return std::nullopt;
     held_.store(held_ + 1, std::memory_order_relaxed);
+    if (const Ready* later = ready_.peek(kFetchAhead)) engine::prefetch(later->arrival.info);
     return ready_.pop().arrival;
   }
 
@@ -124,8 +127,12 @@ class NetworkReceiver final : public TransportReceiver {
   // a heartbeat, and that gets it the rest.
   bool give_back(const Return& frame) override {
     if (!frame.kept) held_.store(held_ - 1, std::memory_order_relaxed);
-    returned_.push(frame);
-    return frame.verdict || ready_.empty() || 4 * returned_.size() >= usable_slots_;
+    returned_.stage() = frame;
+    const bool urgent = frame.verdict || ready_.empty();
+    // Each commit takes two cache lines from the other thread.
+    if (!urgent && 64 * returned_.uncommitted() < usable_slots_) return false;
+    returned_.commit();
+    return urgent || 4 * returned_.size() >= usable_slots_;
   }
 
   [[nodiscard]] std::uint64_t lane_sequence() const override {
@@ -263,7 +270,8 @@ class NetworkReceiver final : public TransportReceiver {
   // The other way.
   engine::SpscQueue<Return> returned_;
   std::atomic<std::size_t> held_ = 0;
-  std::atomic<bool> dry_ = true;  // It has found no frame, and may not ask again until it is told of one.
+  alignas(64) std::atomic<bool> dry_ =
+      true;  // It has found no frame, and may not ask again until it is told of one.
 
   alignas(64) const bool skips_;
 

@@ -16,6 +16,7 @@ void complete(Qp& qp, ibv_cq* queue, const ibv_wc& result, std::uint32_t frees) 
   if (std::cmp_greater_equal(cq.entries.size(), cq.cqe)) card->broke("a completion queue overran");
   cq.entries.push_back({result, frees});
   cq.entries.back().completion.qp_num = qp.qp_num;
+  cq.has_entries = true;
   if (std::exchange(cq.armed, false)) static_cast<CompletionChannel*>(cq.channel)->events.push(&cq);
 }
 
@@ -221,7 +222,8 @@ int post_send(ibv_qp* handle, ibv_send_wr* first, ibv_send_wr** refused) {
     if (datagram && (request.send_flags & IBV_SEND_SIGNALED) != 0) ++card->counters.ud_signalled;
   }
   if (qp.broken) break_queue_pair(qp);
-  card->work.notify_all();
+  while (card->prompt && step(qp)) continue;
+  if (!qp.sends.empty()) card->work.notify_all();
   return 0;
 }
 
@@ -239,7 +241,7 @@ int post_receive(ibv_qp* handle, ibv_recv_wr* first, ibv_recv_wr** refused) {
     qp.receives.push_back(std::move(request));
   }
   if (qp.broken) break_queue_pair(qp);
-  card->work.notify_all();
+  if (card->any_queue_pair([](const Qp& other) { return !other.sends.empty(); })) card->work.notify_all();
   return 0;
 }
 
@@ -252,6 +254,7 @@ int poll_completions(ibv_cq* handle, int most, ibv_wc* out) {
     out[count++] = entries.front().completion;
     card->queue_pairs.at(entries.front().completion.qp_num)->sends_held -= entries.front().frees;
   }
+  static_cast<Cq*>(handle)->has_entries = !entries.empty();
   return count;
 }
 

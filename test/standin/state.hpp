@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -74,6 +75,7 @@ struct Cq : ibv_cq {
     std::uint32_t frees;  ///< Send queue entries that polling it gives back.
   };
   std::deque<Entry> entries;
+  std::atomic<bool> has_entries = false;  ///< This alone may be read without the mutex.
   bool armed = false;
   bool ruined = false;
   unsigned unacknowledged = 0;
@@ -135,6 +137,8 @@ struct Card {
   bool plugged_in = true;
   std::size_t reads_allowed = SIZE_MAX;
   bool reads_may_tear = false;
+  bool prompt =
+      false;  ///< A send is carried out as it is posted, if it can be, and not by the wire's thread.
   std::jthread wire;
 
   [[nodiscard]] bool infiniband() const { return settings.infiniband; }

@@ -49,7 +49,7 @@ TEST_CASE("a burst queue that is shut at any moment has exactly the frames that 
 }
 
 TEST_CASE("a stock lends each slot once, and a batch whole or not at all", "[burst]") {
-  SlotStock stock;
+  SlotStock stock(64);
   mcast::SlotId next = 0;
   std::vector<mcast::SlotId> lent;
   const auto lend = [&](mcast::SlotId slot) { lent.push_back(slot); };
@@ -58,7 +58,7 @@ TEST_CASE("a stock lends each slot once, and a batch whole or not at all", "[bur
   CHECK(lent.empty());
   CHECK(stock.lend_all(2, lend));
   stock.fill(1000, [&] { return std::optional(next++); });
-  CHECK(stock.lend_up_to(1000, lend) == SlotStock::kMost);
+  CHECK(stock.lend_up_to(1000, lend) == 64);
   std::vector<mcast::SlotId> all(next);
   std::iota(all.begin(), all.end(), 0);
   std::ranges::sort(lent);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/notifier.hpp"
+#include "engine/prefetch.hpp"
 #include "engine/shared_memory.hpp"
 #include "mcast/delivery/dispatcher.hpp"
 #include "mcast/local/early_rows.hpp"
@@ -126,6 +127,8 @@ class Loans : Immovable {
   }
 
  private:
+  static constexpr std::uint64_t kFetchAhead = 4;
+
   struct Lent {
     std::uint64_t sequence = 0;
     std::uint32_t holds = 0;
@@ -133,6 +136,7 @@ class Loans : Immovable {
   };
 
   void post(const OutFrame& frame, std::uint32_t value) {
+    engine::prefetch_for_writing(&mailbox_.offer(offered_ + kFetchAhead));
     Mailbox::Offer& offer = mailbox_.offer(offered_);
     offer.facts = Facts::of(frame.info);
     offer.slot = static_cast<std::uint16_t>(frame.slot);

@@ -1,6 +1,11 @@
 #include "mcast/protocol/reassembly.hpp"
 
+#include "engine/prefetch.hpp"
+
 namespace framecast::mcast {
+
+// The subscriber's thread was the last to read a free slot's record.
+constexpr std::size_t kFetchAhead = 6;
 
 Reassembly::Reassembly(const Layout& layout, std::uint32_t slots)
     : layout_(layout),
@@ -25,6 +30,7 @@ Reassembly::Frame* Reassembly::open(std::uint64_t lane_sequence, const FrameInfo
 
   frame.slot = free_.back();
   free_.pop_back();
+  if (free_.size() >= kFetchAhead) engine::prefetch_for_writing(&records_[free_[free_.size() - kFetchAhead]]);
   frame.fragments = layout_.fragments(info.bytes);
   frame.missing = frame.fragments + (layout_.stripes > 0 ? 1 : 0);
   std::fill_n(&bits_[frame.slot * words_], divide_up(frame.fragments, 64), 0);

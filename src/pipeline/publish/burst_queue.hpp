@@ -49,7 +49,7 @@ class BurstQueue : Immovable {
   /// Passes on those that it has now. Returns whether there were any.
   template <class Accept>
   bool drain(Accept accept) {
-    const std::size_t count = entries_.size();
+    const std::size_t count = entries_.available();
     for (std::size_t place = 0; place < count; ++place) accept(entries_.pop());
     return count > 0;
   }

@@ -5,25 +5,20 @@
 namespace framecast::pipeline {
 namespace {
 
-// The part of the window that may be out with the user and the stock together. A live source's guests count
-// on three quarters of it.
-constexpr std::size_t kStockShare = 8;
 constexpr Duration kLookEvery = std::chrono::microseconds(2);
 
 }  // namespace
 
 void PublisherCore::fill_stock() {
-  if (!bursts_ || !policy_.dense() || sleepers_ > 0) return;
-  drain_burst();
-  const std::uint64_t out = slots_taken_ - pending_.pushed();
-  if (const std::size_t most = slots() / kStockShare; out < most)
-    stock_.fill(std::min<std::size_t>(most - out, dispatcher_.slot_table().free()),
+  if (!policy_.dense() || sleepers_ > 0) return;
+  if (const std::uint64_t out = slots_taken_ - pending_.pushed(); out < stock_.capacity())
+    stock_.fill(std::min<std::size_t>(stock_.capacity() - out, dispatcher_.slot_table().free()),
                 [this] { return take_free_slot(); });
 }
 
 void PublisherCore::return_stock() {
-  slots_taken_ -= stock_.lend_up_to(SlotStock::kMost,
-                                    [this](mcast::SlotId slot) { dispatcher_.slot_table().release(slot); });
+  slots_taken_ -=
+      stock_.lend_up_to(SIZE_MAX, [this](mcast::SlotId slot) { dispatcher_.slot_table().release(slot); });
 }
 
 // Subscribers on this host get a frame before `publish` returns, and a publisher that polls sends it by then.
@@ -56,7 +51,9 @@ Time PublisherCore::tend_burst(Time now) {
   const bool drained = (over || !may_queue()) && shut_burst();
   if (over || !dispatcher_.absent().empty()) return_stock();
   if (drained) return now;
-  return burst_.is_open() ? now + kLookEvery : kNever;
+  if (!burst_.is_open()) return kNever;
+  fill_stock();  // Here, the slot table stays in this core's cache.
+  return now + kLookEvery;
 }
 
 }  // namespace framecast::pipeline

@@ -65,7 +65,10 @@ Result<> PublisherCore::acquire_each(std::size_t most, Timeout timeout,
       local_->pump(Clock::now());
       take_free();
     }
-    if (lent == most && !stopped()) fill_stock();
+    if (lent == most && !stopped() && bursts_) {
+      drain_burst();
+      fill_stock();
+    }
     return lent > 0;
   };
 

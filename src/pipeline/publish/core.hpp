@@ -168,7 +168,9 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   SendPolicy policy_;
   /// Its frames are small, and wait for no CUDA stream.
   bool bursts_ = !device_.has_streams() && description_.frame_bytes <= kSmallFrame;
-  SlotStock stock_;
+  /// An eighth of the window may be out with the user and the stock together. A live source's guests count on
+  /// three quarters of it.
+  SlotStock stock_{bursts_ ? std::min(slots() / 8, 256U) : 0};
   BurstQueue burst_{bursts_ ? slots() : 0};
 
   alignas(64) std::mutex mutex_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/spin.hpp"
+#include "engine/spsc_queue.hpp"
 #include "mcast/delivery/slot_table.hpp"
 
 namespace framecast::pipeline {
@@ -9,18 +10,19 @@ namespace framecast::pipeline {
 /// publisher's lock.
 class SlotStock : Immovable {
  public:
-  static constexpr std::size_t kMost = 64;
+  explicit SlotStock(std::size_t capacity) : capacity_(capacity), slots_(capacity) {}
 
   /// For any thread. Lends `count` slots, or none if it has fewer. Returns whether it has.
   template <class Lend>
   bool lend_all(std::size_t count, Lend& lend) {
-    if (size() < count) return false;
+    if (count > capacity_) return false;
     const std::lock_guard lock(lock_);
-    if (size() < count) return false;
-    lend_top(count, lend);
+    if (slots_.peek(count - 1) == nullptr && slots_.available() < count) return false;
+    for (; count > 0; --count) lend(slots_.pop());
     return true;
   }
-  [[nodiscard]] std::size_t size() const { return size_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::size_t size() const { return slots_.size(); }
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
 
   // The rest need the publisher's lock.
 
@@ -29,35 +31,26 @@ class SlotStock : Immovable {
   std::size_t lend_up_to(std::size_t most, Lend lend) {
     if (size() == 0) return 0;
     const std::lock_guard lock(lock_);
-    const std::size_t count = std::min(most, size());
-    lend_top(count, lend);
+    const std::size_t count = std::min(most, slots_.available());
+    for (std::size_t left = count; left > 0; --left) lend(slots_.pop());
     return count;
   }
 
   /// Adds up to `most`, while `acquire` gives any.
   template <class Acquire>
   void fill(std::size_t most, Acquire acquire) {
-    const std::lock_guard lock(lock_);
-    std::size_t count = size();
-    for (const std::size_t end = std::min(count + most, kMost); count < end; ++count) {
+    for (most = std::min(most, capacity_ - size()); most > 0; --most) {
       const std::optional<mcast::SlotId> slot = acquire();
       if (!slot) break;
-      slots_[count] = *slot;
+      slots_.stage() = *slot;
     }
-    size_.store(count, std::memory_order_relaxed);
+    slots_.commit();
   }
 
  private:
-  template <class Lend>
-  void lend_top(std::size_t count, Lend& lend) {
-    const std::size_t left = size() - count;
-    for (const mcast::SlotId slot : std::span(slots_).subspan(left, count)) lend(slot);
-    size_.store(left, std::memory_order_relaxed);
-  }
-
-  alignas(64) engine::SpinLock lock_;
-  std::atomic<std::size_t> size_ = 0;
-  std::array<mcast::SlotId, kMost> slots_{};
+  std::size_t capacity_;
+  engine::SpscQueue<mcast::SlotId> slots_;
+  engine::SpinLock lock_;  // Between those that take slots.
 };
 
 }  // namespace framecast::pipeline

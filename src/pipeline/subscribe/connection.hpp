@@ -20,8 +20,8 @@ inline constexpr Duration kLastReleases = std::chrono::seconds(5);
 
 /// A subscriber's tie to one publisher, over one transport. Its driver runs it, and the user's threads
 /// take frames and return them. Each frame keeps it alive. Never destroy it under the inbox's lock.
-/// It does no I/O and reads no clock of its own.
-class Connection final : Immovable, public engine::ForkStamp {
+/// It does no I/O and reads no clock of its own. Its alignment gives the count of its owners a cache line.
+class alignas(64) Connection final : Immovable, public engine::ForkStamp {
  public:
   struct Parts {
     std::unique_ptr<ConnectionDriver> driver;  ///< First, as it keeps the device alive.
