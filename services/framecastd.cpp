@@ -5,7 +5,7 @@
 
 #include "cli/run.hpp"
 #include "daemon/metrics.hpp"
-#include "daemon/settings.hpp"
+#include "daemon/reloader.hpp"
 #include "engine/host.hpp"
 #include "engine/log.hpp"
 
@@ -28,7 +28,7 @@ sigset_t block_signals() {
   return signals;
 }
 
-int serve(Settings settings, const sigset_t& signals) {
+int serve(Settings settings, const std::function<Settings()>& read, const sigset_t& signals) {
   engine::allow_many_descriptors();  // Each client is a connection.
   const std::shared_ptr<control::Store> store = open_store(settings);
   std::optional<Metrics> metrics;
@@ -37,14 +37,23 @@ int serve(Settings settings, const sigset_t& signals) {
     settings.server.on_call = std::bind_front(&Metrics::count_call, &*metrics);
   }
   control::enable_introspection();
-  const control::Server server(settings.server, store);
+  if (metrics) metrics->show(settings, false);
+  control::Server server(settings.server, store);
   fmt::print("framecastd: listening on {}\n", server.address().text());
   if (metrics) fmt::print("framecastd: metrics on http://{}/metrics\n", metrics->address().text());
   std::ignore = std::fflush(stdout);
   sd_notify(0, "READY=1");
 
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
-    engine::log_warning("SIGHUP changes nothing; to apply new settings or certificates, restart the daemon");
+  Reloader reloader(std::move(settings), read, server);
+  constexpr timespec kSecond{1, 0};
+  for (int signal = 0; (signal = sigtimedwait(&signals, nullptr, &kSecond)) < 0 || signal == SIGHUP;) {
+    const bool failed_before = reloader.failing();
+    const bool changed = reloader.poll(signal == SIGHUP);
+    if (metrics && (changed || reloader.failing() != failed_before))
+      metrics->show(reloader.settings(), reloader.failing());
+    if (changed)
+      engine::log_info(fmt::format("reloaded the rights and certificates, as {}",
+                                   signal == SIGHUP ? "SIGHUP came" : "their files changed"));
   }
   sd_notify(0, "STOPPING=1");
   engine::log_info("stopping; frames keep flowing");
@@ -69,7 +78,7 @@ int run_daemon(int argc, char** argv) {
       app.add_option(setting.flag(), CLI::callback_t(), help)->type_name(setting.form);
     }
   }
-  return cli::run(app, argc, argv, [&] {
+  const auto gather = [&] {
     Settings settings;
     if (!config.empty()) read_config_file(config, settings);
     read_variables(settings);
@@ -77,10 +86,19 @@ int run_daemon(int argc, char** argv) {
       const CLI::results_t& given = app.get_option(setting.flag())->results();
       if (!given.empty()) setting.apply(settings, given.back(), setting.flag());
     }
+    return settings;
+  };
+  const auto read_again = [&] {
+    Settings settings = gather();
+    settings.check();
+    return settings;
+  };
+  return cli::run(app, argc, argv, [&] {
+    Settings settings = gather();
     engine::set_log_level(settings.log_level);
     const sigset_t signals = block_signals();
     settings.check();
-    if (!check) return serve(std::move(settings), signals);
+    if (!check) return serve(std::move(settings), read_again, signals);
     fmt::print("framecastd: the settings are sound\n");
     return 0;
   });

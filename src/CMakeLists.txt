@@ -3,6 +3,7 @@
 add_library(framecast_engine STATIC
   engine/checksum.cpp engine/device.cpp engine/fork.cpp engine/host.cpp engine/host_device.cpp engine/line_queue.cpp
   engine/log.cpp engine/loop.cpp engine/poller.cpp engine/shared_memory.cpp engine/signal_guard.cpp engine/text.cpp engine/topology.cpp
+  engine/crypto/association.cpp engine/crypto/keyring.cpp engine/crypto/primitives.cpp engine/crypto/sealer.cpp
   engine/net/address.cpp engine/net/framed.cpp engine/net/interface.cpp engine/net/tcp.cpp engine/net/udp.cpp
   engine/net/acceptor.cpp engine/net/named_card.cpp engine/net/unix.cpp
   engine/verbs/cm.cpp engine/verbs/connection.cpp engine/verbs/device_events.cpp engine/verbs/group.cpp
@@ -10,7 +11,7 @@ add_library(framecast_engine STATIC
   engine/verbs/loader.cpp engine/verbs/port.cpp engine/verbs/rc_stream.cpp engine/verbs/reach.cpp)
 target_include_directories(framecast_engine PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
-  PRIVATE spdlog::spdlog PkgConfig::hwloc PkgConfig::isal ${CMAKE_DL_LIBS})
+  PRIVATE spdlog::spdlog PkgConfig::crypto PkgConfig::hwloc PkgConfig::isal ${CMAKE_DL_LIBS})
 target_include_directories(framecast_engine SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 set_source_files_properties(engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(FRAMECAST_HAS_CUDA)
@@ -32,7 +33,7 @@ endif()
 
 add_library(framecast_mcast STATIC
   mcast/network_receiver.cpp mcast/network_sender.cpp mcast/pool.cpp mcast/send_queue.cpp mcast/transports.cpp
-  mcast/intake.cpp mcast/wire.cpp mcast/stripes/receivers.cpp mcast/stripes/senders.cpp
+  mcast/intake.cpp mcast/sealing.cpp mcast/wire.cpp mcast/stripes/receivers.cpp mcast/stripes/senders.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/slot_table.cpp mcast/delivery/worker_group.cpp
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
   mcast/protocol/lanes.cpp mcast/protocol/stripe_lanes.cpp
@@ -48,7 +49,7 @@ target_link_libraries(framecast_mcast PUBLIC framecast_engine)
 
 add_library(framecast_registry STATIC
   control/access.cpp control/credentials.cpp control/description.cpp control/letterboxes.cpp
-  control/registry.cpp control/rules.cpp control/store.cpp)
+  control/key_policy.cpp control/registry.cpp control/rules.cpp control/store.cpp)
 target_link_libraries(framecast_registry PUBLIC framecast_engine PRIVATE PkgConfig::crypto)
 
 find_program(FRAMECAST_PROTOC protoc REQUIRED)
@@ -80,10 +81,11 @@ target_link_libraries(framecast_grpc PUBLIC framecast_registry PRIVATE PkgConfig
 
 # What only the daemon links.
 find_library(FRAMECAST_GRPC_REFLECTION grpc++_reflection HINTS ${grpc_LIBRARY_DIRS} REQUIRED)
-add_library(framecast_cluster STATIC control/grpc/etcd.cpp control/grpc/etcd_store.cpp control/grpc/introspection.cpp)
+add_library(framecast_cluster STATIC control/grpc/etcd.cpp control/grpc/etcd_store.cpp control/grpc/introspection.cpp
+  control/grpc/key_boxes.cpp)
 framecast_protocol(framecast_cluster etcd/etcd)
 framecast_protocol(framecast_cluster etcd/record)
-target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAST_GRPC_REFLECTION} PkgConfig::grpc)
+target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAST_GRPC_REFLECTION} PkgConfig::grpc PkgConfig::crypto)
 
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
@@ -98,7 +100,7 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp
-  pipeline/subscribe/sequencer_set.cpp pipeline/subscribe/rail_choice.cpp
+  pipeline/subscribe/sequencer_set.cpp pipeline/subscribe/rail_choice.cpp pipeline/subscribe/rights.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
   pipeline/channel/tcp_pipe.cpp)

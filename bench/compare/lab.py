@@ -6,12 +6,14 @@ import statistics
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parents[1] / "test/system"))
 
+import pki  # noqa: E402
 import testbed  # noqa: E402
 
 Row = dict[str, Any]
@@ -53,6 +55,14 @@ class Lab:
         self.has_gpu = gpus[0].wait() == 0
         self.memory = "cuda" if self.has_gpu else "host"
 
+    @cached_property
+    def under_tls(self) -> list[str]:
+        """Starts a second daemon, and gives the variables that name it."""
+        keys, address = pki.make(self.folder), "127.0.0.1:7471"
+        tls = ["--tls-certificate", keys / "daemon.crt", "--tls-key", keys / "daemon.key"]
+        testbed.start_daemon(self.host, address, *tls)
+        return [f"FRAMECAST_CONTROL={address}", f"FRAMECAST_TLS_CA={keys / 'ca.crt'}"]
+
     def close(self) -> None:
         self.host.close()
 
@@ -69,10 +79,15 @@ class Lab:
             trials = [trial | {"seconds": 0.03} for trial in trials if trial.get("subscribers", 1) <= 4]
         host, *others = network.hosts if network else [self.host]
         namespaces = [f"/proc/{other.holder.pid}/ns/net" for other in others]
-        apart = {"MPI_Bcast", "null", "stand-in", "contended", *SCRIPTS}
+        apart = {"MPI_Bcast", "sealed", "null", "stand-in", "contended", *SCRIPTS}
         for _ in range(min(rounds or self.rounds, self.rounds)):
             if together := [trial for trial in trials if trial["way"] not in apart]:
                 self.note(together, host.start("framecast-bench-ways", json.dumps(together), *namespaces))
+            if sealed := [trial for trial in trials if trial["way"] == "sealed"]:
+                program = testbed.BIN / "framecast-bench-ways"
+                self.note(sealed, host.start("env", *self.under_tls, program, json.dumps(sealed)))
+                if not all("sealed" in row["route"] for row in self.rows[-len(sealed) :]):
+                    raise SystemExit(f"{self.section}: frames were not sealed")
             ranks = [trial for trial in trials if trial["way"] == "MPI_Bcast"]
             for count in sorted({trial.get("subscribers", 1) for trial in ranks}):
                 some = [trial for trial in ranks if trial.get("subscribers", 1) == count]
@@ -82,7 +97,7 @@ class Lab:
             for trial in trials:
                 if script := SCRIPTS.get(trial["way"]):
                     self.note([trial], host.start(sys.executable, HERE / script, json.dumps(trial)))
-                elif trial["way"] in apart - {"MPI_Bcast"}:
+                elif trial["way"] in apart - {"MPI_Bcast", "sealed"}:
                     self.note([trial], host.start("framecast-bench-rdma", json.dumps(trial)))
 
     @contextmanager

@@ -170,6 +170,16 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
                         ">=",
                         least,
                     )
+    elif section == "sealed":
+        large = {"bytes": 8 * MIB, "transport": "udp"}
+        fewest, *_, most = sorted(row["threads"] for row in figures.select(section, **large))
+        share = ratio(rate, {"way": "sealed"}, {"way": "framecast"}, threads=fewest, **large)
+        yield "share of the clear rate, on the fewest threads", share, ">=", 0.7
+        yield "Gb/s on the most", figures.median(section, rate, way="sealed", threads=most, **large), ">=", 80
+        sealed, clear = (
+            figures.median(section, time, way=way, test="latency") for way in ("sealed", "framecast")
+        )
+        yield "more us for 64 B", sealed - clear, "<=", 1
     elif section == "line_rate":
         yield from rates_held(figures.select(section, test="latency"), "memory")
         yield "rate at 1% loss", ratio(rate, {"percent": 1}, {"percent": 0}), ">=", 0.8

@@ -102,6 +102,17 @@ def stripes(lab: Lab) -> None:
     lab.run(trials)
 
 
+def sealed(lab: Lab) -> None:
+    """Framecast under a daemon that has TLS, beside the same in the clear."""
+    trials = []
+    for way in ("framecast", "sealed"):
+        trials += [bulk(way, 8 * MIB, threads=threads) for threads in ([2] if lab.quick else [1, 4, 8])]
+        trials += [bulk(way, 8 * MIB, threads=8, memory="cuda")] * lab.has_gpu
+        trials += [bulk(way, 8 * MIB, threads=1, transport="tcp"), bulk(way, 64)]
+        trials += [trial(way, "latency", 64, transport="udp", busy_poll=True)]
+    lab.run(trials)
+
+
 def line_rate(lab: Lab) -> None:
     """The detector by `udp`, in its default stripes: at 2 kHz for 30 s, and flat out under loss."""
     work = {"rate_hz": 2000 if lab.has_gpu else 100, "slots": 32, "seconds": 30, "check_every": 64}
@@ -207,6 +218,7 @@ SECTIONS: dict[str, Callable[[Lab], None]] = {
         python,
         udp,
         stripes,
+        sealed,
         line_rate,
         small,
         loss,

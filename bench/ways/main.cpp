@@ -33,6 +33,11 @@ Way way_named(const Trial& trial) {
   engine::fail(ErrorCode::invalid_argument, "this build has no way called {}", engine::quote(name));
 }
 
+// For the second, the caller names a daemon that has TLS.
+bool is_framecast(const Trial& trial) {
+  return trial.way == "framecast" || trial.way == "sealed";
+}
+
 class EveryKit final : public SdkKit {
  public:
   explicit EveryKit(Commons& commons)
@@ -43,12 +48,12 @@ class EveryKit final : public SdkKit {
   }
 
   std::unique_ptr<Source> source(const Trial& trial, Payloads& payloads) override {
-    if (trial.way == "framecast") return SdkKit::source(trial, payloads);
+    if (is_framecast(trial)) return SdkKit::source(trial, payloads);
     return way_named(trial).source({trial, payloads, commons_, 0});
   }
 
   std::unique_ptr<Sink> sink(const Trial& trial, Payloads& payloads, std::size_t place) override {
-    if (trial.way == "framecast") return SdkKit::sink(trial, payloads, place);
+    if (is_framecast(trial)) return SdkKit::sink(trial, payloads, place);
     return way_named(trial).sink({trial, payloads, commons_, place});
   }
 

@@ -30,6 +30,8 @@ spec:
           env:
             - {name: FRAMECASTD_METRICS, value: "0.0.0.0:9461"}
             - {name: FRAMECASTD_PUBLIC_METRICS, value: "true"}
+            # Most pod networks carry none. Take this out for one that does, or for RDMA.
+            - {name: FRAMECASTD_NETWORK_MULTICAST, value: "false"}
           ports:
             - {name: grpc, containerPort: 7461}
             - {name: metrics, containerPort: 9461}

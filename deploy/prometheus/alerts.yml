@@ -64,6 +64,19 @@ groups:
         annotations:
           summary: Subscriber {{ $labels.subscriber }} gets {{ $labels.stream }} by tcp. Run framecast doctor --peer on {{ $labels.host }}.
 
+      - alert: FramecastCertificateExpires
+        expr: framecast_daemon_certificate_expiry_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon's {{ $labels.setting }} expires within 30 days. Replace its file.
+
+      - alert: FramecastSettingsOutdated
+        expr: framecast_daemon_settings_outdated == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The daemon cannot use its changed settings, so the old rights still hold. Its log says why.
+
       - alert: FramecastCallsRefused
         expr: sum by (status) (increase(framecast_daemon_calls_total{status=~"UNAUTHENTICATED|PERMISSION_DENIED|RESOURCE_EXHAUSTED"}[5m])) > 0
         labels: {severity: info}

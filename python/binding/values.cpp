@@ -50,7 +50,7 @@ nb::object value_of(const Description& of) {
 
 nb::object value_of(const Path& of) {
   return fields(FIELD(transport), FIELD(interface), FIELD(fragment_bytes), FIELD(staged), FIELD(copies),
-                FIELD(why), FIELD(multicast_blocked), FIELD(early), FIELD(stripes));
+                FIELD(why), FIELD(multicast_blocked), FIELD(early), FIELD(stripes), FIELD(sealed));
 }
 
 nb::object value_of(const Missed& of) {
@@ -100,7 +100,7 @@ nb::object value_of(const MemberInfo& of) {
   for (const std::string& holder : of.holders) holders.append(plain(holder));
   return fields(FIELD(name), FIELD(host), "transports", transports, FIELD(frames), FIELD(bytes), FIELD(lost),
                 FIELD(backlog), FIELD(skipped), FIELD(delivery), FIELD(held_back_by), FIELD(lag),
-                FIELD(reported), "holders", holders, FIELD(source), "description",
+                FIELD(reported), "holders", holders, FIELD(source), FIELD(sealed), "description",
                 of.description ? value_of(*of.description) : nb::none());
 }
 

@@ -56,6 +56,7 @@ class Path:
     multicast_blocked: bool = False
     early: bool = False
     stripes: int = 1
+    sealed: bool = False
 
 
 @dataclass(frozen=True)
@@ -195,8 +196,8 @@ class MemberInfo:
     """A publisher or subscriber, as it last reported itself.
 
     A publisher's `holders`, or else a subscriber itself, are `lag` frames behind; `held_back_by` has their
-    names with commas between. `source` and `description` are a publisher's own. One that is not `reported`
-    reports to a daemon that this client was not given, and counts nothing.
+    names with commas between. `source`, `description` and `sealed` are a publisher's own. One that is not
+    `reported` reports to a daemon that this client was not given, and counts nothing.
     """
 
     name: str
@@ -214,6 +215,7 @@ class MemberInfo:
     holders: list[str]
     source: int
     description: Description | None
+    sealed: bool = False
 
 
 @dataclass(frozen=True)

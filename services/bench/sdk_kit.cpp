@@ -85,6 +85,7 @@ class StreamSink final : public Sink {
   [[nodiscard]] std::string route() const override {
     const std::optional<Path> path = subscriber_.path();
     return path ? pipeline::describe_way(*path) + (path->staged ? ", staged" : "") +
+                      (path->sealed ? ", sealed" : "") +
                       (path->stripes > 1 ? fmt::format(", in {} stripes", path->stripes) : "")
                 : "";
   }

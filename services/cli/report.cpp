@@ -29,6 +29,7 @@ Json json_of(const Path& path) {
           {"staged", path.staged},
           {"copies", path.copies},
           {"stripes", path.stripes},
+          {"sealed", path.sealed},
           {"why", path.why}};
 }
 
@@ -47,6 +48,7 @@ Json list_members(const std::vector<MemberInfo>& members, bool publishers) {
       entry["held_back_by"] = member.held_back_by.empty() ? Json() : Json(member.held_back_by);
       entry["holders"] = member.holders;
       entry["source"] = member.source;
+      entry["sealed"] = member.sealed;
       entry["description"] = member.description ? files::json_of(*member.description) : Json();
     } else {
       entry.update(
@@ -156,8 +158,10 @@ void print_member(const MemberInfo& member, bool publishes) {
     fmt::print("reports to another daemon{}\n", publishes ? fmt::format(", source {}", member.source) : "");
   } else if (publishes) {
     const std::string hold = pipeline::Holders{member.holders, member.lag}.text();
-    fmt::print("{}, {} frames, backlog {}, source {}{}{}\n", ways.empty() ? "opening" : ways, member.frames,
-               member.backlog, member.source, hold.empty() ? "" : "; ", hold);
+    const bool leaves_host = !ways.empty() && member.transports != std::vector{Transport::local};
+    const char* seal = member.sealed ? ", sealed" : ", in the clear";
+    fmt::print("{}, {} frames, backlog {}, source {}{}{}{}\n", ways.empty() ? "opening" : ways, member.frames,
+               member.backlog, member.source, leaves_host ? seal : "", hold.empty() ? "" : "; ", hold);
   } else if (ways.empty()) {
     fmt::print("{}, waiting\n", to_string(member.delivery));
   } else {

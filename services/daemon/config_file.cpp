@@ -16,6 +16,7 @@ class ConfigFile {
   ConfigFile(std::filesystem::path path, Settings& settings) : path_(std::move(path)), settings_(settings) {}
 
   void read() {
+    settings_.note_file(path_);
     toml::table root;
     try {
       root = toml::parse(engine::read_text(path_));
@@ -102,7 +103,7 @@ class ConfigFile {
     if (name == "name") {
       client.name = text_of(node, key, Setting::Kind::text);
     } else if (name == "token_file") {
-      token_file = text_of(node, key, Setting::Kind::file);
+      token_file = settings_.note_file(text_of(node, key, Setting::Kind::file));
     } else if (rights.contains(name)) {
       *rights.at(name) = list_of(node, key);
     } else {

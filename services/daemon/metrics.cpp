@@ -136,7 +136,8 @@ class Scrape {
       paths.insert({{"host", engine::printable(member.host)},
                     {"transport", std::string(to_string(path.transport))},
                     {"interface", engine::printable(path.interface)},
-                    {"staged", fmt::to_string(path.staged)}});
+                    {"staged", fmt::to_string(path.staged)},
+                    {"sealed", fmt::to_string(path.sealed)}});
     }
     for (const Labels& path : paths) add(name, "One for each way that its frames travel.", labels, 1, path);
   }
@@ -194,6 +195,20 @@ class Metrics::Page final : public CivetHandler {
     ++calls_[{call, status}];
   }
 
+  void show(const Settings& settings, bool outdated) {
+    const std::lock_guard lock(mutex_);
+    outdated_ = outdated;
+    expiries_.clear();
+    const auto note = [&](const char* key, const std::string& text, auto expiry_of) {
+      if (!text.empty())
+        expiries_[key] = static_cast<std::uint64_t>(expiry_of(text).time_since_epoch().count());
+    };
+    note("tls.certificate", settings.server.tls.certificate, control::expiry_of_chain);
+    note("tls.client_ca", settings.server.tls.authority, control::expiry_of_authority);
+    note("etcd.certificate", settings.etcd.tls.certificate, control::expiry_of_chain);
+    note("etcd.ca", settings.etcd.tls.authority, control::expiry_of_authority);
+  }
+
   bool handleGet(CivetServer* /*server*/, mg_connection* connection) override {
     if (std::string_view(mg_get_request_info(connection)->local_uri).starts_with("/healthz"))
       return tell_health(connection);
@@ -228,6 +243,13 @@ class Metrics::Page final : public CivetHandler {
     const Labels& none = scrape.keep({});
     scrape.add("daemon_serving", "Zero while the daemon has lost etcd.", none, serving ? 1 : 0);
     const std::lock_guard lock(mutex_);
+    scrape.add("daemon_settings_outdated", "One while its files have changed, and cannot be used.", none,
+               outdated_ ? 1 : 0);
+    for (const auto& [key, time] : expiries_) {
+      scrape.add("daemon_certificate_expiry_seconds",
+                 "When the certificate of that setting expires, in Unix time.", none, time,
+                 {{"setting", key}});
+    }
     for (const auto& [key, count] : calls_) {
       scrape.add("daemon_calls_total", "gRPC calls, by how they were answered.", none, count,
                  {{"call", std::string(key.first)}, {"status", std::string(key.second)}});
@@ -237,6 +259,8 @@ class Metrics::Page final : public CivetHandler {
   std::shared_ptr<control::Store> store_;
   std::mutex mutex_;
   std::map<std::pair<std::string_view, std::string_view>, std::uint64_t> calls_;
+  std::map<std::string, std::uint64_t> expiries_;
+  bool outdated_ = false;
 };
 
 Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
@@ -261,6 +285,10 @@ Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
 }
 
 Metrics::~Metrics() = default;
+
+void Metrics::show(const Settings& settings, bool outdated) {
+  page_->show(settings, outdated);
+}
 
 void Metrics::count_call(const char* call, const char* status) {
   page_->count_call(call, status);

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "control/store.hpp"
+#include "daemon/settings.hpp"
 
 class CivetServer;
 
@@ -16,8 +16,10 @@ class Metrics : Immovable {
   ~Metrics();
 
   [[nodiscard]] engine::Address address() const { return address_; }
-  /// Thread-safe.
+  /// These two are thread-safe.
   void count_call(const char* call, const char* status);
+  /// The settings in force, which are `outdated` if their files have changed and cannot be used.
+  void show(const Settings& settings, bool outdated);
 
  private:
   class Page;

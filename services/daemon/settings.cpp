@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -81,6 +82,12 @@ void parse_endpoints(Settings& settings, Text text) {
 
 }  // namespace
 
+std::string state_of_file(const std::string& path) {
+  struct stat file = {};
+  stat(path.c_str(), &file);
+  return fmt::format("{} {} {}.{}", file.st_ino, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec);
+}
+
 std::span<const Setting> all_settings() {
   static const std::vector<Setting> settings{
       {"listen", Kind::text, "HOST:PORT", "Where to serve; port 0 takes a free one (default: 127.0.0.1:7461)",
@@ -104,11 +111,20 @@ std::span<const Setting> all_settings() {
        }},
       {"log_level", Kind::text, "info|warn|off", "What goes to standard error (default: info)", parse_level},
       {"tls.certificate", Kind::file, "FILE", "The daemon's certificate, with its chain",
-       [](Settings& to, Text text) { to.server.tls.certificate = control::read_certificates(text); }},
+       [](Settings& to, Text text) { to.server.tls.read_certificate(text); }},
       {"tls.key", Kind::file, "FILE", "Its private key",
-       [](Settings& to, Text text) { to.server.tls.key = control::read_key(text); }},
+       [](Settings& to, Text text) { to.server.tls.read_key(text); }},
       {"tls.client_ca", Kind::file, "FILE", "What vouches for clients' certificates",
-       [](Settings& to, Text text) { to.server.tls.authority = control::read_certificates(text); }},
+       [](Settings& to, Text text) { to.server.tls.read_authority(text); }},
+      {"tls.clear_streams", Kind::list, "PATTERN,...",
+       "Streams that are not sealed, for a fabric that you trust (default: none)",
+       [](Settings& to, Text text) {
+         to.server.clear_streams = engine::split_list(text);
+         std::ranges::for_each(to.server.clear_streams, control::check_pattern);
+       }},
+      {"network.multicast", Kind::flag, "",
+       "With =false, nobody tries multicast unless told to (default: true)",
+       [](Settings& to, Text text) { parse_flag(to.network.multicast, text); }},
       {"network.groups", Kind::text, "ADDRESS/BITS", "Multicast groups to give out (default: 239.192.0.0/14)",
        parse_groups},
       {"network.port", Kind::number, "N", "The port of udp groups (default: 7462)",
@@ -126,11 +142,11 @@ std::span<const Setting> all_settings() {
       {"etcd.prefix", Kind::text, "TEXT", "What starts their keys (default: /framecast/)",
        [](Settings& to, Text text) { to.etcd.prefix = text; }},
       {"etcd.ca", Kind::file, "FILE", "What vouches for etcd's certificate",
-       [](Settings& to, Text text) { to.etcd.tls.authority = control::read_certificates(text); }},
+       [](Settings& to, Text text) { to.etcd.tls.read_authority(text); }},
       {"etcd.certificate", Kind::file, "FILE", "The certificate to show etcd",
-       [](Settings& to, Text text) { to.etcd.tls.certificate = control::read_certificates(text); }},
+       [](Settings& to, Text text) { to.etcd.tls.read_certificate(text); }},
       {"etcd.key", Kind::file, "FILE", "Its private key",
-       [](Settings& to, Text text) { to.etcd.tls.key = control::read_key(text); }},
+       [](Settings& to, Text text) { to.etcd.tls.read_key(text); }},
   };
   return settings;
 }
@@ -149,6 +165,8 @@ std::string Setting::variable() const {
 
 void Setting::apply(Settings& settings, const std::string& text, const std::string& origin) const {
   settings.origins[key] = origin;
+  settings.texts[key] = text;
+  if (kind == Kind::file) settings.note_file(text);
   try {
     parse(settings, text);
   } catch (const Error& error) {

@@ -10,6 +10,9 @@
 
 namespace framecast::daemon {
 
+/// Differs whenever the file has been changed or replaced.
+std::string state_of_file(const std::string& path);
+
 struct Settings {
   control::Server::Options server{.listen = engine::Address::resolve(control::kDefaultAddress)};
   std::optional<engine::Address> metrics{};
@@ -19,6 +22,13 @@ struct Settings {
   control::Network network{};
   control::EtcdOptions etcd{};
   std::map<std::string, std::string> origins{};  ///< By key: where each was last set.
+  std::map<std::string, std::string> texts{};    ///< By key: what to.
+  std::map<std::string, std::string> files{};  ///< All that have been read, each with its state before that.
+
+  /// Gives its argument.
+  const std::string& note_file(const std::string& path) {
+    return files.try_emplace(path, state_of_file(path)).first->first;
+  }
 
   /// Throws `invalid_argument`, naming where `key` was set.
   [[noreturn]] void refuse(const std::string& key, std::string_view why) const;

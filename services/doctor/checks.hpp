@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "control/control.hpp"
+#include "control/credentials.hpp"
 #include "engine/device.hpp"
 #include "engine/verbs/inventory.hpp"
 #include "pipeline/locality.hpp"
@@ -36,6 +37,9 @@ void check_topology(const std::vector<engine::Gpu>& gpus, const Ports& ports,
 
 /// Nothing if it cannot be used.
 std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, const Report& report);
+void check_own_certificates(const control::Tls& tls, const Report& report);
+void check_daemons_certificate(const control::Control& control, const Report& report);
+void check_sealing(control::Control& control, const Report& report);
 /// The interface that a publisher would send on, and whether the streams that there are fit through this
 /// host's.
 void check_interface(const pipeline::Routing& routing, control::Control& control, const Report& report);

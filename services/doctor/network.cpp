@@ -77,11 +77,13 @@ std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, con
   }
   const control::Credentials credentials = pipeline::credentials_of(options);
   const bool tls = !credentials.tls.authority.empty();
+  check_own_certificates(credentials.tls, report);
   std::vector<Finding> findings;
   for (const std::string& daemon : engine::split_list(daemons)) {
     try {
-      const std::string name = control::connect(daemon, options.timeout, credentials)->name();
-      findings.push_back({"daemon", Status::ok, name + (tls ? " answers over TLS" : " answers")});
+      const std::shared_ptr<control::Control> one = control::connect(daemon, options.timeout, credentials);
+      findings.push_back({"daemon", Status::ok, one->name() + (tls ? " answers over TLS" : " answers")});
+      check_daemons_certificate(*one, [&](const Finding& finding) { findings.push_back(finding); });
     } catch (const Error& error) {
       findings.push_back(diagnose(daemon, error, tls));
     }

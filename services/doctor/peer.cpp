@@ -130,7 +130,7 @@ class PeerCheck {
       fetch(*subscriber, transport, mtu);
       subscriber.reset();
       if (transport == Transport::udp) try_unicast(offer.stream);
-      if (transport == Transport::rdma && path.staged) try_gpu_direct(offer.stream, mtu);
+      if (transport == Transport::rdma && path.staged && !path.sealed) try_gpu_direct(offer.stream, mtu);
       return true;
     }
     if (blocked) {
@@ -231,11 +231,11 @@ class PeerCheck {
     report_(
         {name, repaired > 1 ? Status::warning : Status::ok,
          fmt::format(
-             "{} frames of 1 MiB arrived intact in {} memory on {}{}, at {:.3g} Gb/s with each checked and "
+             "{} frames of 1 MiB arrived intact in {} memory on {}{}{}, at {:.3g} Gb/s with each checked and "
              "{:.2f}% of packets repaired; {}",
              frames, memory_.kind == Memory::Kind::cuda ? "GPU" : "host", path.interface,
-             transport == Transport::tcp ? "" : fmt::format(" with an MTU of {}", mtu), rate, repaired,
-             path.why),
+             transport == Transport::tcp ? "" : fmt::format(" with an MTU of {}", mtu),
+             path.sealed ? ", sealed" : "", rate, repaired, path.why),
          repaired > 1
              ? "look for drops in the cards' and the switches' counters; RoCE needs PFC for its traffic class"
              : ""});

@@ -10,11 +10,6 @@
 namespace framecast::control {
 namespace {
 
-bool matches(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
-}
-
 // Takes as long however much of a guess is right.
 bool same_secret(std::string_view secret, std::string_view guess) {
   std::size_t difference = secret.size() ^ guess.size();
@@ -25,6 +20,11 @@ bool same_secret(std::string_view secret, std::string_view guess) {
 }
 
 }  // namespace
+
+bool matches(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(
+      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
+}
 
 bool Principal::may(Right right, const std::string& record) const {
   const std::size_t colon = record.find(':');
@@ -72,13 +72,18 @@ void check_pattern(std::string_view pattern) {
   }
 }
 
+bool Access::allows(const std::string& client, Right right, const std::string& record) const {
+  const auto found = std::ranges::find(clients, client, &Principal::name);
+  return found != clients.end() ? found->may(right, record) : open_to_all();
+}
+
 const Principal& Access::identify(std::string_view token, const std::vector<std::string>& certified) const {
   static const Principal anyone{.publish = {"*"}, .subscribe = {"*"}};
-  if (clients.empty() && (!checks_certificates || !certified.empty())) return anyone;
+  if (open_to_all() && (!checks_certificates || !certified.empty())) return anyone;
   for (const Principal& client : clients) {
     if (!client.token.empty() && same_secret(client.token, token)) return client;
   }
-  if (!token.empty() && !clients.empty())
+  if (!token.empty() && !open_to_all())
     engine::fail(ErrorCode::denied, "the daemon does not know this token");
   for (const Principal& client : clients) {
     if (client.token.empty() && std::ranges::count(certified, client.name) > 0) return client;

@@ -29,6 +29,8 @@ struct Principal {
   void demand(Right right, const std::string& record) const;
 };
 
+/// Whether any of the patterns stands for the name.
+bool matches(const std::vector<std::string>& patterns, const std::string& name);
 /// Throws unless it is a stream's name, but for its stars.
 void check_pattern(std::string_view pattern);
 
@@ -37,7 +39,12 @@ struct Access {
   std::vector<Principal> clients{};
   /// Even then, a caller needs a certificate.
   bool checks_certificates = false;
+  /// It has had clients, so with none, nobody has any right.
+  bool closed = false;
 
+  [[nodiscard]] bool open_to_all() const { return clients.empty() && !closed; }
+  /// Whether the client of this name has the right.
+  [[nodiscard]] bool allows(const std::string& client, Right right, const std::string& record) const;
   /// `certified` is the names in a certificate that has been verified. Throws `denied` for a stranger.
   [[nodiscard]] const Principal& identify(std::string_view token,
                                           const std::vector<std::string>& certified) const;

@@ -10,9 +10,11 @@
 
 #include "control/counters.hpp"
 #include "engine/basics.hpp"
+#include "engine/crypto/keyring.hpp"
 #include "engine/net/address.hpp"
 #include "engine/net/marking.hpp"
 #include "framecast/core/description.hpp"
+#include "framecast/core/error.hpp"
 
 namespace framecast::control {
 
@@ -36,6 +38,7 @@ struct Endpoint {
   std::uint32_t stripes = 0;
   std::uint16_t lead_port = 0;
   std::vector<engine::Address> rails{};  ///< The lead on each, which does without the previous one.
+  bool sealed = false;
 
   bool operator==(const Endpoint&) const = default;
 };
@@ -58,6 +61,7 @@ struct Member {
   std::uint64_t process = 0;
   std::optional<Description> description{};
   std::vector<Invitation> invitations{};  ///< Never listed.
+  std::uint32_t key_id = 0;               ///< A publisher's, as the registry lists it.
 
   /// A process may open a stream's next run while its last is still open, as a notebook does.
   [[nodiscard]] bool shares_process(const Member& other) const {
@@ -111,7 +115,21 @@ struct Grant {
   engine::Address udp_group{};
   engine::Marking marking{};
   std::uint32_t stripe_groups = 0;  ///< After `udp_group`, for stripes on rdma.
+  std::uint32_t key_id = 0;
+  std::vector<engine::Key> keys{};  ///< A daemon's mirror of etcd may lack them for a moment.
+  std::uint64_t audience = 0;
+  std::vector<std::uint64_t> tickets{};
+  bool no_multicast = false;
 
+  [[nodiscard]] bool sealed() const { return key_id != 0; }
+  [[nodiscard]] bool lacks_key() const { return sealed() && keys.empty(); }
+  /// A new one. Null if it is not sealed.
+  [[nodiscard]] std::shared_ptr<engine::Keyring> keyring() const {
+    if (lacks_key()) throw Error(ErrorCode::invalid_argument, "a sealed grant has no key");
+    return sealed() ? std::make_shared<engine::Keyring>(keys, Clock::now()) : nullptr;
+  }
+  /// What an RC connection request shows. That is in the clear, but a sealed end has nothing to READ.
+  [[nodiscard]] std::uint64_t rc_ticket() const { return sealed() ? key : ticket; }
   /// For a sender or a listener at the address `own`.
   [[nodiscard]] engine::Address group(Transport transport, const engine::Address& own) const {
     engine::Address address = transport == Transport::rdma ? rdma_group : udp_group;
@@ -131,6 +149,8 @@ struct Enrolment {
   std::optional<MemberId> wanted{};  ///< The one publisher whose grant a subscriber needs.
   std::string owner{};               ///< The client, as the daemon knows it.
   std::uint32_t stripe_groups = 0;   ///< What a publisher wants in a new grant.
+  bool seals = false;                ///< The daemon's choice for a new grant.
+  std::uint64_t audience = 0;        ///< As in a grant, by the daemon's present settings.
 };
 
 /// A publisher that a subscriber may have missed while it was away.
@@ -163,6 +183,8 @@ class Control : Immovable {
   [[nodiscard]] virtual engine::Address address() const = 0;
   /// For messages, such as "the daemon at 10.0.0.1:7461".
   [[nodiscard]] virtual std::string name() const = 0;
+  /// The one that a daemon has shown, as PEM text. Empty without TLS.
+  [[nodiscard]] virtual std::string certificate() const { return {}; }
   virtual Admission enrol(const Enrolment& enrolment) = 0;
   virtual void leave(MemberId member) = 0;
   /// Returns the members that must enrol again: those that it does not know, and those for which it has news.

@@ -62,7 +62,7 @@ struct Counters {
   std::uint64_t bytes = 0;
   Losses lost{};
   std::uint64_t backlog = 0;
-  std::vector<Path> paths{};  ///< Only each one's transport, interface and `staged` travel.
+  std::vector<Path> paths{};  ///< Only each one's transport, interface, stripes and flags travel.
   std::uint64_t skipped = 0;
   Delivery delivery = Delivery::lossless;
   std::vector<std::string> holders{};

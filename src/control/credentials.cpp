@@ -4,9 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::control {
@@ -34,12 +37,36 @@ std::string checked_pem(std::string text, const std::string& path, std::string_v
 }
 
 template <class Object>
-std::unique_ptr<Object, void (*)(Object*)> parse_pem(const std::string& text,
+std::unique_ptr<Object, void (*)(Object*)> parse_pem(std::string_view text,
                                                      Object* (*read)(BIO*, Object**, pem_password_cb*, void*),
                                                      void (*destroy)(Object*)) {
   const std::unique_ptr<BIO, int (*)(BIO*)> input(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())),
                                                   BIO_free);
   return {read(input.get(), nullptr, nullptr, nullptr), destroy};
+}
+
+// Empty if any is damaged.
+std::vector<std::chrono::sys_seconds> expiries_in(const std::string& text) {
+  constexpr std::string_view kStart = "-----BEGIN CERTIFICATE";
+  std::vector<std::chrono::sys_seconds> times;
+  for (std::size_t at = text.find(kStart), next = 0; at != std::string::npos; at = next) {
+    next = text.find(kStart, at + 1);
+    const auto certificate =
+        parse_pem(std::string_view(text).substr(at, next - at), PEM_read_bio_X509, X509_free);
+    std::tm end{};
+    if (!certificate || ASN1_TIME_to_tm(X509_get0_notAfter(certificate.get()), &end) != 1) return {};
+    times.emplace_back(std::chrono::seconds(timegm(&end)));
+  }
+  return times;
+}
+
+std::string read_certificates(const std::string& path) {
+  std::string text = checked_pem(
+      path.find("-----") == std::string::npos ? engine::read_text(path) : read_secret(path, "a certificate"),
+      path, "-----END CERTIFICATE-----", "a certificate");
+  if (expiries_in(text).empty())
+    engine::fail(ErrorCode::invalid_argument, "{} has a certificate that is damaged", engine::quote(path));
+  return text;
 }
 
 }  // namespace
@@ -55,15 +82,44 @@ void check_identity(const Tls& tls) {
   }
 }
 
-std::string read_certificates(const std::string& path) {
-  return checked_pem(
-      path.find("-----") == std::string::npos ? engine::read_text(path) : read_secret(path, "a certificate"),
-      path, "-----END CERTIFICATE-----", "a certificate");
+void Tls::read_authority(const std::string& path) {
+  authority = read_certificates(path);
+  authority_file = std::filesystem::absolute(path);
 }
 
-std::string read_key(const std::string& path) {
-  return checked_pem(read_secret(path, "a private key"), path, "PRIVATE KEY-----",
-                     "an unencrypted private key");
+void Tls::read_certificate(const std::string& path) {
+  certificate = read_certificates(path);
+  certificate_file = std::filesystem::absolute(path);
+}
+
+void Tls::read_key(const std::string& path) {
+  key =
+      checked_pem(read_secret(path, "a private key"), path, "PRIVATE KEY-----", "an unencrypted private key");
+  key_file = std::filesystem::absolute(path);
+}
+
+bool Tls::reread() try {
+  Tls fresh = *this;
+  if (!authority_file.empty()) fresh.read_authority(authority_file);
+  if (!certificate_file.empty()) fresh.read_certificate(certificate_file);
+  if (!key_file.empty()) fresh.read_key(key_file);
+  if (fresh == *this) return false;
+  if (!fresh.key.empty()) check_identity(fresh);
+  *this = std::move(fresh);
+  return true;
+} catch (const Error& error) {
+  engine::log_info(fmt::format("the certificates stay as they were: {}", error.what()));
+  return false;
+}
+
+std::chrono::sys_seconds expiry_of_chain(const std::string& certificates) {
+  const std::vector<std::chrono::sys_seconds> times = expiries_in(certificates);
+  return times.empty() ? std::chrono::sys_seconds() : std::ranges::min(times);
+}
+
+std::chrono::sys_seconds expiry_of_authority(const std::string& certificates) {
+  const std::vector<std::chrono::sys_seconds> times = expiries_in(certificates);
+  return times.empty() ? std::chrono::sys_seconds() : std::ranges::max(times);
 }
 
 std::string read_token(const std::string& path) {

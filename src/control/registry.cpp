@@ -41,6 +41,14 @@ void for_each_pair(const Grant& grant, const std::function<void(std::uint32_t)>&
     visit(grant.rdma_group.ipv4() + offset);
 }
 
+void give_new_key(Grant& grant, std::uint64_t audience) {
+  const std::uint32_t old = grant.key_id;
+  while (grant.key_id == 0 || grant.key_id == old)
+    grant.key_id = static_cast<std::uint32_t>(engine::random_id());
+  grant.keys = {{grant.key_id, engine::random_secret()}};
+  grant.audience = audience;
+}
+
 }  // namespace
 
 std::vector<Invitation> Registry::Record::invitations_to(MemberId publisher) const {
@@ -116,6 +124,7 @@ void Registry::check(const Enrolment& enrolment) const {
 
 Admission Registry::enrol(const Enrolment& enrolment, Time now) {
   Enrolment approved = approve(enrolment);
+  end_recall(enrolment.member.id);
   approved.member.counters = stamped(std::move(approved.member.counters), now);
   put(approved, now, now + kLease);
   return admit(approved, now);
@@ -124,9 +133,27 @@ Admission Registry::enrol(const Enrolment& enrolment, Time now) {
 Enrolment Registry::approve(Enrolment enrolment) const {
   check(enrolment);
   if (!enrolment.description) return enrolment;
-  if (has(enrolment)) enrolment.grant = streams_.at(enrolment.stream).grants.at(enrolment.member.id);
+  const bool known = has(enrolment);
   // After a restart, the publisher's packets already carry a grant.
-  if (!enrolment.grant) enrolment.grant = new_grant(enrolment.stripe_groups);
+  if (const Grant* listed = known ? &streams_.at(enrolment.stream).grants.at(enrolment.member.id) : nullptr;
+      listed != nullptr && !(listed->lacks_key() && enrolment.grant && enrolment.grant->sealed()))
+    enrolment.grant = *listed;
+  const bool fresh = !enrolment.grant;
+  Grant& grant = fresh ? enrolment.grant.emplace(new_grant(enrolment.stripe_groups)) : *enrolment.grant;
+  if (!fresh && enrolment.seals && !grant.sealed()) {
+    fail(ErrorCode::denied,
+         "{} goes in the clear, which the daemon's tls.clear_streams does not allow; start it again",
+         quote(enrolment.stream));
+  }
+  const bool outdated = grant.sealed() && (grant.keys.size() != 1 || grant.audience != enrolment.audience);
+  if (outdated || (fresh && enrolment.seals)) give_new_key(grant, enrolment.audience);
+  grant.tickets.clear();
+  if (grant.sealed() && !std::ranges::all_of(enrolment.member.endpoints, &Endpoint::sealed)) {
+    fail(ErrorCode::conflict,
+         "{} is sealed, which needs a newer Framecast; upgrade this publisher, or name the stream in the "
+         "daemon's tls.clear_streams",
+         quote(enrolment.stream));
+  }
   return enrolment;
 }
 
@@ -135,8 +162,9 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
   const bool known = has(approved);
   if (!known) leave(member.id, "was replaced");
   Record& record = streams_[approved.stream];
-  Lease& lease = leases_[member.id];
-  lease = {approved.stream, approved.owner, known ? lease.since : now, expiry, lease.weight};
+  Lease& lease =
+      leases_.try_emplace(member.id, Lease{approved.stream, approved.owner, now, expiry}).first->second;
+  lease.expiry = expiry;
   if (!known) note(lease, member, approved.description.has_value(), "came");
   if (!approved.description) {
     (record.subscribers[member.id] = member).description.reset();
@@ -144,33 +172,64 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
     if (!member.invitations.empty()) record.inviters.insert(member.id);
     return;
   }
-  if (!known) {
-    bool shared = false;
-    for_each_pair(record.grants[member.id] = approved.grant.value_or(Grant()), [&](std::uint32_t group) {
-      shared = shared || groups_.contains(group);
-      groups_.insert(group);
-    });
-    if (shared)
-      note(lease, member, true, "came back with groups that another has now; their keys keep them apart");
-    record.arrivals.push_back(member.id);
-    ++publishers_;
-  }
-  (record.publishers[member.id] = member).description = approved.description;
+  put_grant(approved, record, lease, now);
+  Member& listed = record.publishers[member.id] = member;
+  listed.description = approved.description;
+  listed.key_id = record.grants.at(member.id).key_id;
   observer_(approved.stream, member.id);
+}
+
+// A publisher keeps the groups that it came with.
+void Registry::put_grant(const Enrolment& approved, Record& record, Lease& lease, Time now) {
+  const Grant given = approved.grant.value_or(Grant());
+  const auto [entry, added] = record.grants.try_emplace(approved.member.id, given);
+  Grant& grant = entry->second;
+  if (!added) {
+    if (given.key_id != grant.key_id && !grant.keys.empty()) {
+      lease.old_key = grant.keys.back();
+      lease.old_key_until = now + engine::Keyring::kNotice + kReportInterval;
+    }
+    grant.ticket = given.ticket;
+    grant.key_id = given.key_id;
+    grant.keys = given.keys;
+    grant.audience = given.audience;
+    return;
+  }
+  bool shared = false;
+  for_each_pair(grant, [&](std::uint32_t group) {
+    shared = shared || groups_.contains(group);
+    groups_.insert(group);
+  });
+  if (shared)
+    note(lease, approved.member, true,
+         "came back with groups that another has now; their keys keep them apart");
+  record.arrivals.push_back(approved.member.id);
+  ++publishers_;
+}
+
+// A key goes only to the audience that it was made for. Its publisher gets a new one at its next report.
+void Registry::offer(const Enrolment& subscriber, MemberId publisher, Grant grant, Admission& admission,
+                     Time now) const {
+  if (grant.lacks_key() || (grant.sealed() && grant.audience != subscriber.audience)) return;
+  if (const Lease& lease = leases_.at(publisher); grant.sealed() && now < lease.old_key_until)
+    grant.keys.insert(grant.keys.begin(), lease.old_key);
+  grant.audience = 0;
+  admission.grants.emplace(publisher, std::move(grant));
 }
 
 Admission Registry::admit(const Enrolment& enrolment, Time now) const {
   if (!has(enrolment)) fail(ErrorCode::unreachable, "the member was removed as it came");
   const Record& record = streams_.at(enrolment.stream);
   Admission admission;
-  if (!enrolment.description) admission.past_runs = past_runs_.of(enrolment.stream, now);
-  if (!enrolment.description && !enrolment.wanted) {
-    admission.grants = record.grants;
+  if (!enrolment.description) {
+    admission.past_runs = past_runs_.of(enrolment.stream, now);
+    auto [grant, end] = enrolment.wanted ? record.grants.equal_range(*enrolment.wanted)
+                                         : std::pair(record.grants.begin(), record.grants.end());
+    for (; grant != end; ++grant) offer(enrolment, grant->first, grant->second, admission, now);
     return admission;
   }
-  const auto grant = record.grants.find(enrolment.description ? enrolment.member.id : *enrolment.wanted);
-  if (grant != record.grants.end()) admission.grants.insert(*grant);
-  if (!enrolment.description) return admission;
+  if (admission.grants.insert(*record.grants.find(enrolment.member.id)).first->second.lacks_key())
+    fail(ErrorCode::unreachable, "the publisher moved to another daemon as it came");
   admission.invitations = record.invitations_to(enrolment.member.id);
   admission.waiting =
       static_cast<std::uint32_t>(std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
@@ -203,8 +262,13 @@ std::optional<std::uint32_t> Registry::free_groups(std::uint32_t count) const {
 Grant Registry::new_grant(std::uint32_t stripe_groups) const {
   for (const std::uint32_t more : {stripe_groups, 0U}) {
     if (const std::optional<std::uint32_t> group = free_groups(2 + more)) {
-      return {engine::random_id(),         engine::random_id(), {*group, 0},
-              {*group + 1, network_.port}, network_.marking,    more};
+      return {.key = engine::random_id(),
+              .ticket = engine::random_id(),
+              .rdma_group = {*group, 0},
+              .udp_group = {*group + 1, network_.port},
+              .marking = network_.marking,
+              .stripe_groups = more,
+              .no_multicast = !network_.multicast};
     }
   }
   fail(ErrorCode::exhausted,
@@ -241,6 +305,27 @@ void Registry::leave(MemberId member, std::string_view why) {
   if (published) observer_(name, member);
 }
 
+void Registry::recall(bool all) {
+  for (auto& [id, lease] : leases_) {
+    const auto& grants = streams_.at(lease.stream).grants;
+    lease.recalled = lease.recalled || all || (grants.contains(id) && grants.at(id).sealed());
+  }
+}
+
+void Registry::end_recall(MemberId member) {
+  if (const auto lease = leases_.find(member); lease != leases_.end()) lease->second.recalled = false;
+}
+
+std::map<MemberId, std::string> Registry::expel(const MayStay& may_stay, Time now) {
+  std::map<MemberId, std::string> expelled;
+  for (auto& [id, lease] : leases_) {
+    if (may_stay(lease.owner, lease.stream, streams_.at(lease.stream).publishers.contains(id))) continue;
+    lease.expiry = now;
+    expelled.emplace(id, lease.owner);
+  }
+  return expelled;
+}
+
 // A publisher learns of invitations, and of a daemon that has forgotten it, only when it reports.
 Duration Registry::interval_for(const Reports& reports) const {
   const auto publishes = [&](const auto& report) {
@@ -272,7 +357,8 @@ std::vector<MemberId> Registry::report(const Reports& reports, Time now, const s
     Record& record = streams_.at(lease.stream);
     (record.publishers.contains(id) ? record.publishers : record.subscribers).at(id).counters =
         stamped(counters, now);
-    if (record.publishers.contains(id) && !record.invitations_to(id).empty()) unknown.push_back(id);
+    if (lease.recalled || (record.publishers.contains(id) && !record.invitations_to(id).empty()))
+      unknown.push_back(id);
   }
   return unknown;
 }

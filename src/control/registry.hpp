@@ -16,6 +16,7 @@ struct Network {
   std::uint32_t groups = 1U << 18U;
   std::uint16_t port = 7462;  ///< Of udp groups.
   engine::Marking marking{};
+  bool multicast = true;
 };
 
 /// Streams, their members and their group addresses. It does no I/O, reads no clock and takes no lock.
@@ -25,6 +26,8 @@ class Registry {
   using Observer = std::function<void(const std::string&, MemberId)>;
   /// Given a line, fit for a log, for each member that comes or goes.
   using Journal = std::function<void(std::string_view)>;
+
+  using MayStay = std::function<bool(const std::string& owner, const std::string& stream, bool publishes)>;
 
   explicit Registry(Observer observer, const Network& network = {}, Journal journal = {})
       : observer_(std::move(observer)), network_(network), journal_(std::move(journal)) {}
@@ -41,7 +44,13 @@ class Registry {
 
   /// Does nothing for a member that is not there.
   void leave(MemberId member, std::string_view why = "left");
-  /// Gives the members that it does not know, or not as `owner`'s, and the publishers that are invited.
+  /// Has members enrol again after their next report: all, or only the publishers that are sealed.
+  void recall(bool all);
+  /// For a member whose enrolment has just been approved.
+  void end_recall(MemberId member);
+  /// Ends the leases of the members that may not stay, and gives them with their owners.
+  std::map<MemberId, std::string> expel(const MayStay& may_stay, Time now);
+  /// Gives the members that it does not know, or not as `owner`'s, and those that are invited or recalled.
   std::vector<MemberId> report(const Reports& reports, Time now, const std::string& owner = {});
   /// How long these members' client may wait until its next report.
   [[nodiscard]] Duration interval_for(const Reports& reports) const;
@@ -74,12 +83,18 @@ class Registry {
     Time since;
     Time expiry;
     std::uint64_t weight = 0;  ///< Its part of its client, of `kClientWeight`.
+    bool recalled = false;
+    engine::Key old_key{};  ///< A publisher's, which it may still be sealing with.
+    Time old_key_until{};
   };
 
   [[nodiscard]] bool has(const Enrolment& enrolment) const;
   void check(const Enrolment& enrolment) const;
   [[nodiscard]] std::optional<std::uint32_t> free_groups(std::uint32_t count) const;
   [[nodiscard]] Grant new_grant(std::uint32_t stripe_groups) const;
+  void put_grant(const Enrolment& approved, Record& record, Lease& lease, Time now);
+  void offer(const Enrolment& subscriber, MemberId publisher, Grant grant, Admission& admission,
+             Time now) const;
   void note(const Lease& lease, const Member& member, bool publishes, std::string_view what) const;
 
   Observer observer_;

@@ -41,6 +41,12 @@ void Store::expire() {
   registry().expire(Clock::now());
 }
 
+std::map<MemberId, std::string> Store::review(const Registry::MayStay& may_stay) {
+  const Lock held = lock();
+  registry_.recall(true);
+  return registry_.expel(may_stay, Clock::now());
+}
+
 void Store::for_each(const std::string& name, const std::function<void(Stream&&)>& visit) {
   Lock held = lock();
   for (const std::string& each : name.empty() ? registry().names() : std::vector{name}) {

@@ -22,6 +22,11 @@ class Store : Immovable {
   virtual void leave(MemberId member, const std::string& owner, Parting parting);
   virtual std::vector<MemberId> report(const Reports& reports, const std::string& owner);
   virtual void expire();
+  /// Says that the daemon has TLS, and gives the digest of its `KeyPolicy`.
+  virtual void set_policy(std::uint64_t /*digest*/) {}
+  /// For a daemon that has new settings: as `Registry::expel`, and it recalls the rest. It works in an outage
+  /// too.
+  std::map<MemberId, std::string> review(const Registry::MayStay& may_stay);
 
   /// All streams if `name` is empty. Other calls go on between one stream and the next.
   void for_each(const std::string& name, const std::function<void(Stream&&)>& visit);

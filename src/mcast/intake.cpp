@@ -29,7 +29,8 @@ void Intake::receive(Time now) {
   more_input_ = link_->poll(receiver_, now);
   heard_ = receiver_.counters().fragments != before.fragments;
   if (before.damaged == 0 && receiver_.counters().damaged > 0) {
-    engine::log_warning("damaged packets arrive on " + link_->path().interface +
+    engine::log_warning(std::string(link_->path().sealed ? "forged or " : "") + "damaged packets arrive on " +
+                        link_->path().interface +
                         ", and count as rejected; check the cards, cables and switches on the way");
   }
   if (heard_) spin_until_ = link_->time() + link_->spin_time();

@@ -6,6 +6,7 @@
 #include "framecast/core/path.hpp"
 #include "mcast/placement.hpp"
 #include "mcast/protocol/receiver.hpp"
+#include "mcast/sealing.hpp"
 #include "mcast/send_queue.hpp"
 #include "mcast/spread.hpp"
 
@@ -41,12 +42,13 @@ struct LinkSetup {
   std::uint32_t stripes = 0;        ///< As in `Layout`.
   std::optional<Stripe> stripe{};   ///< If the link is one.
   bool require_gpu_direct = false;
-  bool own_lane = false;    ///< A subscriber that takes nothing from the group.
-  bool in_slots = false;    ///< A subscriber whose frames must lie in its slots.
-  bool everywhere = false;  ///< A publisher on tcp that listens at all of its host's addresses.
-  bool unicast = false;     ///< On rdma: all goes over RC queue pairs.
-  bool readable = false;    ///< With `unicast`: the subscriber READs each frame from the window.
-  std::uint64_t ticket = 0;
+  bool own_lane = false;     ///< A subscriber that takes nothing from the group.
+  bool in_slots = false;     ///< A subscriber whose frames must lie in its slots.
+  bool everywhere = false;   ///< A publisher on tcp that listens at all of its host's addresses.
+  bool unicast = false;      ///< On rdma: all goes over RC queue pairs.
+  bool readable = false;     ///< With `unicast`: the subscriber READs each frame from the window.
+  std::uint64_t ticket = 0;  ///< That an RC connection request shows, in the clear.
+  std::shared_ptr<engine::Keyring> keys{};  ///< If the stream is sealed.
   std::string staging{};   ///< Why GPU payloads should be staged, even if the card can reach them.
   std::string distance{};  ///< From the card to the GPU, if it is known.
   std::shared_ptr<tcp::Calls> calls{};  ///< A subscriber's connections, if its publisher has opened them.
@@ -68,6 +70,12 @@ struct LinkSetup {
     return {static_cast<std::uint32_t>(frame_bytes), static_cast<std::uint32_t>(control_bytes),
             static_cast<std::uint32_t>(fragment_bytes), static_cast<std::uint32_t>(extension_bytes), stripes};
   }
+  /// For packets that are datagrams, and so carry their own seals.
+  [[nodiscard]] Layout datagram_layout() const {
+    Layout sealed = layout();
+    sealed.extension_bytes += keys ? kSealExtensionBytes : 0;
+    return sealed;
+  }
   [[nodiscard]] bool in_stripes() const { return stripes > 0 || stripe; }
   /// Of the lead for so many stripes, if this is the setup of a link with none.
   [[nodiscard]] LinkSetup for_lead(Spread spread, std::uint32_t count) const;
@@ -77,6 +85,13 @@ struct LinkSetup {
 
 /// A share of the subscriber's pool, or its own slots if it has any. Blocks.
 std::shared_ptr<Placement> make_placement(const LinkSetup& setup);
+
+/// Whether a packet with this verdict may go to the receiver, which otherwise counts it.
+inline bool admit(engine::Unsealed verdict, ConstBytes header, Receiver& receiver) {
+  if (verdict == engine::Unsealed::good) return true;
+  receiver.on_damaged(verdict == engine::Unsealed::forged ? header : ConstBytes());
+  return false;
+}
 
 /// Where subscribers find a publisher's link.
 struct Endpoint {

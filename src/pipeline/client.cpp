@@ -22,7 +22,8 @@ std::vector<MemberInfo> describe(const control::Stream& stream, const std::vecto
                      fmt::to_string(fmt::join(counters.holders, ", ")),
                      publishes ? counters.lag : stream.lag_of(member.id), counters.reported_ns != 0,
                      counters.holders, member.source,
-                     publishes ? stream.description_of(member) : std::nullopt});
+                     publishes ? stream.description_of(member) : std::nullopt,
+                     publishes && member.key_id != 0});
   }
   return infos;
 }

@@ -1,5 +1,7 @@
 #include "pipeline/client_settings.hpp"
 
+#include <filesystem>
+
 #include "control/control.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
@@ -70,10 +72,10 @@ control::Credentials credentials_of(const ClientOptions& options) {
                  "FRAMECAST_TLS_KEY, or their options");
   }
   control::Credentials credentials;
-  if (!authority.empty()) credentials.tls.authority = control::read_certificates(authority);
+  if (!authority.empty()) credentials.tls.read_authority(authority);
   if (!key.empty()) {
-    credentials.tls.certificate = control::read_certificates(certificate);
-    credentials.tls.key = control::read_key(key);
+    credentials.tls.read_certificate(certificate);
+    credentials.tls.read_key(key);
     control::check_identity(credentials.tls);
   }
   const bool given = !options.token.empty() || !options.token_file.empty();
@@ -83,7 +85,10 @@ control::Credentials credentials_of(const ClientOptions& options) {
     engine::fail(ErrorCode::invalid_argument, "there is both a token and a token file; give one");
   }
   if (!token.empty()) credentials.token = control::checked_token(token, "a token");
-  if (!token_file.empty()) credentials.token = control::read_token(token_file);
+  if (!token_file.empty()) {
+    credentials.token = control::read_token(token_file);
+    credentials.token_file = std::filesystem::absolute(token_file);
+  }
   return credentials;
 }
 

@@ -6,6 +6,9 @@
 
 namespace framecast::pipeline {
 
+// A client that the daemon no longer knows has so long for its new token or certificate to come.
+constexpr Duration kRenewalLimit = std::chrono::seconds(10);
+
 Leases::Leases(control::Control& control)
     : control_(control), thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
@@ -99,6 +102,7 @@ void Leases::enrol_again(control::MemberId member) {
   for (std::uint64_t sent = 0;;) {
     std::unique_lock lock(mutex_);
     const auto held = held_.find(member);
+    if (held == held_.end() && sent == 0) return;
     if (held == held_.end()) break;
     if (std::exchange(sent, held->second.version) == held->second.version) return;
     const control::Enrolment enrolment = held->second.enrolment;
@@ -106,10 +110,23 @@ void Leases::enrol_again(control::MemberId member) {
     const control::Admission admission = control_.enrol(enrolment);
     lock.lock();
     enrolled_ = true;
-    if (const auto still = held_.find(member); still != held_.end() && still->second.hooks.readmitted)
-      still->second.hooks.readmitted(admission);
+    const auto still = held_.find(member);
+    if (still == held_.end()) continue;
+    if (enrolment.description) still->second.enrolment.grant = admission.grants.at(member);
+    if (still->second.hooks.readmitted) still->second.hooks.readmitted(admission);
   }
   control_.leave(member);
+}
+
+void Leases::expel(control::MemberId member, const Error& why) {
+  const std::lock_guard lock(mutex_);
+  const auto held = held_.find(member);
+  if (held != held_.end() && !held->second.hooks.expelled) return;
+  due_again_.erase(member);
+  if (held == held_.end()) return;
+  held->second.hooks.expelled(why);
+  publishers_.erase({held->second.enrolment.stream, member});
+  held_.erase(held);
 }
 
 void Leases::recall_publishers(const std::string& stream) {
@@ -133,7 +150,7 @@ void Leases::follow_addresses() try {
     if (endpoints == held.enrolment.member.endpoints) continue;
     held.enrolment.member.endpoints = std::move(endpoints);
     held.version = ++versions_;
-    moved_.insert(id);
+    due_again_.insert(id);
   }
 } catch (const Error& error) {
   engine::log_info(error.what());  // It is out of descriptors, which must still be reported.
@@ -165,28 +182,40 @@ std::vector<control::MemberId> Leases::report(const std::set<control::MemberId>*
     }
   }
   lock.unlock();
-  return reports.empty() ? std::vector<control::MemberId>() : control_.report(reports);
+  std::vector<control::MemberId> unknown;
+  try {
+    if (!reports.empty()) unknown = control_.report(reports);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::denied) throw;
+    for (const auto& [id, counters] : reports) unknown.push_back(id);  // To learn which are expelled.
+  }
+  return unknown;
 }
 
 bool Leases::renew() {
   follow_addresses();
   std::exception_ptr refusal;  // One member's must not keep the others out.
   interval_ = {};              // If this round fails, the next is not skipped.
-  std::vector<control::MemberId> unknown = report(nullptr);
+  for (const control::MemberId id : report(nullptr)) due_again_.insert(id);
   interval_ = control_.report_interval();
-  unknown.insert(unknown.end(), moved_.begin(), moved_.end());
   const Time next_report = Clock::now() + control::kReportInterval;
-  for (const control::MemberId id : unknown) {
+  for (const control::MemberId id : std::vector(due_again_.begin(), due_again_.end())) {
     if (Clock::now() > next_report && !refusal) return false;  // Or those that are back would expire.
     try {
       enrol_again(id);
-      moved_.erase(id);
+      due_again_.erase(id);
     } catch (const Error& error) {
       if (error.code() == ErrorCode::unreachable) throw;
-      refusal = std::current_exception();
+      if (error.code() == ErrorCode::denied) {
+        refused_since_ = std::min(refused_since_, Clock::now());
+        if (error.cause() == ErrorCause::no_right || Clock::now() - refused_since_ > kRenewalLimit)
+          expel(id, error);
+      }
+      if (due_again_.contains(id)) refusal = std::current_exception();
     }
   }
   if (refusal) std::rethrow_exception(refusal);
+  refused_since_ = kNever;
   return true;
 }
 

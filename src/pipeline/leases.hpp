@@ -18,15 +18,17 @@ class Leases : Immovable {
   using Meter = std::function<control::Counters()>;
   struct Hooks {
     /// Told the host's interfaces each second, it gives a publisher's endpoints.
-    std::function<std::vector<control::Endpoint>(const std::vector<engine::Interface>&)> locate;
+    std::function<std::vector<control::Endpoint>(const std::vector<engine::Interface>&)> locate{};
     /// Told the answer each time that the member has had to enrol again.
-    std::function<void(const control::Admission&)> readmitted;
+    std::function<void(const control::Admission&)> readmitted{};
+    /// Told why, if it has lost its right. It is then held no more.
+    std::function<void(const Error&)> expelled{};
   };
 
   explicit Leases(control::Control& control);
 
   /// Enrols a member, or updates it. `meter` and `hooks` are called until `drop` returns. Blocks; throws.
-  control::Admission hold(control::Enrolment enrolment, Meter meter, Hooks hooks = {});
+  control::Admission hold(control::Enrolment enrolment, Meter meter, Hooks hooks);
   /// Blocks briefly. Does nothing for a member that `hold` has not seen.
   void drop(control::MemberId member) noexcept;
   /// Reports this member's counters without waiting for the next round.
@@ -53,6 +55,7 @@ class Leases : Immovable {
   std::vector<control::MemberId> report(const std::set<control::MemberId>* only);
   void follow_addresses();
   std::uint64_t check_descriptors();
+  void expel(control::MemberId member, const Error& why);
   void enrol_again(control::MemberId member);
 
   control::Control& control_;
@@ -65,8 +68,9 @@ class Leases : Immovable {
   std::set<control::MemberId> urgent_;
   bool enrolled_ =
       false;  // Since the last round. A new lease is short, however seldom the daemon asks for reports.
-  std::set<control::MemberId> moved_;  // The thread's. The registry has yet to hear of their endpoints.
-  Duration interval_{};                // The thread's. For so long, the last round's report stands.
+  std::set<control::MemberId> due_again_;  // The thread's. They must enrol again, until that succeeds.
+  Duration interval_{};                    // The thread's. For so long, the last round's report stands.
+  Time refused_since_ = kNever;            // The thread's.
   bool warned_of_descriptors_ = false;
   std::atomic<Time> due_ = Clock::now();  // When the thread should next pass `check_pace`.
   std::atomic<Time> lapsed_at_{};

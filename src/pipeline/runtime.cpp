@@ -39,7 +39,12 @@ void Runtime::place(mcast::LinkSetup& setup, const Locality& locality, Direction
   setup.interface = locality.interface;
   setup.interface.marking = grant.marking;
   setup.group = grant.group(setup.transport, locality.interface.address);
-  setup.ticket = grant.ticket;
+  setup.ticket = grant.rc_ticket();
+  if (setup.keys) {
+    check_sealable(setup.require_gpu_direct);
+    setup.staging = "a card cannot seal frames";
+    return;
+  }
   if (setup.device->cpu_accessible()) return;
   setup.staging =
       staging_reason(routing_, locality.distance, direction, setup.frame_bytes, setup.require_gpu_direct);
@@ -61,6 +66,14 @@ std::string trace_name(const engine::Device& device, std::string_view action, co
 
 std::string describe_way(const Path& path) {
   return std::string(to_string(path.transport)) + (path.interface.empty() ? "" : " on " + path.interface);
+}
+
+void check_sealable(bool require_gpu_direct) {
+  if (!require_gpu_direct) return;
+  engine::fail(
+      ErrorCode::unavailable,
+      "GPUDirect is required, but the stream is sealed, which takes the CPU; on a fabric that you trust, "
+      "name the stream in the daemon's tls.clear_streams");
 }
 
 void check_positive(std::string_view what, Timeout timeout) {

@@ -33,7 +33,7 @@ class Runtime : Immovable, public engine::ForkStamp {
 
   /// Opened once for the client, because loading a kernel can wait for those that are running.
   engine::Device& device(Memory memory);
-  /// Completes a link's setup, which has its transport, device, frame size and strictness.
+  /// Completes a link's setup, which has its transport, device, frame size, keys and strictness.
   void place(mcast::LinkSetup& setup, const Locality& locality, Direction direction,
              const control::Grant& grant) const;
   /// A new member of this process. An empty name means the program's.
@@ -61,6 +61,9 @@ std::string trace_name(const engine::Device& device, std::string_view action, co
 
 /// Such as "udp on eth0".
 std::string describe_way(const Path& path);
+
+/// For an end of a sealed stream on the network. Throws if it requires GPUDirect.
+void check_sealable(bool require_gpu_direct);
 
 /// Throws unless `timeout` is above zero. `what` names the option.
 void check_positive(std::string_view what, Timeout timeout);

@@ -2,9 +2,10 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
 set(engine checksum.cpp cuda/without_cuda.cpp device.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp signal_guard.cpp text.cpp
+  crypto/association.cpp crypto/keyring.cpp crypto/primitives.cpp crypto/sealer.cpp
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
-add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp
+add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/sealing.cpp ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp
   ${src}/mcast/local/early_rows.cpp ${src}/mcast/local/view.cpp ${src}/mcast/udp/segment_stream.cpp
   ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
   ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
@@ -12,9 +13,9 @@ add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/wire.cpp ${src}/m
   ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
 set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)
-target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::files PkgConfig::isal Threads::Threads)
+target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::crypto PkgConfig::files PkgConfig::isal Threads::Threads)
 
-foreach(name capture channel npy packets receiver recording segments sender shared wire)
+foreach(name capture channel npy packets receiver recording sealed segments sender shared wire)
   add_executable(fuzz-${name} ${name}.cpp)
   target_link_libraries(fuzz-${name} PRIVATE framecast_decoders)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)

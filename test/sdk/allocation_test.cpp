@@ -40,9 +40,11 @@ TEST_CASE("once a stream is open, its data path allocates nothing", "[sdk]") {
   const Transport transport = GENERATE(Transport::local, Transport::udp, Transport::tcp);
   const Delivery delivery =
       GENERATE(Delivery::lossless, Delivery::best_effort, Delivery::latest, Delivery::worker);
-  CAPTURE(transport, delivery);
+  const bool sealed = transport == Transport::udp && GENERATE(false, true);
+  CAPTURE(transport, delivery, sealed);
   allocations = 0;
   const Rig rig({transport, on_real_gpu() ? "cuda" : "host"}, Workload::random({200'000, 0, 100}, 300));
+  if (sealed) rig.control->seal();
   const auto worker = rig.worker();
   PublisherOptions options = rig.options();
   options.slots = 64;  // So that a lossy reader's frames, released behind kernels, need no copy.

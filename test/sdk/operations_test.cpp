@@ -16,6 +16,9 @@ TEST_CASE("a subscriber with no ticket gets nothing, on any transport", "[sdk]")
     // It is turned away before it has a queue pair, through which it could have READ the window.
     CHECK_FALSE(rig.client().subscriber(Rig::kStream, options).description(500ms));
     CHECK(StandInFabric::counters().connections == 0);
+  } else if (route.sealed) {
+    // Tickets change with rights, so it may try again.
+    CHECK_FALSE(rig.client().subscriber(Rig::kStream, options).description(500ms));
   } else {
     check_contains(error_of([&] { std::ignore = rig.client().subscriber(Rig::kStream, options); }),
                    "no ticket");
@@ -162,10 +165,12 @@ TEST_CASE("one member's news is reported without the counters of all the others"
   const Time began = Clock::now();
   pipeline::Leases leases(control);
   for (const control::MemberId id : {1U, 2U}) {
-    leases.hold({"s", {.id = id}}, [&readings, id] {
-      ++readings.at(id - 1);
-      return control::Counters();
-    });
+    leases.hold({"s", {.id = id}},
+                [&readings, id] {
+                  ++readings.at(id - 1);
+                  return control::Counters();
+                },
+                {});
   }
   for (int news = 0; news < 20; ++news) {
     const int before = readings[0];

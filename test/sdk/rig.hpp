@@ -20,15 +20,18 @@ struct Route {
   bool gpu_direct = true;
   bool multicast = true;
   std::size_t stripes = 1;
+  bool sealed = false;
 
   static Route striped(Transport transport, std::string memory) {
     return {transport, std::move(memory), true, true, 3};
   }
+  [[nodiscard]] Route seal() const { return {transport, memory, false, multicast, stripes, true}; }
 };
 
 inline std::ostream& operator<<(std::ostream& out, const Route& route) {
   return out << to_string(route.transport) << ", " << route.memory << (route.gpu_direct ? "" : ", staged")
-             << (route.multicast ? "" : ", over RC") << (route.stripes > 1 ? ", in stripes" : "");
+             << (route.multicast ? "" : ", over RC") << (route.stripes > 1 ? ", in stripes" : "")
+             << (route.sealed ? ", sealed" : "");
 }
 
 /// FRAMECAST_TEST_MEMORY=gpu runs the suite on a real GPU instead of host and guarded memory.
@@ -53,11 +56,10 @@ inline std::string real_card() {
 /// Those whose memory is ordered by streams.
 inline std::vector<Route> stream_routes() {
   if (!real_card().empty()) return {{Transport::rdma, "guarded"}};
-  std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
-                            {Transport::rdma, gpu_memory(), false, false},
-                            {Transport::rdma, gpu_memory(), true, false},
-                            Route::striped(Transport::udp, gpu_memory()),
-                            Route::striped(Transport::rdma, gpu_memory())};
+  std::vector<Route> routes{
+      {Transport::rdma, gpu_memory(), false},        {Transport::rdma, gpu_memory(), false, false},
+      {Transport::rdma, gpu_memory(), true, false},  Route::striped(Transport::udp, gpu_memory()),
+      Route::striped(Transport::rdma, gpu_memory()), Route{Transport::rdma, gpu_memory()}.seal()};
   for (const Transport transport : pipeline::kByPreference) {
     routes.push_back({transport, gpu_memory()});
     if (on_real_gpu()) routes.push_back({transport, "pinned"});
@@ -73,7 +75,8 @@ inline std::vector<Route> host_routes() {
           {Transport::udp, "host"},
           {Transport::tcp, "host"},
           Route::striped(Transport::udp, "host"),
-          Route::striped(Transport::tcp, "host")};
+          Route::striped(Transport::tcp, "host"),
+          Route{Transport::udp, "host"}.seal()};
 }
 
 inline std::vector<Route> all_routes() {
@@ -90,7 +93,9 @@ class Rig : Immovable {
   Rig(Route given_route, Workload given_work, FabricSettings settings = {})
       : route(std::move(given_route)),
         work(std::move(given_work)),
-        fabric_(open_fabric(restricted(settings))) {}
+        fabric_(open_fabric(restricted(settings))) {
+    if (route.sealed) control->seal();
+  }
 
   ~Rig() {
     const std::vector<std::string> faults = fabric_faults();
@@ -145,7 +150,7 @@ class Rig : Immovable {
 
  private:
   [[nodiscard]] FabricSettings restricted(FabricSettings settings) const {
-    if (!route.gpu_direct) settings.dmabuf = settings.peermem = false;
+    if (!route.gpu_direct && !route.sealed) settings.dmabuf = settings.peermem = false;
     if (!route.multicast) settings.multicast = false;
     return settings;
   }

@@ -127,6 +127,7 @@ void send_datagram(Qp& qp, const Request& request) {
   const auto& to = request.header.wr.ud;
   const Packet packet = content_of(qp, request);
   if (packet.size() > card->settings.mtu) card->broke("a UD send was larger than the MTU");
+  if (card->settings.records) card->datagrams.push_back(packet);
   const std::uint32_t group = static_cast<const Handle*>(to.ah)->group;
   if (static_cast<const Handle*>(to.ah)->gid_index != card->gid_index) return;
   for (const auto& [number, other] : card->queue_pairs) {
@@ -160,6 +161,7 @@ bool step(Qp& qp) {
     return false;
   } else {
     const Packet message = content_of(qp, request);
+    if (card->settings.records) card->sends.push_back(message);
     card->counters.rc_sent += message.size();
     receive(*peer->second, message);
   }
@@ -375,6 +377,11 @@ void StandInFabric::allow_reads(std::size_t count) {
   const std::lock_guard lock(card->mutex);
   card->reads_allowed = count;
   card->work.notify_all();
+}
+
+std::vector<std::vector<std::byte>> StandInFabric::traffic(bool datagrams) {
+  const std::lock_guard lock(card->mutex);
+  return datagrams ? card->datagrams : card->sends;
 }
 
 FabricCounters StandInFabric::counters() {

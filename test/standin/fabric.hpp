@@ -36,6 +36,7 @@ struct FabricSettings {
   bool multicast = true;          ///< Without it, as on iWARP, a send that finds no receive breaks a rule.
   unsigned unheard_calls = 0;     ///< So many RC requests get no answer, as from a process that is stopped.
   std::uint32_t vendor = 0x02c9;  ///< Mellanox.
+  bool records = false;           ///< See `traffic`.
 };
 
 struct FabricCounters {
@@ -83,6 +84,8 @@ class StandInFabric : Immovable {
   /// After so many more, READs wait, as they do on a slow link.
   static void allow_reads(std::size_t count);
 
+  /// Every UD packet, or else RC send, since the fabric began to record.
+  static std::vector<std::vector<std::byte>> traffic(bool datagrams);
   static FabricCounters counters();
   /// The rules that were broken, and the handles that are still open.
   static std::vector<std::string> faults();

@@ -124,6 +124,8 @@ struct Card {
   FabricCounters counters;
   std::mt19937_64 random;
   std::vector<std::string> faults;
+  std::vector<Packet> datagrams;
+  std::vector<Packet> sends;
   ibv_device device{};
   ibv_context context{};
   std::uint32_t last_number = 0;

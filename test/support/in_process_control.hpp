@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <mutex>
 
+#include "control/key_policy.hpp"
 #include "control/registry.hpp"
 #include "engine/host.hpp"
 
@@ -13,6 +14,8 @@ class InProcessControl final : public control::Control {
  public:
   /// A member whose name ends so is given all that a member needs, but a wrong ticket.
   static constexpr const char* kStranger = "stranger";
+  /// One whose name ends so is of a second client, whose rights `revoke` takes away.
+  static constexpr const char* kVisitor = "visitor";
 
   explicit InProcessControl(const control::Network& network = {})
       : registry_(
@@ -32,8 +35,17 @@ class InProcessControl final : public control::Control {
     if (one_group_ && given.description && !given.grant) {
       given.grant = {engine::random_id(), engine::random_id(), {0xEFC00000, 0}, {0xEFC00001, 7462}};
     }
+    const std::string client = given.member.name.ends_with(kVisitor) ? kVisitor : "user";
+    if (!access_.allows(client, control::Right::subscribe, given.stream))
+      throw Error(ErrorCode::denied, "the visitor has no right", ErrorCause::no_right);
+    if (!given.description && withholds_keys_)
+      throw Error(ErrorCode::unreachable, "the registry is out of reach");
+    const control::KeyPolicy policy(access_, {.tls = seals_});
+    policy.apply(given);
     control::Admission admission = registry_.enrol(given, Clock::now());
     for (auto& [publisher, grant] : admission.grants) {
+      given.description ? policy.tailor_for_publisher(grant, given.stream)
+                        : control::KeyPolicy::tailor_for_subscriber(grant, given.stream, client);
       if (given.member.name.ends_with(kStranger)) grant.ticket ^= 1U;
     }
     return admission;
@@ -92,6 +104,32 @@ class InProcessControl final : public control::Control {
     one_group_ = true;
   }
 
+  /// From now on, as a daemon with TLS.
+  void seal() {
+    const std::lock_guard lock(mutex_);
+    seals_ = true;
+  }
+
+  /// As when a daemon reloads its settings, and a client's token is new.
+  void change_audience() {
+    const std::lock_guard lock(mutex_);
+    access_.clients.front().token += "x";
+    registry_.recall(true);
+  }
+
+  /// Likewise, and the visitor is gone.
+  void revoke() {
+    const std::lock_guard lock(mutex_);
+    access_.clients.resize(1);
+    registry_.recall(true);
+  }
+
+  /// While this is on, subscribers cannot enrol, and so get no key.
+  void withhold_keys(bool withheld) {
+    const std::lock_guard lock(mutex_);
+    withholds_keys_ = withheld;
+  }
+
   /// As a restart of the daemon does.
   void forget_everything() {
     const std::lock_guard lock(mutex_);
@@ -104,6 +142,10 @@ class InProcessControl final : public control::Control {
   bool hides_local_ = false;
   bool holds_word_ = false;
   bool one_group_ = false;
+  bool seals_ = false;
+  bool withholds_keys_ = false;
+  control::Access access_{{{.name = "user", .publish = {"*"}, .subscribe = {"*"}},
+                           {.name = kVisitor, .publish = {"*"}, .subscribe = {"*"}}}};
   std::uint64_t changes_ = 1;
   control::Registry registry_;
 };

@@ -25,11 +25,11 @@ token_file = "nobody.token"
 """
 
 
-def make(folder):
+def make(folder, days=90):
     """ca vouches for daemon, camera and unlisted. forged is in camera's name, but vouches for itself."""
 
     def certificate(file, name, *more):
-        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 2"
+        request = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days {days}"
         subprocess.run(
             [
                 *request.split(),
@@ -75,3 +75,10 @@ def flags(folder, client):
     else:
         own = ["--tls-certificate", folder / f"{client}.crt", "--tls-key", folder / f"{client}.key"]
     return ["--tls-ca", folder / "ca.crt", *(own if client else [])]
+
+
+def variables(folder, client):
+    """The same for any program."""
+    given = flags(folder, client)
+    names = ["FRAMECAST_" + flag[2:].upper().replace("-", "_") for flag in given[::2]]
+    return dict(zip(names, map(str, given[1::2]), strict=True))

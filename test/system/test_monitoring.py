@@ -88,7 +88,8 @@ def test_prometheus_scrapes_every_metric_that_the_dashboard_and_the_alerts_use(b
             panel["targets"][0]["expr"].replace("$stream", ".*").replace("$__rate_interval", "1m")
         ), panel["title"]
     alerts = (ROOT / "deploy/prometheus/alerts.yml").read_text()
-    assert set(re.findall(r"framecast_\w+", alerts)) <= {
+    with_tls = {"framecast_daemon_certificate_expiry_seconds"}  # test_sealing.py scrapes it.
+    assert set(re.findall(r"framecast_\w+", alerts)) - with_tls <= {
         one["metric"]["__name__"] for one in query('{job="framecast"}')
     }
     (alert,) = query('ALERTS{alertname="FramecastHeldBack", stream="slow"}')

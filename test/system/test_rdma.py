@@ -4,6 +4,7 @@ import signal
 
 import broadcast
 import numpy as np
+import pki
 import pytest
 from actors import PEER, film, watch
 from numbered import NUMBERED_FRAMES, numbered, numbers_in
@@ -110,6 +111,33 @@ def test_a_fabric_that_forwards_no_multicast_serves_every_delivery_over_rc(guest
         got = numbers_in(guests.file(f"rc-{name}"))
         assert (got, got[-1]) == (sorted(set(got)), NUMBERED_FRAMES - 1)
     assert len(numbers_in(guests.file("rc-lossless"))) == NUMBERED_FRAMES
+
+
+def test_sealed_frames_are_repaired_and_the_wire_shows_none(guests, keys):
+    first, second, _ = guests.hosts
+    address = "10.77.0.1:7472"
+    daemon = start_daemon(first, address, "--config", keys / "secure.toml")
+    source, out, wire = (guests.file(name) for name in ("secret.npy", "unsealed.npy", "sealed.pcap"))
+    np.save(source, np.frombuffer(b"a secret payload" * 100_000, np.uint8).reshape(40, -1))
+    tcpdump = guests.switch.start("tcpdump", "-i", "port1", "-Z", "root", "-U", "-w", wire)
+    wait_until(lambda: "listening" in tcpdump.err, "tcpdump")
+    guests.drop("ip daddr 224.0.0.0/4 numgen inc mod 20 == 10")
+    common = ["--control", address, "--transport", "rdma", "--timeout", 60, "--json"]
+    subscriber = second.start(
+        "framecast", "sub", "camera/a", "--out", out, *common, *pki.flags(keys, "analysis")
+    )
+    publisher = first.start(
+        "framecast", "pub", "camera/a", source, "--wait-for", 1, *common, *pki.flags(keys, "camera")
+    )
+    statuses = [subscriber.wait(), publisher.wait()]
+    guests.drop()
+    for job in (daemon, tcpdump):
+        job.signal(signal.SIGTERM)
+        job.wait()
+    assert statuses == [0, 0], subscriber.err + publisher.err
+    assert subscriber.json()["path"]["sealed"] and subscriber.json()["repair_fragments"] > 0
+    assert out.read_bytes() == source.read_bytes()
+    assert wire.stat().st_size > 1_000_000 and b"a secret" not in wire.read_bytes()
 
 
 def test_the_traffic_class_and_the_ttl_reach_the_wire(guests):

@@ -10,6 +10,7 @@
 #include "mcast/local/loans.hpp"
 #include "mcast/local/receiver.hpp"
 #include "mcast/protocol/packet_batch.hpp"
+#include "mcast/sealing.hpp"
 #include "pipeline/channel/pipe.hpp"
 #include "support/catch.hpp"
 
@@ -45,6 +46,21 @@ TEST_CASE("a packet's header has the saved layout", "[format]") {
   const Header read = decode_header(saved).value_or(Header());
   encode(read.prefix, read.position, read.frame, out);
   CHECK(hex(out) == hex(saved));
+}
+
+// Another implementation of AES-GCM made it, from docs/wire.md.
+TEST_CASE("a sealed packet has the saved layout", "[format]") {
+  engine::Key key{7};
+  for (std::size_t at = 0; at < key.secret.size(); ++at) key.secret.at(at) = static_cast<std::byte>(at);
+  engine::Association association(
+      subscribers_terms(std::make_shared<engine::Keyring>(std::span(&key, 1), Time())));
+  REQUIRE(association.on_opening(key.secret));
+  PacketUnsealer unsealer(association, "0123456789abcdef", std::uint64_t{1} << 63U);
+  std::vector<std::byte> packet = fixture("wire-2.txt", "sealed_packet");
+  const Bytes header = Bytes(packet).first(112 + kSealExtensionBytes);
+  REQUIRE(unsealer.unseal(header, Bytes(packet).subspan(header.size())) == engine::Unsealed::good);
+  CHECK(hex(header.first(112)) == hex(fixture("wire-2.txt", "header")));
+  CHECK(engine::as_text(Bytes(packet).subspan(header.size())) == "payload");
 }
 
 TEST_CASE("each message has the saved layout, and none is read from fewer bytes", "[format]") {

@@ -27,6 +27,8 @@ enum class ErrorCause : std::uint8_t {
   no_etcd,       ///< For `unreachable`: the daemon answers, but cannot reach etcd.
   frames_lost,   ///< For `failed`: a lossless subscriber has lost frames, and its publishers have not failed.
   holds_all_frames,  ///< For `timed_out`: the subscriber gets no more frames until it releases one.
+  no_right,  ///< For `denied`: the client lacks that right, or has lost it, and other credentials are no
+             ///< remedy.
 };
 
 /// What set-up failures and misuse throw. `what()` gives the cause and, where there is one, the remedy.

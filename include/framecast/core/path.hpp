@@ -39,6 +39,7 @@ struct Path {
   bool early = false;              ///< A subscriber has asked for early delivery, and has it.
   /// Each frame is cut into this many parts, which travel side by side. A publisher offers as many.
   unsigned stripes = 1;
+  bool sealed = false;  ///< All that goes this way is encrypted and authenticated. `local` never is.
 };
 
 }  // namespace framecast

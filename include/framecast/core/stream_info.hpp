@@ -31,6 +31,7 @@ struct MemberInfo {
   std::vector<std::string> holders{};
   std::uint64_t source = 0;                  ///< A publisher's.
   std::optional<Description> description{};  ///< A publisher's own.
+  bool sealed = false;                       ///< A publisher's frames leave its host encrypted.
 };
 
 struct StreamInfo {

@@ -1,10 +1,12 @@
 #include "control/client.hpp"
 
 #include <absl/synchronization/mutex.h>
+#include <grpc/grpc_security_constants.h>
 #include <grpc/support/log.h>
 #include <grpcpp/channel.h>
 
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "control/grpc/convert.hpp"
@@ -24,6 +26,7 @@ namespace {
 constexpr Duration kCourtesyLimit = std::chrono::seconds(1);
 constexpr Duration kTakeoverPause = std::chrono::milliseconds(1);
 constexpr Duration kRoundPause = std::chrono::milliseconds(25);
+constexpr Duration kHandshakeLimit = std::chrono::milliseconds(250);
 
 // Counters stay at the daemon that each member reports to.
 void take_counters(std::vector<Stream>& streams, const v1::ListResponse& other) {
@@ -46,13 +49,20 @@ void take_counters(std::vector<Stream>& streams, const v1::ListResponse& other) 
 
 class GrpcControl final : public Control {
  public:
-  GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout, std::string token)
-      : dialler_(std::move(dialler)), timeout_(timeout), token_(std::move(token)) {
+  GrpcControl(std::unique_ptr<Dialler> dialler, Duration timeout, const Credentials& credentials = {})
+      : dialler_(std::move(dialler)),
+        timeout_(timeout),
+        token_file_(credentials.token_file),
+        token_(credentials.token) {
     call(&Stub::Report, v1::ReportRequest(), true);  // It needs no right, but a registry that knows us.
   }
 
   [[nodiscard]] engine::Address address() const override { return dialler_->address(); }
   [[nodiscard]] std::string name() const override { return dialler_->name(); }
+  [[nodiscard]] std::string certificate() const override {
+    const std::lock_guard lock(mutex_);
+    return certificate_;
+  }
 
   Admission enrol(const Enrolment& enrolment) override {
     if (enrolment.description) {
@@ -112,7 +122,7 @@ class GrpcControl final : public Control {
   void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) override {
     const std::shared_ptr<Line> used = line();
     grpc::ClientContext context;
-    show_token(context, token_);
+    show_token(context, token());
     const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
     const std::stop_callback move_on(used->given_up.get_token(), [&] { context.TryCancel(); });
     v1::WatchRequest request;
@@ -126,7 +136,9 @@ class GrpcControl final : public Control {
       if (watcher(stream)) return;  // The context cancels the call as it goes.
     }
     const grpc::Status status = reader->Finish();
-    if (!stop.stop_requested()) raise(status);
+    if (stop.stop_requested()) return;
+    renew_credentials(used);
+    raise(status);
   }
 
  private:
@@ -150,6 +162,25 @@ class GrpcControl final : public Control {
     return line_ = std::make_shared<Line>(Line{channel, v1::Control::NewStub(channel)});
   }
 
+  [[nodiscard]] std::string token() const {
+    const std::lock_guard lock(mutex_);
+    return token_;
+  }
+
+  // Returns whether their files have changed.
+  bool renew_credentials(const std::shared_ptr<Line>& used) {
+    const bool certificates = dialler_->renew();
+    if (certificates) line(used);
+    try {
+      const std::string fresh = token_file_.empty() ? token() : read_token(token_file_);
+      const std::lock_guard lock(mutex_);
+      return std::exchange(token_, fresh) != fresh || certificates;
+    } catch (const Error& error) {
+      engine::log_info(fmt::format("the token stays as it was: {}", error.what()));
+      return certificates;
+    }
+  }
+
   // Before the member is enrolled, so that there is no moment at which its death would leave it listed.
   // Gives the one that it replaces, which keeps the member at another daemon until it has moved.
   std::unique_ptr<Presence> attend(const std::shared_ptr<Stub>& used, MemberId member) {
@@ -161,15 +192,25 @@ class GrpcControl final : public Control {
 
   template <class Request, class Response>
   grpc::Status try_once(Stub& stub, Method<Request, Response> method, const Request& request,
-                        Response& response, Duration limit) const {
+                        Response& response, Duration limit) {
     grpc::ClientContext context;
-    show_token(context, token_);
+    show_token(context, token());
     context.set_deadline(std::chrono::system_clock::now() + limit);
-    return (stub.*method)(&context, request, &response);
+    grpc::Status status = (stub.*method)(&context, request, &response);
+    if (status.ok()) std::call_once(greeted_, [&] { note_certificate(context); });
+    return status;
   }
 
-  // A patient call waits for a daemon that is still starting; another tries each daemon once. Every call may
-  // be repeated without harm.
+  void note_certificate(const grpc::ClientContext& context) {
+    const std::shared_ptr<const grpc::AuthContext> peer = context.auth_context();
+    if (!peer) return;
+    const std::lock_guard lock(mutex_);
+    for (const grpc::string_ref& text : peer->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME))
+      certificate_.assign(text.data(), text.size());
+  }
+
+  // A patient call waits for a daemon that is still starting; another tries each daemon once, and again if
+  // one is just connecting. Every call may be repeated without harm.
   template <class Request, class Response>
   Response call(Method<Request, Response> method, const Request& request, bool patient) {
     const Time deadline =
@@ -179,6 +220,7 @@ class GrpcControl final : public Control {
     Duration limit = servers > 1 ? kCourtesyLimit : deadline - Clock::now();
     grpc::Status failure;
     std::unique_ptr<Presence> earlier;
+    std::set<Dialler::Channel> tried;
     for (std::size_t tries = 1;; ++tries) {
       std::shared_ptr<Line> used = line();
       if (!std::is_same_v<Request, v1::LeaveRequest> && dialler_->outdated()) used = line(used);
@@ -190,27 +232,37 @@ class GrpcControl final : public Control {
       const grpc::Status status =
           try_once(*used->stub, method, request, response, std::min(limit, deadline - Clock::now()));
       if (status.ok()) return response;
+      if (status.error_code() == grpc::UNAUTHENTICATED && renew_credentials(used)) continue;
       check_accepted(status);
       const bool silent = status.error_code() == grpc::DEADLINE_EXCEEDED;
       // A daemon that has lost etcd has more to tell than one that is dead.
       if (failure.ok() || (!silent && !is_outage(failure))) failure = status;
       // Nobody takes over the embedded registry just to leave it.
       if (embedded && (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline)) raise(failure);
-      const std::shared_ptr<Line> next = line(used);
-      const bool tried_all = !embedded && tries % servers == 0;
-      if (tried_all && !patient) raise(failure);
-      if (tried_all && silent) limit *= 2;
-      if (embedded) std::this_thread::sleep_for(kTakeoverPause);
-      if (tried_all) rest(*next->channel);
+      line(used);
+      if (embedded) {
+        std::this_thread::sleep_for(kTakeoverPause);
+      } else if (tried.insert(used->channel); tries % servers == 0) {
+        if (std::is_same_v<Request, v1::LeaveRequest> || Clock::now() >= deadline) raise(failure);
+        if (!reconnect(std::exchange(tried, {}), patient ? kRoundPause : kHandshakeLimit) && !patient)
+          raise(failure);
+        if (silent) limit *= 2;
+      }
       if (Clock::now() >= deadline) raise(failure);
     }
   }
 
-  // gRPC notices that it has connected only while some thread waits on it, or else every 5 s.
-  static void rest(grpc::Channel& channel) {
-    const auto until = std::chrono::system_clock::now() + kRoundPause;
-    channel.WaitForConnected(until);
-    std::this_thread::sleep_until(until);
+  // gRPC works on a connection only while some thread waits on it, or else takes a step every 5 s, at which
+  // pace a TLS handshake never ends. Returns whether any has just connected.
+  static bool reconnect(const std::set<Dialler::Channel>& channels, Duration limit) {
+    const Time began = Clock::now();
+    bool connected = false;
+    for (const Dialler::Channel& channel : channels) {
+      if (channel->GetState(true) == GRPC_CHANNEL_READY) continue;
+      connected |= channel->WaitForConnected(std::chrono::system_clock::now() + limit / std::ssize(channels));
+    }
+    std::this_thread::sleep_until(began + kRoundPause);
+    return connected;
   }
 
   static void check_accepted(const grpc::Status& status) {
@@ -219,8 +271,8 @@ class GrpcControl final : public Control {
       case grpc::INVALID_ARGUMENT: throw Error(ErrorCode::invalid_argument, why);
       case grpc::FAILED_PRECONDITION: throw Error(ErrorCode::conflict, why);
       case grpc::RESOURCE_EXHAUSTED: throw Error(ErrorCode::exhausted, why);
-      case grpc::UNAUTHENTICATED:
-      case grpc::PERMISSION_DENIED: throw Error(ErrorCode::denied, why);
+      case grpc::UNAUTHENTICATED: throw Error(ErrorCode::denied, why);
+      case grpc::PERMISSION_DENIED: throw Error(ErrorCode::denied, why, ErrorCause::no_right);
       default: break;
     }
   }
@@ -237,9 +289,12 @@ class GrpcControl final : public Control {
 
   std::unique_ptr<Dialler> dialler_;
   Duration timeout_;
-  std::string token_;
+  std::string token_file_;
   std::atomic<Duration> report_interval_ = kReportInterval;
-  std::mutex mutex_;
+  std::once_flag greeted_;
+  mutable std::mutex mutex_;
+  std::string token_;
+  std::string certificate_;
   std::shared_ptr<Line> line_;
   std::map<MemberId, std::unique_ptr<Presence>> presences_;
 };
@@ -248,7 +303,7 @@ class GrpcControl final : public Control {
 
 std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
                                  const Credentials& credentials) {
-  if (daemons.empty()) return with_letterboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout, ""));
+  if (daemons.empty()) return with_letterboxes(std::make_unique<GrpcControl>(dial_embedded(), timeout));
   std::unique_ptr<Dialler> dialler;
   try {
     dialler = dial_servers(engine::split_list(daemons), credentials.tls, credentials.token.empty());
@@ -256,7 +311,7 @@ std::shared_ptr<Control> connect(const std::string& daemons, Duration timeout,
     if (error.code() != ErrorCode::denied) throw;
     engine::fail(ErrorCode::invalid_argument, "{}; set FRAMECAST_TLS_CA, or give no token", error.what());
   }
-  return std::make_shared<GrpcControl>(std::move(dialler), timeout, credentials.token);
+  return std::make_shared<GrpcControl>(std::move(dialler), timeout, credentials);
 }
 
 void adopt_grpc() {

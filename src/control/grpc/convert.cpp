@@ -94,6 +94,7 @@ void pack(const Counters& from, v1::Counters& to) {
     packed.set_interface(path.interface);
     packed.set_staged(path.staged);
     packed.set_stripes(path.stripes);
+    packed.set_sealed(path.sealed);
   }
 }
 
@@ -124,7 +125,8 @@ Counters unpack(const v1::Counters& from) {
     counters.paths.push_back({.transport = static_cast<Transport>(path.transport()),
                               .interface = path.interface(),
                               .staged = path.staged(),
-                              .stripes = std::max(path.stripes(), 1U)});
+                              .stripes = std::max(path.stripes(), 1U),
+                              .sealed = path.sealed()});
   }
   return counters;
 }
@@ -180,6 +182,7 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_readable(endpoint.readable);
     packed.set_extension_bytes(endpoint.extension_bytes);
     packed.set_stripes(endpoint.stripes);
+    packed.set_sealed(endpoint.sealed);
     packed.set_lead_port(endpoint.lead_port);
     for (const engine::Address& address : endpoint.rails) pack(address, *packed.add_rails());
     for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
@@ -187,6 +190,7 @@ void pack(const Member& from, v1::Member& to) {
   pack(from.counters, *to.mutable_counters());
   to.set_source(from.source);
   to.set_process(from.process);
+  to.set_key_id(from.key_id);
   pack(from.invitations, *to.mutable_invitations());
   if (from.description) pack(*from.description, *to.mutable_description());
 }
@@ -194,6 +198,7 @@ void pack(const Member& from, v1::Member& to) {
 Member unpack(const v1::Member& from) {
   Member member{from.id(),     from.name(),   from.host(), from.network_id(), {}, unpack(from.counters()),
                 from.source(), from.process()};
+  member.key_id = from.key_id();
   member.invitations = unpack(from.invitations());
   if (has_known_description(from)) member.description = unpack(from.description());
   for (const v1::Endpoint& endpoint : from.endpoints()) {
@@ -207,6 +212,7 @@ Member unpack(const v1::Member& from) {
                                 endpoint.extension_bytes(),
                                 endpoint.stripes(),
                                 static_cast<std::uint16_t>(endpoint.lead_port())});
+    member.endpoints.back().sealed = endpoint.sealed();
     for (const v1::Address& address : endpoint.alternatives())
       member.endpoints.back().alternatives.push_back(unpack(address));
     for (const v1::Address& address : endpoint.rails())
@@ -239,14 +245,39 @@ void pack(const Grant& from, v1::Grant& to) {
   to.set_service_level(from.marking.service_level);
   to.set_ttl(from.marking.ttl);
   to.set_stripe_groups(from.stripe_groups);
+  to.set_key_id(from.key_id);
+  for (const engine::Key& key : from.keys) {
+    v1::Key& packed = *to.add_keys();
+    packed.set_id(key.id);
+    packed.set_secret(key.secret.data(), key.secret.size());
+  }
+  to.set_audience(from.audience);
+  to.mutable_tickets()->Add(from.tickets.begin(), from.tickets.end());
+  to.set_no_multicast(from.no_multicast);
 }
 
 Grant unpack(const v1::Grant& from) {
   const engine::Marking marking{static_cast<std::uint8_t>(from.traffic_class()),
                                 static_cast<std::uint8_t>(from.service_level()),
                                 static_cast<std::uint8_t>(from.ttl())};
-  const Grant grant{from.key(), from.ticket(),       unpack(from.rdma_group()), unpack(from.udp_group()),
-                    marking,    from.stripe_groups()};
+  Grant grant{from.key(),
+              from.ticket(),
+              unpack(from.rdma_group()),
+              unpack(from.udp_group()),
+              marking,
+              from.stripe_groups(),
+              from.key_id(),
+              {},
+              from.audience(),
+              {from.tickets().begin(), from.tickets().end()},
+              from.no_multicast()};
+  for (const v1::Key& key : from.keys()) {
+    if (key.id() == 0 || key.secret().size() != sizeof(engine::Secret))
+      engine::fail(ErrorCode::invalid_argument, "a grant's key needs an id, and a secret of 32 B");
+    copy_bytes(std::as_bytes(std::span(key.secret())), grant.keys.emplace_back(key.id()).secret.data());
+  }
+  if (!grant.keys.empty() && grant.keys.back().id != grant.key_id)
+    engine::fail(ErrorCode::invalid_argument, "a grant's last key must have its key_id");
   const auto is_group = [](engine::Address address) { return !address.is_ipv6() && address.is_multicast(); };
   if (!is_group(grant.rdma_group) || !is_group(grant.udp_group)) {
     engine::fail(ErrorCode::invalid_argument, "a grant's groups must be IPv4 multicast addresses");

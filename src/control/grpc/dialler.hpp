@@ -24,6 +24,9 @@ class Dialler : Immovable {
 
   /// The first to try, or the next after one has failed. That may be the same again.
   virtual Channel dial() = 0;
+  /// Reads its certificates again, as `dial` does too. If they have changed it returns true, and every
+  /// channel that it gives from then on is new.
+  virtual bool renew() { return false; }
   /// One for each server that was named and found, and so none for the embedded registry.
   [[nodiscard]] virtual std::vector<Channel> servers() const { return {}; }
   /// How many times to dial before every address of every server has been tried.

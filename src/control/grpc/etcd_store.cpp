@@ -3,6 +3,7 @@
 //
 //   PREFIX members/STREAM publisher ID    a Record
 //   PREFIX members/STREAM subscriber ID   a Record
+//   PREFIX members/ daemon ID             a Daemon, for each that has TLS
 //   PREFIX groups/ADDRESS                 nothing: it exists while a grant starts at that group
 #include "control/grpc/etcd_store.hpp"
 
@@ -13,8 +14,10 @@
 
 #include "control/grpc/convert.hpp"
 #include "control/grpc/etcd.hpp"
+#include "control/grpc/key_holders.hpp"
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
+#include "engine/host.hpp"
 #include "engine/log.hpp"
 #include "etcd/record.pb.h"
 
@@ -43,6 +46,13 @@ class EtcdStore final : public Store {
 
   [[nodiscard]] bool shared() const override { return true; }
 
+  void set_policy(std::uint64_t digest) override {
+    const Lock held = lock();
+    holders_.set_policy(digest);
+    announce_soon_ = true;
+    ticks_.notify_all();
+  }
+
   Admission enrol(const Enrolment& enrolment) override {
     const Time deadline = Clock::now() + kChangeLimit;
     Lock held = lock();
@@ -51,7 +61,7 @@ class EtcdStore final : public Store {
         engine::fail(ErrorCode::unreachable, "too many publishers are opening at once");
     }
     registry().report({{enrolment.member.id, enrolment.member.counters}}, Clock::now(), enrolment.owner);
-    return registry().admit(enrolment, Clock::now());
+    return registry().admit(among_daemons(enrolment), Clock::now());
   }
 
   // A member that hangs up here may have moved to another daemon.
@@ -96,6 +106,11 @@ class EtcdStore final : public Store {
     return found != stored_.end() && found->second.lease == lease_;
   }
 
+  [[nodiscard]] Enrolment among_daemons(Enrolment enrolment) const {
+    enrolment.audience = holders_.audience(enrolment.audience);
+    return enrolment;
+  }
+
   [[nodiscard]] std::string group_key(const v1::Grant& grant) const {
     return fmt::format("{}{:08x}", groups_, grant.rdma_group().ipv4());
   }
@@ -119,7 +134,10 @@ class EtcdStore final : public Store {
   bool try_to_put(Lock& held, const Enrolment& enrolment) {
     const MemberId id = enrolment.member.id;
     etcd::Record record;
-    pack(registry().approve(enrolment), *record.mutable_enrolment());
+    const Enrolment approved = registry().approve(among_daemons(enrolment));
+    registry().end_recall(id);
+    pack(approved, *record.mutable_enrolment());
+    holders_.hide(approved, record);
     record.mutable_enrolment()->mutable_member()->clear_counters();
     record.set_owner(enrolment.owner);
     if (is_ours(id) && google::protobuf::util::MessageDifferencer::Equals(record, stored_.at(id).record))
@@ -166,6 +184,11 @@ class EtcdStore final : public Store {
   }
 
   void apply(const Etcd::Entry& entry) try {
+    if (entry.key.starts_with(daemons_)) {
+      if (entry.key == own_key_) announced_ = entry.value.value_or("");
+      if (holders_.apply(entry.key, entry.value)) registry_as_it_is().recall(false);
+      return;
+    }
     const MemberId id = std::strtoull(entry.key.c_str() + entry.key.rfind(' ') + 1, nullptr, 16);
     if (!entry.value) {
       const auto found = stored_.find(id);
@@ -183,6 +206,7 @@ class EtcdStore final : public Store {
     check_limit("the number of groups for stripes", enrolment.grant.value_or(Grant()).stripe_groups,
                 kMaxStripeGroups);
     enrolment.owner = record.owner();
+    holders_.reveal(record, enrolment);
     stored_.insert_or_assign(id, Stored{entry.key, std::move(record), entry.lease, entry.revision});
     registry_as_it_is().put(enrolment, Clock::now(), entry.lease == lease_ ? Clock::now() + kLease : kNever);
   } catch (const Error& error) {
@@ -196,6 +220,10 @@ class EtcdStore final : public Store {
     for (const auto& [id, stored] : stored_) {
       if (!present.contains(stored.key)) gone.push_back({stored.key});
     }
+    for (const std::string& key : holders_.entry_keys()) {
+      if (!present.contains(key)) gone.push_back({key});
+    }
+    announced_.clear();
     for (const Etcd::Entry& entry : gone) apply(entry);
     for (const Etcd::Entry& entry : entries) apply(entry);
   }
@@ -251,13 +279,19 @@ class EtcdStore final : public Store {
   void renew(const std::stop_token& stop) {
     for (;;) {
       Lock held = lock();
-      ticks_.wait_for(held, stop, kReportInterval, [] { return false; });
+      ticks_.wait_for(held, stop, kReportInterval, [&] { return std::exchange(announce_soon_, false); });
       if (stop.stop_requested()) return;
       const Etcd::Lease lease = lease_;
       const std::stop_source broken = broken_;
+      const std::string entry = holders_.entry();
+      const bool announces = entry != announced_;
       held.unlock();
       try {
-        if (!outage().empty() || etcd_.renew(lease)) continue;
+        if (!outage().empty()) continue;
+        if (etcd_.renew(lease)) {
+          if (announces) etcd_.commit({}, {{own_key_, entry, lease}});
+          continue;
+        }
       } catch (const Error& error) {
         engine::log_info(error.what());
       }
@@ -268,9 +302,14 @@ class EtcdStore final : public Store {
   Etcd etcd_;
   std::string members_;
   std::string groups_;
+  std::string daemons_ = members_ + " daemon ";
+  std::string own_key_ = fmt::format("{}{:016x}", daemons_, engine::random_id());
 
   // Under the lock.
   std::unordered_map<MemberId, Stored> stored_;
+  KeyHolders holders_;
+  std::string announced_;  // This daemon's entry, as etcd has it.
+  bool announce_soon_ = false;
   Etcd::Lease lease_ = 0;
   Etcd::Revision revision_ = 0;
   std::stop_source broken_;

@@ -179,6 +179,10 @@ std::shared_ptr<Control> connect_by_proxy(const std::string& daemons, Duration t
   connect.set_certificate(credentials.tls.certificate);
   connect.set_key(credentials.tls.key);
   connect.set_token(credentials.token);
+  connect.set_authority_file(credentials.tls.authority_file);
+  connect.set_certificate_file(credentials.tls.certificate_file);
+  connect.set_key_file(credentials.tls.key_file);
+  connect.set_token_file(credentials.token_file);
   return std::make_shared<ProxiedControl>(std::move(request));
 }
 

@@ -61,7 +61,10 @@ class Proxy {
 
   void open(const proxy::Connect& given) {
     control_ = connect(given.daemons(), std::chrono::nanoseconds(given.timeout_ns()),
-                       {{given.authority(), given.certificate(), given.key()}, given.token()});
+                       {{given.authority(), given.certificate(), given.key(), given.authority_file(),
+                         given.certificate_file(), given.key_file()},
+                        given.token(),
+                        given.token_file()});
   }
 
   void locate(proxy::Answer& answer) const {

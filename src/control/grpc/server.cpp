@@ -16,6 +16,8 @@ namespace framecast::control {
 namespace {
 
 constexpr Duration kGrace = std::chrono::seconds(2);
+// Nobody can connect meanwhile.
+constexpr Duration kReloadGrace = std::chrono::milliseconds(100);
 
 // A client need show no certificate to connect, so that it may use a token, and is told what it lacks.
 std::shared_ptr<grpc::ServerCredentials> credentials_for(const Tls& tls) {
@@ -63,6 +65,8 @@ class Server::Host : Immovable {
     show_health(service_.check_store());
     keeper_ = std::jthread([this](const std::stop_token& stop) { keep(stop); });
   }
+
+  void hurry() { grace_ = kReloadGrace; }
 
   // The name is free before any client finds its connection broken.
   ~Host() {
@@ -113,7 +117,22 @@ class Server::Host : Immovable {
 };
 
 Server::Server(const Options& options, std::shared_ptr<Store> store)
-    : address_(options.listen), host_(std::make_unique<Host>(options, std::move(store), address_)) {}
+    : address_(options.listen),
+      tls_(options.tls),
+      store_(std::move(store)),
+      host_(std::make_unique<Host>(options, store_, address_)) {}
+
+void Server::reload(const Options& options) try {
+  if (host_) host_->hurry();
+  host_.reset();
+  host_ = std::make_unique<Host>(options, store_, address_);
+  tls_ = options.tls;
+} catch (const Error&) {
+  Options fallback = options;
+  fallback.tls = tls_;
+  host_ = std::make_unique<Host>(fallback, store_, address_);
+  throw;
+}
 
 Server::Server(engine::Fd listener) : host_(std::make_unique<Host>(std::move(listener))) {}
 

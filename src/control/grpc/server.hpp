@@ -16,6 +16,8 @@ class Server : Immovable {
     engine::Address listen{};  ///< Port 0 takes a free one.
     Tls tls{};                 ///< With no certificate, calls are in the clear.
     std::vector<Principal> clients{};
+    bool closed = false;                       ///< As in `Access`.
+    std::vector<std::string> clear_streams{};  ///< With TLS, all others are sealed.
     /// Told each call's name, and the name of its gRPC status. Any thread may call it.
     std::function<void(const char* call, const char* status)> on_call{};
   };
@@ -27,11 +29,17 @@ class Server : Immovable {
   ~Server();
 
   [[nodiscard]] engine::Address address() const { return address_; }
+  /// Goes on at the same address, with the same registry. Every client has to connect and show its
+  /// credentials again, and members that have lost their right are expelled. If it throws, it has the old
+  /// certificates or cannot listen: call it again.
+  void reload(const Options& options);
 
  private:
   class Host;
 
   engine::Address address_;
+  Tls tls_;  // The last that have worked.
+  std::shared_ptr<Store> store_;
   std::unique_ptr<Host> host_;
 };
 

@@ -18,6 +18,7 @@ namespace framecast::control {
 namespace {
 
 constexpr Duration kLookupInterval = std::chrono::seconds(1);
+constexpr Duration kRereadInterval = std::chrono::milliseconds(250);
 
 // A URI, in which the sign before a link-local address's interface is escaped.
 std::string target_of(engine::Address address) {
@@ -69,8 +70,14 @@ class ServerDialler final : public Dialler {
     }
   }
 
+  bool renew() override {
+    const std::lock_guard lock(mutex_);
+    return reread_certificates();
+  }
+
   Channel dial() override {
     const std::lock_guard lock(mutex_);
+    if (current_) reread_certificates();
     if (current_) std::ranges::for_each(entries_, [this](Entry& entry) { look_again(entry); });
     if (current_) {
       Entry& failed = entries_[*current_];
@@ -122,6 +129,7 @@ class ServerDialler final : public Dialler {
   }
 
   [[nodiscard]] std::string remedy() const override {
+    const std::lock_guard lock(mutex_);
     return std::string("start framecastd there, or set FRAMECAST_CONTROL to its HOST:PORT; ") +
            (!tls_.authority.empty() ? "for TLS, its certificate must be in date, name that host and come "
                                       "from FRAMECAST_TLS_CA, and yours "
@@ -173,6 +181,16 @@ class ServerDialler final : public Dialler {
     entry.chosen = 0;
   }
 
+  bool reread_certificates() {
+    if (Clock::now() < reread_at_) return false;
+    reread_at_ = Clock::now() + kRereadInterval;
+    if (!tls_.reread()) return false;
+    for (Entry& entry : entries_) {
+      for (Way& way : entry.ways) way.channel = channel_to(way.address, engine::host_of(entry.text), tls_);
+    }
+    return true;
+  }
+
   // A connection from an address that has been replaced is dead, which gRPC would take a lease to learn.
   void follow_source(Entry& entry) {
     Way& way = entry.ways.at(entry.chosen);
@@ -199,6 +217,7 @@ class ServerDialler final : public Dialler {
   }
 
   Tls tls_;
+  Time reread_at_{};
   bool in_the_clear_;
   mutable std::mutex mutex_;
   std::vector<Entry> entries_;

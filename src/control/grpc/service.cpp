@@ -29,10 +29,15 @@ std::pair<grpc::StatusCode, const char*> status_of(const Error& error, bool iden
 }  // namespace
 
 Service::Service(const Server::Options& options, Store& store)
-    : access_{options.clients, !options.tls.authority.empty()},
+    : access_{options.clients, !options.tls.authority.empty(), options.closed},
+      keys_(access_, {!options.tls.certificate.empty(), options.tls.authority, options.clear_streams}),
+      expelled_(store.review([this](const std::string& owner, const std::string& record, bool publishes) {
+        return access_.allows(owner, publishes ? Right::publish : Right::subscribe, record);
+      })),
       on_call_(options.on_call),
       store_(store),
       workers_(store.shared() ? kWriters : 0) {
+  if (!options.tls.certificate.empty()) store_.set_policy(keys_.digest());
   const Store::Lock lock = store_.lock();
   store_.observe([this](const std::string& name, MemberId publisher) {
     for (auto [entry, end] = calls_.watchers.equal_range(name); entry != end; ++entry)
@@ -87,8 +92,10 @@ void Service::log_refusal(const char* call, const Context& context, const std::s
   engine::log_warning(fmt::format("refused {} from {}: {}", call, context.peer(), why));
 }
 
-grpc::Status Service::attempt(const char* call, const Context& context, const Work& work) {
-  bool identified = false;
+grpc::Status Service::attempt(const char* call, const Context& context, const Work& work,
+                              std::optional<MemberId> member) {
+  // Its client may be gone from the settings, and must not take that for credentials that are being renewed.
+  bool identified = member && expelled_.contains(*member);
   try {
     const Principal& client = identify(context);
     identified = true;
@@ -108,7 +115,7 @@ Service::Reactor* Service::answer(const char* call, Context* context, std::optio
                                   Work work) {
   Reactor* reactor = context->DefaultReactor();
   const auto finish = [=, this, work = std::move(work)] {
-    reactor->Finish(context->IsCancelled() ? grpc::Status::CANCELLED : attempt(call, *context, work));
+    reactor->Finish(context->IsCancelled() ? grpc::Status::CANCELLED : attempt(call, *context, work, member));
   };
   if (member) {
     workers_.run(*member, finish);
@@ -124,8 +131,11 @@ Service::Reactor* Service::Open(Context* context, const v1::OpenRequest* request
     client.demand(Right::publish, request->stream());
     Enrolment enrolment = unpack(*request);
     enrolment.owner = client.name;
-    const Admission admission = store_.enrol(enrolment);
-    pack(admission.grants.at(enrolment.member.id), *response->mutable_grant());
+    keys_.apply(enrolment);
+    Admission admission = store_.enrol(enrolment);
+    Grant& grant = admission.grants.at(enrolment.member.id);
+    keys_.tailor_for_publisher(grant, enrolment.stream);
+    pack(grant, *response->mutable_grant());
     response->set_waiting(admission.waiting);
     response->set_same_source(admission.same_source);
     pack(admission.invitations, *response->mutable_invitations());
@@ -139,8 +149,12 @@ Service::Reactor* Service::Join(Context* context, const v1::JoinRequest* request
     Enrolment enrolment{
         .stream = request->stream(), .member = unpack(request->member()), .owner = client.name};
     if (request->has_publisher()) enrolment.wanted = request->publisher();
-    const Admission admission = store_.enrol(enrolment);
-    for (const auto& [id, grant] : admission.grants) pack(grant, (*response->mutable_grants())[id]);
+    keys_.apply(enrolment);
+    Admission admission = store_.enrol(enrolment);
+    for (auto& [id, grant] : admission.grants) {
+      KeyPolicy::tailor_for_subscriber(grant, enrolment.stream, client.name);
+      pack(grant, (*response->mutable_grants())[id]);
+    }
     if (!admission.past_runs.empty()) pack(admission.past_runs.back(), *response->mutable_past_run());
   });
 }
@@ -166,7 +180,13 @@ Service::Reactor* Service::Attend(Context* context, const v1::AttendRequest* req
 Service::Reactor* Service::Report(Context* context, const v1::ReportRequest* request,
                                   v1::ReportResponse* response) {
   return answer("Report", context, std::nullopt, [=, this](const Principal& client) {
-    const Reports reports = unpack(*request);
+    Reports reports = unpack(*request);
+    std::erase_if(reports, [&](const auto& report) {
+      const auto found = expelled_.find(report.first);
+      const bool expelled = found != expelled_.end() && found->second == client.name;
+      if (expelled) response->add_unknown(report.first);
+      return expelled;
+    });
     for (const MemberId id : store_.report(reports, client.name)) response->add_unknown(id);
     const Store::Lock lock = store_.lock();
     if (const Duration interval = store_.registry().interval_for(reports); interval != kReportInterval)

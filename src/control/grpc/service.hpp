@@ -2,6 +2,7 @@
 
 #include "control/grpc/long_calls.hpp"
 #include "control/grpc/server.hpp"
+#include "control/key_policy.hpp"
 
 namespace framecast::control {
 
@@ -31,12 +32,15 @@ class Service final : public v1::Control::CallbackService {
                                                      const v1::WatchRequest* request) override;
 
   [[nodiscard]] const Principal& identify(const Context& context) const;
-  grpc::Status attempt(const char* call, const Context& context, const Work& work);
+  grpc::Status attempt(const char* call, const Context& context, const Work& work,
+                       std::optional<MemberId> member = {});
   /// Work that changes a `member` runs after all earlier changes to it.
   Reactor* answer(const char* call, Context* context, std::optional<MemberId> member, Work work);
   void log_refusal(const char* call, const Context& context, const std::string& why);
 
   Access access_;
+  KeyPolicy keys_;
+  std::map<MemberId, std::string> expelled_;  // When this service began, with their owners.
   std::function<void(const char*, const char*)> on_call_;
   Store& store_;
   Workers workers_;

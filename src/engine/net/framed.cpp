@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include <bit>
 #include <cstring>
 
 #include "engine/checksum.hpp"
@@ -27,26 +28,48 @@ FramedConnection::FramedConnection(const Setup& setup, std::unique_ptr<ByteStrea
     : poller_(setup.poller),
       tag_(setup.tag),
       stream_(std::move(stream)),
-      largest_input_(setup.largest_input + kChecksumBytes),
+      association_(Association::make(setup.sealing)),
+      largest_input_(association_ ? std::max(setup.largest_input, Association::kMaxOpeningBytes) + kSealBytes
+                                  : setup.largest_input + kChecksumBytes),
       predates_checksums_(setup.predates_checksums),
       passes_damaged_(setup.passes_damaged) {
   input_.resize(kBurst * (kLengthBytes + largest_input_));
   words_.reserve(2 * kMaxMessages);
   parts_.reserve(3 * kMaxMessages + 1);
   poller_.add(stream_->fd(), tag_);
+  if (!setup.greeting.empty()) add_checksummed(setup.greeting, {});
+  if (association_) add_checksummed(association_->opening(), {});
+  if (!parts_.empty()) flush();
 }
 
 void FramedConnection::add(ConstBytes head, ConstBytes body) {
   if (words_.size() == 2 * kMaxMessages || added_bytes_ >= kCachedBytes) flush();
-  const auto append_word = [&](std::uint32_t word) {
-    append(std::as_bytes(std::span(&words_.emplace_back(htole32(word)), 1)));
-  };
-  // The first length has no check, so that a peer of any version can read the first message.
-  const auto length = static_cast<std::uint32_t>(head.size() + body.size() + kChecksumBytes);
-  append_word(std::exchange(sent_any_, true) ? with_check(length) : length);
+  if (!association_) return add_checksummed(head, body);
+  association_->open() ? add_sealed(head, body) : void(association_->hold(head, body));
+}
+
+// The first length has no check, so that a peer of any version can read the first message.
+std::uint32_t FramedConnection::length_word(std::size_t bytes) {
+  const auto length = static_cast<std::uint32_t>(bytes);
+  return htole32(std::exchange(sent_any_, true) ? with_check(length) : length);
+}
+
+void FramedConnection::add_checksummed(ConstBytes head, ConstBytes body) {
+  append(bytes_of(words_.emplace_back(length_word(head.size() + body.size() + kChecksumBytes))));
   append(head);
   append(body);
-  append_word(crc32c(head, body));
+  append(bytes_of(words_.emplace_back(htole32(crc32c(head, body)))));
+}
+
+void FramedConnection::add_sealed(ConstBytes head, ConstBytes body) {
+  const std::size_t length = head.size() + body.size() + kSealBytes;
+  if (const std::size_t needed = added_bytes_ + kLengthBytes + length; needed > sealed_.size()) {
+    flush();
+    sealed_.resize(std::bit_ceil(needed));
+  }
+  const Bytes whole = Bytes(sealed_).subspan(added_bytes_, kLengthBytes + length);
+  association_->seal(head, body, copy_bytes(bytes_of(length_word(length)), whole.data()));
+  append(whole);
 }
 
 void FramedConnection::append(ConstBytes part) {
@@ -60,14 +83,14 @@ void FramedConnection::append(ConstBytes part) {
 }
 
 void FramedConnection::flush() {
-  if (backlog() > 0) {
-    iovec waiting{&output_[written_], backlog()};
-    written_ += std::min(backlog(), stream_->write({&waiting, 1}));
+  if (unwritten() > 0) {
+    iovec waiting{&output_[written_], unwritten()};
+    written_ += std::min(unwritten(), stream_->write({&waiting, 1}));
   }
-  if (written_ >= backlog()) {  // So that each byte is moved at most once.
+  if (written_ >= unwritten()) {  // So that each byte is moved at most once.
     output_.erase(output_.begin(), output_.begin() + static_cast<std::ptrdiff_t>(std::exchange(written_, 0)));
   }
-  std::size_t taken = backlog() == 0 && !parts_.empty() ? stream_->write(parts_) : 0;
+  std::size_t taken = unwritten() == 0 && !parts_.empty() ? stream_->write(parts_) : 0;
   for (const iovec& part : parts_) {
     const auto* start = static_cast<const std::byte*>(part.iov_base);
     const std::size_t done = std::min(taken, part.iov_len);
@@ -96,13 +119,13 @@ void FramedConnection::pause(bool paused) {
 void FramedConnection::update_interest() {
   // One-shot, because a hang-up is reported whatever was asked for.
   const std::uint32_t interest =
-      (paused_ ? EPOLLONESHOT : EPOLLIN) | (backlog() > 0 ? stream_->room_event() : 0U);
+      (paused_ ? EPOLLONESHOT : EPOLLIN) | (unwritten() > 0 ? stream_->room_event() : 0U);
   if (std::exchange(interest_, interest) != interest) poller_.change(stream_->fd(), tag_, interest);
 }
 
 std::optional<ConstBytes> FramedConnection::receive() {
   while (fault().empty()) {
-    const ConstBytes unread = ConstBytes(input_).first(filled_).subspan(consumed_);
+    const Bytes unread = Bytes(input_).first(filled_).subspan(consumed_);
     if (unread.size() >= kLengthBytes) {
       std::uint32_t word = 0;
       std::memcpy(&word, unread.data(), sizeof word);
@@ -114,7 +137,11 @@ std::optional<ConstBytes> FramedConnection::receive() {
       }
       if (unread.size() >= kLengthBytes + length) {
         consumed_ += kLengthBytes + length;
-        return check(unread.subspan(kLengthBytes, length));
+        const Bytes whole = unread.subspan(kLengthBytes, length);
+        if (!association_) return check(whole);
+        if (association_->open()) return unseal(whole);
+        on_opening(whole);
+        continue;
       }
     }
     if (std::exchange(refilled_, false)) break;
@@ -140,11 +167,30 @@ std::optional<ConstBytes> FramedConnection::check(ConstBytes whole) {
   return intact_ && !old ? whole.first(whole.size() - kChecksumBytes) : whole;
 }
 
+void FramedConnection::on_opening(ConstBytes whole) {
+  if (!has_good_checksum(whole) || !association_->on_opening(whole.first(whole.size() - kChecksumBytes)))
+    return break_off();
+  received_any_ = true;
+  if (const std::vector<std::byte> held = association_->take_held(); !held.empty()) add_sealed(held, {});
+  flush();
+}
+
+std::optional<ConstBytes> FramedConnection::unseal(Bytes whole) {
+  const bool may_pass = passes_damaged_ && association_->proven();
+  const Unsealed verdict = association_->unseal(whole, may_pass);
+  intact_ = verdict == Unsealed::good;
+  if (intact_) return whole.first(whole.size() - kSealBytes);
+  if (may_pass && verdict != Unsealed::no_key) return whole;
+  break_off(to_string(verdict));
+  return std::nullopt;
+}
+
 // To close the stream would tell the peer that this end has died.
-void FramedConnection::break_off() {
-  garbled_ = {.why = received_any_ ? "the network damaged a message"
-                                   : "the peer sent something that is not a Framecast message",
-              .cut_off = true};
+void FramedConnection::break_off(std::string_view why) {
+  if (why.empty())
+    why = received_any_ ? "the network damaged a message"
+                        : "the peer sent something that is not a Framecast message";
+  garbled_ = {.why = std::string(why), .cut_off = true};
   append(std::as_bytes(std::span(&kBreakOff, 1)));
   flush();
 }

@@ -3,14 +3,15 @@
 #include <optional>
 #include <vector>
 
+#include "engine/crypto/association.hpp"
 #include "engine/net/byte_stream.hpp"
 #include "engine/poller.hpp"
 
 namespace framecast::engine {
 
-/// Messages over a byte stream, each between a length and a checksum: see docs/wire.md. Damage ends the
-/// connection at both ends, as an outage does. It never blocks. It is in its poller, which must outlive it,
-/// whenever `flush` or `receive` has work.
+/// Messages over a byte stream, each between a length and a checksum or a seal: see docs/wire.md. Damage ends
+/// the connection at both ends, as an outage does. It never blocks. It is in its poller, which must outlive
+/// it, whenever `flush` or `receive` has work.
 class FramedConnection : Immovable {
  public:
   static constexpr std::size_t kBurst = 4;
@@ -23,6 +24,8 @@ class FramedConnection : Immovable {
     bool (*predates_checksums)(ConstBytes) = nullptr;
     /// A damaged message after the first is received too, if its length is sound. The caller asks `intact`.
     bool passes_damaged = false;
+    Association::Terms sealing{};
+    ConstBytes greeting{};  ///< A message to send before all others, and in the clear.
   };
 
   FramedConnection(const Setup& setup, std::unique_ptr<ByteStream> stream);
@@ -39,14 +42,20 @@ class FramedConnection : Immovable {
   /// Why the connection ended. Empty while it has not.
   [[nodiscard]] const std::string& fault() const { return ending().why; }
 
-  /// Adds a message of two parts, which must stay as they are until `flush`.
+  /// Null if it is in the clear.
+  [[nodiscard]] const Association* association() const { return association_.get(); }
+
+  /// Adds a message of two parts, which must stay as they are until `flush`. Until a sealed connection has
+  /// received a message, it takes one only while there is no backlog.
   void add(ConstBytes head, ConstBytes body);
   /// Writes what the stream will take, and keeps a copy of the rest.
   void flush();
   /// Adds and flushes a short message. Returns false, and does neither, while an earlier one waits.
   bool send(ConstBytes message);
   /// Bytes that the stream has not taken yet.
-  [[nodiscard]] std::size_t backlog() const { return output_.size() - written_; }
+  [[nodiscard]] std::size_t backlog() const {
+    return association_ && !association_->open() ? association_->held_bytes() : unwritten();
+  }
   /// So that a backlog of this size allocates nothing.
   void reserve(std::size_t bytes) { output_.reserve(2 * bytes); }
 
@@ -61,19 +70,26 @@ class FramedConnection : Immovable {
  private:
   static constexpr std::size_t kMaxMessages = 256;
 
+  [[nodiscard]] std::size_t unwritten() const { return output_.size() - written_; }
+  void add_checksummed(ConstBytes head, ConstBytes body);
+  void add_sealed(ConstBytes head, ConstBytes body);
+  std::uint32_t length_word(std::size_t bytes);
   void append(ConstBytes part);
   void update_interest();
   std::optional<ConstBytes> check(ConstBytes whole);
-  void break_off();
+  void on_opening(ConstBytes whole);
+  std::optional<ConstBytes> unseal(Bytes whole);
+  void break_off(std::string_view why = {});
 
   Poller& poller_;
   std::uint64_t tag_;
   std::unique_ptr<ByteStream> stream_;
+  std::unique_ptr<Association> association_;
   ByteStream::Ending garbled_;
   bool paused_ = false;
   std::uint32_t interest_ = EPOLLIN;
 
-  std::size_t largest_input_;  // With its checksum.
+  std::size_t largest_input_;  // With its checksum or seal.
   bool (*predates_checksums_)(ConstBytes);
   bool passes_damaged_;
   bool received_any_ = false;
@@ -85,6 +101,7 @@ class FramedConnection : Immovable {
 
   bool sent_any_ = false;
   std::vector<std::uint32_t> words_;  // The length and the checksum of each message that has been added.
+  std::vector<std::byte> sealed_;     // Or each of them whole, in the first `added_bytes_`.
   std::vector<iovec> parts_;
   std::size_t added_bytes_ = 0;
   std::vector<std::byte> output_;

@@ -135,7 +135,7 @@ Address DatagramReader::sender_of(ConstBytes datagram) {
       senders_[static_cast<std::size_t>(datagram.data() - storage_->data()) / kMessageBytes].get());
 }
 
-std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
+std::span<const Bytes> DatagramReader::read(const Fd& socket) {
   for (mmsghdr& message : messages_) {
     message.msg_hdr.msg_controllen = sizeof(Ancillary);
     message.msg_hdr.msg_namelen = sizeof(sockaddr_in6);
@@ -145,7 +145,7 @@ std::span<const ConstBytes> DatagramReader::read(const Fd& socket) {
   drained_ = count < kMessages;
   datagrams_.clear();
   for (std::size_t i = 0; i < count; ++i) {
-    ConstBytes rest(storage_->data() + i * kMessageBytes, messages_[i].msg_len);
+    Bytes rest(storage_->data() + i * kMessageBytes, messages_[i].msg_len);
     int segment = kMessageBytes;
     const cmsghdr* note = CMSG_FIRSTHDR(&messages_[i].msg_hdr);
     if (note != nullptr && note->cmsg_level == SOL_UDP && note->cmsg_type == UDP_GRO) {

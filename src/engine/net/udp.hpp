@@ -56,7 +56,7 @@ class DatagramReader : Immovable {
   DatagramReader();
 
   /// The datagrams are valid until the next call. Never blocks.
-  std::span<const ConstBytes> read(const Fd& socket);
+  std::span<const Bytes> read(const Fd& socket);
   /// For a datagram of the last `read`.
   [[nodiscard]] Address sender_of(ConstBytes datagram);
   /// Whether the last `read` emptied its socket.
@@ -73,7 +73,7 @@ class DatagramReader : Immovable {
   std::array<iovec, kMessages> parts_{};
   std::array<Ancillary, kMessages> ancillary_{};
   std::array<NativeAddress, kMessages> senders_{};
-  std::vector<ConstBytes> datagrams_;
+  std::vector<Bytes> datagrams_;
   bool drained_ = true;
 };
 

@@ -81,6 +81,7 @@ Connection::Connection(Port& port, CmId id, const Terms& terms)
     : port_(port),
       id_(std::move(id)),
       terms_(terms),
+      association_(Association::make(terms.sealing)),
       buffers_(allocate_host((kReceives + kSends) * terms_.message_bytes)),
       region_(port.register_host(buffers_.bytes(), IBV_ACCESS_LOCAL_WRITE)),
       completions_(port, kReceives + kSends + kReads) {}
@@ -129,6 +130,7 @@ void Connection::on_event(const CmEvent& event) {
       attributes.min_rnr_timer = kNotReadyDelay;
       ibv_modify_qp(id_->qp, &attributes, IBV_QP_STATE | IBV_QP_MIN_RNR_TIMER);
       established_ = true;
+      if (association_ && !terms_.sealing.listens) send_clear(association_->opening());
       break;
     }
     case RDMA_CM_EVENT_ADDR_CHANGE: break;
@@ -179,6 +181,28 @@ Bytes Connection::room() {
 }
 
 bool Connection::send(ConstBytes message) {
+  if (!association_) return send_clear(message);
+  if (room().empty()) return false;
+  if (!association_->open()) return association_->hold(message);
+  association_->seal(message, {}, room().data());
+  return send_room(message.size() + kSealBytes);
+}
+
+// The side that accepts may not send before it has heard the other, so it answers the opening.
+std::optional<ConstBytes> Connection::unseal(Bytes message) {
+  if (!association_->open() && association_->on_opening(message)) {
+    if (terms_.sealing.listens) send_clear(association_->opening());
+    if (const std::vector<std::byte> held = association_->take_held(); !held.empty()) send(held);
+    return std::nullopt;
+  }
+  const Unsealed verdict = association_->open() ? association_->unseal(message) : Unsealed::forged;
+  if (verdict == Unsealed::good) return message.first(message.size() - kSealBytes);
+  cut_off_ = cut_off_ || fault_.empty();
+  end(std::string(to_string(verdict)));
+  return std::nullopt;
+}
+
+bool Connection::send_clear(ConstBytes message) {
   if (room().empty()) return false;
   copy_bytes(message, room().data());
   return send_room(message.size());
@@ -205,9 +229,9 @@ bool Connection::read(ibv_sge to, std::uint64_t address, std::uint32_t key, std:
 }
 
 std::optional<Connection::Arrival> Connection::next() {
-  if (lent_ && fault_.empty()) post_receive(*lent_);
-  lent_.reset();
   for (;;) {
+    if (lent_ && fault_.empty()) post_receive(*lent_);
+    lent_.reset();
     if (polled_.empty()) polled_ = completions_.poll();
     if (polled_.empty()) {
       check_completions();
@@ -222,7 +246,10 @@ std::optional<Connection::Arrival> Connection::next() {
       end(ibv_wc_status_str(completion.status));
     } else if (completion.opcode == IBV_WC_RECV) {
       lent_ = completion.wr_id;
-      return Arrival{buffers_.bytes().subspan(completion.wr_id * terms_.message_bytes, completion.byte_len)};
+      const Bytes bytes =
+          buffers_.bytes().subspan(completion.wr_id * terms_.message_bytes, completion.byte_len);
+      if (!association_) return Arrival{bytes};
+      if (const std::optional<ConstBytes> message = unseal(bytes)) return Arrival{message};
     } else if (completion.opcode == IBV_WC_RDMA_READ) {
       --reads_;
       return Arrival{std::nullopt, completion.wr_id};

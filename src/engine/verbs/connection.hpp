@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/crypto/association.hpp"
 #include "engine/verbs/group.hpp"
 
 namespace framecast::engine::verbs {
@@ -24,7 +25,8 @@ class Connection : Immovable {
     Readers readers = Readers::caller;
     /// A remote key is no secret, so the caller shows this before it has a queue pair to READ through.
     std::uint64_t ticket = 0;
-    std::size_t message_bytes = kMessageBytes;
+    std::size_t message_bytes = kMessageBytes;  ///< With its seal.
+    Association::Terms sealing{};               ///< Of what goes by `send`. The side that accepts listens.
   };
 
   /// Starts to connect. Pass on every event of `channel` that is for `id()`.
@@ -41,6 +43,8 @@ class Connection : Immovable {
   /// Ends it if its completion queue has failed. `next` does so too.
   void check_completions();
 
+  /// Null if it is in the clear.
+  [[nodiscard]] const Association* association() const { return association_.get(); }
   [[nodiscard]] bool established() const { return established_; }
   /// Why the connection ended. Empty while it has not. Messages that came before still arrive.
   [[nodiscard]] const std::string& fault() const { return fault_; }
@@ -69,11 +73,14 @@ class Connection : Immovable {
   [[nodiscard]] ibv_sge buffer(std::size_t index, std::size_t bytes) const;
   void post_receive(std::size_t index);
   bool post(ibv_send_wr& request);
+  bool send_clear(ConstBytes message);
+  std::optional<ConstBytes> unseal(Bytes message);
   void end(std::string why);
 
   Port& port_;
   CmId id_;
   Terms terms_;
+  std::unique_ptr<Association> association_;
   Buffer buffers_;  // The receives, then the sends.
   Region region_;
   CompletionQueue completions_;

@@ -14,6 +14,9 @@ constexpr unsigned kRareNudges = 5;
 constexpr Duration kStandbySilence = std::chrono::seconds(2);
 // A subscriber that skips frames anyway is owed no more markers than this. It is dropped, and may join again.
 constexpr EventLog::Amount kMaxForViewers{limits::kUnreadMarkers, EventLog::kKept.bytes};
+// For a client that only has a new name to join again with its new ticket. The old key must still be in use
+// after it, or the refusal could not be read.
+constexpr Duration kTicketGrace = std::chrono::milliseconds(1500);
 // Heartbeats make a publisher with subscribers poll more often than this, unless its process is stopped.
 constexpr Duration kStopped = 4 * kIdleHeartbeat;
 
@@ -78,7 +81,27 @@ std::vector<PeerId> Membership::connected() const {
 
 bool Membership::has_ticket(const Message& message) const {
   const auto* hello = std::get_if<Hello>(&message.body);
-  return hello != nullptr && message.prefix.identity == config_.identity && hello->ticket == config_.ticket;
+  return hello != nullptr && message.prefix.identity == config_.identity &&
+         (config_.tickets ? config_.tickets->has(hello->ticket) : hello->ticket == config_.ticket);
+}
+
+void Membership::check_tickets(Time now) {
+  if (!config_.tickets || tickets_version_ == config_.tickets->version()) return;
+  tickets_version_ = config_.tickets->version();
+  for (auto& [id, peer] : peers_) {
+    const bool valid = peer.state == Member::State::connected || config_.tickets->has(peer.ticket);
+    peer.ticket_lapses_at = valid ? kNever : std::min(peer.ticket_lapses_at, now + kTicketGrace);
+  }
+}
+
+// It was promised frames only while it had the right, so it does not count as abandoned.
+Time Membership::end_withdrawn(PeerId id, Member& peer, Time now) {
+  if (now < peer.ticket_lapses_at) return peer.ticket_lapses_at;
+  constexpr const char* kReason = "its right to subscribe was taken away";
+  if (peer.reader != nullptr) note_departure(peer, kReason, false);
+  tell(id, Refuse{kReason, 1});
+  close(id, peer);
+  return now;
 }
 
 bool Membership::probed(PeerId id) const {
@@ -92,8 +115,11 @@ void Membership::greet(PeerId id, Member& peer, const Message& message, Time now
   check_dialect("wire", "subscriber",
                 {message.prefix.version, greeting != nullptr ? greeting->features : feature::kKnown},
                 {kWireVersion, feature::kKnown});
-  if (!has_ticket(message)) fail(ErrorCode::conflict, "the subscriber has no ticket for this publisher");
+  // A new ticket may be on its way, to either end.
+  if (!has_ticket(message))
+    return refuse(id, peer, "the subscriber has no ticket for this publisher", config_.tickets != nullptr);
   Hello hello = std::get<Hello>(message.body);
+  peer.ticket = hello.ticket;
   hello.layout.stripes = config_.layout.stripes;
   if (hello.layout != config_.layout) {
     fail(ErrorCode::conflict, "the subscriber expects another frame or packet size");
@@ -156,6 +182,7 @@ void Membership::admit(PeerId id, Member& peer, Time now) {
 
 Time Membership::exchange(Time now) {
   if (dispatcher_.ending()) lossy_cutoff_ = std::min(lossy_cutoff_, now + kLinger);
+  check_tickets(now);
   Time deadline = kNever;
   done_ = true;
   const Duration absence = now - std::exchange(ran_at_, now);
@@ -179,6 +206,7 @@ Time Membership::exchange(Time now) {
       peer.parting = Dispatcher::Parting::left;
       close(id, peer);
     }
+    if (peer.state != Member::State::closing) deadline = std::min(deadline, end_withdrawn(id, peer, now));
     if (peer.state == Member::State::away) deadline = std::min(deadline, hold_place(peer, now));
     if (peer.state < Member::State::away) deadline = std::min(deadline, serve(id, peer, now));
     if (peer.state != Member::State::closing && peer.reader != nullptr) check_markers(id, peer);

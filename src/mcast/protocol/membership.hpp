@@ -3,6 +3,7 @@
 #include "mcast/delivery/dispatcher.hpp"
 #include "mcast/protocol/hangup.hpp"
 #include "mcast/protocol/packet_batch.hpp"
+#include "mcast/protocol/tickets.hpp"
 
 namespace framecast::mcast {
 
@@ -63,6 +64,7 @@ struct MembershipConfig {
   Welcome welcome{};
   double repair_budget = 0.5;
   Time opened_at{};
+  std::shared_ptr<const Tickets> tickets{};  ///< If there are any, they take the place of `ticket`.
 };
 
 /// A subscriber that stopped receiving without saying goodbye.
@@ -113,6 +115,8 @@ class Membership : Immovable {
     std::string group;
     std::string outage;  ///< Why it is away.
     Interest interest;
+    std::uint64_t ticket = 0;
+    Time ticket_lapses_at = kNever;
     Reader* reader = nullptr;
     Duration silence_limit{};
     Duration unanswered{};  ///< At the last nudge.
@@ -127,6 +131,8 @@ class Membership : Immovable {
   };
 
   void greet(PeerId id, Member& peer, const Message& message, Time now);
+  void check_tickets(Time now);
+  Time end_withdrawn(PeerId id, Member& peer, Time now);
   void check_room(const Interest& interest) const;
   void admit(PeerId id, Member& peer, Time now);
   Time serve(PeerId id, Member& peer, Time now);
@@ -150,6 +156,7 @@ class Membership : Immovable {
   Time lossy_cutoff_ = kNever;
   Time ran_at_{};
   Time nudged_at_ = kNever;
+  std::uint64_t tickets_version_ = 0;
   unsigned nudges_ = 0;
   bool done_ = false;
 };

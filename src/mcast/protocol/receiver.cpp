@@ -90,8 +90,8 @@ bool Receiver::has_fragment(const Header& header, std::size_t payload_bytes, Tim
 
 void Receiver::on_damaged(ConstBytes packet) {
   ++counters_.rejected;
-  const std::optional<Header> header = decode_header(packet);
-  if (header && header->prefix.identity == session_.packet_identity()) ++counters_.damaged;
+  const std::optional<Prefix> prefix = decode_prefix(packet);
+  if (prefix && prefix->identity == session_.packet_identity()) ++counters_.damaged;
 }
 
 std::optional<SlotId> Receiver::on_reference(ConstBytes header, std::size_t frame_bytes, Time now) {

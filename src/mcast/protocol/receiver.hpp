@@ -36,7 +36,8 @@ class Receiver : Immovable {
   void on_whole_packet(ConstBytes packet, Time now, const Lander& land);
   /// As `on_packet`, for a whole frame that the caller must now READ into the slot, and then report.
   std::optional<SlotId> on_reference(ConstBytes header, std::size_t frame_bytes, Time now);
-  /// In place of `on_packet`, if the checksum is wrong. The packet is then repaired as a lost one is.
+  /// In place of `on_packet`, if the checksum or the seal is wrong. The packet is then repaired as a lost one
+  /// is.
   void on_damaged(ConstBytes packet);
   /// From the reliable connection.
   void on_message(ConstBytes bytes, Time now);

@@ -23,7 +23,7 @@ class Sender final : Immovable {
   void on_message(PeerId id, ConstBytes bytes, Time now);
   /// Feedback that may have come from anywhere.
   void on_datagram(ConstBytes bytes, Time now);
-  /// In place of `on_datagram`, if the checksum is wrong.
+  /// In place of `on_datagram`, if the checksum or the seal is wrong.
   void on_damaged() { ++counters_.rejected; }
   /// Whose second connection this first message opens, if it shows the ticket.
   std::optional<PeerId> on_attach(ConstBytes bytes);

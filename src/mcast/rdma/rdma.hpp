@@ -24,17 +24,20 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, const engine:
                      const engine::verbs::Registration* registration, unsigned copies) {
   const std::string unreached =
       port.name() + " reaches the GPU neither by dma-buf nor by nvidia-peermem, or BAR1 is full";
-  const std::string why = registration != nullptr ? fmt::format("{} on {}", registration->means, port.name())
-                                                  : "staged through pinned memory, as " +
-                                                        (setup.staging.empty() ? unreached : setup.staging);
+  const bool staged = registration == nullptr && !setup.device->cpu_accessible();
+  const std::string why = registration != nullptr
+                              ? fmt::format("{} on {}", registration->means, port.name())
+                              : fmt::format("{}, as {}", staged ? "staged through pinned memory" : "copied",
+                                            setup.staging.empty() ? unreached : setup.staging);
   return {.transport = Transport::rdma,
           .interface = setup.interface.name,
           .fragment_bytes = layout.fragment_bytes,
-          .staged = registration == nullptr,
+          .staged = staged,
           .copies = copies,
           .why = why + (setup.distance.empty() ? "" : fmt::format(" ({} from the GPU)", setup.distance)) +
                  (setup.unicast ? kOverRc : ""),
-          .stripes = std::max(layout.stripes, 1U)};
+          .stripes = std::max(layout.stripes, 1U),
+          .sealed = setup.keys != nullptr};
 }
 
 }  // namespace framecast::mcast::rdma

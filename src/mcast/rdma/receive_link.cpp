@@ -31,7 +31,7 @@ Layout layout_for(const LinkSetup& setup, const Endpoint& publisher, const verbs
                  "publish with an MTU of {2}",
                  std::bit_ceil(publisher.packet_bytes), port.name(), port.mtu(), setup.interface.name);
   }
-  return setup.layout().fit(publisher.packet_bytes, kRdmaAlignment);
+  return setup.datagram_layout().fit(publisher.packet_bytes, kRdmaAlignment);
 }
 
 class RdmaReceiveLink final : public ReceiveLink {
@@ -55,7 +55,9 @@ class RdmaReceiveLink final : public ReceiveLink {
             port_, setup.group, ibv_qp_cap{1, ring_.max_posted(), 1, Ring::kParts, 0}, !setup.own_lane)) {
     if (!ring_.direct()) destination_.give_up_direct();
     ring_.replenish(*group_);
-    connection_ = verbs::Connection::connect(port_, channel_, publisher.address, {.ticket = setup.ticket});
+    connection_ =
+        verbs::Connection::connect(port_, channel_, publisher.address,
+                                   {.ticket = setup.ticket, .sealing = subscribers_terms(setup.keys)});
     poller_.add(port_.fd(), kCompletionTag);
     poller_.add(channel_.fd(), kConnectionTag);
     poller_.add(group_->fd(), kGroupTag);
@@ -156,6 +158,7 @@ class RdmaReceiveLink final : public ReceiveLink {
     bool fetched = false;
     while (const auto arrival = connection_->next()) {
       if (arrival->message) {
+        if (!unsealer_) unsealer_ = PacketUnsealer::of(connection_->association());
         receiver.on_message(*arrival->message, now);
       } else {
         receiver.on_read(arrival->read_tag);
@@ -179,12 +182,21 @@ class RdmaReceiveLink final : public ReceiveLink {
     return packets;
   }
 
+  // Packets that come before the welcome cannot be judged. A stray may have spilt over its entry.
+  bool unseal(Bytes header, Bytes payload, Receiver& receiver) {
+    if (!unsealer_) return false;
+    const bool fits = payload.size() <= layout_.fragment_bytes;
+    return admit(fits ? unsealer_->unseal(header, payload) : engine::Unsealed::forged, header, receiver);
+  }
+
   void land(const ibv_wc& completion, Receiver& receiver, Time now) {
     const auto entry = static_cast<Ring::Entry>(completion.wr_id);
     const std::size_t bytes = completion.byte_len - verbs::kGrhBytes;
-    const ConstBytes header(ring_.header(entry), std::min(bytes, layout_.header_bytes()));
+    const Bytes header(ring_.header(entry), std::min(bytes, layout_.header_bytes()));
     const std::size_t payload_bytes = bytes - header.size();
     ring_.consume();
+    if (setup_.keys && !unseal(header, {ring_.payload(entry), payload_bytes}, receiver))
+      return ring_.free(entry);
 
     const std::optional<Landing> landing = receiver.on_packet(header, payload_bytes, now);
     if (!landing || payload_bytes == 0) {
@@ -209,6 +221,7 @@ class RdmaReceiveLink final : public ReceiveLink {
   engine::Fifo<Placing> placing_;
   std::vector<Ring::Entry> lent_;  // By slot.
   std::uint32_t lent_count_ = 0;
+  std::unique_ptr<PacketUnsealer> unsealer_;
   engine::Poller poller_;
 
   // Queue pairs come last, so that they are gone before the memory they write.

@@ -33,7 +33,7 @@ class Ring {
   [[nodiscard]] std::uint32_t max_posted() const { return postable(size()); }
   [[nodiscard]] std::uint32_t posted() const { return posted_; }
 
-  [[nodiscard]] const std::byte* header(Entry entry) const {
+  [[nodiscard]] std::byte* header(Entry entry) const {
     return headers_.data() + entry * header_stride_ + kHeaderOffset;
   }
   /// What the card has written is not in this core's cache.
@@ -41,7 +41,7 @@ class Ring {
     __builtin_prefetch(header(entry));
     __builtin_prefetch(header(entry) + kFixedHeaderBytes - 1);
   }
-  [[nodiscard]] const std::byte* payload(Entry entry) const {
+  [[nodiscard]] std::byte* payload(Entry entry) const {
     return payloads_.buffer.data() + std::size_t{entry} * layout_.fragment_bytes;
   }
 

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "engine/host_device.hpp"
 #include "engine/log.hpp"
 #include "engine/poller.hpp"
 #include "engine/verbs/connection.hpp"
@@ -14,6 +15,8 @@ namespace verbs = engine::verbs;
 
 // A batch is one chain, one doorbell and one completion.
 constexpr std::uint32_t kBatchPackets = 256;
+// Fewer, since the card has nothing to do until the CPU has sealed them all.
+constexpr std::uint32_t kSealedBatchPackets = 64;
 constexpr std::uint32_t kBatches = 8;
 // After a batch of so many packets, the next completion comes sooner than an interrupt could tell of it.
 constexpr std::size_t kBusyPackets = 32;
@@ -25,16 +28,36 @@ RegisteredWindow& window_of(const LinkSetup& setup) {
   return *setup.window;
 }
 
+/// A sealed link's own: the card sends each payload from where the CPU has sealed it.
+struct Sealing {
+  Sealing(const LinkSetup& setup, const Layout& layout, const verbs::Port& port)
+      : group(setup.keys),
+        stride(layout.fragment_bytes),
+        payloads(engine::allocate_host(std::size_t{kBatches} * kSealedBatchPackets * stride)),
+        region(port.register_host(payloads.bytes(), 0)) {}
+
+  [[nodiscard]] std::byte* place(const PacketBatch& batch, std::size_t packet) const {
+    return payloads.data() + (batch.number() % kBatches * kSealedBatchPackets + packet) * stride;
+  }
+
+  GroupSealer group;
+  std::size_t stride;
+  engine::Buffer payloads;
+  verbs::Region region;
+};
+
 class RdmaSendLink final : public SendLink {
  public:
   RdmaSendLink(const LinkSetup& setup, std::size_t mtu)
       : setup_(setup),
         window_(window_of(setup)),
-        staged_(window_.registration() == nullptr),
+        staged_(window_.registration() == nullptr && !setup.device->cpu_accessible()),
         port_(setup.interface, &window_.port()),
-        layout_(setup.layout().fit(std::min(mtu, port_.mtu()), kRdmaAlignment)),
-        queue_(*setup.device, layout_, {kBatchPackets, kBatches, staged_ && setup.stripes == 0}),
+        layout_(setup.datagram_layout().fit(std::min(mtu, port_.mtu()), kRdmaAlignment)),
+        queue_(*setup.device, layout_,
+               {setup.keys ? kSealedBatchPackets : kBatchPackets, kBatches, staged_ && setup.stripes == 0}),
         queue_region_(port_.register_host(queue_.host_memory(), 0)),
+        sealing_(setup.keys ? std::make_unique<Sealing>(setup, layout_, port_) : nullptr),
         group_(port_, setup.group, {kBatches * kBatchPackets, 0, 2, 1, verbs::kInlineBytes}, poller_,
                kGroupTag),
         listener_(verbs::listen(port_, channel_)),
@@ -46,7 +69,8 @@ class RdmaSendLink final : public SendLink {
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
   [[nodiscard]] Path path() const override {
-    return describe(setup_, layout_, port_, window_.registration(), staged_ ? 1 : 0);
+    return describe(setup_, layout_, port_, window_.registration(),
+                    (staged_ ? 1U : 0U) + (sealing_ ? 1U : 0U));
   }
   SendQueue& queue() override { return queue_; }
 
@@ -56,7 +80,7 @@ class RdmaSendLink final : public SendLink {
 
   void configure(SenderConfig& config) const override {
     config.layout = layout_;
-    config.readable = !staged_ && !setup_.in_stripes();
+    config.readable = window_.registration() != nullptr && !setup_.in_stripes();
   }
 
   [[nodiscard]] std::uint32_t read_key(const std::byte* payload) const override {
@@ -68,7 +92,10 @@ class RdmaSendLink final : public SendLink {
   }
 
   void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
-    routes_[peer].destination = subscribers_.at(peer).connection->route_to(repair_port);
+    verbs::Connection& connection = *subscribers_.at(peer).connection;
+    Route& route = routes_[peer];
+    route.destination = connection.route_to(repair_port);
+    if (sealing_) route.seal = std::make_unique<PeerSeal>(*connection.association());
   }
 
   void close(PeerId peer) override { subscribers_.at(peer).closing = true; }
@@ -128,6 +155,7 @@ class RdmaSendLink final : public SendLink {
   // An address handle must outlive the sends that use it, and so may outlive its subscriber.
   struct Route {
     verbs::Destination destination;
+    std::unique_ptr<PeerSeal> seal;
     std::uint64_t needed_until = UINT64_MAX;
   };
 
@@ -145,8 +173,9 @@ class RdmaSendLink final : public SendLink {
   void accept(const verbs::CmEvent& request, Sender& sender, Time now) {
     try {
       const PeerId peer = sender.next_peer();
-      subscribers_.emplace(peer,
-                           Subscriber{verbs::Connection::accept(port_, request, {.ticket = setup_.ticket})});
+      verbs::Connection::Terms terms{.ticket = setup_.ticket};
+      if (sealing_) terms.sealing = sealing_->group.terms();
+      subscribers_.emplace(peer, Subscriber{verbs::Connection::accept(port_, request, terms)});
       sender.on_connect(peer, now);
     } catch (const Error& error) {
       engine::log_warning(fmt::format("turned a subscriber away: {}", error.what()));
@@ -176,6 +205,14 @@ class RdmaSendLink final : public SendLink {
     return subscribers_.size() != before;
   }
 
+  ibv_sge seal(const PacketBatch& batch, std::size_t index, const PacketBatch::Packet& packet) {
+    const ConstBytes payload(packet.payload, packet.bytes);
+    std::byte* place = sealing_->place(batch, index);
+    packet.to == kEveryone ? sealing_->group.seal(batch.header(index), payload, place)
+                           : routes_.at(packet.to).seal->seal(batch.header(index), payload, place);
+    return verbs::gather(place, packet.bytes, sealing_->region->lkey);
+  }
+
   // To send a packet inline, the CPU reads it, which it cannot in a GPU's memory.
   void post(PacketBatch& batch, verbs::Group& group) {
     std::size_t index = 0;
@@ -183,10 +220,12 @@ class RdmaSendLink final : public SendLink {
       const verbs::Destination& to =
           packet.to == kEveryone ? group.everyone() : routes_.at(packet.to).destination;
       const Bytes header = batch.header(index);
-      const bool own = staged_ || queue_.owns(packet.payload);
-      parts_[index] = {verbs::gather(header.data(), header.size(), queue_region_->lkey),
-                       verbs::gather(packet.payload, packet.bytes,
-                                     own ? queue_region_->lkey : window_.region_of(packet.payload).lkey)};
+      const bool own = staged_ || sealing_ || queue_.owns(packet.payload);
+      parts_[index] = {
+          verbs::gather(header.data(), header.size(), queue_region_->lkey),
+          sealing_ ? seal(batch, index, packet)
+                   : verbs::gather(packet.payload, packet.bytes,
+                                   own ? queue_region_->lkey : window_.region_of(packet.payload).lkey)};
       ibv_send_wr& request = requests_[index];
       request.next = &request + 1;
       request.sg_list = parts_[index].data();
@@ -212,6 +251,7 @@ class RdmaSendLink final : public SendLink {
   Layout layout_;
   SendQueue queue_;
   verbs::Region queue_region_;
+  std::unique_ptr<Sealing> sealing_;  // Null in the clear.
   std::map<PeerId, Route> routes_;
   engine::Poller poller_;
   verbs::SendGroup group_;

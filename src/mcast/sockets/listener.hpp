@@ -11,8 +11,11 @@ class Listener : Immovable {
   /// The poller's tags below this one are the listener's.
   static constexpr std::uint64_t kFirstFreeTag = std::uint64_t{1} << 32U;
 
-  Listener(engine::Poller& poller, std::unique_ptr<engine::StreamListener> listener)
-      : poller_(poller), listener_(std::move(listener)) {
+  /// Asked for each new connection.
+  using Sealing = std::function<engine::Association::Terms()>;
+
+  Listener(engine::Poller& poller, std::unique_ptr<engine::StreamListener> listener, Sealing sealing)
+      : poller_(poller), listener_(std::move(listener)), sealing_(std::move(sealing)) {
     poller_.add(listener_->fd(), kEveryone);
   }
 
@@ -20,6 +23,9 @@ class Listener : Immovable {
   [[nodiscard]] engine::Address remote(PeerId peer) const { return connections_.at(peer).remote(); }
   [[nodiscard]] std::optional<Duration> unanswered(PeerId peer) const {
     return connections_.at(peer).unanswered();
+  }
+  [[nodiscard]] const engine::Association* association(PeerId peer) const {
+    return connections_.at(peer).association();
   }
   void move_to(const engine::Interface& interface) {
     move_listener(listener_, interface, poller_, kEveryone);
@@ -62,11 +68,12 @@ class Listener : Immovable {
     return any;
   }
 
-  PeerId adopt(std::unique_ptr<engine::ByteStream> stream, Sender& sender, Time now) {
+  void adopt(std::unique_ptr<engine::ByteStream> stream, Sender& sender, Time now, ConstBytes greeting = {}) {
     const PeerId peer = sender.next_peer();
-    connections_.try_emplace(peer, for_messages(poller_, peer), std::move(stream));
+    engine::FramedConnection::Setup setup = for_messages(poller_, peer, sealing_());
+    setup.greeting = greeting;
+    connections_.try_emplace(peer, setup, std::move(stream));
     sender.on_connect(peer, now);
-    return peer;
   }
 
  private:
@@ -80,6 +87,7 @@ class Listener : Immovable {
 
   engine::Poller& poller_;
   std::unique_ptr<engine::StreamListener> listener_;
+  Sealing sealing_;
   std::map<PeerId, engine::FramedConnection> connections_;
   std::vector<std::tuple<PeerId, std::string, Hangup>> closing_;
   std::vector<PeerId> handed_over_;

@@ -16,12 +16,14 @@ inline Path describe(const LinkSetup& setup, const Layout& layout, unsigned host
           .staged = staged,
           .copies = host_copies + (staged ? 1 : 0),
           .why = staged ? "staged through pinned memory, as sockets cannot reach a GPU" : "host memory",
-          .stripes = std::max(layout.stripes, 1U)};
+          .stripes = std::max(layout.stripes, 1U),
+          .sealed = setup.keys != nullptr};
 }
 
 /// For the connection that carries a subscriber's messages.
-inline engine::FramedConnection::Setup for_messages(engine::Poller& poller, std::uint64_t tag) {
-  return {poller, tag, kMaxMessageBytes, predates_checksums};
+inline engine::FramedConnection::Setup for_messages(engine::Poller& poller, std::uint64_t tag,
+                                                    engine::Association::Terms sealing) {
+  return {poller, tag, kMaxMessageBytes, predates_checksums, false, std::move(sealing)};
 }
 
 inline Hangup hangup_of(const engine::FramedConnection& connection) {

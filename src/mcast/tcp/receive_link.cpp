@@ -28,8 +28,8 @@ class TcpReceiveLink final : public ReceiveLink {
       unpacker_ = std::make_unique<sockets::Unpacker>(setup);
       stream = connect_for(Purpose::messages, setup, publisher.address);
     }
-    messages_ =
-        std::make_unique<FramedConnection>(sockets::for_messages(poller_, kMessagesTag), std::move(stream));
+    messages_ = std::make_unique<FramedConnection>(
+        sockets::for_messages(poller_, kMessagesTag, subscribers_terms(setup.keys)), std::move(stream));
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
@@ -60,7 +60,8 @@ class TcpReceiveLink final : public ReceiveLink {
           FramedConnection::Setup{.poller = poller_,
                                   .tag = kPacketsTag,
                                   .largest_input = kMaxPacketBytes,
-                                  .passes_damaged = true},
+                                  .passes_damaged = true,
+                                  .sealing = subscribers_terms(setup_.keys)},
           connect_for(Purpose::packets, setup_,
                       messages_->remote().with_port(static_cast<std::uint16_t>(port))));
     }

@@ -30,7 +30,8 @@ class TcpSendLink final : public SendLink {
         layout_(layout_for(setup)),
         queue_(queue_for(setup, layout_)),
         references_(setup.readable ? sockets::kMaxBatchPackets : 0),
-        listener_(poller_, listen_for(Purpose::messages, setup)) {
+        listener_(poller_, listen_for(Purpose::messages, setup),
+                  std::bind_front(publishers_terms, setup.keys)) {
     if (sockets::opens_at_once(setup)) listen_for_packets();
     if (setup.readable)
       probe_.resize(engine::verbs::kLargestMtu / sizeof(rdma::Reference), {.bytes = layout_.fragment_bytes});
@@ -44,7 +45,7 @@ class TcpSendLink final : public SendLink {
   SendQueue& queue() override { return queue_; }
 
   [[nodiscard]] Path path() const override {
-    if (!setup_.readable) return describe(setup_, layout_, 0);
+    if (!setup_.readable) return describe(setup_, layout_, setup_.keys ? 1 : 0);
     return rdma::describe(setup_, layout_, setup_.window->port(), setup_.window->registration(), 0);
   }
 
@@ -92,9 +93,9 @@ class TcpSendLink final : public SendLink {
   void call(const CallBack& request, Sender& sender, Time now) override {
     if (setup_.unicast) return;
     const auto connect = [&] { return engine::connect_tcp(request.from, request.to); };
-    listener_.tell(listener_.adopt(connect(), sender, now),
-                   Greeting{request.secret, std::uint64_t(Purpose::messages)}.bytes());
-    add_line(connect()).connection.send(Greeting{request.secret, std::uint64_t(Purpose::packets)}.bytes());
+    listener_.adopt(connect(), sender, now,
+                    Greeting{request.secret, std::uint64_t(Purpose::messages)}.bytes());
+    add_line(connect(), Greeting{request.secret, std::uint64_t(Purpose::packets)}.bytes());
   }
 
   bool poll(Sender& sender, Time now) override {
@@ -152,14 +153,18 @@ class TcpSendLink final : public SendLink {
     add_line(std::move(stream));
   }
 
-  Line& add_line(std::unique_ptr<engine::ByteStream> stream) {
+  void add_line(std::unique_ptr<engine::ByteStream> stream, ConstBytes greeting = {}) {
     if (lines_.size() >= 2 * limits::kSubscribers) {  // Callers that never spoke make way.
       std::erase_if(lines_, [](const auto& line) { return line.second.peer == kEveryone; });
     }
     ++last_tag_;
-    const FramedConnection::Setup setup{
-        .poller = poller_, .tag = last_tag_, .largest_input = kMaxMessageBytes, .passes_damaged = true};
-    return lines_.try_emplace(last_tag_, setup, std::move(stream)).first->second;
+    const FramedConnection::Setup setup{.poller = poller_,
+                                        .tag = last_tag_,
+                                        .largest_input = kMaxMessageBytes,
+                                        .passes_damaged = true,
+                                        .sealing = publishers_terms(setup_.keys),
+                                        .greeting = greeting};
+    lines_.try_emplace(last_tag_, setup, std::move(stream));
   }
 
   void serve(std::uint64_t tag, Sender& sender, Time now) {

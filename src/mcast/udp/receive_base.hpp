@@ -36,7 +36,7 @@ class ReceiveBase : public ReceiveLink {
     return send_to(port, datagram);
   }
 
-  void knock(std::uint32_t port) override { send_to(port, {}); }
+  void knock(std::uint32_t port) override { send_as_it_is(port, {}); }
   bool read(const Fetch& /*fetch*/) override { return false; }
 
  protected:
@@ -51,13 +51,29 @@ class ReceiveBase : public ReceiveLink {
         std::max<std::size_t>(engine::datagram_capacity(socket, bytes) / links, 1));
   }
 
-  bool send_to(std::uint32_t port, ConstBytes datagram) {
-    return engine::send_datagram(unicast(), publisher_.with_port(static_cast<std::uint16_t>(port)), datagram);
+  /// Call it before the receiver is given each of this connection's messages.
+  void take_seals(const engine::FramedConnection& connection) {
+    if (!unsealer_) unsealer_ = PacketUnsealer::of(connection.association());
+  }
+  /// Nothing unless it is good.
+  std::optional<ConstBytes> unseal(Bytes datagram) {
+    return unsealer_ ? unsealer_->peer().unseal(datagram) : std::nullopt;
   }
 
-  void land(ConstBytes packet, Receiver& receiver, Time now) {
-    const ConstBytes header = packet.first(std::min(packet.size(), layout_.header_bytes()));
-    if (!engine::has_good_checksum(header, packet.subspan(header.size()))) return receiver.on_damaged(packet);
+  bool send_to(std::uint32_t port, ConstBytes datagram) {
+    if (!setup_.keys) return send_as_it_is(port, datagram);
+    return unsealer_ && send_as_it_is(port, unsealer_->peer().seal(datagram));
+  }
+
+  // Sealed packets that come before the welcome cannot be judged.
+  void land(Bytes packet, Receiver& receiver, Time now) {
+    const Bytes header = packet.first(std::min(packet.size(), layout_.header_bytes()));
+    const Bytes payload = packet.subspan(header.size());
+    if (setup_.keys) {
+      if (!unsealer_ || !admit(unsealer_->unseal(header, payload), header, receiver)) return;
+    } else if (!engine::has_good_checksum(header, payload)) {
+      return receiver.on_damaged(packet);
+    }
     unpacker_.land(packet, receiver, now);
   }
 
@@ -73,10 +89,15 @@ class ReceiveBase : public ReceiveLink {
           "of {2}",
           needed, setup.interface.name, setup.interface.mtu);
     }
-    return setup.layout().fit(publisher.packet_bytes);
+    return setup.datagram_layout().fit(publisher.packet_bytes);
+  }
+
+  bool send_as_it_is(std::uint32_t port, ConstBytes datagram) {
+    return engine::send_datagram(unicast(), publisher_.with_port(static_cast<std::uint16_t>(port)), datagram);
   }
 
   LinkSetup setup_;
+  std::unique_ptr<PacketUnsealer> unsealer_;
   engine::Address publisher_;
   Layout layout_;
   sockets::Unpacker unpacker_;

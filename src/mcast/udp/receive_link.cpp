@@ -18,7 +18,7 @@ class UdpReceiveLink final : public ReceiveBase {
         group_(given.own_lane ? engine::Fd() : engine::open_group_socket(given.interface, given.group)),
         unicast_(engine::open_unicast_socket(given.interface)),
         connection_(std::make_unique<engine::FramedConnection>(
-            sockets::for_messages(poller_, kConnectionTag),
+            sockets::for_messages(poller_, kConnectionTag, subscribers_terms(given.keys)),
             engine::connect_tcp(given.interface, publisher.address))) {
     take_credit(unicast_, 1);
     watch_sockets(true);
@@ -74,14 +74,16 @@ class UdpReceiveLink final : public ReceiveBase {
 
   void read_messages(Receiver& receiver, Time now) {
     connection_->flush();
-    while (const std::optional<ConstBytes> message = connection_->receive())
+    while (const std::optional<ConstBytes> message = connection_->receive()) {
+      take_seals(*connection_);
       receiver.on_message(*message, now);
+    }
   }
 
   bool read_packets(const engine::Fd& socket, Receiver& receiver, Time now) {
     for (int read = 0; read < kReadsPerPoll; ++read) {
       if (!has_room()) return true;
-      for (const ConstBytes datagram : reader_.read(socket)) land(datagram, receiver, now);
+      for (const Bytes datagram : reader_.read(socket)) land(datagram, receiver, now);
       if (reader_.drained()) return false;
     }
     return true;

@@ -4,6 +4,7 @@
 #include "engine/net/udp.hpp"
 #include "mcast/sockets/listener.hpp"
 #include "mcast/sockets/sockets.hpp"
+#include "mcast/udp/link_seals.hpp"
 #include "mcast/udp/segment_peer.hpp"
 #include "mcast/udp/udp.hpp"
 
@@ -16,7 +17,8 @@ constexpr std::uint64_t kSocketTag = sockets::Listener::kFirstFreeTag;
 
 Layout layout_for(const LinkSetup& setup, std::size_t mtu) {
   const std::size_t usable = std::min({mtu, setup.interface.mtu, kLargestMtu});
-  return setup.layout().fit(usable - std::min(usable, engine::udp_overhead_bytes(setup.interface.address)));
+  return setup.datagram_layout().fit(usable -
+                                     std::min(usable, engine::udp_overhead_bytes(setup.interface.address)));
 }
 
 class UdpSendLink final : public SendLink {
@@ -25,7 +27,9 @@ class UdpSendLink final : public SendLink {
       : setup_(setup),
         layout_(layout_for(setup, mtu)),
         queue_(*setup.device, layout_, sockets::shape_for(setup, layout_)),
-        listener_(poller_, engine::listen_tcp(setup.interface)) {
+        seals_(setup.keys ? std::make_unique<LinkSeals>(setup.keys, layout_.packet_bytes()) : nullptr),
+        listener_(poller_, engine::listen_tcp(setup.interface),
+                  [this] { return seals_ ? seals_->terms() : engine::Association::Terms(); }) {
     if (sockets::opens_at_once(setup)) {
       open_sockets();
     } else {  // Only to learn that the interface can multicast.
@@ -34,7 +38,7 @@ class UdpSendLink final : public SendLink {
   }
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
-  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, 0); }
+  [[nodiscard]] Path path() const override { return sockets::describe(setup_, layout_, seals_ ? 1 : 0); }
   [[nodiscard]] Endpoint endpoint() const override { return {listener_.address(), layout_.packet_bytes()}; }
   SendQueue& queue() override { return queue_; }
 
@@ -48,7 +52,7 @@ class UdpSendLink final : public SendLink {
       return found->second.stream().send(message, Clock::now());
     if (const std::uint16_t port = std::exchange(probe_port_, 0); port != 0) {
       const engine::Address to = routes_.at(peer);
-      segment_peers_.try_emplace(peer, message, sender_to(to), setup_.interface, to.with_port(port));
+      segment_peers_.try_emplace(peer, message, sender_to(peer, to), setup_.interface, to.with_port(port));
       listener_.hand_over(peer);
     }
     return listener_.tell(peer, message);
@@ -69,6 +73,7 @@ class UdpSendLink final : public SendLink {
 
   void route(PeerId peer, std::uint32_t repair_port, std::size_t /*bytes_in_flight*/) override {
     routes_[peer] = listener_.remote(peer).with_port(static_cast<std::uint16_t>(repair_port));
+    if (seals_) seals_->add(peer, *listener_.association(peer));
   }
 
   void move_to(const engine::Interface& interface) override {
@@ -92,7 +97,9 @@ class UdpSendLink final : public SendLink {
   }
 
   Time flush(Sender& sender, Time now) override {
-    const bool closed_any = listener_.finish_closings(sender, [&](PeerId peer) { routes_.erase(peer); });
+    const bool closed_any = listener_.finish_closings(sender, [&](PeerId peer) {
+      if (routes_.erase(peer) > 0 && seals_) seals_->retire(peer);
+    });
     const Time due = tend_segment_peers(sender, now);
     return transmit() || closed_any ? now : due;
   }
@@ -137,8 +144,10 @@ class UdpSendLink final : public SendLink {
     full_socket_ = socket;
   }
 
-  SegmentStream::Send sender_to(engine::Address to) {
-    return [this, to](ConstBytes datagram) { engine::send_datagram(writer_->peer_socket(), to, datagram); };
+  SegmentStream::Send sender_to(PeerId peer, engine::Address to) {
+    return [this, to, seal = seals_ ? seals_->of(peer) : nullptr](ConstBytes datagram) {
+      engine::send_datagram(writer_->peer_socket(), to, seal ? seal->seal(datagram) : datagram);
+    };
   }
 
   Time tend_segment_peers(Sender& sender, Time now) {
@@ -150,6 +159,7 @@ class UdpSendLink final : public SendLink {
         sender.on_close(id, "the connection closed", Hangup::closed);
         due = now;
       }
+      if (peer.gone() && seals_) seals_->retire(id);
       entry = peer.gone() ? segment_peers_.erase(entry) : std::next(entry);
     }
     return due;
@@ -158,7 +168,7 @@ class UdpSendLink final : public SendLink {
   void on_segment(const Prefix& prefix, ConstBytes segment, Sender& sender, Time now) {
     const auto peer = segment_peers_.find(prefix.number);
     if (peer == segment_peers_.end() || !peer->second.stream().owns(prefix)) {
-      SegmentStream::turn_away(segment, sender_to(reader_->sender_of(segment)));
+      SegmentStream::turn_away(segment, sender_to(prefix.number, reader_->sender_of(segment)));
     } else if (const std::optional<ConstBytes> message = peer->second.stream().receive(segment, now)) {
       sender.on_message(prefix.number, *message, now);
     }
@@ -167,20 +177,31 @@ class UdpSendLink final : public SendLink {
   // An empty datagram only opens the subscriber's firewall.
   void read_feedback(Sender& sender, Time now) {
     for (int read = 0; read < kReadsPerPoll; ++read) {
-      for (const ConstBytes datagram : reader_->read(writer_->peer_socket())) {
-        if (const std::optional<Prefix> prefix = SegmentStream::recognise(datagram)) {
-          on_segment(*prefix, datagram, sender, now);
-        } else if (engine::has_good_checksum(datagram)) {
-          sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
-        } else if (!datagram.empty()) {
-          sender.on_damaged();
-        }
+      for (const Bytes datagram : reader_->read(writer_->peer_socket())) {
+        if (!datagram.empty()) on_feedback(seals_ ? unseal(datagram) : datagram, sender, now);
       }
       if (reader_->drained()) return;
     }
   }
 
-  // Checksums as many packets as stay in the cache until the kernel copies them, in whole offloaded sends.
+  // Empty unless it is good.
+  ConstBytes unseal(Bytes datagram) {
+    const std::shared_ptr<PeerSeal> seal = seals_->of(decode_prefix(datagram).value_or(Prefix()).number);
+    return seal ? seal->unseal(datagram).value_or(ConstBytes()) : ConstBytes();
+  }
+
+  void on_feedback(ConstBytes datagram, Sender& sender, Time now) {
+    if (const std::optional<Prefix> prefix = SegmentStream::recognise(datagram)) {
+      on_segment(*prefix, datagram, sender, now);
+    } else if (engine::has_good_checksum(datagram)) {
+      sender.on_datagram(datagram.first(datagram.size() - engine::kChecksumBytes), now);
+    } else {
+      sender.on_damaged();
+    }
+  }
+
+  // Checksums or seals as many packets as stay in the cache until the kernel copies them, in whole offloaded
+  // sends.
   void load() {
     const std::size_t per_send =
         engine::DatagramWriter::segments(layout_.packet_bytes()) * layout_.packet_bytes();
@@ -190,8 +211,9 @@ class UdpSendLink final : public SendLink {
       const auto route = routes_.find(packet.to);
       if (packet.to != kEveryone && route == routes_.end()) continue;
       const Bytes header = batch_->header(loaded_);
-      const ConstBytes payload(packet.payload, packet.bytes);
-      engine::write_checksum(header, payload);
+      ConstBytes payload(packet.payload, packet.bytes);
+      seals_ ? void(payload = seals_->seal(packet.to, header, payload, bytes))
+             : engine::write_checksum(header, payload);
       writer_->add(packet.to == kEveryone ? setup_.group : route->second, header, payload);
       bytes += header.size() + payload.size();
     }
@@ -217,6 +239,7 @@ class UdpSendLink final : public SendLink {
   LinkSetup setup_;
   Layout layout_;
   SendQueue queue_;
+  std::unique_ptr<LinkSeals> seals_;  // Null in the clear.
   engine::Poller poller_{engine::Poller::Opening::late};
   sockets::Listener listener_;
   std::unique_ptr<engine::DatagramReader> reader_;  // These two are null until `open_sockets`.

@@ -11,7 +11,8 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
  public:
   SharedLink(const LinkSetup& given, const Endpoint& publisher)
       : ReceiveBase(given, publisher),
-        handshake_(std::make_unique<Handshake>(engine::connect_tcp(given.interface, publisher.address))),
+        handshake_(
+            std::make_unique<Handshake>(engine::connect_tcp(given.interface, publisher.address), given)),
         sockets_(given.sockets->add(given, *this)) {
     take_credit(sockets_->unicast(), SharedSockets::kMaxLinks);
   }
@@ -53,8 +54,8 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
 
  private:
   struct Handshake {
-    explicit Handshake(std::unique_ptr<engine::ByteStream> stream)
-        : connection(sockets::for_messages(poller, 0), std::move(stream)) {}
+    Handshake(std::unique_ptr<engine::ByteStream> stream, const LinkSetup& setup)
+        : connection(sockets::for_messages(poller, 0, subscribers_terms(setup.keys)), std::move(stream)) {}
 
     engine::Poller poller{engine::Poller::Opening::late};
     engine::FramedConnection connection;
@@ -66,6 +67,7 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
     Session& session = receiver_->session();
     handshake_->connection.flush();
     while (const std::optional<ConstBytes> message = handshake_->connection.receive()) {
+      take_seals(handshake_->connection);
       receiver_->on_message(*message, now);
       if (session.state() != Session::State::probing) continue;
       stream_ = std::make_unique<SegmentStream>(
@@ -76,17 +78,32 @@ class SharedLink final : public ReceiveBase, SharedSockets::Link {
     if (!handshake_->connection.fault().empty()) sockets::report_hangup(handshake_->connection, *receiver_);
   }
 
-  void on_packet(ConstBytes packet, Time now) override {
+  // A sealed segment has no checksum on the outside, and so comes here.
+  void on_packet(const Prefix& prefix, Bytes packet, Time now) override {
     if (receiver_ == nullptr || fault_) return;
     try {
-      land(packet, *receiver_, now);
+      setup().keys&& prefix.type == Type::segment ? on_sealed_segment(packet, now)
+                                                  : land(packet, *receiver_, now);
     } catch (const std::exception&) {
       fault_ = std::current_exception();  // The fragment counts as had, so its frame must never be given.
     }
     setup().wake();
   }
 
+  void on_sealed_segment(Bytes datagram, Time now) {
+    if (!stream_) return;
+    const ConstBytes segment = unseal(datagram).value_or(ConstBytes());
+    const std::optional<Prefix> prefix = SegmentStream::recognise(segment);
+    if (!prefix || !take_segment(*prefix, segment, now)) receiver_->on_damaged({});
+  }
+
   bool on_segment(const Prefix& prefix, ConstBytes segment, Time now) override {
+    if (!setup().keys) return take_segment(prefix, segment, now);
+    if (receiver_ != nullptr) receiver_->on_damaged({});
+    return true;
+  }
+
+  bool take_segment(const Prefix& prefix, ConstBytes segment, Time now) {
     if (!stream_) return true;  // The welcome may be on its way.
     if (!stream_->owns(prefix)) return false;
     if (const std::optional<ConstBytes> message = stream_->receive(segment, now))

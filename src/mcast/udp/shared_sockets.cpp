@@ -84,13 +84,13 @@ bool SharedSockets::read(const engine::Fd& socket, std::size_t most_bytes, Time 
   for (std::size_t bytes = 0; bytes < most_bytes;) {
     blocked_ = !stager_.make_room();
     if (blocked_) return true;
-    for (const ConstBytes datagram : reader_.read(socket)) {
+    for (const Bytes datagram : reader_.read(socket)) {
       bytes += datagram.size() + kKernelOverheadBytes;
       const std::optional<Prefix> prefix = decode_prefix(datagram);
       if (!prefix) continue;
       const auto link = links_.find(prefix->identity.epoch);
       if (!SegmentStream::recognise(datagram)) {
-        if (link != links_.end()) link->second->on_packet(datagram, now);
+        if (link != links_.end()) link->second->on_packet(*prefix, datagram, now);
       } else if (link == links_.end() || !link->second->on_segment(*prefix, datagram, now)) {
         SegmentStream::turn_away(datagram, [&](ConstBytes reset) {
           engine::send_datagram(unicast_, reader_.sender_of(datagram), reset);

@@ -21,7 +21,7 @@ class SharedSockets final : public engine::Task {
   class Link {
    public:
     virtual ~Link() = default;
-    virtual void on_packet(ConstBytes packet, Time now) = 0;
+    virtual void on_packet(const Prefix& prefix, Bytes packet, Time now) = 0;
     /// Returns false if the segment is of another stream than its own.
     virtual bool on_segment(const Prefix& prefix, ConstBytes segment, Time now) = 0;
   };

@@ -63,17 +63,50 @@ void Meeting::listen(const control::Grant& grant) {
   for (const Transport transport : {Transport::rdma, Transport::tcp}) {
     std::unique_ptr<Pipe> pipe = open(transport, std::nullopt, grant);
     if (!pipe) continue;
-    member_.endpoints.push_back({transport, runtime_.routing().public_address(transport, pipe->address())});
+    member_.endpoints.push_back(endpoint_of(transport, *pipe));
     listeners_.push_back(std::move(pipe));
   }
   enrol();
+}
+
+control::Endpoint Meeting::endpoint_of(Transport transport, const Pipe& listener) const {
+  return {.transport = transport,
+          .address = runtime_.routing().public_address(transport, listener.address()),
+          .sealed = listener.path().sealed};
 }
 
 control::Admission Meeting::enrol() {
   control::Enrolment enrolment{record_, member_};
   if (listens_) enrolment.description.emplace();
   enrolment.grant = grant_;
-  return runtime_.leases().hold(enrolment, [] { return control::Counters(); });
+  const auto tell = [this](auto& news, const auto& value) {
+    const std::lock_guard lock(mutex_);
+    news = value;
+    if (waiter_ != nullptr) waiter_->notify();
+  };
+  Leases::Hooks hooks{.expelled = [=, this](const Error& why) { tell(expulsion_, why); }};
+  if (listens_)
+    hooks.readmitted = [=, this](const control::Admission& admission) {
+      tell(latest_grant_, admission.grants.at(member_.id));
+    };
+  const control::Admission admission =
+      runtime_.leases().hold(enrolment, [] { return control::Counters(); }, hooks);
+  if (listens_) hooks.readmitted(admission);
+  return admission;
+}
+
+// Until the ends have met, a new key means new listeners. After that they keep the key that they have.
+void Meeting::follow_rights() {
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    if (expulsion_) throw Error(*expulsion_);
+    const std::optional<control::Grant> latest = std::exchange(latest_grant_, std::nullopt);
+    lock.unlock();
+    if (!latest || !grant_ || latest->key_id == grant_->key_id) return;
+    listeners_.clear();
+    member_.endpoints.clear();
+    listen(*latest);
+  }
 }
 
 // Gives null if this end does not allow the transport, or can do without it.
@@ -100,11 +133,16 @@ std::unique_ptr<Pipe> Meeting::open_at(Transport transport, const Locality& loca
   };
   const bool staged = !device_.cpu_accessible() && (limited(Direction::send) || limited(Direction::receive));
   return (transport == Transport::rdma ? open_rc_pipe : open_tcp_pipe)(
-      {locality.interface, device_, pool_, remote, grant.ticket, staged});
+      {locality.interface, device_, pool_, remote, grant.rc_ticket(), staged, grant.keyring()});
 }
 
 std::unique_ptr<Pipe> Meeting::await_caller(const std::stop_token& stop, const engine::Notifier& notifier) {
+  {
+    const std::lock_guard lock(mutex_);
+    waiter_ = &notifier;
+  }
   while (!stop.stop_requested()) {
+    follow_rights();
     std::vector<pollfd> watched{{notifier.fd(), POLLIN, 0}};
     for (std::unique_ptr<Pipe>& pipe : listeners_) {
       if (handshake_.hear(*pipe, Handshake::kConfirmation)) {
@@ -172,8 +210,7 @@ std::unique_ptr<Pipe> Meeting::listen_anew(const Pipe* present) {
 }
 
 void Meeting::announce(const Pipe& listener) {
-  member_.endpoints = {
-      {met_.transport, runtime_.routing().public_address(met_.transport, listener.address())}};
+  member_.endpoints = {endpoint_of(met_.transport, listener)};
   runtime_.control().report({});  // A brief call, as the connection from the old address is dead.
   enrol();
 }
@@ -204,6 +241,7 @@ std::unique_ptr<Pipe> Meeting::hold(const std::stop_token& stop, const engine::N
       admission = enrol();
       if (!admission.grants.empty()) records = runtime_.control().list(record_);
     } catch (const Error& error) {
+      if (error.cause() == ErrorCause::no_right) throw;
       engine::log_info(error.what());  // The registry may come back.
     }
     for (const control::Member& listener :

@@ -16,7 +16,7 @@ class Meeting : Immovable {
   ~Meeting() { runtime_.leases().drop(member_.id); }
 
   /// Blocks until the ends have greeted each other. Gives null if `stop` comes first, which must ring
-  /// `notifier`. Throws if they never can.
+  /// `notifier`. That outlives the meeting. Throws if they never can.
   std::unique_ptr<Pipe> hold(const std::stop_token& stop, const engine::Notifier& notifier);
   /// Leaves the registry, and closes the listeners that `hold` did not give.
   void part();
@@ -43,7 +43,9 @@ class Meeting : Immovable {
   std::unique_ptr<Pipe> open_at(Transport transport, const Locality& locality,
                                 std::optional<engine::Address> remote, const control::Grant& grant);
   void listen(const control::Grant& grant);
+  [[nodiscard]] control::Endpoint endpoint_of(Transport transport, const Pipe& listener) const;
   control::Admission enrol();
+  void follow_rights();
   std::unique_ptr<Pipe> await_caller(const std::stop_token& stop, const engine::Notifier& notifier);
   std::unique_ptr<Pipe> call(const control::Member& listener, const control::Grant& grant,
                              const std::stop_token& stop, const engine::Notifier& notifier);
@@ -63,6 +65,12 @@ class Meeting : Immovable {
   control::Grant listeners_grant_;  // A caller's.
   std::map<Transport, Locality> localities_;
   std::string passed_over_;
+
+  // From the thread that renews leases to a listener that waits.
+  std::mutex mutex_;
+  std::optional<control::Grant> latest_grant_;
+  std::optional<Error> expulsion_;
+  const engine::Notifier* waiter_ = nullptr;
 };
 
 }  // namespace framecast::pipeline

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "control/control.hpp"
+#include "engine/crypto/association.hpp"
 #include "pipeline/channel/block_pool.hpp"
 
 namespace framecast::pipeline {
@@ -79,8 +80,11 @@ struct PipeSetup {
   engine::Device& device;
   BlockPool& pool;
   std::optional<engine::Address> remote;  ///< With none, it listens.
-  std::uint64_t ticket;
-  bool staged;  ///< Even if the card can reach the GPU.
+  std::uint64_t ticket;                   ///< That an RC connection request shows, in the clear.
+  bool staged;                            ///< Even if the card can reach the GPU.
+  std::shared_ptr<engine::Keyring> keys;  ///< If the channel is sealed.
+
+  [[nodiscard]] engine::Association::Terms sealing() const { return {keys, !remote}; }
 };
 
 /// Each throws `unavailable` if the interface cannot have it.

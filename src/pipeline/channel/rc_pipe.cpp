@@ -11,6 +11,8 @@ namespace verbs = engine::verbs;
 using verbs::Connection;
 
 constexpr std::size_t kChunkBytes = Connection::kMessageBytes - sizeof(Label);
+// A sealed message of any size is sent, as a READ would carry it in the clear.
+constexpr std::size_t kSealedSendBytes = 8192;
 // Up to here, a few sends cost less than registering memory at both ends.
 constexpr std::size_t kMaxSentBytes = 16 * kChunkBytes;
 // Under every device's largest message. Few at a time, because Soft-RoCE drops a long burst of responses.
@@ -26,13 +28,15 @@ class RcPipe final : public Pipe {
         device_(setup.device),
         pool_(setup.pool),
         port_(std::make_shared<verbs::Port>(interface_)),
-        terms_{Connection::Readers::both, setup.ticket} {
+        terms_{Connection::Readers::both, setup.ticket,
+               setup.keys ? kSealedSendBytes : Connection::kMessageBytes, setup.sealing()} {
     // A channel's sends rely on the card to wait for a receive.
     if (port_->is_iwarp())
       engine::fail(ErrorCode::unavailable, "{} is iWARP, which carries no channel", port_->name());
     const engine::Buffer trial = device_.allocate(verbs::kLargestMtu);
-    const auto reached =
-        setup.staged ? std::nullopt : verbs::reach(*port_, device_, trial.bytes(), IBV_ACCESS_LOCAL_WRITE);
+    const auto reached = setup.staged || sealed()
+                             ? std::nullopt
+                             : verbs::reach(*port_, device_, trial.bytes(), IBV_ACCESS_LOCAL_WRITE);
     if (reached) means_ = reached->means;
     if (setup.remote) {
       connection_ = Connection::connect(*port_, channel_, *setup.remote, terms_);
@@ -62,8 +66,10 @@ class RcPipe final : public Pipe {
     return verbs::listening_address(*port_, *listener_);
   }
   [[nodiscard]] std::string fault() const override { return connection_ ? connection_->fault() : ""; }
-  [[nodiscard]] std::size_t chunk_bytes() const override { return kChunkBytes; }
-  [[nodiscard]] std::size_t max_sent_bytes() const override { return kMaxSentBytes; }
+  [[nodiscard]] std::size_t chunk_bytes() const override {
+    return sealed() ? kSealedSendBytes - engine::kSealBytes - sizeof(Label) : kChunkBytes;
+  }
+  [[nodiscard]] std::size_t max_sent_bytes() const override { return sealed() ? SIZE_MAX : kMaxSentBytes; }
   [[nodiscard]] bool direct() const override { return !means_.empty(); }
   [[nodiscard]] bool hung_up() const override { return disconnected_; }
   bool stuck(Duration silence) override { return !fault().empty() || silence >= kLongestSilence; }
@@ -74,16 +80,19 @@ class RcPipe final : public Pipe {
   }
 
   [[nodiscard]] Path path() const override {
-    return {Transport::rdma,
-            interface_.name,
-            kChunkBytes,
-            !direct(),
-            direct() ? 1U : 2U,
-            fmt::format("{} on {}", direct() ? means_ : "staged through host memory", port_->name())};
+    const bool staged = !direct() && !device_.cpu_accessible();
+    const std::string_view copied = staged ? "staged through host memory" : "copied";
+    return {.transport = Transport::rdma,
+            .interface = interface_.name,
+            .fragment_bytes = chunk_bytes(),
+            .staged = staged,
+            .copies = staged ? 2U : 1U,
+            .why = fmt::format("{} on {}", direct() ? means_ : copied, port_->name()),
+            .sealed = sealed()};
   }
 
   bool send(const Label& label, ConstBytes chunk) override {
-    std::array<std::byte, Connection::kMessageBytes> message;
+    std::array<std::byte, kSealedSendBytes> message;
     const std::byte* end = copy_bytes(chunk, copy_bytes(label.bytes(), message.data()));
     // The side that accepts may hear a message before it hears that it is connected.
     return connection_ && (connection_->established() || heard_) && connection_->send({message.data(), end});
@@ -127,6 +136,8 @@ class RcPipe final : public Pipe {
   }
 
  private:
+  [[nodiscard]] bool sealed() const { return terms_.sealing.keys != nullptr; }
+
   void on_event(const verbs::CmEvent& event) {
     if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST) {
       if (!listener_) return verbs::CmId(event.id).reset();

@@ -20,7 +20,7 @@ bool is_first_version(ConstBytes message) {
 class TcpPipe final : public Pipe {
  public:
   explicit TcpPipe(const PipeSetup& given)
-      : interface_(given.interface), staged_(!given.device.cpu_accessible()) {
+      : interface_(given.interface), staged_(!given.device.cpu_accessible()), sealing_(given.sealing()) {
     if (given.remote) {
       connection_ =
           std::make_unique<FramedConnection>(setup(), engine::connect_tcp(interface_, *given.remote));
@@ -30,8 +30,12 @@ class TcpPipe final : public Pipe {
     }
   }
 
-  TcpPipe(engine::Interface interface, bool staged, std::unique_ptr<engine::StreamListener> listener)
-      : interface_(std::move(interface)), staged_(staged), listener_(std::move(listener)) {
+  /// Listens in place of `other`.
+  TcpPipe(const TcpPipe& other, std::unique_ptr<engine::StreamListener> listener)
+      : interface_(other.interface_),
+        staged_(other.staged_),
+        sealing_(other.sealing_),
+        listener_(std::move(listener)) {
     poller_.add(listener_->fd(), 0);
   }
 
@@ -41,12 +45,13 @@ class TcpPipe final : public Pipe {
   [[nodiscard]] std::size_t chunk_bytes() const override { return kTcpChunkBytes; }
 
   [[nodiscard]] Path path() const override {
-    return {Transport::tcp,
-            interface_.name,
-            kTcpChunkBytes,
-            staged_,
-            staged_ ? 2U : 1U,
-            staged_ ? "staged through host memory, as sockets cannot reach a GPU" : "host memory"};
+    return {.transport = Transport::tcp,
+            .interface = interface_.name,
+            .fragment_bytes = kTcpChunkBytes,
+            .staged = staged_,
+            .copies = staged_ ? 2U : 1U,
+            .why = staged_ ? "staged through host memory, as sockets cannot reach a GPU" : "host memory",
+            .sealed = sealing_.keys != nullptr};
   }
 
   [[nodiscard]] bool hung_up() const override { return !fault().empty() && !connection_->ending().cut_off; }
@@ -59,7 +64,7 @@ class TcpPipe final : public Pipe {
   std::unique_ptr<Pipe> settle() override {
     if (!listener_) return nullptr;
     poller_.remove(listener_->fd());
-    return std::make_unique<TcpPipe>(interface_, staged_, std::move(listener_));
+    return std::make_unique<TcpPipe>(*this, std::move(listener_));
   }
 
   bool send(const Label& label, ConstBytes chunk) override {
@@ -82,10 +87,13 @@ class TcpPipe final : public Pipe {
   }
 
  private:
-  FramedConnection::Setup setup() { return {poller_, 0, sizeof(Label) + kTcpChunkBytes, is_first_version}; }
+  FramedConnection::Setup setup() {
+    return {poller_, 0, sizeof(Label) + kTcpChunkBytes, is_first_version, false, sealing_};
+  }
 
   engine::Interface interface_;
   bool staged_;
+  engine::Association::Terms sealing_;
   bool stuck_ = false;
   engine::Poller poller_;
   std::unique_ptr<engine::StreamListener> listener_;

@@ -92,6 +92,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
                   NetworkOpener& network);
   void open_senders(const PublisherOptions& options, const control::Grant& grant, NetworkOpener& network);
   control::Admission enrol();
+  void take_admission(const control::Admission& admission);
+  void on_expelled(const Error& why);
   control::Grant claim_name();
   control::Counters counters();
 
@@ -146,6 +148,8 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   control::Member member_;
   std::uint32_t stripe_groups_ = 0;  // That it asks for.
   std::optional<control::Grant> grant_;
+  std::shared_ptr<engine::Keyring> keys_;  // These two are null in the clear.
+  std::shared_ptr<mcast::Tickets> tickets_;
   Memory memory_;
   std::uint64_t source_;
   engine::Device& device_;

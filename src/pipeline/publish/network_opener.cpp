@@ -40,7 +40,11 @@ std::uint32_t NetworkOpener::stripe_groups() const try {
 
 Path NetworkOpener::open(Transport transport, const control::Grant& grant,
                          const mcast::MembershipConfig& config, Senders& senders) {
+  const bool multicasts = !grant.no_multicast || parts_.options.transport != Transport::automatic;
+  if (!multicasts && transport == Transport::udp)
+    engine::fail(ErrorCode::unavailable, "the daemon says that the network has no multicast");
   Opening opening{grant, config, senders, localities_for(transport)};
+  for (Locality& locality : opening.localities) locality.multicasts = locality.multicasts && multicasts;
   add_rail(transport, opening);
   Path path = transport == Transport::rdma ? add_rdma(opening) : add_multicast_or_tcp(transport, opening);
   for (const std::shared_ptr<Rail>& rail : opening.rails) parts_.reach.follow(rail);

@@ -25,6 +25,7 @@ class NetworkOpener {
 
   /// How many further groups to ask the registry for.
   [[nodiscard]] std::uint32_t stripe_groups() const;
+  void seal_with(std::shared_ptr<engine::Keyring> keys) { parts_.setup.keys = std::move(keys); }
   /// Appends the transport's senders. Throws if it cannot have any.
   Path open(Transport transport, const control::Grant& grant, const mcast::MembershipConfig& config,
             Senders& senders);

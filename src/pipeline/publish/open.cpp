@@ -118,13 +118,30 @@ control::Admission PublisherCore::enrol() {
   control::Enrolment enrolment{stream_, member_, description_, grant_};
   enrolment.stripe_groups = stripe_groups_;
   enrolment.member.endpoints = reach_.endpoints();
-  Leases::Hooks hooks;
-  if (reach_.needed()) {
-    hooks = {std::bind_front(&Reachability::locate, &reach_), [this](const control::Admission& admission) {
-               for (const control::Invitation& invitation : admission.invitations) reach_.invite(invitation);
-             }};
+  Leases::Hooks hooks{.expelled = std::bind_front(&PublisherCore::on_expelled, this)};
+  if (reach_.needed()) hooks.locate = std::bind_front(&Reachability::locate, &reach_);
+  if (grant_) {
+    hooks.readmitted = [this](const control::Admission& admission) {
+      take_admission(admission);
+      for (const control::Invitation& invitation : admission.invitations) reach_.invite(invitation);
+    };
   }
   return runtime_->leases().hold(std::move(enrolment), [this] { return counters(); }, hooks);
+}
+
+void PublisherCore::take_admission(const control::Admission& admission) {
+  const control::Grant& grant = admission.grants.at(epoch());
+  if (!keys_ || grant.keys.empty()) return;
+  keys_->add(grant.keys.back(), Clock::now());
+  tickets_->replace(grant.tickets);
+  loop_.wake(*this);
+}
+
+void PublisherCore::on_expelled(const Error& why) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return;
+  break_down(why);
+  loop_.wake(*this);
 }
 
 // A conflict may be with a predecessor whose death the registry is just learning of.
@@ -157,6 +174,14 @@ void PublisherCore::open(const PublisherOptions& options) {
   // The transports need the groups, and subscribers need the transports' ports: so, twice.
   const control::Grant grant = claim_name();
   grant_ = grant;
+  keys_ = grant.keyring();
+  if (keys_) {
+    check_sealable(options.require_gpu_direct && options.transport != Transport::local);
+    tickets_ = std::make_shared<mcast::Tickets>();
+    tickets_->replace(grant.tickets);
+    reach_.mark_sealed();
+    network.seal_with(keys_);
+  }
   open_senders(options, grant, network);
   loop_.add(*this);
   member_.counters = counters();
@@ -165,6 +190,7 @@ void PublisherCore::open(const PublisherOptions& options) {
   const Time opened = Clock::now();
   for (Time limit = opened + kWelcomeLimit; Clock::now() < limit;) {
     const control::Admission admission = enrol();
+    take_admission(admission);
     const std::uint32_t waiting = admission.waiting;
     for (const control::Invitation& invitation : admission.invitations) {
       if (reach_.invite(invitation)) limit = opened + 2 * kWelcomeLimit;
@@ -180,7 +206,8 @@ Path PublisherCore::add_sender(Transport transport, const PublisherOptions& opti
       .ticket = grant.ticket,
       .welcome = {.source = source_, .slots = slots(), .kind = kind_of_source(options)},
       .repair_budget = options.repair_budget,
-      .opened_at = opened_at_};
+      .opened_at = opened_at_,
+      .tickets = tickets_};
   if (transport != Transport::local) return network.open(transport, grant, config, senders_);
   mcast::local::LocalSender::Setup setup{&device_,
                                          memory_.device,

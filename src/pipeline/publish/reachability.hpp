@@ -19,6 +19,8 @@ class Reachability : Immovable {
 
   /// Whether a link of this transport should listen at every address.
   [[nodiscard]] bool listens_everywhere(const mcast::LinkSetup& setup) const;
+  /// Call it before `add`.
+  void mark_sealed() { sealed_ = true; }
   /// `leads` are its leads, one for each spread, if it offers so many `stripes`.
   void add(mcast::TransportSender& sender, Transport transport, bool unicast = false,
            std::vector<mcast::TransportSender*> leads = {}, std::uint32_t stripes = 0);
@@ -56,6 +58,7 @@ class Reachability : Immovable {
   std::string stream_;
   std::function<void()> wake_;
   std::optional<engine::Marking> socket_marking_;  // If it has sockets that are not on loopback.
+  bool sealed_ = false;
   bool follows_card_ = false;
   bool everywhere_ = false;  // `tcp` listens at every address.
   bool warned_ = false;

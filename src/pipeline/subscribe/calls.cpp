@@ -66,6 +66,7 @@ Result<> SubscriberCore::give_end() {
 Result<> SubscriberCore::no_value(bool timed_out) const {
   if (!timed_out) {
     Failure why = failure_.message.empty() && !vacancies_.empty() ? vacancies_.front().failure : failure_;
+    if (!expulsion_.empty()) why = {expulsion_, ErrorCause::no_right};
     if (why.message.empty()) why = {describe_loss(), ErrorCause::frames_lost};
     return closed_ || why.message.empty() ? Result<>(Outcome::ended)
                                           : Result<>(Outcome::failed, why.message, why.cause);

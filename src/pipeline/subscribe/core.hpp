@@ -9,7 +9,7 @@
 namespace framecast::pipeline {
 
 /// A subscriber's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
-/// recover.cpp joins them again, and calls.cpp has what the user's threads do.
+/// recover.cpp joins them again, rights.cpp follows their keys, and calls.cpp has what the user's threads do.
 class SubscriberCore : Immovable, public engine::ForkStamp {
  public:
   /// If `shareable`, each connection lands its frames in a window that a publisher can borrow.
@@ -61,12 +61,15 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   void check_lifetime(control::MemberId publisher, Time gone_by);
   Try try_to_join(JoinPlan& plan, bool last_try);
   void rejoin(const JoinPlan& plan, bool outage, const std::string& why);
+  void fetch_key(control::MemberId publisher, engine::Keyring& keys);
+  void on_expelled(const Error& why);
   void pause(Duration time);
   std::optional<bool> invite(const control::Invitation& invitation);
 
   // These need the inbox's lock.
   std::optional<Delivered> next_of(Sequencer& sequencer, TakeTime& time);
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
+  void follow_key(control::MemberId publisher);
   void note_crash(const Crash& crash);
   void fill_vacancy(Sequencer& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
@@ -100,6 +103,9 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   std::string last_run_loss_;     // A persistent one's, until the next run begins.
   bool warned_of_sources_ = false;
   std::map<control::MemberId, std::vector<control::Endpoint>> listed_;
+  std::map<control::MemberId, std::uint32_t> key_ids_;  // Of the listed publishers that are sealed.
+  std::set<control::MemberId> rekeying_;
+  std::string expulsion_;                // Why it has lost its right.
   std::set<control::MemberId> courted_;  // Being joined, for the first time or again.
   std::size_t first_tries_ = 0;
   std::size_t awaited_joins_ = 0;  // Those that hold up the end.

@@ -52,8 +52,14 @@ bool Failover::add_successor(std::shared_ptr<Connection> connection) {
 void Failover::rejoin_failed(bool gone, Duration limit) {
   retried_ = stranded() && !gone;
   if (!can_rejoin() || (!gone && current_->time() < deadline_after(stranded_at_, limit))) return;
+  give_up();
+}
+
+void Failover::give_up() {
+  if (!current_) return;
   given_up_ = true;
   stranded_at_ = kNever;
+  if (successor_) successor_->leave();
   current_->leave();
   current_->notify();
 }

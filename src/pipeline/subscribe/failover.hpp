@@ -52,6 +52,8 @@ class Failover : Immovable {
   bool add_successor(std::shared_ptr<Connection> connection);
   /// Gives the publisher up if it is `gone`, or has been tried for `limit`.
   void rejoin_failed(bool gone, Duration limit);
+  /// Leaves the publisher, and tries for no successor.
+  void give_up();
   /// The successor becomes the current connection.
   void hand_over() { retire(std::exchange(current_, std::move(successor_))); }
   void close();

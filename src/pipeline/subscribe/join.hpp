@@ -27,6 +27,7 @@ struct JoinPlan {
   std::size_t publishers = 1;  ///< Of the stream, when this one was found.
   std::shared_ptr<Run> run{};
   control::Grant grant{};
+  std::shared_ptr<engine::Keyring> keys{};  ///< If that is sealed. They follow the registry.
   mcast::Interest interest{};
   std::string passed_over{};
   bool multicast_blocked = false;  ///< That is one reason in `passed_over`.

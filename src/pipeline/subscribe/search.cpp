@@ -63,9 +63,9 @@ control::Admission SubscriberCore::enrol(control::MemberId publisher) {
     const auto lock = inbox_.lock();
     if (delivery() == Delivery::lossless && !complete_) missed_runs_.review(admission.past_runs);
   };
-  control::Admission admission =
-      plan_.runtime->leases().hold({.stream = stream_, .member = member, .wanted = publisher},
-                                   [this] { return counters(); }, {nullptr, admitted});
+  control::Admission admission = plan_.runtime->leases().hold(
+      {.stream = stream_, .member = member, .wanted = publisher}, [this] { return counters(); },
+      {nullptr, admitted, std::bind_front(&SubscriberCore::on_expelled, this)});
   admitted(admission);
   return admission;
 }
@@ -197,7 +197,10 @@ void SubscriberCore::warn_of_shared_sources(const control::Stream& stream) {
 // Returns true once it takes no more publishers.
 bool SubscriberCore::consider(const control::Stream& stream) {
   const auto lock = inbox_.lock();
+  key_ids_.clear();
   for (const control::Member& publisher : stream.publishers) {
+    if (publisher.key_id != 0) key_ids_[publisher.id] = publisher.key_id;
+    follow_key(publisher.id);
     if (const auto joined = plans_.find(publisher.id); joined != plans_.end() && !publisher.endpoints.empty())
       joined->second.publisher.endpoints = publisher.endpoints;
   }
@@ -314,6 +317,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     if (!admission.grants.contains(plan.publisher.id))
       fail(ErrorCode::unreachable, "its publisher has left the registry");
     plan.grant = admission.grants.at(plan.publisher.id);
+    plan.keys = plan.grant.keyring();
     granted = true;
 
     plan.on_complaint = [this, epoch = plan.publisher.id](mcast::Complaint complaint) {
@@ -329,7 +333,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     }
     const Path& path = joined.connection->path();
     const auto log = path.transport == Transport::tcp && plan.options.transport == Transport::automatic &&
-                             plan.publisher.endpoints.size() > 1
+                             plan.publisher.endpoints.size() > 1 && !plan.grant.no_multicast
                          ? engine::log_warning
                          : engine::log_info;
     log(fmt::format("receiving {} by {}: {}", stream_, describe_way(path), path.why));
@@ -345,6 +349,8 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.called = joined.called;
     plan.via = joined.via;
     plans_.emplace(plan.publisher.id, plan);
+    follow_key(plan.publisher.id);
+    if (!expulsion_.empty()) newcomer.failover().give_up();
     fill_vacancy(newcomer);
   } catch (const std::exception& error) {
     if (!granted) return Try::no_grant;  // The registry may come back, and know it again.

@@ -1,0 +1,62 @@
+#pragma once
+
+// OpenSSL's AES-256-GCM and HMAC-SHA-256. Each throws only if that library lacks them, or memory.
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "engine/basics.hpp"
+
+struct evp_cipher_ctx_st;  // NOLINT(readability-identifier-naming)
+
+namespace framecast::engine {
+
+using Secret = std::array<std::byte, 32>;
+
+/// Throws unless an OpenSSL call has succeeded.
+void check_crypto(bool succeeded);
+
+/// As many bytes from the kernel's generator, up to 256.
+std::string random_text(std::size_t bytes);
+Secret random_secret();
+/// A secret of its own for each context, from which neither `secret` nor another's can be learnt.
+Secret derive(ConstBytes secret, std::string_view context);
+/// Its first 8 bytes.
+std::uint64_t derive_number(ConstBytes secret, std::string_view context);
+
+inline std::string_view as_text(ConstBytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+template <class Plain>
+ConstBytes bytes_of(const Plain& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+/// Authenticated encryption under one key. No nonce may be given to `encrypt` twice.
+class Aead {
+ public:
+  static constexpr std::size_t kTagBytes = 16;
+
+  /// `to` may be where `from` is.
+  struct Part {
+    ConstBytes from;
+    std::byte* to;
+  };
+
+  explicit Aead(const Secret& key);
+
+  /// The tag also covers `clear`.
+  void encrypt(std::uint64_t nonce, ConstBytes clear, std::initializer_list<Part> parts, std::byte* tag);
+  /// In place. If it returns false, the parts hold rubbish.
+  bool decrypt(std::uint64_t nonce, ConstBytes clear, std::initializer_list<Bytes> parts,
+               const std::byte* tag);
+
+ private:
+  void begin(std::uint64_t nonce, bool encrypts, ConstBytes clear);
+  void update(ConstBytes from, std::byte* to);
+
+  std::unique_ptr<evp_cipher_ctx_st, void (*)(evp_cipher_ctx_st*)> context_;
+};
+
+}  // namespace framecast::engine
