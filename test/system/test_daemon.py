@@ -10,7 +10,7 @@ from testbed import BIN, CONTROL, ROOT, start_daemon, wait_until
 
 WRONG = {
     'listen = "127.0.0.1:1"\nlisen = "x"': (2, "lisen: unknown key", "listen, log_level"),
-    '\n[tls]\n\ncert = "x"': (4, "tls.cert: unknown key", "certificate, client_ca, key"),
+    '\n[tls]\n\ncert = "x"': (4, "tls.cert: unknown key", "certificate, clear_streams, client_ca, key"),
     "[tsl]": (1, "unknown key", "[tls]"),
     '[network]\nlisten = "127.0.0.1:1"': (2, "unknown key", "traffic_class"),
     "tls = true": (1, "must be a table", "[tls]"),

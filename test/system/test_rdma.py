@@ -135,9 +135,11 @@ def test_sealed_frames_are_repaired_and_the_wire_shows_none(guests, keys):
         job.signal(signal.SIGTERM)
         job.wait()
     assert statuses == [0, 0], subscriber.err + publisher.err
-    assert subscriber.json()["path"]["sealed"] and subscriber.json()["repair_fragments"] > 0
+    assert subscriber.json()["path"]["sealed"]
+    assert subscriber.json()["repair_fragments"] > 0
     assert out.read_bytes() == source.read_bytes()
-    assert wire.stat().st_size > 1_000_000 and b"a secret" not in wire.read_bytes()
+    assert wire.stat().st_size > 1_000_000
+    assert b"a secret" not in wire.read_bytes()
 
 
 def test_the_traffic_class_and_the_ttl_reach_the_wire(guests):

@@ -1,4 +1,4 @@
-"""What someone on the network can see or do, where the daemon has TLS, and how rights change while it runs."""
+"""What someone on the network can see or do, where the daemon has TLS, and how rights change."""
 
 import base64
 import json
@@ -59,7 +59,7 @@ def own_keys(keys, folder):
 
 
 def await_grant(rpc, host, keys, address=None):
-    """As a client that has the right is given it. None is given between a change of rights and the new key."""
+    """As a client with the right gets it. There is none between a change of rights and the new key."""
     request, grants = {"stream": STREAM, "member": {"id": 8}}, {}
 
     def ask():
