@@ -197,7 +197,7 @@ TEST_CASE("a publisher's key changes just when those who may have it do", "[seal
     policy.apply(viewer);
     return registry.enrol(viewer, time).grants[1].keys;
   };
-  const Grant first = open(registry, camera);
+  const control::Grant first = open(registry, camera);
   REQUIRE(first.sealed());
   CHECK(keys_at(now) == first.keys);
   access.clients[0].subscribe = {"results"};
@@ -209,7 +209,7 @@ TEST_CASE("a publisher's key changes just when those who may have it do", "[seal
   GENERATE(true, false) ? access.clients.pop_back() : void(access.clients.back().token = "second");
   CHECK(keys_at(now).empty());  // A newcomer could be gone again before the key has changed.
   CHECK(open(restarted, camera).keys != first.keys);
-  const Grant second = open(registry, camera);
+  const control::Grant second = open(registry, camera);
   CHECK(second.keys.at(0).secret != first.keys.at(0).secret);
   CHECK(registry.view("camera/a").publishers.at(0).key_id == second.key_id);
   CHECK(keys_at(now) == std::vector{first.keys.at(0), second.keys.at(0)});
@@ -223,7 +223,7 @@ TEST_CASE("a publisher's key changes just when those who may have it do", "[seal
     Enrolment publisher{record, {.id = ++id}, Description{.frame_bytes = 1}};
     CHECK(open(registry, publisher).sealed() == sealed);
   }
-  Enrolment once_clear{"camera/b", {.id = 20}, Description{.frame_bytes = 1}, Grant()};
+  Enrolment once_clear{"camera/b", {.id = 20}, Description{.frame_bytes = 1}, control::Grant()};
   check_contains(error_of([&] { open(registry, once_clear); }), "does not allow");
 }
 

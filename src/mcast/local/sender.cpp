@@ -40,7 +40,7 @@ engine::Fd listen_for(std::uint64_t epoch) {
 
 }  // namespace
 
-LocalSender::LocalSender(const Setup& setup, MembershipConfig config, Dispatcher& dispatcher)
+LocalSender::LocalSender(const Setup& setup, const MembershipConfig& config, Dispatcher& dispatcher)
     : setup_(setup),
       dispatcher_(dispatcher),
       membership_(with_layout(config, setup), dispatcher, *this, *this),

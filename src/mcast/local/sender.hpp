@@ -32,7 +32,7 @@ class LocalSender final : public TransportSender, MembershipPort, Carrier {
     EarlyRows::Mask signalled = 0;
   };
 
-  LocalSender(const Setup& setup, MembershipConfig config, Dispatcher& dispatcher);
+  LocalSender(const Setup& setup, const MembershipConfig& config, Dispatcher& dispatcher);
   ~LocalSender() override;
 
   [[nodiscard]] int fd() const override { return poller_.fd(); }
