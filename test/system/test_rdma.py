@@ -1,6 +1,7 @@
 """The rdma transport on the real verbs stack: three guests with Soft-RoCE."""
 
 import signal
+import time
 
 import broadcast
 import numpy as np
@@ -121,7 +122,8 @@ def test_sealed_frames_are_repaired_and_the_wire_shows_none(guests, keys):
     np.save(source, np.frombuffer(b"a secret payload" * 100_000, np.uint8).reshape(40, -1))
     tcpdump = guests.switch.start("tcpdump", "-i", "port1", "-Z", "root", "-U", "-w", wire)
     wait_until(lambda: "listening" in tcpdump.err, "tcpdump")
-    guests.drop("ip daddr 224.0.0.0/4 numgen inc mod 20 == 10")
+    # Each packet is counted once for each port, so an even period would always hit the same host.
+    guests.drop("ip daddr 224.0.0.0/4 numgen inc mod 19 == 10")
     common = ["--control", address, "--transport", "rdma", "--timeout", 60, "--json"]
     subscriber = second.start(
         "framecast", "sub", "camera/a", "--out", out, *common, *pki.flags(keys, "analysis")
@@ -131,6 +133,7 @@ def test_sealed_frames_are_repaired_and_the_wire_shows_none(guests, keys):
     )
     statuses = [subscriber.wait(), publisher.wait()]
     guests.drop()
+    time.sleep(2)  # tcpdump holds packets for up to a second.
     for job in (daemon, tcpdump):
         job.signal(signal.SIGTERM)
         job.wait()
