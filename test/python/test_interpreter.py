@@ -165,6 +165,8 @@ def test_a_forked_child_and_its_child_open_clients_of_their_own(start, python, o
         assert not child or os.waitpid(child, 0)[1] == 0
 
     subscriber.close()
+    while publisher.stats().subscribers:  # Or wait_for would count the one that is leaving.
+        time.sleep(0.01)
     results = client.subscriber("s__")
     in_child(lambda: double("s", lambda: double("s_")))
     publisher.wait_for(1, 30)
