@@ -214,7 +214,8 @@ def test_a_recording_that_stops_while_one_publisher_is_open_replays_with_no_othe
     host.start(
         "framecast", "replay", write_story(tmp_path / "in.mcap", {"s": [description, *unfinished]})
     ).succeed()
-    assert [account["source"] for account in subscriber.succeed().json()["accounts"]] == [1, 2, 3]
+    # A subscriber that finds several publishers joins them side by side, in no set order.
+    assert sorted(account["source"] for account in subscriber.succeed().json()["accounts"]) == [1, 2, 3]
 
 
 @pytest.fixture
