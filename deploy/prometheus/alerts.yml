@@ -58,7 +58,7 @@ groups:
           summary: The link to {{ $labels.subscriber }} loses over 1% of the packets of {{ $labels.stream }}.
 
       - alert: FramecastNoMulticast
-        expr: max by (stream, subscriber, host) (framecast_subscriber_path{transport="tcp"}) == 1
+        expr: max by (stream, subscriber, host) (framecast_subscriber_path{transport="tcp"}) == 1 unless on () framecast_daemon_multicast == 0
         for: 5m
         labels: {severity: info}
         annotations:

@@ -198,6 +198,7 @@ class Metrics::Page final : public CivetHandler {
   void show(const Settings& settings, bool outdated) {
     const std::lock_guard lock(mutex_);
     outdated_ = outdated;
+    multicast_ = settings.network.multicast;
     expiries_.clear();
     const auto note = [&](const char* key, const std::string& text, auto expiry_of) {
       if (!text.empty())
@@ -245,6 +246,8 @@ class Metrics::Page final : public CivetHandler {
     const std::lock_guard lock(mutex_);
     scrape.add("daemon_settings_outdated", "One while its files have changed, and cannot be used.", none,
                outdated_ ? 1 : 0);
+    scrape.add("daemon_multicast", "Zero if its settings say that the network has none.", none,
+               multicast_ ? 1 : 0);
     for (const auto& [key, time] : expiries_) {
       scrape.add("daemon_certificate_expiry_seconds",
                  "When the certificate of that setting expires, in Unix time.", none, time,
@@ -261,6 +264,7 @@ class Metrics::Page final : public CivetHandler {
   std::map<std::pair<std::string_view, std::string_view>, std::uint64_t> calls_;
   std::map<std::string, std::uint64_t> expiries_;
   bool outdated_ = false;
+  bool multicast_ = true;
 };
 
 Metrics::Metrics(engine::Address listen, std::shared_ptr<control::Store> store)
