@@ -4,6 +4,8 @@ project(framecast VERSION 0.1.0 DESCRIPTION "Broadcasts sensor frames from one G
 option(FRAMECAST_CUDA "Build the GPU paths, if nvcc is found" ON)
 option(FRAMECAST_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})
 option(FRAMECAST_PYTHON "Build the Python module, with the nanobind that Python_EXECUTABLE has" OFF)
+string(COMPARE EQUAL "${CMAKE_SYSTEM_PROCESSOR}" x86_64 on_x86)
+option(FRAMECAST_IPSEC_MB "Seal with intel-ipsec-mb, which is faster than OpenSSL 3.0" ${on_x86})
 option(FRAMECAST_FUZZ "Build the fuzz targets, and nothing else" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

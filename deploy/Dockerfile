@@ -8,9 +8,11 @@ WORKDIR /src
 RUN ./dev build && strip build/release/bin/framecast build/release/bin/framecastd
 
 FROM debian:12-slim
+# Only x86-64 has the last one.
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ibverbs-providers libfmt9 libgrpc++1.51 libhwloc15 libnettle8 \
     libcivetweb1 libisal2 libprometheus-cpp-core1.0 librdmacm1 libspdlog1.10 libtomlplusplus3 libyaml-cpp0.7 \
+    '?exact-name(libipsec-mb1)' \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/release/bin/framecast /src/build/release/bin/framecastd /usr/local/bin/
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

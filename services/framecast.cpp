@@ -82,6 +82,7 @@ void add_input_options(CLI::App& app, InputArguments& arguments, bool can_work =
   add_limit(app, "--restart-limit", arguments.restart_limit,
             "Wait this long for a crashed publisher to start again (default: 10)");
   add_seconds(app, "--timeout", arguments.timeout, "Fail after this long with no publisher, or no frame");
+  app.add_flag("--no-forward", arguments.no_forward, "By tcp, pass no frames on to other subscribers");
 }
 
 void add_send_options(CLI::App& app, SendArguments& arguments) {

@@ -14,6 +14,13 @@ target_link_libraries(framecast_engine PUBLIC fmt::fmt Threads::Threads
   PRIVATE spdlog::spdlog PkgConfig::crypto PkgConfig::hwloc PkgConfig::isal ${CMAKE_DL_LIBS})
 target_include_directories(framecast_engine SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 set_source_files_properties(engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(FRAMECAST_IPSEC_MB)
+  find_library(FRAMECAST_IPSEC_MB_LIBRARY IPSec_MB REQUIRED)
+  target_sources(framecast_engine PRIVATE engine/crypto/aead_ipsec_mb.cpp)
+  target_link_libraries(framecast_engine PRIVATE ${FRAMECAST_IPSEC_MB_LIBRARY})
+else()
+  target_sources(framecast_engine PRIVATE engine/crypto/aead_openssl.cpp)
+endif()
 if(FRAMECAST_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/place.fatbin)
   framecast_nvcc(${image} engine/cuda/place.cu -fatbin)
@@ -40,7 +47,8 @@ add_library(framecast_mcast STATIC
   mcast/protocol/loss_detector.cpp mcast/protocol/reassembly.cpp mcast/protocol/receiver.cpp
   mcast/protocol/retransmitter.cpp mcast/protocol/membership.cpp mcast/protocol/sender.cpp mcast/protocol/session.cpp
   mcast/local/early_rows.cpp mcast/local/receiver.cpp mcast/local/sender.cpp mcast/local/view.cpp
-  mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp
+  mcast/tcp/call_back.cpp mcast/tcp/receive_link.cpp mcast/tcp/send_link.cpp mcast/tcp/tree_links.cpp
+  mcast/tree/bottlenecks.cpp mcast/tree/holders.cpp mcast/tree/shape.cpp mcast/tree/tree.cpp
   mcast/rdma/fetcher.cpp mcast/rdma/receive_link.cpp mcast/rdma/ring.cpp mcast/rdma/send_link.cpp
   mcast/rdma/registered_pool.cpp mcast/rdma/window.cpp
   mcast/udp/receive_link.cpp mcast/udp/segment_peer.cpp mcast/udp/segment_stream.cpp mcast/udp/send_link.cpp

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lab import Figures, Row
-from sections import BATCH, KIB, MIB, SIZES
+from sections import BATCH, KIB, LINK_MEGABITS, MIB, SIZES
 
 NAMES = [
     "way",
@@ -19,6 +19,7 @@ NAMES = [
     "memory",
     "transport",
     "busy_poll",
+    "forward",
     "loss",
     "percent",
     "mps",
@@ -210,6 +211,12 @@ def targets(figures: Figures, section: str) -> Iterator[Target]:
                 ">=",
                 0.8,
             )
+    elif section == "tree":
+        few = min(row["subscribers"] for row in rows)
+        gain = ratio(rate, {"forward": True}, {"forward": False}, subscribers=few)
+        yield f"{few} subscribers in a tree, over a copy for each", gain, ">=", 3.5
+        megabits = 1000 * figures.median(section, rate, forward=True, subscribers=few)
+        yield f"{few} subscribers in a tree, over the link", megabits / LINK_MEGABITS, ">=", 0.8
     elif section == "camera":
         slower = ratio("p99_us", {"percent": 0.1}, {"percent": 0}, subscribers=4, memory=rows[0]["memory"])
         yield "p99 at 0.1% loss", slower, "<=", 1.5

@@ -11,6 +11,7 @@ from lab import HERE, Lab, Row, testbed
 KIB, MIB = 1 << 10, 1 << 20
 SIZES = [8, 4 * KIB, 256 * KIB, MIB, 8 * MIB]
 CAMERA_BYTES, DETECTOR_BYTES, BATCH = 10_368_000, 8 * MIB, 32
+LINK_MEGABITS = 200
 # A stand-in for a molecular-dynamics code's broadcasts: sizes from 4 B to 229 KB, even in their logarithm.
 MIX = [round(4 * (229_000 / 4) ** (step / 63)) for step in random.Random(1).sample(range(64), 64)]
 
@@ -152,6 +153,15 @@ def loss(lab: Lab) -> None:
                     lab.run([bulk("framecast", loss=kind, percent=percent)], 1, network)
 
 
+def tree(lab: Lab) -> None:
+    """1 MiB frames by tcp, with each host's link shaped to one rate both ways."""
+    count = 2 if lab.quick else 8
+    with lab.network(count) as network:
+        network.shape(f"{LINK_MEGABITS}mbit")
+        work = {"transport": "tcp", "subscribers": count, "seconds": 10, "slots": 8}
+        lab.run([bulk("framecast", forward=forward, **work) for forward in (True, False)], 0, network)
+
+
 def camera(lab: Lab) -> None:
     """10.4 MB at 60 Hz to four hosts, with 0.1% of sends lost at each."""
     with lab.network(4) as network:
@@ -222,6 +232,7 @@ SECTIONS: dict[str, Callable[[Lab], None]] = {
         line_rate,
         small,
         loss,
+        tree,
         camera,
         telescope,
         detector,

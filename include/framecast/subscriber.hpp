@@ -57,6 +57,9 @@ struct SubscriberOptions {
   /// The most threads that receive a publisher's stripes, or many publishers' frames by `udp` and `tcp`.
   /// Zero means up to 8, and to half of the cores that the process may use.
   std::size_t threads = 0;
+  /// By `tcp`, subscribers pass packets on to each other, so that a frame leaves its publisher once. That
+  /// costs this host up to twice the stream's rate in sending. If false, it only receives.
+  bool forward = true;
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.

@@ -39,6 +39,7 @@ SubscriberOptions subscriber_options(const Options& given) {
   given.flag("early", options.early);
   given.count("threads", options.threads);
   given.flag("writable", options.writable);
+  given.flag("forward", options.forward);
   return options;
 }
 

@@ -98,10 +98,12 @@ nb::object value_of(const MemberInfo& of) {
   for (const Transport transport : of.transports) transports.append(plain(transport));
   nb::list holders;
   for (const std::string& holder : of.holders) holders.append(plain(holder));
+  nb::list tree;
+  for (const auto& [subscriber, depth] : of.tree) tree.append(nb::make_tuple(subscriber, depth));
   return fields(FIELD(name), FIELD(host), "transports", transports, FIELD(frames), FIELD(bytes), FIELD(lost),
                 FIELD(backlog), FIELD(skipped), FIELD(delivery), FIELD(held_back_by), FIELD(lag),
-                FIELD(reported), "holders", holders, FIELD(source), FIELD(sealed), "description",
-                of.description ? value_of(*of.description) : nb::none());
+                FIELD(reported), "holders", holders, FIELD(source), FIELD(sealed), "tree", tree,
+                "description", of.description ? value_of(*of.description) : nb::none());
 }
 
 nb::object value_of(const StreamInfo& of) {

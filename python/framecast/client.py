@@ -228,6 +228,7 @@ class Client:
         early: bool = False,
         writable: bool = False,
         threads: int | None = None,
+        forward: bool = True,
     ) -> Subscriber:
         """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
 
@@ -260,8 +261,9 @@ class Client:
                 follows. It takes effect for a lossless subscriber on the publisher's GPU, as `path()` shows.
             writable: Frames are this subscriber's own, and may be changed. By local, that costs a copy.
             threads: The most that receive a publisher's stripes, or many publishers' frames by udp and tcp.
-                By default up to 8, and to half of the cores; but none on
-                rdma with one card.
+                By default up to 8, and to half of the cores.
+            forward: By tcp, subscribers pass packets on to each other, so that a frame leaves its publisher
+                once. That costs this host up to twice the stream's rate in sending.
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)

@@ -198,6 +198,9 @@ class MemberInfo:
     A publisher's `holders`, or else a subscriber itself, are `lag` frames behind; `held_back_by` has their
     names with commas between. `source`, `description` and `sealed` are a publisher's own. One that is not
     `reported` reports to a daemon that this client was not given, and counts nothing.
+
+    A publisher's `tree` has the subscribers that pass its frames on by tcp, or get them so. Each is an index
+    into the stream's `subscribers` and a depth. Its parent is the last one before it that is less deep.
     """
 
     name: str
@@ -216,6 +219,7 @@ class MemberInfo:
     source: int
     description: Description | None
     sealed: bool = False
+    tree: list[tuple[int, int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

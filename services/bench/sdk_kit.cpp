@@ -79,7 +79,8 @@ class StreamSink final : public Sink {
                                                        .publishers = trial.publishers,
                                                        .busy_poll = trial.busy_poll,
                                                        .restart_limit = {},
-                                                       .threads = trial.threads})),
+                                                       .threads = trial.threads,
+                                                       .forward = trial.forward})),
         parcels_(trial.batch) {}
 
   [[nodiscard]] std::string route() const override {

@@ -58,6 +58,7 @@ struct Trial {
   /// Every frame of the warm-up is compared in full, and the last of each round. So is one in this many.
   std::size_t check_every = 0;
   bool busy_poll = false;
+  bool forward = true;
   std::string memory = "host";
   Transport transport = Transport::automatic;
   std::uint64_t id = 0;  ///< The leader's choice. It seeds the payloads and names the stream.
@@ -67,7 +68,7 @@ struct Trial {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Trial, way, test, work, sizes, subscribers, publishers, slots,
                                                 threads, batch, seconds, rate_hz, check_every, busy_poll,
-                                                memory, transport, id)
+                                                forward, memory, transport, id)
 
 /// What the leader asks of a follower in one round, and the answer.
 struct Round {

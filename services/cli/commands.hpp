@@ -75,6 +75,7 @@ struct InputArguments : StreamArguments {
   Timeout restart_limit = SubscriberOptions().restart_limit;
   std::string group;
   std::size_t attempts = SubscriberOptions().attempts;
+  bool no_forward = false;
 
   [[nodiscard]] SubscriberOptions options() const {
     return {.memory = memory,
@@ -90,7 +91,8 @@ struct InputArguments : StreamArguments {
             .publishers = publishers,
             .busy_poll = busy_poll,
             .restart_limit = restart_limit,
-            .threads = threads};
+            .threads = threads,
+            .forward = !no_forward};
   }
 };
 

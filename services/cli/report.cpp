@@ -49,6 +49,9 @@ Json list_members(const std::vector<MemberInfo>& members, bool publishers) {
       entry["holders"] = member.holders;
       entry["source"] = member.source;
       entry["sealed"] = member.sealed;
+      entry["tree"] = Json::array();
+      for (const auto& [subscriber, depth] : member.tree)
+        entry["tree"].push_back({{"subscriber", subscriber}, {"depth", depth}});
       entry["description"] = member.description ? files::json_of(*member.description) : Json();
     } else {
       entry.update(
@@ -167,6 +170,14 @@ void print_member(const MemberInfo& member, bool publishes) {
   } else {
     fmt::print("{}, {}, {} frames, {} skipped, {} lost, backlog {}\n", to_string(member.delivery), ways,
                member.frames, member.skipped, member.lost, member.backlog);
+  }
+}
+
+void print_tree(const StreamInfo& stream, const MemberInfo& publisher) {
+  for (const auto& [subscriber, depth] : publisher.tree) {
+    const MemberInfo& member = stream.subscribers.at(subscriber);
+    fmt::print("    {:{}}-> {} on {}\n", "", 2 * depth, engine::quote(member.name),
+               engine::quote(member.host));
   }
 }
 
@@ -289,6 +300,7 @@ void report_streams(const std::vector<StreamInfo>& streams, bool json) {
     print_attributes(stream.description.value_or(Description()), "  ");
     for (const MemberInfo& member : stream.publishers) {
       print_member(member, true);
+      print_tree(stream, member);
       if (!member.description || member.description == stream.description) continue;
       fmt::print("    its own description: {}\n", to_string(*member.description));
       print_attributes(*member.description, "    ");

@@ -40,6 +40,8 @@ std::shared_ptr<control::Control> check_daemon(const ClientOptions& options, con
 void check_own_certificates(const control::Tls& tls, const Report& report);
 void check_daemons_certificate(const control::Control& control, const Report& report);
 void check_sealing(control::Control& control, const Report& report);
+/// Of the streams that go by tcp, those whose frames leave their publisher too often come first.
+void check_trees(control::Control& control, const Report& report);
 /// The interface that a publisher would send on, and whether the streams that there are fit through this
 /// host's.
 void check_interface(const pipeline::Routing& routing, control::Control& control, const Report& report);

@@ -61,6 +61,7 @@ bool check_host(const ClientOptions& options, const Report& report) {
   check_topology(gpus, ports, routing.value_or(pipeline::Routing()), report);
   const std::shared_ptr<control::Control> control = check_daemon(options, report);
   if (control) check_sealing(*control, report);
+  if (control) check_trees(*control, report);
   if (control && routing) check_interface(*routing, *control, report);
   if (control && routing && !ports.empty()) check_cards(gpus, *routing, *control, report);
   return routing && (control || pipeline::daemons_of(options).empty());

@@ -44,8 +44,11 @@ void check_sealing(control::Control& control, const Report& report) try {
   std::vector<std::string> clear;
   for (const control::Stream& stream : control.list("")) {
     if (stream.publishers.empty() || control::is_channel_record(stream.name)) continue;
-    std::ranges::count(stream.publishers, 0U, &control::Member::key_id) > 0 ? clear.push_back(stream.name)
-                                                                            : void(++sealed);
+    if (std::ranges::count(stream.publishers, 0U, &control::Member::key_id) > 0) {
+      clear.push_back(stream.name);
+    } else {
+      ++sealed;
+    }
   }
   const std::string text = fmt::format("streams that are sealed: {}; in the clear: {}", sealed, clear.size());
   if (clear.empty()) return report({"sealing", Status::ok, text});

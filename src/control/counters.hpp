@@ -75,6 +75,7 @@ struct Counters {
   std::uint64_t descriptor_limit = 0;
   std::map<MemberId, std::uint64_t> lags{};
   Latency latency{};
+  std::map<MemberId, MemberId> forwarders{};
 
   /// Each once, in the order of the paths.
   [[nodiscard]] std::vector<Transport> transports() const {

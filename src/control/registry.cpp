@@ -29,6 +29,7 @@ void check_counters(const Counters& counters) {
   for (const Path& path : counters.paths)
     check_text("an interface's name", path.interface, limits::kNameBytes);
   check_limit("the number of lags", counters.lags.size(), kMaxLags);
+  check_limit("the number of forwarders", counters.forwarders.size(), kMaxLags);
 }
 
 Counters stamped(Counters counters, Time now) {

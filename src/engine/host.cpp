@@ -108,9 +108,15 @@ bool is_stopped(int process) {
   return name_end != std::string::npos && (status[name_end + 2] == 'T' || status[name_end + 2] == 't');
 }
 
+void fill_randomly(std::span<std::byte> bytes) {
+  while (!bytes.empty())
+    bytes = bytes.subspan(
+        static_cast<std::size_t>(check(getrandom(bytes.data(), bytes.size(), 0), "read random bytes")));
+}
+
 std::uint64_t random_id() {
   std::uint64_t id = 0;
-  while (id == 0) check(getrandom(&id, sizeof id, 0), "read random bytes");
+  while (id == 0) fill_randomly(std::as_writable_bytes(std::span(&id, 1)));
   return id;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 /// Facts about this process and its host.
@@ -51,7 +52,9 @@ std::uint64_t reached_descriptor_limit();
 /// Whether a signal or a debugger has stopped it, as far as /proc shows.
 bool is_stopped(int process);
 
-/// From the operating system, and never zero.
+/// From the operating system, and fit for keys.
+void fill_randomly(std::span<std::byte> bytes);
+/// Likewise, and never zero.
 std::uint64_t random_id();
 
 }  // namespace framecast::engine

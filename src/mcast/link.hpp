@@ -59,6 +59,7 @@ struct LinkSetup {
   std::size_t publishers = 1;              ///< How many a subscriber has, or expects.
 
   engine::Loop* loop = nullptr;  ///< The one that runs a subscriber's link.
+  bool forwards = false;         ///< A subscriber on tcp that will pass packets on, if it is in a tree.
 
   // For a subscriber on udp that shares its sockets among publishers.
   std::shared_ptr<udp::SocketPool> sockets{};

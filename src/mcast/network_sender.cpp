@@ -85,6 +85,12 @@ class NetworkSender final : public TransportSender, SenderPort {
 
   void use_segments(PeerId peer, std::uint16_t probe_port) override { link_->use_segments(peer, probe_port); }
 
+  void feed(PeerId peer, std::optional<std::uint32_t> next_packet) override {
+    link_->feed(peer, next_packet);
+  }
+  [[nodiscard]] HostAddress host_of(PeerId peer) const override { return link_->host_of(peer); }
+  [[nodiscard]] bool congested(PeerId peer) const override { return link_->congested(peer); }
+
   // These two are also called for a peer that has just gone.
   [[nodiscard]] Duration clear_round_trip(PeerId peer) const override {
     return link_ ? link_->clear_round_trip(peer) : Duration();

@@ -146,6 +146,16 @@ void fields(Codec& codec, Value& v) {
   } else if constexpr (std::is_same_v<T, StripePorts>) {
     codec(v.count);
     for (std::size_t i = 0; i < v.count && i < v.ports.size(); ++i) codec(v.ports[i]);
+  } else if constexpr (std::is_same_v<T, Parent>) {
+    codec(v.assignment);
+    for (auto& octet : v.host) codec(octet);
+    codec(v.port, v.pass, v.alone);
+  } else if constexpr (std::is_same_v<T, TreeReport>) {
+    codec(v.port, v.pass, v.attached);
+  } else if constexpr (std::is_same_v<T, Attach>) {
+    codec(v.pass, v.next_packet);
+  } else if constexpr (std::is_same_v<T, ChangeLane>) {
+    codec(v.to_tree);
   } else {
     static_assert(std::is_empty_v<T>);
   }

@@ -39,9 +39,13 @@ inline constexpr std::chrono::milliseconds kTellRetry{5};
 /// The slowest pace that a subscriber can ask for.
 inline constexpr Duration kLongestSpacing = std::chrono::milliseconds(4);
 
-/// Peers use the features that both know. One in the upper half cannot be done without. None is defined.
+/// Peers use the features that both know. One in the upper half cannot be done without.
 namespace feature {
-inline constexpr std::uint64_t kKnown = 0;
+/// On tcp: the subscriber can be in a tree. In a Welcome, it is.
+inline constexpr std::uint64_t kTree = 1;
+/// It would rather be there from the start, even alone, than move there when a second subscriber comes.
+inline constexpr std::uint64_t kTreeAtOnce = 2;
+inline constexpr std::uint64_t kKnown = kTree | kTreeAtOnce;
 inline constexpr std::uint64_t kNeeded = ~std::uint64_t{UINT32_MAX};
 }  // namespace feature
 
@@ -82,6 +86,10 @@ enum class Type : std::uint8_t {
   group_loss = 33,
   segment = 34,  ///< Not a message, but the wrapping of one that goes reliably by datagram.
   stripe_ports = 35,
+  parent = 36,
+  tree_report = 37,
+  attach = 38,
+  change_lane = 39,
 };
 
 /// Whose packet this is: one run of one publisher, and its random key.
@@ -235,7 +243,7 @@ struct Interest {
 struct Hello {
   static constexpr Type kType = Type::hello;
   std::uint64_t ticket = 0;
-  std::uint64_t features = feature::kKnown;
+  std::uint64_t features = 0;
   Layout layout{};
   std::uint32_t ring_entries = 0;
   std::uint32_t repair_port = 0;  ///< A UDP port, or a UD queue pair's number.
@@ -250,7 +258,7 @@ struct Hello {
 
 struct Welcome {
   static constexpr Type kType = Type::welcome;
-  std::uint64_t features = feature::kKnown;
+  std::uint64_t features = 0;
   std::uint64_t source = 0;
   std::uint32_t slots = 0;
   std::uint32_t feedback_port = 0;
@@ -417,9 +425,46 @@ struct StripePorts {
   std::array<std::uint16_t, limits::kThreads> ports{};
 };
 
+/// An IP address as IPv6 writes it.
+using HostAddress = std::array<std::uint8_t, 16>;
+
+/// From whom a subscriber in a tree should now take packets.
+struct Parent {
+  static constexpr Type kType = Type::parent;
+  std::uint32_t assignment = 0;  ///< Counts these messages, from 1.
+  HostAddress host{};
+  std::uint16_t port = 0;  ///< Zero for the publisher itself.
+  std::uint64_t pass = 0;
+  std::uint8_t alone = 0;  ///< No child can come, so it need keep no packets.
+};
+
+/// What a subscriber in a tree says of itself. Any one replaces all before it.
+struct TreeReport {
+  static constexpr Type kType = Type::tree_report;
+  std::uint16_t port = 0;      ///< Where its children may call. Zero if it does not forward.
+  std::uint64_t pass = 0;      ///< What they must show. Only the publisher tells them.
+  std::uint32_t attached = 0;  ///< The assignment of the parent that has accepted it. Zero while none has.
+
+  bool operator==(const TreeReport&) const = default;
+};
+
+/// A child's first message to its parent, which answers with Ready.
+struct Attach {
+  static constexpr Type kType = Type::attach;
+  std::uint64_t pass = 0;
+  std::uint32_t next_packet = 0;
+};
+
+/// Asks a subscriber on tcp to join again, in the tree or on a lane of its own.
+struct ChangeLane {
+  static constexpr Type kType = Type::change_lane;
+  std::uint8_t to_tree = 0;
+};
+
 /// The first alternative stands for a type or version that this build does not know.
 using Body = std::variant<std::monostate, Hello, Welcome, Ready, Start, Status, Nak, Grant, End, Bye, Refuse,
-                          StreamEvent, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss, StripePorts>;
+                          StreamEvent, Verdict, Sync, Floor, Gone, Nudge, Progress, GroupLoss, StripePorts,
+                          Parent, TreeReport, Attach, ChangeLane>;
 
 struct Message {
   Prefix prefix{};

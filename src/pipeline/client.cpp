@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "control/rules.hpp"
+#include "control/tree.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/subscribe/core.hpp"
 
@@ -23,7 +24,7 @@ std::vector<MemberInfo> describe(const control::Stream& stream, const std::vecto
                      publishes ? counters.lag : stream.lag_of(member.id), counters.reported_ns != 0,
                      counters.holders, member.source,
                      publishes ? stream.description_of(member) : std::nullopt,
-                     publishes && member.key_id != 0});
+                     publishes && member.key_id != 0, control::tree_of(stream, member)});
   }
   return infos;
 }

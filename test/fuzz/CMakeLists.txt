@@ -1,8 +1,8 @@
 # Only the `fuzz` preset links these, with clang's libFuzzer. It compiles no more of the product than they use.
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp)
+file(GLOB protocol CONFIGURE_DEPENDS ${src}/mcast/delivery/*.cpp ${src}/mcast/protocol/*.cpp ${src}/mcast/tree/*.cpp)
 set(engine checksum.cpp cuda/without_cuda.cpp device.cpp fork.cpp host.cpp host_device.cpp line_queue.cpp log.cpp poller.cpp shared_memory.cpp signal_guard.cpp text.cpp
-  crypto/association.cpp crypto/keyring.cpp crypto/primitives.cpp crypto/sealer.cpp
+  crypto/aead_openssl.cpp crypto/association.cpp crypto/keyring.cpp crypto/primitives.cpp crypto/sealer.cpp
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
 add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/sealing.cpp ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp

@@ -19,7 +19,7 @@ inline std::vector<std::byte> message(const mcast::Body& body, std::uint32_t pee
 /// A sound prefix, and then whatever the input has.
 inline std::vector<std::byte> any_message(Input& input, std::uint32_t peer = 1) {
   std::vector<std::byte> bytes = message(mcast::Ready{}, peer);
-  bytes[3] = static_cast<std::byte>(16 + input.below(19));
+  bytes[3] = static_cast<std::byte>(16 + input.below(24));
   const std::vector<std::byte> body = input.bytes(input.below(200));
   bytes.insert(bytes.end(), body.begin(), body.end());
   return bytes;

@@ -34,6 +34,7 @@ class Subject final : ReceiverPort {
                    .silence_limit = std::chrono::minutes(1),
                    .ring_entries = 128,
                    .can_read = input.below(2) == 0 && kind_ == Kind::plain,
+                   .attaches = input.below(2) == 0,
                    .can_move = true,
                    .stripe = kind_ == Kind::stripe},
                   *this, now_) {

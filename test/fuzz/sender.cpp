@@ -11,6 +11,14 @@ using namespace mcast;
 constexpr std::uint32_t kSlots = 4;
 constexpr PeerId kPeers = 4;
 
+SenderConfig any_config(Input& input) {
+  SenderConfig config{{kIdentity, 0, kLayout, {.slots = kSlots}}};
+  config.reliable = input.below(2) == 0;
+  config.has_tree = config.reliable && input.below(2) == 0;
+  config.readable = !config.has_tree;
+  return config;
+}
+
 class Subject final : SenderPort {
  public:
   explicit Subject(Input& input)
@@ -18,18 +26,20 @@ class Subject final : SenderPort {
         dispatcher_({kSlots, input.below(2), std::chrono::seconds(1),
                      input.below(2) == 0 ? std::set<std::string>() : std::set<std::string>{"r"},
                      input.below(2) == 0}),
-        sender_({{kIdentity, 0, kLayout, {.slots = kSlots}}, true, input.below(4) == 0}, dispatcher_, *this) {
-  }
+        sender_(any_config(input), dispatcher_, *this) {}
 
   void step() {
     const PeerId peer = last_peer_ - std::min(last_peer_, input_.below(kPeers));
-    switch (input_.below(9)) {
+    switch (input_.below(10)) {
       case 0: join(); break;
       case 1: sender_.on_message(peer, any_message(input_, peer), now_); break;
       case 2: sender_.on_close(peer, "", static_cast<Hangup>(input_.below(2))); break;
       case 3: now_ += any_wait(input_); break;
       case 4: publish(); break;
       case 5: sender_.on_message(peer, message(Verdict{input_.number<std::uint64_t>(), 1}), now_); break;
+      case 8:
+        sender_.on_message(peer, message(TreeReport{number<std::uint16_t>(), 0, input_.below(4)}), now_);
+        break;
       case 7:
         sender_.on_datagram(message(Progress{number<std::uint64_t>(), number<std::uint64_t>()}, peer), now_);
         break;
@@ -86,7 +96,7 @@ class Subject final : SenderPort {
                             number()};
     sender_.on_connect(++last_peer_, now_);
     sender_.on_message(last_peer_,
-                       message(Hello{0, input_.below(2), kLayout, number(), 0, number<std::uint8_t>(),
+                       message(Hello{0, input_.below(4), kLayout, number(), 0, number<std::uint8_t>(),
                                      input_.below(2) == 0 ? "" : "r", interest}),
                        now_);
     sender_.on_message(last_peer_, message(Ready{}), now_);

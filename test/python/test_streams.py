@@ -7,6 +7,7 @@ import itertools
 import re
 import select
 import threading
+import time
 import typing
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -162,6 +163,20 @@ def test_latest_history_names_and_the_registry(client):
         "camera",
     )
     assert len(stream.subscribers) == 2
+
+
+def test_a_subscriber_that_does_not_forward_is_listed_below_one_that_does(client):
+    publisher = client.publisher("s", shape=4, transport="tcp")
+    leaf, top = client.subscriber("s", name="leaf", forward=False), client.subscriber("s", name="top")
+    publisher.wait_for(2, 30)
+    deadline = time.monotonic() + 30
+    while not (stream := client.streams()[0]).publishers[0].tree:
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    places = [(stream.subscribers[index].name, depth) for index, depth in stream.publishers[0].tree]
+    assert places == [("top", 0), ("leaf", 1)]
+    publisher.publish(b"abcd")
+    assert bytes(leaf.next(30)) == bytes(top.next(30)) == b"abcd"
 
 
 @pytest.mark.parametrize("in_place", [True, False])

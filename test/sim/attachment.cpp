@@ -87,10 +87,12 @@ class End::Link final : public ReceiveLink {
       end_.reader.rivals.front().set_waiting(world_.below(2 * std::uint64_t{end_.reader.plan.slots}));
     for (; !end_.inputs_.empty(); end_.inputs_.pop_front()) end_.inputs_.front()(receiver);
     for (; !end_.ring_.empty(); end_.ring_.pop_front()) {
+      end_.tree.keep(*end_.ring_.front());
       receiver.on_whole_packet(*end_.ring_.front(), now, [this](const Landing& landing, ConstBytes payload) {
         copy_bytes(payload, slot(landing.slot) + landing.offset);
       });
     }
+    end_.tree.tend(receiver);
     return false;
   }
 
@@ -101,6 +103,7 @@ class End::Link final : public ReceiveLink {
   // After the network has failed, the real links hang up only when they are destroyed.
   void close() override {
     end_.closed_ = true;
+    end_.tree.close();
     if (!end_.cut_off_) end_.End::hang_up();
   }
 
@@ -179,10 +182,10 @@ std::unique_ptr<ReceiveLink> End::open_link(std::shared_ptr<Placement> placement
   return std::make_unique<Link>(*this, std::move(placement));
 }
 
-Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by_tcp)
+Attachment::Attachment(Reader& owner, Run& to, const Interest& interest, bool by_tcp, bool own_lane)
     : End(owner, port_for(owner, to, by_tcp), by_tcp),
       slots_(std::size_t{interest.slots} * world.scenario.layout.frame_bytes + 1),
-      connection(make_connection(interest)) {}
+      connection(make_connection(interest, own_lane)) {}
 
 std::shared_ptr<Placement> Attachment::make_placement(std::uint32_t slots) {
   const std::size_t frame_bytes = world.scenario.layout.frame_bytes;
@@ -193,7 +196,7 @@ std::shared_ptr<Placement> Attachment::make_placement(std::uint32_t slots) {
   return std::make_shared<PoolShare>(reader.pool);
 }
 
-std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest& interest) {
+std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest& interest, bool own_lane) {
   pipeline::Connection::Parts parts{};
   parts.driver = std::make_unique<Driver>(*this);
   parts.device = &host_memory();
@@ -207,7 +210,8 @@ std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest
                               .silence_limit = kSimSilenceLimit,
                               .own_lane = interest.delivery == Delivery::worker,
                               .can_move = reader.plan.can_move && !reliable,
-                              .outlasts = is_lossy(interest.delivery)};
+                              .outlasts = is_lossy(interest.delivery),
+                              .features = reliable && world.scenario.tree && !own_lane ? feature::kTree : 0};
   std::unique_ptr<StripeReceivers> stripes;
   if (port.layout.stripes > 0) {
     const auto open = [this](Stripe stripe, std::uint16_t, std::shared_ptr<Placement> placement) {
@@ -256,6 +260,7 @@ void End::on_close(Hangup hangup) {
 }
 
 void End::hang_up() {
+  tree.close();
   if (std::exchange(open_, false)) up_.send([this] { port.hang_up(id, Hangup::closed); });
 }
 

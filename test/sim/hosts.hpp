@@ -9,13 +9,11 @@
 #include "engine/loop.hpp"
 #include "mcast/pool.hpp"
 #include "pipeline/subscribe/sequencer.hpp"
-#include "sim/world.hpp"
+#include "sim/tree.hpp"
 
 namespace framecast::test::sim {
 
 class Attachment;
-class End;
-class Reader;
 class Run;
 
 /// A publisher's end of one transport: multicast, or tcp if it is `reliable`. With a hub it is a lead, or one
@@ -36,6 +34,8 @@ class Port final : public mcast::SenderPort {
   void route(mcast::PeerId /*peer*/, std::uint32_t /*repair_port*/, std::size_t /*bytes*/) override {}
   void close(mcast::PeerId peer) override;
   [[nodiscard]] std::optional<Duration> unanswered(mcast::PeerId peer) const override;
+  void feed(mcast::PeerId peer, std::optional<std::uint32_t> next_packet) override;
+  [[nodiscard]] mcast::HostAddress host_of(mcast::PeerId peer) const override;
 
   Run& run;
   World& world;
@@ -49,6 +49,8 @@ class Port final : public mcast::SenderPort {
   std::map<mcast::PeerId, End*> peers_;
   mcast::PeerId last_peer_ = 0;
   std::optional<mcast::Position> drop_;
+  std::optional<mcast::PacketRing> ring_;  // On tcp.
+  std::map<mcast::PeerId, std::shared_ptr<Outlet>> fed_;
 };
 
 /// A lead and its stripes.
@@ -84,7 +86,9 @@ class Run final : public Host {
   Port tcp{*this, true};
   std::deque<StripedPorts> striped;  ///< The same two, if the scenario has stripes.
   std::vector<Port*> ports{&multicast, &tcp};
-  bool woken = false;  ///< One of its threads has news for another.
+  Egress egress{world.scenario.send_time};
+  std::vector<TreeEnd*> forwarders;  ///< Each one's pass is its index.
+  bool woken = false;                ///< One of its threads has news for another.
   std::uint64_t published = 0;
   std::uint32_t stream_events = 0;
   std::set<std::uint64_t> done;                          ///< By workers.
@@ -131,6 +135,7 @@ class End : public Host {
   const bool reads;
   Stream down;
   Stream packets;  ///< On tcp.
+  TreeEnd tree{*this};
   mcast::PeerId id = 0;
 
  private:
@@ -150,7 +155,7 @@ class End : public Host {
 /// One try of a subscriber to join one run: the real connection, and the sockets and threads under it.
 class Attachment final : public End {
  public:
-  Attachment(Reader& owner, Run& to, const mcast::Interest& interest, bool by_tcp);
+  Attachment(Reader& owner, Run& to, const mcast::Interest& interest, bool by_tcp, bool own_lane = false);
 
   void hang_up() override;
   void die();
@@ -169,7 +174,7 @@ class Attachment final : public End {
 
   Time run() override;
   std::shared_ptr<mcast::Placement> make_placement(std::uint32_t slots);
-  std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest);
+  std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest, bool own_lane);
 
   Packet slots_;
   std::deque<StripeEnd> stripes_;
@@ -189,8 +194,12 @@ class Reader final : public Host {
   /// With no complaint, its connection has broken.
   void rejoin(std::optional<mcast::Complaint> complaint);
 
+  [[nodiscard]] std::uint64_t host() const { return plan.host != 0 ? plan.host : 100'000 + member_ / 1000; }
+
   const SimSubscriber& plan;
   const std::string name;
+  Egress egress{plan.send_time.value_or(world.scenario.send_time)};
+  Time ingress_free_at{};  ///< For a tree's packets.
   Wire up;
   Wire down;
   std::shared_ptr<pipeline::Run> shared;  ///< By this life's connections to one run.
@@ -226,6 +235,7 @@ class Reader final : public Host {
   Attachment* trying_ = nullptr;
   Time pause_until_{};  // After a try that has failed.
   Time busy_until_{};
+  Time last_frame_at_ = kNever;
   bool outage_ = false;  // It is why `trying_` is.
   bool by_tcp_ = false;  // For the next first join.
   std::uint64_t next_sequence_ = 0;

@@ -28,9 +28,14 @@ Port::Port(Run& owner, bool reliable, StripeHub* hub, std::optional<Stripe> its_
               reliable,
               world.scenario.first_packet,
               hub,
-              stripe},
+              stripe,
+              reliable},
              stripe ? roll : run.dispatcher, *this),
-      drop_(world.scenario.drop_once) {}
+      drop_(world.scenario.drop_once) {
+  if (reliable && world.scenario.tree)
+    ring_.emplace(std::ranges::max(world.scenario.subscribers, {}, &SimSubscriber::ring_entries).ring_entries,
+                  layout.packet_bytes());
+}
 
 StripedPorts::StripedPorts(Run& owner, bool reliable) : lead(owner, reliable, this) {
   owner.ports.push_back(&lead);
@@ -50,6 +55,7 @@ PeerId Port::accept(End& caller) {
 
 void Port::hang_up(PeerId peer, Hangup hangup) {
   run.post([this, peer, hangup] {
+    fed_.erase(peer);
     if (peers_.erase(peer) > 0) sender.on_close(peer, "closed", hangup);
   });
 }
@@ -83,17 +89,31 @@ std::optional<Duration> Port::unanswered(PeerId peer) const {
                                 : std::optional(world.age_of(Outage::Kind::partition, plan.outages));
 }
 
+void Port::feed(PeerId peer, std::optional<std::uint32_t> next_packet) {
+  End& to = *peers_.at(peer);
+  fed_.erase(peer);
+  if (next_packet)
+    fed_[peer] = std::make_shared<Outlet>(run, run.egress, nullptr, to, to.packets, *next_packet);
+}
+
+HostAddress Port::host_of(PeerId peer) const {
+  return std::bit_cast<HostAddress>(std::array{peers_.at(peer)->reader.host(), std::uint64_t{0}});
+}
+
 Duration Port::transmit(PacketBatch& batch) {
   std::size_t index = 0;
   for (const PacketBatch::Packet& sent : batch.packets()) {
     const ConstBytes header = batch.header(index++);
     const auto packet = std::make_shared<Packet>(header.begin(), header.end());
     packet->resize(header.size() + sent.bytes);
-    run.result.wire_bytes += packet->size();
+    const bool by_tree = ring_ && sent.to == kEveryone;
+    run.result.wire_bytes += by_tree ? 0 : packet->size();
     run.result.packets += sent.heartbeat ? 0 : 1;
     const double share = static_cast<double>(packet->size()) / static_cast<double>(layout.packet_bytes());
     if (sent.payload != nullptr) std::copy_n(sent.payload, sent.bytes, packet->data() + header.size());
-    if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {
+    if (by_tree) {
+      ring_->push(*packet);
+    } else if (sent.payload != nullptr && drop_ == decode_header(header).value_or(Header()).position) {
       drop_.reset();
     } else if (world.happens(world.scenario.shared_loss)) {
       continue;
@@ -119,6 +139,9 @@ Duration Port::transmit(PacketBatch& batch) {
         to->second->packets.send(arrive);
       }
     }
+  }
+  for (const auto& [peer, outlet] : fed_) {
+    if (ring_) outlet->pour(*ring_);
   }
   return static_cast<int>(index) * 1us + static_cast<int>(peers_.size()) * 100ns;
 }

@@ -70,9 +70,10 @@ void Reader::rejoin(std::optional<Complaint> complaint) {
   Interest resumed = interest();
   sequencer_->resume_in(resumed);
   outage_ = !complaint || complaint->remedy == Complaint::Remedy::rejoin;
+  const bool own_lane = complaint && complaint->remedy == Complaint::Remedy::tcp && current_->reliable;
   // After an outage, a join that hears no multicast goes on to tcp.
   trying_ = &attachments.emplace_back(*this, current_->port.run, resumed,
-                                      current_->reliable || !outage_ || by_tcp_);
+                                      current_->reliable || !outage_ || by_tcp_, own_lane);
 }
 
 void Reader::settle_try() {
@@ -135,6 +136,7 @@ Time Reader::run() {
     result.why = current_->session().why();
     result.counters = current_->connection->receiver().counters();
     result.reliable = current_->reliable;
+    result.in_tree = current_->session().in_tree();
     over_ = over_ || (result.delivered > plan.stalls_after && current_->connection->news().ending);
   }
   for (Attachment& attachment : attachments) {
@@ -164,6 +166,9 @@ void Reader::on_frame(const pipeline::Delivered& frame) {
   result.end = std::max(result.end, number + 1);
   ++result.delivered;
   busy_until_ = world.now + plan.busy_for;
+  if (last_frame_at_ != kNever)
+    result.longest_pause = std::max(result.longest_pause, world.now - last_frame_at_);
+  last_frame_at_ = world.now;
   result.stalest = std::max(result.stalest, run.published - 1 - number);
   result.longest_latency = std::max(result.longest_latency, world.now - Time(Duration(info.capture_ns)));
   verify(*frame.connection, frame.id, info.sequence);

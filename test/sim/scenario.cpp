@@ -81,6 +81,14 @@ Scenario Scenario::random(std::uint64_t seed) {
   }
   scenario.packs = pick({false, true});
   for (SimSubscriber& plan : scenario.subscribers) plan.fickle = pick({false, true});
+  scenario.tree = pick({false, true, true});
+  scenario.reliable = scenario.reliable || (scenario.tree && pick({false, false, true}));
+  scenario.send_time = microseconds(pick({0, 0, 20}));
+  for (SimSubscriber& plan : scenario.subscribers) {
+    plan.forwards = pick({true, true, true, false});
+    plan.hidden = pick({false, false, false, false, true});
+    plan.host = static_cast<std::uint16_t>(pick({0, 0, 1}));
+  }
   return scenario;
 }
 

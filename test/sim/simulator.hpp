@@ -51,6 +51,12 @@ struct SimSubscriber {
   std::uint32_t rivals = 0;
   bool unstriped = false;  ///< It declines the stripes. So does one that READs.
   bool fickle = false;     ///< It changes its mind about that with each try.
+
+  // In a tree.
+  bool forwards = true;
+  bool hidden = false;                  ///< No other subscriber can reach it.
+  std::uint16_t host = 0;               ///< Those with the same number share a host, unless it is zero.
+  std::optional<Duration> send_time{};  ///< In place of the scenario's.
 };
 
 struct Scenario {
@@ -84,6 +90,9 @@ struct Scenario {
   bool reliable = false;
   std::uint32_t stripes = 0;
   bool packs = false;  ///< Small frames share packets, as on udp and tcp.
+  bool tree = false;   ///< Subscribers on tcp can form one.
+  /// How long a full packet of the tree takes to leave the publisher's host, or a subscriber's.
+  Duration send_time{};
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
   [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {
@@ -109,9 +118,14 @@ struct SimResult {
     Duration longest_latency{};
     std::uint64_t stalest = 0;  ///< The most newer frames that had been published when it got one.
     std::uint64_t rejoins = 0;
-    bool reliable = false;      ///< It ended on tcp.
-    bool dropped = false;       ///< By any run of the publisher.
-    std::uint64_t repeats = 0;  ///< In all its lives.
+    bool reliable = false;               ///< It ended on tcp.
+    bool dropped = false;                ///< By any run of the publisher.
+    std::uint64_t repeats = 0;           ///< In all its lives.
+    bool in_tree = false;                ///< At the end.
+    std::uint64_t forwarded_bytes = 0;   ///< To other hosts, in all its lives.
+    std::uint64_t from_other_hosts = 0;  ///< Bytes of the tree's packets, likewise.
+    bool fed_by_lossy = false;           ///< At any time.
+    Duration longest_pause{};            ///< From one frame to the next.
   };
 
   std::vector<Subscriber> subscribers;

@@ -137,6 +137,7 @@ def test_the_image_installs_every_library_that_the_programs_need():
     listed = (
         re.search(r"recommends (.*?)&&", (DEPLOY / "Dockerfile").read_text(), re.DOTALL)[1]
         .replace("\\", "")
+        .replace("'", "")
         .split()
     )
     only = [

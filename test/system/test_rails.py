@@ -30,12 +30,12 @@ def send(network, transport, inputs):
     return [sub["path"]["interface"] for sub in outcome.subscribers], outcome, shares
 
 
-@pytest.mark.parametrize(("transport", "share"), [("udp", 0.5), ("tcp", 1.0)])
-def test_each_rail_carries_half(make_rails, inputs, transport, share):
+@pytest.mark.parametrize("transport", ["udp", "tcp"])
+def test_each_rail_carries_half(make_rails, inputs, transport):
     network = make_rails(3)
     network.hosts[2].environment = {"FRAMECAST_INTERFACE": BOTH}
     interfaces, _, shares = send(network, transport, inputs)
-    assert (interfaces, shares) == ([BOTH, BOTH], [share, share])
+    assert (interfaces, shares) == ([BOTH, BOTH], [0.5, 0.5])
 
 
 @pytest.mark.parametrize("rail", [0, 1])

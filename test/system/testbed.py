@@ -279,6 +279,14 @@ class Network:
         """Limits what reaches one host."""
         self.switch.shell(f"tc qdisc replace dev port{number} root tbf rate {rate} burst 70k latency 50ms")
 
+    def shape(self, rate, *numbers):
+        """Limits what these hosts send, or else all that any sends and receives."""
+        for number in numbers or range(1, len(self.hosts) + 1):
+            limit = f"root tbf rate {rate} burst 70k latency 50ms"
+            self.hosts[number - 1].shell(f"tc qdisc replace dev eth0 {limit}")
+            if not numbers:
+                self.throttle(number, rate)
+
     def file(self, name):
         """One that every host can write."""
         return self.switch.folder / name

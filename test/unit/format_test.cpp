@@ -84,7 +84,11 @@ TEST_CASE("each message has the saved layout, and none is read from fewer bytes"
       {"nudge", Nudge{}},
       {"progress", Progress{1, 2}},
       {"group-loss", GroupLoss{{1, 2, Missed::Cause::lagged}, 3}},
-      {"stripe-ports", StripePorts{2, {1, 0x0302}}}};
+      {"stripe-ports", StripePorts{2, {1, 0x0302}}},
+      {"parent", Parent{1, {2, 3}, 4, 5, 1}},
+      {"tree-report", TreeReport{1, 2, 3}},
+      {"attach", Attach{1, 2}},
+      {"change-lane", ChangeLane{1}}};
   CHECK(cases.size() + 1 == std::variant_size_v<Body>);
   for (const auto& [name, body] : cases) {
     std::vector<std::byte> saved = fixture("wire-2.txt", name);

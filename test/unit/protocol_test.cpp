@@ -176,7 +176,7 @@ TEST_CASE("a publisher that falls silent fails the stream at the limit", "[proto
 }
 
 struct OpenSender : SenderPort {
-  OpenSender() { sender.on_connect(1, kNow); }
+  explicit OpenSender(bool has_tree = false) : by_tree(has_tree) { sender.on_connect(1, kNow); }
 
   bool tell(PeerId /*peer*/, ConstBytes bytes) override {
     const Body body = decode_message(bytes).value_or(Message()).body;
@@ -217,7 +217,9 @@ struct OpenSender : SenderPort {
   bool closed = false;
   bool has_room = true;
   Dispatcher dispatcher{{.slots = 2, .stall_limit = 5s}};
-  Sender sender{{{kIdentity, 5, kLayout, {.slots = 2}}, true}, dispatcher, *this};
+  bool by_tree;
+  Sender sender{
+      {{kIdentity, 5, kLayout, {.slots = 2}}, !by_tree, by_tree, 0, nullptr, {}, by_tree}, dispatcher, *this};
 };
 
 TEST_CASE("a caller that is no subscriber of this stream is refused, with the reason", "[protocol]") {
@@ -244,8 +246,8 @@ TEST_CASE("a caller that is no subscriber of this stream is refused, with the re
 }
 
 TEST_CASE("peers agree on the features that both know", "[protocol]") {
-  const std::uint64_t offered = GENERATE(0U, 0xFFFFFFFEU, 0xFFFFFFFFU);
-  OpenSender end;
+  const std::uint64_t offered = GENERATE(0U, 0xFFFFFFFCU, 0xFFFFFFFFU);
+  OpenSender end(true);
   end.sender.on_message(
       1, message(Hello{.ticket = 5, .features = offered, .layout = kLayout, .interest = {.slots = 1}}), kNow);
   CHECK_FALSE(end.closed);

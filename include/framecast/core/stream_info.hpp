@@ -11,6 +11,12 @@
 
 namespace framecast {
 
+/// A subscriber in a publisher's tree. Its parent is the last one before it that is less deep.
+struct TreePlace {
+  std::size_t subscriber = 0;  ///< An index into `StreamInfo::subscribers`.
+  std::size_t depth = 0;       ///< Zero if the publisher itself sends to it.
+};
+
 /// A publisher or subscriber, as it last reported itself to the daemon.
 struct MemberInfo {
   std::string name{};
@@ -32,6 +38,8 @@ struct MemberInfo {
   std::uint64_t source = 0;                  ///< A publisher's.
   std::optional<Description> description{};  ///< A publisher's own.
   bool sealed = false;                       ///< A publisher's frames leave its host encrypted.
+  std::vector<TreePlace>
+      tree{};  ///< A publisher's subscribers that pass its frames on by `tcp`, or get them so.
 };
 
 struct StreamInfo {

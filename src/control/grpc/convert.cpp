@@ -77,6 +77,7 @@ void pack(const Counters& from, v1::Counters& to) {
   to.set_given_up(from.given_up);
   to.set_descriptor_limit(from.descriptor_limit);
   to.mutable_lags()->insert(from.lags.begin(), from.lags.end());
+  to.mutable_forwarders()->insert(from.forwarders.begin(), from.forwarders.end());
   if (from.lost.all() > 0) {
     to.mutable_lost()->set_source(from.lost.source);
     to.mutable_lost()->set_network(from.lost.network);
@@ -114,7 +115,8 @@ Counters unpack(const v1::Counters& from) {
                     .given_up = from.given_up(),
                     .descriptor_limit = from.descriptor_limit(),
                     .lags = {from.lags().begin(), from.lags().end()},
-                    .latency = {.seconds = from.latency().sum_seconds()}};
+                    .latency = {.seconds = from.latency().sum_seconds()},
+                    .forwarders = {from.forwarders().begin(), from.forwarders().end()}};
   if (counters.holders.empty() && !from.held_back_by().empty()) counters.holders = {from.held_back_by()};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
   const auto& counts = from.latency().counts();

@@ -36,6 +36,8 @@ class ByteStream : Immovable {
 
   /// For one that was accepted: see named_card.hpp.
   virtual void keep_to(const Interface& /*card*/) {}
+  /// It takes no more while about so many bytes have yet to leave.
+  virtual void limit_unsent(std::size_t /*bytes*/) {}
 
   /// Each returns how many bytes. After a failure, all counts as written.
   virtual std::size_t write(std::span<iovec> parts) = 0;

@@ -56,6 +56,7 @@ class FramedConnection : Immovable {
   [[nodiscard]] std::size_t backlog() const {
     return association_ && !association_->open() ? association_->held_bytes() : unwritten();
   }
+  void limit_unsent(std::size_t bytes) { stream_->limit_unsent(bytes); }
   /// So that a backlog of this size allocates nothing.
   void reserve(std::size_t bytes) { output_.reserve(2 * bytes); }
 

@@ -48,6 +48,9 @@ class TcpStream final : public ByteStream {
   [[nodiscard]] const Ending& ending() const override { return ending_; }
 
   void keep_to(const Interface& card) override { engine::keep_to(card, socket_, remote_); }
+  void limit_unsent(std::size_t bytes) override {
+    try_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
+  }
 
   // TCP_USER_TIMEOUT would also end the connection to a stopped process, once that had no room left.
   [[nodiscard]] std::optional<Duration> unanswered() const override {

@@ -1,9 +1,8 @@
 #include "engine/verbs/reach.hpp"
 
-#include <sys/random.h>
-
 #include <thread>
 
+#include "engine/host.hpp"
 #include "engine/log.hpp"
 #include "engine/verbs/connection.hpp"
 
@@ -64,7 +63,7 @@ bool garbles(Port& port, Device& device) {
   const auto trial =
       port.register_payload(device, gpu.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
   if (!trial) return true;
-  check(getrandom(host.data(), 2 * kTrialBytes, 0), "read random bytes");
+  fill_randomly({host.data(), 2 * kTrialBytes});
   copy({gpu.data(), host.data(), 2 * kTrialBytes});
   // The connection is gone before the bytes are compared, so a READ that is late cannot change them.
   const bool tried = Loopback(port).read(gpu.data() + kTrialBytes, gpu.data(), *trial->region);

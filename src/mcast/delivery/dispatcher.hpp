@@ -22,6 +22,7 @@ struct Reader {
   bool superseded = false;    ///< Its subscriber has joined again, or a required one's replacement has come.
   std::uint64_t lag = 0;      ///< Frames that the publisher keeps because of it, as its transport last said.
   std::uint64_t secured = 0;  ///< It has the frames before this ordinal, likewise.
+  std::uint64_t forwarder = 0;   ///< The subscriber that passes its frames on to it, if any does. Likewise.
   const void* sender = nullptr;  ///< Tells apart the senders on the network. Null on this host.
 
   std::unique_ptr<Cursor> cursor{};

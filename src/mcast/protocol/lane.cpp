@@ -1,15 +1,6 @@
 #include "mcast/protocol/lane.hpp"
 
 namespace framecast::mcast {
-namespace {
-
-using std::chrono::milliseconds;
-
-// While the sender waits, heartbeats expose a lost tail and draw a new Status in place of a lost one.
-constexpr Duration kFirstHeartbeat = milliseconds(1);
-constexpr Duration kSlowestHeartbeat = milliseconds(50);
-
-}  // namespace
 
 Lane::Lane(PeerId to, Identity identity, const Layout& layout, std::uint32_t capacity,
            std::uint32_t first_packet)
@@ -104,13 +95,18 @@ Lane::Added Lane::add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp,
 }
 
 std::size_t Lane::add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now) {
+  const std::size_t bytes = add_heartbeat_for(to_, batch, padding);
+  if (bytes > 0 && padding == 0) {
+    last_sent_ = now;
+    heartbeat_interval_ = next_heartbeat_interval(heartbeat_interval_);
+  }
+  return bytes;
+}
+
+std::size_t Lane::add_heartbeat_for(PeerId to, PacketBatch& batch, std::uint32_t padding) const {
   if (batch.full()) return 0;
   batch.add({kWireVersion, Type::heartbeat, next_packet_, identity_}, next_, {},
-            {to_, padding, nullptr, true});
-  if (padding == 0) {
-    last_sent_ = now;
-    heartbeat_interval_ = std::min(heartbeat_interval_ * 3 / 2, kSlowestHeartbeat);
-  }
+            {to, padding, nullptr, true});
   return layout_.header_bytes() + padding;
 }
 

@@ -19,6 +19,12 @@ class Lane {
     std::int32_t packets = 0;
   };
 
+  /// While the sender waits, heartbeats expose a lost tail and draw a new Status in place of a lost one.
+  static constexpr Duration kFirstHeartbeat = std::chrono::milliseconds(1);
+  static Duration next_heartbeat_interval(Duration last) {
+    return std::clamp<Duration>(last * 3 / 2, kFirstHeartbeat, std::chrono::milliseconds(50));
+  }
+
   /// What has gone into a batch. Small frames are a fragment each, and may share a packet.
   struct Added {
     std::size_t packets = 0;
@@ -79,6 +85,8 @@ class Lane {
   Added add_repair(PacketBatch& batch, PeerId to, std::uint32_t stamp, Position position);
   /// Returns the bytes that it has added.
   std::size_t add_heartbeat(PacketBatch& batch, std::uint32_t padding, Time now);
+  /// The same for one of its subscribers alone. The lane's own heartbeat stays due.
+  std::size_t add_heartbeat_for(PeerId to, PacketBatch& batch, std::uint32_t padding) const;
 
   /// Heartbeats come sooner while the publisher is `waiting` for a subscriber.
   [[nodiscard]] Time heartbeat_due(bool waiting) const;

@@ -6,6 +6,8 @@ namespace {
 constexpr std::size_t kMaxLatestInFlight = 256;
 // In a window of one or two slots, every frame would otherwise be taken back before it could be READ.
 constexpr Duration kReadGrace = std::chrono::milliseconds(50);
+// With the next heartbeat of the one that has not moved, this is still well within the limit of a join.
+constexpr Duration kMoveLimit = std::chrono::milliseconds(500);
 constexpr Duration kStaleLoan = std::chrono::seconds(1);
 
 }  // namespace
@@ -30,9 +32,19 @@ std::uint64_t LaneSet::lossy_depth(const Interest& interest) const {
              : depth;
 }
 
+// A lone subscriber gains nothing by a tree, which costs the publisher a copy.
 void LaneSet::greet(PeerId id, const Hello& hello) {
-  Peer& peer = add_peer(id, hello, own_cursor(hello.interest.delivery));
-  if (config().reliable && hello.interest.delivery == Delivery::latest)
+  const bool likes_tree = config().has_tree && (hello.features & feature::kTree) != 0 &&
+                          hello.interest.delivery != Delivery::worker;
+  const auto is_company = [&](const auto& entry) {
+    const Peer& other = entry.second;
+    return other.likes_tree && other.connected && other.interest.subscriber != hello.interest.subscriber;
+  };
+  const bool joins_tree = likes_tree && ((hello.features & feature::kTreeAtOnce) != 0 ||
+                                         std::ranges::any_of(peers(), is_company));
+  Peer& peer = add_peer(id, hello, own_cursor(hello.interest.delivery) && !joins_tree);
+  peer.likes_tree = likes_tree;
+  if (config().reliable && peer.own && hello.interest.delivery == Delivery::latest)
     peer.fed_at.resize(kMaxLatestInFlight);
   if (config().hub == nullptr) return;
   peer.striped = std::make_shared<StripedPeer>(hello.interest, peer.own ? peer.own->feed() : nullptr,
@@ -43,6 +55,7 @@ void LaneSet::greet(PeerId id, const Hello& hello) {
 // A lead admits a subscriber once every stripe's packets have reached it.
 bool LaneSet::may_admit(PeerId id) {
   Peer& peer = peers().at(id);
+  if (peer.branch && peer.branch->held) return false;
   if (!peer.striped) return true;
   if (const std::optional<StripePorts> ports = peer.told_ports ? std::nullopt : config().hub->ports()) {
     MessageBuffer buffer;
@@ -54,7 +67,7 @@ bool LaneSet::may_admit(PeerId id) {
 void LaneSet::admit(PeerId id, Reader& reader, Start& start, Time now) {
   Peer& peer = peers().at(id);
   const SlotTable& slot_table = dispatcher_.slot_table();
-  dispatcher_.set_sender(reader, this);
+  dispatcher_.set_sender(reader, peer.branch ? static_cast<const void*>(peer.lane) : this);
   if (!peer.own) {
     const bool firm = !peer.lossy() || dispatcher_.retains();
     if (firm || !shared_cursor_)
@@ -195,7 +208,7 @@ bool LaneSet::revoke_contested(Time now) {
     for (auto& [id, peer] : peers()) {
       const std::uint64_t first = peer.lane->floor();
       for (std::uint64_t lane_sequence = first;
-           peer.lossy() && lane_sequence < peer.lane->next().lane_sequence; ++lane_sequence)
+           peer.own && peer.lossy() && lane_sequence < peer.lane->next().lane_sequence; ++lane_sequence)
         act(peer, peer.lane->frame(lane_sequence), lane_sequence == first);
     }
   };
@@ -246,6 +259,41 @@ void LaneSet::tend_own(std::uint64_t finished_batches, Time now) {
     if (entry == peers().end()) entry = peers().begin();
     if (entry->second.own && entry->second.reader != nullptr) feed_own(entry->second, now);
   }
+}
+
+// The one that came alone moves before the next is admitted. Otherwise a publisher that has waited for both
+// would start during the move, and send that one its first frames twice.
+void LaneSet::gather_tree(Time now) {
+  const auto came_alone = [](const auto& entry) {
+    const Peer& peer = entry.second;
+    return peer.own && peer.likes_tree && peer.connected &&
+           (peer.reader == nullptr || !peer.reader->superseded);
+  };
+  const auto first = std::ranges::find_if(peers(), came_alone);
+  Peer* lone = first != peers().end() ? &first->second : nullptr;
+  for (auto& [id, peer] : peers()) {
+    if (!peer.branch || !peer.connected) continue;
+    Branch& branch = *peer.branch;
+    const bool beside_lone = lone != nullptr && lone->interest.subscriber != peer.interest.subscriber;
+    branch.greeted_at = std::min(branch.greeted_at, now);
+    branch.held = beside_lone && now < branch.greeted_at + kMoveLimit;
+    if (!beside_lone || lone->invited || lone->reader == nullptr) continue;
+    MessageBuffer buffer;
+    lone->invited = port().tell(lone->id, encode(config().identity, lone->id, ChangeLane{1}, buffer));
+  }
+}
+
+void LaneSet::tend_tree() {
+  bool news = false;
+  for (auto& [id, peer] : peers()) {
+    if (peer.reader == nullptr || !peer.branch) continue;
+    peer.reader->forwarder =
+        peer.striped ? peer.striped->reports.front().forwarder.load() : peer.branch->forwarder;
+    if (!peer.striped || peer.striped->outrun == peer.branch->outrun) continue;
+    peer.striped->outrun = peer.branch->outrun;
+    news = true;
+  }
+  if (news) config().hub->wake_stripes();
 }
 
 // With a lossless subscriber the lane takes every frame. Without one, the fastest lossy subscriber sets the
@@ -312,6 +360,8 @@ bool LaneSet::exchange(std::uint64_t finished_batches, Time now) {
   tend_shared(now);
   shared().release(slot_table, finished_batches);
   tend_own(finished_batches, now);
+  if (config().has_tree) gather_tree(now);
+  if (config().has_tree) tend_tree();
   const bool revoked = config().pins() && revoke_contested(now);
   std::erase_if(draining(), [&](const std::unique_ptr<Lane>& lane) {
     lane->release(slot_table, finished_batches);

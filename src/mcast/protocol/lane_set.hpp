@@ -28,6 +28,8 @@ class LaneSet final : public Lanes {
   void feed_own(Peer& peer, Time now);
   bool revoke_contested(Time now);
   void tend_own(std::uint64_t finished_batches, Time now);
+  void gather_tree(Time now);
+  void tend_tree();
   void tend_shared(Time now);
   void choose_cursor(Cursor::Kind kind, std::uint64_t first, Time now);
 

@@ -15,8 +15,8 @@ Lanes::Lanes(const SenderConfig& config, SenderPort& port)
       port_(port),
       // Twice the window, as frames of the history may enter again before their first lane sequence numbers
       // are released.
-      shared_(kEveryone, config.identity, config.layout, config.reliable ? 1 : 2 * config.welcome.slots,
-              config.first_packet) {}
+      shared_(kEveryone, config.identity, config.layout,
+              config.reliable && !config.has_tree ? 1 : 2 * config.welcome.slots, config.first_packet) {}
 
 std::uint64_t Lanes::lossy_depth(const Interest& interest) const {
   if (interest.delivery == Delivery::latest) return 1;
@@ -44,8 +44,10 @@ Peer& Lanes::add_peer(PeerId id, const Hello& hello, bool own_lane) {
   }
   Lane* lane = own ? own.get() : &shared_;
   newcomers_ = true;
-  return peers_.emplace(id, Peer{id, std::move(own), lane, hello.interest, ring_entries, reads})
-      .first->second;
+  Peer& peer =
+      peers_.emplace(id, Peer{id, std::move(own), lane, hello.interest, ring_entries, reads}).first->second;
+  if (config_.reliable && !own_lane) peer.branch = std::make_unique<Branch>();
+  return peer;
 }
 
 // It starts with no credit, so no frame of its own goes out until it knows where it starts.
@@ -63,6 +65,7 @@ void Lanes::start_peer(Peer& peer, Reader& reader, Start& start) const {
     peer.history_below = lane.next().lane_sequence;
   }
   start.packet = lane.next_packet();
+  if (peer.branch) peer.branch->next_packet = start.packet;
   peer.reader = &reader;
   peer.status = {start.lane_sequence, start.lane_sequence, start.packet};
 }

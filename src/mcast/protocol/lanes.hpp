@@ -5,9 +5,9 @@
 
 namespace framecast::mcast {
 
-/// A sender's lanes, and the subscribers on each. They share the multicast lane, except that workers, and all
-/// on a reliable link, have a lane each. A `LaneSet` fills them from the dispatcher, and `StripeLanes` from
-/// another sender's.
+/// A sender's lanes, and the subscribers on each. They share the multicast lane, except that workers, and
+/// those on a reliable link that are not in its tree, have a lane each. A `LaneSet` fills them from the
+/// dispatcher, and `StripeLanes` from another sender's.
 class Lanes : public Carrier, Immovable {
  public:
   /// Takes new frames and lets go of old ones. Returns whether to call again at once.
@@ -38,6 +38,7 @@ class Lanes : public Carrier, Immovable {
   Peer& add_peer(PeerId id, const Hello& hello, bool own_lane);
   /// Lets it have the frames from `start.lane_sequence` on, and fills in the packet number.
   void start_peer(Peer& peer, Reader& reader, Start& start) const;
+  [[nodiscard]] bool in_tree(PeerId id) const override { return peers_.at(id).branch != nullptr; }
   void dismiss(PeerId id) override;
   void forget(PeerId id) override;
 

@@ -141,7 +141,7 @@ void Membership::greet(PeerId id, Member& peer, const Message& message, Time now
   peer.interest = hello.interest;
   if (peer.interest.delivery == Delivery::worker) peer.verdicts.reserve(peer.interest.slots);
   Welcome welcome = config_.welcome;
-  welcome.features = hello.features & feature::kKnown;
+  welcome.features = carrier_.in_tree(id) ? hello.features & feature::kKnown : 0;
   welcome.role = hello.interest.role;
   welcome.age_ms = static_cast<std::uint64_t>(
       std::chrono::ceil<std::chrono::milliseconds>(now - config_.opened_at).count());
@@ -164,8 +164,8 @@ void Membership::admit(PeerId id, Member& peer, Time now) {
   try {
     if (!carrier_.may_admit(id)) return;
     check_room(peer.interest);
-    peer.reader =
-        &dispatcher_.admit(peer.name, peer.interest, peer.group, carrier_.own_cursor(peer.interest.delivery));
+    const bool own_cursor = carrier_.own_cursor(peer.interest.delivery) && !carrier_.in_tree(id);
+    peer.reader = &dispatcher_.admit(peer.name, peer.interest, peer.group, own_cursor);
   } catch (const Error& error) {
     refuse(id, peer, error.what());
     return;

@@ -48,6 +48,8 @@ class Carrier {
   [[nodiscard]] virtual bool unwanted(PeerId /*id*/) const { return false; }
   /// Whether frames for this delivery come from a cursor of the subscriber's own.
   [[nodiscard]] virtual bool own_cursor(Delivery delivery) const = 0;
+  /// Whether it has greeted this subscriber as one of its tree, which has no cursor of its own.
+  [[nodiscard]] virtual bool in_tree(PeerId /*id*/) const { return false; }
   /// Fills in the lane sequence numbers and the packet number.
   virtual void admit(PeerId id, Reader& reader, Start& start, Time now) = 0;
   [[nodiscard]] virtual Standing standing(PeerId id) const = 0;

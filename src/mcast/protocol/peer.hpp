@@ -5,6 +5,7 @@
 #include "mcast/protocol/pace.hpp"
 #include "mcast/protocol/repair_budget.hpp"
 #include "mcast/protocol/stripe_hub.hpp"
+#include "mcast/tree/branch.hpp"
 
 namespace framecast::mcast {
 
@@ -43,13 +44,20 @@ struct Peer {
       fed_at{};  ///< By lane sequence number, in a ring, if it takes the latest over a reliable link.
   std::shared_ptr<StripedPeer> striped{};  ///< At a lead, and at its stripes.
   bool told_ports = false;                 ///< By a lead.
+  std::unique_ptr<Branch> branch{};        ///< If it is in a tree.
+  bool likes_tree = false;  ///< It is in the tree, or has a lane of its own only because it came alone.
+  bool invited = false;     ///< To move to the tree.
 
+  /// Whether the lane goes on without its slots.
+  [[nodiscard]] bool passed() const {
+    return catching_up || (branch && (branch->outrun || !branch->counts()));
+  }
   [[nodiscard]] bool lossy() const { return is_lossy(interest.delivery); }
   [[nodiscard]] bool guest() const { return interest.role == Role::guest; }
   void note_sent(const Lane::Added& added, Time now) {
     pace.spend(added.packets, now);
     budget.earn(added.fragments);
-    if (!catching_up) return;
+    if (!passed()) return;
     budget.owe(added.fragments);
     history_below = lane->next().lane_sequence;
   }
@@ -60,8 +68,7 @@ struct Peer {
 
   [[nodiscard]] Lane::Credit credit() const {
     if (own && lossy()) return {status.frame_limit, INT32_MAX};  // Its lane takes only what can go at once.
-    return {catching_up ? kNoSequence : status.room_limit(),
-            distance(lane->next_packet(), status.packet_limit)};
+    return {passed() ? kNoSequence : status.room_limit(), distance(lane->next_packet(), status.packet_limit)};
   }
 
   /// Whether its lane is waiting for an acknowledgement or for credit from it.

@@ -7,6 +7,10 @@ namespace {
 
 // Shorter than the sender's first heartbeat, so that a healthy stream needs none.
 constexpr Duration kStatusDelay = std::chrono::microseconds(400);
+// However slow its link, a subscriber in a tree shows this soon that it moves.
+constexpr Duration kTreeStatusDelay = std::chrono::milliseconds(20);
+// By then the publisher has given it another parent, if that is what it lacks.
+constexpr Duration kTreePatience = std::chrono::milliseconds(600);
 // More frames than a lossy subscriber can have missed. The bound keeps sums of lane sequence numbers from
 // overflowing.
 constexpr std::uint64_t kLongestLeap = std::uint64_t{1} << 40U;
@@ -138,15 +142,26 @@ std::optional<SlotId> Receiver::expect(std::uint32_t bytes, Time now) {
 }
 
 // Nothing is sent beyond a lossless subscriber's credit, unless it is catching up or has been dropped. A
-// stripe may also have gone ahead while the subscriber joined.
+// stripe may also have gone ahead while the subscriber joined, and a tree while it held its frames.
 bool Receiver::in_reach(const Header& header) const {
   const Position position = header.position;
   if (lossy()) return position.lane_sequence < frames_.next() + kLongestLeap;
-  if (config_.stripe) return position.lane_sequence <= frames_.next() + 2 * session_.welcome().slots;
+  if (config_.stripe || session_.in_tree())
+    return position.lane_sequence <= frames_.next() + 2 * session_.welcome().slots;
   const bool had_history = first_lane_sequence_ + 1 < begun_below_;
   if (had_history && position.lane_sequence <= frames_.next() + session_.welcome().slots) return true;
   return position.lane_sequence < std::max(frames_.limit(), begun_below_) ||
          (header.prefix.type == Type::heartbeat && position == Position{frames_.limit(), 0});
+}
+
+// A heartbeat comes directly, and may overtake the packets in the tree. If those do not come, they were lost
+// at the tail or the tree has failed, and the publisher must be asked for them.
+bool Receiver::is_premature(const Header& heartbeat, Time now) {
+  const bool ahead = distance(losses_.next_packet(), heartbeat.prefix.number) > 0;
+  if (std::exchange(awaited_packet_, losses_.next_packet()) != losses_.next_packet() || !ahead)
+    overtaken_at_ = kNever;
+  if (ahead) overtaken_at_ = std::min(overtaken_at_, now);
+  return ahead && now - overtaken_at_ < kTreePatience;
 }
 
 void Receiver::on_heartbeat(const Header& header, Time now) {
@@ -155,13 +170,14 @@ void Receiver::on_heartbeat(const Header& header, Time now) {
     ++counters_.rejected;
     return;
   }
+  status_due_ = now;
+  if (session_.in_tree() && is_premature(header, now)) return;
   // The frame before the position may be the newest that there will ever be.
   if (config_.interest.skips() && position.lane_sequence >= begun_below_ &&
       position.lane_sequence > frames_.next() + config_.interest.slots) {
     skip_to(position.lane_sequence - 1, now);
   }
   losses_.on_sent(position, header.prefix, now);
-  status_due_ = now;
 }
 
 // A frame that is arriving has a better claim to a slot than one of which nothing has come.
@@ -321,9 +337,10 @@ Time Receiver::advance(Time now, std::uint32_t free_entries) {
 
 void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::uint32_t window = config_.attaches ? config_.ring_entries : congestion_.window();
+  const Duration spacing = session_.in_tree() ? Duration() : congestion_.spacing();
   Status status{frames_.next(), frames_.limit(),
                 losses_.next_packet() + std::min(free_entries, window) + extra_credit_,
-                static_cast<std::uint32_t>(std::chrono::nanoseconds(congestion_.spacing()).count()), room_};
+                static_cast<std::uint32_t>(std::chrono::nanoseconds(spacing).count()), room_};
   const std::int32_t new_packets = distance(told_.packet_limit, status.packet_limit);
   if (new_packets < 0 && !lossy()) status.packet_limit = told_.packet_limit;
   const std::uint64_t new_frames =
@@ -334,6 +351,7 @@ void Receiver::send_status(Time now, std::uint32_t free_entries) {
   const std::uint64_t slots =
       std::min({config_.interest.slots, session_.welcome().slots, room_ > 0 ? room_ : Status::kAnyRoom});
   if (new_frames > 0) status_due_ = std::min(status_due_, 4 * new_frames >= slots ? now : now + kStatusDelay);
+  if (new_packets > 0 && session_.in_tree()) status_due_ = std::min(status_due_, now + kTreeStatusDelay);
   if (4 * std::int64_t{new_packets} >= window || status.spacing_ns != told_.spacing_ns) status_due_ = now;
   if (now < status_due_) return;
   const bool sent = session_.feed_back(status);

@@ -62,6 +62,7 @@ class Receiver : Immovable {
   std::optional<Reassembly::Settled> pop();
   /// The oldest lane sequence number that is still awaited.
   [[nodiscard]] std::uint64_t next_lane_sequence() const { return frames_.next(); }
+  [[nodiscard]] std::uint32_t next_packet() const { return losses_.next_packet(); }
   /// Frames that were missed while this process was not running say nothing about the link.
   void excuse_losses() { trial_ = {}; }
   void release(SlotId slot) { frames_.release(slot); }
@@ -91,6 +92,7 @@ class Receiver : Immovable {
   [[nodiscard]] bool refuses() const { return room_ == 0 && lossy() && !config_.own_lane; }
   void make_room(std::uint64_t lane_sequence, Time now);
   void skip_to(std::uint64_t lane_sequence, Time now);
+  bool is_premature(const Header& heartbeat, Time now);
   void on_heartbeat(const Header& header, Time now);
   Time expire(Time now);
   [[nodiscard]] bool plausible(Position position, const FrameInfo& frame) const;
@@ -116,6 +118,8 @@ class Receiver : Immovable {
   std::uint64_t known_below_ = 0;
   std::uint64_t first_lane_sequence_ = 0;
   std::uint64_t begun_below_ = 0;
+  std::uint32_t awaited_packet_ = 0;  // In a tree, at the last heartbeat.
+  Time overtaken_at_ = kNever;        // Since when heartbeats have been ahead of that.
   Trial trial_;
   ReceiverCounters counters_;
 };

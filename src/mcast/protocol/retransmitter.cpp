@@ -24,12 +24,17 @@ void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
   const Lane& lane = *peer.lane;
   const auto window = static_cast<std::int32_t>(std::clamp(nak.window, 1U, std::max(peer.ring_entries, 1U)));
   peer.round_trip = std::min<Duration>(std::chrono::microseconds(nak.round_trip_us), RoundTrip::kLongest);
-  peer.repair_pace.set(peer.round_trip / window, window / 2);
+  // In a tree, the connection paces repairs and loses none. So while it has some, nothing is asked for again.
+  if (!peer.branch) peer.repair_pace.set(peer.round_trip / window, window / 2);
+  const bool sending = peer.branch && (!peer.repairs.empty() || port_.congested(peer.id));
+  const Position queued_below = sending ? peer.branch->asked_below : Position();
 
-  std::uint64_t room = peer.reads ? kLoggedFragments : peer.ring_entries;
+  std::uint64_t room = peer.reads || peer.branch ? kLoggedFragments : peer.ring_entries;
   bool told_gone = false;
   for (Gap gap : std::span(nak.gaps).first(nak.count)) {
-    if (gap.lane_sequence < peer.status.received_below) continue;
+    if (gap.lane_sequence < peer.status.received_below ||
+        Position{gap.lane_sequence, gap.begin} < queued_below)
+      continue;
     if (config_.lends() || Position{gap.lane_sequence, gap.begin} >= lane.next() ||
         gap.begin % layout.fragment_bytes != 0 || gap.begin >= gap.end) {
       ++counters_.rejected;
@@ -55,10 +60,14 @@ void Retransmitter::queue_repairs(Peer& peer, const Nak& nak, Time now) {
     }
     room -= sent <= kMaxPackedFrameBytes && fragments == 1 ? 0 : fragments;  // Those may share a packet.
     peer.repairs.push(repair);
+    if (peer.branch)
+      peer.branch->asked_below =
+          std::max(peer.branch->asked_below, {gap.lane_sequence, std::max(gap.end, 1U)});
   }
 }
 
 void Retransmitter::add_repairs(PacketBatch& batch, Peer& peer, Flow& group, Time now) {
+  if (peer.branch && port_.congested(peer.id)) return;
   const bool company = !peer.own && group.members > 1;
   while (!peer.repairs.empty() && !batch.full()) {
     Repair& repair = peer.repairs.front();

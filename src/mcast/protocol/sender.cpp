@@ -2,6 +2,7 @@
 
 #include "mcast/protocol/lane_set.hpp"
 #include "mcast/protocol/stripe_lanes.hpp"
+#include "mcast/tree/heartbeats.hpp"
 
 namespace framecast::mcast {
 namespace {
@@ -21,7 +22,8 @@ Sender::Sender(const SenderConfig& config, Dispatcher& dispatcher, SenderPort& p
       dispatcher_(dispatcher),
       lanes_(make_lanes(config_, dispatcher, port)),
       membership_(config, dispatcher, port, *lanes_),
-      retransmitter_(config_, port, membership_, counters_, held_) {}
+      retransmitter_(config_, port, membership_, counters_, held_),
+      tree_(*lanes_, port, membership_) {}
 
 // Its place may be kept for it, but there is no way to it any more.
 void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
@@ -30,6 +32,7 @@ void Sender::on_close(PeerId id, std::string_view why, Hangup hangup) {
     found->second.repairs.clear();
   }
   membership_.on_close(id, why, hangup);
+  tree_.on_close();
 }
 
 void Sender::on_link_closed(std::string_view why) {
@@ -72,11 +75,18 @@ bool Sender::on_feedback(PeerId id, const Message& message, Time now) {
   if (found == lanes_->peers().end() || found->second.reader == nullptr || !found->second.connected)
     return false;
   Peer& peer = found->second;
-  if (std::holds_alternative<Sync>(message.body)) peer.lane->hasten_heartbeat();
+  if (std::holds_alternative<Sync>(message.body)) {
+    peer.lane->hasten_heartbeat();
+    if (peer.branch) peer.branch->heartbeat_at = {};
+  }
   if (const auto* status = std::get_if<Status>(&message.body)) {
+    const std::uint64_t progress = peer.progress;
     if (!on_status(peer, *status)) ++counters_.rejected;
+    if (peer.branch) note_status(peer, *status, peer.progress != progress, now);
     return true;
   }
+  if (const auto* report = std::get_if<TreeReport>(&message.body); report != nullptr && peer.branch)
+    tree_.on_report(peer, *report, now);
   const auto* nak = std::get_if<Nak>(&message.body);
   if (nak != nullptr) retransmitter_.queue_repairs(peer, *nak, now);
   return nak != nullptr;
@@ -111,9 +121,10 @@ bool Sender::on_status(Peer& peer, const Status& status) {
 void Sender::add_probes(PacketBatch& batch, Time now) {
   bool group_probed = false;
   for (auto& [id, peer] : lanes_->peers()) {
-    if (!membership_.probed(id) || (!peer.own && std::exchange(group_probed, true))) continue;
-    counters_.sent_bytes += peer.lane->add_heartbeat(batch, peer.own ? 0 : 1, now);
-    counters_.sent_bytes += peer.lane->add_heartbeat(batch, config_.layout.fragment_bytes, now);
+    const PeerId to = peer.own || peer.branch ? id : kEveryone;
+    if (!membership_.probed(id) || (to == kEveryone && std::exchange(group_probed, true))) continue;
+    counters_.sent_bytes += peer.lane->add_heartbeat_for(to, batch, peer.own ? 0 : 1);
+    counters_.sent_bytes += peer.lane->add_heartbeat_for(to, batch, config_.layout.fragment_bytes);
   }
   probe_due_ = now + kProbeInterval;
 }
@@ -131,7 +142,7 @@ Flow Sender::group_flow(Time now) {
   std::optional<Lane::Credit> slowest_lossless;
   Flow group;
   for (const auto& [id, peer] : lanes_->peers()) {
-    if (peer.own || peer.reader == nullptr) continue;
+    if (peer.own || peer.reader == nullptr || (peer.branch && !peer.branch->counts())) continue;
     const auto [credit, members, waiting] = flow_of(peer, now);
     group.members += members;
     group.waiting = group.waiting || waiting;
@@ -152,7 +163,9 @@ Lane::Added Sender::add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Ti
   const Lane::Added added = lane.add_fragments(batch, flow.credit, now);
   counters_.sent_bytes += added.bytes;
   if (config_.layout.stripes == 0) counters_.fragments += added.fragments;
-  if (now >= lane.heartbeat_due(flow.waiting)) counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
+  const bool by_tree = config_.has_tree && &lane == &lanes_->shared();
+  if (!by_tree && now >= lane.heartbeat_due(flow.waiting))
+    counters_.sent_bytes += lane.add_heartbeat(batch, 0, now);
   return added;
 }
 
@@ -166,9 +179,18 @@ void Sender::add_shared(PacketBatch& batch, Time now) {
   }
 }
 
+void Sender::add_tree_heartbeats(PacketBatch& batch, Time now) {
+  for (auto& [id, peer] : lanes_->peers()) {
+    if (!peer.branch || peer.reader == nullptr || now < heartbeat_due(peer) || batch.full()) continue;
+    counters_.sent_bytes += peer.lane->add_heartbeat_for(id, batch, 0);
+    note_heartbeat(*peer.branch, now);
+  }
+}
+
 void Sender::fill(PacketBatch& batch, Time now) {
   held_ = {};
   if (now >= probe_due_) add_probes(batch, now);  // First, or a saturated stream could never be joined.
+  if (config_.has_tree) add_tree_heartbeats(batch, now);
   const auto repair = [&](bool yielding) {
     std::optional<Flow> group;
     for (auto& [id, peer] : lanes_->peers()) {
@@ -199,14 +221,16 @@ void Sender::fill(PacketBatch& batch, Time now) {
 Time Sender::exchange(std::uint64_t finished_batches, Time now) {
   const bool again = lanes_->exchange(finished_batches, now);
   membership_.nudge(now);
-  return std::min(membership_.exchange(now), again ? now : kNever);
+  const Time due = std::min(membership_.exchange(now), again ? now : kNever);
+  return config_.has_tree ? std::min(due, tree_.review(now)) : due;
 }
 
 Time Sender::fill_due() const {
   Time due = held_.due();
   for (const auto& [id, peer] : lanes_->peers()) {
     if (peer.reader != nullptr) {
-      due = std::min(due, peer.lane->heartbeat_due(peer.awaited() || peer.unreleased));
+      due = std::min(due, peer.branch ? heartbeat_due(peer)
+                                      : peer.lane->heartbeat_due(peer.awaited() || peer.unreleased));
     } else if (membership_.probed(id)) {
       due = std::min(due, probe_due_);
     }

@@ -2,6 +2,7 @@
 
 #include "mcast/protocol/lanes.hpp"
 #include "mcast/protocol/retransmitter.hpp"
+#include "mcast/tree/tree.hpp"
 
 namespace framecast::mcast {
 
@@ -50,6 +51,7 @@ class Sender final : Immovable {
   void add_probes(PacketBatch& batch, Time now);
   Lane::Added add_new(PacketBatch& batch, Lane& lane, const Flow& flow, Time now);
   void add_shared(PacketBatch& batch, Time now);
+  void add_tree_heartbeats(PacketBatch& batch, Time now);
 
   SenderConfig config_;
   Dispatcher& dispatcher_;
@@ -58,6 +60,7 @@ class Sender final : Immovable {
   const std::unique_ptr<Lanes> lanes_;
   Membership membership_;
   Retransmitter retransmitter_;
+  Tree tree_;
   PeerId last_served_ = kEveryone;
   Time probe_due_{};
 };

@@ -19,6 +19,14 @@ class SenderPort : public MembershipPort {
   /// Makes it known, to a lossy peer that READs whole frames, that those below `lane_sequence` may now be
   /// overwritten.
   virtual void revoke(PeerId /*peer*/, std::uint64_t /*lane_sequence*/) {}
+
+  // For a link with a tree. It keeps the newest packets for kEveryone, and sends them to those that it feeds.
+
+  /// Feeds the peer from this packet number on, or no longer.
+  virtual void feed(PeerId /*peer*/, std::optional<std::uint32_t> /*next_packet*/) {}
+  [[nodiscard]] virtual HostAddress host_of(PeerId /*peer*/) const { return {}; }
+  /// Whether packets for this peer wait for room in its connection. The link runs again when they have gone.
+  [[nodiscard]] virtual bool congested(PeerId /*peer*/) const { return false; }
 };
 
 struct SenderConfig : MembershipConfig {
@@ -27,6 +35,7 @@ struct SenderConfig : MembershipConfig {
   std::uint32_t first_packet = 0;
   StripeHub* hub = nullptr;  ///< For a lead, and for its stripes. It outlives them.
   std::optional<Stripe> stripe{};
+  bool has_tree = false;  ///< On a reliable link: subscribers may pass the shared lane's packets on.
 
   /// Whether subscribers READ every frame.
   [[nodiscard]] bool lends() const { return reliable && readable; }

@@ -17,9 +17,10 @@ constexpr Duration kQuiet = 2 * kIdleHeartbeat;
 // By then TCP's retries are seconds apart, and a new connection finds a healed network sooner.
 constexpr Duration kLongSilence = std::chrono::seconds(5);
 constexpr Duration kRailSilence = 6 * kIdleHeartbeat;
+constexpr Duration kFirstLanePause = milliseconds(5);
 // Between tries for a rail that it lacks.
 constexpr Duration kFirstRailPause = std::chrono::seconds(5);
-constexpr Duration kLongestRailPause = std::chrono::seconds(60);
+constexpr Duration kLongestPause = std::chrono::seconds(60);
 
 // Every name and value has a length of four bytes, and at most one name is empty.
 constexpr std::size_t kMaxMetadataBytes = 9 * limits::kAttributeBytes + 8;
@@ -34,6 +35,7 @@ Session::Session(ReceiverConfig& config, ReceiverPort& port, Time now)
 
 Hello Session::hello() const {
   return {.ticket = config_.ticket,
+          .features = config_.features,
           .layout = config_.layout,
           .ring_entries = config_.ring_entries,
           .repair_port = config_.repair_port,
@@ -105,6 +107,11 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
              ports != nullptr && state_ == State::starting) {
     stripe_ports_ = *ports;
     step_deadline_ = now + 2 * kStepLimit;  // A stripe that times out can say why.
+  } else if (const auto* parent = std::get_if<Parent>(&message.body); parent != nullptr && in_tree()) {
+    parent_ = *parent;
+  } else if (const auto* change = std::get_if<ChangeLane>(&message.body);
+             change != nullptr && config_.attaches && (change->to_tree != 0) != in_tree()) {
+    if (!config_.keeps_lane) lane_due_ = std::min(lane_due_, now);
   }
 }
 
@@ -114,6 +121,7 @@ void Session::on_welcome(const Welcome& welcome, std::uint32_t id, Time now) {
   id_ = id;
   welcome_ = welcome;
   next_check_ = now + kProbingCheck;
+  if ((welcome.features & config_.features & feature::kTree) != 0) config_.own_lane = false;
   if (config_.attaches) feed_back(hello());
   port_.knock(welcome_.feedback_port);
   if (config_.interest.delivery == Delivery::lossless) config_.interest.take_role(welcome.role);
@@ -127,6 +135,13 @@ bool Session::tell_progress() {
   if (progress_ == told_progress_ || with_status || hung_up_) return true;
   if (!tell(progress_)) return false;
   told_progress_ = progress_;
+  return true;
+}
+
+bool Session::tell_tree_report() {
+  if (!tree_report_ || tree_report_ == told_tree_report_ || state_ != State::running || hung_up_) return true;
+  if (!tell(*tree_report_)) return false;
+  told_tree_report_ = tree_report_;
   return true;
 }
 
@@ -193,8 +208,20 @@ Time Session::check_rails(Time now) {
   if (!config_.lacks_rail || state_ != State::running || end_) return kNever;
   if (rails_due_ != kNever && now < rails_due_) return rails_due_;
   if (rails_due_ != kNever && !complaint_) complaint_ = {Complaint::Remedy::all_rails, "all its rails work"};
-  rails_pause_ = std::clamp(2 * rails_pause_, kFirstRailPause, kLongestRailPause);
+  rails_pause_ = std::clamp(2 * rails_pause_, kFirstRailPause, kLongestPause);
   return rails_due_ = now + rails_pause_;
+}
+
+// It asks again and again, as its subscriber may be busy with this very join.
+Time Session::check_lane(Time now) {
+  if (state_ != State::running || end_) return kNever;
+  if (now < lane_due_) return lane_due_;
+  if (!complaint_) {
+    complaint_ = in_tree() ? Complaint{Complaint::Remedy::tcp, "its link is too slow for the tree"}
+                           : Complaint{Complaint::Remedy::tree, "other subscribers have come"};
+  }
+  lane_pause_ = std::clamp(2 * lane_pause_, kFirstLanePause, kLongestPause);
+  return lane_due_ = now + lane_pause_;
 }
 
 void Session::close(Cause cause, std::string why) {
@@ -223,11 +250,12 @@ Time Session::advance(Time now, std::uint64_t received_below) {
   const Time deadline =
       state_ == State::running ? deadline_after(heard_at_, config_.silence_limit) : step_deadline_;
   if (state_ != State::closed && now >= deadline) time_out(now);
-  const Time check = std::min({check_hearing(now), check_silence(now), check_rails(now)});
+  const Time check = std::min({check_hearing(now), check_silence(now), check_rails(now), check_lane(now)});
   while (!verdicts_.empty() && (hung_up_ || tell(verdicts_.front()))) verdicts_.pop();
   const bool current = tell_progress() && verdicts_.empty();
-  if (!said_all() && current) bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
-  const Time retry = current && said_all() ? kNever : now + kTellRetry;
+  if (!said_all() && current && (cause_ != Cause::finished || port_.may_leave(now)))
+    bye_due_ = !tell(Bye{static_cast<std::uint8_t>(cause_ == Cause::finished)});
+  const Time retry = tell_tree_report() && current && said_all() ? kNever : now + kTellRetry;
   return state_ == State::closed ? retry : std::min({deadline, check, retry});
 }
 

@@ -29,6 +29,8 @@ class ReceiverPort {
   virtual bool feed_back(std::uint32_t port, ConstBytes message) = 0;
   /// Makes a firewall on this side expect the packets that will come from that port.
   virtual void knock(std::uint32_t /*port*/) {}
+  /// False for a moment while its children in a tree have yet to be sent the last packets.
+  virtual bool may_leave(Time /*now*/) { return true; }
   /// Report `on_read` when it has finished.
   virtual bool read(const Fetch& fetch) = 0;
 };
@@ -57,6 +59,9 @@ struct ReceiverConfig {
   bool on_rails =
       false;  ///< Its publisher has several interfaces, so that another may do if one falls silent.
   bool lacks_rail = false;  ///< It does without one of them.
+  std::uint64_t features =
+      0;                    ///< That it offers. If the publisher agrees to a tree, it has no lane of its own.
+  bool keeps_lane = false;  ///< Even if it is asked to change.
 };
 
 /// A silence limit that is as good as none.
@@ -72,8 +77,9 @@ struct WholeEvent {
 /// Why a running subscriber would do better to join again.
 struct Complaint {
   enum class Remedy : std::uint8_t {
-    rejoin,  ///< A new connection of the same kind will do.
-    tcp,
+    rejoin,     ///< A new connection of the same kind will do.
+    tcp,        ///< Or if it is there already, a lane of its own.
+    tree,       ///< The connection works, but its publisher now has other subscribers to share a lane with.
     all_rails,  ///< The connection works, but the rail that it lacks may be back.
   };
 
@@ -154,9 +160,14 @@ class Session {
   [[nodiscard]] bool syncing() const { return state_ == State::running && (sync_due_ || sync_sent_); }
   [[nodiscard]] std::uint64_t floor() const { return floor_; }
 
-  /// Says that another transport would do better, if there is one.
+  [[nodiscard]] bool in_tree() const { return config_.attaches && !config_.own_lane; }
+  std::optional<Parent> take_parent() { return std::exchange(parent_, std::nullopt); }
+  /// The publisher is told whenever it changes.
+  void report_place(const TreeReport& report) { tree_report_ = report; }
+
+  /// Says that another transport or lane would do better, if there is one.
   void complain(const char* why) {
-    if (config_.can_move && !config_.own_lane) complaint_ = {Complaint::Remedy::tcp, why};
+    if ((config_.can_move || in_tree()) && !config_.own_lane) complaint_ = {Complaint::Remedy::tcp, why};
   }
   /// For a lead: the first of its stripes to have had trouble.
   void blame(std::uint32_t stripe) { culprit_ = culprit_.value_or(stripe); }
@@ -196,11 +207,13 @@ class Session {
   void on_stream_event(const StreamEvent& stream_event);
   void on_welcome(const Welcome& welcome, std::uint32_t id, Time now);
   bool tell_progress();
+  bool tell_tree_report();
   void on_floor(const Floor& floor, Time now);
   void on_refusal(const Refuse& refusal);
   Time check_hearing(Time now);
   Time check_silence(Time now);
   Time check_rails(Time now);
+  Time check_lane(Time now);
   void time_out(Time now);
 
   ReceiverConfig& config_;
@@ -225,6 +238,9 @@ class Session {
   std::optional<Start> start_;
   std::optional<End> end_;
   std::optional<StripePorts> stripe_ports_;
+  std::optional<Parent> parent_;
+  std::optional<TreeReport> tree_report_;
+  std::optional<TreeReport> told_tree_report_;
   std::string source_failure_;
   engine::Fifo<Verdict> verdicts_;
   std::vector<std::byte> metadata_;  // Of a stream event that continues.
@@ -243,6 +259,8 @@ class Session {
   std::optional<std::uint32_t> culprit_;
   Time rails_due_ = kNever;
   Duration rails_pause_{};
+  Time lane_due_ = kNever;  // Once the publisher has asked it to change.
+  Duration lane_pause_{};
 };
 
 }  // namespace framecast::mcast

@@ -17,6 +17,7 @@ struct StripedPeer : Immovable {
     std::atomic<bool> awaited = false;
     std::atomic<std::uint64_t> progress = 0;
     std::atomic<Duration> over_budget{};
+    std::atomic<std::uint64_t> forwarder = 0;  ///< As in `Branch`.
   };
 
   StripedPeer(const Interest& its_interest, std::shared_ptr<LaneFeed> its_feed, std::size_t stripes)
@@ -27,7 +28,8 @@ struct StripedPeer : Immovable {
   std::atomic<std::uint64_t> start =
       kNoSequence;  ///< Its first lane sequence number, once the lead admits it.
   std::atomic<bool> dismissed = false;
-  std::vector<Report> reports;  ///< By stripe.
+  std::atomic<bool> outrun = false;  ///< As in `Branch`. The lead decides.
+  std::vector<Report> reports;       ///< By stripe.
 };
 
 /// Where the senders of one striped transport meet. The lead sends each frame's header, and has the

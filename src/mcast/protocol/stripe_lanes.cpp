@@ -86,6 +86,7 @@ bool StripeLanes::exchange(std::uint64_t finished_batches, Time /*now*/) {
     members = members || (!peer.own && peer.striped->start != kNoSequence);
     peer.catching_up = peer.catching_up && peer.status.room_limit() < shared().next().lane_sequence &&
                        peer.status.received_below + config().welcome.slots > shared().head();
+    if (peer.branch) peer.branch->outrun = peer.striped->outrun;
   }
   follow(shared(), *hub_.shared_feed);
   if (!members) shared().pass_to(shared().head());
@@ -95,6 +96,7 @@ bool StripeLanes::exchange(std::uint64_t finished_batches, Time /*now*/) {
     update(report.awaited, peer.awaited());
     update(report.progress, peer.progress);
     update(report.over_budget, peer.budget.overdrawn());
+    if (peer.branch) update(report.forwarder, peer.branch->forwarder);
   }
 
   bool released = false;

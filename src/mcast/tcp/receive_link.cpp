@@ -1,17 +1,18 @@
+#include "engine/log.hpp"
 #include "mcast/rdma/fetcher.hpp"
 #include "mcast/sockets/unpacker.hpp"
-#include "mcast/tcp/tcp.hpp"
+#include "mcast/tcp/tree_links.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
 
 using engine::FramedConnection;
 
-constexpr std::size_t kCreditBytes = 4U << 20U;
-constexpr std::size_t kMaxCredit = 4096;
 static_assert((FramedConnection::kBurst + 1) * kMaxPacketBytes <= Stager::kBurstBytes);
 
-enum Tag : std::uint8_t { kMessagesTag, kPacketsTag };
+constexpr Duration kSettleLimit = std::chrono::milliseconds(200);
+
+enum Tag : std::uint8_t { kMessagesTag, kPacketsTag, kUplinkTag, kForwarderTag };
 
 class TcpReceiveLink final : public ReceiveLink {
  public:
@@ -41,8 +42,7 @@ class TcpReceiveLink final : public ReceiveLink {
   Placement& placement() override { return fetcher_ ? fetcher_->placement() : unpacker_->placement(); }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
-    return static_cast<std::uint32_t>(fetcher_ ? kMaxCredit
-                                               : std::min(kCreditBytes / layout_.packet_bytes(), kMaxCredit));
+    return static_cast<std::uint32_t>(fetcher_ ? kMaxCredit : credit_for(layout_));
   }
 
   void configure(ReceiverConfig& config) const override {
@@ -57,11 +57,7 @@ class TcpReceiveLink final : public ReceiveLink {
   bool feed_back(std::uint32_t port, ConstBytes message) override {
     if (!packets_) {
       packets_ = std::make_unique<FramedConnection>(
-          FramedConnection::Setup{.poller = poller_,
-                                  .tag = kPacketsTag,
-                                  .largest_input = kMaxPacketBytes,
-                                  .passes_damaged = true,
-                                  .sealing = subscribers_terms(setup_.keys)},
+          for_packets(poller_, kPacketsTag, setup_),
           connect_for(Purpose::packets, setup_,
                       messages_->remote().with_port(static_cast<std::uint16_t>(port))));
     }
@@ -72,29 +68,39 @@ class TcpReceiveLink final : public ReceiveLink {
     receiver.session().on_connect();
     room_ = fetcher_ || unpacker_->has_room();
     if (packets_) packets_->pause(!room_ || !packets_->fault().empty());
+    if (uplink_) uplink_->connection().pause(!room_);
     for (const std::uint64_t tag : poller_.ready()) {
       if (tag == kMessagesTag) {
         messages_->flush();
         while (const std::optional<ConstBytes> message = messages_->receive())
           receiver.on_message(*message, now);
+      } else if (tag >= kForwarderTag) {
+        forwarder_->on_ready(tag);
+      } else if (room_ && tag == kPacketsTag) {
+        take_packets(*packets_, *packets_, receiver, now);
       } else if (room_) {
-        packets_->flush();
-        while (const std::optional<ConstBytes> packet = packets_->receive()) land(*packet, receiver, now);
+        take_packets(*uplink_, uplink_->connection(), receiver, now);
       }
     }
+    if (receiver.session().in_tree() && receiver.session().start()) tend_tree(receiver);
     if (fetcher_) fetcher_->advance(*reader_, receiver, now);
     if (packets_ && packets_->ending().cut_off) sockets::report_hangup(*packets_, receiver);
     // What a publisher sent before it went away is still worth having, unless it has yet to be READ.
     const bool hung_up = !messages_->fault().empty();
     messages_->pause(hung_up);
-    if (hung_up && (fetcher_ || !packets_ || !packets_->fault().empty()))
+    if (hung_up && (fetcher_ || !packets_ || !packets_->fault().empty()) &&
+        has_settled(uplink_ != nullptr, now))
       sockets::report_hangup(*messages_, receiver);
     return false;
   }
 
+  Time flush(Time now) override { return settled_by_ > now ? settled_by_ : kNever; }
+  bool may_leave(Time now) override { return has_settled(false, now); }
   [[nodiscard]] bool flushed() const override { return messages_->backlog() == 0; }
 
   void close() override {
+    uplink_.reset();
+    forwarder_.reset();
     // To disconnect after the network has failed would tell the publisher that this end has died.
     if (messages_->ending().cut_off || (packets_ && packets_->ending().cut_off)) return;
     messages_.reset();
@@ -102,9 +108,55 @@ class TcpReceiveLink final : public ReceiveLink {
   }
 
  private:
-  void land(ConstBytes packet, Receiver& receiver, Time now) {
-    if (!packets_->intact()) return receiver.on_damaged(packet);
-    fetcher_ ? fetcher_->land(packet, receiver, now) : unpacker_->land(packet, receiver, now);
+  template <class Source>
+  void take_packets(Source& source, FramedConnection& connection, Receiver& receiver, Time now) {
+    connection.flush();
+    while (const std::optional<ConstBytes> packet = source.receive()) {
+      if (!connection.intact()) {
+        receiver.on_damaged(*packet);
+        continue;
+      }
+      if (forwarder_ && !alone_) forwarder_->keep(*packet);
+      fetcher_ ? fetcher_->land(*packet, receiver, now) : unpacker_->land(*packet, receiver, now);
+    }
+    if (uplink_) room_ = unpacker_->has_room();  // The other connection may have a burst too.
+  }
+
+  // Whether the packets in the tree have passed this subscriber, or have had their time.
+  bool has_settled(bool more_may_come, Time now) {
+    if (!more_may_come && (!forwarder_ || forwarder_->drained())) return true;
+    settled_by_ = std::min(settled_by_, now + kSettleLimit);
+    return now >= settled_by_;
+  }
+
+  // Whatever fails here, the publisher sends this subscriber and its children their packets itself.
+  void tend_tree(Receiver& receiver) {
+    Session& session = receiver.session();
+    try {
+      // A lead's packets are too small to be worth it.
+      if (!std::exchange(in_tree_, true) && setup_.forwards && layout_.stripes == 0)
+        forwarder_ =
+            std::make_unique<Forwarder>(setup_, layout_, poller_, kForwarderTag, session.packet_identity());
+      if (const std::optional<Parent> parent = session.take_parent()) follow(*parent, receiver);
+    } catch (const Error& error) {
+      engine::log_info(std::string("a subscriber cannot take its place in the tree: ") + error.what());
+    }
+    if (uplink_ && !uplink_->connection().fault().empty()) uplink_.reset();
+    if (forwarder_) forwarder_->flush();
+    TreeReport report = forwarder_ ? forwarder_->offer() : TreeReport();
+    report.attached = uplink_ ? uplink_->attached() : 0;
+    session.report_place(report);
+  }
+
+  // A loopback address on another host would lead to some service of this one.
+  void follow(const Parent& parent, Receiver& receiver) {
+    uplink_.reset();
+    alone_ = parent.alone != 0;
+    if (parent.port == 0 ||
+        engine::Address(parent.host, 0).is_loopback() != messages_->remote().is_loopback())
+      return;
+    uplink_ = std::make_unique<Uplink>(setup_, poller_, kUplinkTag, parent,
+                                       receiver.session().packet_identity(), receiver.next_packet());
   }
 
   LinkSetup setup_;
@@ -115,6 +167,11 @@ class TcpReceiveLink final : public ReceiveLink {
   engine::Poller poller_;
   std::unique_ptr<FramedConnection> messages_;
   std::unique_ptr<FramedConnection> packets_;
+  std::unique_ptr<Uplink> uplink_;
+  std::unique_ptr<Forwarder> forwarder_;
+  bool in_tree_ = false;
+  bool alone_ = false;
+  Time settled_by_ = kNever;
   bool room_ = true;  // For more packets, when last asked.
 };
 

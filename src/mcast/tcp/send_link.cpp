@@ -1,6 +1,6 @@
 #include "mcast/rdma/lender.hpp"
 #include "mcast/sockets/listener.hpp"
-#include "mcast/tcp/tcp.hpp"
+#include "mcast/tcp/tree_links.hpp"
 
 namespace framecast::mcast::tcp {
 namespace {
@@ -53,6 +53,7 @@ class TcpSendLink final : public SendLink {
     config.layout = layout_;
     config.reliable = true;
     config.readable = setup_.readable;
+    config.has_tree = !setup_.unicast;
     config.welcome.feedback_port = packet_listener_ ? packet_listener_->address().port : 0;
   }
 
@@ -79,6 +80,19 @@ class TcpSendLink final : public SendLink {
     const auto route = routes_.find(peer);
     const bool attached = route != routes_.end() && route->second.connection != nullptr;
     return attached ? route->second.connection->clear_round_trip() : Duration();
+  }
+
+  void feed(PeerId peer, std::optional<std::uint32_t> next_packet) override {
+    Route& route = routes_.at(peer);
+    route.cursor = next_packet;
+    if (route.connection != nullptr) route.connection->limit_unsent(kTreeQueueBytes);
+  }
+
+  [[nodiscard]] HostAddress host_of(PeerId peer) const override { return listener_.remote(peer).ip; }
+
+  [[nodiscard]] bool congested(PeerId peer) const override {
+    const FramedConnection* connection = routes_.at(peer).connection;
+    return connection != nullptr && connection->backlog() > 0;
   }
 
   void move_to(const engine::Interface& interface) override {
@@ -120,6 +134,7 @@ class TcpSendLink final : public SendLink {
     });
     PacketBatch* batch = queue_.take();
     if (batch != nullptr) transmit(*batch);
+    pour_ring();
     return closed_any || batch != nullptr ? now : kNever;
   }
 
@@ -138,6 +153,7 @@ class TcpSendLink final : public SendLink {
     std::uint64_t tag = 0;
     FramedConnection* connection = nullptr;
     std::optional<rdma::Lender> lender;
+    std::optional<std::uint32_t> cursor;  ///< In the ring, while it is fed.
   };
 
   void listen_for_packets() {
@@ -208,12 +224,25 @@ class TcpSendLink final : public SendLink {
     return std::as_bytes(std::span(&place, 1));
   }
 
+  void keep(ConstBytes header, const PacketBatch::Packet& packet) {
+    if (!ring_) ring_.emplace(credit_for(layout_), layout_.packet_bytes());
+    ring_->push(header, {packet.payload, packet.bytes});
+  }
+
+  void pour_ring() {
+    for (auto& [peer, route] : routes_) {
+      if (ring_ && route.cursor && route.connection != nullptr)
+        pour(*ring_, *route.cursor, *route.connection);
+    }
+  }
+
   // What a socket will not take is copied, so that one slow subscriber delays no other. Credit bounds that.
   void transmit(PacketBatch& batch) {
     FramedConnection* current = nullptr;
     std::size_t index = 0;
     for (const PacketBatch::Packet& packet : batch.packets()) {
       const ConstBytes header = batch.header(index++);
+      if (packet.to == kEveryone) keep(header, packet);
       const auto route = routes_.find(packet.to);
       FramedConnection* connection = route == routes_.end() ? nullptr : route->second.connection;
       if (connection == nullptr || (packet.heartbeat && connection->backlog() > 0)) continue;
@@ -240,6 +269,7 @@ class TcpSendLink final : public SendLink {
   std::unique_ptr<engine::StreamListener> packet_listener_;
   std::map<std::uint64_t, Line> lines_;  // By tag.
   std::uint64_t last_tag_ = kListenerTag;
+  std::optional<PacketRing> ring_;  // Once it has had a tree.
 };
 
 }  // namespace

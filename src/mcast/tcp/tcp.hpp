@@ -18,6 +18,27 @@ inline constexpr std::size_t kPackedFragmentBytes = 16384;
 inline constexpr std::size_t kMaxPacketBytes =
     kFixedHeaderBytes + limits::kControlBytes + kMaxExtensionBytes + kMaxFragmentBytes;
 
+inline constexpr std::size_t kMaxCredit = 4096;
+/// The most that waits unsent in the socket towards a child. The rest waits in the ring, and so is not sent
+/// in vain if the child moves.
+inline constexpr std::size_t kTreeQueueBytes = 256U << 10U;
+
+/// In packets. A tree's rings hold as many, and so all that a lossless subscriber can lack.
+inline std::size_t credit_for(const Layout& layout) {
+  constexpr std::size_t kCreditBytes = 4U << 20U;
+  return std::min(kCreditBytes / layout.packet_bytes(), kMaxCredit);
+}
+
+/// For a subscriber's end of a connection that brings packets.
+inline engine::FramedConnection::Setup for_packets(engine::Poller& poller, std::uint64_t tag,
+                                                   const LinkSetup& setup) {
+  return {.poller = poller,
+          .tag = tag,
+          .largest_input = kMaxPacketBytes,
+          .passes_damaged = true,
+          .sealing = subscribers_terms(setup.keys)};
+}
+
 std::unique_ptr<SendLink> open_send_link(const LinkSetup& setup);
 std::unique_ptr<ReceiveLink> open_receive_link(const LinkSetup& setup, const Endpoint& publisher);
 

@@ -377,6 +377,7 @@ control::Counters PublisherCore::counters() {
                              .given_up = dispatcher_.given_up()};
   for (const mcast::Reader& reader : dispatcher_.readers()) {
     if (reader.lag > 0) counters.lags[reader.interest.subscriber] = reader.lag;
+    if (reader.forwarder != 0) counters.forwarders[reader.interest.subscriber] = reader.forwarder;
   }
   Holders holders = Holders::of(dispatcher_, divide_up(slots(), 2));
   counters.holders = std::move(holders.names);

@@ -19,20 +19,31 @@ using engine::fail;
 // A publisher learns of an invitation at its next report.
 constexpr Duration kCallWait = 2 * control::kReportInterval + std::chrono::milliseconds(500);
 
+// One that its publisher has had to call is out of the others' reach too. A move takes new slots: a relay
+// would have to start a new publisher, and a program that has chosen their number would get twice as many.
+std::uint64_t features_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  if (endpoint.transport != Transport::tcp || plan.called || plan.own_lane) return 0;
+  const bool at_once =
+      plan.shareable || (plan.options.slots != 0 && plan.interest.delivery == Delivery::lossless);
+  return mcast::feature::kTree | (at_once ? mcast::feature::kTreeAtOnce : 0);
+}
+
 mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& endpoint) {
-  return {
-      .identity = {plan.grant.key, plan.publisher.id},
-      .ticket = plan.grant.ticket,
-      .name = plan.subscriber.name,
-      .interest = plan.interest,
-      .group = plan.options.group,
-      .silence_limit = plan.options.silence_limit,
-      .own_lane = plan.interest.delivery == Delivery::worker,
-      .can_move = permits(plan.options.transport, Transport::tcp) && endpoint.transport != Transport::tcp &&
-                  !endpoint.unicast && plan.publisher.endpoints.back().transport == Transport::tcp,
-      .outlasts = is_lossy(plan.interest.delivery),
-      // A worker that moves gives its frames back.
-      .lacks_rail = !endpoint.rails.empty() && plan.interest.delivery != Delivery::worker && !plan.called};
+  return {.identity = {plan.grant.key, plan.publisher.id},
+          .ticket = plan.grant.ticket,
+          .name = plan.subscriber.name,
+          .interest = plan.interest,
+          .group = plan.options.group,
+          .silence_limit = plan.options.silence_limit,
+          .own_lane = plan.interest.delivery == Delivery::worker,
+          .can_move = permits(plan.options.transport, Transport::tcp) &&
+                      endpoint.transport != Transport::tcp && !endpoint.unicast &&
+                      plan.publisher.endpoints.back().transport == Transport::tcp,
+          .outlasts = is_lossy(plan.interest.delivery),
+          // A worker that moves gives its frames back.
+          .lacks_rail = !endpoint.rails.empty() && plan.interest.delivery != Delivery::worker && !plan.called,
+          .features = features_for(plan, endpoint),
+          .keeps_lane = plan.shareable && !is_lossy(plan.interest.delivery)};
 }
 
 // A relay publishes from its slots. A program that has chosen their number, or a worker, is promised so many
@@ -162,7 +173,8 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .calls = approach.calls,
                          .registered_pools = plan.registered_pools,
                          .publishers = std::max(plan.publishers, plan.options.publishers),
-                         .loop = &driver.loop()};
+                         .loop = &driver.loop(),
+                         .forwards = plan.options.forward};
   if (setup.pooled() || endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
     setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);

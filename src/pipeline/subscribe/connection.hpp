@@ -118,6 +118,7 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
   /// What the publisher has said of itself and of this subscriber, once the connection has started.
   [[nodiscard]] const mcast::Welcome& welcome() const { return welcome_; }
   [[nodiscard]] std::uint32_t slots() const { return parts_.slots; }
+  [[nodiscard]] const std::string& passed_over() const { return parts_.passed_over; }
   [[nodiscard]] const Path& path() const { return path_; }
   [[nodiscard]] engine::Device& device() const { return *parts_.device; }
   [[nodiscard]] Memory memory() const { return parts_.memory; }

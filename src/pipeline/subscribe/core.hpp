@@ -60,7 +60,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   void court(JoinPlan plan, bool owed);
   void check_lifetime(control::MemberId publisher, Time gone_by);
   Try try_to_join(JoinPlan& plan, bool last_try);
-  void rejoin(const JoinPlan& plan, bool outage, const std::string& why);
+  void rejoin(const JoinPlan& plan, mcast::Complaint::Remedy remedy, const std::string& why);
   void fetch_key(control::MemberId publisher, engine::Keyring& keys);
   void on_expelled(const Error& why);
   void pause(Duration time);

@@ -42,6 +42,7 @@ struct JoinPlan {
       via{};  ///< The last connection came from this one of the endpoint's alternatives.
   std::optional<std::uint32_t> suspect_rail{};  ///< The last connection seems to have failed there.
   bool needs_all_rails = false;                 ///< The last connection works, so nothing less will do.
+  bool own_lane = false;  ///< The last connection was in a tree, which does not suit it.
 };
 
 /// The publisher as the registry now lists it, if it does and answers. Blocks.

@@ -30,7 +30,9 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
   const Remedy remedy = complaint ? complaint->remedy : Remedy::rejoin;
   if (complaint && remedy == Remedy::tcp) {
     plan.options.transport = Transport::tcp;
-    plan.passed_over = fmt::format("; not {}: {}", to_string(used), complaint->why);
+    plan.own_lane = used == Transport::tcp;
+    plan.passed_over =
+        fmt::format("; not {}: {}", plan.own_lane ? "in a tree" : to_string(used), complaint->why);
   } else {
     std::vector<control::Endpoint>& endpoints = plan.publisher.endpoints;
     const auto same = std::ranges::find(endpoints, used, &control::Endpoint::transport);
@@ -44,14 +46,20 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
   const bool suspects = news.culprit || plan.interest.delivery != Delivery::worker;
   if (outage && suspects && !(news.ending && news.ending->dropped)) plan.suspect_rail = old.suspect_rail();
   plan.still_heard = complaint && news.alive_until + kLately > old.time();
-  errands_.run([this, plan, outage, why = complaint ? complaint->why : sequencer->failover().trouble()] {
-    rejoin(plan, outage, why);
+  // Its way stays as it was, and so do the reasons for that.
+  if (remedy == Remedy::tree) {
+    plan.passed_over = old.passed_over();
+    plan.multicast_blocked = old.path().multicast_blocked;
+  }
+  errands_.run([this, plan, remedy, why = complaint ? complaint->why : sequencer->failover().trouble()] {
+    rejoin(plan, remedy, why);
   });
 }
 
 // One try, which needs no registry unless the publisher has to call. An old connection that still runs stays
 // until the new one has started, so the publisher keeps every frame that it lacks.
-void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string& why) {
+void SubscriberCore::rejoin(const JoinPlan& plan, mcast::Complaint::Remedy remedy, const std::string& why) {
+  const bool outage = remedy == mcast::Complaint::Remedy::rejoin;
   Joined joined;
   try {
     joined = join(plan, stop_.get_token());
@@ -60,7 +68,7 @@ void SubscriberCore::rejoin(const JoinPlan& plan, bool outage, const std::string
   } catch (const std::exception& error) {
     engine::log_info(fmt::format("cannot join {} again: {}", stream_, error.what()));
   }
-  if (joined.connection) {
+  if (joined.connection && remedy != mcast::Complaint::Remedy::tree) {
     const Path& path = joined.connection->path();
     engine::log_warning(
         outage ? fmt::format("joined {} again by {}, as {}", stream_, describe_way(path), why)
