@@ -8,8 +8,10 @@ namespace framecast::mcast {
 
 bool shape_tree(std::span<TreeNode> nodes) {
   using Places = std::deque<PeerId>;  // Each entry is room for one child of that node.
-  std::ranges::stable_sort(
-      nodes, {}, [](const TreeNode& node) { return std::tuple(node.tier, !node.forwards, !node.rooted); });
+  std::multimap<std::tuple<Tier, bool, bool>, TreeNode> sorted;  // Equal ones keep their order.
+  for (const TreeNode& node : nodes)
+    sorted.emplace(std::tuple(node.tier, !node.forwards, !node.rooted), node);
+  std::ranges::transform(sorted, nodes.begin(), [](const auto& entry) { return entry.second; });
   std::map<HostAddress, Places> near;
   for (const TreeNode& node : nodes) near.try_emplace(node.host);
   Places far{kEveryone};
