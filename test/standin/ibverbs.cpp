@@ -10,10 +10,13 @@ using namespace framecast::test::standin;
 
 namespace {
 
+// Only a domain's own queue pairs can use its regions and handles. To search all would hold up the whole
+// card.
 template <class Predicate>
-bool any_request(Predicate predicate) {
+bool any_request(const ibv_pd* pd, Predicate predicate) {
   return card->any_queue_pair([&](const Qp& qp) {
-    return std::ranges::any_of(qp.sends, predicate) || std::ranges::any_of(qp.receives, predicate);
+    return qp.pd == pd &&
+           (std::ranges::any_of(qp.sends, predicate) || std::ranges::any_of(qp.receives, predicate));
   });
 }
 
@@ -154,7 +157,7 @@ ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, uint64_t offset, size_t length, uint64_t i
 
 int ibv_dereg_mr(ibv_mr* mr) {
   const std::lock_guard lock(card->mutex);
-  if (any_request([&](const Request& request) {
+  if (any_request(mr->pd, [&](const Request& request) {
         return std::ranges::count(request.parts, mr->lkey, &ibv_sge::lkey) > 0;
       })) {
     card->broke("memory was deregistered under a posted request");
@@ -163,9 +166,10 @@ int ibv_dereg_mr(ibv_mr* mr) {
   return card->dispose(static_cast<Region*>(mr));
 }
 
-ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* attr) {
+ibv_ah* ibv_create_ah(ibv_pd* pd, ibv_ah_attr* attr) {
   const std::lock_guard lock(card->mutex);
   auto* handle = card->make<Handle>();
+  handle->pd = pd;
   handle->group = attr->grh.flow_label;
   handle->gid_index = attr->grh.sgid_index;
   auto& counters = card->counters;
@@ -175,7 +179,7 @@ ibv_ah* ibv_create_ah(ibv_pd* /*pd*/, ibv_ah_attr* attr) {
 
 int ibv_destroy_ah(ibv_ah* ah) {
   const std::lock_guard lock(card->mutex);
-  if (any_request([&](const Request& request) { return request.header.wr.ud.ah == ah; })) {
+  if (any_request(ah->pd, [&](const Request& request) { return request.header.wr.ud.ah == ah; })) {
     return card->broke("an address handle was destroyed under a posted send");
   }
   return card->dispose(static_cast<Handle*>(ah));
