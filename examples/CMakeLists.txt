@@ -3,6 +3,8 @@ target_link_libraries(framecast-hello PRIVATE framecast::framecast)
 
 add_executable(framecast-correlator correlator/main.cpp)
 target_link_libraries(framecast-correlator PRIVATE framecast::framecast)
+add_executable(framecast-digitiser correlator/digitiser.cpp)
+target_link_libraries(framecast-digitiser PRIVATE framecast::framecast)
 
 if(FRAMECAST_HAS_CUDA)
   cmake_path(GET FRAMECAST_CUDART PARENT_PATH cuda_libraries)

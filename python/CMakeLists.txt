@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(framecast_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framecast
-  binding/channel.cpp binding/graph.cpp binding/loan.cpp binding/module.cpp binding/publisher.cpp
-  binding/subscriber.cpp binding/values.cpp binding/views.cpp binding/write_fault.cpp)
+  binding/channel.cpp binding/gather.cpp binding/graph.cpp binding/loan.cpp binding/module.cpp binding/parts.cpp
+  binding/publisher.cpp binding/subscriber.cpp binding/synchronizer.cpp binding/values.cpp binding/views.cpp binding/write_fault.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 set_target_properties(framecast_python PROPERTIES OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(framecast_python PRIVATE FRAMECAST_VERSION="${PROJECT_VERSION}")

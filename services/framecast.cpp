@@ -75,7 +75,8 @@ void add_input_options(CLI::App& app, InputArguments& arguments, bool can_work =
   std::vector deliveries{Delivery::lossless, Delivery::best_effort, Delivery::latest};
   if (can_work) deliveries.push_back(Delivery::worker);
   add_choice(app, "--delivery", arguments.delivery, deliveries, "Which frames to get (default: lossless)");
-  add_seconds(app, "--deadline", arguments.deadline, "How long best-effort waits for a frame (default: 0.2)");
+  add_seconds(app, "--deadline", arguments.deadline,
+              "How long best-effort waits for a frame (default: 0.2), or --gather for a source (default: 1)");
   add_count(app, "--publishers", arguments.publishers, "Do not end until this many have come and gone");
   add_limit(app, "--silence-limit", arguments.silence_limit,
             "Give up a publisher that is stopped or cut off for this long (default: 60)");
@@ -94,6 +95,28 @@ void add_send_options(CLI::App& app, SendArguments& arguments) {
   add_seconds(app, "--timeout", arguments.timeout, "Fail if they have not joined by then");
 }
 
+void add_assembly_options(CLI::App& app, PubArguments& arguments) {
+  CLI::Option* layout = app.add_option("--assemble", arguments.assembly.layout,
+                                       "Put packets together into frames, by this layout")
+                            ->type_name("jungfrau|spead|vdif|FILE.toml");
+  const auto keeps = [](Text text) {
+    return text == "keep" || text == "drop" ? std::optional(text == "keep") : std::nullopt;
+  };
+  add_parsed(app, "--incomplete", arguments.keep_incomplete, "drop or keep",
+             "Declare a frame that lacks packets dropped (default), or send it with zeros and a mask", keeps)
+      ->type_name("drop|keep")
+      ->needs(layout);
+  add_count(app, "--reorder", arguments.assembly.reorder,
+            "Frames that may wait for packets at once (default: about 128 MiB of them)")
+      ->needs(layout);
+  add_seconds(app, "--deadline", arguments.assembly.deadline,
+              "How long a frame waits for its next packet (default: 0.5)")
+      ->needs(layout);
+  add_count(app, "--frames-per-second", arguments.assembly.frames_per_second,
+            "Of each VDIF thread, where its headers do not say")
+      ->needs(layout);
+}
+
 CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("pub", "Publish the frames of a file, a pipe or a UDP sensor");
   add_stream(app, arguments.stream);
@@ -102,8 +125,12 @@ CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
                  "input; or udp://HOST:PORT to listen on")
       ->required();
   add_count(app, "--frame-bytes", arguments.reading.frame_bytes,
-            "The size of a raw record, or of the largest datagram");
-  add_port(app, arguments.reading.port, "Take a capture's datagrams to this UDP port");
+            "The size of a raw record, or of the largest datagram, SPEAD heap or VDIF payload");
+  add_parsed(app, "--port", arguments.reading.ports, "a port, up to 65535, or a range of up to 64",
+             "Take a capture's datagrams to this UDP port or, with --assemble, these",
+             files::PortRange::parse)
+      ->type_name("N|FIRST-LAST");
+  add_assembly_options(app, arguments);
   app.add_option("--dataset", arguments.reading.dataset,
                  "The array or file to read, where an archive has several")
       ->type_name("NAME");
@@ -133,6 +160,19 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
       ->type_name("NAME");
   add_count(app, "--attempts", arguments.attempts,
             "Give a frame up after this many workers fail (default: 3)");
+  CLI::Option* gather =
+      add_parsed(app, "--gather", arguments.gathered, "a list of up to 1024 source ids, such as 0-7,12",
+                 "Put these sources' frames side by side, aligned by index", parse_sources)
+          ->type_name("ID,ID,...");
+  add_count(app, "--step", arguments.step,
+            "From one gathered index to the next (default: as the first frames show)")
+      ->needs(gather);
+  add_parsed(app, "--bytes", arguments.bytes, "a range such as 512:1024",
+             "Keep this range of each frame, as bytes", parse_range)
+      ->type_name("FIRST:END");
+  app.add_option("--part", arguments.part, "Keep this named part of each frame")
+      ->type_name("NAME")
+      ->excludes("--gather", "--bytes");
   return &app;
 }
 

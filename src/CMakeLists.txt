@@ -100,6 +100,8 @@ add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/lineage.cpp pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/graph.cpp pipeline/io_threads.cpp pipeline/stepper.cpp
+  pipeline/parts.cpp pipeline/gather/aligner.cpp pipeline/gather/block_stock.cpp pipeline/gather/core.cpp
+  pipeline/gather/handles.cpp pipeline/synchronize/matcher.cpp pipeline/synchronize/synchronizer.cpp
   pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
   pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/poll.cpp
@@ -120,7 +122,9 @@ add_library(framecast_files STATIC
   files/datagram_joiner.cpp files/file_kind.cpp files/file_sink.cpp
   files/fortran_reader.cpp files/frame_source.cpp files/input_file.cpp
   files/npy.cpp files/output_file.cpp files/output_format.cpp files/packets.cpp
-  files/sensor_socket.cpp files/sensor_source.cpp files/unpack.cpp
+  files/sensor_port.cpp files/sensor_socket.cpp files/sensor_source.cpp files/unpack.cpp
+  files/assembly/assembler.cpp files/assembly/assembly.cpp files/assembly/layout.cpp files/assembly/numbered.cpp
+  files/assembly/sensor_assembly.cpp files/assembly/spead.cpp files/assembly/vdif.cpp files/assembly/vdif_file.cpp
   files/recording/foreign_topics.cpp files/recording/mcap_reader.cpp files/recording/mcap_writer.cpp
   files/recording/recording_pass.cpp files/recording/recording_reader.cpp
   files/recording/recording_writer.cpp files/recording/ros_bag.cpp)
@@ -129,7 +133,7 @@ find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRAR
 list(REMOVE_ITEM archive_STATIC_LIBRARIES acl archive xml2)
 target_include_directories(framecast_files SYSTEM PRIVATE ${archive_INCLUDE_DIRS})
 target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::files PkgConfig::isal ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
+  PRIVATE PkgConfig::files PkgConfig::isal PkgConfig::toml ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
 
 # The whole SDK, for the programs here, which also use its insides.
 add_library(framecast_sdk STATIC pipeline/connect.cpp)

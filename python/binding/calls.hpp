@@ -145,6 +145,9 @@ class Options {
 void bind_loan(nb::module_& module);
 void bind_publisher(nb::module_& module);
 void bind_subscriber(nb::module_& module);
+void bind_gather(nb::module_& module);
+void bind_synchronizer(nb::module_& module);
+void bind_parts(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_channel(nb::module_& module);
 

@@ -27,6 +27,12 @@ struct SubscriberEnd {
   }
 };
 
+SubscriberOptions subscriber_options(const Options& given);
+/// What the package needs to make its Frame.
+nb::object lend_frame(const Lender& lender, Frame frame);
+/// From a list of dictionaries, as `NamedParts.all` gives.
+NamedParts parts_of(const nb::list& given);
+
 /// From now on, a write to a read-only frame in host memory says so before it ends the process.
 void explain_writes_to_frames();
 

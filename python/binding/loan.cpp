@@ -12,6 +12,8 @@ Loan::~Loan() {
     CudaStream stream = last_stream();
     if (auto* message = std::get_if<Channel::Message>(&held_)) {
       unlocked([&] { message->release(stream); });
+    } else if (auto* block = std::get_if<Gather::Block>(&held_)) {
+      block->release(stream);
     } else if (tentative_) {
       if (PyErr_Occurred() != nullptr) judge(false);
       std::get<Frame>(held_).release_tentatively(stream);
@@ -24,7 +26,19 @@ Loan::~Loan() {
   }
 }
 
+nb::object Loan::part_of(nb::handle whole, std::size_t offset) {
+  auto& outer = nb::cast<Loan&>(whole);
+  nb::object made = make(outer.lender_, std::monostate(), static_cast<const std::byte*>(outer.data_) + offset,
+                         nb::borrow(whole));
+  nb::cast<Loan&>(made).whole_ = outer.whole_ != nullptr ? outer.whole_ : &outer;
+  return made;
+}
+
 void Loan::use_on(std::uintptr_t stream, nb::object owner) {
+  (whole_ != nullptr ? whole_ : this)->note_stream(stream, std::move(owner));
+}
+
+void Loan::note_stream(std::uintptr_t stream, nb::object owner) {
   if (lender_.memory.kind == Memory::Kind::host || std::holds_alternative<std::monostate>(held_)) return;
   auto* handle = pointer_of<CudaStream>(stream);
   if (std::ranges::count(streams_, handle) == 0) {
@@ -63,15 +77,20 @@ void bind_loan(nb::module_& module) {
   nb::class_<Loan>(module, "Loan")
       .def_prop_ro("address", [](const Loan& loan) { return reinterpret_cast<std::uintptr_t>(loan.data()); })
       .def("use_on", &Loan::use_on, nb::arg("stream"), nb::arg("owner").none())
+      .def("part", Loan::part_of)
       .def_prop_ro("writable", &Loan::writable)
       .def("read",
            [](Loan& loan, std::uintptr_t address, std::size_t bytes) {
              const std::span into(pointer_of<std::byte*>(address), bytes);
-             const auto* frame = std::get_if<Frame>(&loan.held());
-             const auto* message = std::get_if<Channel::Message>(&loan.held());
-             if (frame == nullptr && message == nullptr)
-               throw Error(ErrorCode::invalid_argument, "a slot on a GPU can only be read there");
-             unlocked([&] { frame != nullptr ? frame->read(into) : message->read(into); });
+             std::visit(
+                 [&](const auto& held) {
+                   if constexpr (requires { held.read(into); }) {
+                     unlocked([&] { held.read(into); });
+                   } else {
+                     throw Error(ErrorCode::invalid_argument, "a slot on a GPU can only be read there");
+                   }
+                 },
+                 loan.held());
            })
       .def("wait",
            [](Loan& loan, double seconds) {

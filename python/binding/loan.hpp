@@ -12,11 +12,12 @@ struct Lender {
   bool writable = false;
 };
 
-/// A frame, a slot, a message or a graph's buffer. Every tensor that views it holds a reference, and the last
-/// one's going gives it back, after the work on each CUDA stream that has used it.
+/// A frame, a slot, a message, a block, a graph's buffer, or a part of one of those. Every tensor that views
+/// it holds a reference, and the last one's going gives it back, after the work on each CUDA stream that has
+/// used it.
 class Loan {
  public:
-  using Held = std::variant<Frame, Slot, Channel::Message, std::monostate>;
+  using Held = std::variant<Frame, Slot, Channel::Message, Gather::Block, std::monostate>;
 
   /// `owner` keeps the memory while tensors view it, even once a slot is published and its publisher has
   /// gone.
@@ -35,6 +36,9 @@ class Loan {
     nb::inst_mark_ready(made);
     return made;
   }
+
+  /// One that starts within `whole`, and keeps it.
+  static nb::object part_of(nb::handle whole, std::size_t offset);
 
   [[nodiscard]] Memory memory() const { return lender_.memory; }
   [[nodiscard]] const void* data() const { return data_; }
@@ -57,9 +61,12 @@ class Loan {
   void spend() { spent_ = true; }
 
  private:
+  void note_stream(std::uintptr_t stream, nb::object owner);
+
   Lender lender_;
   nb::object owner_;
   std::vector<nb::object> stream_owners_;
+  Loan* whole_ = nullptr;  // The owner, if this is a part.
   Held held_;
   const void* data_;
   std::vector<CudaStream> streams_;

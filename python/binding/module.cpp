@@ -82,6 +82,9 @@ void bind_all(nb::module_& module) {
   bind_loan(module);
   bind_publisher(module);
   bind_subscriber(module);
+  bind_gather(module);
+  bind_synchronizer(module);
+  bind_parts(module);
   bind_graph(module);
   bind_views(module);
   bind_channel(module);

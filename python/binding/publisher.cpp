@@ -38,6 +38,8 @@ PublisherOptions publisher_options(const Options& given) {
   std::vector<std::uintptr_t> buffers;
   given.read("window_buffers", buffers, "addresses");
   for (const std::uintptr_t buffer : buffers) options.window.buffers.push_back(pointer_of<void*>(buffer));
+  if (nb::list parts; given.read("parts", parts, "a list"))
+    return parts_of(parts).describe(std::move(options));
   return options;
 }
 

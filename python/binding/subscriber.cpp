@@ -17,32 +17,6 @@ struct FrameFacts {
   bool copied;
 };
 
-SubscriberOptions subscriber_options(const Options& given) {
-  SubscriberOptions options;
-  given.memory(options.memory);
-  given.choice("delivery", options.delivery, Delivery::worker);
-  given.count("slots", options.slots);
-  given.choice("transport", options.transport, Transport::local);
-  given.text("name", options.name);
-  given.read("shape", options.shape, "whole numbers, from 0");
-  if (DType dtype{}; given.choice("dtype", dtype, DType::cf128)) options.dtype = dtype;
-  given.seconds("silence_limit", options.silence_limit);
-  given.flag("require_gpu_direct", options.require_gpu_direct);
-  given.seconds("deadline", options.deadline);
-  given.text("group", options.group);
-  given.count("attempts", options.attempts);
-  given.count("history", options.history);
-  given.count("publishers", options.publishers);
-  given.flag("busy_poll", options.busy_poll);
-  given.seconds("restart_limit", options.restart_limit);
-  given.flag("persistent", options.persistent);
-  given.flag("early", options.early);
-  given.count("threads", options.threads);
-  given.flag("writable", options.writable);
-  given.flag("forward", options.forward);
-  return options;
-}
-
 // With a prototype, gives the package's own Frame. Otherwise, what the package needs to make one.
 nb::object lend(const Lender& lender, Frame frame, const Prototype* like = nullptr) {
   const std::span<const std::byte> control = frame.control();
@@ -87,6 +61,36 @@ void finish_frames(const nb::list& loans) {
 }
 
 }  // namespace
+
+SubscriberOptions subscriber_options(const Options& given) {
+  SubscriberOptions options;
+  given.memory(options.memory);
+  given.choice("delivery", options.delivery, Delivery::worker);
+  given.count("slots", options.slots);
+  given.choice("transport", options.transport, Transport::local);
+  given.text("name", options.name);
+  given.read("shape", options.shape, "whole numbers, from 0");
+  if (DType dtype{}; given.choice("dtype", dtype, DType::cf128)) options.dtype = dtype;
+  given.seconds("silence_limit", options.silence_limit);
+  given.flag("require_gpu_direct", options.require_gpu_direct);
+  given.seconds("deadline", options.deadline);
+  given.text("group", options.group);
+  given.count("attempts", options.attempts);
+  given.count("history", options.history);
+  given.count("publishers", options.publishers);
+  given.flag("busy_poll", options.busy_poll);
+  given.seconds("restart_limit", options.restart_limit);
+  given.flag("persistent", options.persistent);
+  given.flag("early", options.early);
+  given.count("threads", options.threads);
+  given.flag("writable", options.writable);
+  given.flag("forward", options.forward);
+  return options;
+}
+
+nb::object lend_frame(const Lender& lender, Frame frame) {
+  return lend(lender, std::move(frame));
+}
 
 void bind_subscriber(nb::module_& module) {
   module.def("finish_frames", finish_frames);

@@ -28,12 +28,15 @@ from .errors import (
     Unreachable,
 )
 from .frame import Frame, done
+from .gather import Block, Gather, GatherStats
 from .graph import Graph
+from .parts import Part
 from .payload import Payload
 from .publisher import Publisher
 from .slot import FrameOptions, Slot
 from .stage import Job, Stage
 from .subscriber import Subscriber
+from .synchronizer import Synchronizer
 from .values import (
     Account,
     Delivery,
@@ -65,6 +68,7 @@ def cuda_device_count() -> int:
 
 __all__ = [
     "Account",
+    "Block",
     "Channel",
     "Client",
     "Conflict",
@@ -79,6 +83,8 @@ __all__ = [
     "Frame",
     "FrameOptions",
     "FramesLost",
+    "Gather",
+    "GatherStats",
     "Graph",
     "GroupAccount",
     "InvalidArgument",
@@ -89,6 +95,7 @@ __all__ = [
     "MemberInfo",
     "Message",
     "Missed",
+    "Part",
     "Path",
     "Payload",
     "Publisher",
@@ -98,6 +105,7 @@ __all__ = [
     "StreamInfo",
     "Subscriber",
     "SubscriberStats",
+    "Synchronizer",
     "SystemFailure",
     "Tally",
     "TimedOut",

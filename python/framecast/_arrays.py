@@ -40,8 +40,11 @@ class Located:
 
     def on_host(self) -> NDArray[Any]:
         """In the byte order that it has."""
-        if isinstance(self.owner, np.ndarray) and (self.owner.size == 0 or not self.owner.dtype.isnative):
-            return self.owner
+        owner = self.owner
+        if isinstance(owner, np.ndarray) and (
+            owner.size == 0 or owner.dtype.names or not owner.dtype.isnative
+        ):
+            return owner
         return (
             np.asarray(self) if self.layout.extent else np.empty(self.layout.shape, self.layout.dtype.numpy)
         )

@@ -1,5 +1,7 @@
 """Element types: their names in Python and in C++, and what NumPy and DLPack make of them."""
 
+import ast
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,10 +45,44 @@ BY_WIRE = {dtype.wire: dtype for dtype in _ALL}
 _BY_DLPACK = {(dtype.code, 8 * dtype.numpy.itemsize): dtype for dtype in _ALL}
 _BY_NUMPY = {dtype.numpy: dtype for dtype in _ALL if dtype.part is None}
 BYTE = BY_NAME["uint8"]
+DESCR = "numpy.descr"
+"""The attribute that lists a stream's fields. A named part's has a dot and its name after that."""
 
 
 def _refusal(given: object) -> InvalidArgument:
     return InvalidArgument(f"frames cannot hold {given}; convert it to one of {', '.join(BY_NAME)}")
+
+
+@functools.cache
+def numpy_only(dtype: np.dtype[Any]) -> DType:
+    """A structured type, or a field's that DLPack lacks. Streams carry it as its bytes, along a last axis."""
+    return DType(str(dtype), "u8", dtype, None)
+
+
+def descr_of(records: DType) -> str:
+    """As a .npy header lists the fields."""
+    try:
+        return repr(records.numpy.descr)
+    except ValueError:
+        raise InvalidArgument(
+            f"the fields of {records.name} overlap or are out of order; use repack_fields"
+        ) from None
+
+
+def records_in(shape: tuple[int, ...], dtype: DType, descr: str | None) -> tuple[tuple[int, ...], DType]:
+    """The shape and type of the records that these bytes are, if `descr` fits them. A peer wrote it."""
+    if descr is None or dtype is not BYTE:
+        return shape, dtype
+    try:
+        records = np.lib.format.descr_to_dtype(ast.literal_eval(descr))
+    except (ValueError, TypeError, SyntaxError, LookupError, RecursionError, MemoryError, OverflowError):
+        return shape, dtype
+    fits = records.names and not records.hasobject and shape[-1:] == (records.itemsize,) and records.itemsize
+    return (shape[:-1], numpy_only(records)) if fits else (shape, dtype)
+
+
+def of_field(dtype: np.dtype[Any]) -> DType:
+    return _BY_NUMPY[dtype] if dtype.kind != "V" and dtype in _BY_NUMPY else numpy_only(dtype)
 
 
 def parse(given: Any) -> DType:
@@ -63,6 +99,8 @@ def parse(given: Any) -> DType:
             given = np.dtype(given)
         except TypeError:
             raise _refusal(repr(given)) from None
+    if given.names and not given.hasobject:
+        return numpy_only(given)
     found = _BY_NUMPY.get(given) or BY_NAME.get(given.name)
     if found is None:
         raise _refusal("an object array" if given.hasobject else f"elements of type {given}")

@@ -60,6 +60,17 @@ class Layout:
             np.empty(0, self.dtype.numpy).data.format if plain else "",
         )
 
+    def field(self, name: str) -> "tuple[int, Layout]":
+        """Of structured elements: its offset, and its layout."""
+        fields = self.dtype.numpy.fields
+        if fields is None or name not in fields:
+            raise KeyError(f"{self} has no part or field {name!r}")
+        held, offset = fields[name][:2]
+        dtype = _dtypes.of_field(held.base)
+        return offset, Layout(
+            self.shape + held.shape, dtype, self.strides + packed_strides(held.shape, dtype)
+        )
+
     def first_rows(self, rows: int) -> "Layout":
         return Layout((rows, *self.shape[1:]), self.dtype, self.strides)
 
@@ -73,13 +84,12 @@ class Frames:
     def __init__(self, description: Description) -> None:
         self.description = description
         self.most_bytes = description.frame_bytes
-        self._dtype = _dtypes.BY_NAME[description.dtype]
+        descr = None if description.strides else description.attributes.get(_dtypes.DESCR)
+        shape, self._dtype = _dtypes.records_in(description.shape, _dtypes.BY_NAME[description.dtype], descr)
         self._encoded = bool(description.format)
-        self._full = Layout.of(description.shape, self._dtype, description.strides)
+        self._full = Layout.of(shape, self._dtype, description.strides)
         self._shaped = bool(description.shape) or self._full.extent == self.most_bytes
-        self._has_rows = (
-            bool(description.shape) and self._full.packed and self._full.extent > 0 and not self._encoded
-        )
+        self._has_rows = bool(shape) and self._full.packed and self._full.extent > 0 and not self._encoded
         self.largest = self.layout(self.most_bytes)
         self.plain_copy: tuple[object, object, int] = (None, None, 0)
         """The type, shape and size of the last array that took a plain copy of its bytes."""

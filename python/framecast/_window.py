@@ -16,6 +16,8 @@ def _check(found: Located, frame: Layout) -> None:
         raise InvalidArgument("a window must be a writable, little-endian array")
     if any(stride < 0 for stride in found.layout.strides):
         raise InvalidArgument("a window cannot have negative strides")
+    if frame.dtype.numpy.names:
+        raise InvalidArgument("a window cannot be a structured array; give a view of its bytes")
     if frame.extent == 0:
         raise InvalidArgument("a window's frames cannot be empty")
 

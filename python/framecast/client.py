@@ -1,5 +1,7 @@
 """The way in."""
 
+import inspect
+import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,8 +14,11 @@ from ._handle import Handle, close_all, close_all_async
 from ._waits import interruptibly
 from .channel import Channel
 from .errors import InvalidArgument
+from .gather import Gather
+from .parts import Part, declare
 from .publisher import Publisher
 from .subscriber import Subscriber
+from .synchronizer import Synchronizer
 from .values import Delivery, StreamInfo, Transport
 
 C = TypeVar("C")
@@ -30,15 +35,36 @@ def _options(arguments: dict[str, Any]) -> dict[str, Any]:
             raise InvalidArgument(f"{name} must be a string")
     if options["memory"] is not None:
         options["memory"] = parse_memory(options["memory"])
-    if options.get("dtype") is not None:
-        options["dtype"] = _dtypes.parse(options["dtype"]).wire
     if hasattr(options.get("shape"), "__index__") and not isinstance(options["shape"], Iterable):
         options["shape"] = [options["shape"]]
     if isinstance(options.get("attributes"), Mapping):
         options["attributes"] = dict(options["attributes"])
     if isinstance(options.get("required"), str):
         options["required"] = [options["required"]]
+    if options.get("dtype") is not None:
+        dtype = _dtypes.parse(options["dtype"])
+        options["dtype"] = dtype.wire
+        if dtype.numpy.names:
+            _carry_as_bytes(dtype, options)
     return options
+
+
+def _carry_as_bytes(records: _dtypes.DType, options: dict[str, Any]) -> None:
+    if options["shape"] is not None:
+        options["shape"] = [*options["shape"], records.numpy.itemsize]
+    if "attributes" not in options:  # It is a subscriber's.
+        return
+    if options["shape"] is None or options["strides"] is not None:
+        raise InvalidArgument("frames of a structured type need a shape, and take no strides")
+    options["attributes"] = {**(options["attributes"] or {}), _dtypes.DESCR: _dtypes.descr_of(records)}
+
+
+def _ends_of(name: str, span: slice | range | None) -> tuple[int, int | None] | None:
+    if span is None:
+        return None
+    if not isinstance(span, slice | range) or span.step not in (None, 1):
+        raise InvalidArgument(f"{name} must be one slice with no step, such as numpy.s_[512:1024]")
+    return span.start or 0, span.stop
 
 
 class Client:
@@ -152,8 +178,9 @@ class Client:
         patient: bool = False,
         early: bool = False,
         threads: int | None = None,
+        parts: Mapping[str, Part] | None = None,
     ) -> Publisher:
-        """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes` or `window`.
+        """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes`, `window` or `parts`.
 
         Subscribers that are waiting get up to 5 s to join before this returns.
 
@@ -161,7 +188,7 @@ class Client:
             stream: Its name, such as "camera/front".
             shape: Of a frame. An empty one is a scalar.
             dtype: A NumPy or PyTorch type or its name, "bfloat16", "complex_int8", "complex_int16",
-                "complex_int32" or "complex_float16". By default uint8.
+                "complex_int32" or "complex_float16". It may be a structured type. By default uint8.
             strides: In bytes. By default packed.
             format: Such as "nv12" or "bslz4", where frames are not plain elements.
             frame_bytes: The largest frame. By default what the shape needs.
@@ -192,13 +219,17 @@ class Client:
             threads: On the network, each frame is cut into this many stripes, with a thread each. By default
                 one for each MiB of the largest frame, up to 8, and to half of the cores; but none on
                 rdma with one card.
+            parts: In place of a shape and a type: the named arrays that each frame is made of.
         """
         options = _options(locals())
+        if parts is not None:
+            options["attributes"] = options["attributes"] or {}
+            options["parts"] = declare(parts, options["attributes"])
         arrays = [] if window is None else _window.adopt(window, options)
         if options["shape"] is not None and len(options["shape"]) == 0 and not options["frame_bytes"]:
             options["frame_bytes"] = _dtypes.BY_WIRE[options["dtype"] or "u8"].numpy.itemsize
-        if options["shape"] is None and options["frame_bytes"] is None:
-            raise InvalidArgument("a publisher needs a shape, frame_bytes or a window")
+        if options["shape"] is None and options["frame_bytes"] is None and parts is None:
+            raise InvalidArgument("a publisher needs a shape, frame_bytes or a window, or else parts")
         place = options["memory"] or Place(HOST)
         return self._open(
             lambda core: Publisher(_core.Publisher(core, stream, options, arrays), stream, place, early)
@@ -272,6 +303,74 @@ class Client:
                 _core.Subscriber(core, stream, options), stream, place, "worker" if group else delivery, early
             )
         )
+
+    def gather(
+        self,
+        stream: str,
+        sources: Iterable[int],
+        *,
+        depth: int = 1,
+        step: int | None = None,
+        part: slice | range | None = None,
+        byte_range: slice | range | None = None,
+        deadline: float | None = None,
+        blocks: int | None = None,
+        memory: object = None,
+        **reading: Any,
+    ) -> Gather:
+        """Joins a stream, to put its sources' frames side by side in blocks, aligned by index.
+
+        Args:
+            stream: Its name.
+            sources: Their ids, in the order that a block has them. Others are passed over.
+            depth: Indices in a block.
+            step: From one index to the next. By default as the sources' first frames show.
+            part: Keeps these rows of each frame, along its first axis.
+            byte_range: Or these, as bytes.
+            deadline: How long a block waits for the other sources once one is past it. By default 1 s. A live
+                source cuts that short, rather than lose frames.
+            blocks: How many can be filling or held at once. By default about 64 MiB of them, from 4 to 1,024.
+            memory: Where blocks lie, as for `subscriber`.
+            **reading: Other options of `subscriber`, such as `transport`.
+        """
+        bound = inspect.signature(Client.subscriber).bind(self, stream, memory=memory, **reading)
+        bound.apply_defaults()
+        subscribing = _options(bound.arguments)
+        options = {
+            "sources": list(itertools.islice(sources, _core.limits["publishers"] + 1)),
+            "depth": depth,
+            "step": step,
+            "part": _ends_of("part", part),
+            "byte_range": _ends_of("byte_range", byte_range),
+            "deadline": deadline,
+            "blocks": blocks,
+        }
+        place = subscribing["memory"] or Place(HOST)
+        return self._open(
+            lambda core: Gather(_core.Gather(core, stream, options, subscribing), stream, place)
+        )
+
+    def synchronize(
+        self,
+        streams: Sequence[str | Subscriber],
+        *,
+        within: float,
+        patience: float | None = None,
+        **reading: Any,
+    ) -> Synchronizer:
+        """Joins several streams, to give tuples of frames whose capture times match.
+
+        Args:
+            streams: Names, or subscribers with options of their own, which it takes over.
+            within: The most by which a tuple's capture times differ.
+            patience: How long a silent stream may hold up the others, once they have no slots left. By
+                default 1 s. It never holds up a live source, or a lossy subscriber.
+            **reading: Options of `subscriber`, for the streams that are given by name.
+        """
+        if isinstance(streams, str):
+            raise InvalidArgument("streams must be a list of names or subscribers")
+        inputs = [one if isinstance(one, Subscriber) else self.subscriber(one, **reading) for one in streams]
+        return self._open(lambda _: Synchronizer(inputs, within, patience))
 
     def channel(
         self,

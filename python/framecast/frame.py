@@ -7,6 +7,7 @@ from . import _core
 from ._cuda import HOST, Place, Stream, note_streams
 from ._layout import Frames
 from ._waits import wait
+from .parts import PartLayouts, layouts_of
 from .payload import Payload
 from .values import Description
 
@@ -43,6 +44,9 @@ class Frame(Payload):
         self._stream = stream
         if stream is not None:
             note_streams(loan, place, stream)
+
+    def _parts(self) -> PartLayouts | None:
+        return layouts_of(self.description)
 
     @property
     def source(self) -> int:

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from . import _core
 from ._cuda import CUDA, Place, Stream, copy_on_gpu, note_dlpack_stream, note_streams
 from ._layout import Layout
 from .errors import InvalidArgument
+from .parts import PartLayouts
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -40,6 +42,27 @@ class Payload(_core.Buffer):
 
     def _as(self, layout: Layout) -> "Payload":
         return Payload(self._held(), self._place, self._nbytes, layout)
+
+    def _parts(self) -> PartLayouts | None:
+        return None
+
+    def keys(self) -> list[str]:
+        """The names of its parts, or of its elements' fields. Empty if it has neither."""
+        parts = self._parts()
+        return list(parts.frames if parts else self._layout.dtype.numpy.names or ())
+
+    def __getitem__(self, name: str) -> "Payload":
+        """A named part, or a field of structured elements, with no copy."""
+        if not isinstance(name, str):
+            raise TypeError("only a part's or a field's name is an index here; make an array of it first")
+        parts = self._parts()
+        offset, layout = parts.find(name, self._nbytes) if parts else self._layout.field(name)
+        whole = self._as(Layout.of_bytes(self._nbytes))
+        return Piece(
+            self._held().part(offset), self._place, layout.extent, layout, lambda: whole.to_numpy()[offset:]
+        )
+
+    __iter__: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -103,9 +126,12 @@ class Payload(_core.Buffer):
         """A copy in host memory, which is yours. It blocks until that is made."""
         if self._place.kind != CUDA:
             return self._on_host().copy()
+        return self._shaped(self._read())
+
+    def _read(self) -> NDArray[np.uint8]:
         copy = np.empty(self._nbytes, np.uint8)
         self._held().read(copy.ctypes.data, copy.nbytes)
-        return self._shaped(copy)
+        return copy
 
     def _shaped(self, buffer: Any) -> NDArray[Any]:
         layout = self._layout
@@ -196,3 +222,35 @@ class Payload(_core.Buffer):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._summary()}>"
+
+
+class Piece(Payload):
+    """A part of another payload's memory, which it keeps on loan."""
+
+    __slots__ = ("_fetch",)
+
+    def __init__(
+        self,
+        loan: _core.Loan,
+        place: Place,
+        nbytes: int,
+        layout: Layout,
+        fetch: Callable[[], NDArray[np.uint8]],
+    ) -> None:
+        super().__init__(loan, place, nbytes, layout)
+        self._fetch: Callable[[], NDArray[np.uint8]] | None = fetch
+
+    def _as(self, layout: Layout) -> Payload:
+        loan = self._held()
+        assert self._fetch is not None
+        return Piece(loan, self._place, self._nbytes, layout, self._fetch)
+
+    def _read(self) -> NDArray[np.uint8]:
+        self._held()
+        assert self._fetch is not None
+        return self._fetch()[: self._nbytes].copy()
+
+    def release(self) -> None:
+        """Ends this object's part in the loan, as for any payload."""
+        super().release()
+        self._fetch = None

@@ -1,16 +1,22 @@
 """A publisher's slot, and the ways into it."""
 
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, TypedDict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _core, _dtypes
 from ._arrays import gpu_library, is_raw, locate, locate_packed
 from ._cuda import CUDA, HOST, Place, Stream, note_streams
 from ._layout import Frames, Layout
+from ._waits import at_least
 from .errors import InvalidArgument
+from .parts import PartLayouts, layouts_of
 from .payload import Payload
+
+_NUMBERS = (list, tuple, int, float, complex, bool)
 
 
 class FrameOptions(TypedDict, total=False):
@@ -48,12 +54,15 @@ class Slot(Payload):
     def write(self, array: Any, *, stream: Stream = None) -> None:
         """Copies an array or bytes to its start, and makes that the frame's size.
 
-        The array is then yours again.
+        The array is then yours again. A frame of named parts takes a dict with an array for each.
 
         From a PyTorch or CuPy array on a GPU to a slot on one, the copy is only queued, on `stream` or else
         on that library's current stream. Any other copy blocks.
         """
         stream = self._stream if stream is None else stream
+        if isinstance(array, dict):
+            self._written = self._write_parts(array, stream)
+            return
         library = gpu_library(array) if self._place.kind == CUDA else None
         if library is not None and stream is None and self._queue_plain_copy(library, array):
             return
@@ -61,6 +70,69 @@ class Slot(Payload):
             self._written = self._queue_copy(library, array, stream)
         else:
             self._written = self._copy(array, stream)
+
+    def trim(self, rows: int) -> None:
+        """For a frame of named parts that is filled in place: sets the length of the one that varies."""
+        self._written = self._named_parts().core.frame_bytes(at_least(0, "rows", rows))
+
+    def _parts(self) -> PartLayouts | None:
+        return layouts_of(self._frames.description)
+
+    def _named_parts(self) -> PartLayouts:
+        if (parts := self._parts()) is None:
+            raise InvalidArgument("this stream's frames have no named parts")
+        return parts
+
+    def _write_parts(self, arrays: Mapping[str, Any], stream: Stream) -> int:
+        parts = self._named_parts()
+        if arrays.keys() != parts.frames.keys():
+            raise InvalidArgument(f"a frame has the parts {list(parts.frames)}, and these are {list(arrays)}")
+        on_gpu = {
+            name: array for name, array in arrays.items() if gpu_library(array) and self._place.kind == CUDA
+        }
+        on_host: dict[str, NDArray[Any]] = {}
+        rows = 0
+        for name, array in arrays.items():
+            given, host = self._locate_part(parts, name, array, name in on_gpu)
+            full = parts.frames[name].largest
+            rows = min(given.shape[0], full.shape[0]) if name == parts.varying and given.shape else rows
+            wanted = full.first_rows(rows) if name == parts.varying else full
+            if given.dtype is not wanted.dtype or given.shape != wanted.shape:
+                raise InvalidArgument(
+                    f"the part {name} is {'up to ' * (name == parts.varying)}{full}, and this is {given}"
+                )
+            if host is not None:
+                on_host[name] = host
+        nbytes = parts.core.frame_bytes(rows)
+        # Host arrays cross to a GPU together, before the copies that are only queued.
+        staged = np.zeros(nbytes, np.uint8) if self._place.kind == CUDA and on_host else None
+        for name, host in on_host.items():
+            offset, layout = parts.find(name, nbytes)
+            target = (self.raw._on_host() if staged is None else staged)[offset:]
+            np.copyto(self._as(layout)._shaped(target), host, casting="equiv")
+        if staged is not None:
+            self._copy(staged, stream)
+        for name, array in on_gpu.items():
+            loan = self._held().part(parts.core.offset(name))
+            Slot(loan, self.index, self._place, parts.frames[name], None).write(array, stream=stream)
+        return nbytes
+
+    @staticmethod
+    def _locate_part(
+        parts: PartLayouts, name: str, array: Any, queued: bool
+    ) -> tuple[Layout, NDArray[Any] | None]:
+        if queued:
+            return Layout.of(tuple(array.shape), _dtypes.parse(array.dtype)), None
+        if isinstance(array, Payload):
+            array = array.to_numpy() if array._place.kind == CUDA else array._on_host()
+        elif type(array) in _NUMBERS:
+            array = parts.frames[name].from_numbers(array)
+        found = locate(array)
+        if found.place.kind != HOST:
+            raise InvalidArgument(
+                f"the part {name} is on a GPU; give PyTorch's or CuPy's array, to a publisher there"
+            )
+        return found.layout, found.on_host()
 
     def _queue_plain_copy(self, library: ModuleType, array: Any) -> bool:
         """For the usual case, a contiguous tensor of the slot's GPU, which needs no view of the slot."""
@@ -107,7 +179,7 @@ class Slot(Payload):
     def _copy(self, array: Any, stream: Stream) -> int:
         if isinstance(array, Payload) and array._place.kind != CUDA:
             array = array._on_host()
-        elif type(array) in (list, tuple, int, float, complex, bool):
+        elif type(array) in _NUMBERS:
             array = self._frames.from_numbers(array)
         found = locate(array, stream, self._place.device)
         layout = self._frames.fit(found.layout, is_raw(array))

@@ -2,7 +2,7 @@
 
 // The subcommands of `framecast`. Each returns its exit status, or throws Error.
 
-#include "files/frame_source.hpp"
+#include "files/assembly/assembly.hpp"
 #include "framecast/framecast.hpp"
 
 namespace framecast::cli {
@@ -57,6 +57,8 @@ struct SendArguments : StreamArguments, OutputArguments {
 
 struct PubArguments : SendArguments {
   files::SourceOptions reading;
+  files::Assembly::Options assembly;
+  bool keep_incomplete = false;
   double rate_hz = 0;
   std::optional<std::uint64_t> count;
 };
@@ -69,7 +71,7 @@ struct ReplayArguments : SendArguments {
 /// What `sub`, `record` and `relay` share.
 struct InputArguments : StreamArguments {
   Delivery delivery = Delivery::lossless;
-  Timeout deadline = SubscriberOptions().deadline;
+  std::optional<Timeout> deadline;
   std::size_t publishers = 1;
   Timeout silence_limit = SubscriberOptions().silence_limit;
   Timeout restart_limit = SubscriberOptions().restart_limit;
@@ -85,7 +87,7 @@ struct InputArguments : StreamArguments {
             .name = name,
             .silence_limit = silence_limit,
             .require_gpu_direct = require_gpu_direct,
-            .deadline = deadline,
+            .deadline = deadline.value_or(SubscriberOptions().deadline),
             .group = group,
             .attempts = attempts,
             .publishers = publishers,
@@ -101,6 +103,12 @@ struct SubArguments : InputArguments {
   std::string out;
   bool force = false;
   std::optional<std::uint64_t> count;
+
+  // For `sub` alone.
+  std::vector<std::uint64_t> gathered;
+  std::uint64_t step = 0;
+  std::optional<GatherOptions::Range> bytes;
+  std::string part;
 };
 
 struct RecordArguments : SubArguments {
@@ -160,7 +168,9 @@ struct BenchArguments {
 };
 
 int pub(const PubArguments& arguments);
+int pub_assembled(PubArguments arguments);
 int sub(const SubArguments& arguments);
+int sub_gathered(const SubArguments& arguments);
 int record(const RecordArguments& arguments);
 int replay(const ReplayArguments& arguments);
 int relay(const RelayArguments& arguments);

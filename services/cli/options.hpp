@@ -30,11 +30,13 @@ CLI::Option* add_parsed(CLI::App& app, Text name, Target& target, Text expected,
 
 // CLI11's own conversion would read 010 as eight, and -1 as the largest count.
 template <class Target>
-void add_count(CLI::App& app, Text name, Target& target, Text help) {
-  add_parsed(app, name, target, "a whole number", help, [](Text text) {
-    std::uint64_t count = 0;
-    return parse_whole(text, count) ? std::optional(count) : std::nullopt;
-  })->type_name("N");
+CLI::Option* add_count(CLI::App& app, Text name, Target& target, Text help) {
+  return add_parsed(app, name, target, "a whole number", help,
+                    [](Text text) {
+                      std::uint64_t count = 0;
+                      return parse_whole(text, count) ? std::optional(count) : std::nullopt;
+                    })
+      ->type_name("N");
 }
 
 inline CLI::Option* add_counts(CLI::App& app, Text name, std::vector<std::size_t>& target, Text help) {
@@ -48,6 +50,34 @@ inline CLI::Option* add_counts(CLI::App& app, Text name, std::vector<std::size_t
                       return counts.empty() ? std::nullopt : std::optional(counts);
                     })
       ->type_name("N,...");
+}
+
+/// Such as "0-7,12".
+inline std::optional<std::vector<std::uint64_t>> parse_sources(Text text) {
+  std::vector<std::uint64_t> sources;
+  for (const std::string_view item : engine::split_list(text)) {
+    const std::size_t dash = item.find('-');
+    std::uint64_t first = 0;
+    std::uint64_t last = 0;
+    if (!parse_whole(item.substr(0, dash), first) ||
+        !parse_whole(dash == std::string_view::npos ? item : item.substr(dash + 1), last) || last < first ||
+        last - first >= limits::kPublishers - sources.size())
+      return std::nullopt;
+    for (std::uint64_t more = 0; more <= last - first; ++more) sources.push_back(first + more);
+  }
+  return sources.empty() ? std::nullopt : std::optional(sources);
+}
+
+/// "FIRST:END", of which either may be left out.
+inline std::optional<GatherOptions::Range> parse_range(std::string_view text) {
+  const std::size_t colon = text.find(':');
+  GatherOptions::Range range;
+  if (colon == std::string_view::npos || (colon > 0 && !parse_whole(text.substr(0, colon), range.first)))
+    return std::nullopt;
+  if (colon + 1 == text.size()) return range;
+  std::size_t end = 0;
+  if (!parse_whole(text.substr(colon + 1), end) || end <= range.first) return std::nullopt;
+  return GatherOptions::Range{range.first, end};
 }
 
 inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& target, Text help) {
@@ -70,21 +100,15 @@ inline void add_speed(CLI::App& app, std::optional<double>& target, Text help) {
   })->type_name("FACTOR|max");
 }
 
-inline void add_port(CLI::App& app, std::optional<std::uint16_t>& target, Text help) {
-  add_parsed(app, "--port", target, "a port, up to 65535", help, [](Text text) {
-    std::uint16_t port = 0;
-    return parse_whole(text, port) ? std::optional(port) : std::nullopt;
-  })->type_name("N");
-}
-
 inline std::optional<Timeout> parse_seconds(Text text) {
   const std::optional<double> seconds = parse_positive(text);
   if (!seconds) return std::nullopt;
   return std::chrono::duration_cast<Timeout>(std::chrono::duration<double>(*seconds));
 }
 
-inline void add_seconds(CLI::App& app, Text name, Timeout& target, Text help) {
-  add_parsed(app, name, target, "a time above zero", help, parse_seconds)->type_name("SECONDS");
+template <class Target>
+CLI::Option* add_seconds(CLI::App& app, Text name, Target& target, Text help) {
+  return add_parsed(app, name, target, "a time above zero", help, parse_seconds)->type_name("SECONDS");
 }
 
 /// Also takes 0, and `inf` for no limit.

@@ -11,10 +11,9 @@
 namespace framecast::cli {
 namespace {
 
-// After a signal, so long is spent on sending a sensor's queued datagrams. The rest are counted as lost.
-constexpr Duration kLastDatagrams = std::chrono::seconds(1);
-
 std::unique_ptr<files::FrameSource> open_checked(const PubArguments& arguments) {
+  if (arguments.reading.ports.value_or(files::PortRange()).count > 1)
+    engine::fail(ErrorCode::invalid_argument, "a range of ports needs --assemble");
   const Progress progress("checking " + engine::quote(arguments.file));
   std::unique_ptr<files::FrameSource> source = files::open_source(arguments.file, arguments.reading);
   if (arguments.passes != 1 && !source->length()) {
@@ -110,6 +109,7 @@ class Sender {
 
 int pub(const PubArguments& arguments) {
   control::check_stream_name(arguments.stream);
+  if (!arguments.assembly.layout.empty()) return pub_assembled(arguments);
   const std::unique_ptr<files::FrameSource> source = open_checked(arguments);
   Publishing publishing(arguments, arguments.live || source->live());
   catch_signals();

@@ -9,6 +9,9 @@
 
 namespace framecast::cli {
 
+/// After a signal, so long is spent on sending a sensor's queued datagrams. The rest are counted as lost.
+inline constexpr Duration kLastDatagrams = std::chrono::seconds(1);
+
 /// One publisher of `pub` or `replay`. Its waits end at a signal.
 struct Output {
   std::string stream;

@@ -97,6 +97,14 @@ Json list_of(const std::vector<T>& items) {
   return list;
 }
 
+Json json_of(const Assembling& made) {
+  return {{"incomplete_frames", made.incomplete},
+          {"restarts", made.packets.restarts},
+          {"repeated_or_late_packets", made.packets.unneeded},
+          {"unfit_packets", made.packets.unfit},
+          {"overflowed_packets", made.packets.overflowed}};
+}
+
 Json json_of(const std::string& stream, const Sending& sent, double seconds) {
   const PublisherStats& stats = sent.stats;
   std::vector<Transport> transports;
@@ -117,7 +125,8 @@ Json json_of(const std::string& stream, const Sending& sent, double seconds) {
           {"sent_bytes", stats.sent_bytes},
           {"rejected_packets", stats.rejected_packets},
           {"paths", list_of(sent.paths)},
-          {"groups", list_of(sent.groups)}};
+          {"groups", list_of(sent.groups)},
+          {"assembly", sent.assembly ? json_of(*sent.assembly) : Json()}};
 }
 
 Json json_of(const std::string& stream, const Reading& reading, double seconds) {
@@ -139,6 +148,8 @@ Json json_of(const std::string& stream, const Reading& reading, double seconds) 
               {"copied", stats.copied},
               {"path", path ? json_of(*path) : Json()},
               {"accounts", list_of(reading.accounts)}};
+  if (const std::optional<GatherStats>& gathered = reading.gathered)
+    result.update({{"indices", gathered->blocks}, {"absent", gathered->absent}, {"late", gathered->late}});
   if (!reading.onward.empty()) result["paths"] = list_of(reading.onward);
   return result;
 }
@@ -241,6 +252,11 @@ void report_pub(const std::string& stream, const Sending& sent, double seconds, 
   const PublisherStats& stats = sent.stats;
   fmt::print("{}: published {}{}\n", stream, describe_rate(stats.published - sent.lost, stats.bytes, seconds),
              stats.published > 0 && stats.joined == 0 ? ", to nobody; see --wait-for" : "");
+  if (const std::optional<Assembling>& made = sent.assembly) {
+    const files::Assembly::Counts& packets = made->packets;
+    fmt::print("  {} frames lost, {} incomplete, {} restarts; {} packets repeated or late, {} unfit\n",
+               sent.lost, made->incomplete, packets.restarts, packets.unneeded, packets.unfit);
+  }
   for (const GroupAccount& group : sent.groups) {
     fmt::print("  workers {}: {} done, {} lost, {} redelivered\n", engine::quote(group.group),
                group.delivered, group.lost, group.redelivered);
@@ -256,6 +272,9 @@ void report_sub(std::FILE* to, const std::string& stream, const Reading& reading
                describe_rate(stats.delivered, stats.bytes, seconds), to_string(path->transport),
                path->interface.empty() ? "" : " on ", path->interface, stats.skipped, stats.lost,
                stats.repair_fragments);
+    if (const std::optional<GatherStats>& gathered = reading.gathered)
+      fmt::print(to, "  gathered {} indices; {} frames absent, {} late\n", gathered->blocks, gathered->absent,
+                 gathered->late);
   }
 }
 

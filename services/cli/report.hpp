@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "files/assembly/assembly.hpp"
 #include "framecast/framecast.hpp"
 
 namespace framecast::cli {
@@ -13,10 +14,17 @@ struct Reading {
   SubscriberStats stats;
   std::optional<Path> path;
   std::vector<Account> accounts;
-  std::vector<Path> onward{};  ///< A relay's.
+  std::vector<Path> onward{};             ///< A relay's.
+  std::optional<GatherStats> gathered{};  ///< Each block is one index.
 
   /// For a frame that was delivered, and could not be saved.
   void count_as_lost(const Frame& frame);
+};
+
+/// What became of the packets of `pub --assemble`.
+struct Assembling {
+  files::Assembly::Counts packets;
+  std::uint64_t incomplete = 0;  ///< Frames that were published without some.
 };
 
 /// What one stream's publishers have sent.
@@ -24,7 +32,8 @@ struct Sending {
   PublisherStats stats;
   std::vector<Path> paths;
   std::vector<GroupAccount> groups;
-  std::uint64_t lost = 0;  ///< A sensor's datagrams.
+  std::uint64_t lost = 0;  ///< A sensor's datagrams, or its assembled frames.
+  std::optional<Assembling> assembly;
 
   void add(const Publisher& publisher);
 };

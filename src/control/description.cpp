@@ -42,8 +42,12 @@ std::string_view to_string(DType dtype) {
 
 DType control::dtype_named(std::string_view name) {
   const auto* type = std::ranges::find(kElementTypes, name, &ElementType::name);
-  if (type == kElementTypes.end())
-    engine::fail(ErrorCode::invalid_argument, "unknown element type {}", engine::quote(name));
+  if (type == kElementTypes.end()) {
+    std::string known;
+    for (const ElementType& one : kElementTypes) known.append(known.empty() ? "" : ", ").append(one.name);
+    engine::fail(ErrorCode::invalid_argument, "unknown element type {}; use one of {}", engine::quote(name),
+                 known);
+  }
   return static_cast<DType>(type - kElementTypes.begin());
 }
 

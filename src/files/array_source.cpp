@@ -42,12 +42,11 @@ void ArraySource::open_npy(std::optional<std::size_t> frame_bytes) {
   description_ = {.shape = {npy_.shape.begin() + 1, npy_.shape.end()}, .dtype = npy_.dtype};
   if (!npy_.fields.empty()) {
     description_.shape.push_back(npy_.item_bytes);
-    constexpr std::string_view kKey = "numpy.descr";
-    if (kKey.size() + npy_.fields.size() <= limits::kAttributeBytes) {
-      description_.attributes.emplace(kKey, npy_.fields);
+    if (kFieldsAttribute.size() + npy_.fields.size() <= limits::kAttributeBytes) {
+      description_.attributes.emplace(kFieldsAttribute, npy_.fields);
     } else {
       engine::log_warning(fmt::format("the fields of {} are too many for the attribute {}, which is left out",
-                                      file_.name(), kKey));
+                                      file_.name(), kFieldsAttribute));
     }
   }
   description_.frame_bytes = control::extent_bytes(description_);

@@ -18,11 +18,14 @@ struct Flow {
   std::size_t largest = 0;
   bool cut = false;
 
+  void add(const Flow& other) {
+    datagrams += other.datagrams;
+    smallest = std::min(smallest, other.smallest);
+    largest = std::max(largest, other.largest);
+    cut = cut || other.cut;
+  }
   void add(const CapturePass::Datagram& datagram) {
-    ++datagrams;
-    smallest = std::min(smallest, datagram.payload.size());
-    largest = std::max(largest, datagram.payload.size());
-    cut = cut || datagram.cut;
+    add(Flow{1, datagram.payload.size(), datagram.payload.size(), datagram.cut});
   }
 };
 
@@ -43,10 +46,9 @@ class CaptureSource final : public FrameSource {
   CaptureSource(InputFile file, const SourceOptions& options)
       : file_(std::move(file)),
         description_(describe_datagrams(options)),
-        chosen_(options.port),
-        port_(options.port.value_or(0)) {
-    if (!file_.seekable() && !options.port)
-      fail(ErrorCode::invalid_argument, "a capture in a pipe needs --port");
+        chosen_(options.ports.has_value()),
+        ports_(options.ports.value_or(PortRange())) {
+    if (!file_.seekable() && !chosen_) fail(ErrorCode::invalid_argument, "a capture in a pipe needs --port");
     pass_ = start_pass();
     if (file_.seekable()) survey(options);
   }
@@ -58,10 +60,13 @@ class CaptureSource final : public FrameSource {
   std::optional<Sample> read(Bytes frame) override try {
     while (const std::optional<CapturePass::Datagram> datagram = pass_->next()) {
       if (!length_) flows_[datagram->port].add(*datagram);
-      if (datagram->port != port_) continue;
-      check_fits(datagram->payload.size(), datagram->cut);
+      if (!ports_.contains(datagram->port)) continue;
+      check_fits(datagram->port, datagram->payload.size(), datagram->cut);
       copy_bytes(datagram->payload, frame.data());
-      return Sample{datagram->payload.size(), datagram->time};
+      return Sample{.bytes = datagram->payload.size(),
+                    .capture_time = datagram->time,
+                    .port = std::size_t{datagram->port} - ports_.first,
+                    .sender = datagram->sender};
     }
     if (!length_) review();
     return std::nullopt;
@@ -81,7 +86,9 @@ class CaptureSource final : public FrameSource {
 
   // After a whole pass, settles the port, and says what was left out.
   void review() {
-    const std::string omitted = fmt::format("{}", fmt::join(pass_->omissions(chosen_), ", and "));
+    const std::optional<std::uint16_t> only =
+        chosen_ && ports_.count == 1 ? std::optional(ports_.first) : std::nullopt;
+    const std::string omitted = fmt::format("{}", fmt::join(pass_->omissions(only), ", and "));
     if (flows_.empty()) {
       const std::string advice =
           omitted.starts_with("lacks")
@@ -90,13 +97,15 @@ class CaptureSource final : public FrameSource {
       fail(ErrorCode::invalid_argument, "it holds no whole UDP datagram{}{}",
            omitted.empty() ? "" : ": it " + omitted, advice);
     }
-    if (!chosen_ && flows_.size() == 1) port_ = flows_.begin()->first;
-    if ((!chosen_ && flows_.size() > 1) || !flows_.contains(port_)) {
+    if (!chosen_) ports_.first = flows_.begin()->first;
+    const Flow flow = chosen_flow();
+    if ((!chosen_ && flows_.size() > 1) || flow.datagrams == 0) {
+      const std::string last = only ? "" : fmt::format("-{}", ports_.first + ports_.count - 1);
       fail(ErrorCode::invalid_argument, "it holds datagrams to {}; choose one with --port: {}{}",
-           chosen_ ? fmt::format("other ports than {}", port_) : "several ports", list_ports(flows_),
-           omitted.empty() ? "" : "; it also " + omitted);
+           chosen_ ? fmt::format("other ports than {}{}", ports_.first, last) : "several ports",
+           list_ports(flows_), omitted.empty() ? "" : "; it also " + omitted);
     }
-    if (!omitted.empty() && !flows_.at(port_).cut)
+    if (!omitted.empty() && !flow.cut)
       engine::log_warning(fmt::format("{} {}, which are left out", file_.name(), omitted));
   }
 
@@ -105,19 +114,29 @@ class CaptureSource final : public FrameSource {
       flows_[datagram->port].add(*datagram);
     review();
     rewind();
-    const Flow& flow = flows_.at(port_);
-    check_fits(flow.largest, flow.cut);
+    for (const auto& [port, flow] : flows_) {
+      if (ports_.contains(port)) check_fits(port, flow.largest, flow.cut);
+    }
+    const Flow flow = chosen_flow();
     length_ = flow.datagrams;
     description_.frame_bytes = options.frame_bytes.value_or(flow.largest);
     if (flow.smallest == description_.frame_bytes) description_.shape = {flow.smallest};
   }
 
-  void check_fits(std::size_t bytes, bool cut) const {
+  [[nodiscard]] Flow chosen_flow() const {
+    Flow all;
+    for (const auto& [port, flow] : flows_) {
+      if (ports_.contains(port)) all.add(flow);
+    }
+    return all;
+  }
+
+  void check_fits(std::uint16_t port, std::size_t bytes, bool cut) const {
     if (cut) {
       fail(
           ErrorCode::invalid_argument,
           "it holds only the start of datagrams to port {}; capture again with no snap length (tcpdump -s 0)",
-          port_);
+          port);
     }
     if (bytes > description_.frame_bytes) {
       fail(ErrorCode::invalid_argument,
@@ -128,8 +147,8 @@ class CaptureSource final : public FrameSource {
 
   InputFile file_;
   Description description_;
-  std::optional<std::uint16_t> chosen_;
-  std::uint16_t port_;
+  bool chosen_;  // Whether the user named the ports.
+  PortRange ports_;
   std::optional<std::uint64_t> length_;
   std::unique_ptr<CapturePass> pass_;
   std::map<std::uint16_t, Flow> flows_;  // By port, of the first pass.

@@ -5,9 +5,9 @@
 
 namespace framecast::files {
 
-/// The payloads of the UDP datagrams to one port, in a pcap or pcapng capture. A regular file is checked
-/// whole first, which finds its port if it has only one, and its largest payload. Errors in opening do not
-/// name the file.
+/// The payloads of the UDP datagrams to the chosen ports, in a pcap or pcapng capture. A regular file is
+/// checked whole first, which finds its port if it has only one, and its largest payload. Errors in opening
+/// do not name the file.
 std::unique_ptr<FrameSource> open_capture(InputFile file, const SourceOptions& options);
 
 }  // namespace framecast::files

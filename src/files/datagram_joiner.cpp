@@ -25,6 +25,15 @@ Verdict verify(ConstBytes addresses, ConstBytes datagram, bool cut) {
   return sum % 0xffff == 0 ? Verdict::right : Verdict::wrong_sum;
 }
 
+// A pair of IPv4's leaves the rest zero.
+engine::Address sender_in(ConstBytes addresses) {
+  const bool ipv4 = std::ranges::count(addresses.subspan(8), std::byte()) == 24;
+  engine::Address sender;
+  const Bytes ip = std::as_writable_bytes(std::span(sender.ip)).last(ipv4 ? 4 : 16);
+  copy_bytes(addresses.first(ip.size()), ip.data());
+  return sender;
+}
+
 }  // namespace
 
 std::optional<std::uint16_t> DatagramJoiner::Partial::port() const {
@@ -75,7 +84,8 @@ void DatagramJoiner::add(const UdpPiece& piece, std::chrono::nanoseconds time) {
     partial = old || stale ? retire(partial) : std::next(partial);
   }
   if (piece.offset != 0 || piece.more) return join(piece, time);
-  Whole& whole = wholes_.emplace_back(Whole{pieces_, time, piece.captured, piece.cut()});
+  Whole& whole =
+      wholes_.emplace_back(Whole{pieces_, time, sender_in(piece.addresses), piece.captured, piece.cut()});
   if (wholes_.size() == 1) return;
   whole.storage.assign(piece.captured.begin(), piece.captured.end());
   whole.bytes = whole.storage;
@@ -132,7 +142,8 @@ void DatagramJoiner::judge(Partials::iterator partial, std::chrono::nanoseconds 
     return;
   }
   const bool doubted = wrong || (!in_order && verdict == Verdict::unknown);
-  Whole& whole = wholes_.emplace_back(Whole{pieces_, time, {}, partial->cut, partial->bytes, doubted});
+  Whole& whole = wholes_.emplace_back(
+      Whole{pieces_, time, sender_in(std::get<0>(partial->key)), {}, partial->cut, partial->bytes, doubted});
   whole.bytes = whole.storage;
   if (whole.doubted) {
     partial->doubted_at = pieces_;
@@ -175,7 +186,7 @@ std::optional<DatagramJoiner::Datagram> DatagramJoiner::next() {
   wholes_.pop_front();
   given_ = std::move(whole.storage);
   return {{word_at(whole.bytes, 2), whole.cut ? ConstBytes() : whole.bytes.subspan(kUdpHeaderBytes),
-           whole.cut, whole.time}};
+           whole.cut, whole.time, whole.sender}};
 }
 
 DatagramJoiner::Omitted DatagramJoiner::omitted(std::optional<std::uint16_t> port) const {

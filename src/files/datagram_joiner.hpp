@@ -6,6 +6,7 @@
 #include <map>
 #include <tuple>
 
+#include "engine/net/address.hpp"
 #include "files/packets.hpp"
 
 namespace framecast::files {
@@ -23,6 +24,7 @@ class DatagramJoiner {
     ConstBytes payload;
     bool cut;  ///< The capture holds only its start, and `payload` is empty.
     std::chrono::nanoseconds time;
+    engine::Address sender;  ///< Without its port.
   };
 
   /// Call `next` until it gives nothing, before adding another.
@@ -69,6 +71,7 @@ class DatagramJoiner {
   struct Whole {
     std::uint64_t piece;  ///< The number of its last.
     std::chrono::nanoseconds time;
+    engine::Address sender;
     ConstBytes bytes;
     bool cut;
     std::vector<std::byte> storage{};

@@ -25,7 +25,9 @@ FileSink::FileSink(const std::string& path, bool replace)
 }
 
 std::string FileSink::header() const {
-  return write_npy_header(frames_, stored_.shape, stored_.dtype);
+  const auto fields = stored_.attributes.find(std::string(kFieldsAttribute));
+  return write_npy_header(frames_, stored_.shape, stored_.dtype,
+                          fields == stored_.attributes.end() ? "" : fields->second);
 }
 
 void FileSink::begin(const Description& description) {

@@ -1,7 +1,7 @@
 #include "files/frame_source.hpp"
 
 #include "engine/fail.hpp"
-
+#include "engine/text.hpp"
 #include "files/array_source.hpp"
 #include "files/capture_reader.hpp"
 #include "files/capture_source.hpp"
@@ -22,13 +22,15 @@ std::unique_ptr<FrameSource> open_raw(InputFile file, const std::string& path, c
 
 std::unique_ptr<FrameSource> open_file(InputFile file, const std::string& path,
                                        const SourceOptions& options) {
-  const bool named_capture = options.port || named_as(path, "pcap|pcapng");
+  if (!options.frame_bytes && named_as(path, "vdif"))
+    engine::fail(ErrorCode::invalid_argument, "it is named as VDIF; give --assemble vdif");
+  const bool named_capture = options.ports || named_as(path, "pcap|pcapng");
   if (options.frame_bytes && !named_capture && !named_as(path, "npy|npz"))
     return open_raw(std::move(file), path, options);
   const FileKind kind = identify(file, options.dataset);
   if (kind == FileKind::mcap)
     engine::fail(ErrorCode::invalid_argument, "it is a recording; use framecast replay");
-  if (kind != FileKind::capture && options.port && !file.peek(1).empty())
+  if (kind != FileKind::capture && options.ports && !file.peek(1).empty())
     engine::fail(ErrorCode::invalid_argument, "it is not a pcap or pcapng capture, so it takes no --port");
   if (kind == FileKind::capture || (kind == FileKind::unknown && named_capture))
     return open_capture(std::move(file), options);
@@ -37,10 +39,19 @@ std::unique_ptr<FrameSource> open_file(InputFile file, const std::string& path,
 
 }  // namespace
 
+std::optional<PortRange> PortRange::parse(std::string_view text) {
+  const std::size_t dash = text.find('-');
+  std::uint16_t first = 0;
+  std::uint16_t last = 0;
+  if (!engine::parse_whole(text.substr(0, dash), first) ||
+      !engine::parse_whole(dash == std::string_view::npos ? text : text.substr(dash + 1), last) ||
+      last < first || last >= first + kMaxPorts)
+    return std::nullopt;
+  return PortRange{first, last - first + std::size_t{1}};
+}
+
 std::unique_ptr<FrameSource> open_source(const std::string& place, const SourceOptions& options) {
-  if (constexpr std::string_view kLive = "udp://"; place.starts_with(kLive)) {
-    return open_sensor(place.substr(kLive.size()), options);
-  }
+  if (place.starts_with(kSensorScheme)) return open_sensor(place.substr(kSensorScheme.size()), options);
   InputFile file(place);
   const std::string name = file.name();
   try {

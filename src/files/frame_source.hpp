@@ -4,9 +4,13 @@
 #include <optional>
 
 #include "engine/basics.hpp"
+#include "engine/net/address.hpp"
 #include "framecast/core/description.hpp"
 
 namespace framecast::files {
+
+inline constexpr std::size_t kMaxDatagramBytes = 65527;
+inline constexpr std::string_view kSensorScheme = "udp://";
 
 /// Frames from outside Framecast: a file, a pipe or a sensor.
 class FrameSource {
@@ -16,6 +20,8 @@ class FrameSource {
     std::optional<std::chrono::nanoseconds> capture_time{};
     std::uint64_t dropped = 0;  ///< Frames that were lost just before it.
     std::optional<std::uint64_t> source{};
+    std::size_t port = 0;      ///< Of a capture's datagram, counted from the first that was chosen.
+    engine::Address sender{};  ///< Of the same.
   };
 
   virtual ~FrameSource() = default;
@@ -35,9 +41,22 @@ class FrameSource {
   virtual void stop() {}
 };
 
+/// UDP ports that follow each other.
+struct PortRange {
+  static constexpr std::size_t kMaxPorts = 64;
+
+  /// From "7502" or "50001-50008".
+  static std::optional<PortRange> parse(std::string_view text);
+
+  std::uint16_t first = 0;
+  std::size_t count = 1;
+
+  [[nodiscard]] bool contains(std::uint16_t port) const { return port >= first && port < first + count; }
+};
+
 struct SourceOptions {
   std::optional<std::size_t> frame_bytes{};  ///< Of a raw record, or of the largest datagram.
-  std::optional<std::uint16_t> port{};       ///< In a capture.
+  std::optional<PortRange> ports{};          ///< In a capture.
   std::string dataset{};                     ///< In an archive.
   std::string interface{};                   ///< On which to join a sensor's multicast group.
   std::uint64_t source = 0;                  ///< Of the first sensor that is heard. Others count up from it.

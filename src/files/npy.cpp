@@ -138,6 +138,17 @@ void parse_type(const PythonLiteral& descr, NpyHeader& header) {
     header.swap_bytes = header.item_bytes / (code.starts_with('c') ? 2 : 1);
 }
 
+// Zero unless the text is a list of fields, and no more. Objects, which a reader would unpickle, are none.
+std::size_t record_bytes(std::string_view fields) try {
+  constexpr std::size_t kLongest = 60'000;  // For a header of version 1.
+  const bool plain = std::ranges::all_of(fields, [](char letter) { return letter >= ' ' && letter <= '~'; });
+  if (!plain || !fields.starts_with('[') || fields.size() > kLongest) return 0;
+  const std::optional<PythonLiteral> type = PythonLiteral::parse(fields);
+  return type && fields.empty() ? bytes_of(*type) : 0;
+} catch (const Error&) {
+  return 0;
+}
+
 }  // namespace
 
 std::string numpy_name(DType dtype) {
@@ -175,16 +186,22 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   return header;
 }
 
-std::string write_npy_header(std::size_t frames, std::vector<std::size_t> frame_shape, DType dtype) {
+std::string write_npy_header(std::size_t frames, std::vector<std::size_t> frame_shape, DType dtype,
+                             std::string_view fields) {
   constexpr std::size_t kCountDigits = 21;
   constexpr std::size_t kAlignment = 64;
   const NumpyType& type = *std::ranges::find(kTypes, dtype, &NumpyType::dtype);
   if (type.as_parts) frame_shape.push_back(2);
   const bool unordered = type.code.ends_with('1') || type.code.starts_with('V');
+  std::string descr = fmt::format("'{}{}'", unordered ? '|' : '<', type.code);
+  if (const std::size_t bytes = record_bytes(fields);
+      bytes > 0 && dtype == DType::u8 && !frame_shape.empty() && frame_shape.back() == bytes) {
+    descr = fields;
+    frame_shape.pop_back();
+  }
   const std::string count = std::to_string(frames);
-  std::string dict =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({},{}{}), }}", unordered ? '|' : '<',
-                  type.code, count, frame_shape.empty() ? "" : " ", fmt::join(frame_shape, ", "));
+  std::string dict = fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': ({},{}{}), }}", descr,
+                                 count, frame_shape.empty() ? "" : " ", fmt::join(frame_shape, ", "));
   dict.append(kCountDigits - count.size(), ' ');
   const std::size_t lead = kMagic.size() + 4;
   dict.append(kAlignment - (lead + dict.size() + 1) % kAlignment, ' ') += '\n';

@@ -10,6 +10,9 @@
 
 namespace framecast::files {
 
+/// The stream's attribute that lists a structured array's fields.
+inline constexpr std::string_view kFieldsAttribute = "numpy.descr";
+
 struct NpyHeader {
   std::vector<std::size_t> shape{};
   DType dtype = DType::u8;
@@ -28,6 +31,8 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read);
 
 /// As NumPy writes it. Its length does not depend on `frames`, so it can be rewritten as a file grows.
 /// Types that NumPy lacks become their parts, along a last axis of 2, or raw 2-byte items for bf16.
-std::string write_npy_header(std::size_t frames, std::vector<std::size_t> frame_shape, DType dtype);
+/// Bytes along the last axis become records, if `fields` lists ones of that size. A peer may have written it.
+std::string write_npy_header(std::size_t frames, std::vector<std::size_t> frame_shape, DType dtype,
+                             std::string_view fields = {});
 
 }  // namespace framecast::files

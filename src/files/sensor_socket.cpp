@@ -1,6 +1,7 @@
 #include "files/sensor_socket.hpp"
 
 #include <linux/sock_diag.h>
+#include <netinet/udp.h>
 
 #include <cstring>
 
@@ -14,23 +15,48 @@ SensorSocket::SensorSocket(engine::Fd socket) : socket_(std::move(socket)) {
 }
 
 std::optional<SensorSocket::Datagram> SensorSocket::receive(Bytes into) {
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + CMSG_SPACE(sizeof drops_)> notes{};
-  iovec part{into.data(), into.size()};
-  engine::NativeAddress sender;
-  msghdr message{sender.get(), sender.size, &part, 1, notes.data(), notes.size(), 0};
-  const ssize_t received = recvmsg(socket_.get(), &message, MSG_TRUNC);
-  if (received < 0 && errno == EAGAIN) return std::nullopt;
-  const auto bytes = static_cast<std::size_t>(engine::check(received, "receive from the sensor"));
-  std::uint32_t drops = drops_;
-  timespec stamp{};
-  for (cmsghdr* note = CMSG_FIRSTHDR(&message); note != nullptr; note = CMSG_NXTHDR(&message, note)) {
-    if (note->cmsg_type == SCM_TIMESTAMPNS) std::memcpy(&stamp, CMSG_DATA(note), sizeof stamp);
-    if (note->cmsg_type == SO_RXQ_OVFL) std::memcpy(&drops, CMSG_DATA(note), sizeof drops);
+  Datagram datagram{};
+  return receive({&into, 1}, {&datagram, 1}) == 1 ? std::optional(datagram) : std::nullopt;
+}
+
+std::size_t SensorSocket::receive(std::span<const Bytes> into, std::span<Datagram> described) {
+  struct Envelope {
+    alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + 2 * CMSG_SPACE(sizeof(int))> notes;
+    iovec part;
+    engine::NativeAddress sender;
+  };
+  std::array<Envelope, kMaxBatch> envelopes;
+  std::array<mmsghdr, kMaxBatch> messages;
+  for (std::size_t place = 0; place < into.size(); ++place) {
+    auto& [notes, part, sender] = envelopes.at(place);
+    part = {into[place].data(), into[place].size()};
+    messages.at(place) = {{sender.get(), sender.size, &part, 1, notes.data(), notes.size(), 0}, 0};
   }
-  const std::chrono::nanoseconds time =
-      std::chrono::seconds(stamp.tv_sec) + std::chrono::nanoseconds(stamp.tv_nsec);
-  if (stop_ && time > stop_->time) return std::nullopt;
-  return {{bytes, time, engine::Address::from(sender.get()), advance_drops(drops)}};
+  const int received =
+      recvmmsg(socket_.get(), messages.data(), static_cast<unsigned>(into.size()), MSG_TRUNC, nullptr);
+  if (received < 0 && errno == EAGAIN) return 0;
+  const auto count = static_cast<std::size_t>(engine::check(received, "receive from the sensor"));
+  for (std::size_t place = 0; place < count; ++place) {
+    auto& [message, bytes] = messages.at(place);
+    std::uint32_t drops = drops_;
+    std::uint32_t segment_bytes = bytes;
+    timespec stamp{};
+    for (cmsghdr* note = CMSG_FIRSTHDR(&message); note != nullptr; note = CMSG_NXTHDR(&message, note)) {
+      if (note->cmsg_level == SOL_UDP) {
+        std::memcpy(&segment_bytes, CMSG_DATA(note), sizeof segment_bytes);
+      } else if (note->cmsg_type == SCM_TIMESTAMPNS) {
+        std::memcpy(&stamp, CMSG_DATA(note), sizeof stamp);
+      } else if (note->cmsg_type == SO_RXQ_OVFL) {
+        std::memcpy(&drops, CMSG_DATA(note), sizeof drops);
+      }
+    }
+    const std::chrono::nanoseconds time =
+        std::chrono::seconds(stamp.tv_sec) + std::chrono::nanoseconds(stamp.tv_nsec);
+    if (stop_ && time > stop_->time) return place;
+    described[place] = {bytes, time, engine::Address::from(envelopes.at(place).sender.get()),
+                        advance_drops(drops), segment_bytes};
+  }
+  return count;
 }
 
 std::uint32_t SensorSocket::kernel_drops() const {

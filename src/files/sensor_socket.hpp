@@ -6,7 +6,7 @@
 
 namespace framecast::files {
 
-/// A bound UDP socket, read a datagram at a time, with a count of those that the kernel dropped. Never
+/// A bound UDP socket, with a count of those that the kernel dropped. Never
 /// blocks.
 class SensorSocket {
  public:
@@ -14,13 +14,18 @@ class SensorSocket {
     std::size_t bytes;  ///< It may be more than was kept.
     std::chrono::nanoseconds time;
     engine::Address sender;
-    std::uint32_t dropped;  ///< Just before it.
+    std::uint32_t dropped;      ///< Just before it.
+    std::size_t segment_bytes;  ///< Where receive offload has merged several, the size of each but the last.
   };
+
+  static constexpr std::size_t kMaxBatch = 16;
 
   explicit SensorSocket(engine::Fd socket);
 
   [[nodiscard]] const engine::Fd& fd() const { return socket_; }
   std::optional<Datagram> receive(Bytes into);
+  /// Reads a datagram into each of up to `kMaxBatch` buffers, and returns how many it has described.
+  std::size_t receive(std::span<const Bytes> into, std::span<Datagram> described);
   /// Those that no datagram has told of. Ask only when none waits, or after `stop`.
   std::uint32_t take_drops() { return advance_drops(stop_ ? stop_->drops : kernel_drops()); }
   /// From now on, it gives only the datagrams that have already come.

@@ -1,71 +1,21 @@
 #include "files/sensor_source.hpp"
 
-#include <net/if.h>
 #include <poll.h>
 
-#include <map>
-#include <thread>
-
 #include "engine/notifier.hpp"
-#include "files/sensor_watch.hpp"
-#include "framecast/core/limits.hpp"
+#include "files/sender_ids.hpp"
+#include "files/sensor_port.hpp"
 
 namespace framecast::files {
 namespace {
 
-using engine::Address;
-
-constexpr Duration kLongestListen = std::chrono::milliseconds(100);
-
-// To join a group, an interface needs no address.
-std::optional<engine::Interface> member_for(Address address, const std::string& name) {
-  if (!address.is_multicast()) return std::nullopt;
-  if (name.empty()) {
-    engine::fail(ErrorCode::invalid_argument,
-                 "{} is a multicast group; name its network with --sensor-interface", address.host());
-  }
-  const auto index = static_cast<int>(if_nametoindex(name.c_str()));
-  return index != 0 ? engine::Interface{name, index, {}} : engine::interface_named(name);
-}
-
-engine::Fd listen_at(Address address) {
-  engine::Fd socket = engine::open_udp_socket(address.family(), engine::Merging::off);
-  // Another publisher's SensorWatch may have the port for a moment.
-  for (const Time limit = Clock::now() + 2 * SensorWatch::kSearch; Clock::now() < limit;
-       std::this_thread::sleep_for(kLongestListen)) {
-    if (engine::try_bind(socket, address)) return socket;
-    if (errno != EADDRINUSE) break;
-  }
-  engine::bind_to(socket, address);
-  return socket;
-}
-
-// A socket with an address of its own hears no broadcast, which is how many lidars leave the factory.
-void listen_to_broadcasts(Address address, std::vector<SensorSocket>& sockets) {
-  if (address.is_ipv6() || address.is_loopback()) return;
-  for (const engine::Interface& interface : engine::usable_interfaces()) {
-    if (interface.address.ip != address.ip) continue;
-    const std::uint32_t hosts = ~Address(interface.netmask, 0).ipv4();
-    for (const std::uint32_t everyone : {INADDR_BROADCAST, address.ipv4() | hosts}) {
-      engine::Fd socket = engine::open_udp_socket(AF_INET, engine::Merging::off);
-      engine::set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1, "share the broadcasts");
-      const bool wanted = everyone == INADDR_BROADCAST || hosts > 1;
-      if (wanted && engine::try_option(socket, SOL_SOCKET, SO_BINDTOIFINDEX, interface.index) &&
-          engine::try_bind(socket, {everyone, address.port}))
-        sockets.emplace_back(std::move(socket));
-    }
-    return;
-  }
-}
-
 class SensorSource final : public FrameSource {
  public:
-  SensorSource(Address address, const std::optional<engine::Interface>& member, const SourceOptions& options)
-      : description_(describe_datagrams(options)), watch_(address, member), first_source_(options.source) {
-    sockets_.emplace_back(member ? engine::open_group_socket(*member, address, engine::Merging::off)
-                                 : listen_at(address));
-    listen_to_broadcasts(address, sockets_);
-  }
+  SensorSource(SensorPort port, const SourceOptions& options)
+      : description_(describe_datagrams(options)),
+        watch_(std::move(port.watch)),
+        sockets_(std::move(port.sockets)),
+        senders_(options.source) {}
 
   [[nodiscard]] const Description& description() const override { return description_; }
   [[nodiscard]] bool live() const override { return true; }
@@ -94,35 +44,20 @@ class SensorSource final : public FrameSource {
  private:
   Sample take(const SensorSocket::Datagram& datagram, std::size_t room) {
     watch_.heard(Clock::now());
-    Sample sample{.dropped = note_drops(datagram.dropped)};
-    if (datagram.bytes <= room)
-      return {datagram.bytes, datagram.time, sample.dropped, source_of(datagram.sender)};
+    const std::uint64_t dropped = note_drops(datagram.dropped);
+    if (datagram.bytes <= room) return {datagram.bytes, datagram.time, dropped, senders_.of(datagram.sender)};
     if (!std::exchange(warned_of_size_, true)) {
       engine::log_warning(
           fmt::format("a datagram of {} B is over --frame-bytes; each such counts as lost", datagram.bytes));
     }
-    ++sample.dropped;
-    return sample;
-  }
-
-  // By address alone, as a sensor that starts again may take another port.
-  std::uint64_t source_of(const Address& sender) {
-    if (senders_.size() == limits::kPublishers && !senders_.contains(sender.ip))
-      return first_source_ + senders_.size();
-    const auto [known, added] = senders_.try_emplace(sender.ip, first_source_ + senders_.size());
-    if (added && senders_.size() == 1) first_sender_ = sender.host();
-    if (added && senders_.size() > 1) {
-      engine::log_warning(fmt::format("{} sends to this port too, and is source {}; {} is source {}",
-                                      sender.host(), known->second, first_sender_, first_source_));
-    }
-    return known->second;
+    return {.dropped = dropped + 1};
   }
 
   Sample idle() {
     std::vector<pollfd> watched;
     watched.reserve(sockets_.size());
     for (const SensorSocket& socket : sockets_) watched.push_back({socket.fd().get(), POLLIN, 0});
-    engine::poll_until(watched, Clock::now() + kLongestListen);
+    engine::poll_until(watched, Clock::now() + SensorPort::kLongestListen);
     run_ = 0;
     for (std::size_t step = 0; step < watched.size(); ++step) {
       current_ = (current_ + 1) % watched.size();
@@ -153,9 +88,7 @@ class SensorSource final : public FrameSource {
   std::vector<SensorSocket> sockets_;
   std::size_t current_ = 0;
   unsigned run_ = 0;
-  std::uint64_t first_source_;
-  std::string first_sender_;
-  std::map<Address::Ip, std::uint64_t> senders_;  // Their source ids.
+  SenderIds senders_;
   bool stopped_ = false;
   bool over_ = false;
   bool warned_of_size_ = false;
@@ -165,10 +98,10 @@ class SensorSource final : public FrameSource {
 }  // namespace
 
 std::unique_ptr<FrameSource> open_sensor(const std::string& address, const SourceOptions& options) {
-  if (options.port)
+  if (options.ports)
     engine::fail(ErrorCode::invalid_argument, "--port is for captures; give udp://HOST:PORT alone");
-  const Address resolved = Address::resolve(address);
-  return std::make_unique<SensorSource>(resolved, member_for(resolved, options.interface), options);
+  return std::make_unique<SensorSource>(
+      SensorPort::open(engine::Address::resolve(address), options.interface, engine::Merging::off), options);
 }
 
 }  // namespace framecast::files

@@ -6,8 +6,7 @@ namespace framecast::files {
 
 /// Bytes of no fixed shape: up to the options' `frame_bytes`, or else all that a datagram can hold.
 inline Description describe_datagrams(const SourceOptions& options) {
-  constexpr std::size_t kMaxPayloadBytes = 65527;
-  return {.frame_bytes = options.frame_bytes.value_or(kMaxPayloadBytes)};
+  return {.frame_bytes = options.frame_bytes.value_or(kMaxDatagramBytes)};
 }
 
 /// The datagrams that come to HOST:PORT, an address of this host, with its network's broadcasts, or a

@@ -19,6 +19,11 @@ struct Handles {
                                engine::StreamOrder& order, const FrameOptions& options);
   static void done(Frame& frame, engine::StreamOrder& order);
 
+  /// For one that the subscriber's core has delivered, and is not early.
+  static Frame frame_of(std::shared_ptr<Connection> connection, std::uint32_t id, CudaStream stream) {
+    return {std::move(connection), id, stream};
+  }
+
   /// Has the handle give another address, as while a graph is captured. Returns the one that it had.
   static const void* redirect(Frame& frame, const void* data) { return std::exchange(frame.data_, data); }
   static void* redirect(Slot& slot, void* data) { return std::exchange(slot.data_, data); }

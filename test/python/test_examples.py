@@ -48,7 +48,7 @@ def test_hello(start, output):
     [
         ("theatre", "recorder: 200 of 200 frames, each with the right tip"),
         ("detector", "collector: all 300 results of 2 runs are right; worker 0 died"),
-        ("correlator", "480 of 512 frames aligned: right"),
+        ("correlator", "4064 frames gathered, 32 absent: right"),
     ],
 )
 def test_a_whole_application(start, output, name, verdict):

@@ -33,6 +33,11 @@ void SubscriberCore::put_back(Delivered frame) {
   inbox_.notify();
 }
 
+bool SubscriberCore::closed() {
+  const auto lock = inbox_.lock();
+  return closed_;
+}
+
 bool SubscriberCore::has_publishers() {
   const auto lock = inbox_.lock();
   return !sequencers_.active().empty() || unsettled();

@@ -35,6 +35,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   std::string loss();
   /// Takes back a frame that nothing has read, to give it again before any other.
   void put_back(Delivered frame);
+  bool closed();
   /// Whether any publisher is being joined, or its last event is yet to be given.
   bool has_publishers();
   /// Null unless it has joined just one publisher that is not over.

@@ -1,0 +1,112 @@
+#pragma once
+
+#include "framecast/client.hpp"
+
+namespace framecast {
+
+namespace pipeline {
+class BlockStock;
+class GatherCore;
+}  // namespace pipeline
+
+/// Fields are only ever added at the end.
+struct GatherOptions {
+  /// From `first` up to, and without, `end`.
+  struct Range {
+    std::size_t first = 0;
+    std::optional<std::size_t> end{};  ///< Absent means the frame's.
+  };
+
+  std::vector<std::uint64_t> sources{};  ///< In the order that a block has them. Others are passed over.
+  std::size_t depth = 1;                 ///< Indices in a block.
+  std::uint64_t step = 0;       ///< From one index to the next. Zero means as the sources' first frames show.
+  std::optional<Range> rows{};  ///< Keeps these of each frame, along its first axis.
+  std::optional<Range> bytes{};  ///< Or these, as bytes.
+  /// How long a block waits for the other sources once one is past it. A live source cuts that short, rather
+  /// than lose frames.
+  Timeout deadline = std::chrono::seconds(1);
+  /// Blocks that can be filling or held at once. Zero means about 64 MiB of them, from 4 to 1,024.
+  std::size_t blocks = 0;
+  /// Blocks lie in its memory. It cannot be a worker, early, or required by a publisher.
+  SubscriberOptions subscriber{};
+};
+
+/// In frames, but for `blocks`.
+struct GatherStats {
+  std::uint64_t blocks = 0;
+  std::uint64_t present = 0;
+  std::uint64_t absent = 0;
+  std::uint64_t late = 0;    ///< They came after their block had gone, came twice, or were far out of step.
+  std::uint64_t others = 0;  ///< Of sources that it does not gather.
+};
+
+/// Puts the frames of many sources side by side, aligned by index. Frames move only during `next`, which is
+/// for one thread at a time. The other members are thread-safe.
+class Gather {
+ public:
+  /// The loan of `depth` indices of every source, packed as (depth, sources, a frame's shape). Absent frames
+  /// are zeros. It may outlive its gather. After a release or a move, its members throw.
+  class Block {
+   public:
+    Block(Block&& other) noexcept = default;
+    Block& operator=(Block&& other) noexcept;
+    /// Releases it on the stream that it was received for.
+    ~Block();
+
+    /// In the subscriber's kind of memory. Any CUDA stream may read it at once, and it is yours to change.
+    [[nodiscard]] void* data() const;
+    template <class T>
+    [[nodiscard]] T* as() const {
+      return static_cast<T*>(data());
+    }
+    [[nodiscard]] std::size_t size() const;
+    /// Of the whole block, with the attributes of the first publisher that was gathered.
+    [[nodiscard]] const Description& description() const;
+
+    /// Row `r` has the index `index() + r * step()`.
+    [[nodiscard]] std::uint64_t index() const;
+    [[nodiscard]] std::uint64_t step() const;
+    /// The depth, unless a run ended within the block. Further rows are absent, and in no count.
+    [[nodiscard]] std::size_t rows() const;
+    /// 1 or 0 for each frame, as (depth, sources), in host memory.
+    [[nodiscard]] std::span<const std::uint8_t> present() const;
+    /// The same, in the block's own memory.
+    [[nodiscard]] const std::uint8_t* present_data() const;
+
+    /// Copies it to the start of host memory that can hold it, whatever its kind. Blocks until done.
+    void read(std::span<std::byte> bytes) const;
+    /// Gives it back once the work now on `stream` has finished. Never blocks.
+    void release(CudaStream stream);
+    /// The same, on the stream that it was received for.
+    void release() { release(stream_); }
+
+   private:
+    friend class Gather;
+    Block(std::shared_ptr<pipeline::BlockStock> stock, std::size_t id, CudaStream stream);
+
+    std::shared_ptr<pipeline::BlockStock> stock_;
+    std::size_t id_;
+    CudaStream stream_;
+  };
+
+  /// Joins the stream as `Client::subscriber` does. Throws for a range that its frames lack.
+  Gather(const Client& client, const std::string& stream, const GatherOptions& options);
+  Gather(Gather&& other) noexcept;
+  Gather& operator=(Gather&& other) noexcept;
+  ~Gather();
+
+  /// Waits for the next block. After the last, the outcome is that of `Subscriber::next`. It is also `failed`
+  /// if a frame has another size than the first, or an index between two rows.
+  Result<Block> next(Timeout timeout, CudaStream stream = nullptr);
+
+  [[nodiscard]] GatherStats stats() const;
+  /// For its accounts, path and losses. It lasts as long as the gather.
+  [[nodiscard]] const Subscriber& subscriber() const;
+  /// Leaves the stream, and ends another thread's wait. Held blocks stay valid.
+  void close();
+
+ private:
+  std::unique_ptr<pipeline::GatherCore> core_;
+};
+
+}  // namespace framecast

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "cli/commands.hpp"
+#include "files/npy.hpp"
+#include "pipeline/gather/cut.hpp"
+
+namespace framecast::cli {
+
+/// What `sub` keeps of each frame: all of it, a range of bytes, or a named part.
+class Selection {
+ public:
+  struct Kept {
+    const Description& description;
+    ConstBytes bytes;
+  };
+
+  explicit Selection(const SubArguments& arguments) : range_(arguments.bytes), part_(arguments.part) {}
+
+  [[nodiscard]] bool whole() const { return !range_ && part_.empty(); }
+
+  /// What it keeps of such a stream's largest frame. Throws if there is no such range or part.
+  const Description& describe(const Description& frames) {
+    if (whole()) return frames;
+    if (frames == frames_) return kept_;
+    if (range_) {
+      kept_ = pipeline::Cut::of(frames, frames.frame_bytes, std::nullopt, range_).kept;
+      kept_.attributes.clear();
+    } else {
+      describe_part(parts_.emplace(NamedParts::of(frames)), frames);
+    }
+    frames_ = frames;
+    return kept_;
+  }
+
+  /// Valid until the next call.
+  Kept of(const Description& frames, ConstBytes payload) {
+    const Description& kept = describe(frames);
+    if (range_) {
+      const pipeline::Cut cut = pipeline::Cut::of({}, payload.size(), std::nullopt, range_);
+      return {kept, payload.subspan(cut.offset, cut.kept.frame_bytes)};
+    }
+    if (!parts_) return {kept, payload};
+    const std::size_t bytes = control::extent_bytes({parts_->shape(part_, payload.size()), kept.dtype});
+    return {kept, payload.subspan(parts_->offset(part_), bytes)};
+  }
+
+ private:
+  void describe_part(const NamedParts& parts, const Description& frames) {
+    kept_ = {.shape = parts.shape(part_, frames.frame_bytes)};
+    kept_.dtype = std::ranges::find(parts.all(), part_, &NamedParts::Part::name)->dtype;
+    kept_.frame_bytes = control::extent_bytes(kept_);
+    const std::string key(files::kFieldsAttribute);
+    if (const auto fields = frames.attributes.find(key + "." + part_); fields != frames.attributes.end())
+      kept_.attributes[key] = fields->second;
+  }
+
+  std::optional<GatherOptions::Range> range_;
+  std::string part_;
+  std::optional<Description> frames_;  // What the rest are for.
+  std::optional<NamedParts> parts_;
+  Description kept_;
+};
+
+}  // namespace framecast::cli

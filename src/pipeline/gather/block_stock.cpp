@@ -1,0 +1,56 @@
+#include "pipeline/gather/block_stock.hpp"
+
+#include "engine/log.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+constexpr std::size_t kBlockAlignment = 256;
+
+}  // namespace
+
+BlockStock::BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description,
+                       std::size_t count)
+    : runtime_(std::move(runtime)),
+      device_(runtime_->device(memory)),
+      description_(std::move(description)),
+      flags_offset_(round_up(description_.frame_bytes, kBlockAlignment)) {
+  const std::size_t frames = description_.shape[0] * description_.shape[1];
+  const std::size_t stride = flags_offset_ + round_up(frames, kBlockAlignment);
+  count = slot_count(count, stride);
+  memory_ = device_.allocate(count * stride);
+  flags_ = device_.allocate_staging(count * frames);
+  fences_ = device_.fences(count);
+  for (std::size_t id = 0; id < count; ++id) {
+    entries_.push_back({memory_.data() + id * stride, flags_.bytes().subspan(id * frames, frames)});
+    returned_.push_back(count - 1 - id);
+  }
+}
+
+// The one that came back last is the likeliest to be in a cache.
+std::optional<std::size_t> BlockStock::take() {
+  const std::lock_guard lock(mutex_);
+  const auto free =
+      std::find_if(returned_.rbegin(), returned_.rend(), [&](std::size_t id) { return fences_->passed(id); });
+  wanted_ = free == returned_.rend();
+  if (wanted_) return std::nullopt;
+  const std::size_t id = *free;
+  returned_.erase(std::prev(free.base()));
+  return id;
+}
+
+void BlockStock::give_back(std::size_t id, CudaStream stream) noexcept try {
+  const std::lock_guard lock(mutex_);
+  if (!device_.idle(stream)) device_.record(*fences_, id, stream);
+  returned_.push_back(id);
+  if (std::exchange(wanted_, false)) returns_.notify();
+} catch (const std::exception& error) {
+  engine::log_warning(std::string("a gather's block is not used again: ") + error.what());
+}
+
+bool BlockStock::any_returned() {
+  const std::lock_guard lock(mutex_);
+  return !returned_.empty();
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,245 @@
+#include "pipeline/gather/core.hpp"
+
+#include <set>
+
+#include "engine/log.hpp"
+#include "engine/text.hpp"
+#include "pipeline/subscribe/core.hpp"
+
+namespace framecast::pipeline {
+namespace {
+
+constexpr std::size_t kFramesAtOnce = 256;
+
+const GatherOptions& checked(const GatherOptions& options) {
+  const auto refuse_if = [](bool wrong, const char* why) {
+    if (wrong) throw Error(ErrorCode::invalid_argument, why);
+  };
+  control::check_limit("the number of sources", options.sources.size(), limits::kPublishers);
+  control::check_limit("the depth", options.depth, limits::kSlots);
+  control::check_limit("the number of blocks", options.blocks, limits::kSlots);
+  refuse_if(options.sources.empty(), "a gather needs at least one source");
+  refuse_if(std::set(options.sources.begin(), options.sources.end()).size() < options.sources.size(),
+            "a gather cannot have one source twice");
+  refuse_if(options.depth == 0, "a gather's depth must be above zero");
+  refuse_if(options.deadline <= Timeout(), "a gather's deadline must be above zero");
+  refuse_if(options.rows && options.bytes, "a gather keeps a range of rows or of bytes, and not both");
+  for (const std::optional<GatherOptions::Range>& range : {options.rows, options.bytes})
+    refuse_if(range && range->end && *range->end <= range->first, "a range must end after its first");
+  const SubscriberOptions& reading = options.subscriber;
+  refuse_if(reading.delivery == Delivery::worker || !reading.group.empty(),
+            "a worker has only some frames, and cannot gather");
+  refuse_if(reading.early, "a gather copies whole frames, and cannot be early");
+  refuse_if(reading.persistent, "a gather ends with its stream, and cannot be persistent");
+  return options;
+}
+
+// The stream's first publishers may have gone before its last have come, so the gather decides on the end.
+SubscriberOptions persistent(SubscriberOptions options) {
+  options.persistent = true;
+  return options;
+}
+
+}  // namespace
+
+GatherCore::GatherCore(const Client& client, std::string stream, const GatherOptions& options)
+    : runtime_(Runtime::of(client)),
+      stream_(std::move(stream)),
+      options_(checked(options)),
+      subscriber_(client.subscriber(stream_, persistent(options.subscriber))),
+      columns_(options.sources.size()),
+      aligner_({options.sources, options.depth, options.step, options.deadline}, *this) {
+  for (const std::uint64_t source : options.sources) column_of_.emplace(source, column_of_.size());
+  received_.reserve(kFramesAtOnce);
+  const Result<Description> frames = subscriber_.description({});
+  if (frames && !frames->shape.empty() && control::extent_bytes(*frames) == frames->frame_bytes &&
+      frames->format.empty())
+    std::ignore = Cut::of(*frames, frames->frame_bytes, options.rows, options.bytes);
+}
+
+void GatherCore::prepare(const Description& frames, std::size_t frame_bytes) {
+  if (frame_bytes == 0) engine::fail(ErrorCode::failed, "its first frame is empty");
+  frame_bytes_ = frame_bytes;
+  cut_ = Cut::of(frames, frame_bytes, options_.rows, options_.bytes);
+  Description block = cut_.kept;
+  block.shape.insert(block.shape.begin(), {options_.depth, columns_.size()});
+  block.frame_bytes = control::extent_bytes(block);
+  control::check_limit("a block's size in bytes", block.frame_bytes, limits::kFrameBytes);
+  filler_ = std::make_unique<BlockFiller>(
+      std::make_shared<BlockStock>(runtime_, options_.subscriber.memory, std::move(block), options_.blocks));
+}
+
+// Publishers that are open at once agree on their frames, but a later one may not.
+void GatherCore::check(const HeldFrame& frame) {
+  const Description& frames = frame.connection().description();
+  if (frame.connection().required())
+    engine::fail(
+        ErrorCode::failed,
+        "a publisher requires it, but a gather releases frames before they are used; give it another name");
+  if (!filler_) return prepare(frames, frame.info().bytes);
+  const Cut cut = Cut::of(frames, frame.info().bytes, options_.rows, options_.bytes);
+  if (frame.info().bytes != frame_bytes_ || !control::same_frames(cut.kept, cut_.kept)) {
+    engine::fail(ErrorCode::failed, "source {} has a frame of {} B, {}, unlike the first, of {} B",
+                 frame.info().source, frame.info().bytes, to_string(frames), frame_bytes_);
+  }
+}
+
+void GatherCore::take(HeldFrame frame) {
+  if (refused_) return;
+  const auto found = column_of_.find(frame.info().source);
+  if (found == column_of_.end()) {
+    ++counts_.others;
+    return;
+  }
+  Column& column = columns_[found->second];
+  const bool restarted =
+      std::exchange(column.epoch, frame.connection().epoch()) != frame.connection().epoch();
+  if (restarted || frame.info().bytes != frame_bytes_) check(frame);
+  const bool hurried = frame.live() || is_lossy(options_.subscriber.delivery);
+  aligner_.add(found->second, {frame.info().index, std::exchange(column.missed, 0), restarted,
+                               hurried && 2 * (column.waiting.size() + 1) > frame.slots()});
+  column.waiting.push_back(std::move(frame));
+}
+
+void GatherCore::note(const Event& event) {
+  if (event.kind == Event::Kind::joined) end_at_ = kNever;
+  if (const auto found = column_of_.find(event.source); found != column_of_.end())
+    columns_[found->second].missed += event.missed.count;
+  if (event.kind != Event::Kind::finished && event.kind != Event::Kind::failed) return;
+  for (std::size_t number = 0; number < columns_.size(); ++number) {
+    const std::uint64_t epoch = columns_[number].epoch;
+    if (epoch == 0 ? options_.sources[number] == event.source : epoch == event.epoch)
+      aligner_.on_gone(number);
+  }
+}
+
+void GatherCore::refuse(const Error& error) {
+  if (!std::exchange(refused_, true))
+    end_ = Result<>(Outcome::failed, fmt::format("cannot gather {}: {}", stream_, error.what()));
+}
+
+// Returns whether anything came.
+bool GatherCore::receive() {
+  const Result<> got = Handles::core_of(subscriber_)->receive(kFramesAtOnce, true, {}, [&](Delivered&& item) {
+    received_.push_back(std::move(item));
+  });
+  for (Delivered& item : received_) {
+    try {
+      item.event ? note(*item.event) : take(HeldFrame(std::move(item)));
+    } catch (const Error& error) {
+      refuse(error);
+    }
+  }
+  received_.clear();
+  if (refused_) return false;
+  awaited_ = got.outcome() == Outcome::timed_out ? got.message() : "";
+  if (got.outcome() > Outcome::timed_out) {
+    if (!end_ || end_->outcome() == Outcome::ended) end_ = got;
+    end_at_ = aligner_.heard_all() ? Time() : deadline_after(Clock::now(), options_.deadline);
+  }
+  return static_cast<bool>(got);
+}
+
+void GatherCore::place(std::size_t column, std::size_t block, std::size_t row) {
+  std::deque<HeldFrame>& waiting = columns_[column].waiting;
+  const BlockFiller::Ticket ticket =
+      filler_->place(column, block, row, waiting.front().payload() + cut_.offset);
+  copying_.emplace_back(ticket, std::move(waiting.front()));
+  waiting.pop_front();
+  ++counts_.present;
+}
+
+void GatherCore::discard(std::size_t column) {
+  Column& late = columns_[column];
+  if (!refused_ && !std::exchange(late.warned, true)) {
+    engine::log_warning(fmt::format(
+        "{}: source {} is late or out of step, at index {}; such frames are left out of the blocks", stream_,
+        options_.sources[column], late.waiting.front().info().index));
+  }
+  late.waiting.pop_front();
+  ++counts_.late;
+}
+
+void GatherCore::close(std::uint64_t index, std::uint64_t step, std::size_t rows) {
+  counts_.absent += filler_->close(index, step, rows);
+  ++counts_.blocks;
+}
+
+// Returns when to align again, if no frame or block comes first.
+Time GatherCore::align(Time now, bool drained) try {
+  if (!refused_ && (now < end_at_ || !drained)) return std::min(aligner_.advance(now, drained), end_at_);
+  finished_ = aligner_.finish(now);
+  return kNever;
+} catch (const Error& error) {
+  refuse(error);
+  aligner_.abandon();
+  finished_ = true;
+  return kNever;
+}
+
+void GatherCore::poll_copies() {
+  if (filler_) filler_->poll();
+  while (!copying_.empty() && filler_->reached(copying_.front().first)) copying_.pop_front();
+  const std::lock_guard lock(mutex_);
+  shown_ = counts_;
+}
+
+// Nothing signals the end of a copy, or of the user's work on a block that it has released.
+void GatherCore::sleep(Time now, Time until, bool moved) {
+  const bool starved =
+      filler_ && !filler_->any_closed() &&
+      std::ranges::any_of(columns_, [](const Column& one) { return !one.waiting.empty(); }) &&
+      filler_->stock()->device().has_streams() && filler_->stock()->any_returned();
+  const Time look_at = backoff_.next(now, filler_ && (filler_->busy() || starved), moved);
+  if (moved) return;
+  const bool receives = !finished_ && !refused_ && !(filler_ && filler_->any_closed());
+  std::array watched{pollfd{receives ? frames_fd_ : -1, POLLIN, 0},
+                     pollfd{filler_ ? stock()->returns().fd() : -1, POLLIN, 0},
+                     pollfd{leaving_.fd(), POLLIN, 0}};
+  if (!options_.subscriber.busy_poll) engine::poll_until(watched, std::min(until, look_at));
+  if (watched[1].revents != 0) stock()->returns().clear();
+}
+
+Result<std::size_t> GatherCore::timed_out() const {
+  if (filler_ && !filler_->any_open() && !filler_->any_closed() && !stock()->any_returned())
+    return Result<std::size_t>(Outcome::timed_out,
+                               "this gather holds all the blocks that it may; release one",
+                               ErrorCause::holds_all_frames);
+  return Result<std::size_t>(Outcome::timed_out, awaited_);
+}
+
+Result<std::size_t> GatherCore::next(Timeout timeout) {
+  const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  for (bool late = false; !left_;) {
+    Time until = limit;
+    bool moved = false;
+    if (!finished_ && !(filler_ && filler_->any_closed())) {
+      moved = !refused_ && receive();
+      until = std::min(until, align(Clock::now(), !moved));
+    }
+    poll_copies();
+    if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) return Result(*id);
+    if (finished_ && !(filler_ && (filler_->any_closed() || filler_->busy()))) {
+      subscriber_.close();
+      return end_.value_or(Result<>(Outcome::ended)).retyped<std::size_t>();
+    }
+    // A wait with no time left still takes what has come, unless that never stops.
+    const Time now = Clock::now();
+    if (now >= limit && (!moved || std::exchange(late, true))) return timed_out();
+    sleep(now, until, moved);
+  }
+  return Result<std::size_t>(Outcome::ended);
+}
+
+GatherStats GatherCore::stats() const {
+  const std::lock_guard lock(mutex_);
+  return shown_;
+}
+
+void GatherCore::leave() {
+  left_ = true;
+  leaving_.notify();
+  subscriber_.close();
+}
+
+}  // namespace framecast::pipeline

@@ -1,0 +1,95 @@
+"""`sub --gather` and `--bytes`."""
+
+import numpy as np
+import pytest
+from testbed import wait_until
+
+
+def antenna(source, count=40):
+    return np.random.default_rng(source).integers(1, 999, (count, 6, 4), np.int16)
+
+
+def publish(host, tmp_path, source, array, *arguments):
+    np.save(tmp_path / f"{source}.npy", array)
+    return host.start("framecast", "pub", "s", tmp_path / f"{source}.npy", "--source", source, *arguments)
+
+
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+def test_sources_lie_side_by_side_and_one_that_ends_early_is_zeros(host, tmp_path, transport):
+    out = tmp_path / "out.npy"
+    saver = host.start(
+        "framecast",
+        "sub",
+        "s",
+        "--gather",
+        "5,1-2",
+        "--deadline",
+        120,
+        "--out",
+        out,
+        "--json",
+        "--transport",
+        transport,
+    )
+    host.await_subscribers(1)
+    for source, count in [(1, 40), (9, 3), (2, 25), (5, 40)]:  # Each has gone before the next comes.
+        publish(host, tmp_path, source, antenna(source, count)).succeed()
+    said = saver.succeed().json()
+    expected = np.stack([antenna(5), antenna(1), np.pad(antenna(2, 25), [(0, 15), (0, 0), (0, 0)])], axis=1)
+    assert np.load(out).dtype == np.int16
+    assert np.array_equal(np.load(out), expected)
+    assert (said["indices"], said["absent"], said["late"]) == (40, 15, 0)
+
+
+def test_a_source_that_comes_after_the_deadline_is_a_loss(host, tmp_path):
+    out = tmp_path / "out.npy"
+    saver = host.start(
+        "framecast", "sub", "s", "--gather", "0,1", "--deadline", 0.1, "--publishers", 2, "--out", out
+    )
+    publish(host, tmp_path, 0, antenna(0)).succeed()
+    wait_until(lambda: out.exists() and out.stat().st_size > 2 * antenna(0).nbytes, "the blocks")
+    publish(host, tmp_path, 1, antenna(1)).succeed()
+    saver.lose("40 frames came too late")
+    assert np.array_equal(np.load(out), np.stack([antenna(0), 0 * antenna(1)], axis=1))
+
+
+@pytest.mark.parametrize("gather", [[], ["--gather", "0"]])
+def test_a_range_of_bytes_is_kept_and_one_past_the_end_is_refused(host, tmp_path, gather):
+    savers = [
+        host.start("framecast", "sub", "s", "--bytes", span, "--out", tmp_path / f"{place}.out.npy", *gather)
+        for place, span in enumerate(["3:10", "40:", "40:49"])
+    ]
+    host.await_subscribers(3)
+    publish(host, tmp_path, 0, antenna(0)).succeed()
+    savers.pop().fail_with("the bytes 40:49 are not within a frame's 48")
+    for place, span in enumerate([np.s_[3:10], np.s_[40:]]):
+        savers[place].succeed()
+        expected = antenna(0).view(np.uint8).reshape(40, 48)[:, span]
+        assert np.array_equal(
+            np.load(tmp_path / f"{place}.out.npy"), expected[:, None] if gather else expected
+        )
+
+
+def test_a_structured_array_is_saved_as_it_was(host, tmp_path):
+    points = np.frombuffer(antenna(0).tobytes(), [("xyz", "<i2", (3,)), ("ring", ">u2")]).reshape(10, -1)
+    saver = host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
+    publish(host, tmp_path, 0, points).succeed()
+    saver.succeed()
+    assert (tmp_path / "out.npy").read_bytes() == (tmp_path / "0.npy").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["--gather", "3-1"], 2, "is not a list of up to 1024 source ids"),
+        (["--gather", "0-99999999999"], 2, "is not a list of up to 1024 source ids"),
+        (["--gather", "1,1"], 1, "one source twice"),
+        (["--bytes", "9:9"], 2, "is not a range"),
+        (["--step", "2"], 2, "--gather"),
+        (["--gather", "1", "--out", "x.mcap"], 1, "a recording has whole frames"),
+    ],
+)
+def test_wrong_arguments_are_refused(bare_host, arguments, status, cause):
+    job = bare_host.start("framecast", "sub", "s", *arguments)
+    assert job.wait() == status
+    assert cause in job.err
