@@ -37,8 +37,8 @@ void add_routing(CLI::App& app, ClientOptions& client) {
 }
 
 template <class Names>
-void add_stream(CLI::App& app, Names& names) {
-  app.add_option("STREAM", names, "A stream's name, such as camera/front")->required();
+void add_stream(CLI::App& app, Names& names, const std::string& or_else = "") {
+  app.add_option("STREAM", names, "A stream's name, such as camera/front" + or_else)->required();
 }
 
 void add_stream_options(CLI::App& app, StreamArguments& arguments) {
@@ -178,7 +178,7 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
 
 CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("record", "Save streams in an MCAP file");
-  add_stream(app, arguments.streams);
+  add_stream(app, arguments.streams, ", or a pattern, such as 'camera/*'");
   app.add_option("--out", arguments.out, "The recording, or - for standard output")
       ->type_name("FILE.mcap")
       ->required();

@@ -50,6 +50,7 @@ class Client {
 
   /// Joins the stream's publishers before returning, and throws if it has some and none can be joined. Later
   /// ones are joined in the background, and a failure to do so is that publisher's `failed` event.
+  /// A pattern, such as "camera/*", joins each stream that it matches, and those that appear later.
   [[nodiscard]] Subscriber subscriber(const std::string& stream, const SubscriberOptions& options = {}) const;
 
   /// One end, called `name`, of a channel to the end called `peer`. They connect in the background.

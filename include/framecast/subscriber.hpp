@@ -103,6 +103,7 @@ struct Event {
   std::optional<Description> description{};  ///< For `joined`: what this publisher's frames hold.
   std::size_t slots = 0;  ///< For `joined`: to hold this many of its frames is to stop it, or to lose some.
   bool voided = false;    ///< For `missed`: these frames were given early, and have turned out void.
+  std::string stream_name{};
 };
 
 constexpr std::string_view to_string(Event::Kind kind) {
@@ -137,6 +138,8 @@ class Frame {
   [[nodiscard]] void* writable_data() const;
   [[nodiscard]] std::size_t size() const;
 
+  /// It lasts while the frame is held.
+  [[nodiscard]] const std::string& stream_name() const;
   [[nodiscard]] std::uint64_t source() const;
   [[nodiscard]] std::uint64_t epoch() const;
   /// Counts the epoch's frames from zero.

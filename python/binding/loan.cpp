@@ -113,6 +113,7 @@ void bind_loan(nb::module_& module) {
              });
            })
       .def("description", [](Loan& loan) { return value_of(std::get<Frame>(loan.held()).description()); })
+      .def("stream_name", [](Loan& loan) { return loan.as<Frame>().stream_name(); })
       .def("judge", &Loan::judge);
 }
 

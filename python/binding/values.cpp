@@ -60,7 +60,7 @@ nb::object value_of(const Missed& of) {
 nb::object value_of(const Account& of) {
   nb::dict made = tally_fields(of);
   fill(made, FIELD(publisher), FIELD(source), FIELD(epoch), FIELD(state), "path", value_of(of.path),
-       "description", value_of(of.description));
+       "description", value_of(of.description), FIELD(stream_name));
   return made;
 }
 
@@ -77,7 +77,8 @@ nb::object value_of(const Event& of) {
   const bool missed = of.kind == Event::Kind::missed || of.kind == Event::Kind::group_missed;
   return fields(FIELD(kind), FIELD(source), FIELD(epoch), FIELD(message), FIELD(unknown_from), "marker",
                 marker, "missed", missed ? value_of(of.missed) : nb::none(), "description",
-                of.description ? value_of(*of.description) : nb::none(), FIELD(slots), FIELD(voided));
+                of.description ? value_of(*of.description) : nb::none(), FIELD(slots), FIELD(voided),
+                FIELD(stream_name));
 }
 
 nb::object value_of(const PublisherStats& of) {

@@ -81,8 +81,9 @@ class Layout:
 class Frames:
     """The layouts of one stream's frames."""
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, stream_name: str = "") -> None:
         self.description = description
+        self.stream_name = stream_name
         self.most_bytes = description.frame_bytes
         descr = None if description.strides else description.attributes.get(_dtypes.DESCR)
         shape, self._dtype = _dtypes.records_in(description.shape, _dtypes.BY_NAME[description.dtype], descr)

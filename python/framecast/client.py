@@ -264,7 +264,7 @@ class Client:
         """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
 
         Args:
-            stream: Its name.
+            stream: Its name, or a pattern such as "camera/*", for each stream that matches as it appears.
             memory: Where frames land: "host" (the default), "pinned[:N]", "cuda[:N]" or a `torch.device`.
             delivery: "lossless" gets every frame, and holds the publisher back. "best-effort" gets them in
                 order up to a deadline, and "latest" the newest.

@@ -25,10 +25,11 @@ class Frame(Payload):
 
     Attributes:
         description: Its publisher's, which may differ from that of an earlier run.
+        stream_name: Which stream it is of, where the subscriber has a pattern.
     """
 
-    __slots__ = ("_facts", "_judged", "_stream", "_worker", "description")
-    _SHARED = ("_judged", "_layout", "_nbytes", "_place", "_stream", "_worker", "description")
+    __slots__ = ("_facts", "_judged", "_stream", "_worker", "description", "stream_name")
+    _SHARED = ("_judged", "_layout", "_nbytes", "_place", "_stream", "_worker", "description", "stream_name")
     """The fields that are alike in one run's frames of one size, unless a stream is named."""
 
     def __init__(
@@ -39,6 +40,7 @@ class Frame(Payload):
             loan, place, nbytes, frames.largest if nbytes == frames.most_bytes else frames.layout(nbytes)
         )
         self.description: Description = frames.description
+        self.stream_name = frames.stream_name
         self._worker = worker
         self._judged = worker or required
         self._stream = stream

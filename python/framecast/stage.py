@@ -122,7 +122,7 @@ class Stage:
         with capture(frame._place) as (stream, graphs), ends.capturing(stream):
             lent = (ends.input._held(), frame._facts, frame.nbytes, frame.epoch, False)
             job = Job(
-                Frame(lent, frame._place, Frames(frame.description), False, None),
+                Frame(lent, frame._place, Frames(frame.description, frame.stream_name), False, None),
                 Slot(ends.output._held(), 0, frame._place, self.output._frames, None),
                 stream,
                 options,

@@ -62,7 +62,7 @@ class Subscriber(Handle):
     def _meet(self, epoch: int, loan: _core.Loan) -> Frames:
         if len(self._runs) >= 2 * _core.limits["publishers"]:
             self._runs.clear()
-        frames = self._runs[epoch] = Frames(Description._of(loan.description()))
+        frames = self._runs[epoch] = Frames(Description._of(loan.description()), loan.stream_name())
         return frames
 
     def _item(self, got: "_core.Lent | _core.Fields", stream: Stream) -> Frame | Event:

@@ -103,6 +103,7 @@ class Event:
     description: Description | None = None
     slots: int = 0
     voided: bool = False
+    stream_name: str = ""
 
     @classmethod
     def _of(cls, given: _Fields) -> Self:
@@ -140,6 +141,7 @@ class Account(Tally):
     state: Literal["open", "finished", "failed", "unknown"]
     path: Path
     description: Description
+    stream_name: str = ""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Recorder {
     SubscriberOptions options = arguments.options();
     options.persistent = names.size() > 1;  // Each may start again while another runs.
     for (const std::string& name : names) inputs_.push_back({name, client.subscriber(name, options)});
+    for (const Input& input : inputs_) streams_.emplace(input.name, Recorded{&input});
   }
 
   /// Throws only if the file cannot be written.
@@ -61,7 +62,10 @@ class Recorder {
 
   void finish() {
     for (Input& input : inputs_) {
-      if (input.ended && input.track) writer_.end(*input.track, input.failure);
+      for (const auto& [name, recorded] : streams_) {
+        if (recorded.input == &input && input.ended && recorded.track)
+          writer_.end(*recorded.track, name == input.name ? input.failure : recorded.failure);
+      }
     }
     save();
     for (Input& input : inputs_) input.subscriber.close();
@@ -75,7 +79,7 @@ class Recorder {
     for (const Input& input : inputs_) {
       const Subscriber& subscriber = input.subscriber;
       readings[input.name] = {subscriber.stats(), subscriber.path(), subscriber.accounts()};
-      const bool unseen = !input.track && input.failure.empty() && timeout_.empty() && arguments_.count != 0U;
+      const bool unseen = !input.seen && input.failure.empty() && timeout_.empty() && arguments_.count != 0U;
       const bool interrupted_sub = arguments_.streams.empty() && stop_signal() != 0;
       failures.push_back(unseen && !interrupted_sub
                              ? fmt::format("{} never appeared; check its name with framecast ls", input.name)
@@ -103,12 +107,19 @@ class Recorder {
     std::string name;
     Subscriber subscriber;
     std::map<std::uint64_t, Track> tracks{};  ///< By epoch, of the publishers that are there.
-    std::optional<Track> track{};             ///< The newest publisher's.
+    bool seen = false;
     std::uint64_t frames = 0;
     std::string awaited{};
     std::string failure{};           ///< The first.
     std::set<std::string> losses{};  ///< Of the runs that have ended.
     bool ended = false;              ///< Until a publisher comes again.
+  };
+
+  /// Several inputs may bring a stream, and one of them records it.
+  struct Recorded {
+    const Input* input;
+    std::optional<Track> track{};  ///< The newest publisher's.
+    std::string failure{};         ///< That of its last publisher to end.
   };
 
   bool full(Input& input) {
@@ -144,24 +155,31 @@ class Recorder {
   }
 
   void write(Input& input, Frame frame) {
+    ++input.frames;
+    if (!input.tracks.contains(frame.epoch())) return;
     if (!first_) first_ = Clock::now();
     const Frame& held = unsaved_.add(std::move(frame));
     writer_.write(input.tracks.at(held.epoch()), held, view_.read(held));
     last_ = Clock::now();
-    ++input.frames;
     if (is_lossy(arguments_.delivery)) unsaved_.saved(1);  // Nobody would send it again.
     if (unsaved_.full() || writer_.flushed()) save();
   }
 
   void write(Input& input, const Event& event) {
     unsaved_.note(event);
+    Recorded& recorded = streams_.try_emplace(event.stream_name, Recorded{&input}).first->second;
+    input.seen = input.seen || event.description;
+    if (recorded.input != &input) return;
     if (event.description)
-      input.track = input.tracks[event.epoch] = writer_.track(input.name, *event.description);
+      recorded.track = input.tracks[event.epoch] = writer_.track(event.stream_name, *event.description);
     const auto track = input.tracks.find(event.epoch);
     if (track == input.tracks.end()) return;  // It could not be joined, as the stream's end will say.
     writer_.write(track->second, event);
     const bool last = event.kind == Event::Kind::finished || event.kind == Event::Kind::failed;
-    if (last) input.tracks.erase(track);
+    if (last) {
+      input.tracks.erase(track);
+      recorded.failure = event.message;
+    }
     if (last || event.description) save();
   }
 
@@ -187,6 +205,7 @@ class Recorder {
   HostView view_;
   Unsaved unsaved_;  // Outlives the subscribers.
   std::vector<Input> inputs_;
+  std::map<std::string, Recorded> streams_;
   std::optional<Time> first_;
   Time last_;
   Time flush_at_ = kNever;

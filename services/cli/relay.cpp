@@ -54,7 +54,7 @@ int relay(const RelayArguments& arguments) {
   const Result<> finished =
       Waiting(arguments.stream).finish([&](Timeout slice) { return relay.finish(failure, slice); });
   const PublisherStats losses = relay.close();
-  pipeline::SubscriberCore& input = relay.input();
+  pipeline::StreamCore& input = relay.input();
   report_sub(stdout, arguments.stream, {input.stats(), input.path(), input.accounts(), relay.paths()},
              started ? to_seconds(Clock::now() - *started) : 0, arguments.json);
   if (failure.empty() && finished.outcome() == Outcome::failed) failure = finished.message();

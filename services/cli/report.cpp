@@ -77,7 +77,8 @@ Json with_tally(Json object, const Tally& tally) {
 
 Json json_of(const Account& account) {
   // The epoch is text, as many readers of JSON cannot hold 64 bits.
-  return with_tally({{"publisher", account.publisher},
+  return with_tally({{"stream", account.stream_name},
+                     {"publisher", account.publisher},
                      {"source", account.source},
                      {"epoch", fmt::format("{:016x}", account.epoch)},
                      {"state", to_string(account.state)},

@@ -101,7 +101,7 @@ class Reception {
 }  // namespace
 
 int sub(const SubArguments& arguments) {
-  control::check_stream_name(arguments.stream);
+  if (!control::is_pattern(arguments.stream)) control::check_stream_name(arguments.stream);
   if (files::output_format(arguments.out) == files::OutputFormat::mcap) {
     if (!arguments.gathered.empty() || !Selection(arguments).whole())
       engine::fail(ErrorCode::invalid_argument,

@@ -1,7 +1,5 @@
 #include "control/access.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "control/rules.hpp"
@@ -21,22 +19,17 @@ bool same_secret(std::string_view secret, std::string_view guess) {
 
 }  // namespace
 
-bool matches(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(
-      patterns, [&](const std::string& pattern) { return fnmatch(pattern.c_str(), name.c_str(), 0) == 0; });
-}
-
 bool Principal::may(Right right, const std::string& record) const {
   const std::size_t colon = record.find(':');
   if (colon == std::string::npos) {
-    if (right != Right::observe) return matches(right == Right::publish ? publish : subscribe, record);
-    return matches(observe, record) || matches(subscribe, record) || matches(publish, record);
+    if (right != Right::observe) return matches_any(right == Right::publish ? publish : subscribe, record);
+    return matches_any(observe, record) || matches_any(subscribe, record) || matches_any(publish, record);
   }
   const std::string opener = record.substr(0, colon);
   const std::string joiner = record.substr(colon + 1);
   if (right == Right::observe) return may(right, opener) && may(right, joiner);
   const bool opens = right == Right::publish;
-  return matches(publish, opens ? opener : joiner) && matches(subscribe, opens ? joiner : opener);
+  return matches_any(publish, opens ? opener : joiner) && matches_any(subscribe, opens ? joiner : opener);
 }
 
 void Principal::demand(Right right, const std::string& record) const {
@@ -58,18 +51,6 @@ void Principal::demand(Right right, const std::string& record) const {
                                                    : "observe";
   engine::fail(ErrorCode::denied, "client {} may not {} {}; its rights are in the daemon's configuration",
                engine::quote(name), action, record);
-}
-
-void check_pattern(std::string_view pattern) {
-  std::string example(pattern);
-  std::ranges::replace(example, '*', 'x');
-  try {
-    check_stream_name(example);
-  } catch (const Error&) {
-    engine::fail(ErrorCode::invalid_argument,
-                 "{} is not a pattern: use a stream's name, with * for any text, such as camera/*",
-                 engine::quote(pattern));
-  }
 }
 
 bool Access::allows(const std::string& client, Right right, const std::string& record) const {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "control/rules.hpp"
+
 namespace framecast::control {
 
 enum class Right : std::uint8_t {
@@ -23,16 +25,11 @@ struct Principal {
   std::vector<std::string> subscribe{};
   std::vector<std::string> observe{};
 
-  /// `record` is a stream's name, or a channel's record.
+  /// `record` is a stream's name, a channel's record, or a pattern, which one of its own must cover.
   [[nodiscard]] bool may(Right right, const std::string& record) const;
   /// Throws `denied` unless it may. An empty `record` stands for any.
   void demand(Right right, const std::string& record) const;
 };
-
-/// Whether any of the patterns stands for the name.
-bool matches(const std::vector<std::string>& patterns, const std::string& name);
-/// Throws unless it is a stream's name, but for its stars.
-void check_pattern(std::string_view pattern);
 
 struct Access {
   /// With none, every caller has every right.

@@ -69,6 +69,17 @@ struct Member {
   }
 };
 
+/// FNV-1a, which every build agrees on.
+constexpr std::uint64_t hash_name(std::string_view name, std::uint64_t hash = 0xCBF29CE484222325) {
+  for (const char letter : name) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
+  return hash;
+}
+
+/// The id by which the subscriber of a pattern joins one of its streams. The registry then sees that it has.
+constexpr MemberId member_for(MemberId of_pattern, std::string_view stream) {
+  return hash_name(stream, of_pattern);
+}
+
 struct Stream {
   std::string name{};
   std::optional<Description> description{};
@@ -191,7 +202,7 @@ class Control : Immovable {
   virtual std::vector<MemberId> report(const Reports& reports) = 0;
   /// How long the last report may stand. A daemon with very many clients makes it longer.
   [[nodiscard]] virtual Duration report_interval() const { return kReportInterval; }
-  /// All streams if `name` is empty.
+  /// All streams if `name` is empty, and those that it matches if it is a pattern.
   virtual std::vector<Stream> list(const std::string& name) = 0;
   /// Runs until the watcher has seen enough, or `stop` is requested.
   virtual void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) = 0;

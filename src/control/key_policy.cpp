@@ -44,8 +44,8 @@ std::uint64_t KeyPolicy::digest() const {
 void KeyPolicy::apply(Enrolment& enrolment) const {
   const std::string& record = enrolment.stream;
   const std::size_t colon = record.find(':');  // With none, both parts are the whole.
-  enrolment.seals = settings_.tls && !(matches(settings_.clear_streams, record.substr(0, colon)) &&
-                                       matches(settings_.clear_streams, record.substr(colon + 1)));
+  enrolment.seals = settings_.tls && !(matches_any(settings_.clear_streams, record.substr(0, colon)) &&
+                                       matches_any(settings_.clear_streams, record.substr(colon + 1)));
   if (!settings_.tls && enrolment.grant && enrolment.grant->sealed())
     throw Error(ErrorCode::conflict,
                 "a daemon with no TLS holds no keys; give it TLS, or start the publisher again");

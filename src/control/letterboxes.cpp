@@ -20,12 +20,14 @@ struct Letter {
   std::array<char, limits::kNameBytes + 1> name;
 };
 
-// A stream's name can be longer than a socket's, so this has its FNV-1a hash, which every build agrees on.
+// A stream's name can be longer than a socket's, so this has its hash. The subscribers of all patterns share
+// a few.
 std::vector<std::string> letterbox_names(const std::string& stream) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char letter : stream) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
-  const std::string prefix = fmt::format("framecast/subscriber/{}/{:016x}/", geteuid(), hash);
-  std::vector<std::string> names(limits::kSubscribers);
+  constexpr std::size_t kPatternLetterboxes = 64;
+  const bool pattern = is_pattern(stream);
+  const std::string prefix =
+      fmt::format("framecast/subscriber/{}/{:016x}/", geteuid(), hash_name(pattern ? "*" : stream));
+  std::vector<std::string> names(pattern ? kPatternLetterboxes : limits::kSubscribers);
   for (std::size_t rank = 0; rank < names.size(); ++rank) names[rank] = prefix + std::to_string(rank);
   return names;
 }
@@ -118,11 +120,28 @@ class LetterboxControl final : public Control {
     return admission;
   }
 
+  // Only the registry can say which patterns match a stream, so a publisher waits until it has heard of them
+  // all.
+  bool lacks_patterns() {
+    std::size_t awake = 0;
+    engine::connect_each_unix(letterbox_names("*"), SOCK_SEQPACKET, [&](std::size_t, engine::Fd socket) {
+      const ucred owner = engine::peer_credentials(socket);
+      awake += owner.uid == geteuid() && !engine::is_stopped(owner.pid) ? 1U : 0U;
+    });
+    if (awake == 0) return false;
+    std::size_t listed = 0;
+    for (const Stream& stream : registry_->list(""))
+      listed += is_pattern(stream.name) ? stream.subscribers.size() : 0;
+    return listed < awake;
+  }
+
   // The first call looks for letterboxes and leaves the letter. Later ones count those that are still there.
   Admission enrol_publisher(const Enrolment& enrolment) {
-    Admission admission = registry_->enrol(enrolment);
     const Member& publisher = enrolment.member;
-    if (publisher.endpoints.empty()) return admission;
+    if (publisher.endpoints.empty()) return registry_->enrol(enrolment);
+    const bool uncertain = lacks_patterns();
+    Admission admission = registry_->enrol(enrolment);
+    if (uncertain) admission.waiting = UINT32_MAX;
     Letter letter{publisher.id, publisher.source, {}};
     publisher.name.copy(letter.name.data(), limits::kNameBytes);
 

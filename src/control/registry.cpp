@@ -76,6 +76,7 @@ bool Registry::owns(const std::string& owner, MemberId member) const {
 void Registry::check(const Enrolment& enrolment) const {
   const Member& member = enrolment.member;
   check_record_name(enrolment.stream);
+  if (enrolment.description && is_pattern(enrolment.stream)) check_stream_name(enrolment.stream);
   for (const std::string* text : {&member.name, &member.host, &member.network}) {
     check_text("a member's name", *text, limits::kNameBytes);
   }
@@ -163,6 +164,7 @@ void Registry::put(const Enrolment& approved, Time now, Time expiry) {
   const bool known = has(approved);
   if (!known) leave(member.id, "was replaced");
   Record& record = streams_[approved.stream];
+  if (is_pattern(approved.stream)) patterns_.insert(approved.stream);
   Lease& lease =
       leases_.try_emplace(member.id, Lease{approved.stream, approved.owner, now, expiry}).first->second;
   lease.expiry = expiry;
@@ -232,16 +234,27 @@ Admission Registry::admit(const Enrolment& enrolment, Time now) const {
   if (admission.grants.insert(*record.grants.find(enrolment.member.id)).first->second.lacks_key())
     fail(ErrorCode::unreachable, "the publisher moved to another daemon as it came");
   admission.invitations = record.invitations_to(enrolment.member.id);
-  admission.waiting =
-      static_cast<std::uint32_t>(std::ranges::count_if(record.subscribers, [&](const auto& subscriber) {
-        return leases_.at(subscriber.first).expiry - kLease + kLively > now;
-      }));
+  admission.waiting = waiting_for(enrolment.stream, now);
   for (const auto& [id, other] : record.publishers) {
     const Member& own = enrolment.member;
     if (id != own.id && other.source == own.source && !own.shares_process(other))
       admission.same_source = other.name;
   }
   return admission;
+}
+
+// Its own subscribers, and those of patterns that have yet to join it.
+std::uint32_t Registry::waiting_for(const std::string& stream, Time now) const {
+  const auto lively = [&](MemberId id) { return leases_.at(id).expiry - kLease + kLively > now; };
+  const std::map<MemberId, Member>& own = streams_.at(stream).subscribers;
+  std::uint32_t count = 0;
+  for (const auto& [id, member] : own) count += lively(id) ? 1U : 0U;
+  for (const std::string& pattern : patterns_) {
+    if (is_channel_record(stream) || !matches(pattern, stream)) continue;
+    for (const auto& [id, member] : streams_.at(pattern).subscribers)
+      count += lively(id) && !own.contains(member_for(id, stream)) ? 1U : 0U;
+  }
+  return count;
 }
 
 // The first of so many in a row, in whole pairs and within one /24. The search starts anywhere, so that two
@@ -302,7 +315,10 @@ void Registry::leave(MemberId member, std::string_view why) {
                   [&](std::uint32_t group) { groups_.erase(groups_.find(group)); });
     --publishers_;
   }
-  if (record.publishers.empty() && record.subscribers.empty()) streams_.erase(name);
+  if (record.publishers.empty() && record.subscribers.empty()) {
+    patterns_.erase(name);
+    streams_.erase(name);
+  }
   if (published) observer_(name, member);
 }
 
@@ -376,10 +392,16 @@ void Registry::expire(Time now) {
   for (const MemberId id : expired(now)) leave(id, "fell silent");
 }
 
-std::vector<std::string> Registry::names() const {
+std::vector<std::string> Registry::names(const std::string& wanted) const {
+  if (!wanted.empty() && !is_pattern(wanted)) return {wanted};
+  const std::string prefix = wanted.substr(0, wanted.find('*'));
   std::vector<std::string> names;
-  names.reserve(streams_.size());
-  for (const auto& [name, record] : streams_) names.push_back(name);
+  for (auto entry = streams_.lower_bound(prefix); entry != streams_.end() && entry->first.starts_with(prefix);
+       ++entry) {
+    const std::string& name = entry->first;
+    if (wanted.empty() || (!is_pattern(name) && !is_channel_record(name) && matches(wanted, name)))
+      names.push_back(name);
+  }
   return names;
 }
 

@@ -60,7 +60,8 @@ class Registry {
   void expire(Time now);
 
   [[nodiscard]] bool owns(const std::string& owner, MemberId member) const;
-  [[nodiscard]] std::vector<std::string> names() const;
+  /// Of the records that `Control::list` gives.
+  [[nodiscard]] std::vector<std::string> names(const std::string& wanted) const;
   [[nodiscard]] std::vector<Stream> list(const std::string& name) const;
   /// The stream without its subscribers. One that does not exist has only its name.
   [[nodiscard]] Stream view(const std::string& name) const;
@@ -90,6 +91,7 @@ class Registry {
 
   [[nodiscard]] bool has(const Enrolment& enrolment) const;
   void check(const Enrolment& enrolment) const;
+  [[nodiscard]] std::uint32_t waiting_for(const std::string& stream, Time now) const;
   [[nodiscard]] std::optional<std::uint32_t> free_groups(std::uint32_t count) const;
   [[nodiscard]] Grant new_grant(std::uint32_t stripe_groups) const;
   void put_grant(const Enrolment& approved, Record& record, Lease& lease, Time now);
@@ -101,6 +103,7 @@ class Registry {
   Network network_;
   Journal journal_;
   std::map<std::string, Record> streams_;
+  std::set<std::string> patterns_;  // Of those. They have subscribers alone.
   std::unordered_map<MemberId, Lease> leases_;
   std::multiset<std::uint32_t> groups_;  // The first of each pair that is given out.
   std::size_t publishers_ = 0;

@@ -1,6 +1,7 @@
 #include "control/rules.hpp"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 
@@ -38,6 +39,26 @@ void check_stream_name(std::string_view name, std::string_view what) {
   }
 }
 
+void check_pattern(std::string_view pattern) {
+  std::string example(pattern);
+  std::ranges::replace(example, '*', 'x');
+  try {
+    check_stream_name(example);
+  } catch (const Error&) {
+    engine::fail(ErrorCode::invalid_argument,
+                 "{} is not a pattern: use a stream's name, with * for any text, such as camera/*",
+                 engine::quote(pattern));
+  }
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, name); });
+}
+
 std::string channel_record(const std::string& one, const std::string& other) {
   return std::min(one, other) + ":" + std::max(one, other);
 }
@@ -47,6 +68,7 @@ bool is_channel_record(std::string_view name) {
 }
 
 void check_record_name(std::string_view name) {
+  if (is_pattern(name)) return check_pattern(name);
   const std::size_t colon = name.find(':');
   check_stream_name(name.substr(0, colon));
   if (is_channel_record(name)) check_stream_name(name.substr(colon + 1));

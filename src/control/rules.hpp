@@ -17,10 +17,19 @@ DType dtype_named(std::string_view name);
 /// `what` is "stream", or the name of something else that follows the same rule.
 void check_stream_name(std::string_view name, std::string_view what = "stream");
 
+/// In a pattern, `*` stands for any text, slashes too.
+constexpr bool is_pattern(std::string_view name) {
+  return name.find('*') != std::string_view::npos;
+}
+/// Throws unless it is a stream's name, but for its stars.
+void check_pattern(std::string_view pattern);
+bool matches(const std::string& pattern, const std::string& name);
+bool matches_any(const std::vector<std::string>& patterns, const std::string& name);
+
 /// Where two channel endpoints meet in the registry: their names in order, joined by a colon.
 std::string channel_record(const std::string& one, const std::string& other);
 bool is_channel_record(std::string_view name);
-/// For a stream's name or a channel's record.
+/// For a stream's name, a pattern or a channel's record.
 void check_record_name(std::string_view name);
 
 void check_limit(std::string_view what, std::size_t value, std::size_t limit);

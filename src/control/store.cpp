@@ -49,7 +49,7 @@ std::map<MemberId, std::string> Store::review(const Registry::MayStay& may_stay)
 
 void Store::for_each(const std::string& name, const std::function<void(Stream&&)>& visit) {
   Lock held = lock();
-  for (const std::string& each : name.empty() ? registry().names() : std::vector{name}) {
+  for (const std::string& each : registry().names(name)) {
     std::vector<Stream> found = registry().list(each);
     held.unlock();
     if (!found.empty()) visit(std::move(found.front()));

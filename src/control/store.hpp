@@ -28,7 +28,7 @@ class Store : Immovable {
   /// too.
   std::map<MemberId, std::string> review(const Registry::MayStay& may_stay);
 
-  /// All streams if `name` is empty. Other calls go on between one stream and the next.
+  /// Those of `Control::list`. Other calls go on between one stream and the next.
   void for_each(const std::string& name, const std::function<void(Stream&&)>& visit);
   /// Why it cannot answer. Empty while it can.
   std::string outage();

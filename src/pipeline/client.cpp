@@ -5,7 +5,7 @@
 #include "control/rules.hpp"
 #include "control/tree.hpp"
 #include "pipeline/publish/core.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/pattern_core.hpp"
 
 namespace framecast {
 namespace {
@@ -39,10 +39,18 @@ Publisher Client::publisher(const std::string& stream, const PublisherOptions& o
 }
 
 Subscriber Client::subscriber(const std::string& stream, const SubscriberOptions& options) const {
+  const auto opened = [](auto core) {
+    core->open();
+    return Subscriber(std::move(core));
+  };
+  if (control::is_pattern(stream)) {
+    control::check_pattern(stream);
+    return opened(
+        std::make_shared<pipeline::PatternCore>(Runtime::of(*this), stream, pipeline::checked(options)));
+  }
   control::check_stream_name(stream);
-  auto core = std::make_shared<pipeline::SubscriberCore>(Runtime::of(*this), stream, options);
-  core->open();
-  return Subscriber(std::move(core));
+  return opened(
+      std::make_shared<pipeline::StreamCore>(Runtime::of(*this), stream, pipeline::checked(options)));
 }
 
 CudaStream Client::join_streams(Memory memory, std::span<const CudaStream> streams) const {

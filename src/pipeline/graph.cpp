@@ -2,7 +2,7 @@
 #include "engine/fail.hpp"
 #include "pipeline/graph_core.hpp"
 #include "pipeline/publish/core.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast {
 namespace pipeline {

@@ -11,7 +11,7 @@ constexpr Timeout kConfirmEvery = std::chrono::milliseconds(10);
 Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
     : downstream_(Runtime::of(downstream)),
       plan_(std::move(plan)),
-      input_(Runtime::of(upstream), plan_.from, plan_.input, true) {
+      input_(Runtime::of(upstream), plan_.from, checked(plan_.input), true) {
   control::check_stream_name(plan_.from);
   control::check_stream_name(plan_.to);
   if (plan_.from == plan_.to && Runtime::of(upstream)->control().name() == downstream_->control().name()) {
@@ -23,7 +23,7 @@ Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
 
 // The input goes first, so that nothing lands in a slot that a subscriber may still be reading.
 Relay::~Relay() {
-  input_.close();
+  input_.close(false);
 }
 
 // A connection that has joined again has new slots, and so needs a new publisher.
@@ -119,7 +119,7 @@ void Relay::pass_on(const Event& event, std::optional<Time> crashed_at) {
 
 // An input that has ended stays, as its publishers may be waiting to hear that their frames are safe.
 Result<> Relay::finish(const std::string& failure, Timeout timeout) {
-  if (!input_ended_) input_.close();
+  if (!input_ended_) input_.close(false);
   if (resting_) end(std::move(resting_), {});
   for (auto& [epoch, branch] : std::exchange(branches_, {})) {
     if (branch) end(std::move(branch), {failure});
@@ -147,7 +147,7 @@ void Relay::count_losses(Branch& branch) {
 }
 
 PublisherStats Relay::close() {
-  input_.close();
+  input_.close(false);
   for (const std::unique_ptr<Branch>& branch : std::exchange(finishing_, {})) count_losses(*branch);
   return losses_;
 }

@@ -27,7 +27,7 @@ class Relay : Immovable {
   /// Ends the input, and waits for the output's subscribers. `failure` is empty if nothing went wrong.
   Result<> finish(const std::string& failure, Timeout timeout);
 
-  SubscriberCore& input() { return input_; }
+  StreamCore& input() { return input_; }
   /// Those of the output's latest publisher.
   [[nodiscard]] const std::vector<Path>& paths() const { return paths_; }
   /// Closes the output, and gives the subscribers that it has abandoned and the frames that it gave up.
@@ -45,7 +45,7 @@ class Relay : Immovable {
 
   std::shared_ptr<Runtime> downstream_;
   Plan plan_;
-  SubscriberCore input_;
+  StreamCore input_;
   std::map<std::uint64_t, std::unique_ptr<Branch>> branches_;  // By the input's epoch.
   std::vector<std::unique_ptr<Branch>> finishing_;
   std::unique_ptr<Branch> resting_;  // Its source has finished, and it stays until the next one's is open.

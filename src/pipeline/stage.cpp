@@ -6,7 +6,7 @@
 #include "engine/text.hpp"
 #include "pipeline/graph_core.hpp"
 #include "pipeline/publish/core.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast {
 namespace {

@@ -1,4 +1,4 @@
-"""Gather, synchronize, named parts and structured types."""
+"""Gather, synchronize, patterns, named parts and structured types."""
 
 import asyncio
 
@@ -240,3 +240,16 @@ def test_a_command_saves_one_part(client, start, output, tmp_path):
         assert np.array_equal(
             np.load(tmp_path / f"{name}.npy"), np.stack([shot(9)[name]] * 2, dtype=shot(9)[name].dtype)
         )
+
+
+def test_a_pattern_follows_streams_that_appear(client):
+    cameras = client.subscriber("camera/*", publishers=2)
+    for name, shape in [("camera/a", 2), ("lidar", 1), ("camera/b", 3)]:
+        with client.publisher(name, shape=shape) as publisher:
+            for _ in range(2):
+                publisher.publish(bytes(shape))
+    assert (
+        sorted((frame.stream_name, frame.shape) for frame in cameras)
+        == [("camera/a", (2,))] * 2 + [("camera/b", (3,))] * 2
+    )
+    assert sorted(account.stream_name for account in cameras.accounts()) == ["camera/a", "camera/b"]

@@ -63,7 +63,10 @@ class InProcessControl final : public control::Control {
 
   std::vector<control::Stream> list(const std::string& name) override {
     const std::lock_guard lock(mutex_);
-    return registry_.list(name);
+    std::vector<control::Stream> streams;
+    for (const std::string& each : registry_.names(name))
+      std::ranges::move(registry_.list(each), std::back_inserter(streams));
+    return streams;
   }
 
   void watch(const std::string& name, const std::stop_token& stop, const Watcher& watcher) override {

@@ -1,7 +1,10 @@
-"""`sub --gather` and `--bytes`."""
+"""`sub --gather` and `--bytes`, and `record` of a pattern."""
+
+import signal
 
 import numpy as np
 import pytest
+from mcap_files import frames_in, record
 from testbed import wait_until
 
 
@@ -93,3 +96,32 @@ def test_wrong_arguments_are_refused(bare_host, arguments, status, cause):
     job = bare_host.start("framecast", "sub", "s", *arguments)
     assert job.wait() == status
     assert cause in job.err
+
+
+@pytest.mark.parametrize("registry", ["host", "bare_host"])
+def test_a_recorder_of_patterns_has_each_stream_once_and_from_its_first_frame(request, registry, tmp_path):
+    host = request.getfixturevalue(registry)
+    recorder = record(host, tmp_path / "out.mcap", "camera/*", "*/front", "end")
+    host.await_subscribers(3)
+    np.save(tmp_path / "in.npy", antenna(0))
+    for stream in ("camera/front", "other", "camera/rear", "end"):
+        host.start("framecast", "pub", stream, tmp_path / "in.npy", "--wait-for", 0).succeed()
+    recorder.succeed()
+    assert {
+        stream: [frame.payload for frame in frames]
+        for stream, frames in frames_in(tmp_path / "out.mcap").items()
+    } == {stream: [row.tobytes() for row in antenna(0)] for stream in ("camera/front", "camera/rear", "end")}
+    host.start("framecast", "replay", tmp_path / "out.mcap", "--wait-for", 0, "--speed", "max").succeed()
+
+
+def test_a_pattern_is_told_of_a_run_that_passed_while_it_was_stopped(bare_host, tmp_path):
+    np.save(tmp_path / "in.npy", antenna(0))
+    reader = bare_host.start("framecast", "sub", "camera/*", "--publishers", 2)
+    bare_host.await_subscribers(1)
+    for stream, then in [("camera/1", signal.SIGSTOP), ("camera/1", signal.SIGCONT), ("camera/2", None)]:
+        bare_host.start(
+            "framecast", "pub", stream, tmp_path / "in.npy", "--wait-for", int(then != signal.SIGCONT)
+        ).succeed()
+        if then:
+            reader.signal(then)
+    reader.lose("camera/1: every frame of publisher")

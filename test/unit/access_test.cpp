@@ -24,6 +24,14 @@ TEST_CASE("rights follow patterns, and match whole names", "[access]") {
   check_contains(error_of([] { control::Principal().demand(Right::observe, ""); }), "no right on any stream");
 }
 
+TEST_CASE("a client may subscribe to a pattern only if one of its own covers it", "[access]") {
+  const control::Principal client{.subscribe = {"camera/*", "*/raw", "scan"}};
+  for (const char* pattern : {"camera/*", "camera/a*", "*/raw", "x*/raw"})
+    CHECK(client.may(Right::subscribe, pattern));
+  for (const char* pattern : {"*", "camera*", "*/raw*", "scan*"})
+    CHECK_FALSE(client.may(Right::subscribe, pattern));
+}
+
 TEST_CASE("a channel's end publishes its own name, and subscribes to the other's", "[access]") {
   const control::Principal first{.publish = {"a"}, .subscribe = {"b"}};
   CHECK(first.may(Right::publish, "a:b"));

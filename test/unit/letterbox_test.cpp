@@ -31,6 +31,17 @@ TEST_CASE("a publisher counts the subscribers that its registry has yet to hear 
   CHECK(fresh->enrol(ready_publisher("a", 5)).waiting == 3);
 }
 
+TEST_CASE("a publisher waits until its registry has heard of every pattern", "[registry]") {
+  const auto old = lone_registry();
+  const auto fresh = lone_registry();
+  old->enrol({"b*", {.id = 1}});
+  CHECK(fresh->enrol(ready_publisher("a", 2)).waiting > limits::kSubscribers);
+  old->leave(1);
+  fresh->enrol({"b*", {.id = 1}});
+  CHECK(fresh->enrol(ready_publisher("a", 2)).waiting == 0);
+  CHECK(fresh->enrol(ready_publisher("b", 3)).waiting == 1);
+}
+
 TEST_CASE("a subscriber is told once of a publisher whose registry has gone", "[registry]") {
   const auto own = lone_registry();
   const Enrolment subscriber{"a", {.id = 1}};

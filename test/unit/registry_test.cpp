@@ -186,6 +186,21 @@ TEST_CASE("a refused enrolment changes nothing", "[registry]") {
   CHECK(registry.list("a").at(0).subscribers.empty());
 }
 
+TEST_CASE("a publisher waits once for the subscriber of a pattern, before and after it has joined",
+          "[registry]") {
+  Registry registry(ignore);
+  registry.enrol(subscriber("a*", 1), kNow);
+  CHECK(registry.enrol(publisher("a/x", 2), kNow).waiting == 1);
+  registry.enrol(subscriber("a/x", control::member_for(1, "a/x")), kNow);
+  CHECK(registry.enrol(publisher("a/x", 2), kNow).waiting == 1);
+  CHECK(registry.enrol(publisher("b", 3), kNow).waiting == 0);
+  CHECK(registry.enrol(publisher("a:b", 4), kNow).waiting == 0);
+  CHECK(registry.names("a*") == std::vector<std::string>{"a/x"});
+  check_contains(error_of([&] { registry.enrol(publisher("a*", 5), kNow); }), "not a valid stream name");
+  registry.leave(1);
+  CHECK(registry.enrol(publisher("a/y", 6), kNow).waiting == 0);
+}
+
 TEST_CASE("stream names are plain parts joined by slashes", "[registry]") {
   for (const char* name : {"a", "camera/front", "Det-1/raw_v2.0"}) CHECK_NOTHROW(check_stream_name(name));
   for (const char* name : {"", "/a", "a/", "a//b", "a b", "..", "a/./b", "a*", "caf\xc3\xa9"}) {

@@ -71,6 +71,7 @@ struct Account : Tally {
   State state = State::open;
   Path path{};
   Description description{};  ///< That publisher's own, with its attributes.
+  std::string stream_name{};
 };
 
 constexpr std::string_view to_string(Account::State state) {

@@ -4,14 +4,14 @@
 
 #include "engine/log.hpp"
 #include "engine/text.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast::pipeline {
 namespace {
 
 constexpr std::size_t kFramesAtOnce = 256;
 
-const GatherOptions& checked(const GatherOptions& options) {
+const GatherOptions& check_gather(const GatherOptions& options) {
   const auto refuse_if = [](bool wrong, const char* why) {
     if (wrong) throw Error(ErrorCode::invalid_argument, why);
   };
@@ -45,7 +45,7 @@ SubscriberOptions persistent(SubscriberOptions options) {
 GatherCore::GatherCore(const Client& client, std::string stream, const GatherOptions& options)
     : runtime_(Runtime::of(client)),
       stream_(std::move(stream)),
-      options_(checked(options)),
+      options_(check_gather(options)),
       subscriber_(client.subscriber(stream_, persistent(options.subscriber))),
       columns_(options.sources.size()),
       aligner_({options.sources, options.depth, options.step, options.deadline}, *this) {

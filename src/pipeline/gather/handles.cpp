@@ -1,5 +1,5 @@
 #include "pipeline/gather/core.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast {
 namespace {

@@ -3,7 +3,7 @@
 
 namespace framecast::pipeline {
 
-std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer, TakeTime& time) {
+std::optional<Delivered> StreamCore::next_of(Sequencer& sequencer, TakeTime& time) {
   std::optional<Delivered> item = sequencer.next(time);
   if (!item && sequencer.failover().stranded()) start_rejoin(sequencer.epoch(), std::nullopt);
   if (!item || !item->event || !sequencer.over()) return item;
@@ -17,13 +17,13 @@ std::optional<Delivered> SubscriberCore::next_of(Sequencer& sequencer, TakeTime&
   return item;
 }
 
-std::string SubscriberCore::loss() {
+std::string StreamCore::loss() {
   const auto lock = inbox_.lock();
   const std::string loss = describe_loss();
   return loss.empty() ? last_run_loss_ : loss;
 }
 
-void SubscriberCore::put_back(Delivered frame) {
+void StreamCore::put_back(Delivered frame) {
   auto lock = inbox_.lock();
   if (closed_) {
     lock.unlock();
@@ -33,24 +33,35 @@ void SubscriberCore::put_back(Delivered frame) {
   inbox_.notify();
 }
 
-bool SubscriberCore::closed() {
+bool StreamCore::closed() {
   const auto lock = inbox_.lock();
   return closed_;
 }
 
-bool SubscriberCore::has_publishers() {
+bool StreamCore::has_publishers() {
   const auto lock = inbox_.lock();
   return !sequencers_.active().empty() || unsettled();
 }
 
-std::shared_ptr<Connection> SubscriberCore::sole_connection() {
+StreamCore::Standing StreamCore::standing() {
+  const auto lock = inbox_.lock();
+  return {!sequencers_.active().empty() || unsettled() || opening_, earlier_publishers_ + publishers_ever_,
+          describe_loss()};
+}
+
+void StreamCore::write_off() {
+  const auto lock = inbox_.lock();
+  missed_runs_.write_off();
+}
+
+std::shared_ptr<Connection> StreamCore::sole_connection() {
   const auto lock = inbox_.lock();
   return sequencers_.active().size() == 1 ? sequencers_.active().front()->connection() : nullptr;
 }
 
 // A loop's variable still holds the last frame when the loop ends, and must not keep a publisher from
 // finishing.
-Result<> SubscriberCore::give_end() {
+Result<> StreamCore::give_end() {
   Result<> end = no_value(false);
   if (closed_) return end;
   for (const std::shared_ptr<Connection>& connection : sequencers_.retired()) {
@@ -61,14 +72,14 @@ Result<> SubscriberCore::give_end() {
     last_run_loss_ = describe_loss();
     missed_runs_.write_off();
     sequencers_.write_off();
-    publishers_ever_ = 0;
+    earlier_publishers_ += std::exchange(publishers_ever_, 0);
     failure_ = {};
     vacancies_.clear();
   }
   return end;
 }
 
-Result<> SubscriberCore::no_value(bool timed_out) const {
+Result<> StreamCore::no_value(bool timed_out) const {
   if (!timed_out) {
     Failure why = failure_.message.empty() && !vacancies_.empty() ? vacancies_.front().failure : failure_;
     if (!expulsion_.empty()) why = {expulsion_, ErrorCause::no_right};
@@ -92,8 +103,7 @@ Result<> SubscriberCore::no_value(bool timed_out) const {
                   ErrorCause::holds_all_frames);
 }
 
-Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout timeout,
-                                      const std::function<void(Delivered&&)>& accept) {
+Result<> StreamCore::receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) {
   std::size_t count = 0;
   const auto attempt = [&] {
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
@@ -137,7 +147,7 @@ Result<> SubscriberCore::receive_each(std::size_t most, bool events, Timeout tim
   return woken ? give_end() : no_value(true);
 }
 
-Result<Description> SubscriberCore::description(Timeout timeout) {
+Result<Description> StreamCore::description(Timeout timeout) {
   auto lock = inbox_.lock();
   const bool woken = inbox_.wait_aside(lock, timeout, [&] { return description_ || complete(); });
   if (description_) return Result(*description_);
@@ -146,31 +156,31 @@ Result<Description> SubscriberCore::description(Timeout timeout) {
   return none.retyped<Description>();
 }
 
-std::optional<Path> SubscriberCore::path() {
+std::optional<Path> StreamCore::path() {
   const auto lock = inbox_.lock();
   const auto first = std::ranges::find_if(sequencers_.all(), &Sequencer::joined);
   return first != sequencers_.all().end() ? std::optional(first->path()) : std::nullopt;
 }
 
-SubscriberStats SubscriberCore::stats() {
+SubscriberStats StreamCore::stats() {
   const auto lock = inbox_.lock();
   return sequencers_.stats();
 }
 
-std::vector<Account> SubscriberCore::accounts() {
+std::vector<Account> StreamCore::accounts() {
   const auto lock = inbox_.lock();
   std::vector<Account> accounts;
   for (const Sequencer& sequencer : sequencers_.all()) accounts.push_back(sequencer.account());
   return accounts;
 }
 
-int SubscriberCore::fd() {
+int StreamCore::fd() {
   const auto lock = inbox_.lock();
   inbox_.share();
   return inbox_.fd();
 }
 
-control::Counters SubscriberCore::counters() {
+control::Counters StreamCore::counters() {
   const auto lock = inbox_.lock();
   control::Counters counters = sequencers_.counters();
   counters.delivery = plan_.options.delivery;

@@ -112,6 +112,7 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
     return arrivals_[id];
   }
   [[nodiscard]] std::uint64_t epoch() const { return parts_.epoch; }
+  [[nodiscard]] const std::string& stream() const { return parts_.stream; }
   [[nodiscard]] bool required() const { return welcome_.role == mcast::Role::required; }
   [[nodiscard]] unsigned attempt(mcast::SlotId id) const { return attempts_[id]; }
   [[nodiscard]] const Description& description() const { return parts_.run->description; }

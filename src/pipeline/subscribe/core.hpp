@@ -5,52 +5,56 @@
 #include "pipeline/subscribe/join.hpp"
 #include "pipeline/subscribe/missed_runs.hpp"
 #include "pipeline/subscribe/sequencer_set.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast::pipeline {
 
-/// A subscriber's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
+/// One stream's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
 /// recover.cpp joins them again, rights.cpp follows their keys, and calls.cpp has what the user's threads do.
-class SubscriberCore : Immovable, public engine::ForkStamp {
+class StreamCore final : public SubscriberCore {
  public:
-  /// If `shareable`, each connection lands its frames in a window that a publisher can borrow.
-  SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
-                 bool shareable = false);
-  ~SubscriberCore() { close(); }
+  /// The subscriber of a pattern, on whose behalf it joins.
+  struct Parent {
+    control::MemberId id;
+    Time subscribed_at;
+  };
+
+  /// The options are `checked`. If `shareable`, each connection lands its frames in a window that a publisher
+  /// can borrow.
+  StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
+             bool shareable = false);
+  ~StreamCore() override { close(false); }
 
   /// Registers, and waits for the first try to join each publisher. Throws if all fail for good.
-  void open();
-  /// If the program has `failed`, frames that it still holds never count as released.
-  void close(bool failed = false);
+  void open(const std::optional<Parent>& parent = std::nullopt);
+  void close(bool failed) override;
+  bool closed() override;
+  void put_back(Delivered frame) override;
 
-  /// Waits for something, and passes up to `most` that have come to `accept`, which must not throw.
-  template <class Accept>
-  Result<> receive(std::size_t most, bool events, Timeout timeout, Accept accept) {
-    return receive_each(most, events, timeout, std::ref(accept));
-  }
-
-  Result<Description> description(Timeout timeout);
-  std::optional<Path> path();
-  SubscriberStats stats();
-  std::vector<Account> accounts();
-  std::string loss();
-  /// Takes back a frame that nothing has read, to give it again before any other.
-  void put_back(Delivered frame);
-  bool closed();
+  Result<Description> description(Timeout timeout) override;
+  std::optional<Path> path() override;
+  SubscriberStats stats() override;
+  std::vector<Account> accounts() override;
+  std::string loss() override;
+  std::shared_ptr<Connection> sole_connection() override;
+  int fd() override;
   /// Whether any publisher is being joined, or its last event is yet to be given.
   bool has_publishers();
-  /// Null unless it has joined just one publisher that is not over.
-  std::shared_ptr<Connection> sole_connection();
-  int fd();
-  [[nodiscard]] engine::Device& device() const { return device_; }
-  [[nodiscard]] Memory memory() const { return plan_.options.memory; }
-  [[nodiscard]] bool early() const { return plan_.options.early; }
-  [[nodiscard]] Delivery delivery() const { return plan_.options.delivery; }
+
+  /// What a pattern's subscriber needs to know, to decide on its own end.
+  struct Standing {
+    bool busy;               ///< It has publishers, or one is opening.
+    std::size_t publishers;  ///< That it has ever had. A restart does not count.
+    std::string loss;        ///< What no outcome has had yet.
+  };
+  Standing standing();
+  /// That loss has been part of an outcome.
+  void write_off();
 
  private:
   enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };
 
-  Result<> receive_each(std::size_t most, bool events, Timeout timeout,
-                        const std::function<void(Delivered&&)>& accept);
+  Result<> receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) override;
   control::Counters counters();
   /// Gives that publisher's grant.
   control::Admission enrol(control::MemberId publisher = 0);
@@ -86,7 +90,6 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   JoinPlan plan_;  // What is the same for every publisher.
   Inbox& inbox_;
   std::string stream_;
-  engine::Device& device_;
   std::once_flag closing_;
   std::stop_source stop_;
   std::mutex inviting_;  // Guards the next.
@@ -98,6 +101,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   std::map<control::MemberId, JoinPlan> plans_;  // Of the active ones.
   std::deque<Crash> vacancies_;                  // Those that no later publisher has made good.
   std::size_t publishers_ever_ = 0;              // A restart does not count.
+  std::size_t earlier_publishers_ = 0;           // Of the runs before this one.
   std::optional<Description> description_;
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   Failure failure_;               // The first that the user has been given.

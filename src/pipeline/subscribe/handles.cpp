@@ -1,6 +1,6 @@
 #include "pipeline/handles.hpp"
 #include "engine/fail.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 
 namespace framecast {
 namespace {
@@ -60,6 +60,10 @@ std::size_t Frame::size() const {
 
 std::uint64_t Frame::source() const {
   return live(connection_, kSpent).held(id_).info->source;
+}
+
+const std::string& Frame::stream_name() const {
+  return live(connection_, kSpent).stream();
 }
 
 std::uint64_t Frame::epoch() const {
@@ -245,7 +249,7 @@ void Subscriber::abort() {
 }
 
 void Subscriber::close() {
-  live(core_, kMovedSubscriber).close();
+  live(core_, kMovedSubscriber).close(false);
 }
 
 }  // namespace framecast

@@ -13,7 +13,7 @@ class MissedRuns : Immovable {
   MissedRuns(Inbox& inbox, Errands& errands, Leases& leases, std::string stream)
       : inbox_(inbox), errands_(errands), leases_(leases), stream_(std::move(stream)) {}
 
-  void on_subscribed() { subscribed_at_ = caught_up_at_ = Clock::now(); }
+  void on_subscribed(Time time) { subscribed_at_ = caught_up_at_ = time; }
   /// The subscriber has enrolled again, after it had lost the registry.
   void on_returned() { returned_at_ = Clock::now(); }
   void on_listed(control::MemberId publisher);

@@ -19,7 +19,7 @@ void learn(JoinPlan& next, const Joined& joined, const std::optional<control::Me
 }  // namespace
 
 // With no complaint, the connection has broken and has nothing more to give.
-void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
+void StreamCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint) {
   const Sequencer* sequencer = closed_ ? nullptr : sequencers_.find(epoch);
   if (sequencer == nullptr || !sequencer->failover().can_rejoin() || !courted_.insert(epoch).second) return;
   JoinPlan plan = plans_.at(epoch);
@@ -58,7 +58,7 @@ void SubscriberCore::start_rejoin(std::uint64_t epoch, std::optional<mcast::Comp
 
 // One try, which needs no registry unless the publisher has to call. An old connection that still runs stays
 // until the new one has started, so the publisher keeps every frame that it lacks.
-void SubscriberCore::rejoin(const JoinPlan& plan, mcast::Complaint::Remedy remedy, const std::string& why) {
+void StreamCore::rejoin(const JoinPlan& plan, mcast::Complaint::Remedy remedy, const std::string& why) {
   const bool outage = remedy == mcast::Complaint::Remedy::rejoin;
   Joined joined;
   try {
@@ -95,7 +95,7 @@ void SubscriberCore::rejoin(const JoinPlan& plan, mcast::Complaint::Remedy remed
 }
 
 // A crash is made good by a later publisher of the same source, which may have come already.
-void SubscriberCore::note_crash(const Crash& crash) {
+void StreamCore::note_crash(const Crash& crash) {
   for (Sequencer& other : sequencers_.all()) {
     if (!other.succeeds(crash)) continue;
     --publishers_ever_;
@@ -114,7 +114,7 @@ void SubscriberCore::note_crash(const Crash& crash) {
   });
 }
 
-void SubscriberCore::fill_vacancy(Sequencer& newcomer) {
+void StreamCore::fill_vacancy(Sequencer& newcomer) {
   const auto vacancy =
       std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });
   if (vacancy == vacancies_.end()) return;

@@ -10,7 +10,7 @@ constexpr Duration kFetchPause = std::chrono::milliseconds(200);
 
 }  // namespace
 
-void SubscriberCore::follow_key(control::MemberId publisher) {
+void StreamCore::follow_key(control::MemberId publisher) {
   const auto plan = plans_.find(publisher);
   const auto listed = key_ids_.find(publisher);
   if (closed_ || plan == plans_.end() || listed == key_ids_.end()) return;
@@ -20,7 +20,7 @@ void SubscriberCore::follow_key(control::MemberId publisher) {
 }
 
 // If the key comes late, the connection breaks, and is joined again as after an outage.
-void SubscriberCore::fetch_key(control::MemberId publisher, engine::Keyring& keys) {
+void StreamCore::fetch_key(control::MemberId publisher, engine::Keyring& keys) {
   for (;;) {
     std::optional<std::uint64_t> ticket;
     try {
@@ -53,7 +53,7 @@ void SubscriberCore::fetch_key(control::MemberId publisher, engine::Keyring& key
 }
 
 // A sealed publisher drops it too, but one in the clear cannot tell it from the others.
-void SubscriberCore::on_expelled(const Error& why) {
+void StreamCore::on_expelled(const Error& why) {
   const auto lock = inbox_.lock();
   if (closed_ || !expulsion_.empty()) return;
   expulsion_ = fmt::format("{}: this subscriber has lost its right: {}", stream_, why.what());

@@ -23,6 +23,8 @@ std::optional<std::string> shortage_of(const JoinPlan& plan) {
                      engine::quote(publisher->name), publisher->counters.descriptor_limit);
 }
 
+}  // namespace
+
 SubscriberOptions checked(SubscriberOptions options) {
   check_positive("silence_limit", options.silence_limit);
   check_positive("the deadline", options.deadline);
@@ -41,18 +43,19 @@ SubscriberOptions checked(SubscriberOptions options) {
   return options;
 }
 
-}  // namespace
-
-SubscriberCore::SubscriberCore(std::shared_ptr<Runtime> runtime, std::string stream,
-                               const SubscriberOptions& options, bool shareable)
-    : plan_{std::move(runtime), std::make_shared<Inbox>(),
-            checked(options),   Runtime::new_member(options.name),
-            shareable,          stream},
+StreamCore::StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
+                       bool shareable)
+    : SubscriberCore(runtime->device(options.memory), options),
+      plan_{std::move(runtime),
+            std::make_shared<Inbox>(),
+            options,
+            Runtime::new_member(options.name),
+            shareable,
+            stream},
       inbox_(*plan_.inbox),
-      stream_(std::move(stream)),
-      device_(plan_.runtime->device(options.memory)) {}
+      stream_(std::move(stream)) {}
 
-control::Admission SubscriberCore::enrol(control::MemberId publisher) {
+control::Admission StreamCore::enrol(control::MemberId publisher) {
   control::Member member = plan_.subscriber;
   member.counters = counters();
   {
@@ -65,19 +68,19 @@ control::Admission SubscriberCore::enrol(control::MemberId publisher) {
   };
   control::Admission admission = plan_.runtime->leases().hold(
       {.stream = stream_, .member = member, .wanted = publisher}, [this] { return counters(); },
-      {nullptr, admitted, std::bind_front(&SubscriberCore::on_expelled, this)});
+      {nullptr, admitted, std::bind_front(&StreamCore::on_expelled, this)});
   admitted(admission);
   return admission;
 }
 
-std::optional<bool> SubscriberCore::try_to_enrol(control::MemberId publisher) try {
+std::optional<bool> StreamCore::try_to_enrol(control::MemberId publisher) try {
   return enrol(publisher).grants.contains(publisher);
 } catch (const Error& error) {
   engine::log_info(error.what());
   return std::nullopt;
 }
 
-std::optional<bool> SubscriberCore::invite(const control::Invitation& invitation) {
+std::optional<bool> StreamCore::invite(const control::Invitation& invitation) {
   {
     const std::lock_guard lock(inviting_);
     std::erase_if(invitations_,
@@ -87,11 +90,12 @@ std::optional<bool> SubscriberCore::invite(const control::Invitation& invitation
   return try_to_enrol(invitation.publisher);
 }
 
-void SubscriberCore::open() {
+void StreamCore::open(const std::optional<Parent>& parent) {
+  if (parent) plan_.subscriber.id = control::member_for(parent->id, stream_);
   plan_.runtime->leases().recall_publishers(stream_);
   enrol();
   auto lock = inbox_.lock();
-  missed_runs_.on_subscribed();
+  missed_runs_.on_subscribed(parent ? parent->subscribed_at : Clock::now());
   searcher_ = std::jthread([this] { search(); });
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
   inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
@@ -99,7 +103,7 @@ void SubscriberCore::open() {
   if (refusal_ && !description_) throw Error(*refusal_);
 }
 
-void SubscriberCore::close(bool failed) {
+void StreamCore::close(bool failed) {
   std::call_once(closing_, [this, failed] {
     {
       const auto lock = inbox_.lock();
@@ -131,12 +135,12 @@ void SubscriberCore::close(bool failed) {
   });
 }
 
-void SubscriberCore::pause(Duration time) {
+void StreamCore::pause(Duration time) {
   auto lock = inbox_.lock();
   inbox_.wait_aside(lock, time, [&] { return closed_; });
 }
 
-void SubscriberCore::search() {
+void StreamCore::search() {
   bool left = false;
   bool over = false;
   // Once it has left the registry, it still follows the addresses of publishers that have frames for it.
@@ -169,21 +173,21 @@ void SubscriberCore::search() {
 }
 
 // Whether all the publishers that it expects have come, and none will send more.
-bool SubscriberCore::at_rest() const {
+bool StreamCore::at_rest() const {
   return publishers_ever_ >= std::max<std::size_t>(plan_.options.publishers, 1) && !unsettled() &&
          !opening_ && std::ranges::all_of(sequencers_.active(), [](const Sequencer* one) {
            return one->failover().concluded();
          });
 }
 
-bool SubscriberCore::complete() {
+bool StreamCore::complete() {
   if (!complete_ && delivery() == Delivery::lossless && at_rest())
     missed_runs_.catch_up([this] { try_to_enrol(0); });
   complete_ = complete_ || (!plan_.options.persistent && at_rest());
   return complete_;
 }
 
-void SubscriberCore::warn_of_shared_sources(const control::Stream& stream) {
+void StreamCore::warn_of_shared_sources(const control::Stream& stream) {
   std::map<std::uint64_t, const control::Member*> by_source;
   for (const control::Member& publisher : stream.publishers) {
     const control::Member& first = *by_source.try_emplace(publisher.source, &publisher).first->second;
@@ -195,7 +199,7 @@ void SubscriberCore::warn_of_shared_sources(const control::Stream& stream) {
 }
 
 // Returns true once it takes no more publishers.
-bool SubscriberCore::consider(const control::Stream& stream) {
+bool StreamCore::consider(const control::Stream& stream) {
   const auto lock = inbox_.lock();
   key_ids_.clear();
   for (const control::Member& publisher : stream.publishers) {
@@ -237,7 +241,7 @@ bool SubscriberCore::consider(const control::Stream& stream) {
 // Tries to join one publisher, for as long as the registry lists it. Its frames are `owed` if it came later
 // than this subscriber. It waits for a while for one that reports to the registry, so only a lapse in that,
 // late word of it, or a try that was slow or not answered can cost a whole run.
-void SubscriberCore::court(JoinPlan plan, bool owed) {
+void StreamCore::court(JoinPlan plan, bool owed) {
   const Time heard_at = Clock::now();
   const Time awaited_until = heard_at + kPatience;
   Time last_try = awaited_until;
@@ -286,7 +290,7 @@ void SubscriberCore::court(JoinPlan plan, bool owed) {
 
 // For a publisher that went before it could be joined. Only the registry knows whether word of it came late,
 // so that it had time to publish.
-void SubscriberCore::check_lifetime(control::MemberId publisher, Time gone_by) try {
+void StreamCore::check_lifetime(control::MemberId publisher, Time gone_by) try {
   auto lock = inbox_.lock();
   inbox_.wait_aside(lock, control::kReportInterval, [&] { return closed_ || !listed_.contains(publisher); });
   if (closed_) return;
@@ -302,7 +306,7 @@ void SubscriberCore::check_lifetime(control::MemberId publisher, Time gone_by) t
 }
 
 template <class Start>
-Sequencer& SubscriberCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
+Sequencer& StreamCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
   missed_runs_.on_accounted(publisher.id);
   ++publishers_ever_;
   return sequencers_.add({stream_, publisher.name, publisher.id, plan_.options.delivery, from_first},
@@ -310,7 +314,7 @@ Sequencer& SubscriberCore::add_sequencer(const control::Member& publisher, Start
 }
 
 // Once it is decided, the publisher has a sequencer, whether it was joined or not.
-SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
+StreamCore::Try StreamCore::try_to_join(JoinPlan& plan, bool last_try) {
   bool granted = false;
   try {
     const control::Admission admission = enrol(plan.publisher.id);
@@ -323,7 +327,7 @@ SubscriberCore::Try SubscriberCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.on_complaint = [this, epoch = plan.publisher.id](mcast::Complaint complaint) {
       start_rejoin(epoch, complaint);
     };
-    plan.invite = std::bind_front(&SubscriberCore::invite, this);
+    plan.invite = std::bind_front(&StreamCore::invite, this);
 
     Joined joined = join(plan, stop_.get_token());
     if (!joined.connection && !last_try) return joined.gone ? Try::gone : Try::unanswered;

@@ -42,6 +42,7 @@ Event Sequencer::event(Event::Kind kind, std::string message) const {
   made.source = source_;
   made.epoch = identity_.epoch;
   made.message = std::move(message);
+  made.stream_name = identity_.stream;
   return made;
 }
 
@@ -296,7 +297,8 @@ std::string Sequencer::loss() const {
 }
 
 Account Sequencer::account() const {
-  return {account_.tally(), identity_.publisher, source_, identity_.epoch, state_, path(), description_};
+  return {account_.tally(), identity_.publisher, source_,         identity_.epoch, state_,
+          path(),           description_,        identity_.stream};
 }
 
 void Sequencer::add_to(SubscriberStats& stats) const {

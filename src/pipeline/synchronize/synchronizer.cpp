@@ -3,8 +3,9 @@
 #include <set>
 
 #include "engine/fail.hpp"
-#include "pipeline/subscribe/core.hpp"
+#include "engine/notifier.hpp"
 #include "pipeline/subscribe/held_frame.hpp"
+#include "pipeline/subscribe/subscriber_core.hpp"
 #include "pipeline/synchronize/matcher.hpp"
 
 namespace framecast {

@@ -1,0 +1,80 @@
+#include "sdk/rig.hpp"
+
+namespace framecast::test {
+namespace {
+
+Publisher open_camera(const Rig& rig, const std::string& stream) {
+  return rig.client().publisher(stream, rig.options());
+}
+
+TEST_CASE("a pattern has every frame of the streams that are there, and of those that appear",
+          "[sdk][pattern]") {
+  const Rig rig({GENERATE(from_range(pipeline::kByPreference)), GENERATE(cpu_memory(), gpu_memory())},
+                Workload::random({700, 5000}, 20));
+  CAPTURE(rig.route);
+  Publisher early = open_camera(rig, "camera/front");
+  const Publisher other = open_camera(rig, "lidar");
+  SubscriberOptions options = rig.reading(Delivery::lossless);
+  options.publishers = 3;
+  Subscriber cameras = rig.client().subscriber("camera/*", options);
+  auto sent = std::async(std::launch::async, [&] {
+    rig.work.publish_all(early, *rig.worker());
+    // None of these waits for a subscriber, and the stream has none until the pattern's has joined.
+    for (const char* stream : {"camera/rear/left", "camera/front"}) {
+      Publisher later = open_camera(rig, stream);
+      rig.work.publish_all(later, *rig.worker());
+    }
+  });
+
+  const auto reader = rig.worker();
+  std::map<std::string, std::size_t> counts;
+  Result<Frame> frame = cameras.next(kPatience, reader->stream());
+  for (; frame; frame = cameras.next(kPatience, reader->stream())) {
+    rig.work.check(*frame, *reader, frame->sequence());
+    ++counts[frame->stream_name()];
+  }
+  sent.get();
+  CHECK(frame.outcome() == Outcome::ended);
+  CHECK(counts == std::map<std::string, std::size_t>{{"camera/front", 40}, {"camera/rear/left", 20}});
+  CHECK(reader->failures() == 0);
+  CHECK(cameras.stats().delivered == 60);
+  CHECK(std::ranges::count(cameras.accounts(), "camera/front", &Account::stream_name) == 2);
+  CHECK(other.stats().joined == 0);
+  CHECK(eventually([&] { return rig.client().streams().size() <= 2; }));
+}
+
+TEST_CASE("one stream's failure is a pattern's outcome, after the others' frames", "[sdk][pattern]") {
+  const Rig rig({Transport::local, cpu_memory()}, Workload::random({8}, 1));
+  SubscriberOptions options = rig.reading(Delivery::lossless);
+  options.persistent = true;
+  Subscriber cameras = rig.client().subscriber("*", options);
+  CHECK_THAT(cameras.next({}).message(), Catch::Contains("no stream that matches"));
+  std::array publishers{open_camera(rig, "a"), open_camera(rig, "b")};
+  CHECK(publishers[0].fail("the lens is off", kPatience));
+  CHECK(cameras.next(20ms).outcome() == Outcome::timed_out);
+  rig.work.publish_all(publishers[1], *rig.worker());
+  CHECK(cameras.next(kPatience)->stream_name() == "b");
+  CHECK_THAT(cameras.next(kPatience).message(), Catch::Contains("the lens is off"));
+
+  Publisher again = open_camera(rig, "c");
+  rig.work.publish_all(again, *rig.worker());
+  CHECK(std::get<Event>(*cameras.receive(kPatience)).stream_name == "c");
+  CHECK(cameras.next(kPatience));
+  CHECK(cameras.next(kPatience).outcome() == Outcome::ended);
+  auto closed = std::async(std::launch::async, [&] { return cameras.next(kForever).outcome(); });
+  cameras.close();
+  CHECK(closed.get() == Outcome::ended);
+}
+
+TEST_CASE("a pattern is refused where it is malformed, unfit or a publisher's", "[sdk][pattern]") {
+  const Rig rig({Transport::local, cpu_memory()}, Workload::random({8}, 1));
+  const Client client = rig.client();
+  CHECK_THROWS_WITH(client.subscriber("camera//*"), Catch::Contains("is not a pattern"));
+  CHECK_THROWS_WITH(client.publisher("camera/*", rig.options()), Catch::Contains("not a valid stream name"));
+  const Publisher camera = open_camera(rig, "camera/front");
+  CHECK_THROWS_WITH(client.subscriber("camera/*", {.shape = {3}}),
+                    Catch::Contains("cannot join camera/front"));
+}
+
+}  // namespace
+}  // namespace framecast::test
