@@ -20,9 +20,10 @@ class Selection {
 
   /// What it keeps of such a stream's largest frame. Throws if there is no such range or part.
   const Description& describe(const Description& frames) {
-    if (whole()) return frames;
     if (frames == frames_) return kept_;
-    if (range_) {
+    if (whole()) {
+      kept_ = frames;
+    } else if (range_) {
       kept_ = pipeline::Cut::of(frames, frames.frame_bytes, std::nullopt, range_).kept;
       kept_.attributes.clear();
     } else {
@@ -34,6 +35,7 @@ class Selection {
 
   /// Valid until the next call.
   Kept of(const Description& frames, ConstBytes payload) {
+    if (whole()) return {frames, payload};
     const Description& kept = describe(frames);
     if (range_) {
       const pipeline::Cut cut = pipeline::Cut::of({}, payload.size(), std::nullopt, range_);

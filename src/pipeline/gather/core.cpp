@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kFramesAtOnce = 256;
 
-const GatherOptions& check_gather(const GatherOptions& options) {
+GatherOptions check_gather(GatherOptions options) {
   const auto refuse_if = [](bool wrong, const char* why) {
     if (wrong) throw Error(ErrorCode::invalid_argument, why);
   };

@@ -220,7 +220,7 @@ std::optional<Result<>> PatternCore::conclude(std::size_t& count, std::size_t mo
     fail({lost, ErrorCause::frames_lost});
   }
   const Failure why = std::exchange(failure_, {});
-  const Result<> outcome =
+  Result<> outcome =
       why.message.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why.message, why.cause);
   runs_before_ = runs;
   any_ended_ = false;
@@ -270,8 +270,8 @@ Result<Description> PatternCore::description(Timeout timeout) {
   constexpr Duration kRecheck = std::chrono::milliseconds(20);
   const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
   for (std::unique_lock lock(mutex_);; changed_.wait_until(lock, std::min(limit, Clock::now() + kRecheck))) {
-    for (auto stream = streams_.rbegin(); stream != streams_.rend(); ++stream) {
-      if (Result<Description> found = (*stream)->description({})) return found;
+    for (std::size_t place = streams_.size(); place-- > 0;) {
+      if (Result<Description> found = streams_[place]->description({})) return found;
     }
     if (end_) return end_->retyped<Description>();
     if (Clock::now() >= limit) return timed_out().retyped<Description>();
