@@ -45,6 +45,8 @@ bool StreamCore::has_publishers() {
 
 StreamCore::Standing StreamCore::standing() {
   const auto lock = inbox_.lock();
+  if (!complete_ && delivery() == Delivery::lossless && sequencers_.active().empty())
+    missed_runs_.catch_up([this] { try_to_enrol(0); });
   return {!sequencers_.active().empty() || unsettled() || opening_, earlier_publishers_ + publishers_ever_,
           describe_loss()};
 }
