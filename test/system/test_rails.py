@@ -30,12 +30,21 @@ def send(network, transport, inputs):
     return [sub["path"]["interface"] for sub in outcome.subscribers], outcome, shares
 
 
-@pytest.mark.parametrize("transport", ["udp", "tcp"])
-def test_each_rail_carries_half(make_rails, inputs, transport):
+@pytest.mark.parametrize(("transport", "subscribers"), [("udp", 2), ("tcp", 1)])
+def test_each_rail_carries_half(make_rails, inputs, transport, subscribers):
+    network = make_rails(1 + subscribers)
+    network.hosts[-1].environment = {"FRAMECAST_INTERFACE": BOTH}
+    interfaces, _, shares = send(network, transport, inputs)
+    assert (interfaces, shares) == ([BOTH] * subscribers, [0.5, 0.5])
+
+
+def test_a_tree_uses_both_rails_and_saves_a_copy_on_each(make_rails, inputs):
+    """How much it saves depends on time: the publisher feeds a subscriber whose parent is slow to answer."""
     network = make_rails(3)
     network.hosts[2].environment = {"FRAMECAST_INTERFACE": BOTH}
-    interfaces, _, shares = send(network, transport, inputs)
-    assert (interfaces, shares) == ([BOTH, BOTH], [0.5, 0.5])
+    interfaces, _, shares = send(network, "tcp", inputs)
+    assert interfaces == [BOTH, BOTH]
+    assert all(0.5 <= share < 1.0 for share in shares), shares
 
 
 @pytest.mark.parametrize("rail", [0, 1])
