@@ -187,7 +187,9 @@ void PublisherCore::open(const PublisherOptions& options) {
   member_.counters = counters();
   // A subscriber that turns this publisher down leaves the registry, so they are counted again and again.
   // One that asks to be called needs longer.
+  // A later one may have joined in the place of one that was counted, so the count must hold twice.
   const Time opened = Clock::now();
+  std::uint32_t reached = 0;
   for (Time limit = opened + kWelcomeLimit; Clock::now() < limit;) {
     const control::Admission admission = enrol();
     take_admission(admission);
@@ -195,7 +197,8 @@ void PublisherCore::open(const PublisherOptions& options) {
     for (const control::Invitation& invitation : admission.invitations) {
       if (reach_.invite(invitation)) limit = opened + 2 * kWelcomeLimit;
     }
-    if (await(kRecount, [&] { return stats_.joined >= waiting; }).outcome() != Outcome::timed_out) return;
+    const Result<> came = await(kRecount, [&] { return stats_.joined >= waiting; });
+    if (came ? waiting <= std::exchange(reached, waiting) : came.outcome() != Outcome::timed_out) return;
   }
 }
 
