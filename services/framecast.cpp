@@ -68,6 +68,8 @@ void add_output_options(CLI::App& app, OutputArguments& arguments) {
              "Packets that a subscriber may be sent again, for each sent once (default: 0.5)", parse_positive)
       ->type_name("SHARE");
   add_count(app, "--mtu", arguments.mtu, "Keep packets within this MTU (default: the interface's)");
+  add_count(app, "--partitions", arguments.partitions,
+            "Send each frame as this many equal parts, which can be joined singly");
 }
 
 void add_input_options(CLI::App& app, InputArguments& arguments, bool can_work = false) {
@@ -170,9 +172,23 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   add_parsed(app, "--bytes", arguments.bytes, "a range such as 512:1024",
              "Keep this range of each frame, as bytes", parse_range)
       ->type_name("FIRST:END");
+  add_parsed(app, "--rows", arguments.rows, "a range such as 512:1024", "Keep these rows of each frame",
+             parse_range)
+      ->type_name("FIRST:END")
+      ->excludes("--bytes");
   app.add_option("--part", arguments.part, "Keep this named part of each frame")
       ->type_name("NAME")
-      ->excludes("--gather", "--bytes");
+      ->excludes("--gather", "--bytes", "--rows");
+  add_parsed(app, "--sources", arguments.sources, "a list of up to 1024 source ids, such as 0-7,12",
+             "Keep only these sources' frames", parse_sources)
+      ->type_name("ID,ID,...")
+      ->excludes(gather);
+  CLI::Option* ordered = app.add_flag("--ordered", arguments.ordered,
+                                      "Put workers' results in the order of their indices, each once")
+                             ->excludes(gather);
+  add_seconds(app, "--patience", arguments.patience,
+              "How long later results wait for a missing one (default: 20)")
+      ->needs(ordered);
   return &app;
 }
 

@@ -111,7 +111,8 @@ add_library(framecast_pipeline STATIC
   pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp
   pipeline/subscribe/sequencer_set.cpp pipeline/subscribe/rail_choice.cpp pipeline/subscribe/rights.cpp
-  pipeline/subscribe/pattern_core.cpp
+  pipeline/subscribe/options.cpp pipeline/subscribe/pattern_core.cpp pipeline/order/ordered_core.cpp
+  pipeline/order/reorderer.cpp
   pipeline/channel/core.cpp pipeline/channel/handles.cpp pipeline/channel/meeting.cpp
   pipeline/channel/block_pool.cpp pipeline/channel/rc_pipe.cpp pipeline/channel/reconnector.cpp
   pipeline/channel/tcp_pipe.cpp)

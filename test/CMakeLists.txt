@@ -32,12 +32,13 @@ add_library(framecast_standin OBJECT standin/dma.cpp standin/fabric.cpp standin/
 target_link_libraries(framecast_standin PUBLIC framecast_test_support)
 
 add_executable(framecast-tests
-  sim/attachment.cpp sim/gather_test.cpp sim/packing_test.cpp sim/port.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp
+  sim/attachment.cpp sim/gather_test.cpp sim/order_test.cpp sim/packing_test.cpp sim/port.cpp sim/publisher.cpp sim/reader.cpp sim/repair_test.cpp
   sim/scenario.cpp sim/simulator.cpp sim/simulator_test.cpp sim/stripes_test.cpp sim/tree.cpp sim/tree_test.cpp
   sdk/delivery_test.cpp sdk/failure_test.cpp sdk/jam_test.cpp sdk/local_test.cpp sdk/copy_batcher_test.cpp
   sdk/many_publishers_test.cpp sdk/operations_test.cpp sdk/pipeline_test.cpp sdk/polling_test.cpp sdk/packing_test.cpp
   sdk/burst_test.cpp sdk/early_test.cpp sdk/gather_test.cpp sdk/pattern_test.cpp sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp sdk/sealing_test.cpp sdk/stages_test.cpp sdk/stripes_test.cpp
+  sdk/order_test.cpp sdk/slice_test.cpp
   unit/access_test.cpp unit/assembler_test.cpp unit/matcher_test.cpp unit/burst_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp
   unit/letterbox_test.cpp unit/loop_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
   unit/sealing_test.cpp unit/segment_test.cpp unit/topology_test.cpp unit/tree_test.cpp unit/round_robin_test.cpp unit/wire_test.cpp)
@@ -70,9 +71,9 @@ function(framecast_test name filter)
 endfunction()
 
 framecast_test(units "~[sim]~[sdk]~[cuda]")
-framecast_test(sdk "[sdk]~[rdma]~[contract]~[sealing]~[stripes]~[gather]~[pattern]~[large]~[data]")
+framecast_test(sdk "[sdk]~[rdma]~[contract]~[sealing]~[stripes]~[gather]~[pattern]~[slices]~[order]~[large]~[data]")
 framecast_test(sdk-stripes "[sdk][stripes]~[rdma]~[contract]~[sealing]~[large]~[data]")
-framecast_test(sdk-combining "[sdk][gather],[sdk][pattern]")
+framecast_test(sdk-combining "[sdk][gather],[sdk][pattern],[sdk][slices],[sdk][order]")
 framecast_test(sdk-sealed "[sdk][sealing]")
 framecast_test(sdk-rdma "[sdk][rdma]~[contract]~[large]~[data]")
 framecast_test(contract "[sdk][contract]~[large]~[data]")

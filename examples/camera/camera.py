@@ -1,4 +1,4 @@
-"""A stand-in for a camera: a ball that circles, drawn straight into Framecast's slots."""
+"""A stand-in for two cameras with one trigger. Each sees half of a ball that circles."""
 
 import argparse
 import math
@@ -15,13 +15,19 @@ rows, columns = torch.meshgrid(
     torch.arange(240, device=device), torch.arange(320, device=device), indexing="ij"
 )
 
-with framecast.connect().publisher(
-    "camera/raw", shape=rows.shape, dtype=torch.uint8, memory=device
-) as camera:
-    camera.wait_for("edges", timeout=120)
+with framecast.connect() as client:
+    cameras = [
+        client.publisher(f"camera/{side}", shape=(240, 160), dtype=torch.uint8, memory=device)
+        for side in ("left", "right")
+    ]
+    for camera in cameras:
+        camera.wait_for("edges", timeout=120)
     for number in range(frames):
+        trigger = time.time_ns()
         x, y = 160 + 90 * math.cos(number / 20), 120 + 60 * math.sin(number / 20)
-        slot = camera.acquire()
-        torch.from_dlpack(slot)[:] = ((columns - x) ** 2 + (rows - y) ** 2 < 40**2) * 200
-        camera.publish(slot)
+        scene = (columns - x) ** 2 + (rows - y) ** 2 < 40**2
+        for camera, half in zip(cameras, scene.chunk(2, dim=1), strict=True):
+            slot = camera.acquire()
+            torch.from_dlpack(slot)[:] = half * 200
+            camera.publish(slot, capture_time_ns=trigger)
         time.sleep(1 / 60)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# run.sh [--frames N]: camera -> edges -> viewer, as three processes. They use a GPU if PyTorch has one.
+# run.sh [--frames N]: cameras -> edges -> viewer, as three processes. They use a GPU if PyTorch has one.
 set -euo pipefail
 cd "$(dirname "$0")"
 trap 'jobs -p | xargs -r kill' EXIT

@@ -11,23 +11,16 @@ class GatherCore;
 
 /// Fields are only ever added at the end.
 struct GatherOptions {
-  /// From `first` up to, and without, `end`.
-  struct Range {
-    std::size_t first = 0;
-    std::optional<std::size_t> end{};  ///< Absent means the frame's.
-  };
-
   std::vector<std::uint64_t> sources{};  ///< In the order that a block has them. Others are passed over.
   std::size_t depth = 1;                 ///< Indices in a block.
-  std::uint64_t step = 0;       ///< From one index to the next. Zero means as the sources' first frames show.
-  std::optional<Range> rows{};  ///< Keeps these of each frame, along its first axis.
-  std::optional<Range> bytes{};  ///< Or these, as bytes.
+  std::uint64_t step = 0;  ///< From one index to the next. Zero means as the sources' first frames show.
   /// How long a block waits for the other sources once one is past it. A live source cuts that short, rather
   /// than lose frames.
   Timeout deadline = std::chrono::seconds(1);
   /// Blocks that can be filling or held at once. Zero means about 64 MiB of them, from 4 to 1,024.
   std::size_t blocks = 0;
-  /// Blocks lie in its memory. It cannot be a worker, early, or required by a publisher.
+  /// Blocks lie in its memory. Its `rows` or `bytes` say what they keep of each frame. It cannot be a worker,
+  /// early, ordered, or required by a publisher.
   SubscriberOptions subscriber{};
 };
 
@@ -96,7 +89,8 @@ class Gather {
   ~Gather();
 
   /// Waits for the next block. After the last, the outcome is that of `Subscriber::next`. It is also `failed`
-  /// if a frame has another size than the first, or an index between two rows.
+  /// if a frame has another size than the first, or an index between two rows; and for a lossless gather, if
+  /// any frame was `late`.
   Result<Block> next(Timeout timeout, CudaStream stream = nullptr);
 
   [[nodiscard]] GatherStats stats() const;

@@ -75,6 +75,9 @@ struct PublisherOptions {
   /// MiB of the largest frame, up to 8, and to half of the cores that the process may use; but none on `rdma`
   /// with one card.
   std::size_t threads = 0;
+  /// Sends each frame as this many equal parts of the largest, up to 16. A subscriber to a range of bytes or
+  /// rows is sent only the parts that hold it. They take the place of stripes, and share the `threads`.
+  std::size_t partitions = 0;
 };
 
 struct FrameOptions {

@@ -8,6 +8,7 @@
 #include "framecast/core/marker.hpp"
 #include "framecast/core/memory.hpp"
 #include "framecast/core/path.hpp"
+#include "framecast/core/range.hpp"
 #include "framecast/result.hpp"
 
 namespace framecast {
@@ -60,6 +61,18 @@ struct SubscriberOptions {
   /// By `tcp`, subscribers pass packets on to each other, so that a frame leaves its publisher once. That
   /// costs this host up to twice the stream's rate in sending. If false, it only receives.
   bool forward = true;
+  /// If any are given, frames of other sources are skipped. Not for a worker.
+  std::vector<std::uint64_t> sources{};
+  /// Keeps these rows of each frame, along its first axis. Frames and descriptions then show nothing else.
+  /// If the publisher has `partitions`, only those that hold them cross the network.
+  std::optional<Range> rows{};
+  std::optional<Range> bytes{};  ///< Or these, as bytes.
+  /// For the results of a pool of workers: gives all publishers' frames in the order of their indices, each
+  /// index once. A `missed` event, whose `first` is an index, stands for those that never come.
+  bool ordered = false;
+  /// For `ordered`: how long later results wait for one that is missing. Keep it above the time that a frame
+  /// can take, which includes the stall limit of the workers' source.
+  Timeout patience = std::chrono::seconds(20);
 };
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
@@ -128,7 +141,7 @@ class Frame {
   /// Releases it on the stream that it was received for.
   ~Frame();
 
-  /// In the subscriber's kind of memory, aligned to at least 16 bytes.
+  /// In the subscriber's kind of memory. The whole frame is aligned to at least 16 bytes.
   [[nodiscard]] const void* data() const;
   template <class T>
   [[nodiscard]] const T* as() const {

@@ -9,18 +9,10 @@ struct GatherEnd {
   Gather gather;
 };
 
-std::optional<GatherOptions::Range> range_of(const Options& given, const char* name) {
-  std::pair<std::size_t, std::optional<std::size_t>> ends;
-  if (!given.read(name, ends, "a slice of whole numbers, from 0")) return std::nullopt;
-  return GatherOptions::Range{ends.first, ends.second};
-}
-
 void make_gather(GatherEnd* self, const Client& client, const std::string& stream, nb::dict fields,
                  nb::dict reading) {
   const Options given(std::move(fields));
-  GatherOptions options{.rows = range_of(given, "part"),
-                        .bytes = range_of(given, "byte_range"),
-                        .subscriber = subscriber_options(Options(std::move(reading)))};
+  GatherOptions options{.subscriber = subscriber_options(Options(std::move(reading)))};
   given.read("sources", options.sources, "whole numbers, from 0");
   given.count("depth", options.depth);
   given.count("step", options.step);

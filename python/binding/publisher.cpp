@@ -29,6 +29,7 @@ PublisherOptions publisher_options(const Options& given) {
   given.flag("patient", options.patient);
   given.flag("early", options.early);
   given.count("threads", options.threads);
+  given.count("partitions", options.partitions);
 
   std::uintptr_t address = 0;
   given.count("window_address", address);
@@ -62,7 +63,7 @@ Event event_of(const Options& given) {
   given.choice("kind", event.kind, Event::Kind::upstream_failed);
   given.count("source", event.source);
   given.count("count", event.missed.count);
-  given.choice("cause", event.missed.cause, Missed::Cause::lagged);
+  given.choice("cause", event.missed.cause, Missed::Cause::other_source);
   given.text("message", event.message);
   given.flag("voided", event.voided);
   given.count("unknown_from", event.unknown_from);

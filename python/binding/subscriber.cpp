@@ -60,6 +60,12 @@ void finish_frames(const nb::list& loans) {
   Frame::done(frames, stream);
 }
 
+std::optional<Range> range_of(const Options& given, const char* name) {
+  std::pair<std::size_t, std::optional<std::size_t>> ends;
+  if (!given.read(name, ends, "a slice of whole numbers, from 0")) return std::nullopt;
+  return Range{ends.first, ends.second};
+}
+
 }  // namespace
 
 SubscriberOptions subscriber_options(const Options& given) {
@@ -85,6 +91,11 @@ SubscriberOptions subscriber_options(const Options& given) {
   given.count("threads", options.threads);
   given.flag("writable", options.writable);
   given.flag("forward", options.forward);
+  given.read("sources", options.sources, "whole numbers, from 0");
+  options.rows = range_of(given, "part");
+  options.bytes = range_of(given, "byte_range");
+  given.flag("ordered", options.ordered);
+  given.seconds("patience", options.patience);
   return options;
 }
 

@@ -41,6 +41,10 @@ def _options(arguments: dict[str, Any]) -> dict[str, Any]:
         options["attributes"] = dict(options["attributes"])
     if isinstance(options.get("required"), str):
         options["required"] = [options["required"]]
+    if isinstance(options.get("sources"), Iterable):
+        options["sources"] = _sources_in(options["sources"])
+    for name in options.keys() & {"part", "byte_range"}:
+        options[name] = _ends_of(name, options[name])
     if options.get("dtype") is not None:
         dtype = _dtypes.parse(options["dtype"])
         options["dtype"] = dtype.wire
@@ -57,6 +61,12 @@ def _carry_as_bytes(records: _dtypes.DType, options: dict[str, Any]) -> None:
     if options["shape"] is None or options["strides"] is not None:
         raise InvalidArgument("frames of a structured type need a shape, and take no strides")
     options["attributes"] = {**(options["attributes"] or {}), _dtypes.DESCR: _dtypes.descr_of(records)}
+
+
+def _sources_in(sources: Iterable[int]) -> list[int]:
+    if not (listed := list(itertools.islice(sources, _core.limits["publishers"] + 1))):
+        raise InvalidArgument("sources needs at least one source")
+    return listed
 
 
 def _ends_of(name: str, span: slice | range | None) -> tuple[int, int | None] | None:
@@ -179,6 +189,7 @@ class Client:
         early: bool = False,
         threads: int | None = None,
         parts: Mapping[str, Part] | None = None,
+        partitions: int | None = None,
     ) -> Publisher:
         """Opens a stream, or joins its publishers. Give `shape`, `frame_bytes`, `window` or `parts`.
 
@@ -220,6 +231,8 @@ class Client:
                 one for each MiB of the largest frame, up to 8, and to half of the cores; but none on
                 rdma with one card.
             parts: In place of a shape and a type: the named arrays that each frame is made of.
+            partitions: Sends each frame as this many equal parts of the largest, up to 16. A subscriber to a
+                range of rows or bytes is sent only those that hold it.
         """
         options = _options(locals())
         if parts is not None:
@@ -260,6 +273,11 @@ class Client:
         writable: bool = False,
         threads: int | None = None,
         forward: bool = True,
+        sources: Iterable[int] | None = None,
+        part: slice | range | None = None,
+        byte_range: slice | range | None = None,
+        ordered: bool = False,
+        patience: float | None = None,
     ) -> Subscriber:
         """Joins the stream's publishers, and later ones as they come. The stream need not exist yet.
 
@@ -295,6 +313,13 @@ class Client:
                 By default up to 8, and to half of the cores.
             forward: By tcp, subscribers pass packets on to each other, so that a frame leaves its publisher
                 once. That costs this host up to twice the stream's rate in sending.
+            sources: If given, frames of other sources are skipped.
+            part: Keeps these rows of each frame, along its first axis. If the publisher has `partitions`,
+                only those that hold them cross the network.
+            byte_range: Or these, as bytes.
+            ordered: For the results of a pool of workers: gives them in the order of their indices, each
+                index once. A `missed` event, whose `first` is an index, stands for those that never come.
+            patience: How long later results wait for one that is missing. By default 20 s.
         """
         options = _options(locals())
         place = options["memory"] or Place(HOST)
@@ -311,8 +336,6 @@ class Client:
         *,
         depth: int = 1,
         step: int | None = None,
-        part: slice | range | None = None,
-        byte_range: slice | range | None = None,
         deadline: float | None = None,
         blocks: int | None = None,
         memory: object = None,
@@ -325,23 +348,19 @@ class Client:
             sources: Their ids, in the order that a block has them. Others are passed over.
             depth: Indices in a block.
             step: From one index to the next. By default as the sources' first frames show.
-            part: Keeps these rows of each frame, along its first axis.
-            byte_range: Or these, as bytes.
             deadline: How long a block waits for the other sources once one is past it. By default 1 s. A live
                 source cuts that short, rather than lose frames.
             blocks: How many can be filling or held at once. By default about 64 MiB of them, from 4 to 1,024.
             memory: Where blocks lie, as for `subscriber`.
-            **reading: Other options of `subscriber`, such as `transport`.
+            **reading: Other options of `subscriber`, such as `part` for some rows of each frame.
         """
         bound = inspect.signature(Client.subscriber).bind(self, stream, memory=memory, **reading)
         bound.apply_defaults()
         subscribing = _options(bound.arguments)
         options = {
-            "sources": list(itertools.islice(sources, _core.limits["publishers"] + 1)),
+            "sources": _sources_in(sources),
             "depth": depth,
             "step": step,
-            "part": _ends_of("part", part),
-            "byte_range": _ends_of("byte_range", byte_range),
             "deadline": deadline,
             "blocks": blocks,
         }

@@ -77,7 +77,15 @@ class Missed:
     first: int
     count: int
     cause: Literal[
-        "superseded", "overrun", "other_worker", "source", "network", "broken", "attempts", "lagged"
+        "superseded",
+        "overrun",
+        "other_worker",
+        "source",
+        "network",
+        "broken",
+        "attempts",
+        "lagged",
+        "other_source",
     ]
     lost: bool
 

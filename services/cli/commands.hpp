@@ -29,6 +29,7 @@ struct OutputArguments {
   std::vector<std::string> required;
   std::optional<Timeout> stall_limit;
   double repair_budget = PublisherOptions().repair_budget;
+  std::size_t partitions = 0;
 
   [[nodiscard]] PublisherOptions output_options(const StreamArguments& stream) const {
     return {.memory = stream.memory,
@@ -42,7 +43,8 @@ struct OutputArguments {
             .required = required,
             .busy_poll = stream.busy_poll,
             .repair_budget = repair_budget,
-            .threads = stream.threads};
+            .threads = stream.threads,
+            .partitions = partitions};
   }
 };
 
@@ -107,8 +109,22 @@ struct SubArguments : InputArguments {
   // For `sub` alone.
   std::vector<std::uint64_t> gathered;
   std::uint64_t step = 0;
-  std::optional<GatherOptions::Range> bytes;
+  std::vector<std::uint64_t> sources;
+  std::optional<Range> rows;
+  std::optional<Range> bytes;
   std::string part;
+  bool ordered = false;
+  Timeout patience = SubscriberOptions().patience;
+
+  [[nodiscard]] SubscriberOptions sliced_options() const {
+    SubscriberOptions made = options();
+    made.sources = sources;
+    made.rows = rows;
+    made.bytes = bytes;
+    made.ordered = ordered;
+    made.patience = patience;
+    return made;
+  }
 };
 
 struct RecordArguments : SubArguments {

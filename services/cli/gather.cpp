@@ -4,6 +4,7 @@
 #include "cli/receiving.hpp"
 #include "cli/report.hpp"
 #include "engine/log.hpp"
+#include "pipeline/gather/core.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -11,9 +12,8 @@ namespace {
 GatherOptions gather_options(const SubArguments& arguments) {
   return {.sources = arguments.gathered,
           .step = arguments.step,
-          .bytes = arguments.bytes,
           .deadline = arguments.deadline.value_or(GatherOptions().deadline),
-          .subscriber = arguments.options()};
+          .subscriber = arguments.sliced_options()};
 }
 
 class Gathering {
@@ -36,11 +36,11 @@ class Gathering {
     report_sub(arguments_.out == "-" ? stderr : stdout, arguments_.stream, reading,
                to_seconds(last_ - first_), arguments_.json);
     failure.check();
-    const std::string late =
-        fmt::format("{}: {} frames came too late, or twice, and were left out; try a longer --deadline",
-                    arguments_.stream, written_.late);
+    if (!loss_.empty()) throw Loss(loss_);
     const bool promised = arguments_.delivery == Delivery::lossless;
-    check_losses({loss_.empty() ? subscriber.loss() : loss_, promised && written_.late > 0 ? late : ""});
+    check_losses({subscriber.loss(), promised && written_.late > 0
+                                         ? pipeline::late_frames(arguments_.stream, written_.late)
+                                         : ""});
   }
 
  private:

@@ -69,15 +69,15 @@ inline std::optional<std::vector<std::uint64_t>> parse_sources(Text text) {
 }
 
 /// "FIRST:END", of which either may be left out.
-inline std::optional<GatherOptions::Range> parse_range(std::string_view text) {
+inline std::optional<Range> parse_range(std::string_view text) {
   const std::size_t colon = text.find(':');
-  GatherOptions::Range range;
+  Range range;
   if (colon == std::string_view::npos || (colon > 0 && !parse_whole(text.substr(0, colon), range.first)))
     return std::nullopt;
   if (colon + 1 == text.size()) return range;
   std::size_t end = 0;
   if (!parse_whole(text.substr(colon + 1), end) || end <= range.first) return std::nullopt;
-  return GatherOptions::Range{range.first, end};
+  return Range{range.first, end};
 }
 
 inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& target, Text help) {

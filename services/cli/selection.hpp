@@ -1,12 +1,12 @@
 #pragma once
 
 #include "cli/commands.hpp"
+#include "control/rules.hpp"
 #include "files/npy.hpp"
-#include "pipeline/gather/cut.hpp"
 
 namespace framecast::cli {
 
-/// What `sub` keeps of each frame: all of it, a range of bytes, or a named part.
+/// What `sub` keeps of each frame: all of it, or a named part.
 class Selection {
  public:
   struct Kept {
@@ -14,18 +14,15 @@ class Selection {
     ConstBytes bytes;
   };
 
-  explicit Selection(const SubArguments& arguments) : range_(arguments.bytes), part_(arguments.part) {}
+  explicit Selection(const SubArguments& arguments) : part_(arguments.part) {}
 
-  [[nodiscard]] bool whole() const { return !range_ && part_.empty(); }
+  [[nodiscard]] bool whole() const { return part_.empty(); }
 
-  /// What it keeps of such a stream's largest frame. Throws if there is no such range or part.
+  /// What it keeps of such a stream's largest frame. Throws if there is no such part.
   const Description& describe(const Description& frames) {
     if (frames == frames_) return kept_;
     if (whole()) {
       kept_ = frames;
-    } else if (range_) {
-      kept_ = pipeline::Cut::of(frames, frames.frame_bytes, std::nullopt, range_).kept;
-      kept_.attributes.clear();
     } else {
       describe_part(parts_.emplace(NamedParts::of(frames)), frames);
     }
@@ -37,10 +34,6 @@ class Selection {
   Kept of(const Description& frames, ConstBytes payload) {
     if (whole()) return {frames, payload};
     const Description& kept = describe(frames);
-    if (range_) {
-      const pipeline::Cut cut = pipeline::Cut::of({}, payload.size(), std::nullopt, range_);
-      return {kept, payload.subspan(cut.offset, cut.kept.frame_bytes)};
-    }
     if (!parts_) return {kept, payload};
     const std::size_t bytes = control::extent_bytes({parts_->shape(part_, payload.size()), kept.dtype});
     return {kept, payload.subspan(parts_->offset(part_), bytes)};
@@ -56,7 +49,6 @@ class Selection {
       kept_.attributes[key] = fields->second;
   }
 
-  std::optional<GatherOptions::Range> range_;
   std::string part_;
   std::optional<Description> frames_;  // What the rest are for.
   std::optional<NamedParts> parts_;

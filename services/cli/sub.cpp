@@ -18,7 +18,7 @@ class Reception {
         selection_(arguments),
         sink_(open_sink(arguments)),
         subscriber_(connect_within(arguments.timeout, arguments.client)
-                        .subscriber(arguments.stream, arguments.options())),
+                        .subscriber(arguments.stream, arguments.sliced_options())),
         view_(arguments.memory) {}
 
   void run() {
@@ -103,9 +103,11 @@ class Reception {
 int sub(const SubArguments& arguments) {
   if (!control::is_pattern(arguments.stream)) control::check_stream_name(arguments.stream);
   if (files::output_format(arguments.out) == files::OutputFormat::mcap) {
-    if (!arguments.gathered.empty() || !Selection(arguments).whole())
-      engine::fail(ErrorCode::invalid_argument,
-                   "a recording has whole frames; for --gather, --bytes or --part, write .npy");
+    if (!arguments.gathered.empty() || !arguments.part.empty() || arguments.rows || arguments.bytes ||
+        arguments.ordered || !arguments.sources.empty())
+      engine::fail(
+          ErrorCode::invalid_argument,
+          "a recording has whole frames, as they were sent; to gather, slice or order them, write .npy");
     return record({arguments, {}});
   }
   catch_signals();

@@ -25,7 +25,7 @@ inline constexpr Duration kReportInterval = std::chrono::seconds(1);
 
 inline constexpr std::size_t kMaxAlternatives = 32;
 inline constexpr std::size_t kMaxRails = 4;
-inline constexpr std::size_t kMaxStripeGroups = 128;
+inline constexpr std::size_t kMaxStripeGroups = 256;
 
 struct Endpoint {
   Transport transport = Transport::udp;
@@ -39,6 +39,7 @@ struct Endpoint {
   std::uint16_t lead_port = 0;
   std::vector<engine::Address> rails{};  ///< The lead on each, which does without the previous one.
   bool sealed = false;
+  std::uint32_t partition_bytes = 0;
 
   bool operator==(const Endpoint&) const = default;
 };
@@ -125,7 +126,7 @@ struct Grant {
   engine::Address rdma_group{};
   engine::Address udp_group{};
   engine::Marking marking{};
-  std::uint32_t stripe_groups = 0;  ///< After `udp_group`, for stripes on rdma.
+  std::uint32_t stripe_groups = 0;  ///< After `udp_group`, for stripes on rdma and for partitions.
   std::uint32_t key_id = 0;
   std::vector<engine::Key> keys{};  ///< A daemon's mirror of etcd may lack them for a moment.
   std::uint64_t audience = 0;
@@ -169,7 +170,8 @@ struct PastRun {
   MemberId publisher = 0;
   std::string name{};
   std::uint64_t source = 0;
-  Duration age{};  ///< Since it came, or less.
+  Duration age{};        ///< Since it came, or less.
+  std::string stream{};  ///< For the subscriber of a pattern.
 };
 
 struct Admission {

@@ -18,6 +18,7 @@ struct Letter {
   MemberId publisher;
   std::uint64_t source;
   std::array<char, limits::kNameBytes + 1> name;
+  std::array<char, limits::kNameBytes + 1> stream;
 };
 
 // A stream's name can be longer than a socket's, so this has its hash. The subscribers of all patterns share
@@ -59,8 +60,8 @@ class Letterbox {
     const std::optional<ConstBytes> message = caller.receive();
     if (Letter letter{}; message && message->size() == sizeof letter) {
       std::memcpy(&letter, message->data(), sizeof letter);
-      letter.name.back() = '\0';
-      letters_.push_back({letter.publisher, letter.name.data(), letter.source});
+      letter.name.back() = letter.stream.back() = '\0';
+      letters_.push_back({letter.publisher, letter.name.data(), letter.source, {}, letter.stream.data()});
     }
     return message || !caller.fault().empty();
   }
@@ -121,12 +122,17 @@ class LetterboxControl final : public Control {
   }
 
   // Only the registry can say which patterns match a stream, so a publisher waits until it has heard of them
-  // all.
-  bool lacks_patterns() {
+  // all. Those that are stopped get its letter, if it has one.
+  bool lacks_patterns(const Letter* letter) {
     std::size_t awake = 0;
     engine::connect_each_unix(letterbox_names("*"), SOCK_SEQPACKET, [&](std::size_t, engine::Fd socket) {
       const ucred owner = engine::peer_credentials(socket);
-      awake += owner.uid == geteuid() && !engine::is_stopped(owner.pid) ? 1U : 0U;
+      if (owner.uid != geteuid()) return;
+      if (!engine::is_stopped(owner.pid)) {
+        ++awake;
+      } else if (letter != nullptr) {
+        engine::UnixConnection(std::move(socket), 0).send(std::as_bytes(std::span(letter, 1)));
+      }
     });
     if (awake == 0) return false;
     std::size_t listed = 0;
@@ -139,13 +145,17 @@ class LetterboxControl final : public Control {
   Admission enrol_publisher(const Enrolment& enrolment) {
     const Member& publisher = enrolment.member;
     if (publisher.endpoints.empty()) return registry_->enrol(enrolment);
-    const bool uncertain = lacks_patterns();
+    Letter letter{publisher.id, publisher.source, {}, {}};
+    publisher.name.copy(letter.name.data(), limits::kNameBytes);
+    enrolment.stream.copy(letter.stream.data(), limits::kNameBytes);
+    std::unique_lock lock(mutex_);
+    const bool known = audiences_.contains(publisher.id);
+    lock.unlock();
+    const bool uncertain = lacks_patterns(known ? nullptr : &letter);
     Admission admission = registry_->enrol(enrolment);
     if (uncertain) admission.waiting = UINT32_MAX;
-    Letter letter{publisher.id, publisher.source, {}};
-    publisher.name.copy(letter.name.data(), limits::kNameBytes);
 
-    const std::lock_guard lock(mutex_);
+    lock.lock();
     const auto audience = audiences_.find(publisher.id);
     const bool first = audience == audiences_.end();
     const std::vector<std::string> names = first ? letterbox_names(enrolment.stream) : audience->second;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "control/control.hpp"
+#include "control/rules.hpp"
 #include "framecast/core/limits.hpp"
 
 namespace framecast::control {
@@ -21,13 +22,20 @@ class PastRuns {
     if (by_age_.size() > limits::kStreams) newest_.erase(by_age_.extract(by_age_.begin()).value().second);
   }
 
-  /// One, or none.
+  /// One, or none. For a pattern, those of the streams that came last.
   [[nodiscard]] std::vector<PastRun> of(const std::string& stream, Time now) const {
-    const auto known = newest_.find(stream);
-    if (known == newest_.end()) return {};
-    PastRun run = known->second.run;
-    run.age = now - known->second.came;
-    return {run};
+    constexpr std::size_t kMostMatching = 64;
+    std::vector<PastRun> runs;
+    const auto add_run = [&](const std::string& name) {
+      const Entry& known = newest_.at(name);
+      runs.push_back({known.run.publisher, known.run.name, known.run.source, now - known.came, name});
+    };
+    if (newest_.contains(stream)) add_run(stream);
+    if (!is_pattern(stream)) return runs;
+    for (auto one = by_age_.rbegin(); one != by_age_.rend() && runs.size() < kMostMatching; ++one) {
+      if (matches(stream, one->second)) add_run(one->second);
+    }
+    return runs;
   }
 
  private:

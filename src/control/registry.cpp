@@ -272,7 +272,8 @@ std::optional<std::uint32_t> Registry::free_groups(std::uint32_t count) const {
   return std::nullopt;
 }
 
-// A publisher takes an even group for rdma, the next for udp, and those after that for stripes on rdma.
+// A publisher takes an even group for rdma, the next for udp, and those after that for stripes on rdma, and
+// for partitions.
 Grant Registry::new_grant(std::uint32_t stripe_groups) const {
   for (const std::uint32_t more : {stripe_groups, 0U}) {
     if (const std::optional<std::uint32_t> group = free_groups(2 + more)) {

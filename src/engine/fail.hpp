@@ -16,6 +16,11 @@ template <class... Args>
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// For an argument that is wrong.
+inline void refuse_if(bool wrong, const char* why) {
+  if (wrong) throw Error(ErrorCode::invalid_argument, why);
+}
+
 /// For EMFILE, it names the limit.
 std::string error_text(int error = errno);
 

@@ -9,9 +9,14 @@
 namespace framecast::engine {
 
 /// Copies past the caches, for bytes that a GPU reads next. An ordinary store would first fetch each line
-/// back from where the GPU's last read left it. `to` is aligned to 16 bytes.
+/// back from where the GPU's last read left it.
 inline void stream_bytes(ConstBytes from, std::byte* to) {
 #ifdef __SSE2__
+  if (const std::size_t head = -reinterpret_cast<std::uintptr_t>(to) % sizeof(__m128i);
+      head > 0 && head < from.size()) {
+    to = copy_bytes(from.first(head), to);
+    from = from.subspan(head);
+  }
   for (; from.size() >= sizeof(__m128i); from = from.subspan(sizeof(__m128i)), to += sizeof(__m128i)) {
     _mm_stream_si128(reinterpret_cast<__m128i*>(to),
                      _mm_loadu_si128(reinterpret_cast<const __m128i*>(from.data())));

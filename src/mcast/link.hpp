@@ -38,9 +38,10 @@ struct LinkSetup {
   std::vector<Bytes> regions{};      ///< A publisher's window, in order of address.
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
-  std::size_t extension_bytes = 0;  ///< As in `Layout`. A subscriber has it from the publisher's endpoint.
-  std::uint32_t stripes = 0;        ///< As in `Layout`.
-  std::optional<Stripe> stripe{};   ///< If the link is one.
+  std::size_t extension_bytes = 0;    ///< As in `Layout`. A subscriber has it from the publisher's endpoint.
+  std::uint32_t stripes = 0;          ///< As in `Layout`.
+  std::optional<Stripe> stripe{};     ///< If the link is one.
+  std::uint32_t partition_bytes = 0;  ///< If its publisher's stripes are partitions: `Stripe::length`.
   bool require_gpu_direct = false;
   bool own_lane = false;     ///< A subscriber that takes nothing from the group.
   bool in_slots = false;     ///< A subscriber whose frames must lie in its slots.

@@ -16,9 +16,18 @@ void check_strictness(const LinkSetup& setup, const Path& path) {
 }
 
 // On udp they have the ports after the stream's. On rdma, which has no ports, the groups after its pair.
+// Partitions have groups on both, in pairs as the stream's are, since a switch does not tell ports apart.
 engine::Address group_for_stripes(const LinkSetup& setup, std::uint32_t number) {
-  if (setup.transport == Transport::rdma) return {setup.group.ipv4() + 2 + number, 0};
-  return setup.group.with_port(static_cast<std::uint16_t>(setup.group.port + 1 + number));
+  const bool rdma = setup.transport == Transport::rdma;
+  const bool partitions = setup.partition_bytes != 0;
+  engine::Address group =
+      setup.group.with_port(rdma ? 0 : static_cast<std::uint16_t>(setup.group.port + 1 + number));
+  if (!rdma && !partitions) return group;
+  const engine::Address later(group.ipv4() + 2 + (partitions ? 2 : 1) * number, 0);
+  if (rdma) return later;
+  std::ranges::copy(std::span(later.ip).last(4),
+                    group.ip.end() - 4);  // An IPv6 group ends in the same bytes.
+  return group;
 }
 
 }  // namespace

@@ -16,12 +16,10 @@ constexpr std::uint16_t kMagic = 0x4346;  // "FC"
 
 constexpr std::size_t kFurtherFramesOffset = 80;
 
-// The header's fields for partitions. They need a feature that this build lacks, so it sends zeros and takes
-// nothing else.
+// Ten bytes of the header that only a later feature may use. This build sends zeros, and takes nothing else.
 struct FeatureFields {
-  std::uint16_t lane = 0;
-  std::uint32_t part_begin = 0;
-  std::uint32_t part_end = 0;
+  std::uint16_t first = 0;
+  std::uint64_t rest = 0;
 
   bool operator==(const FeatureFields&) const = default;
 };
@@ -101,7 +99,7 @@ void fields(Codec& codec, Value& v) {
   if constexpr (std::is_same_v<T, Prefix>) {
     codec(v.version, v.type, v.number, v.identity.key, v.identity.epoch);
   } else if constexpr (std::is_same_v<T, FeatureFields>) {
-    codec(v.lane, v.part_begin, v.part_end);
+    codec(v.first, v.rest);
   } else if constexpr (std::is_same_v<T, Gap>) {
     codec(v.lane_sequence, v.begin, v.end);
   } else if constexpr (std::is_same_v<T, Hello>) {
@@ -110,6 +108,7 @@ void fields(Codec& codec, Value& v) {
     auto& wants = v.interest;
     codec(wants.subscriber, wants.delivery, wants.slots, wants.deadline_ns, wants.history, wants.attempts,
           wants.resume_sequence, wants.resume_stream_events, v.group, v.silence_ms, v.probe_port);
+    codec(v.stripes.first, v.stripes.count);
   } else if constexpr (std::is_same_v<T, Welcome>) {
     codec(v.features, v.source, v.slots, v.feedback_port, v.role, v.age_ms, v.kind);
   } else if constexpr (std::is_same_v<T, Start>) {

@@ -144,17 +144,35 @@ struct Stripe {
 
   std::uint32_t number = 0;
   std::uint32_t count = 1;
+  /// If not zero, it is a partition: each part starts at a multiple of this, whatever its frame's size.
+  std::uint32_t length = 0;
 
+  [[nodiscard]] Stripe sibling(std::uint32_t its_number) const { return {its_number, count, length}; }
   /// Its part of a frame of this size. The first stripe's is the largest, and those of the last may be empty.
   [[nodiscard]] Part part_of(std::uint32_t bytes) const {
-    const std::size_t each = round_up(divide_up(bytes, count), kRdmaAlignment);
+    const std::size_t each = length != 0 ? length : round_up(divide_up(bytes, count), kRdmaAlignment);
     const std::size_t offset = std::min<std::size_t>(number * each, bytes);
     return {static_cast<std::uint32_t>(offset), static_cast<std::uint32_t>(std::min(each, bytes - offset))};
   }
   /// The most that any stripe carries of a frame up to this size.
   [[nodiscard]] std::uint32_t largest_part(std::uint32_t bytes) const {
-    return Stripe{0, count}.part_of(bytes).bytes;
+    return sibling(0).part_of(bytes).bytes;
   }
+};
+
+/// Those of a lead's stripes that one subscriber joins.
+struct StripeRange {
+  std::uint16_t first = 0;
+  std::uint16_t count = 0;
+
+  /// The fewest that carry these bytes of each frame. That is all, unless they are partitions.
+  static StripeRange covering(Stripe any, std::size_t offset, std::size_t bytes) {
+    if (any.length == 0 || bytes == 0) return {0, static_cast<std::uint16_t>(any.count)};
+    const std::size_t first = offset / any.length;
+    return {static_cast<std::uint16_t>(first),
+            static_cast<std::uint16_t>(divide_up(offset + bytes, any.length) - first)};
+  }
+  [[nodiscard]] bool has(std::size_t stripe) const { return stripe - first < count; }
 };
 
 /// A place in a lane. Lane sequence numbers count the lane's own frames, which may be only some of the
@@ -254,6 +272,7 @@ struct Hello {
   std::uint64_t silence_ms = 0;  ///< Its silence limit. Zero means none.
   /// If not zero, messages after the Welcome go as segments, and the subscriber listens on this TCP port.
   std::uint16_t probe_port = 0;
+  StripeRange stripes{};  ///< To a lead.
 };
 
 struct Welcome {

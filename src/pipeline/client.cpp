@@ -4,6 +4,7 @@
 
 #include "control/rules.hpp"
 #include "control/tree.hpp"
+#include "pipeline/order/ordered_core.hpp"
 #include "pipeline/publish/core.hpp"
 #include "pipeline/subscribe/pattern_core.hpp"
 
@@ -45,10 +46,14 @@ Subscriber Client::subscriber(const std::string& stream, const SubscriberOptions
   };
   if (control::is_pattern(stream)) {
     control::check_pattern(stream);
+    engine::refuse_if(options.ordered, "the streams of a pattern cannot be ordered");
     return opened(
         std::make_shared<pipeline::PatternCore>(Runtime::of(*this), stream, pipeline::checked(options)));
   }
   control::check_stream_name(stream);
+  if (options.ordered)
+    return opened(
+        std::make_shared<pipeline::OrderedCore>(Runtime::of(*this), stream, pipeline::checked(options)));
   return opened(
       std::make_shared<pipeline::StreamCore>(Runtime::of(*this), stream, pipeline::checked(options)));
 }

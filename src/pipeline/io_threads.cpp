@@ -51,16 +51,16 @@ IoThreads::Stripes::Stripes(IoThreads& owner, std::vector<std::optional<unsigned
 // Each end starts where the last one stopped, so that those with few stripes do not all have the same
 // threads.
 void IoThreads::Stripes::add(std::size_t stripe, engine::Task& task) {
-  if (stripe < most_) {
+  if (engine::Loop*& loop = loops_.at(stripe % most_); loop == nullptr) {
     const std::lock_guard lock(owner_.mutex_);
     if (!first_) first_ = owner_.next_for_stripes_;
     ++owner_.next_for_stripes_;
     const std::optional<unsigned> node = nodes_[stripe % nodes_.size()];
     Loops& loops = owner_.for_stripes_[node];
-    const std::size_t place = (first_.value_or(0) + stripe) % std::max(most_, usual_count());
+    const std::size_t place = (first_.value_or(0) + stripe % most_) % std::max(most_, usual_count());
     if (loops.size() <= place) loops.resize(place + 1);
     if (!loops[place]) loops[place] = std::make_shared<engine::Loop>(node, engine::Loop::Cores::of_process);
-    loops_.at(stripe) = loops[place].get();
+    loop = loops[place].get();
   }
   loop_of(stripe).add(task);
 }

@@ -47,7 +47,7 @@ def test_hello(start, output):
     ("name", "verdict"),
     [
         ("theatre", "recorder: 200 of 200 frames, each with the right tip"),
-        ("detector", "collector: all 300 results of 2 runs are right; worker 0 died"),
+        ("detector", "collector: all 300 results are right and in order; workers that died: [0]"),
         ("correlator", "4064 frames gathered, 32 absent: right"),
     ],
 )

@@ -1,6 +1,8 @@
-"""Gather, synchronize, patterns, named parts and structured types."""
+"""Gather, slices, ordered results, synchronize, patterns, named parts and structured types."""
 
 import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import framecast
 import numpy as np
@@ -253,3 +255,52 @@ def test_a_pattern_follows_streams_that_appear(client):
         == [("camera/a", (2,))] * 2 + [("camera/b", (3,))] * 2
     )
     assert sorted(account.stream_name for account in cameras.accounts()) == ["camera/a", "camera/b"]
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+@pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
+def test_a_slice_is_an_array_of_its_own_shape(client, transport, memory):
+    publisher = client.publisher("s", shape=8, dtype=POINT, partitions=4, source=3)
+    rows, head = (
+        client.subscriber("s", transport=transport, memory=memory, sources=range(2, 4), **kept)
+        for kept in ({"part": np.s_[2:4]}, {"byte_range": np.s_[: POINT.itemsize]})
+    )
+    publisher.publish(points(8), source=1)
+    publisher.publish(points(8))
+    frame = rows.next(60)
+    assert (frame.source, rows.stats().skipped) == (3, 1)
+    assert np.array_equal(frame.to_numpy(), points(8)[2:4])
+    assert head.next(60).to_numpy().tolist() == list(points(1).tobytes())
+
+
+def test_a_pool_of_stages_gives_its_results_in_order_with_what_it_gave_up(client):
+    def square(job):
+        index = job.input.index
+        if index == 20 or (index % 7 == 3 and job.input.attempt == 1):
+            raise ValueError(index)
+        return np.int64(index**2)
+
+    results = client.subscriber("squares", publishers=3, ordered=True)
+    stages = [
+        framecast.Stage(
+            client.subscriber("s", group="pool"),
+            client.publisher("squares", shape=(), dtype="int64", source=number),
+            square,
+        )
+        for number in range(3)
+    ]
+    seen = []
+    with ThreadPoolExecutor(3) as threads:
+        for stage in stages:
+            threads.submit(stage.run)
+        with client.publisher("s", shape=(), dtype="int64") as source:
+            for index in range(50):
+                source.publish(index)
+        with contextlib.suppress(framecast.FramesLost):
+            for item in results.items():
+                if isinstance(item, framecast.Frame):
+                    seen.append(int(np.asarray(item)))
+                elif item.kind == "missed":
+                    seen.append((item.missed.first, item.missed.count, item.missed.cause))
+    assert "1 frames" in results.loss()
+    assert seen == [(20, 1, "attempts") if index == 20 else index**2 for index in range(50)]

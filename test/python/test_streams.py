@@ -355,6 +355,7 @@ def test_every_cpp_option_and_counter_is_offered():
         ("channel", client.channel),
     ]:
         offered = set(inspect.signature(method).parameters) - {"self", "stream", "peer", "parts"}
+        offered = {{"part": "rows", "byte_range": "bytes"}.get(option, option) for option in offered}
         assert cpp_fields(f"{name}.hpp", f"{name.title()}Options") | {"name"} == offered | {"name"}
     for name, stats in [("publisher", framecast.PublisherStats), ("subscriber", framecast.SubscriberStats)]:
         assert cpp_fields(f"{name}.hpp", stats.__name__) == {

@@ -54,7 +54,7 @@ TEST_CASE("a gather puts its sources side by side, with zeros and flags for what
   const auto offset_of = [](std::uint64_t source, std::size_t row) { return source * 100 + row * 2; };
   const auto sends = [](std::uint64_t source, std::size_t row) { return source != 9 || row < 9 || row > 17; };
   GatherOptions options = gathering(rig, {9, 2, 5}, kDepth);
-  options.rows = {1, 4};
+  options.subscriber.rows = {1, 4};
   Gather gather(rig.client(), Rig::kStream, options);
   std::vector<std::future<void>> sources;
   for (const std::uint64_t source : {2U, 5U, 7U, 9U}) {
@@ -145,6 +145,19 @@ TEST_CASE("a gather says when its blocks are all held, and goes on once one is r
   CHECK_THROWS_WITH(first.data(), Catch::Contains("already released"));  // NOLINT(bugprone-use-after-move)
 }
 
+TEST_CASE("a lossless gather that has left a frame out ends in failure", "[sdk][gather]") {
+  const Rig rig({Transport::local, cpu_memory()}, gather_reference());
+  Gather gather(rig.client(), Rig::kStream, gathering(rig, {0}, 4));
+  Publisher source = open_source(rig, 0);
+  const auto writer = rig.worker();
+  for (const std::uint64_t index : {0U, 1U, 1U, 2U}) publish_from(source, *writer, 0, {.index = index});
+  source.finish(kPatience).check();
+  CHECK(gather.next(kPatience)->rows() == 3);
+  const Result<Gather::Block> end = gather.next(kPatience);
+  CHECK(end.cause() == ErrorCause::frames_lost);
+  CHECK_THAT(end.message(), Catch::Contains("1 frames came too late, or twice"));
+}
+
 TEST_CASE("a gather refuses what it cannot do, with the cause", "[sdk][gather]") {
   const Rig rig({Transport::local, cpu_memory()}, gather_reference());
   Publisher source = open_source(rig, 0);
@@ -153,10 +166,12 @@ TEST_CASE("a gather refuses what it cannot do, with the cause", "[sdk][gather]")
   };
   refused({}, "at least one source");
   refused({.sources = {1, 1}}, "one source twice");
+  refused({.sources = {0}, .subscriber = {.ordered = true}}, "an order and sources of its own");
   refused({.sources = {0}, .depth = 0}, "depth must be above zero");
-  refused({.sources = {0}, .rows = {{2, 7}}}, "rows 2:7 are not within a frame's 6");
-  refused({.sources = {0}, .bytes = {{3000}}}, "bytes 3000:3000 are not within a frame's 3000");
-  refused({.sources = {0}, .rows = {{0, 1}}, .bytes = {{0, 1}}}, "not both");
+  refused({.sources = {0}, .subscriber = {.rows = {{2, 7}}}}, "rows 2:7 are not within a frame's 6");
+  refused({.sources = {0}, .subscriber = {.bytes = {{3000}}}},
+          "bytes 3000:3000 are not within a frame's 3000");
+  refused({.sources = {0}, .subscriber = {.rows = {{0, 1}}, .bytes = {{0, 1}}}}, "not both");
   refused({.sources = {0}, .subscriber = {.group = "pool"}}, "a worker");
 
   Gather gather(rig.client(), Rig::kStream, gathering(rig, {0}, 4));

@@ -143,7 +143,7 @@ class Attachment::Scheduler final : public StripeScheduler {
 
   void add(std::size_t stripe, engine::Task& task) override {
     Port& to = lead_.port.run.striped.at(lead_.reliable ? 1 : 0).stripes.at(stripe);
-    lead_.stripes_.emplace_back(lead_.reader, to, lead_.reliable).task = &task;
+    lead_.stripes_.try_emplace(stripe, lead_.reader, to, lead_.reliable).first->second.task = &task;
   }
   void remove(std::size_t stripe, engine::Task& /*task*/) override {
     lead_.stripes_.at(stripe).task = nullptr;
@@ -204,20 +204,23 @@ std::shared_ptr<pipeline::Connection> Attachment::make_connection(const Interest
   parts.slots = interest.slots;
   parts.on_complaint = [this](Complaint complaint) { reader.rejoin(complaint); };
   parts.run = reader.shared;
-  const ReceiverConfig config{.identity = port.run.identity(),
-                              .name = reader.name,
-                              .interest = interest,
-                              .silence_limit = kSimSilenceLimit,
-                              .own_lane = interest.delivery == Delivery::worker,
-                              .can_move = reader.plan.can_move && !reliable,
-                              .outlasts = is_lossy(interest.delivery),
-                              .features = reliable && world.scenario.tree && !own_lane ? feature::kTree : 0};
+  ReceiverConfig config{.identity = port.run.identity(),
+                        .name = reader.name,
+                        .interest = interest,
+                        .silence_limit = kSimSilenceLimit,
+                        .own_lane = interest.delivery == Delivery::worker,
+                        .can_move = reader.plan.can_move && !reliable,
+                        .outlasts = is_lossy(interest.delivery),
+                        .features = reliable && world.scenario.tree && !own_lane ? feature::kTree : 0};
   std::unique_ptr<StripeReceivers> stripes;
   if (port.layout.stripes > 0) {
     const auto open = [this](Stripe stripe, std::uint16_t, std::shared_ptr<Placement> placement) {
       return stripes_.at(stripe.number).open_link(std::move(placement));
     };
-    stripes = std::make_unique<StripeReceivers>(port.layout.stripes, config, open,
+    const std::optional<pipeline::Cut>& cut = reader.shared->cut;
+    config.stripes = StripeRange::covering(world.scenario.first_stripe(), cut ? cut->offset : 0,
+                                           cut ? cut->kept.frame_bytes : 0);
+    stripes = std::make_unique<StripeReceivers>(world.scenario.first_stripe(), config, open,
                                                 std::make_unique<Scheduler>(*this));
   }
   parts.receiver = make_lead_receiver(open_link(make_placement(interest.slots)), config, std::move(stripes));
@@ -266,17 +269,18 @@ void End::hang_up() {
 
 void Attachment::hang_up() {
   End::hang_up();
-  std::ranges::for_each(stripes_, &End::hang_up);
+  for (auto& [number, stripe] : stripes_) stripe.hang_up();
 }
 
 void Attachment::die() {
   hang_up();
   dead = true;
-  for (StripeEnd& stripe : stripes_) stripe.dead = true;
+  for (auto& [number, stripe] : stripes_) stripe.dead = true;
 }
 
 bool Attachment::backed_off() const {
-  return End::backed_off() || std::ranges::any_of(stripes_, &End::backed_off);
+  return End::backed_off() ||
+         std::ranges::any_of(stripes_, [](const auto& one) { return one.second.backed_off(); });
 }
 
 Time Attachment::run() {

@@ -177,7 +177,7 @@ class Attachment final : public End {
   std::shared_ptr<pipeline::Connection> make_connection(const mcast::Interest& interest, bool own_lane);
 
   Packet slots_;
-  std::deque<StripeEnd> stripes_;
+  std::map<std::size_t, StripeEnd> stripes_;
 
  public:
   const std::shared_ptr<pipeline::Connection> connection;  ///< Last, as it starts to run at once.

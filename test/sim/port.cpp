@@ -39,7 +39,7 @@ Port::Port(Run& owner, bool reliable, StripeHub* hub, std::optional<Stripe> its_
 
 StripedPorts::StripedPorts(Run& owner, bool reliable) : lead(owner, reliable, this) {
   owner.ports.push_back(&lead);
-  for (Stripe stripe{0, owner.world.scenario.stripes}; stripe.number < stripe.count; ++stripe.number)
+  for (Stripe stripe = owner.world.scenario.first_stripe(); stripe.number < stripe.count; ++stripe.number)
     owner.ports.push_back(&stripes.emplace_back(owner, reliable, this, stripe));
 }
 

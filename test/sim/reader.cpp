@@ -59,6 +59,7 @@ Interest Reader::interest() const {
 // A new run is joined only once the old one is known to have gone.
 void Reader::join() {
   shared = std::make_shared<pipeline::Run>(Description(), plan.slots, false);
+  if (plan.bytes) shared->cut = pipeline::Cut::of({}, world.scenario.layout.frame_bytes, {}, plan.bytes);
   trying_ = &attachments.emplace_back(*this, runs_.back(), interest(), by_tcp_);
 }
 
@@ -182,9 +183,13 @@ void Reader::verify(const pipeline::Connection& connection, SlotId id, std::uint
   world.require(info.sequence == sequence, "a frame changed while it was held");
   world.require(info.index == ~sequence && std::ranges::equal(info.control, world.control(number)),
                 "a frame's header or control block was wrong");
-  world.require(
-      std::ranges::equal(ConstBytes(arrival.payload, info.bytes), world.payload(connection.epoch(), number)),
-      "a frame's payload was wrong");
+  const auto whole = world.payload(connection.epoch(), number);
+  const Range kept = plan.bytes.value_or(Range());
+  const ConstBytes expected = ConstBytes(whole)
+                                  .first(std::min(whole.size(), kept.end.value_or(SIZE_MAX)))
+                                  .subspan(std::min(whole.size(), kept.first));
+  world.require(std::ranges::equal(ConstBytes(arrival.payload, info.bytes), expected),
+                "a frame's payload was wrong");
 }
 
 void Reader::hold(const pipeline::Delivered& frame, std::uint64_t sequence) {

@@ -89,6 +89,13 @@ Scenario Scenario::random(std::uint64_t seed) {
     plan.hidden = pick({false, false, false, false, true});
     plan.host = static_cast<std::uint16_t>(pick({0, 0, 1}));
   }
+  scenario.partitions = scenario.stripes > 0 && pick({false, true});
+  for (SimSubscriber& plan : scenario.subscribers) {
+    const std::size_t size = scenario.layout.frame_bytes;
+    if (size == 0 || !pick({scenario.partitions, false})) continue;
+    const std::size_t first = random() % size;
+    plan.bytes = {first, first + 1 + random() % (size - first)};
+  }
   return scenario;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "framecast/core/range.hpp"
 #include "mcast/protocol/receiver.hpp"
 #include "mcast/protocol/sender.hpp"
 
@@ -57,6 +58,8 @@ struct SimSubscriber {
   bool hidden = false;                  ///< No other subscriber can reach it.
   std::uint16_t host = 0;               ///< Those with the same number share a host, unless it is zero.
   std::optional<Duration> send_time{};  ///< In place of the scenario's.
+
+  std::optional<Range> bytes{};  ///< That it keeps of each frame.
 };
 
 struct Scenario {
@@ -93,6 +96,11 @@ struct Scenario {
   bool tree = false;   ///< Subscribers on tcp can form one.
   /// How long a full packet of the tree takes to leave the publisher's host, or a subscriber's.
   Duration send_time{};
+  bool partitions = false;  ///< The stripes are such.
+
+  [[nodiscard]] mcast::Stripe first_stripe() const {
+    return {0, stripes, partitions ? static_cast<std::uint32_t>(divide_up(layout.frame_bytes, stripes)) : 0};
+  }
 
   /// Whether the publisher waits for this subscriber, and so owes it every frame.
   [[nodiscard]] bool waits_for(const SimSubscriber& plan) const {

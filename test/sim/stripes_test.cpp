@@ -23,6 +23,22 @@ TEST_CASE("in stripes, each byte is still sent once for any number of subscriber
   }
 }
 
+TEST_CASE("each subscriber gets only its own partition, and one that nobody wants is not sent",
+          "[sim][stripes]") {
+  const bool reliable = GENERATE(false, true);
+  constexpr std::size_t kPart = 6 * 4096;
+  const SimResult result = simulate({.layout = kStriped,
+                                     .varying_sizes = false,
+                                     .subscribers = {{.bytes = {{0, kPart}}}, {.bytes = {{2 * kPart + 1}}}},
+                                     .reliable = reliable,
+                                     .stripes = 4,
+                                     .partitions = true});
+  CHECK(result.sender.fragments == 50 * 18);
+  CHECK(result.subscribers[0].counters.fragments == 50 * 6);
+  CHECK(result.subscribers[1].counters.fragments == 50 * 12);
+  for (const SimResult::Subscriber& got : result.subscribers) CHECK(got.delivered == 50);
+}
+
 // All the others have headers whose payloads wait for the one that has stopped.
 TEST_CASE("of subscribers in stripes, only the one that stops is dropped", "[sim][stripes]") {
   const bool reliable = GENERATE(false, true);

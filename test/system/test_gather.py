@@ -1,4 +1,4 @@
-"""`sub --gather` and `--bytes`, and `record` of a pattern."""
+"""`sub --gather`, `--ordered` and slices, and `record` of a pattern."""
 
 import signal
 
@@ -125,3 +125,69 @@ def test_a_pattern_is_told_of_a_run_that_passed_while_it_was_stopped(bare_host, 
         if then:
             reader.signal(then)
     reader.lose("camera/1: every frame of publisher")
+
+
+@pytest.mark.parametrize("registry", ["host", "bare_host"])
+def test_a_pattern_is_told_of_a_stream_that_came_and_went_while_it_was_stopped(request, registry, tmp_path):
+    host = request.getfixturevalue(registry)
+    np.save(tmp_path / "in.npy", antenna(0))
+    reader = host.start("framecast", "sub", "camera/*", "--publishers", 2)
+    host.await_subscribers(1)
+    host.start("framecast", "pub", "camera/1", tmp_path / "in.npy").succeed()
+    reader.signal(signal.SIGSTOP)
+    for stream in ("camera/2", "lidar"):
+        host.start("framecast", "pub", stream, tmp_path / "in.npy", "--wait-for", 0).succeed()
+    reader.signal(signal.SIGCONT)
+    host.start("framecast", "pub", "camera/3", tmp_path / "in.npy").succeed()
+    reader.lose("camera/2: every frame of publisher")
+    assert "lidar" not in reader.err
+
+
+def test_some_rows_of_some_sources_are_kept(host, tmp_path):
+    out = tmp_path / "out.npy"
+    saver = host.start(
+        "framecast", "sub", "s", "--rows", "2:5", "--sources", 2, "--publishers", 2, "--out", out, "--json"
+    )
+    for source in (1, 2):
+        publish(host, tmp_path, source, antenna(source)).succeed()
+    assert (saver.succeed().json()["skipped"], saver.json()["lost"]) == (40, 0)
+    assert np.load(out).dtype == np.int16
+    assert np.array_equal(np.load(out), antenna(2)[:, 2:5])
+
+
+def test_results_that_come_twice_are_saved_once(host, tmp_path):
+    out = tmp_path / "out.npy"
+    saver = host.start("framecast", "sub", "s", "--ordered", "--publishers", 2, "--out", out, "--json")
+    for source, count in [(1, 5), (2, 40)]:
+        publish(host, tmp_path, source, antenna(0)[:count]).succeed()
+    assert (saver.succeed().json()["delivered"], saver.json()["skipped"]) == (40, 5)
+    assert np.array_equal(np.load(out), antenna(0))
+
+
+@pytest.mark.parametrize(("transport", "ipv6"), [("udp", False), ("udp", True), ("tcp", False)])
+def test_each_of_eight_hosts_receives_only_its_partition(make_network, tmp_path, transport, ipv6):
+    network = make_network(9, 9000, ipv6)
+    network.snoop()
+    frames = np.random.default_rng(1).integers(0, 256, (40, 8, 125_001), np.uint8)
+    np.save(tmp_path / "in.npy", frames)
+    savers = [
+        host.start("framecast", "sub", "s", "--rows", f"{row}:{row + 1}", "--out", tmp_path / f"{row}.npy")
+        for row, host in enumerate(network.hosts[1:])
+    ]
+    network.hosts[0].start(
+        "framecast",
+        "pub",
+        "s",
+        tmp_path / "in.npy",
+        "--partitions",
+        8,
+        "--wait-for",
+        8,
+        "--transport",
+        transport,
+    ).succeed()
+    for row, saver in enumerate(savers):
+        saver.succeed()
+        assert np.array_equal(np.load(tmp_path / f"{row}.npy"), frames[:, row : row + 1])
+        assert frames.nbytes / 8 < network.bytes_received_by(row + 2) < 1.2 * frames.nbytes / 8
+    assert network.bytes_sent_by(1) < 1.2 * frames.nbytes

@@ -258,6 +258,14 @@ class Network:
         """So that each datagram of the first host is counted, and can be lost, on its own."""
         self.hosts[0].shell("ip link set eth0 gso_max_segs 1")
 
+    def snoop(self):
+        """Sends each group only to the hosts that have joined it, as a switch does."""
+        self.switch.shell(
+            "ip address add fe80::99/64 dev bridge0 nodad; "
+            "ip link set bridge0 type bridge mcast_query_response_interval 10; "
+            "ip link set bridge0 type bridge mcast_snooping 1 mcast_querier 1"
+        )
+
     def cut_off(self, number):
         self.drop(f"iifname port{number}", f"oifname port{number}")
 
@@ -291,10 +299,16 @@ class Network:
         """One that every host can write."""
         return self.switch.folder / name
 
+    def _port_counter(self, port, column):
+        lines = Path(f"/proc/{self.switch.holder.pid}/net/dev").read_text().replace(":", " ").splitlines()
+        return next(int(line.split()[column]) for line in lines if line.split()[0] == port)
+
     def bytes_sent_by(self, number, port="port"):
         """By the kernel's count, at the host's port on the bridge."""
-        lines = Path(f"/proc/{self.switch.holder.pid}/net/dev").read_text().replace(":", " ").splitlines()
-        return next(int(line.split()[1]) for line in lines if line.split()[0] == f"{port}{number}")
+        return self._port_counter(f"{port}{number}", 1)
+
+    def bytes_received_by(self, number):
+        return self._port_counter(f"port{number}", 9)
 
     def close(self):
         for host in [*self.hosts, self.switch]:

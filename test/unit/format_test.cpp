@@ -65,8 +65,18 @@ TEST_CASE("a sealed packet has the saved layout", "[format]") {
 
 TEST_CASE("each message has the saved layout, and none is read from fewer bytes", "[format]") {
   const std::map<std::string, Body> cases{
-      {"hello",
-       Hello{1, 2, {3, 4, 5, 16}, 6, 7, 1, "ab", {8, Delivery::worker, 9, 10, 11, 12, 13, 14}, "c", 15, 16}},
+      {"hello", Hello{1,
+                      2,
+                      {3, 4, 5, 16},
+                      6,
+                      7,
+                      1,
+                      "ab",
+                      {8, Delivery::worker, 9, 10, 11, 12, 13, 14},
+                      "c",
+                      15,
+                      16,
+                      {17, 18}}},
       {"welcome", Welcome{1, 2, 3, 4, Role::guest, 5, SourceKind::patient}},
       {"ready", Ready{}},
       {"start", Start{1, 2, 3, 4, 5, 6}},
@@ -131,7 +141,7 @@ TEST_CASE("packed frames have the saved layout, and are not read from other than
   CHECK_FALSE(frames.next());
 }
 
-TEST_CASE("a header that uses partitions is not taken without their feature", "[format]") {
+TEST_CASE("a header that uses its reserved bytes is not taken", "[format]") {
   for (std::size_t at = 82; at < kControlOffset; ++at) {
     std::vector<std::byte> bytes = fixture("wire-2.txt", "header");
     bytes[at] = std::byte{1};

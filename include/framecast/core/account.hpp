@@ -22,13 +22,14 @@ struct Missed {
                    ///< member. A void frame is lost in this way.
     attempts,      ///< Lost: no worker marked them done within the attempt limit.
     lagged,        ///< Lost: a live source needed their slots before this subscriber, or a worker, took them.
+    other_source,  ///< Skipped: they are not of the subscriber's `sources`.
   };
 
   std::uint64_t first = 0;  ///< A sequence number.
   std::uint64_t count = 0;
   Cause cause = Cause::superseded;
 
-  [[nodiscard]] constexpr bool lost() const { return cause >= Cause::source; }
+  [[nodiscard]] constexpr bool lost() const { return cause >= Cause::source && cause <= Cause::lagged; }
   bool operator==(const Missed&) const = default;
 };
 
@@ -41,6 +42,7 @@ constexpr std::string_view to_string(Missed::Cause cause) {
     case Missed::Cause::network: return "network";
     case Missed::Cause::attempts: return "attempts";
     case Missed::Cause::lagged: return "lagged";
+    case Missed::Cause::other_source: return "other_source";
     case Missed::Cause::broken: break;
   }
   return "broken";

@@ -82,6 +82,7 @@ class GrpcControl final : public Control {
     Admission admission;
     for (const auto& grant : response.grants()) admission.grants[grant.first] = unpack(grant.second);
     if (response.has_past_run()) admission.past_runs = {unpack(response.past_run())};
+    for (const v1::PastRun& run : response.matching_runs()) admission.past_runs.push_back(unpack(run));
     return admission;
   }
 

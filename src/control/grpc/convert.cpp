@@ -164,10 +164,12 @@ void pack(const PastRun& from, v1::PastRun& to) {
   to.set_name(from.name);
   to.set_source(from.source);
   to.set_age_ns(std::chrono::nanoseconds(from.age).count());
+  to.set_stream(from.stream);
 }
 
 PastRun unpack(const v1::PastRun& from) {
-  return {from.publisher(), from.name(), from.source(), std::chrono::nanoseconds(from.age_ns())};
+  return {from.publisher(), from.name(), from.source(), std::chrono::nanoseconds(from.age_ns()),
+          from.stream()};
 }
 
 void pack(const Member& from, v1::Member& to) {
@@ -185,6 +187,7 @@ void pack(const Member& from, v1::Member& to) {
     packed.set_extension_bytes(endpoint.extension_bytes);
     packed.set_stripes(endpoint.stripes);
     packed.set_sealed(endpoint.sealed);
+    packed.set_partition_bytes(endpoint.partition_bytes);
     packed.set_lead_port(endpoint.lead_port);
     for (const engine::Address& address : endpoint.rails) pack(address, *packed.add_rails());
     for (const engine::Address& address : endpoint.alternatives) pack(address, *packed.add_alternatives());
@@ -215,6 +218,7 @@ Member unpack(const v1::Member& from) {
                                 endpoint.stripes(),
                                 static_cast<std::uint16_t>(endpoint.lead_port())});
     member.endpoints.back().sealed = endpoint.sealed();
+    member.endpoints.back().partition_bytes = endpoint.partition_bytes();
     for (const v1::Address& address : endpoint.alternatives())
       member.endpoints.back().alternatives.push_back(unpack(address));
     for (const v1::Address& address : endpoint.rails())

@@ -155,7 +155,9 @@ Service::Reactor* Service::Join(Context* context, const v1::JoinRequest* request
       KeyPolicy::tailor_for_subscriber(grant, enrolment.stream, client.name);
       pack(grant, (*response->mutable_grants())[id]);
     }
-    if (!admission.past_runs.empty()) pack(admission.past_runs.back(), *response->mutable_past_run());
+    for (const PastRun& run : admission.past_runs)
+      pack(run,
+           is_pattern(enrolment.stream) ? *response->add_matching_runs() : *response->mutable_past_run());
   });
 }
 

@@ -1,5 +1,7 @@
 #include "mcast/protocol/lane_set.hpp"
 
+#include "engine/fail.hpp"
+
 namespace framecast::mcast {
 namespace {
 
@@ -34,6 +36,10 @@ std::uint64_t LaneSet::lossy_depth(const Interest& interest) const {
 
 // A lone subscriber gains nothing by a tree, which costs the publisher a copy.
 void LaneSet::greet(PeerId id, const Hello& hello) {
+  if (config().hub != nullptr &&
+      (hello.stripes.count == 0 ||
+       std::cmp_greater(hello.stripes.first + hello.stripes.count, config().layout.stripes)))
+    engine::fail(ErrorCode::conflict, "the subscriber asks for stripes that the publisher lacks");
   const bool likes_tree = config().has_tree && (hello.features & feature::kTree) != 0 &&
                           hello.interest.delivery != Delivery::worker;
   const auto is_company = [&](const auto& entry) {
@@ -47,8 +53,8 @@ void LaneSet::greet(PeerId id, const Hello& hello) {
   if (config().reliable && peer.own && hello.interest.delivery == Delivery::latest)
     peer.fed_at.resize(kMaxLatestInFlight);
   if (config().hub == nullptr) return;
-  peer.striped = std::make_shared<StripedPeer>(hello.interest, peer.own ? peer.own->feed() : nullptr,
-                                               config().layout.stripes);
+  peer.striped =
+      std::make_shared<StripedPeer>(hello.interest, peer.own ? peer.own->feed() : nullptr, hello.stripes);
   config().hub->add(id, peer.striped);
 }
 

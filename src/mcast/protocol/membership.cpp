@@ -39,7 +39,9 @@ void Membership::on_close(PeerId id, std::string_view why, Hangup hangup) {
   const auto found = peers_.find(id);
   if (found == peers_.end()) return;
   Member& peer = found->second;
-  const bool active = peer.state == Member::State::active;
+  const bool served = peer.state == Member::State::active && peer.served;  // Its goodbye may have been lost.
+  if (served) peer.parting = Dispatcher::Parting::satisfied;
+  const bool active = peer.state == Member::State::active && !served;
   const bool awaited = active && hangup == Hangup::cut_off && peer.interest.delivery == Delivery::lossless;
   if (active && !awaited) note_departure(peer, std::string(why), false);
   peer.state = awaited ? Member::State::away : Member::State::closing;
@@ -237,6 +239,7 @@ Time Membership::serve(PeerId id, Member& peer, Time now) {
   const std::uint64_t unreleased = peer.interest.role == Role::required ? reader.claim->frames() : 0;
   const bool complete = peer.end_told && standing.self_sufficient && unreleased == 0;
   done_ = done_ && complete;
+  peer.served = complete && standing.has_all && reader.group == nullptr;
   if (!check_link(id, peer, standing)) return now;
   if (skips) {
     if (complete || now < lossy_cutoff_) return complete ? retry : std::min(retry, lossy_cutoff_);

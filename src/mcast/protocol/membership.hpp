@@ -127,6 +127,7 @@ class Membership : Immovable {
     Dispatcher::Parting parting = Dispatcher::Parting::died;
     bool asked_floor = false;
     bool end_told = false;
+    bool served = false;  ///< It is owed nothing more.
     bool gone = false;
     std::uint64_t progress = 0;
     Time waiting_since = kNever;  ///< Since when the publisher has waited on it with no progress.

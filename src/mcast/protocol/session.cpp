@@ -45,7 +45,8 @@ Hello Session::hello() const {
           .group = config_.group,
           .silence_ms =
               static_cast<std::uint64_t>(std::chrono::ceil<milliseconds>(config_.silence_limit).count()),
-          .probe_port = config_.probe_port};
+          .probe_port = config_.probe_port,
+          .stripes = config_.stripes};
 }
 
 void Session::on_connect() {
@@ -96,7 +97,7 @@ void Session::on_message(const std::optional<Message>& decoded, Time now) {
              stream_event != nullptr && start_) {
     on_stream_event(*stream_event);
   } else if (const auto* loss = std::get_if<GroupLoss>(&message.body); loss != nullptr && start_) {
-    if (!loss->missed.lost() || loss->missed.cause > Missed::Cause::lagged) {
+    if (!loss->missed.lost()) {
       close(Cause::failed, "the publisher sent a malformed loss");
     } else {
       group_losses_.push_back(*loss);

@@ -62,6 +62,7 @@ struct ReceiverConfig {
   std::uint64_t features =
       0;                    ///< That it offers. If the publisher agrees to a tree, it has no lane of its own.
   bool keeps_lane = false;  ///< Even if it is asked to change.
+  StripeRange stripes{};    ///< As in `Hello`.
 };
 
 /// A silence limit that is as good as none.

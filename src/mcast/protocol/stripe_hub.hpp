@@ -20,16 +20,19 @@ struct StripedPeer : Immovable {
     std::atomic<std::uint64_t> forwarder = 0;  ///< As in `Branch`.
   };
 
-  StripedPeer(const Interest& its_interest, std::shared_ptr<LaneFeed> its_feed, std::size_t stripes)
-      : interest(its_interest), own_feed(std::move(its_feed)), reports(stripes) {}
+  StripedPeer(const Interest& its_interest, std::shared_ptr<LaneFeed> its_feed, StripeRange its_stripes)
+      : interest(its_interest), stripes(its_stripes), own_feed(std::move(its_feed)), reports(stripes.count) {}
+
+  Report& report_of(std::size_t stripe) { return reports[stripe - stripes.first]; }
 
   const Interest interest;
+  const StripeRange stripes;
   const std::shared_ptr<LaneFeed> own_feed;  ///< Null on the shared lane.
   std::atomic<std::uint64_t> start =
       kNoSequence;  ///< Its first lane sequence number, once the lead admits it.
   std::atomic<bool> dismissed = false;
   std::atomic<bool> outrun = false;  ///< As in `Branch`. The lead decides.
-  std::vector<Report> reports;       ///< By stripe.
+  std::vector<Report> reports;       ///< One for each of its stripes.
 };
 
 /// Where the senders of one striped transport meet. The lead sends each frame's header, and has the

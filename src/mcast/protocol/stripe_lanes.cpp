@@ -42,7 +42,7 @@ void StripeLanes::follow(Lane& lane, const LaneFeed& feed) const {
 // Its hello gives its id at the lead in place of its member id.
 void StripeLanes::greet(PeerId id, const Hello& hello) {
   std::shared_ptr<StripedPeer> known = hub_.find(hello.interest.subscriber);
-  if (!known || known->reports[stripe_].heard)
+  if (!known || !known->stripes.has(stripe_) || known->report_of(stripe_).heard)
     engine::fail(ErrorCode::conflict, "the publisher does not expect it on this stripe");
   if (std::ranges::count(peers(), known, [](const auto& entry) { return entry.second.striped; }) > 0)
     engine::fail(ErrorCode::conflict, "it has called this stripe twice");
@@ -55,7 +55,7 @@ void StripeLanes::greet(PeerId id, const Hello& hello) {
 
 bool StripeLanes::may_admit(PeerId id) {
   StripedPeer& known = *peers().at(id).striped;
-  if (!known.reports[stripe_].heard.exchange(true)) hub_.wake_lead();
+  if (!known.report_of(stripe_).heard.exchange(true)) hub_.wake_lead();
   return known.start != kNoSequence;
 }
 
@@ -75,7 +75,7 @@ bool StripeLanes::unwanted(PeerId id) const {
 void StripeLanes::forget(PeerId id) {
   // The lead waits for it from now on, until it has joined again or has stalled.
   if (const auto peer = peers().find(id); peer != peers().end())
-    peer->second.striped->reports[stripe_].awaited = true;
+    peer->second.striped->report_of(stripe_).awaited = true;
   Lanes::forget(id);
 }
 
@@ -92,7 +92,7 @@ bool StripeLanes::exchange(std::uint64_t finished_batches, Time /*now*/) {
   if (!members) shared().pass_to(shared().head());
   for (const auto& [id, peer] : peers()) {
     if (peer.reader == nullptr) continue;
-    StripedPeer::Report& report = peer.striped->reports[stripe_];
+    StripedPeer::Report& report = peer.striped->report_of(stripe_);
     update(report.awaited, peer.awaited());
     update(report.progress, peer.progress);
     update(report.over_budget, peer.budget.overdrawn());

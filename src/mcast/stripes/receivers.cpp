@@ -82,7 +82,7 @@ class StripeReceivers::One final : public engine::Task {
       if (whole) owner_.targets_.on_part(receiver.record(slot).lane_sequence);
       receiver.release(slot);
     }
-    bool news = owner_.targets_.settle(stripe_.number, intake_->settled_below());
+    bool news = owner_.targets_.settle(stripe_.number - owner_.taken_.first, intake_->settled_below());
     if (const std::optional<Complaint> complaint = receiver.session().take_complaint()) {
       (complaint->remedy == Complaint::Remedy::tcp ? needs_tcp : trouble) = complaint->why;
       news = true;
@@ -105,17 +105,18 @@ class StripeReceivers::One final : public engine::Task {
   std::unique_ptr<Intake> intake_;
 };
 
-StripeReceivers::StripeReceivers(std::uint32_t count, ReceiverConfig config, Opener opener,
+StripeReceivers::StripeReceivers(Stripe any, ReceiverConfig config, Opener opener,
                                  std::unique_ptr<StripeScheduler> scheduler)
-    : count_(count),
+    : any_(any),
+      taken_(config.stripes),
       config_(std::move(config)),
       opener_(std::move(opener)),
       scheduler_(std::move(scheduler)),
-      targets_(config_.interest.slots, count) {}
+      targets_(config_.interest.slots, taken_.count) {}
 
 StripeReceivers::~StripeReceivers() {
   for (std::size_t number = 0; number < stripes_.size(); ++number)
-    scheduler_->remove(number, *stripes_[number]);
+    scheduler_->remove(taken_.first + number, *stripes_[number]);
 }
 
 // Verdicts, releases and the limit of silence are the lead's business.
@@ -130,9 +131,10 @@ void StripeReceivers::start(const Session& lead, const StripePorts& ports) {
   config_.silence_limit = kNoSilenceLimit;
   config_.stripe = true;
   config_.lacks_rail = false;
-  stripes_.reserve(count_);
-  for (std::uint32_t number = 0; number < count_; ++number) {
-    auto stripe = std::make_unique<One>(*this, Stripe{number, count_}, ports.ports.at(number));
+  config_.stripes = {};
+  stripes_.reserve(taken_.count);
+  for (std::uint32_t number = taken_.first; taken_.has(number); ++number) {
+    auto stripe = std::make_unique<One>(*this, any_.sibling(number), ports.ports.at(number));
     scheduler_->add(number, *stripe);
     stripes_.push_back(std::move(stripe));
   }
@@ -143,14 +145,14 @@ void StripeReceivers::start(const Session& lead, const StripePorts& ports) {
 
 void StripeReceivers::wake_all() {
   for (std::size_t number = 0; number < stripes_.size(); ++number)
-    scheduler_->wake(number, *stripes_[number]);
+    scheduler_->wake(taken_.first + number, *stripes_[number]);
 }
 
 void StripeReceivers::tend(Receiver& lead, Placement& placement, Time now) {
   Session& session = lead.session();
   if (session.state() == Session::State::closed) return;
   if (const std::optional<StripePorts> ports = session.take_stripe_ports(); ports && stripes_.empty()) {
-    if (ports->count != count_)
+    if (ports->count != any_.count)
       return session.close(Session::Cause::failed, "the publisher has other stripes than it lists");
     start(session, *ports);
   }
@@ -179,7 +181,7 @@ void StripeReceivers::tend(Receiver& lead, Placement& placement, Time now) {
 void StripeReceivers::heed_troubles(Session& lead) {
   for (std::uint32_t number = 0; number < stripes_.size(); ++number) {
     const std::unique_ptr<One>& stripe = stripes_[number];
-    if (stripe->trouble != nullptr || stripe->quiet) lead.blame(number);
+    if (stripe->trouble != nullptr || stripe->quiet) lead.blame(taken_.first + number);
     if (stripe->needs_tcp != nullptr) lead.complain(stripe->needs_tcp.exchange(nullptr));
     if (const char* trouble = stripe->trouble) lead.on_deafness(trouble);
     if (!stripe->quiet) continue;

@@ -14,8 +14,9 @@ class StripeReceivers : Immovable {
   using Opener =
       std::function<std::unique_ptr<ReceiveLink>(Stripe, std::uint16_t, std::shared_ptr<Placement>)>;
 
-  /// `config` is the lead's, before its link has filled in its part.
-  StripeReceivers(std::uint32_t count, ReceiverConfig config, Opener opener,
+  /// They are the siblings of `any` that `config` names. That is the lead's, before its link has filled in
+  /// its part.
+  StripeReceivers(Stripe any, ReceiverConfig config, Opener opener,
                   std::unique_ptr<StripeScheduler> scheduler);
   ~StripeReceivers();
 
@@ -34,7 +35,8 @@ class StripeReceivers : Immovable {
   void wake_all();
   void heed_troubles(Session& lead);
 
-  const std::uint32_t count_;
+  const Stripe any_;
+  const StripeRange taken_;
   ReceiverConfig config_;  // The stripes', once they have started.
   const Opener opener_;
   const std::unique_ptr<StripeScheduler> scheduler_;

@@ -78,9 +78,9 @@ class StripeSenders::One final : public engine::Task {
   engine::Shown<SenderCounters> earlier_;  // Of the links that it has dropped.
 };
 
-StripeSenders::StripeSenders(std::uint32_t count, const MembershipConfig& config, Opener opener,
+StripeSenders::StripeSenders(Stripe any, const MembershipConfig& config, Opener opener,
                              std::unique_ptr<StripeScheduler> scheduler)
-    : count_(count), config_(config), opener_(std::move(opener)), scheduler_(std::move(scheduler)) {}
+    : any_(any), config_(config), opener_(std::move(opener)), scheduler_(std::move(scheduler)) {}
 
 StripeSenders::~StripeSenders() {
   for (std::size_t number = 0; number < stripes_.size(); ++number)
@@ -89,18 +89,18 @@ StripeSenders::~StripeSenders() {
 
 // Those that could not open try again for the next subscriber. Whatever they lack, the stream goes on.
 std::optional<StripePorts> StripeSenders::ports() try {
-  if (!engine::has_spare_descriptors(kDescriptorsPerStripe * count_))
+  if (!engine::has_spare_descriptors(kDescriptorsPerStripe * any_.count))
     engine::fail(ErrorCode::exhausted, "it has too few descriptors left");
-  stripes_.reserve(count_);
-  for (auto number = static_cast<std::uint32_t>(stripes_.size()); number < count_; ++number) {
-    auto stripe = std::make_unique<One>(*this, Stripe{number, count_});
+  stripes_.reserve(any_.count);
+  for (auto number = static_cast<std::uint32_t>(stripes_.size()); number < any_.count; ++number) {
+    auto stripe = std::make_unique<One>(*this, any_.sibling(number));
     scheduler_->add(number, *stripe);
     stripes_.push_back(std::move(stripe));
   }
   StripePorts open;
   std::exception_ptr refusal;
   bool opening = false;
-  for (std::size_t number = 0; number < count_; ++number) {
+  for (std::size_t number = 0; number < any_.count; ++number) {
     One& stripe = *stripes_[number];
     const One::State state = stripe.state;
     if (state == One::State::open) open.ports.at(open.count++) = stripe.port;
@@ -110,7 +110,7 @@ std::optional<StripePorts> StripeSenders::ports() try {
     stripe.state = One::State::asked;
     scheduler_->wake(number, stripe);
   }
-  if (!refusal || opening) return open.count == count_ ? std::optional(open) : std::nullopt;
+  if (!refusal || opening) return open.count == any_.count ? std::optional(open) : std::nullopt;
   for (const std::unique_ptr<One>& stripe : stripes_) {
     if (stripe->state == One::State::refused) stripe->state = One::State::idle;
   }

@@ -13,8 +13,8 @@ class StripeSenders final : public StripeHub {
   /// Opens a stripe's link, on that stripe's thread. It may block.
   using Opener = std::function<std::unique_ptr<SendLink>(Stripe)>;
 
-  /// `config` is the lead's.
-  StripeSenders(std::uint32_t count, const MembershipConfig& config, Opener opener,
+  /// They are the siblings of `any`. `config` is the lead's.
+  StripeSenders(Stripe any, const MembershipConfig& config, Opener opener,
                 std::unique_ptr<StripeScheduler> scheduler);
   ~StripeSenders() override;
 
@@ -31,7 +31,7 @@ class StripeSenders final : public StripeHub {
  private:
   class One;
 
-  const std::uint32_t count_;
+  const Stripe any_;
   const MembershipConfig config_;
   const Opener opener_;
   const std::unique_ptr<StripeScheduler> scheduler_;

@@ -12,9 +12,7 @@ namespace {
 constexpr std::size_t kFramesAtOnce = 256;
 
 GatherOptions check_gather(GatherOptions options) {
-  const auto refuse_if = [](bool wrong, const char* why) {
-    if (wrong) throw Error(ErrorCode::invalid_argument, why);
-  };
+  using engine::refuse_if;
   control::check_limit("the number of sources", options.sources.size(), limits::kPublishers);
   control::check_limit("the depth", options.depth, limits::kSlots);
   control::check_limit("the number of blocks", options.blocks, limits::kSlots);
@@ -23,12 +21,10 @@ GatherOptions check_gather(GatherOptions options) {
             "a gather cannot have one source twice");
   refuse_if(options.depth == 0, "a gather's depth must be above zero");
   refuse_if(options.deadline <= Timeout(), "a gather's deadline must be above zero");
-  refuse_if(options.rows && options.bytes, "a gather keeps a range of rows or of bytes, and not both");
-  for (const std::optional<GatherOptions::Range>& range : {options.rows, options.bytes})
-    refuse_if(range && range->end && *range->end <= range->first, "a range must end after its first");
   const SubscriberOptions& reading = options.subscriber;
   refuse_if(reading.delivery == Delivery::worker || !reading.group.empty(),
             "a worker has only some frames, and cannot gather");
+  refuse_if(reading.ordered || !reading.sources.empty(), "a gather has an order and sources of its own");
   refuse_if(reading.early, "a gather copies whole frames, and cannot be early");
   refuse_if(reading.persistent, "a gather ends with its stream, and cannot be persistent");
   return options;
@@ -51,17 +47,17 @@ GatherCore::GatherCore(const Client& client, std::string stream, const GatherOpt
       aligner_({options.sources, options.depth, options.step, options.deadline}, *this) {
   for (const std::uint64_t source : options.sources) column_of_.emplace(source, column_of_.size());
   received_.reserve(kFramesAtOnce);
-  const Result<Description> frames = subscriber_.description({});
-  if (frames && !frames->shape.empty() && control::extent_bytes(*frames) == frames->frame_bytes &&
-      frames->format.empty())
-    std::ignore = Cut::of(*frames, frames->frame_bytes, options.rows, options.bytes);
 }
 
 void GatherCore::prepare(const Description& frames, std::size_t frame_bytes) {
   if (frame_bytes == 0) engine::fail(ErrorCode::failed, "its first frame is empty");
-  frame_bytes_ = frame_bytes;
-  cut_ = Cut::of(frames, frame_bytes, options_.rows, options_.bytes);
-  Description block = cut_.kept;
+  const std::optional<Range>& range =
+      options_.subscriber.rows ? options_.subscriber.rows : options_.subscriber.bytes;
+  if (range && range->end && frame_bytes < frames.frame_bytes)
+    engine::fail(ErrorCode::failed, "its first frame ends within the range {}:{}", range->first, *range->end);
+  cell_ = Cut::of(frames, frame_bytes).kept;
+  Description block = cell_;
+  block.control_bytes = 0;
   block.shape.insert(block.shape.begin(), {options_.depth, columns_.size()});
   block.frame_bytes = control::extent_bytes(block);
   control::check_limit("a block's size in bytes", block.frame_bytes, limits::kFrameBytes);
@@ -77,10 +73,10 @@ void GatherCore::check(const HeldFrame& frame) {
         ErrorCode::failed,
         "a publisher requires it, but a gather releases frames before they are used; give it another name");
   if (!filler_) return prepare(frames, frame.info().bytes);
-  const Cut cut = Cut::of(frames, frame.info().bytes, options_.rows, options_.bytes);
-  if (frame.info().bytes != frame_bytes_ || !control::same_frames(cut.kept, cut_.kept)) {
+  const Description cell = Cut::of(frames, frame.info().bytes).kept;
+  if (cell.shape != cell_.shape || cell.dtype != cell_.dtype) {
     engine::fail(ErrorCode::failed, "source {} has a frame of {} B, {}, unlike the first, of {} B",
-                 frame.info().source, frame.info().bytes, to_string(frames), frame_bytes_);
+                 frame.info().source, frame.info().bytes, to_string(frames), cell_.frame_bytes);
   }
 }
 
@@ -94,7 +90,7 @@ void GatherCore::take(HeldFrame frame) {
   Column& column = columns_[found->second];
   const bool restarted =
       std::exchange(column.epoch, frame.connection().epoch()) != frame.connection().epoch();
-  if (restarted || frame.info().bytes != frame_bytes_) check(frame);
+  if (restarted || frame.info().bytes != cell_.frame_bytes) check(frame);
   const bool hurried = frame.live() || is_lossy(options_.subscriber.delivery);
   aligner_.add(found->second, {frame.info().index, std::exchange(column.missed, 0), restarted,
                                hurried && 2 * (column.waiting.size() + 1) > frame.slots()});
@@ -142,8 +138,7 @@ bool GatherCore::receive() {
 
 void GatherCore::place(std::size_t column, std::size_t block, std::size_t row) {
   std::deque<HeldFrame>& waiting = columns_[column].waiting;
-  const BlockFiller::Ticket ticket =
-      filler_->place(column, block, row, waiting.front().payload() + cut_.offset);
+  const BlockFiller::Ticket ticket = filler_->place(column, block, row, waiting.front().payload());
   copying_.emplace_back(ticket, std::move(waiting.front()));
   waiting.pop_front();
   ++counts_.present;
@@ -208,6 +203,16 @@ Result<std::size_t> GatherCore::timed_out() const {
   return Result<std::size_t>(Outcome::timed_out, awaited_);
 }
 
+Result<> GatherCore::outcome() const {
+  Result<> end = end_.value_or(Result<>(Outcome::ended));
+  const bool failed = end.outcome() == Outcome::failed;
+  if (counts_.late == 0 || is_lossy(options_.subscriber.delivery) ||
+      (failed && end.cause() != ErrorCause::frames_lost))
+    return end;
+  return Result<>(Outcome::failed, (failed ? end.message() + "; " : "") + late_frames(stream_, counts_.late),
+                  ErrorCause::frames_lost);
+}
+
 Result<std::size_t> GatherCore::next(Timeout timeout) {
   const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
   for (bool late = false; !left_;) {
@@ -221,7 +226,7 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
     if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) return Result(*id);
     if (finished_ && !(filler_ && (filler_->any_closed() || filler_->busy()))) {
       subscriber_.close();
-      return end_.value_or(Result<>(Outcome::ended)).retyped<std::size_t>();
+      return outcome().retyped<std::size_t>();
     }
     // A wait with no time left still takes what has come, unless that never stops.
     const Time now = Clock::now();

@@ -3,12 +3,17 @@
 #include <unordered_map>
 
 #include "engine/backoff.hpp"
+#include "framecast/gather.hpp"
 #include "pipeline/gather/aligner.hpp"
 #include "pipeline/gather/block_filler.hpp"
-#include "pipeline/gather/cut.hpp"
 #include "pipeline/subscribe/held_frame.hpp"
 
 namespace framecast::pipeline {
+
+inline std::string late_frames(const std::string& stream, std::uint64_t count) {
+  return fmt::format("{}: {} frames came too late, or twice, and were left out; try a longer deadline",
+                     stream, count);
+}
 
 /// Takes a subscriber's frames, and has them copied where its aligner says.
 class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
@@ -45,6 +50,7 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   void poll_copies();
   void sleep(Time now, Time until, bool moved);
   [[nodiscard]] Result<std::size_t> timed_out() const;
+  [[nodiscard]] Result<> outcome() const;
 
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
@@ -58,9 +64,7 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   Aligner aligner_;
   engine::Backoff backoff_;
 
-  // From the first frame, or description with a shape.
-  std::size_t frame_bytes_ = 0;
-  Cut cut_{};
+  Description cell_;                     // What a block has of each frame, as the first shows.
   std::unique_ptr<BlockFiller> filler_;  // Destroyed before the frames that it reads.
 
   std::string awaited_;          // As the subscriber's last timeout said.

@@ -283,10 +283,8 @@ void PublisherCore::declare_dropped(std::uint64_t count, std::optional<std::uint
   shut_burst();
   // A negative count, cast, must not run the sequence numbers out.
   control::check_limit("the number of dropped frames", count, (mcast::kNoSequence - stats_.published) / 4);
-  queue_stream_event({{.kind = mcast::StreamEvent::kind_of(std::min(cause, Missed::Cause::lagged)),
-                       .count = count,
-                       .source = source.value_or(source_)},
-                      {}});
+  queue_stream_event(
+      {{.kind = mcast::StreamEvent::kind_of(cause), .count = count, .source = source.value_or(source_)}, {}});
   stats_.published += count;
   hand_over(lock, Clock::now());
 }

@@ -22,6 +22,7 @@ std::vector<Locality> NetworkOpener::localities_for(Transport transport) const {
 
 // A fixed range of ports may have been chosen with no room for stripes. On rdma one thread fills a card.
 std::uint32_t NetworkOpener::stripes_for(Transport transport, std::size_t rails) const {
+  if (partitioned()) return static_cast<std::uint32_t>(parts_.options.partitions);
   const bool wanted = transport == Transport::rdma ? rails > 1 : parts_.runtime.routing().ports.first == 0;
   return wanted || parts_.options.threads != 0
              ? IoThreads::stripes_for(parts_.setup.frame_bytes, parts_.options.threads)
@@ -29,7 +30,12 @@ std::uint32_t NetworkOpener::stripes_for(Transport transport, std::size_t rails)
 }
 
 std::uint32_t NetworkOpener::stripe_groups() const try {
-  const std::uint32_t count = stripes_for(Transport::rdma, parts_.runtime.routing().interfaces.size());
+  const std::size_t interfaces = parts_.runtime.routing().interfaces.size();
+  const std::uint32_t count = stripes_for(Transport::rdma, interfaces);
+  if (partitioned())
+    return 2 *
+           mcast::Spread::groups(
+               static_cast<std::uint32_t>(std::clamp<std::size_t>(interfaces, 1, control::kMaxRails)), count);
   if (count == 1 || !permits(parts_.options.transport, Transport::rdma)) return 0;
   const std::vector<Locality> rails = localities_for(Transport::rdma);
   if (!rails.front().multicasts || stripes_for(Transport::rdma, rails.size()) == 1) return 0;
@@ -91,7 +97,8 @@ Path NetworkOpener::add_multicast_or_tcp(Transport transport, Opening& opening) 
   path.stripes = leads.empty() ? 1 : count;
   for (const Locality& rail : std::span(opening.localities).subspan(1))
     path.interface += "," + rail.interface.name;
-  parts_.reach.add(plain, transport, false, leads, leads.empty() ? 0 : count);
+  parts_.reach.add(plain, transport, false, leads,
+                   {0, leads.empty() ? 0 : count, parts_.setup.partition_bytes});
   return path;
 }
 
@@ -100,12 +107,14 @@ std::vector<mcast::TransportSender*> NetworkOpener::add_leads(Transport transpor
                                                               std::size_t packet_bytes, Opening& opening) {
   const auto rails = static_cast<std::uint32_t>(opening.localities.size());
   const bool rdma = transport == Transport::rdma;
-  if (const std::uint32_t groups = mcast::Spread::groups(rails, count);
-      rdma && opening.grant.stripe_groups < groups)
+  if (const std::uint32_t groups = (partitioned() ? 2 : 1) * mcast::Spread::groups(rails, count);
+      (rdma || (partitioned() && transport == Transport::udp)) && opening.grant.stripe_groups < groups)
     engine::fail(ErrorCode::exhausted, "the daemon has no {} free groups in a row; widen network.groups",
                  groups);
   while (opening.rails.size() < rails) add_rail(transport, opening);
   const std::size_t mtu = rdma ? packet_bytes : parts_.options.mtu;
+  const std::size_t threads =
+      partitioned() ? IoThreads::stripes_for(parts_.setup.frame_bytes, parts_.options.threads) : count;
 
   Senders leads;
   std::vector<mcast::StripeSenders*> hubs;
@@ -118,12 +127,12 @@ std::vector<mcast::TransportSender*> NetworkOpener::add_leads(Transport transpor
     for (std::uint32_t stripe = 0; stripe < nodes.size(); ++stripe)
       nodes[stripe] = opening.rails[spread.rail_of(stripe)]->node();
     auto stripes = std::make_unique<mcast::StripeSenders>(
-        count, opening.config,
+        mcast::Stripe{0, count, parts_.setup.partition_bytes}, opening.config,
         [all = opening.rails, spread, mtu](mcast::Stripe stripe) {
           return mcast::open_send_link(all[spread.rail_of(stripe.number)]->setup().for_stripe(spread, stripe),
                                        mtu);
         },
-        std::make_unique<IoThreads::Stripes>(parts_.runtime.threads(), nodes, count, parts_.wake));
+        std::make_unique<IoThreads::Stripes>(parts_.runtime.threads(), nodes, threads, parts_.wake));
     hubs.push_back(stripes.get());
     leads.push_back(
         mcast::make_lead_sender(std::move(link), {opening.config}, parts_.dispatcher, std::move(stripes)));

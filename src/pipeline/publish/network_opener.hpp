@@ -41,6 +41,7 @@ class NetworkOpener {
   };
 
   [[nodiscard]] std::vector<Locality> localities_for(Transport transport) const;
+  [[nodiscard]] bool partitioned() const { return parts_.setup.partition_bytes != 0; }
   [[nodiscard]] std::uint32_t stripes_for(Transport transport, std::size_t rails) const;
   void add_rail(Transport transport, Opening& opening) const;
   Path add_multicast_or_tcp(Transport transport, Opening& opening);

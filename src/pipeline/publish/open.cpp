@@ -53,6 +53,7 @@ mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::
                  options.history, slots);
   }
   control::check_limit("the number of threads", options.threads, limits::kThreads);
+  control::check_limit("the number of partitions", options.partitions, limits::kThreads);
   if (options.live && slots < 2) {
     engine::fail(ErrorCode::invalid_argument,
                  "a live publisher needs at least 2 slots, or it overwrites each frame before it is read");
@@ -163,10 +164,16 @@ control::Grant PublisherCore::claim_name() {
 }
 
 void PublisherCore::open(const PublisherOptions& options) {
+  if (options.partitions > description_.frame_bytes)
+    engine::fail(ErrorCode::invalid_argument, "frames of {} B cannot have {} partitions",
+                 description_.frame_bytes, options.partitions);
+  const std::size_t partition =
+      options.partitions > 1 ? divide_up(description_.frame_bytes, options.partitions) : 0;
   const mcast::LinkSetup setup{.device = &device_,
                                .regions = window_.regions,
                                .frame_bytes = description_.frame_bytes,
                                .control_bytes = description_.control_bytes,
+                               .partition_bytes = static_cast<std::uint32_t>(partition),
                                .require_gpu_direct = options.require_gpu_direct};
   NetworkOpener network(
       {*runtime_, stream_, options, setup, dispatcher_, reach_, [this] { loop_.wake(*this); }});

@@ -11,9 +11,12 @@ bool Reachability::listens_everywhere(const mcast::LinkSetup& setup) const {
 }
 
 void Reachability::add(mcast::TransportSender& sender, Transport transport, bool unicast,
-                       std::vector<mcast::TransportSender*> leads, std::uint32_t stripes) {
-  control::Endpoint endpoint{
-      .transport = transport, .unicast = unicast, .stripes = stripes, .sealed = sealed_};
+                       std::vector<mcast::TransportSender*> leads, mcast::Stripe stripe) {
+  control::Endpoint endpoint{.transport = transport,
+                             .unicast = unicast,
+                             .stripes = stripe.count,
+                             .sealed = sealed_,
+                             .partition_bytes = stripe.length};
   endpoint.rails.resize(leads.empty() ? 0 : leads.size() - 1);
   refresh(listed_.emplace_back(Listed{&sender, std::move(leads), std::move(endpoint)}));
 }

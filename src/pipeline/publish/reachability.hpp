@@ -21,9 +21,9 @@ class Reachability : Immovable {
   [[nodiscard]] bool listens_everywhere(const mcast::LinkSetup& setup) const;
   /// Call it before `add`.
   void mark_sealed() { sealed_ = true; }
-  /// `leads` are its leads, one for each spread, if it offers so many `stripes`.
+  /// `leads` are its leads, one for each spread, if it offers stripes like this one.
   void add(mcast::TransportSender& sender, Transport transport, bool unicast = false,
-           std::vector<mcast::TransportSender*> leads = {}, std::uint32_t stripes = 0);
+           std::vector<mcast::TransportSender*> leads = {}, mcast::Stripe stripe = {0, 0});
   void follow(std::shared_ptr<Rail> rail);
   /// Whether there is anything to follow.
   [[nodiscard]] bool needed() const { return socket_marking_ || follows_card_; }

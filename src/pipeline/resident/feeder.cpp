@@ -15,8 +15,11 @@ std::shared_ptr<Connection> connection_of(SubscriberCore& core) {
   std::shared_ptr<Connection> connection = core.sole_connection();
   if (!connection)
     fail(ErrorCode::invalid_argument,
-         "a resident kernel's input must have joined one publisher; wait for its description");
+         "a resident kernel's input must have joined one publisher, and cannot be ordered; wait for its "
+         "description");
   if (core.early()) fail(ErrorCode::invalid_argument, "a resident kernel's input cannot be early");
+  engine::refuse_if(connection->sliced() || core.chooses_sources(),
+                    "a resident kernel's input cannot be a slice");
   return connection;
 }
 

@@ -64,6 +64,16 @@ std::size_t threads_of(const JoinPlan& plan) {
   return plan.options.threads != 0 ? plan.options.threads : IoThreads::usual_count();
 }
 
+mcast::Stripe first_stripe(const control::Endpoint& endpoint) {
+  return {0, endpoint.stripes, endpoint.partition_bytes};
+}
+
+mcast::StripeRange stripes_needed(const JoinPlan& plan, const control::Endpoint& endpoint) {
+  const std::optional<Cut>& cut = plan.run->cut;
+  return mcast::StripeRange::covering(first_stripe(endpoint), cut ? cut->offset : 0,
+                                      cut ? cut->kept.frame_bytes : 0);
+}
+
 // Null if the join is to have no stripes. They open their descriptors late, so the result keeps those from
 // the process's other joins while it lives. A fixed range of ports may have been chosen with no room for
 // them.
@@ -73,9 +83,13 @@ std::shared_ptr<void> reserve_stripes(const JoinPlan& plan, const control::Endpo
   };
   const bool few_ports = endpoint.transport != Transport::rdma && plan.runtime->routing().ports.first != 0;
   if (endpoint.transport == Transport::local || endpoint.unicast || endpoint.stripes < 2 ||
-      endpoint.stripes > limits::kThreads || (plan.options.threads == 0 && few_ports))
+      endpoint.stripes > limits::kThreads ||
+      (plan.options.threads == 0 && few_ports && endpoint.partition_bytes == 0))
     return nullptr;
-  const std::size_t count = mcast::kDescriptorsPerStripe * endpoint.stripes;
+  if (endpoint.partition_bytes != 0 &&
+      std::size_t{endpoint.partition_bytes} * endpoint.stripes < plan.run->description.frame_bytes)
+    fail(ErrorCode::conflict, "its publisher's partitions do not cover its frames");
+  const std::size_t count = mcast::kDescriptorsPerStripe * stripes_needed(plan, endpoint).count;
   Reserved& all = engine::of_process<Reserved>();
   const bool spare = engine::has_spare_descriptors(all.descriptors += count);
   const std::shared_ptr<void> reservation(&all,
@@ -105,6 +119,7 @@ std::unique_ptr<mcast::TransportReceiver> open_striped(const JoinPlan& plan,
                                                        const Approach& approach, LoopDriver& driver) {
   const mcast::Spread spread = approach.spread;
   mcast::ReceiverConfig config = config_for(plan, endpoint);
+  config.stripes = stripes_needed(plan, endpoint);
   config.on_rails = spread.rails > 1;
   config.lacks_rail = config.lacks_rail && spread.number != 0;
   std::vector<mcast::LinkSetup> setups(spread.width(), setup);  // Stripes take them in turn.
@@ -128,7 +143,7 @@ std::unique_ptr<mcast::TransportReceiver> open_striped(const JoinPlan& plan,
                                        {approach.rails->lead(spread), endpoint.packet_bytes});
   return mcast::make_lead_receiver(std::move(lead), config,
                                    std::make_unique<mcast::StripeReceivers>(
-                                       endpoint.stripes, config, std::move(open), std::move(threads)));
+                                       first_stripe(endpoint), config, std::move(open), std::move(threads)));
 }
 
 mcast::local::Opening open_local(const JoinPlan& plan, engine::Device& device, const Window& window) {
@@ -164,6 +179,7 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .frame_bytes = plan.run->description.frame_bytes,
                          .control_bytes = plan.run->description.control_bytes,
                          .extension_bytes = endpoint.extension_bytes,
+                         .partition_bytes = endpoint.partition_bytes,
                          .require_gpu_direct = plan.options.require_gpu_direct,
                          .own_lane = config.own_lane,
                          .in_slots = plan.shareable,
@@ -218,7 +234,8 @@ Joined join_by(const JoinPlan& plan, const control::Endpoint& endpoint, const st
       Connection::Parts{std::move(driver), &device, plan.publisher.id, plan.interest.slots, std::move(window),
                         std::move(receiver), plan.passed_over, plan.on_complaint, plan.stream, plan.run,
                         plan.multicast_blocked, plan.options.memory, plan.options.writable, approach.spread,
-                        approach.rails != nullptr ? approach.rails->interfaces(approach.spread) : ""});
+                        approach.rails != nullptr ? approach.rails->interfaces(approach.spread) : "",
+                        plan.options.ordered ? spare_slots(plan.run->description.frame_bytes) : 0});
   const std::optional<Connection::Ending> ending = connection->await_start(stop);
   if (!ending) return {.connection = std::move(connection), .asked_at = asked_at};
   // Probes can also be missed by bad luck, which must not be final where there is no other way.

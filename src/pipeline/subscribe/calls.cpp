@@ -14,6 +14,9 @@ std::optional<Delivered> StreamCore::next_of(Sequencer& sequencer, TakeTime& tim
   } else if (failure_.message.empty()) {
     failure_ = sequencer.failure();
   }
+  if (item->event->kind == Event::Kind::finished)
+    finished_at_ = std::max(finished_at_, sequencer.alive_until());
+  if (plan_.options.ordered) excuse_workers();
   return item;
 }
 
@@ -97,30 +100,46 @@ Result<> StreamCore::no_value(bool timed_out) const {
   if (!description_) {
     return Result<>(Outcome::timed_out, "no publisher has come to " + plan_.runtime->control().name());
   }
-  const std::size_t slots = interest_of(plan_.options, 0, description_->frame_bytes).slots;
   const bool clogged = std::ranges::any_of(
-      sequencers_.active(), [&](const Sequencer* sequencer) { return sequencer->clogged(slots); });
+      sequencers_.active(), [&](const Sequencer* sequencer) { return sequencer->clogged(slots_); });
   if (!clogged) return Result<>(Outcome::timed_out);
   return Result<>(Outcome::timed_out, "this subscriber holds all the frames that it may; release one",
                   ErrorCause::holds_all_frames);
 }
 
+// Frames of other sources may come as fast as they are passed over.
 Result<> StreamCore::receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) {
+  const Time limit =
+      plan_.options.sources.empty() ? kNever : deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  for (;; timeout = limit - Clock::now()) {
+    if (std::optional<Result<>> got = receive_some(most, events, timeout, accept)) return std::move(*got);
+    if (Clock::now() >= limit) return Result<>(Outcome::timed_out);
+  }
+}
+
+// Gives nothing if it has passed over so many frames that others should have the lock.
+std::optional<Result<>> StreamCore::receive_some(std::size_t most, bool events, Timeout timeout,
+                                                 const Accept& accept) {
   std::size_t count = 0;
+  std::size_t passed = 0;
+  const auto tired = [&] { return passed > limits::kSlots; };
   const auto attempt = [&] {
     if (!closed_) std::ranges::for_each(sequencers_.retired(), &Connection::go_on);
     for (; !closed_ && count < most && !put_back_.empty(); ++count, put_back_.pop_front())
       accept(std::move(put_back_.front()));
-    for (TakeTime time; !closed_ && count < most;) {
+    for (TakeTime time; !closed_ && count < most && !tired();) {
       std::optional<Delivered> item =
           sequencers_.round_robin().next([&](Sequencer& one) { return next_of(one, time); });
       if (!item) break;
       last_run_loss_.clear();
-      if (item->event && !events) continue;
+      if (item->event && !events) {
+        passed += item->event->missed.cause == Missed::Cause::other_source ? 1U : 0U;
+        continue;
+      }
       accept(std::move(*item));
       ++count;
     }
-    return count > 0 || closed_ || (sequencers_.active().empty() && (complete() || at_rest()));
+    return count > 0 || closed_ || tired() || (sequencers_.active().empty() && (complete() || at_rest()));
   };
 
   std::vector<std::shared_ptr<Connection>> spent;  // Destroyed after the lock is released.
@@ -146,6 +165,7 @@ Result<> StreamCore::receive_each(std::size_t most, bool events, Timeout timeout
     return true;
   });
   if (count > 0) return Result<>(std::monostate());
+  if (tired()) return std::nullopt;
   return woken ? give_end() : no_value(true);
 }
 

@@ -20,12 +20,14 @@ Connection::Connection(Parts parts)
       release_trace_(trace_name(*parts_.device, "release", parts_.stream)),
       path_(parts_.receiver->path()),
       worker_(receiver().session().interest().delivery == Delivery::worker),
-      arrivals_(parts_.slots),
-      attempts_(parts_.slots),
-      taken_at_(parts_.slots),
-      fences_(parts_.device->fences(2 * parts_.slots)),
-      fenced_(2 * parts_.slots),
-      judged_(parts_.slots) {
+      arrivals_(ids()),
+      attempts_(ids()),
+      taken_at_(ids()),
+      slices_(sliced() ? parts_.slots : 0),
+      spares_(parts_.spare_slots),
+      fences_(parts_.device->fences(2 * ids())),
+      fenced_(2 * ids()),
+      judged_(ids()) {
   path_.why += parts_.passed_over;
   if (!parts_.interfaces.empty()) path_.interface = parts_.interfaces;
   path_.multicast_blocked = parts_.multicast_blocked;
@@ -100,6 +102,12 @@ const mcast::TransportReceiver::Arrival* Connection::take() try {
       fault_.empty() ? receiver().take() : std::nullopt;
   if (!arrival) return nullptr;
   arrivals_[arrival->id] = *arrival;
+  if (const std::optional<Cut>& cut = parts_.run->cut) {
+    mcast::FrameInfo& slice = slices_[arrival->id] = *arrival->info;
+    slice.bytes = static_cast<std::uint32_t>(cut->bytes_of(slice.bytes));
+    arrivals_[arrival->id].info = &slice;
+    arrivals_[arrival->id].payload += cut->offset;
+  }
   attempts_[arrival->id] = arrival->info->attempt;
   if (required()) {
     parts_.run->unreleased.take(arrival->info->sequence);
@@ -119,6 +127,30 @@ const mcast::TransportReceiver::Arrival* Connection::take() try {
 void Connection::discard(mcast::SlotId id) {
   // An early publisher takes this slot's release for that of its earlier frame too, so they keep their order.
   early_ ? queue({id, false, false}) : give_back({id, false, false}, false);
+}
+
+bool Connection::crowded() const {
+  const auto lock = driver_.lock();
+  return 2 * (lent_ - spares_.used()) >= std::min(slots(), welcome_.slots);
+}
+
+std::optional<mcast::SlotId> Connection::set_aside(mcast::SlotId id) {
+  auto lock = driver_.lock();
+  const std::optional<std::uint32_t> spare = spares_.take();
+  if (!spare) return std::nullopt;
+  ++lent_;
+  lock.unlock();
+  const mcast::SlotId copy = slots() + *spare;
+  arrivals_[copy] = {copy, held(id).payload, held(id).info, path_.transport == Transport::local};
+  attempts_[copy] = attempts_[id];
+  try {
+    spares_.fill(*spare, arrivals_[copy], device(), description().frame_bytes);
+  } catch (...) {
+    release_now(copy, true);
+    throw;
+  }
+  release_now(id, true);
+  return copy;
 }
 
 void Connection::deliver(mcast::SlotId id) {
@@ -241,7 +273,7 @@ void Connection::doubt(mcast::SlotId id) {
 void Connection::judge(mcast::SlotId id, CudaStream stream, bool done) {
   const auto lock = driver_.lock();
   if (judged_[id]) return;
-  queue({id, done, fence(parts_.slots + id, stream), true});
+  queue({id, done, fence(ids() + id, stream), true});
   judged_[id] = true;
 }
 
@@ -266,6 +298,7 @@ void Connection::queue(const Released& released) {
 
 void Connection::give_back(const Released& released, bool seen) {
   if (!released.kept) --lent_;
+  if (released.id >= slots()) return released.kept ? void() : spares_.give(released.id - slots());
   if (required() && seen && !released.kept) {
     parts_.run->unreleased.release(arrivals_[released.id].info->sequence);
     driver_.wake();
@@ -374,9 +407,8 @@ void Connection::end_session(Time now) {
 // Gives the receiver the frames that their CUDA streams have finished with. Returns whether there were any.
 bool Connection::reclaim() try {
   const std::size_t before = fenced_.size();
-  while (!fenced_.empty() &&
-         (!fenced_.front().fenced ||
-          fences_->passed(fenced_.front().id + (fenced_.front().kept ? parts_.slots : 0)))) {
+  while (!fenced_.empty() && (!fenced_.front().fenced ||
+                              fences_->passed(fenced_.front().id + (fenced_.front().kept ? ids() : 0)))) {
     fenced_verdicts_ -= fenced_.front().kept ? 1U : 0U;
     give_back(fenced_.pop());
   }

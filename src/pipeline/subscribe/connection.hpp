@@ -11,6 +11,7 @@
 #include "pipeline/subscribe/connection_driver.hpp"
 #include "pipeline/subscribe/early_loans.hpp"
 #include "pipeline/subscribe/run.hpp"
+#include "pipeline/subscribe/spare_slots.hpp"
 #include "pipeline/window.hpp"
 
 namespace framecast::pipeline {
@@ -39,7 +40,8 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
     Memory memory{};
     bool writable = false;
     mcast::Spread spread{};
-    std::string interfaces{};  ///< Of its rails, if it has stripes.
+    std::string interfaces{};       ///< Of its rails, if it has stripes.
+    std::uint32_t spare_slots = 0;  ///< For `set_aside`. Their ids follow those of the slots.
   };
 
   /// Why a connection has stopped.
@@ -83,6 +85,13 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
   /// Whether a release says no more than that the slot is free.
   [[nodiscard]] bool releases_plainly() const { return !worker_ && !required(); }
 
+  /// Whether the frames that it has lent take so many slots that its publisher may be held back.
+  [[nodiscard]] bool crowded() const;
+  /// Copies a frame that no stream has read to a spare slot, if there is one, and gives the first back.
+  /// Blocks.
+  std::optional<mcast::SlotId> set_aside(mcast::SlotId id);
+  [[nodiscard]] std::uint32_t spare_slots() const { return parts_.spare_slots; }
+
   /// Waits for the verdict on an early frame.
   Result<> await_confirmation(mcast::SlotId id, Timeout timeout);
   /// Says that something is made of this frame.
@@ -115,7 +124,8 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
   [[nodiscard]] const std::string& stream() const { return parts_.stream; }
   [[nodiscard]] bool required() const { return welcome_.role == mcast::Role::required; }
   [[nodiscard]] unsigned attempt(mcast::SlotId id) const { return attempts_[id]; }
-  [[nodiscard]] const Description& description() const { return parts_.run->description; }
+  [[nodiscard]] const Description& description() const { return parts_.run->shown(); }
+  [[nodiscard]] bool sliced() const { return parts_.run->cut.has_value(); }
   /// What the publisher has said of itself and of this subscriber, once the connection has started.
   [[nodiscard]] const mcast::Welcome& welcome() const { return welcome_; }
   [[nodiscard]] std::uint32_t slots() const { return parts_.slots; }
@@ -136,6 +146,8 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
   const mcast::TransportReceiver::Arrival* take();
   /// Gives back a frame that the user never saw.
   void discard(mcast::SlotId id);
+  /// The same for one that the user does not want, and so counts as released.
+  void pass_over(mcast::SlotId id) { queue({id, true, false}); }
   /// The user gets a frame that was taken.
   void deliver(mcast::SlotId id);
   /// Reads the verdicts on early frames. Returns whether there were any.
@@ -181,6 +193,7 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
     bool kept = false;  ///< It is only a verdict.
   };
 
+  [[nodiscard]] std::size_t ids() const { return parts_.slots + parts_.spare_slots; }
   Time poll(Time now);
   /// Returns whether there is work to wait for.
   bool fence(std::size_t number, CudaStream stream);
@@ -207,6 +220,8 @@ class alignas(64) Connection final : Immovable, public engine::ForkStamp {
   std::vector<mcast::TransportReceiver::Arrival> arrivals_;  // By id.
   std::vector<unsigned> attempts_;                           // By id.
   std::vector<Time> taken_at_;                               // By id, once the process has early frames.
+  std::vector<mcast::FrameInfo> slices_;                     // By id, if it is sliced.
+  SpareSlots spares_;
   // By id, for releases and then for verdicts. Destroyed first, as that waits for the user's kernels.
   std::unique_ptr<engine::Fences> fences_;
   engine::Backoff fence_wait_;

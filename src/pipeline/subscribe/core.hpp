@@ -55,6 +55,7 @@ class StreamCore final : public SubscriberCore {
   enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };
 
   Result<> receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) override;
+  std::optional<Result<>> receive_some(std::size_t most, bool events, Timeout timeout, const Accept& accept);
   control::Counters counters();
   /// Gives that publisher's grant.
   control::Admission enrol(control::MemberId publisher = 0);
@@ -76,6 +77,7 @@ class StreamCore final : public SubscriberCore {
   void start_rejoin(std::uint64_t epoch, std::optional<mcast::Complaint> complaint);
   void follow_key(control::MemberId publisher);
   void note_crash(const Crash& crash);
+  void excuse_workers();
   void fill_vacancy(Sequencer& newcomer);
   [[nodiscard]] Result<> no_value(bool timed_out) const;
   [[nodiscard]] std::string describe_loss() const { return sequencers_.describe_loss(missed_runs_.losses()); }
@@ -103,6 +105,8 @@ class StreamCore final : public SubscriberCore {
   std::size_t publishers_ever_ = 0;              // A restart does not count.
   std::size_t earlier_publishers_ = 0;           // Of the runs before this one.
   std::optional<Description> description_;
+  std::size_t slots_ = 0;         // For that publisher.
+  Time finished_at_{};            // When one last did.
   std::optional<Error> refusal_;  // Of the first publisher that could not be joined.
   Failure failure_;               // The first that the user has been given.
   std::string last_run_loss_;     // A persistent one's, until the next run begins.

@@ -24,6 +24,13 @@ class HeldFrame {
     return std::min(connection_->slots(), connection_->welcome().slots);
   }
 
+  [[nodiscard]] bool aside() const { return id_ >= connection_->slots(); }
+  /// See `Connection::set_aside`. Returns whether there was room.
+  bool set_aside() {
+    id_ = connection_->set_aside(id_).value_or(id_);
+    return aside();
+  }
+
   Delivered undo() && { return {std::move(connection_), id_}; }
   Frame give(CudaStream stream) && { return Handles::frame_of(std::move(connection_), id_, stream); }
 

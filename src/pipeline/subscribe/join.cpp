@@ -70,7 +70,7 @@ mcast::Interest interest_of(const SubscriberOptions& options, std::uint64_t subs
 }
 
 Joined join(JoinPlan plan, const std::stop_token& stop) {
-  check_suits(plan.options, plan.run->description);
+  check_suits(plan.options, plan.run->shown());
   const std::shared_ptr<void> turn = plan.gate->enter(stop);
   if (!turn) return {nullptr, "in time"};
   if (plan.called) return join_by_invitation(plan, stop);

@@ -11,6 +11,13 @@ constexpr Duration kReturnLimit = 3 * control::kReportInterval;
 
 }  // namespace
 
+std::string describe_missed_run(const std::string& stream, const control::PastRun& run) {
+  return fmt::format(
+      "{}: every frame of publisher {}, source {}, was lost, as it came and went while this subscriber "
+      "was stopped, or could not reach it",
+      stream, engine::quote(run.name), run.source);
+}
+
 void MissedRuns::on_listed(control::MemberId publisher) {
   if (has_heard_of(publisher)) return;
   if (heard_of_.size() == 2 * limits::kPublishers) heard_of_.pop_front();
@@ -41,10 +48,7 @@ void MissedRuns::suspect(const control::PastRun& run) {
     inbox_.wait_aside(lock, kReturnLimit, [&] { return closed_ || !losses_.contains(run.publisher); });
     const auto missed = losses_.find(run.publisher);
     if (missed == losses_.end()) return;
-    missed->second = fmt::format(
-        "{}: every frame of publisher {}, source {}, was lost, as it came and went while this subscriber "
-        "was stopped, or could not reach it",
-        stream_, engine::quote(run.name), run.source);
+    missed->second = describe_missed_run(stream_, run);
     engine::log_warning(missed->second);
   });
 }

@@ -6,6 +6,8 @@
 
 namespace framecast::pipeline {
 
+std::string describe_missed_run(const std::string& stream, const control::PastRun& run);
+
 /// Finds the runs that came and went while a lossless subscriber was stopped or cut off. Every member needs
 /// the inbox's lock.
 class MissedRuns : Immovable {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 
@@ -25,7 +26,7 @@ PatternCore::PatternCore(std::shared_ptr<Runtime> runtime, std::string pattern,
   poller_.add(news_.fd(), kNewsTag);
 }
 
-void PatternCore::open() {
+void PatternCore::enrol() {
   const auto counters = [this] {
     control::Counters none;
     none.delivery = delivery();
@@ -36,9 +37,43 @@ void PatternCore::open() {
     end_ = Result<>(Outcome::failed, why.what(), ErrorCause::no_right);
     news_.notify();
   };
-  member_.counters = counters();
-  runtime_->leases().hold({.stream = pattern_, .member = member_}, counters, {.expelled = expelled});
-  subscribed_at_ = Clock::now();
+  control::Member member = member_;
+  member.counters = counters();
+  review(runtime_->leases().hold(
+      {.stream = pattern_, .member = member}, counters,
+      {.readmitted = std::bind_front(&PatternCore::review, this), .expelled = expelled}));
+}
+
+// A stream that it follows learns of its own past runs.
+void PatternCore::review(const control::Admission& admission) {
+  const std::lock_guard lock(mutex_);
+  const Time now = Clock::now();
+  if (subscribed_at_ == kNever) subscribed_at_ = now;
+  if (delivery() != Delivery::lossless) return;
+  for (const control::PastRun& run : admission.past_runs) {
+    if (run.age < now - subscribed_at_ && control::matches(pattern_, run.stream) &&
+        !places_.contains(run.stream) && unseen_.size() < limits::kPublishers)
+      unseen_.try_emplace(run.publisher, run, now);
+  }
+}
+
+std::string PatternCore::unseen_loss(Time heard_by) {
+  constexpr std::size_t kMostNamed = 4;
+  std::vector<std::string> losses;
+  for (auto& [publisher, entry] : unseen_) {
+    auto& [run, heard_at] = entry;
+    const auto place = places_.find(run.stream);
+    if (heard_at != kNever && place != places_.end() &&
+        std::ranges::count(streams_[place->second]->accounts(), publisher, &Account::epoch) > 0)
+      heard_at = kNever;
+    if (heard_at <= heard_by && losses.size() < kMostNamed)
+      losses.push_back(describe_missed_run(run.stream, run));
+  }
+  return fmt::to_string(fmt::join(losses, "; "));
+}
+
+void PatternCore::open() {
+  enrol();
   look();
   for (auto& [name, joining] : std::exchange(joining_, {})) joining.get();
   if (!refusals_.empty()) throw Error(refusals_.begin()->second);
@@ -52,8 +87,10 @@ void PatternCore::follow(const std::stop_token& stop) {
                       [&] { return quiet_since_ != kNever && looked_at_ < quiet_since_; });
     if (stop.stop_requested()) return;
     const Time started = Clock::now();
+    const bool ending = quiet_since_ != kNever && looked_at_ < quiet_since_;
     lock.unlock();
     try {
+      if (ending) enrol();  // The registry may know of streams that came and went meanwhile.
       look();
     } catch (const std::exception& error) {
       engine::log_info(error.what());  // The registry may come back.
@@ -161,7 +198,10 @@ std::size_t PatternCore::take(std::size_t number, std::size_t most, bool events,
     accept(std::move(item));
   });
   if (got) quiet_since_ = kNever;
-  if (got.outcome() != Outcome::timed_out && std::exchange(concluded_, false)) losses_.clear();
+  if (got.outcome() != Outcome::timed_out && std::exchange(concluded_, false)) {
+    losses_.clear();
+    last_unseen_loss_.clear();
+  }
   if (got.outcome() == Outcome::timed_out && got.cause() == ErrorCause::holds_all_frames)
     awaited_ = got.message();
   if (got.outcome() <= Outcome::timed_out) return count;
@@ -219,6 +259,9 @@ std::optional<Result<>> PatternCore::conclude(std::size_t& count, std::size_t mo
     losses_.try_emplace(number, lost);
     fail({lost, ErrorCause::frames_lost});
   }
+  last_unseen_loss_ = unseen_loss(Clock::now());
+  if (!last_unseen_loss_.empty()) fail({last_unseen_loss_, ErrorCause::frames_lost});
+  for (auto& [publisher, entry] : unseen_) entry.second = kNever;
   const Failure why = std::exchange(failure_, {});
   Result<> outcome =
       why.message.empty() ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why.message, why.cause);
@@ -308,7 +351,7 @@ std::vector<Account> PatternCore::accounts() {
 
 std::string PatternCore::loss() {
   const std::lock_guard lock(mutex_);
-  std::set<std::string> losses;
+  std::set losses{last_unseen_loss_, unseen_loss(Clock::now() - kWelcomeLimit)};
   for (const auto& [place, lost] : losses_) losses.insert(lost);
   for (const std::shared_ptr<StreamCore>& stream : streams_) losses.insert(stream->standing().loss);
   losses.erase("");

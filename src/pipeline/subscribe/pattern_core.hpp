@@ -32,6 +32,8 @@ class PatternCore final : public SubscriberCore {
   using Streams = std::vector<std::shared_ptr<StreamCore>>;
 
   Result<> receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) override;
+  void enrol();
+  void review(const control::Admission& admission);
   void follow(const std::stop_token& stop);
   void look();
   void join(const std::string& name);
@@ -44,12 +46,13 @@ class PatternCore final : public SubscriberCore {
   [[nodiscard]] Result<> timed_out() const;
   std::optional<Result<>> conclude(std::size_t& count, std::size_t most, bool events, const Accept& accept);
   void fail(const Failure& failure);
+  std::string unseen_loss(Time heard_by);
 
   std::shared_ptr<Runtime> runtime_;
   std::string pattern_;
   SubscriberOptions options_;
   control::Member member_;
-  Time subscribed_at_;
+  Time subscribed_at_ = kNever;  // It is set once, under the lock.
   std::once_flag leaving_;
   engine::Notifier news_;  // Of anything but a stream's frames.
 
@@ -67,7 +70,11 @@ class PatternCore final : public SubscriberCore {
   std::map<std::size_t, std::string>
       losses_;                             // The first of each stream's runs that have ended, by its place.
   std::map<std::string, Error> refusals_;  // By name, since the last outcome.
-  std::size_t joins_ = 0;                  // Under way.
+  // Runs of streams that it did not follow, with when it heard of each. That is kNever once it has
+  // joined one after all, or an outcome has had it.
+  std::map<control::MemberId, std::pair<control::PastRun, Time>> unseen_;
+  std::string last_unseen_loss_;  // Of the last outcome, until more comes.
+  std::size_t joins_ = 0;         // Under way.
   std::string awaited_;
   std::optional<Result<>> end_;  // Once there is no more to wait for.
   bool concluded_ = false;       // Nothing has come since the last outcome.

@@ -114,6 +114,15 @@ void StreamCore::note_crash(const Crash& crash) {
   });
 }
 
+// What a dead worker had not finished has gone to the others, if one of those has finished since.
+void StreamCore::excuse_workers() {
+  static constexpr Duration kNoticeTime = std::chrono::seconds(1);
+  const auto excuse = [this](const Crash& crash) {
+    return crash.failure.cause != ErrorCause::frames_lost && crash.time - kNoticeTime <= finished_at_;
+  };
+  if (std::erase_if(vacancies_, excuse) > 0) inbox_.notify_all();
+}
+
 void StreamCore::fill_vacancy(Sequencer& newcomer) {
   const auto vacancy =
       std::ranges::find_if(vacancies_, [&](const Crash& crash) { return newcomer.succeeds(crash); });

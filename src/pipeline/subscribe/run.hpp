@@ -6,6 +6,7 @@
 #include "engine/basics.hpp"
 #include "framecast/core/account.hpp"
 #include "mcast/delivery/unreleased.hpp"
+#include "pipeline/subscribe/cut.hpp"
 
 namespace framecast::pipeline {
 
@@ -14,7 +15,11 @@ struct Run {
   Run(Description given, std::size_t slots, bool same_process)
       : description(std::move(given)), in_this_process(same_process), unreleased(slots) {}
 
+  /// As the user sees its frames.
+  [[nodiscard]] const Description& shown() const { return cut ? cut->kept : description; }
+
   const Description description;
+  std::optional<Cut> cut;  ///< For a slice. It is set before the first connection.
   const bool in_this_process;
   // Under the inbox's lock.
   std::function<void()> on_news;    ///< See `Connection::listen`.

@@ -65,7 +65,7 @@ class RunAccount {
     std::vector<std::string> ranges;
     std::uint64_t listed = 0;
     for (const Missed& missed : tally().missed) {
-      if (missed.cause == Missed::Cause::source || ranges.size() == kMaxNamed) continue;
+      if (!missed.lost() || missed.cause == Missed::Cause::source || ranges.size() == kMaxNamed) continue;
       const std::string last = missed.count > 1 ? fmt::format("-{}", missed.first + missed.count - 1) : "";
       ranges.push_back(fmt::format("{}{} ({})", missed.first, last, to_string(missed.cause)));
       listed += missed.count;

@@ -1,7 +1,5 @@
-#include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
-#include "mcast/transports.hpp"
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
@@ -24,24 +22,6 @@ std::optional<std::string> shortage_of(const JoinPlan& plan) {
 }
 
 }  // namespace
-
-SubscriberOptions checked(SubscriberOptions options) {
-  check_positive("silence_limit", options.silence_limit);
-  check_positive("the deadline", options.deadline);
-  if (options.restart_limit < Timeout::zero())
-    fail(ErrorCode::invalid_argument, "restart_limit cannot be negative");
-  slot_count(options.slots, 0);
-  control::check_limit("the number of threads", options.threads, limits::kThreads);
-  mcast::check_transport(options.transport);
-  control::check_text("a group's name", options.group, limits::kNameBytes);
-  control::check_limit("the number of attempts", options.attempts, limits::kAttempts);
-  if (options.attempts == 0) fail(ErrorCode::invalid_argument, "the number of attempts must be above zero");
-  if (!options.group.empty() && is_lossy(options.delivery)) {
-    fail(ErrorCode::invalid_argument, "a member of a worker group cannot be {}", to_string(options.delivery));
-  }
-  if (!options.group.empty()) options.delivery = Delivery::worker;
-  return options;
-}
 
 StreamCore::StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
                        bool shareable)
@@ -91,11 +71,15 @@ std::optional<bool> StreamCore::invite(const control::Invitation& invitation) {
 }
 
 void StreamCore::open(const std::optional<Parent>& parent) {
-  if (parent) plan_.subscriber.id = control::member_for(parent->id, stream_);
+  if (parent) {
+    plan_.subscriber.id = control::member_for(parent->id, stream_);
+    const auto lock = inbox_.lock();
+    missed_runs_.on_subscribed(parent->subscribed_at);  // So that runs since then count as missed.
+  }
   plan_.runtime->leases().recall_publishers(stream_);
   enrol();
   auto lock = inbox_.lock();
-  missed_runs_.on_subscribed(parent ? parent->subscribed_at : Clock::now());
+  if (!parent) missed_runs_.on_subscribed(Clock::now());
   searcher_ = std::jthread([this] { search(); });
   // A try to join has limits of its own. A registry that freezes has none, and is awaited in the background.
   inbox_.wait_aside(lock, control::kLease, [&] { return looked_; });
@@ -309,7 +293,8 @@ template <class Start>
 Sequencer& StreamCore::add_sequencer(const control::Member& publisher, Start start, bool from_first) {
   missed_runs_.on_accounted(publisher.id);
   ++publishers_ever_;
-  return sequencers_.add({stream_, publisher.name, publisher.id, plan_.options.delivery, from_first},
+  return sequencers_.add({stream_, publisher.name, publisher.id, plan_.options.delivery, from_first,
+                          plan_.options.sources, plan_.options.ordered},
                          std::move(start));
 }
 
@@ -324,6 +309,8 @@ StreamCore::Try StreamCore::try_to_join(JoinPlan& plan, bool last_try) {
     plan.keys = plan.grant.keyring();
     granted = true;
 
+    if (const Description& frames = plan.run->description; plan.options.rows || plan.options.bytes)
+      plan.run->cut = Cut::of(frames, frames.frame_bytes, plan.options.rows, plan.options.bytes);
     plan.on_complaint = [this, epoch = plan.publisher.id](mcast::Complaint complaint) {
       start_rejoin(epoch, complaint);
     };
@@ -343,7 +330,8 @@ StreamCore::Try StreamCore::try_to_join(JoinPlan& plan, bool last_try) {
     log(fmt::format("receiving {} by {}: {}", stream_, describe_way(path), path.why));
     plan.runtime->leases().report_soon(plan.subscriber.id);
     const auto lock = inbox_.lock();
-    description_ = plan.run->description;
+    description_ = plan.run->shown();
+    slots_ = plan.interest.slots;
     const Duration subscribed_for = joined.asked_at - missed_runs_.subscribed_at();
     const mcast::Welcome& welcome = joined.connection->welcome();
     const bool from_first =

@@ -78,6 +78,11 @@ bool Sequencer::broke_off() const {
   return !connection()->at_end() && ending && ending->cause != Ended::finished;
 }
 
+bool Sequencer::dropped() const {
+  const std::optional<Connection::Ending>& ending = connection()->news().ending;
+  return ending && ending->dropped;
+}
+
 std::optional<Delivered> Sequencer::next(TakeTime& time) {
   if (over()) return std::nullopt;
   if (!connection()) return take_end();
@@ -164,6 +169,13 @@ std::optional<Delivered> Sequencer::take_stream_event() {
 }
 
 std::optional<Delivered> Sequencer::take_frame(mcast::SlotId id, TakeTime& time) {
+  if (const mcast::FrameInfo& info = *connection()->held(id).info;
+      !identity_.sources.empty() && !std::ranges::binary_search(identity_.sources, info.source)) {
+    const Missed skipped{info.sequence, 1, Missed::Cause::other_source};
+    connection()->pass_over(id);
+    pending_.reset();
+    return take_missed(skipped);
+  }
   account_.deliver(connection()->held(id), connection()->attempt(id), time.get());
   connection()->deliver(id);
   pending_.reset();
@@ -177,7 +189,7 @@ Delivered Sequencer::take_gap(std::uint64_t until, bool broken) {
     missed.count = std::min(until, outage_below_) - next_sequence();
     engine::log_warning(fmt::format("{}: frames {} to {} were lost in an outage", identity_.stream,
                                     missed.first, missed.first + missed.count - 1));
-  } else if (identity_.delivery == Delivery::worker) {
+  } else if (identity_.delivery == Delivery::worker || (broken && identity_.results && !dropped())) {
     missed.cause = Missed::Cause::other_worker;
   } else if (!broken && connection()->welcome().role == mcast::Role::guest) {
     missed.cause = Missed::Cause::lagged;
@@ -222,12 +234,13 @@ Delivered Sequencer::take_end() {
         why += fmt::format(", and the rest is unknown after {}", next_sequence() - 1);
     }
     const bool crashed = news.end ? news.end->crashed() : news.ending && news.ending->cause != Ended::failed;
+    alive_until_ = news.alive_until;
     if (crashed) crashed_at_ = news.alive_until;
     if (news.end && !crashed) state_ = why.empty() ? Account::State::finished : Account::State::failed;
     if (!why.empty())
       failure_ = fmt::format("{}: {} (publisher {}, source {})", identity_.stream, why,
                              engine::quote(identity_.publisher), source_);
-    if (broke_off() && news.ending && news.ending->dropped && identity_.delivery == Delivery::lossless) {
+    if (broke_off() && dropped() && identity_.delivery == Delivery::lossless) {
       if (const std::string ranges = loss(); !ranges.empty()) failure_ += "; " + ranges;
       abandoned_ = true;
     }

@@ -44,6 +44,8 @@ class Sequencer : Immovable {
     Delivery delivery;
     /// The subscriber was there before the publisher, and so is owed its first frame.
     bool from_first = false;
+    std::span<const std::uint64_t> sources{};  ///< Sorted. If there are any, it skips frames of others.
+    bool results = false;  ///< Of a worker: those that its crash cuts off are made again by another.
   };
 
   /// The connection has started.
@@ -84,6 +86,8 @@ class Sequencer : Immovable {
   [[nodiscard]] Failure failure() const {
     return {failure_, abandoned_ ? ErrorCause::frames_lost : ErrorCause::other};
   }
+  /// Once it is over: its publisher's last sign of life.
+  [[nodiscard]] Time alive_until() const { return alive_until_; }
   /// Its loss has been part of an outcome, and belongs to no later one.
   void write_off() { written_off_ = true; }
 
@@ -106,6 +110,7 @@ class Sequencer : Immovable {
   void fetch();
   [[nodiscard]] bool due(const EventMerger::Queued& queued, bool exhausted) const;
   [[nodiscard]] bool broke_off() const;
+  [[nodiscard]] bool dropped() const;
   std::nullopt_t wait_for_more();
   std::optional<Delivered> take_stream_event();
   Delivered take_joined();
@@ -136,6 +141,7 @@ class Sequencer : Immovable {
   Account::State state_ = Account::State::open;
   std::string failure_;
   Time joined_at_{};
+  Time alive_until_{};
   Time crashed_at_ = kNever;
 };
 

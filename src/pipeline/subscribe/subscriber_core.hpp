@@ -5,8 +5,8 @@
 
 namespace framecast::pipeline {
 
-/// What lies behind a Subscriber: one stream, or all that match a pattern. Members that share its names do as
-/// it says.
+/// What lies behind a Subscriber: one stream, its results in order, or all streams that match a pattern.
+/// Members that share its names do as it says.
 class SubscriberCore : Immovable, public engine::ForkStamp {
  public:
   using Accept = std::function<void(Delivered&&)>;
@@ -37,11 +37,16 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] Memory memory() const { return memory_; }
   [[nodiscard]] bool early() const { return early_; }
+  [[nodiscard]] bool chooses_sources() const { return chooses_sources_; }
   [[nodiscard]] Delivery delivery() const { return delivery_; }
 
  protected:
   SubscriberCore(engine::Device& device, const SubscriberOptions& options)
-      : device_(device), memory_(options.memory), early_(options.early), delivery_(options.delivery) {}
+      : device_(device),
+        memory_(options.memory),
+        early_(options.early),
+        chooses_sources_(!options.sources.empty()),
+        delivery_(options.delivery) {}
 
  private:
   virtual Result<> receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) = 0;
@@ -49,6 +54,7 @@ class SubscriberCore : Immovable, public engine::ForkStamp {
   engine::Device& device_;
   Memory memory_;
   bool early_;
+  bool chooses_sources_;
   Delivery delivery_;
 };
 

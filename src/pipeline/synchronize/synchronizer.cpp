@@ -16,9 +16,7 @@ class SynchronizerCore : Immovable, public engine::ForkStamp {
  public:
   SynchronizerCore(const std::vector<Subscriber*>& subscribers, const SynchronizerOptions& options)
       : inputs_(subscribers.size()), matcher_(subscribers.size(), options.within, options.patience) {
-    const auto refuse_if = [](bool wrong, const char* why) {
-      if (wrong) throw Error(ErrorCode::invalid_argument, why);
-    };
+    using engine::refuse_if;
     const std::set distinct(subscribers.begin(), subscribers.end());
     refuse_if(subscribers.size() < 2 || distinct.size() < subscribers.size() || distinct.contains(nullptr),
               "to synchronize takes two or more subscribers, each once");

@@ -2,7 +2,7 @@
 
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
-#include "framecast/gather.hpp"
+#include "framecast/core/range.hpp"
 
 namespace framecast::pipeline {
 
@@ -13,13 +13,16 @@ struct Cut {
 
   /// For a frame of this size. One that is not simply its shape's elements is a run of elements, or of bytes.
   /// Throws for a range that it lacks.
-  static Cut of(const Description& frames, std::size_t frame_bytes,
-                const std::optional<GatherOptions::Range>& rows,
-                const std::optional<GatherOptions::Range>& bytes) {
+  static Cut of(const Description& frames, std::size_t frame_bytes, const std::optional<Range>& rows = {},
+                const std::optional<Range>& bytes = {}) {
     const std::size_t element = element_bytes(frames.dtype);
     const bool plain =
         !bytes && frames.format.empty() && frames.strides.empty() && frame_bytes % element == 0;
-    Description kept{.shape = {frame_bytes}, .frame_bytes = frame_bytes, .attributes = frames.attributes};
+    Description kept{.shape = {frame_bytes},
+                     .frame_bytes = frame_bytes,
+                     .control_bytes = frames.control_bytes,
+                     .attributes = frames.attributes};
+    if (bytes) kept.attributes.erase("numpy.descr");  // The last axis is no longer a record.
     if (plain) {
       kept.dtype = frames.dtype;
       kept.shape =
@@ -29,7 +32,7 @@ struct Cut {
     if (rows && (!plain || kept.shape.empty() || (!frames.shape.empty() && kept.shape != frames.shape)))
       engine::fail(ErrorCode::invalid_argument, "frames of {} have no rows to keep; give a range of bytes",
                    to_string(frames));
-    const GatherOptions::Range range = rows ? *rows : *bytes;
+    const Range range = rows ? *rows : *bytes;
     const std::size_t length = kept.shape.front();
     const std::size_t end = range.end.value_or(length);
     if (range.first >= end || end > length) {
@@ -39,6 +42,11 @@ struct Cut {
     kept.shape.front() = end - range.first;
     kept.frame_bytes = frame_bytes / length * (end - range.first);
     return {frame_bytes / length * range.first, std::move(kept)};
+  }
+
+  /// How much of a frame of this size is kept.
+  [[nodiscard]] std::size_t bytes_of(std::size_t frame_bytes) const {
+    return std::min(frame_bytes - std::min(frame_bytes, offset), kept.frame_bytes);
   }
 };
 
