@@ -24,7 +24,9 @@ Loop::Loop(std::optional<unsigned> node, Cores cores)
         if (cores == Cores::of_process) run_on_usable_cores();
         if (node) Topology::of_host().run_on(*node);
         run();
-      }) {}
+      }) {
+  pthread_setname_np(thread_.native_handle(), "framecast-io");
+}
 
 Loop::~Loop() {
   stopping_ = true;
@@ -110,7 +112,6 @@ void Loop::wake() {
 }
 
 void Loop::run() {
-  pthread_setname_np(pthread_self(), "framecast-io");
   prctl(PR_SET_TIMERSLACK, 1000UL);  // The default, 50 us, is longer than most waits for the GPU.
   for (auto* list : {&watched_, &polled_}) list->reserve(64);  // Or one may grow after a stream has started.
   for (;;) {
