@@ -137,7 +137,7 @@ class PoolModel {
     retries_.push_back(job);
     retries_.insert(retries_.end(), worker.jobs.begin(), worker.jobs.end());
     workers_.erase(id);
-    reorderer_.leave(id);
+    reorderer_.leave(id, true);
     hire();
   }
 

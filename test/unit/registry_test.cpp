@@ -112,7 +112,7 @@ TEST_CASE("groups for stripes are one publisher's alone, and it has none where t
   while (enrol(static_cast<std::uint32_t>(1 + id % 40)) > 0) REQUIRE(id < 512);
   CHECK(*groups.begin() >= 0xEF010200);
   CHECK(*groups.rbegin() < 0xEF010600);
-  check_contains(error_of([&] { enrol(129); }), "groups for stripes");
+  check_contains(error_of([&] { enrol(kMaxStripeGroups + 1); }), "groups for stripes");
   for (MemberId each = 1; each < id; ++each) registry.leave(each);
   groups.clear();
   for (int pair = 0; pair < 512; ++pair) enrol(0);

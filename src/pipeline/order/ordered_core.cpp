@@ -94,7 +94,7 @@ void OrderedCore::note(Delivered&& item) {
   } else if (event.kind == Event::Kind::marker) {
     markers_.add(std::move(event), reorderer_.highest(epoch));
   } else if (event.kind == Event::Kind::finished || event.kind == Event::Kind::failed) {
-    reorderer_.leave(epoch);
+    reorderer_.leave(epoch, event.unknown_from.has_value());
     markers_.leave(epoch);
     any_died_ = any_died_ || event.unknown_from;
     queues_[epoch].end = std::move(event);

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kLongestLead = 64;
 // After so many results, no index is expected between two steps.
 constexpr std::uint64_t kResultsToLearnStep = 256;
+// Among fewer, what looks like a step may be a gap.
+constexpr std::uint64_t kResultsToShowStep = 8;
 // A repeat outweighs so many other results, and so many in a row are no accident.
 constexpr std::uint64_t kRepeatWeight = 4;
 constexpr std::uint64_t kMostRepeats = 32;
@@ -31,7 +33,8 @@ void Reorderer::join(WorkerId id, std::size_t spare) {
 }
 
 // Its frames may go to a worker that has yet to open its publisher.
-void Reorderer::leave(WorkerId id) {
+void Reorderer::leave(WorkerId id, bool died) {
+  expects_gaps_ = expects_gaps_ || died;
   rounds_from_ = waited_ + std::min(config_.patience, Duration::max() - waited_);
   workers_.erase(id);
   round_.reset();
@@ -71,12 +74,17 @@ bool Reorderer::restarted() const {
 }
 
 void Reorderer::note_loss(const Missed& loss) {
+  expects_gaps_ = true;
   losses_count_ += loss.count;
   if (!losses_.empty() && (losses_.back().cause == loss.cause || losses_.size() == limits::kMissedRanges)) {
     losses_.back().count += loss.count;
   } else {
     losses_.push_back(loss);
   }
+}
+
+std::uint64_t Reorderer::step() const {
+  return step_ == 0 || (expects_gaps_ && results_ < kResultsToShowStep) ? 1 : step_;
 }
 
 bool Reorderer::follows(std::uint64_t index) const {

@@ -37,7 +37,8 @@ class Reorderer {
 
   /// So many of its results can be set aside.
   void join(WorkerId id, std::size_t spare);
-  void leave(WorkerId id);
+  /// If it `died`, some of its results may never come.
+  void leave(WorkerId id, bool died);
   Fate add(WorkerId id, std::uint64_t index);
   /// A worker says that frames were lost, but not which.
   void note_loss(const Missed& loss);
@@ -70,7 +71,7 @@ class Reorderer {
     [[nodiscard]] bool has_led() const;
   };
 
-  [[nodiscard]] std::uint64_t step() const { return std::max<std::uint64_t>(step_, 1); }
+  [[nodiscard]] std::uint64_t step() const;
   [[nodiscard]] bool follows(std::uint64_t index) const;
   void tend_round();
   bool out_of_patience(Time now, bool drained);
@@ -93,6 +94,7 @@ class Reorderer {
   std::optional<std::uint64_t> forgotten_;                    // The last index of those before.
   std::uint64_t unexplained_ = 0;
   std::uint64_t suspicion_ = 0;  // Repeats raise it, and other results lower it.
+  bool expects_gaps_ = false;
   bool finished_ = false;
 
   // Time counts only while it waits for a gap, since a slow program holds the workers back itself.
