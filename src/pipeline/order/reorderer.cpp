@@ -17,8 +17,9 @@ constexpr std::uint64_t kResultsToShowStep = 8;
 // A repeat outweighs so many other results, and so many in a row are no accident.
 constexpr std::uint64_t kRepeatWeight = 4;
 constexpr std::uint64_t kMostRepeats = 32;
-constexpr Duration kShortestPause = std::chrono::milliseconds(1);
-constexpr Duration kLongestPause = std::chrono::milliseconds(250);
+// The bounds of the time between two looks at a gap.
+constexpr Duration kShortestLook = std::chrono::milliseconds(1);
+constexpr Duration kLongestLook = std::chrono::milliseconds(250);
 
 }  // namespace
 
@@ -105,7 +106,7 @@ void Reorderer::tend_round() {
 
 bool Reorderer::out_of_patience(Time now, bool drained) {
   if (!drained) return false;
-  if (blocked_at_ != kNever) waited_ += std::min(now - blocked_at_, 4 * kLongestPause);
+  if (blocked_at_ != kNever) waited_ += std::min(now - blocked_at_, 4 * kLongestLook);
   blocked_at_ = now;
   return waited_ - std::max(waiting_.begin()->second, filled_at_) >= config_.patience;
 }
@@ -159,7 +160,7 @@ bool Reorderer::should_set_aside(WorkerId id, std::size_t aside) {
   if (round_ && !worker.has_led() && worker.further + aside < worker.spare) return true;
   if (waited_ < worker.aside_at) return false;
   const Duration longest = config_.patience / static_cast<Duration::rep>(worker.spare / 4);
-  worker.aside_at = waited_ + std::min(longest, kShortestPause * (1U << std::min<std::size_t>(aside, 16)));
+  worker.aside_at = waited_ + std::min(longest, kShortestLook * (1U << std::min<std::size_t>(aside, 16)));
   return true;
 }
 
@@ -169,7 +170,7 @@ std::optional<Duration> Reorderer::pause() const {
   for (const auto& [id, worker] : workers_) {
     if (worker.aside_at > waited_) soonest = std::min(soonest, worker.aside_at - waited_);
   }
-  return std::clamp(soonest, kShortestPause, kLongestPause);
+  return std::clamp(soonest, kShortestLook, kLongestLook);
 }
 
 std::optional<std::uint64_t> Reorderer::highest(WorkerId id) const {
