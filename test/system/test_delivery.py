@@ -100,6 +100,13 @@ def test_publishing_pauses_until_a_killed_recorder_is_replaced(host, tmp_path):
     camera = Camera(host, "s", "--require", "recorder", "--wait-for-name", "viewer")
     camera.send([0])
     await_frame(tmp_path / "recorder", 0)
+
+    def released():
+        (stream,) = host.streams()
+        return stream["publishers"][0]["frames"] == 1 and not any(one["lag"] for one in stream["subscribers"])
+
+    # A frame is written before it is released, and until then it is owed to the successor.
+    wait_until(released, "the publisher to hear of the release")
     recorder.process.kill()
     wait_until(lambda: "which is required and missing" in host.start("framecast", "ls").succeed().out, "ls")
     camera.send([1, 2])
