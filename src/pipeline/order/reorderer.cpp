@@ -119,7 +119,8 @@ Missed Reorderer::give_up(std::uint64_t first, std::uint64_t count) {
   } else {
     missed = {first, std::min(count, losses_.front().count), losses_.front().cause};
     losses_count_ -= missed.count;
-    if ((losses_.front().count -= missed.count) == 0) losses_.pop_front();
+    losses_.front().count -= missed.count;
+    if (losses_.front().count == 0) losses_.pop_front();
   }
   last_ = first + (missed.count - 1) * step();
   if (gaps_.size() == limits::kMissedRanges) {
