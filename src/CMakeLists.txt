@@ -100,7 +100,8 @@ add_library(framecast_pipeline STATIC
   pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/lineage.cpp pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/graph.cpp pipeline/io_threads.cpp pipeline/stepper.cpp
-  pipeline/parts.cpp pipeline/gather/aligner.cpp pipeline/gather/block_stock.cpp pipeline/gather/core.cpp
+  pipeline/parts.cpp pipeline/gather/aligner.cpp pipeline/gather/block_filler.cpp pipeline/gather/block_stock.cpp
+  pipeline/gather/cell_offers.cpp pipeline/gather/core.cpp
   pipeline/gather/handles.cpp pipeline/synchronize/matcher.cpp pipeline/synchronize/synchronizer.cpp
   pipeline/resident/feeder.cpp pipeline/resident/slot_lender.cpp pipeline/resident/resident.cpp
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp

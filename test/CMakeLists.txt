@@ -39,7 +39,8 @@ add_executable(framecast-tests
   sdk/burst_test.cpp sdk/early_test.cpp sdk/gather_test.cpp sdk/pattern_test.cpp sdk/rc_read_test.cpp sdk/rdma_test.cpp
   sdk/recovery_test.cpp sdk/runs_test.cpp sdk/sealing_test.cpp sdk/stages_test.cpp sdk/stripes_test.cpp
   sdk/order_test.cpp sdk/slice_test.cpp
-  unit/access_test.cpp unit/assembler_test.cpp unit/matcher_test.cpp unit/burst_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp
+  unit/access_test.cpp unit/assembler_test.cpp unit/block_filler_test.cpp
+  unit/matcher_test.cpp unit/burst_test.cpp unit/engine_test.cpp unit/files_test.cpp unit/format_test.cpp unit/framing_test.cpp
   unit/letterbox_test.cpp unit/loop_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
   unit/sealing_test.cpp unit/segment_test.cpp unit/topology_test.cpp unit/tree_test.cpp unit/round_robin_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)

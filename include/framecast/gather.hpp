@@ -17,7 +17,7 @@ struct GatherOptions {
   /// How long a block waits for the other sources once one is past it. A live source cuts that short, rather
   /// than lose frames.
   Timeout deadline = std::chrono::seconds(1);
-  /// Blocks that can be filling or held at once. Zero means about 64 MiB of them, from 4 to 1,024.
+  /// Blocks that can be filling or held at once. Zero means about 64 MiB of them, and at least four.
   std::size_t blocks = 0;
   /// Blocks lie in its memory. Its `rows` or `bytes` say what they keep of each frame. It cannot be a worker,
   /// early, ordered, or required by a publisher.
@@ -31,6 +31,7 @@ struct GatherStats {
   std::uint64_t absent = 0;
   std::uint64_t late = 0;    ///< They came after their block had gone, came twice, or were far out of step.
   std::uint64_t others = 0;  ///< Of sources that it does not gather.
+  std::uint64_t copied = 0;  ///< Of those present: they had landed outside their blocks.
 };
 
 /// Puts the frames of many sources side by side, aligned by index. Frames move only during `next`, which is

@@ -46,7 +46,8 @@ void bind_gather(nb::module_& module) {
       .def("stats",
            [](const GatherEnd& end) {
              const GatherStats stats = end.gather.stats();
-             return nb::make_tuple(stats.blocks, stats.present, stats.absent, stats.late, stats.others);
+             return nb::make_tuple(stats.blocks, stats.present, stats.absent, stats.late, stats.others,
+                                   stats.copied);
            })
       .def("accounts", [](const GatherEnd& end) { return values_of(end.gather.subscriber().accounts()); })
       .def("close", [](GatherEnd& end) { unlocked([&] { end.gather.close(); }); });

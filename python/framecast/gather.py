@@ -19,7 +19,7 @@ class GatherStats:
     """In frames, but for `blocks`.
 
     `late` ones came after their block had gone, came twice, or were far out of step. `others` are of sources
-    that it does not gather.
+    that it does not gather. `copied` ones are present, and had landed outside their blocks.
     """
 
     blocks: int
@@ -27,6 +27,7 @@ class GatherStats:
     absent: int
     late: int
     others: int
+    copied: int
 
 
 class Block(Payload):

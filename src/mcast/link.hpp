@@ -36,6 +36,7 @@ struct LinkSetup {
   engine::Device* device = nullptr;  ///< The device and the slots outlive the link.
   SlotArray slots{};                 ///< A subscriber's. With no data, frames land in `pool`.
   std::vector<Bytes> regions{};      ///< A publisher's window, in order of address.
+  Kept kept{};                       ///< Of the frames that land in `pool`.
   std::size_t frame_bytes = 0;
   std::size_t control_bytes = 0;
   std::size_t extension_bytes = 0;    ///< As in `Layout`. A subscriber has it from the publisher's endpoint.

@@ -205,9 +205,10 @@ class NetworkReceiver final : public TransportReceiver {
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
     const std::byte* lent = link_.lent(frame.slot);
-    ready_.stage() = {{frame.slot, lent != nullptr ? lent : placement_.place(frame.slot), &record.info},
-                      record.lane_sequence,
-                      now};
+    ready_.stage() = {
+        {frame.slot, lent != nullptr ? lent : placement_.place(frame.slot, record.info), &record.info},
+        record.lane_sequence,
+        now};
     return true;
   }
 

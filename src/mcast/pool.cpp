@@ -7,18 +7,25 @@ namespace {
 
 constexpr std::size_t kGrowthBytes = 16U << 20U;
 constexpr std::size_t kBatchBytes = 128U << 10U;
+// Frames of this size would only push everything else out of the core's cache.
+constexpr std::size_t kUncachedBytes = 1U << 20U;
+// Reserved places are not used again as soon as blocks are, so they are in no cache to begin with.
+constexpr std::size_t kUncachedCellBytes = 4096;
 
 }  // namespace
 
-Pool::Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots, std::size_t budget_bytes)
+Pool::Pool(engine::Device& device, std::size_t block_bytes, std::uint32_t slots,
+           std::shared_ptr<Reservations> reservations, std::size_t budget_bytes)
     : device_(device),
-      stride_(SlotArray::stride_for(frame_bytes)),
+      stride_(SlotArray::stride_for(block_bytes)),
       slots_(slots),
-      budget_(std::max(budget_bytes / stride_, slots_)) {}
+      budget_(std::max(budget_bytes / stride_, slots_)),
+      reservations_(std::move(reservations)) {}
 
 Stager& Pool::stager(const engine::Loop* loop) {
   const std::lock_guard lock(staging_);
-  return stagers_.try_emplace(loop, device_, stride_).first->second;
+  return stagers_.try_emplace(loop, device_, stride_ >= (reservations_ ? kUncachedCellBytes : kUncachedBytes))
+      .first->second;
 }
 
 // It takes the budget now, and a block for each further publisher's oldest frame, so that a lack of memory
@@ -60,9 +67,10 @@ void Pool::give(std::vector<std::byte*>& blocks, std::size_t kept) {
   blocks.erase(blocks.begin(), end);
 }
 
-PoolShare::PoolShare(std::shared_ptr<Pool> pool)
-    : Placement({.count = static_cast<std::uint32_t>(pool->slots_)}),
+PoolShare::PoolShare(std::shared_ptr<Pool> pool, Kept kept)
+    : Placement({.count = static_cast<std::uint32_t>(pool->slots_)}, kept),
       pool_(std::move(pool)),
+      claims_(pool_->reservations_ ? pool_->slots_ : 0),
       batch_(kBatchBytes / pool_->stride_) {
   spare_.reserve(2 * batch_ + 1);
   pool_->join();
@@ -72,11 +80,19 @@ PoolShare::~PoolShare() {
   set_waiting(0);
   if (!quiet_) --pool_->shares_;
   pool_->give(spare_, 0);
+  if (!quiet_) return;
+  for (SlotId slot = 0; slot < claims_.size(); ++slot) end_claim(slot);
   std::erase(blocks(), nullptr);
-  if (quiet_) pool_->give(blocks(), 0);
+  pool_->give(blocks(), 0);
 }
 
-std::byte* PoolShare::assign(SlotId slot) {
+std::byte* PoolShare::assign(SlotId slot, const FrameInfo& frame) {
+  if (const auto claim = claims_.empty()
+                             ? std::nullopt
+                             : pool_->reservations_->claim(frame, kept().of(0, frame.bytes).bytes)) {
+    claims_[slot] = *claim;
+    return blocks()[slot] = claim->place;
+  }
   if (spare_.empty()) pool_->take(spare_, std::clamp<std::size_t>(batch_, 1, blocks().size() - assigned_));
   blocks()[slot] = spare_.back();
   spare_.pop_back();
@@ -84,8 +100,15 @@ std::byte* PoolShare::assign(SlotId slot) {
   return blocks()[slot];
 }
 
+bool PoolShare::end_claim(SlotId slot) {
+  if (claims_.empty() || claims_[slot].place == nullptr) return false;
+  std::exchange(claims_[slot], {}).end();
+  blocks()[slot] = nullptr;
+  return true;
+}
+
 void PoolShare::release(SlotId slot) {
-  if (blocks()[slot] == nullptr) return;
+  if (blocks()[slot] == nullptr || end_claim(slot)) return;
   spare_.push_back(std::exchange(blocks()[slot], nullptr));
   --assigned_;
   if (spare_.size() > 2 * batch_) pool_->give(spare_, batch_);
@@ -96,6 +119,7 @@ std::vector<Bytes> PoolShare::regions() const {
   std::vector<Bytes> regions;
   regions.reserve(pool_->chunks_.size());
   for (const engine::Buffer& chunk : pool_->chunks_) regions.push_back(chunk.bytes());
+  if (pool_->reservations_) std::ranges::copy(pool_->reservations_->regions(), std::back_inserter(regions));
   return regions;
 }
 
@@ -118,7 +142,8 @@ bool PoolShare::crowds() const {
 
 std::shared_ptr<Placement> make_placement(const LinkSetup& setup) {
   if (setup.placement) return setup.placement;
-  return setup.pooled() ? std::make_shared<PoolShare>(setup.pool) : std::make_shared<Placement>(setup.slots);
+  return setup.pooled() ? std::make_shared<PoolShare>(setup.pool, setup.kept)
+                        : std::make_shared<Placement>(setup.slots);
 }
 
 }  // namespace framecast::mcast

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "mcast/placement.hpp"
+#include "mcast/reservations.hpp"
 #include "mcast/stager.hpp"
 
 namespace framecast::engine {
@@ -21,9 +22,9 @@ class Pool : Immovable {
  public:
   static constexpr std::size_t kBudgetBytes = 128U << 20U;
 
-  /// At least `slots` frames may wait, however large they are.
-  Pool(engine::Device& device, std::size_t frame_bytes, std::uint32_t slots,
-       std::size_t budget_bytes = kBudgetBytes);
+  /// At least `slots` frames may wait, however large they are. A block holds what is kept of one.
+  Pool(engine::Device& device, std::size_t block_bytes, std::uint32_t slots,
+       std::shared_ptr<Reservations> reservations = nullptr, std::size_t budget_bytes = kBudgetBytes);
 
   /// For the links that this loop runs. It blocks the first time.
   Stager& stager(const engine::Loop* loop);
@@ -43,6 +44,7 @@ class Pool : Immovable {
   const std::size_t stride_;
   const std::size_t slots_;
   const std::size_t budget_;
+  const std::shared_ptr<Reservations> reservations_;
   std::atomic<std::size_t> shares_ = 0;  // Those that can still get frames.
   std::atomic<std::size_t> waiting_ = 0;
 
@@ -61,7 +63,7 @@ class Pool : Immovable {
 class PoolShare final : public Placement {
  public:
   /// Blocks, to allocate what one more publisher needs.
-  explicit PoolShare(std::shared_ptr<Pool> pool);
+  explicit PoolShare(std::shared_ptr<Pool> pool, Kept kept = {});
   ~PoolShare() override;
 
   void release(SlotId slot) override;
@@ -77,9 +79,11 @@ class PoolShare final : public Placement {
   [[nodiscard]] bool crowds() const override;
 
  private:
-  std::byte* assign(SlotId slot) override;
+  std::byte* assign(SlotId slot, const FrameInfo& frame) override;
+  bool end_claim(SlotId slot);
 
   std::shared_ptr<Pool> pool_;
+  std::vector<Reservations::Claim> claims_;  // By slot, if the pool has reservations.
   std::size_t assigned_ = 0;
   std::size_t batch_;
   std::vector<std::byte*> spare_;  // Small blocks come and go in batches, which saves the pool's lock.

@@ -15,11 +15,9 @@ class Stager : Immovable {
   /// The most that may be added between calls to `make_room`.
   static constexpr std::size_t kBurstBytes = 384U << 10U;
 
-  /// Frames of this size would only push everything else out of the core's cache.
-  static constexpr std::size_t kUncachedBytes = 1U << 20U;
-
-  Stager(engine::Device& device, std::size_t frame_bytes)
-      : uncached_(frame_bytes >= kUncachedBytes),
+  /// If `uncached`, it writes host memory past the caches.
+  Stager(engine::Device& device, bool uncached)
+      : uncached_(uncached),
         memory_(device.cpu_accessible() ? engine::Buffer() : device.allocate_staging(kChunks * kChunkBytes)),
         batcher_(device.copy_queue(engine::Device::Route::across_bus), staged() ? kMaxMoves : 0) {}
 
@@ -36,14 +34,16 @@ class Stager : Immovable {
     return batcher_.reached(emptied_at_[chunk_]);
   }
 
-  void add(std::byte* to, ConstBytes payload) {
+  void add(const engine::Move& move) {
+    if (move.bytes == 0) return;
+    const ConstBytes payload(move.from, move.bytes);
     if (!staged()) {
-      uncached_ ? engine::stream_bytes(payload, to) : void(copy_bytes(payload, to));
+      uncached_ ? engine::stream_bytes(payload, move.to) : void(copy_bytes(payload, move.to));
       return;
     }
     std::byte* pinned = memory_.data() + chunk_ * kChunkBytes + used_;
     engine::stream_bytes(payload, pinned);
-    batcher_.add({to, pinned, payload.size()});
+    batcher_.add({move.to, pinned, payload.size()});
     used_ += round_up(payload.size(), kPayloadAlignment);
   }
 

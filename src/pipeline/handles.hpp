@@ -10,6 +10,9 @@ namespace framecast::pipeline {
 struct Handles {
   static const std::shared_ptr<PublisherCore>& core_of(const Publisher& publisher);
   static const std::shared_ptr<SubscriberCore>& core_of(const Subscriber& subscriber);
+  static Subscriber subscriber_of(std::shared_ptr<SubscriberCore> core) {
+    return Subscriber(std::move(core));
+  }
 
   static Result<Slot> acquire(Publisher& publisher, Timeout timeout, engine::StreamOrder& order);
   static Result<Item> receive(Subscriber& subscriber, Timeout timeout, engine::StreamOrder& order);

@@ -11,7 +11,7 @@ constexpr Timeout kConfirmEvery = std::chrono::milliseconds(10);
 Relay::Relay(const Client& upstream, const Client& downstream, Plan plan)
     : downstream_(Runtime::of(downstream)),
       plan_(std::move(plan)),
-      input_(Runtime::of(upstream), plan_.from, checked(plan_.input), true) {
+      input_(Runtime::of(upstream), plan_.from, checked(plan_.input), {.shareable = true}) {
   control::check_stream_name(plan_.from);
   control::check_stream_name(plan_.to);
   if (plan_.from == plan_.to && Runtime::of(upstream)->control().name() == downstream_->control().name()) {

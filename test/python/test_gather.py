@@ -51,7 +51,9 @@ def test_a_gather_gives_blocks_of_some_rows(client, transport, memory):
         == last.present_in_memory.to_numpy().tolist()
         == expected[4:, :, 0, 0].astype(bool).tolist()
     )
-    assert blocks.stats() == framecast.GatherStats(blocks=2, present=17, absent=1, late=0, others=0)
+    stats = blocks.stats()
+    assert (stats.blocks, stats.present, stats.absent, stats.late, stats.others) == (2, 17, 1, 0, 0)
+    assert 0 < stats.copied <= 17
     assert sorted(account.delivered for account in blocks.accounts()) == [5, 6, 6]
 
 

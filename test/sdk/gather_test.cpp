@@ -23,7 +23,8 @@ Publisher open_source(const Rig& rig, std::uint64_t source, const std::string& s
                                          .slots = 8,
                                          .transport = rig.route.transport,
                                          .source = source,
-                                         .stall_limit = kPatience});
+                                         .stall_limit = kPatience,
+                                         .threads = rig.route.stripes});
 }
 
 // Its bytes are those of the reference from `offset`.
@@ -106,6 +107,52 @@ TEST_CASE("a gather puts its sources side by side, with zeros and flags for what
   const GatherStats stats = gather.stats();
   CHECK(std::array{stats.blocks, stats.present, stats.absent, stats.late, stats.others} ==
         std::array<std::uint64_t, 5>{8, 81, 9, 0, 30});
+}
+
+TEST_CASE("frames from the network land in their blocks, however far one source would run ahead",
+          "[sdk][gather]") {
+  const Rig rig(GENERATE(from_range(all_routes())), gather_reference(), {.loss = 0.02});
+  const bool sliced = GENERATE(false, true);
+  CAPTURE(rig.route, sliced);
+  constexpr std::size_t kIndices = 96;
+  constexpr std::size_t kCell = 5 * kGatheredRowBytes;
+  GatherOptions options = gathering(rig, {0, 1}, 4);
+  options.blocks = 4;
+  options.subscriber.slots = 8;
+  if (sliced) options.subscriber.rows = {1, 6};
+  Gather gather(rig.client(), Rig::kStream, options);
+  std::vector<std::future<void>> sources;
+  for (const std::uint64_t source : options.sources) {
+    sources.push_back(
+        std::async(std::launch::async, [&, source, publisher = open_source(rig, source)]() mutable {
+          const auto writer = rig.worker();
+          for (std::size_t row = 0; row < kIndices; ++row) {
+            if (source == 1) std::this_thread::sleep_for(200us);
+            publish_from(publisher, *writer, 2 * (row + source * kIndices), {});
+          }
+          publisher.finish(kPatience).check();
+        }));
+  }
+  const auto reader = rig.worker();
+  std::optional<Path> path;
+  for (std::size_t first = 0; first < kIndices; first += 4) {
+    const Gather::Block block = *gather.next(kPatience, reader->stream());
+    if (!path) path = gather.subscriber().path();
+    const std::size_t bytes = sliced ? kCell : kGatheredBytes;
+    for (std::size_t cell = 0; cell < 8; ++cell) {
+      reader->check(block.as<std::byte>() + cell * bytes,
+                    2 * (first + cell / 2 + cell % 2 * kIndices) + kGatheredBytes - bytes, bytes);
+    }
+    REQUIRE(reader->failures() == 0);  // This also waits for the stream, so the block is free at once.
+  }
+  for (std::future<void>& source : sources) source.get();
+  // By local, and from a card's ring that has the whole frame, that copy is the only one.
+  const bool lent =
+      rig.route.transport == Transport::local ||
+      (rig.route.transport == Transport::rdma && rig.route.multicast && path.value_or(Path()).copies == 0);
+  // Otherwise it is for those that come before the step is known: as many as the slots, and one more.
+  CHECK(gather.stats().copied <= (lent ? 2 * kIndices : 2 * 9));
+  CHECK(gather.stats().present == 2 * kIndices);
 }
 
 TEST_CASE("a gather goes on without a source that has crashed, and then fails", "[sdk][gather]") {

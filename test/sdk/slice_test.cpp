@@ -10,6 +10,8 @@ constexpr std::size_t kSlicedBytes = kSlicedRows * kSlicedRowBytes;
 
 std::vector<Route> slice_routes() {
   std::vector<Route> routes{{Transport::rdma, gpu_memory(), false},
+                            {Transport::rdma, gpu_memory(), true, false},
+                            {Transport::rdma, gpu_memory(), false, false},
                             Route{Transport::udp, cpu_memory()}.seal()};
   for (const Transport transport : pipeline::kByPreference) {
     for (const std::string& memory : {cpu_memory(), gpu_memory()}) routes.push_back({transport, memory});
@@ -34,9 +36,10 @@ TEST_CASE("a slice has its own bytes and shape, and only its partitions travel",
   const Rig rig(GENERATE(from_range(slice_routes())), slice_reference());
   PublisherOptions options = sliced_stream(rig);
   options.partitions = GENERATE(0U, 4U);
-  CAPTURE(rig.route, options.partitions);
+  const std::size_t slots = GENERATE(0U, 4U);  // With none chosen, frames land in the pool.
+  CAPTURE(rig.route, options.partitions, slots);
   const auto open = [&](const std::optional<Range>& rows, const std::optional<Range>& bytes) {
-    SubscriberOptions reading = rig.reading(Delivery::lossless);
+    SubscriberOptions reading = rig.reading(Delivery::lossless, slots);
     reading.rows = rows;
     reading.bytes = bytes;
     return rig.client().subscriber(Rig::kStream, reading);
@@ -63,7 +66,7 @@ TEST_CASE("a slice has its own bytes and shape, and only its partitions travel",
     }
   }
   CHECK(worker->failures() == 0);
-  if (options.partitions == 0 || rig.route.transport == Transport::local) return;
+  if (options.partitions == 0 || rig.route.transport == Transport::local || !rig.route.multicast) return;
   const auto packets = [&](std::size_t place) {
     return subscribers[place].stats().fragments + subscribers[place].stats().repair_fragments;
   };

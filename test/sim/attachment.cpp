@@ -89,7 +89,8 @@ class End::Link final : public ReceiveLink {
     for (; !end_.ring_.empty(); end_.ring_.pop_front()) {
       end_.tree.keep(*end_.ring_.front());
       receiver.on_whole_packet(*end_.ring_.front(), now, [this](const Landing& landing, ConstBytes payload) {
-        copy_bytes(payload, slot(landing.slot) + landing.offset);
+        const engine::Move move = placement_->move(landing.slot, {}, landing.offset, payload);
+        std::copy_n(move.from, move.bytes, move.to);
       });
     }
     end_.tree.tend(receiver);
@@ -108,7 +109,7 @@ class End::Link final : public ReceiveLink {
   }
 
  private:
-  [[nodiscard]] std::byte* slot(SlotId id) const { return placement_->place(id); }
+  [[nodiscard]] std::byte* slot(SlotId id) const { return placement_->place(id, {}); }
 
   End& end_;
   World& world_;
@@ -191,7 +192,7 @@ std::shared_ptr<Placement> Attachment::make_placement(std::uint32_t slots) {
   const std::size_t frame_bytes = world.scenario.layout.frame_bytes;
   if (reader.plan.rivals == 0)
     return std::make_shared<Placement>(SlotArray{slots_.data(), frame_bytes, slots});
-  if (!reader.pool) reader.pool = std::make_shared<Pool>(host_memory(), frame_bytes, slots, 0);
+  if (!reader.pool) reader.pool = std::make_shared<Pool>(host_memory(), frame_bytes, slots, nullptr, 0);
   while (reader.rivals.size() < reader.plan.rivals) reader.rivals.emplace_back(reader.pool);
   return std::make_shared<PoolShare>(reader.pool);
 }

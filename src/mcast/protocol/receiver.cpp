@@ -304,7 +304,8 @@ void Receiver::on_grant(const Grant& grant, Time now) {
     const std::uint32_t offset = first * layout.fragment_bytes;
     const std::uint32_t bytes = std::min(stop * layout.fragment_bytes, grant.frame.bytes) - offset;
     if (bytes > 0) {
-      if (!port_.read({range.lane_sequence, frame->slot, offset, bytes, grant.address + offset, grant.key}))
+      if (!port_.read({range.lane_sequence, frame->slot, offset, bytes, grant.address + offset, grant.key,
+                       &record(frame->slot).info}))
         return;
       ++frame->reads;
     }

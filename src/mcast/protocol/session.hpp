@@ -16,6 +16,7 @@ struct Fetch {
   std::uint32_t bytes;
   std::uint64_t address;
   std::uint32_t key;
+  const FrameInfo* frame;
 };
 
 /// What the subscriber's side of the protocol asks of a transport. No call may call back into it.

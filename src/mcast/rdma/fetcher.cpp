@@ -48,9 +48,15 @@ void Fetcher::land(ConstBytes packet, Receiver& receiver, Time now) {
   Reference source;
   const bool sound = packet.size() >= layout_.header_bytes() + sizeof source;
   if (sound) std::memcpy(&source, &packet[layout_.header_bytes()], sizeof source);
-  if (const auto slot =
-          receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now))
-    wanted_.push({receiver.record(*slot).lane_sequence, placement().place(*slot), source});
+  const auto slot =
+      receiver.on_reference(packet.first(sound ? layout_.header_bytes() : 0), source.bytes, now);
+  if (!slot) return;
+  const FrameRecord& record = receiver.record(*slot);
+  const Kept kept = placement().kept().of(0, source.bytes);
+  if (kept.bytes == 0) return receiver.on_read(record.lane_sequence);
+  source.address += kept.offset;
+  source.bytes = static_cast<std::uint32_t>(kept.bytes);
+  wanted_.push({record.lane_sequence, placement().place(*slot, record.info) + kept.offset, source});
 }
 
 void Fetcher::advance(verbs::RcCaller& stream, Receiver& receiver, Time now) {

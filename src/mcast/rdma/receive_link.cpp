@@ -76,7 +76,8 @@ class RdmaReceiveLink final : public ReceiveLink {
     config.layout = layout_;
     config.ring_entries = max_credit_;
     config.repair_port = group_->queue_pair_number();
-    config.can_read = destination_.direct();
+    config.can_read =
+        destination_.direct() && setup_.kept == Kept();  // A grant is for any of a frame's bytes.
   }
 
   [[nodiscard]] std::uint32_t free_entries() const override {
@@ -88,7 +89,7 @@ class RdmaReceiveLink final : public ReceiveLink {
 
   bool read(const Fetch& fetch) override {
     const std::optional<ibv_sge> to =
-        destination_.entry_for({placement().place(fetch.slot) + fetch.offset, fetch.bytes});
+        destination_.entry_for({placement().place(fetch.slot, *fetch.frame) + fetch.offset, fetch.bytes});
     return to && connection_->read(*to, fetch.address, fetch.key, fetch.lane_sequence);
   }
 
@@ -205,7 +206,8 @@ class RdmaReceiveLink final : public ReceiveLink {
       lent_[landing->slot] = entry;
       ++lent_count_;
     } else {
-      batcher_.add({placement().place(landing->slot) + landing->offset, ring_.payload(entry), payload_bytes});
+      batcher_.add(placement().move(landing->slot, receiver.record(landing->slot).info, landing->offset,
+                                    {ring_.payload(entry), payload_bytes}));
       placing_.push({entry, batcher_.ticket()});
     }
   }

@@ -17,8 +17,9 @@ class Unpacker {
   bool has_room() { return stager_.make_room(); }
 
   void land(ConstBytes packet, Receiver& receiver, Time now) {
-    receiver.on_whole_packet(packet, now, [this](const Landing& landing, ConstBytes payload) {
-      stager_.add(placement_->place(landing.slot) + landing.offset, payload);
+    receiver.on_whole_packet(packet, now, [this, &receiver](const Landing& landing, ConstBytes payload) {
+      stager_.add(
+          placement_->move(landing.slot, receiver.record(landing.slot).info, landing.offset, payload));
     });
   }
 

@@ -9,18 +9,27 @@ namespace framecast::mcast {
 /// A stripe's slots stand for parts of the lead's blocks.
 class PartPlacement final : public Placement {
  public:
-  explicit PartPlacement(std::uint32_t slots) : Placement({.count = slots}) {}
-  void set(SlotId slot, std::byte* part) { blocks()[slot] = part; }
+  PartPlacement(std::uint32_t slots, Kept kept) : Placement({.count = slots}, kept), starts_(slots) {}
+  /// `frame` is as the lead's `place` has given it.
+  void set(SlotId slot, std::byte* frame, std::uint32_t start) {
+    blocks()[slot] = frame + kept().offset;
+    starts_[slot] = start;
+  }
+
+ private:
+  [[nodiscard]] std::size_t start_of(SlotId slot) const override { return starts_[slot]; }
+
+  std::vector<std::uint32_t> starts_;
 };
 
 /// One stripe's link, and what its thread and the lead's tell each other.
 class StripeReceivers::One final : public engine::Task {
  public:
-  One(StripeReceivers& owner, Stripe stripe, std::uint16_t port)
+  One(StripeReceivers& owner, Stripe stripe, std::uint16_t port, Kept kept)
       : owner_(owner),
         stripe_(stripe),
         port_(port),
-        placement_(std::make_shared<PartPlacement>(owner.config_.interest.slots)) {}
+        placement_(std::make_shared<PartPlacement>(owner.config_.interest.slots, kept)) {}
 
   std::atomic<bool> begun = false;
   std::atomic<const char*> needs_tcp = nullptr;  ///< Why, as in `Complaint`.
@@ -68,7 +77,7 @@ class StripeReceivers::One final : public engine::Task {
       const Stripe::Part part = stripe_.part_of(static_cast<std::uint32_t>(frame.size()));
       const std::optional<SlotId> slot = receiver.expect(part.bytes, now);
       if (!slot) return;
-      placement_->set(*slot, frame.data() + part.offset);
+      placement_->set(*slot, frame.data(), part.offset);
     }
   }
 
@@ -120,7 +129,7 @@ StripeReceivers::~StripeReceivers() {
 }
 
 // Verdicts, releases and the limit of silence are the lead's business.
-void StripeReceivers::start(const Session& lead, const StripePorts& ports) {
+void StripeReceivers::start(const Session& lead, const StripePorts& ports, Kept kept) {
   const Interest& wanted = lead.interest();
   config_.interest = {.subscriber = lead.id(),
                       .delivery = is_lossy(wanted.delivery) ? wanted.delivery : Delivery::lossless,
@@ -134,7 +143,7 @@ void StripeReceivers::start(const Session& lead, const StripePorts& ports) {
   config_.stripes = {};
   stripes_.reserve(taken_.count);
   for (std::uint32_t number = taken_.first; taken_.has(number); ++number) {
-    auto stripe = std::make_unique<One>(*this, any_.sibling(number), ports.ports.at(number));
+    auto stripe = std::make_unique<One>(*this, any_.sibling(number), ports.ports.at(number), kept);
     scheduler_->add(number, *stripe);
     stripes_.push_back(std::move(stripe));
   }
@@ -154,7 +163,7 @@ void StripeReceivers::tend(Receiver& lead, Placement& placement, Time now) {
   if (const std::optional<StripePorts> ports = session.take_stripe_ports(); ports && stripes_.empty()) {
     if (ports->count != any_.count)
       return session.close(Session::Cause::failed, "the publisher has other stripes than it lists");
-    start(session, *ports);
+    start(session, *ports, placement.kept());
   }
   for (; finished_below_ < given_below_; ++finished_below_) {
     const std::optional<bool> whole = targets_.whole(finished_below_);
@@ -169,8 +178,10 @@ void StripeReceivers::tend(Receiver& lead, Placement& placement, Time now) {
   const std::uint64_t before = given_below_;
   if (finished_below_ == given_below_)
     finished_below_ = given_below_ = std::max(given_below_, lead.next_lane_sequence());
-  for (; const std::optional<SlotId> slot = lead.await_parts(given_below_); ++given_below_)
-    targets_.put(given_below_, {placement.place(*slot), lead.record(*slot).info.bytes});
+  for (; const std::optional<SlotId> slot = lead.await_parts(given_below_); ++given_below_) {
+    const FrameInfo& frame = lead.record(*slot).info;
+    targets_.put(given_below_, {placement.place(*slot, frame), frame.bytes});
+  }
   if (given_below_ == before) return;
   targets_.show({finished_below_, given_below_});
   wake_all();

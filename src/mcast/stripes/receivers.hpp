@@ -31,7 +31,7 @@ class StripeReceivers : Immovable {
  private:
   class One;
 
-  void start(const Session& lead, const StripePorts& ports);
+  void start(const Session& lead, const StripePorts& ports, Kept kept);
   void wake_all();
   void heed_troubles(Session& lead);
 

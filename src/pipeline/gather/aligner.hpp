@@ -59,6 +59,11 @@ class Aligner : Immovable {
   void abandon();
 
   [[nodiscard]] bool heard_all() const;
+  /// The index of the oldest block that is not closed, and the step, once both are known.
+  [[nodiscard]] std::optional<std::pair<std::uint64_t, std::uint64_t>> head() const {
+    if (!origin_ || step_ == 0) return std::nullopt;
+    return std::pair(*origin_ + head_ * config_.depth * step_, step_);
+  }
 
  private:
   struct Column {

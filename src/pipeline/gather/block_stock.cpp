@@ -10,21 +10,34 @@ constexpr std::size_t kBlockAlignment = 256;
 }  // namespace
 
 BlockStock::BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description,
-                       std::size_t count)
+                       std::size_t count, std::size_t slots)
     : runtime_(std::move(runtime)),
       device_(runtime_->device(memory)),
       description_(std::move(description)),
-      flags_offset_(round_up(description_.frame_bytes, kBlockAlignment)) {
-  const std::size_t frames = description_.shape[0] * description_.shape[1];
-  const std::size_t stride = flags_offset_ + round_up(frames, kBlockAlignment);
-  count = slot_count(count, stride);
-  memory_ = device_.allocate(count * stride);
-  flags_ = device_.allocate_staging(count * frames);
+      cell_bytes_(description_.frame_bytes / cells()),
+      flags_offset_(round_up(description_.frame_bytes, kBlockAlignment)),
+      stride_(flags_offset_ + round_up(cells(), kBlockAlignment)) {
+  if (count == 0) count = std::max<std::size_t>(slot_count(0, stride_), divide_up(slots, depth()) + 2);
+  std::byte* data = memory_.emplace_back(device_.allocate(count * stride_)).data();
+  flags_ = device_.allocate_staging(count * cells());
   fences_ = device_.fences(count);
   for (std::size_t id = 0; id < count; ++id) {
-    entries_.push_back({memory_.data() + id * stride, flags_.bytes().subspan(id * frames, frames)});
+    entries_.push_back({data + id * stride_, flags_.bytes().subspan(id * cells(), cells())});
     returned_.push_back(count - 1 - id);
   }
+}
+
+std::byte* BlockStock::allocate_spare() {
+  engine::Buffer spare = device_.allocate(stride_);
+  const std::lock_guard lock(mutex_);
+  return memory_.emplace_back(std::move(spare)).data();
+}
+
+std::vector<Bytes> BlockStock::regions() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<Bytes> regions(memory_.size());
+  std::ranges::transform(memory_, regions.begin(), &engine::Buffer::bytes);
+  return regions;
 }
 
 // The one that came back last is the likeliest to be in a cache.

@@ -17,18 +17,28 @@ class BlockStock : Immovable, public engine::ForkStamp {
     std::size_t rows = 0;
   };
 
-  /// `description` is a block's. Zero `count` means the default.
-  BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description, std::size_t count);
+  /// `description` is a block's. Zero `count` means the default, and at least enough to offer a cell to each
+  /// of a source's `slots` while the program holds one block.
+  BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description, std::size_t count,
+             std::size_t slots);
 
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] const Description& description() const { return description_; }
-  /// For whoever has taken it.
+  [[nodiscard]] std::size_t count() const { return entries_.size(); }
+  [[nodiscard]] std::size_t depth() const { return description_.shape[0]; }
+  [[nodiscard]] std::size_t columns() const { return description_.shape[1]; }
+  [[nodiscard]] std::size_t cells() const { return depth() * columns(); }
+  [[nodiscard]] std::size_t cell_bytes() const { return cell_bytes_; }
+  /// For whoever has taken it, who may also change its `data` for a spare's.
   Entry& operator[](std::size_t id) { return entries_[id]; }
   /// The copy of a block's `present` that lies after its data.
   [[nodiscard]] std::byte* present_data(std::size_t id) const { return entries_[id].data + flags_offset_; }
 
   // The rest are thread-safe.
 
+  /// Memory for one more block, which lasts as long as the stock.
+  std::byte* allocate_spare();
+  [[nodiscard]] std::vector<Bytes> regions() const;
   std::optional<std::size_t> take();
   /// It can be taken again once the work now on `stream` has finished.
   void give_back(std::size_t id, CudaStream stream) noexcept;
@@ -41,13 +51,15 @@ class BlockStock : Immovable, public engine::ForkStamp {
   std::shared_ptr<Runtime> runtime_;  // Keeps the device.
   engine::Device& device_;
   Description description_;
+  std::size_t cell_bytes_;
   std::size_t flags_offset_;
-  engine::Buffer memory_;
+  std::size_t stride_;
   engine::Buffer flags_;
   std::vector<Entry> entries_;
   engine::Notifier returns_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::vector<engine::Buffer> memory_;
   std::unique_ptr<engine::Fences>
       fences_;  // By id. Destroyed before the memory, as that waits for the user's kernels.
   std::vector<std::size_t> returned_;

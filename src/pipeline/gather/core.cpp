@@ -4,7 +4,7 @@
 
 #include "engine/log.hpp"
 #include "engine/text.hpp"
-#include "pipeline/subscribe/subscriber_core.hpp"
+#include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
 namespace {
@@ -25,15 +25,23 @@ GatherOptions check_gather(GatherOptions options) {
   refuse_if(reading.delivery == Delivery::worker || !reading.group.empty(),
             "a worker has only some frames, and cannot gather");
   refuse_if(reading.ordered || !reading.sources.empty(), "a gather has an order and sources of its own");
-  refuse_if(reading.early, "a gather copies whole frames, and cannot be early");
+  refuse_if(reading.early, "a gather gives whole frames, and cannot be early");
   refuse_if(reading.persistent, "a gather ends with its stream, and cannot be persistent");
   return options;
 }
 
 // The stream's first publishers may have gone before its last have come, so the gather decides on the end.
-SubscriberOptions persistent(SubscriberOptions options) {
-  options.persistent = true;
-  return options;
+Subscriber join_sources(const Client& client, const std::string& stream, const GatherOptions& options,
+                        std::shared_ptr<CellOffers> offers) {
+  SubscriberOptions reading = options.subscriber;
+  reading.persistent = true;
+  if (control::is_pattern(stream)) return client.subscriber(stream, reading);
+  control::check_stream_name(stream);
+  auto core = std::make_shared<StreamCore>(
+      Runtime::of(client), stream, checked(reading),
+      LandingPlan{.reservations = std::move(offers), .sharers = options.sources.size()});
+  core->open();
+  return Handles::subscriber_of(std::move(core));
 }
 
 }  // namespace
@@ -42,14 +50,16 @@ GatherCore::GatherCore(const Client& client, std::string stream, const GatherOpt
     : runtime_(Runtime::of(client)),
       stream_(std::move(stream)),
       options_(check_gather(options)),
-      subscriber_(client.subscriber(stream_, persistent(options.subscriber))),
+      offers_(std::make_shared<CellOffers>(options.sources)),
+      subscriber_(join_sources(client, stream_, options, offers_)),
       columns_(options.sources.size()),
       aligner_({options.sources, options.depth, options.step, options.deadline}, *this) {
-  for (const std::uint64_t source : options.sources) column_of_.emplace(source, column_of_.size());
   received_.reserve(kFramesAtOnce);
 }
 
-void GatherCore::prepare(const Description& frames, std::size_t frame_bytes) {
+void GatherCore::prepare(const HeldFrame& first) {
+  const Description& frames = first.connection().description();
+  const std::size_t frame_bytes = first.info().bytes;
   if (frame_bytes == 0) engine::fail(ErrorCode::failed, "its first frame is empty");
   const std::optional<Range>& range =
       options_.subscriber.rows ? options_.subscriber.rows : options_.subscriber.bytes;
@@ -62,7 +72,9 @@ void GatherCore::prepare(const Description& frames, std::size_t frame_bytes) {
   block.frame_bytes = control::extent_bytes(block);
   control::check_limit("a block's size in bytes", block.frame_bytes, limits::kFrameBytes);
   filler_ = std::make_unique<BlockFiller>(
-      std::make_shared<BlockStock>(runtime_, options_.subscriber.memory, std::move(block), options_.blocks));
+      std::make_shared<BlockStock>(runtime_, options_.subscriber.memory, std::move(block), options_.blocks,
+                                   offers_->wanted() ? first.connection().slots() : 0),
+      offers_);
 }
 
 // Publishers that are open at once agree on their frames, but a later one may not.
@@ -72,7 +84,7 @@ void GatherCore::check(const HeldFrame& frame) {
     engine::fail(
         ErrorCode::failed,
         "a publisher requires it, but a gather releases frames before they are used; give it another name");
-  if (!filler_) return prepare(frames, frame.info().bytes);
+  if (!filler_) return prepare(frame);
   const Description cell = Cut::of(frames, frame.info().bytes).kept;
   if (cell.shape != cell_.shape || cell.dtype != cell_.dtype) {
     engine::fail(ErrorCode::failed, "source {} has a frame of {} B, {}, unlike the first, of {} B",
@@ -80,27 +92,31 @@ void GatherCore::check(const HeldFrame& frame) {
   }
 }
 
+// Its source does not wait for this gather.
+bool GatherCore::hurried(const HeldFrame& frame) const {
+  return frame.live() || is_lossy(options_.subscriber.delivery);
+}
+
 void GatherCore::take(HeldFrame frame) {
   if (refused_) return;
-  const auto found = column_of_.find(frame.info().source);
-  if (found == column_of_.end()) {
+  const std::optional<std::size_t> number = offers_->column_of(frame.info().source);
+  if (!number) {
     ++counts_.others;
     return;
   }
-  Column& column = columns_[found->second];
+  Column& column = columns_[*number];
   const bool restarted =
       std::exchange(column.epoch, frame.connection().epoch()) != frame.connection().epoch();
   if (restarted || frame.info().bytes != cell_.frame_bytes) check(frame);
-  const bool hurried = frame.live() || is_lossy(options_.subscriber.delivery);
-  aligner_.add(found->second, {frame.info().index, std::exchange(column.missed, 0), restarted,
-                               hurried && 2 * (column.waiting.size() + 1) > frame.slots()});
+  aligner_.add(*number, {frame.info().index, std::exchange(column.missed, 0), restarted,
+                         hurried(frame) && 2 * (column.waiting.size() + 1) > frame.slots()});
   column.waiting.push_back(std::move(frame));
 }
 
 void GatherCore::note(const Event& event) {
   if (event.kind == Event::Kind::joined) end_at_ = kNever;
-  if (const auto found = column_of_.find(event.source); found != column_of_.end())
-    columns_[found->second].missed += event.missed.count;
+  if (const std::optional<std::size_t> number = offers_->column_of(event.source))
+    columns_[*number].missed += event.missed.count;
   if (event.kind != Event::Kind::finished && event.kind != Event::Kind::failed) return;
   for (std::size_t number = 0; number < columns_.size(); ++number) {
     const std::uint64_t epoch = columns_[number].epoch;
@@ -138,10 +154,13 @@ bool GatherCore::receive() {
 
 void GatherCore::place(std::size_t column, std::size_t block, std::size_t row) {
   std::deque<HeldFrame>& waiting = columns_[column].waiting;
-  const BlockFiller::Ticket ticket = filler_->place(column, block, row, waiting.front().payload());
-  copying_.emplace_back(ticket, std::move(waiting.front()));
+  const std::optional<BlockFiller::Ticket> copy =
+      filler_->place(column, block, row, waiting.front().payload());
+  columns_[column].placed.push_back(
+      {std::move(waiting.front()), copy.value_or(0), (counts_.blocks + block) * options_.depth + row});
   waiting.pop_front();
   ++counts_.present;
+  counts_.copied += copy ? 1U : 0U;
 }
 
 void GatherCore::discard(std::size_t column) {
@@ -172,9 +191,22 @@ Time GatherCore::align(Time now, bool drained) try {
   return kNever;
 }
 
-void GatherCore::poll_copies() {
+// A release lets the source send one more. One that runs ahead is held back until that frame has a cell on
+// offer, or all of its frames would land outside the blocks. The next block to be given never waits for that.
+bool GatherCore::done_with(const Placed& placed) const {
+  const std::uint64_t needed_below = (counts_.blocks - filler_->closed() + 1) * options_.depth;
+  const std::uint64_t offered_below = (counts_.blocks + filler_->coming()) * options_.depth;
+  return filler_->reached(placed.copied_at) &&
+         (placed.row < needed_below || !offers_->wanted() || hurried(placed.frame) ||
+          placed.row + placed.frame.connection().slots() < offered_below);
+}
+
+void GatherCore::tend_blocks() {
+  if (const auto head = aligner_.head()) filler_->offer(head->first, head->second);
   if (filler_) filler_->poll();
-  while (!copying_.empty() && filler_->reached(copying_.front().first)) copying_.pop_front();
+  for (Column& column : columns_) {
+    while (!column.placed.empty() && done_with(column.placed.front())) column.placed.pop_front();
+  }
   const std::lock_guard lock(mutex_);
   shown_ = counts_;
 }
@@ -182,12 +214,12 @@ void GatherCore::poll_copies() {
 // Nothing signals the end of a copy, or of the user's work on a block that it has released.
 void GatherCore::sleep(Time now, Time until, bool moved) {
   const bool starved =
-      filler_ && !filler_->any_closed() &&
+      filler_ && filler_->closed() == 0 &&
       std::ranges::any_of(columns_, [](const Column& one) { return !one.waiting.empty(); }) &&
       filler_->stock()->device().has_streams() && filler_->stock()->any_returned();
   const Time look_at = backoff_.next(now, filler_ && (filler_->busy() || starved), moved);
   if (moved) return;
-  const bool receives = !finished_ && !refused_ && !(filler_ && filler_->any_closed());
+  const bool receives = !finished_ && !refused_ && !(filler_ && filler_->closed() > 0);
   std::array watched{pollfd{receives ? frames_fd_ : -1, POLLIN, 0},
                      pollfd{filler_ ? stock()->returns().fd() : -1, POLLIN, 0},
                      pollfd{leaving_.fd(), POLLIN, 0}};
@@ -196,7 +228,7 @@ void GatherCore::sleep(Time now, Time until, bool moved) {
 }
 
 Result<std::size_t> GatherCore::timed_out() const {
-  if (filler_ && !filler_->any_open() && !filler_->any_closed() && !stock()->any_returned())
+  if (filler_ && filler_->coming() == 0 && filler_->closed() == 0 && !stock()->any_returned())
     return Result<std::size_t>(Outcome::timed_out,
                                "this gather holds all the blocks that it may; release one",
                                ErrorCause::holds_all_frames);
@@ -218,13 +250,13 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
   for (bool late = false; !left_;) {
     Time until = limit;
     bool moved = false;
-    if (!finished_ && !(filler_ && filler_->any_closed())) {
+    if (!finished_ && !(filler_ && filler_->closed() > 0)) {
       moved = !refused_ && receive();
       until = std::min(until, align(Clock::now(), !moved));
     }
-    poll_copies();
+    tend_blocks();
     if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) return Result(*id);
-    if (finished_ && !(filler_ && (filler_->any_closed() || filler_->busy()))) {
+    if (finished_ && !(filler_ && (filler_->closed() > 0 || filler_->busy()))) {
       subscriber_.close();
       return outcome().retyped<std::size_t>();
     }

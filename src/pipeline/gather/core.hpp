@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "engine/backoff.hpp"
 #include "framecast/gather.hpp"
 #include "pipeline/gather/aligner.hpp"
@@ -15,7 +13,7 @@ inline std::string late_frames(const std::string& stream, std::uint64_t count) {
                      stream, count);
 }
 
-/// Takes a subscriber's frames, and has them copied where its aligner says.
+/// Takes a subscriber's frames, and has them put where its aligner says.
 class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
  public:
   GatherCore(const Client& client, std::string stream, const GatherOptions& options);
@@ -28,8 +26,14 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   void leave();
 
  private:
+  struct Placed {
+    HeldFrame frame;
+    BlockFiller::Ticket copied_at;
+    std::uint64_t row;  // Rows count from the first block's.
+  };
   struct Column {
     std::deque<HeldFrame> waiting;
+    std::deque<Placed> placed;
     std::uint64_t epoch = 0;   // Of its last frame.
     std::uint64_t missed = 0;  // Since that.
     bool warned = false;
@@ -45,9 +49,11 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   void take(HeldFrame frame);
   void note(const Event& event);
   void check(const HeldFrame& frame);
-  void prepare(const Description& frames, std::size_t frame_bytes);
+  void prepare(const HeldFrame& first);
   Time align(Time now, bool drained);
-  void poll_copies();
+  [[nodiscard]] bool hurried(const HeldFrame& frame) const;
+  [[nodiscard]] bool done_with(const Placed& placed) const;
+  void tend_blocks();
   void sleep(Time now, Time until, bool moved);
   [[nodiscard]] Result<std::size_t> timed_out() const;
   [[nodiscard]] Result<> outcome() const;
@@ -55,12 +61,11 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   std::shared_ptr<Runtime> runtime_;
   std::string stream_;
   GatherOptions options_;
+  std::shared_ptr<CellOffers> offers_;
   Subscriber subscriber_;
   int frames_fd_ = subscriber_.fd();
-  std::unordered_map<std::uint64_t, std::size_t> column_of_;  // By source.
   std::vector<Column> columns_;
   std::vector<Delivered> received_;
-  std::deque<std::pair<BlockFiller::Ticket, HeldFrame>> copying_;
   Aligner aligner_;
   engine::Backoff backoff_;
 

@@ -47,10 +47,11 @@ mcast::ReceiverConfig config_for(const JoinPlan& plan, const control::Endpoint& 
 }
 
 // A relay publishes from its slots. A program that has chosen their number, or a worker, is promised so many
-// for each publisher.
+// for each publisher. A gather has blocks for its program to hold.
 bool has_own_slots(const JoinPlan& plan, Transport transport) {
   if (plan.shareable || transport == Transport::local) return plan.shareable;
-  return plan.options.slots != 0 || plan.interest.delivery == Delivery::worker;
+  return (plan.options.slots != 0 && !plan.pools->has_reservations()) ||
+         plan.interest.delivery == Delivery::worker;
 }
 
 // Sockets of its own give a link more credit, and show its publisher's death at once. So they are shared only
@@ -191,8 +192,11 @@ std::unique_ptr<mcast::TransportReceiver> open_remote(const JoinPlan& plan, cons
                          .publishers = std::max(plan.publishers, plan.options.publishers),
                          .loop = &driver.loop(),
                          .forwards = plan.options.forward};
+  if (const std::optional<Cut>& cut = plan.run->cut; cut && setup.pooled())
+    setup.kept = {cut->offset, cut->kept.frame_bytes};
   if (setup.pooled() || endpoint.transport != Transport::rdma || (setup.unicast && !setup.readable))
-    setup.pool = plan.pools->of(device, locality.node, setup.frame_bytes, plan.interest.slots);
+    setup.pool =
+        plan.pools->of(device, locality.node, setup.kept.of(0, setup.frame_bytes).bytes, plan.interest.slots);
   plan.runtime->place(setup, locality, Direction::receive, plan.grant);
   if (approach.rails != nullptr) return open_striped(plan, endpoint, setup, approach, driver);
   if (endpoint.transport == Transport::udp && shares_sockets(plan)) {

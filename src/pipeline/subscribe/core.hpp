@@ -9,6 +9,13 @@
 
 namespace framecast::pipeline {
 
+/// Where a stream's frames land, for the SDK's own subscribers.
+struct LandingPlan {
+  bool shareable = false;  ///< In a window for each connection, which a publisher can borrow.
+  std::shared_ptr<mcast::Reservations> reservations{};
+  std::size_t sharers = 1;  ///< As in `JoinPlan`.
+};
+
 /// One stream's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
 /// recover.cpp joins them again, rights.cpp follows their keys, and calls.cpp has what the user's threads do.
 class StreamCore final : public SubscriberCore {
@@ -19,10 +26,9 @@ class StreamCore final : public SubscriberCore {
     Time subscribed_at;
   };
 
-  /// The options are `checked`. If `shareable`, each connection lands its frames in a window that a publisher
-  /// can borrow.
+  /// The options are `checked`.
   StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
-             bool shareable = false);
+             LandingPlan landing = {});
   ~StreamCore() override { close(false); }
 
   /// Registers, and waits for the first try to join each publisher. Throws if all fail for good.
@@ -50,6 +56,8 @@ class StreamCore final : public SubscriberCore {
   Standing standing();
   /// That loss has been part of an outcome.
   void write_off();
+  /// Takes no more publishers. Frames that the program holds are released as after any end.
+  void stop_joining();
 
  private:
   enum class Try : std::uint8_t { decided, unanswered, gone, no_grant };

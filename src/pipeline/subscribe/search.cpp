@@ -24,14 +24,16 @@ std::optional<std::string> shortage_of(const JoinPlan& plan) {
 }  // namespace
 
 StreamCore::StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, const SubscriberOptions& options,
-                       bool shareable)
+                       LandingPlan landing)
     : SubscriberCore(runtime->device(options.memory), options),
       plan_{std::move(runtime),
             std::make_shared<Inbox>(),
             options,
             Runtime::new_member(options.name),
-            shareable,
-            stream},
+            landing.shareable,
+            stream,
+            std::make_shared<Pools>(std::move(landing.reservations)),
+            landing.sharers},
       inbox_(*plan_.inbox),
       stream_(std::move(stream)) {}
 
@@ -117,6 +119,16 @@ void StreamCore::close(bool failed) {
     }
     plan_.runtime->leases().drop(plan_.subscriber.id);
   });
+}
+
+void StreamCore::stop_joining() {
+  {
+    const auto lock = inbox_.lock();
+    complete_ = true;
+  }
+  // One that has only just come must not wait for a reader that has ended.
+  if (has_publishers()) return close(true);
+  plan_.runtime->leases().drop(plan_.subscriber.id);
 }
 
 void StreamCore::pause(Duration time) {
@@ -210,7 +222,7 @@ bool StreamCore::consider(const control::Stream& stream) {
     JoinPlan plan = plan_;
     plan.publisher = publisher;
     plan.publishers = stream.publishers.size();
-    plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
+    plan.interest = interest_of(plan.options, plan.subscriber.id, plan.sharers * description->frame_bytes);
     plan.run =
         std::make_shared<Run>(*description, plan.interest.slots, publisher.shares_process(plan.subscriber));
     missed_runs_.on_listed(publisher.id);
