@@ -66,6 +66,26 @@ TEST_CASE("one stream's failure is a pattern's outcome, after the others' frames
   CHECK(closed.get() == Outcome::ended);
 }
 
+TEST_CASE("a required pattern's frames count as released only once they are, also after its end",
+          "[sdk][pattern]") {
+  const Rig rig({GENERATE(Transport::local, Transport::udp), cpu_memory()}, Workload::random({8}, 2));
+  const bool saved = GENERATE(true, false);
+  CAPTURE(rig.route, saved);
+  SubscriberOptions options = rig.reading(Delivery::lossless);
+  options.name = "writer";
+  Subscriber cameras = rig.client().subscriber("camera/*", options);
+  PublisherOptions publishing = rig.options();
+  publishing.required = {"writer"};
+  Publisher camera = rig.client().publisher("camera/1", publishing);
+  for (int frame = 0; frame < 2; ++frame) camera.publish(*camera.acquire(kPatience));
+  auto finished = std::async(std::launch::async, [&] { return static_cast<bool>(camera.finish(2s)); });
+  std::vector<Frame> held;
+  while (Result<Frame> frame = cameras.next(kPatience)) held.push_back(std::move(*frame));
+  REQUIRE(held.size() == 2);
+  if (saved) held.clear();
+  CHECK(finished.get() == saved);
+}
+
 TEST_CASE("a pattern is refused where it is malformed, unfit or a publisher's", "[sdk][pattern]") {
   const Rig rig({Transport::local, cpu_memory()}, Workload::random({8}, 1));
   const Client client = rig.client();

@@ -154,12 +154,11 @@ void PatternCore::join(const std::string& name) {
   changed_.notify_all();
 }
 
-void PatternCore::leave(bool failed) {
+void PatternCore::stop_following() {
   std::call_once(leaving_, [&] {
     follower_ = {};
     runtime_->leases().drop(member_.id);
     joining_.clear();
-    for (const std::shared_ptr<StreamCore>& stream : streams()) stream->close(failed);
   });
 }
 
@@ -171,7 +170,8 @@ void PatternCore::close(bool failed) {
     news_.notify();
     changed_.notify_all();
   }
-  leave(failed);
+  stop_following();
+  for (const std::shared_ptr<StreamCore>& stream : streams()) stream->close(failed);
 }
 
 bool PatternCore::closed() {
@@ -282,10 +282,11 @@ Result<> PatternCore::receive_each(std::size_t most, bool events, Timeout timeou
     const std::optional<Result<>> outcome = end_ || count > 0 ? end_ : conclude(count, most, events, accept);
     if (count > 0) return Result<>(std::monostate());
     if (outcome) {
-      const bool last = end_.has_value();
-      if (last) news_.notify();  // Other threads' waits are over too.
+      if (!end_ || closed_) return *outcome;
+      news_.notify();  // Other threads' waits are over too.
       lock.unlock();
-      if (last) leave(outcome->cause() == ErrorCause::no_right);
+      stop_following();
+      for (const std::shared_ptr<StreamCore>& stream : streams()) stream->stop_joining();
       return *outcome;
     }
     if (Clock::now() >= limit) return timed_out();

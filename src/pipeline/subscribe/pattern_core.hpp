@@ -37,7 +37,7 @@ class PatternCore final : public SubscriberCore {
   void follow(const std::stop_token& stop);
   void look();
   void join(const std::string& name);
-  void leave(bool failed);
+  void stop_following();
   Streams streams();
 
   // These need the lock.
