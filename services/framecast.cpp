@@ -192,6 +192,22 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   return &app;
 }
 
+CLI::App* add_synchronize(CLI::App& parent, SynchronizeArguments& arguments) {
+  CLI::App& app =
+      *parent.add_subcommand("synchronize", "Keep the frames of several streams that were captured together");
+  add_stream(app, arguments.streams);
+  add_seconds(app, "--within", arguments.within, "The most by which their capture times differ")->required();
+  app.add_option("--out", arguments.outs, "Once for each stream: its file, as for sub")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  app.add_flag("--force", arguments.force, "Replace files that exist");
+  add_count(app, "--count", arguments.count, "Stop after this many matches");
+  add_seconds(app, "--patience", arguments.matching_patience,
+              "How long a silent stream may hold up the others (default: 1)");
+  add_input_options(app, arguments);
+  return &app;
+}
+
 CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("record", "Save streams in an MCAP file");
   add_stream(app, arguments.streams, ", or a pattern, such as 'camera/*'");
@@ -301,6 +317,7 @@ int run_command(int argc, char** argv) {
   app.require_subcommand(0, 1);
   PubArguments pub_arguments;
   SubArguments sub_arguments;
+  SynchronizeArguments synchronize_arguments;
   RecordArguments record_arguments;
   ReplayArguments replay_arguments;
   RelayArguments relay_arguments;
@@ -312,6 +329,7 @@ int run_command(int argc, char** argv) {
   bool ls_json = false;
   const CLI::App* pub_command = add_pub(app, pub_arguments);
   const CLI::App* sub_command = add_sub(app, sub_arguments);
+  const CLI::App* synchronize_command = add_synchronize(app, synchronize_arguments);
   const CLI::App* record_command = add_record(app, record_arguments);
   const CLI::App* replay_command = add_replay(app, replay_arguments);
   const CLI::App* relay_command = add_relay(app, relay_arguments);
@@ -335,9 +353,10 @@ int run_command(int argc, char** argv) {
   return run(app, argc, argv, [&] {
     if (app.get_subcommands().empty())
       throw CLI::RequiredError(
-          "A command (pub, sub, record, replay, relay, ls, top, doctor, bench, mps or demo)");
+          "A command (pub, sub, synchronize, record, replay, relay, ls, top, doctor, bench, mps or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
+    if (synchronize_command->parsed()) return synchronize(synchronize_arguments);
     if (record_command->parsed()) return record(record_arguments);
     if (replay_command->parsed()) return replay(replay_arguments);
     if (relay_command->parsed()) return relay(relay_arguments);

@@ -180,11 +180,17 @@ int pub_assembled(PubArguments arguments) {
   sent.assembly = made;
   report_pub(arguments.stream, sent, to_seconds(Clock::now() - started), arguments.json);
   const bool lacking = lost > 0 || made.packets.overflowed > 0;
-  check_losses({lacking ? fmt::format("{}: {} frames were lost, as packets were missing or unusable; {} "
-                                      "packets found no room at this host",
-                                      arguments.stream, lost, made.packets.overflowed)
-                        : "",
-                sending_loss(arguments.stream, sent.stats)});
+  check_losses(
+      {lacking ? fmt::format("{}: {} frames were lost, as packets were missing or unusable; {} "
+                             "packets found no room at this host",
+                             arguments.stream, lost, made.packets.overflowed)
+               : "",
+       made.packets.clashing > 0
+           ? fmt::format("{}: {} packets had the numbers of others but other bytes, and were left out; "
+                         "check that no two sensors have one source, and that the layout is theirs",
+                         arguments.stream, made.packets.clashing)
+           : "",
+       sending_loss(arguments.stream, sent.stats)});
   return exit_status();
 }
 

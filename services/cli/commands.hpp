@@ -127,6 +127,13 @@ struct SubArguments : InputArguments {
   }
 };
 
+struct SynchronizeArguments : SubArguments {
+  std::vector<std::string> streams;
+  std::vector<std::string> outs;  ///< One for each, or none.
+  Timeout within{};
+  Timeout matching_patience = SynchronizerOptions().patience;
+};
+
 struct RecordArguments : SubArguments {
   std::vector<std::string> streams;  ///< If there is none, it records `stream`, and reports as `sub` does.
   Timeout duration = kForever;
@@ -187,6 +194,7 @@ int pub(const PubArguments& arguments);
 int pub_assembled(PubArguments arguments);
 int sub(const SubArguments& arguments);
 int sub_gathered(const SubArguments& arguments);
+int synchronize(SynchronizeArguments arguments);
 int record(const RecordArguments& arguments);
 int replay(const ReplayArguments& arguments);
 int relay(const RelayArguments& arguments);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What both kinds of `sub` do.
+// What `synchronize` and both kinds of `sub` do.
 
 #include "cli/commands.hpp"
 #include "cli/loss.hpp"

@@ -103,6 +103,7 @@ Json json_of(const Assembling& made) {
           {"restarts", made.packets.restarts},
           {"repeated_or_late_packets", made.packets.unneeded},
           {"unfit_packets", made.packets.unfit},
+          {"clashing_packets", made.packets.clashing},
           {"overflowed_packets", made.packets.overflowed}};
 }
 
@@ -151,6 +152,8 @@ Json json_of(const std::string& stream, const Reading& reading, double seconds) 
               {"accounts", list_of(reading.accounts)}};
   if (const std::optional<GatherStats>& gathered = reading.gathered)
     result.update({{"indices", gathered->blocks}, {"absent", gathered->absent}, {"late", gathered->late}});
+  if (const auto& matched = reading.matched)
+    result.update({{"matched", matched->tuples}, {"unmatched", matched->unmatched}});
   if (!reading.onward.empty()) result["paths"] = list_of(reading.onward);
   return result;
 }
@@ -276,6 +279,8 @@ void report_sub(std::FILE* to, const std::string& stream, const Reading& reading
     if (const std::optional<GatherStats>& gathered = reading.gathered)
       fmt::print(to, "  gathered {} indices; {} frames absent, {} late\n", gathered->blocks, gathered->absent,
                  gathered->late);
+    if (const auto& matched = reading.matched)
+      fmt::print(to, "  {} frames matched, {} unmatched\n", matched->tuples, matched->unmatched);
   }
 }
 

@@ -11,11 +11,17 @@ namespace framecast::cli {
 
 /// What a subscriber, or a relay, has had.
 struct Reading {
+  struct Matched {
+    std::uint64_t tuples;
+    std::uint64_t unmatched;
+  };
+
   SubscriberStats stats;
   std::optional<Path> path;
   std::vector<Account> accounts;
   std::vector<Path> onward{};             ///< A relay's.
   std::optional<GatherStats> gathered{};  ///< Each block is one index.
+  std::optional<Matched> matched{};
 
   /// For a frame that was delivered, and could not be saved.
   void count_as_lost(const Frame& frame);

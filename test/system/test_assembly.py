@@ -145,6 +145,21 @@ def test_each_jungfrau_module_on_a_port_is_a_source(assemble, tmp_path):
     assert publisher.said["assembly"]["repeated_or_late_packets"] > 0
 
 
+def test_a_detector_that_starts_again_with_no_pause_loses_no_image(assemble):
+    runs = [[one[:-1] + bytes([run]) for one in jungfrau(number, 0)] for run in (1, 2) for number in (1, 2)]
+    publisher, frames = assemble(to_port([one for image in runs for one in image]), "jungfrau")
+    assert [(frame.index, frame.payload[-1]) for frame in frames] == [(1, 1), (2, 1), (1, 2), (2, 2)]
+    assert publisher.said["assembly"]["restarts"] == 1
+
+
+def test_two_sensors_with_one_source_are_a_loss(assemble):
+    publisher, _ = assemble(
+        to_port([one[:-1] + end for one in jungfrau(1, 0) for end in (b"a", b"b")]), "jungfrau"
+    )
+    assert publisher.status == 3
+    assert "the numbers of others but other bytes" in publisher.err
+
+
 def test_eight_ports_make_one_image_which_says_what_it_lacks(assemble):
     datagrams = [
         (5000 + module, one)

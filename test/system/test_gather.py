@@ -1,9 +1,10 @@
-"""`sub --gather`, `--ordered` and slices, and `record` of a pattern."""
+"""`sub --gather`, `--ordered` and slices, `synchronize`, and `record` of a pattern."""
 
 import signal
 
 import numpy as np
 import pytest
+from captures import ip_packets, pcap
 from mcap_files import frames_in, record
 from testbed import wait_until
 
@@ -191,3 +192,37 @@ def test_each_of_eight_hosts_receives_only_its_partition(make_network, tmp_path,
         assert np.array_equal(np.load(tmp_path / f"{row}.npy"), frames[:, row : row + 1])
         assert frames.nbytes / 8 < network.bytes_received_by(row + 2) < 1.2 * frames.nbytes / 8
     assert network.bytes_sent_by(1) < 1.2 * frames.nbytes
+
+
+def publish_captured(host, tmp_path, stream, count, gap_ms):
+    """Each frame is its time in milliseconds."""
+    packets = [one for number in range(count) for one in ip_packets(5000, bytes([number * gap_ms]))]
+    (tmp_path / f"{stream}.pcap").write_bytes(pcap(packets, gap_ns=gap_ms * 1_000_000))
+    return host.start("framecast", "pub", stream, tmp_path / f"{stream}.pcap")
+
+
+def test_frames_that_were_captured_together_are_saved_in_step(host, tmp_path):
+    outs = ["--out", tmp_path / "camera.npy", "--out", tmp_path / "lidar.raw"]
+    saver = host.start(
+        "framecast", "synchronize", "camera", "lidar", "--within=0.004", "--patience=60", "--json", *outs
+    )
+    senders = [publish_captured(host, tmp_path, *plan) for plan in [("camera", 25, 10), ("lidar", 10, 25)]]
+    assert all(sender.succeed() for sender in senders)
+    counts = [(one["matched"], one["unmatched"]) for one in saver.succeed().json()["streams"]]
+    assert counts == [(5, 20), (5, 5)]
+    assert np.load(tmp_path / "camera.npy").tobytes() == (tmp_path / "lidar.raw").read_bytes()
+    assert list((tmp_path / "lidar.raw").read_bytes()) == [0, 50, 100, 150, 200]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["a"], "at least two streams"),
+        (["a", "a"], "each once"),
+        (["a", "b", "--out", "x.npy"], "an --out of its own"),
+        (["a", "b", "--out", "x.mcap", "--out", "y.npy"], "a recording has every frame"),
+        (["a", "b", "--timeout", "0.1"], "waiting for frames that match on a, b"),
+    ],
+)
+def test_a_synchronizer_says_what_is_wrong(bare_host, arguments, cause):
+    bare_host.start("framecast", "synchronize", *arguments, "--within=1").fail_with(cause)

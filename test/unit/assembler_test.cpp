@@ -35,7 +35,8 @@ struct Assembled {
                              .number_bits = bits,
                              .frame_bytes = packets,
                              .offset = packet,
-                             .payload = {&payload, 1}};
+                             .payload = {&payload, 1},
+                             .digest = digest};
     for (Assembler::Claim claim{Assembler::Claim::Kind::needs_buffer};
          claim.kind == Assembler::Claim::Kind::needs_buffer; take()) {
       claim = assembler.claim(piece, source, now);
@@ -82,6 +83,7 @@ struct Assembled {
   std::vector<std::byte> memory;
   Assembler assembler;
   Assembler::Instant now{};
+  std::uint32_t digest = 0;
   std::map<std::uint64_t, std::vector<Out>> out;  // By source.
 };
 
@@ -161,10 +163,12 @@ TEST_CASE("a sensor that counts from the start again loses no frame", "[assembly
   const std::uint64_t first = GENERATE(1U, 5000U);
   const std::size_t buffers = GENERATE(4U, 128U);
   const std::size_t frames = GENERATE(5U, 20U);
-  CAPTURE(packets, first, buffers, frames);
+  const bool paused = GENERATE(true, false);
+  CAPTURE(packets, first, buffers, frames, paused);
   Assembled assembled(packets, buffers);
   assembled.add_frames(first, first + frames);
-  if (first == 1) assembled.now += 1s;  // Without a pause, these would be repeats.
+  if (first == 1 && paused) assembled.now += 1s;
+  if (first == 1 && !paused) ++assembled.digest;  // With neither, these would be repeats.
   assembled.add_frames(1, 31);
   const std::vector<Assembled::Out>& out = assembled.finish();
   REQUIRE(out.size() == frames + 30);
@@ -172,6 +176,35 @@ TEST_CASE("a sensor that counts from the start again loses no frame", "[assembly
   CHECK(std::ranges::all_of(
       out, [](const Assembled::Out& frame) { return frame.lost_before + frame.missing == 0; }));
   CHECK(assembled.assembler.counts().restarts == 1);
+}
+
+TEST_CASE("runs of any length follow each other with no pause, though their packets come twice",
+          "[assembly]") {
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    CAPTURE(seed);
+    std::mt19937_64 random(seed);
+    Assembled assembled(1 + random() % 12, 4 + random() % 30);
+    std::vector<std::uint64_t> sent;
+    for (; assembled.digest < 6; ++assembled.digest) {
+      for (std::uint64_t index = 1, last = 1 + random() % 6; index <= last; ++index) {
+        for (std::uint64_t times = 1 + random() % 2; times > 0; --times)
+          assembled.add_frames(index, index + 1);
+        sent.push_back(index);
+      }
+    }
+    REQUIRE(assembled.indices() == sent);
+    REQUIRE(std::ranges::count(assembled.out[0], 0U, &Assembled::Out::missing) == std::ssize(sent));
+  }
+}
+
+TEST_CASE("the packets of a second sensor with the same numbers are counted as clashing", "[assembly]") {
+  Assembled assembled(4, 8);
+  for (std::size_t packet = 0; packet < 12; ++packet) {
+    for (assembled.digest = 0; assembled.digest < 2; ++assembled.digest)
+      assembled.add(packet / 4, packet % 4);
+  }
+  assembled.finish();
+  CHECK(assembled.assembler.counts().clashing > 0);
 }
 
 TEST_CASE("a new run does not fill the gaps of the last", "[assembly]") {

@@ -51,7 +51,8 @@ Assembler::Claim Assembler::claim(const Piece& piece, std::uint64_t source_id, I
   }
   Source& source = sources_[source_id];
   const std::optional<std::uint64_t> found = unwrap(piece, source.run.newest ? source.run.newest : newest_);
-  const Fit fits = fit(source, found, time);
+  const bool clashes = found && recent_.clashes(source.run.id, *found, piece);
+  const Fit fits = clashes ? Fit::behind : fit(source, found, time);
   if (fits == Fit::late) {
     ++counts_.unneeded;
     source.hear(time);
@@ -75,7 +76,8 @@ Assembler::Claim Assembler::claim(const Piece& piece, std::uint64_t source_id, I
   source.hear(time);
   if (strays) {
     source.trial_is_ahead = fits == Fit::ahead;
-    if (run.pieces >= kProof) adopt_trial(source);
+    run.clashes += clashes && claimed.frame != nullptr ? 1 : 0;
+    if (run.pieces >= kProof || (run.clashes > 0 && run.open.at(index)->whole())) adopt_trial(source);
   } else {
     discard_trial(source);
     source.doubted.reset();
@@ -106,7 +108,8 @@ Assembler::Claim Assembler::place(Run& run, const Piece& piece, std::uint64_t so
     ++counts_.unneeded;
     return {Claim::Kind::ignored};
   }
-  ++run.pieces;
+  if (run.pieces++ == 0) run.id = ++runs_;
+  recent_.add(run.id, index, piece);
   frame.heard_at = time;
   for (const Piece::Section& section : piece.sections) {
     if (section.offset >= frame.bytes && section.offset > 0) continue;
@@ -183,7 +186,8 @@ void Assembler::discard_trial(Source& source) {
     frame->stray = true;
     settled_.splice(settled_.end(), open_, frame);
   }
-  (source.trial_is_ahead ? counts_.unfit : counts_.unneeded) += source.trial.pieces;
+  counts_.clashing += source.trial.clashes;
+  (source.trial_is_ahead ? counts_.unfit : counts_.unneeded) += source.trial.pieces - source.trial.clashes;
   source.trial = {};
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "files/assembly/coverage.hpp"
-#include "files/assembly/packet_format.hpp"
+#include "files/assembly/recent_packets.hpp"
 
 namespace framecast::files {
 
@@ -61,9 +61,10 @@ class Assembler : Immovable {
     std::uint64_t unneeded = 0;  ///< Packets that came again, or after their frames were given up.
     std::uint64_t unfit = 0;     ///< Packets at odds with their neighbours, or of one source too many.
     std::uint64_t restarts = 0;
+    std::uint64_t clashing = 0;  ///< Packets with the numbers of others, that made no new run.
   };
 
-  explicit Assembler(const Config& config) : config_(config) {}
+  explicit Assembler(const Config& config) : config_(config), recent_(config.step) {}
 
   void lend(Buffer buffer) { free_.push_back(buffer); }
   /// The piece came at `time`. It gives nothing up unless it is `in_turn`.
@@ -88,6 +89,8 @@ class Assembler : Immovable {
     std::optional<std::uint64_t> newest{};
     std::optional<std::uint64_t> given_up{};  // The last to settle, if it lacked pieces.
     std::uint64_t pieces = 0;
+    std::uint64_t id = 0;       // From its first piece.
+    std::uint64_t clashes = 0;  // Of a trial: its pieces that are sure not to be repeats.
   };
 
   struct Source {
@@ -123,6 +126,8 @@ class Assembler : Immovable {
   Frames settled_;
   std::map<std::uint64_t, Source> sources_;
   std::optional<std::uint64_t> newest_;  // Of any source, so that all count on from one wrap.
+  RecentPackets recent_;
+  std::uint64_t runs_ = 0;
   Counts counts_;
 };
 

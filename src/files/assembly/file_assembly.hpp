@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/checksum.hpp"
 #include "files/assembly/assembly.hpp"
 #include "files/assembly/packet_intake.hpp"
 
@@ -45,8 +46,8 @@ class FileAssembly final : public Assembly {
     if (!sample) return finish();
     time_ = sample->capture_time.value_or(time_);
     if (sample->capture_time && !can_rewind()) assembler_.expire(time_ - config().pause);
-    pending_ =
-        intake_.read(std::span(datagram_).first(sample->bytes.value_or(0)), sample->port, sample->sender);
+    const ConstBytes datagram = std::span(datagram_).first(sample->bytes.value_or(0));
+    pending_ = intake_.read(datagram, engine::crc32c(datagram), sample->port, sample->sender);
   } catch (const Error& error) {
     failure_ = error;
     finish();

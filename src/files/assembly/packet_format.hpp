@@ -43,6 +43,7 @@ struct Piece {
   bool lost = false;  ///< Its frame cannot be delivered, whatever else comes.
   std::optional<std::chrono::nanoseconds> capture_time{};
   std::vector<Section> sections{};
+  std::uint32_t digest = 0;  ///< Of its whole datagram.
 };
 
 /// Why a datagram is no piece of a frame: a phrase that follows "it", and lasts for ever. Empty if that is in

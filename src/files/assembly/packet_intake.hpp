@@ -21,12 +21,14 @@ class PacketIntake {
       : format_(format), first_source_(first_source), ports_(ports), senders_(first_source) {}
 
   /// Packets that do not name their source have their port's or, with one port, their sender's.
-  std::optional<Accepted> read(ConstBytes datagram, std::size_t port, const engine::Address& sender) {
+  std::optional<Accepted> read(ConstBytes datagram, std::uint32_t digest, std::size_t port,
+                               const engine::Address& sender) {
     std::variant<Piece, Rejection> found = format_.read(datagram, port);
     if (auto* piece = std::get_if<Piece>(&found)) {
       const bool by_sender = !piece->source && ports_ == 1;
       const std::uint64_t source =
           by_sender ? senders_.of(sender) : first_source_ + piece->source.value_or(port);
+      piece->digest = digest;
       if (piece->lost && piece->frame_bytes > largest_bytes_)
         warn_once("is part of a frame over --frame-bytes", datagram);
       return Accepted{std::move(*piece), source};

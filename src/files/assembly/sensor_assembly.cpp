@@ -4,6 +4,7 @@
 #include <deque>
 #include <thread>
 
+#include "engine/checksum.hpp"
 #include "engine/spin.hpp"
 #include "engine/streaming.hpp"
 #include "files/assembly/packet_intake.hpp"
@@ -84,8 +85,9 @@ class SensorAssembly final : public Assembly {
 
     PortReader reader;
     std::size_t place;
-    std::vector<Copy> copies;  // Claimed, and not yet made.
-    Instant read_until{};      // Under the lock. Its packets from before then have been claimed.
+    std::vector<std::uint32_t> digests;  // Of its batch.
+    std::vector<Copy> copies;            // Claimed, and not yet made.
+    Instant read_until{};                // Under the lock. Its packets from before then have been claimed.
   };
 
   void run(Port& port) {
@@ -111,9 +113,11 @@ class SensorAssembly final : public Assembly {
       if (stopping_ && !std::exchange(stopped, true)) port.reader.stop();
       const Instant asked_at = wall_time();
       const std::span<const PortReader::Packet> packets = port.reader.read();
+      port.digests.clear();
+      for (const PortReader::Packet& packet : packets) port.digests.push_back(engine::crc32c(packet.bytes));
       auto lock = engine::lock_soon(mutex_);
       note_overflow(port.reader.take_drops());
-      for (const PortReader::Packet& packet : packets) claim(port, packet, lock);
+      for (std::size_t at = 0; at < packets.size(); ++at) claim(port, packets[at], port.digests[at], lock);
       if (packets.empty()) port.read_until = asked_at;
       make_copies(port, lock);
       assembler_.expire(horizon() - config().pause);
@@ -126,11 +130,12 @@ class SensorAssembly final : public Assembly {
     }
   }
 
-  void claim(Port& port, const PortReader::Packet& packet, std::unique_lock<std::mutex>& lock) {
+  void claim(Port& port, const PortReader::Packet& packet, std::uint32_t digest,
+             std::unique_lock<std::mutex>& lock) {
     using Kind = Assembler::Claim::Kind;
     port.read_until = packet.time;
     const std::optional<PacketIntake::Accepted> accepted =
-        intake_.read(packet.bytes, port.place, *packet.sender);
+        intake_.read(packet.bytes, digest, port.place, *packet.sender);
     if (!accepted) return;
     const Piece& piece = accepted->piece;
     for (bool in_turn = ports_.size() == 1; !abandoned_;) {
