@@ -73,6 +73,7 @@ PoolShare::PoolShare(std::shared_ptr<Pool> pool, Kept kept)
       claims_(pool_->reservations_ ? pool_->slots_ : 0),
       batch_(kBatchBytes / pool_->stride_) {
   spare_.reserve(2 * batch_ + 1);
+  used_.reserve(batch_ + 1);
   pool_->join();
 }
 
@@ -80,6 +81,7 @@ PoolShare::~PoolShare() {
   set_waiting(0);
   if (!quiet_) --pool_->shares_;
   pool_->give(spare_, 0);
+  pool_->give(used_, 0);
   if (!quiet_) return;
   for (SlotId slot = 0; slot < claims_.size(); ++slot) end_claim(slot);
   std::erase(blocks(), nullptr);
@@ -92,6 +94,10 @@ std::byte* PoolShare::assign(SlotId slot, const FrameInfo& frame) {
                              : pool_->reservations_->claim(frame, kept().of(0, frame.bytes).bytes)) {
     claims_[slot] = *claim;
     return blocks()[slot] = claim->place;
+  }
+  if (spare_.empty()) {
+    spare_.assign(used_.rbegin(), used_.rend());
+    used_.clear();
   }
   if (spare_.empty()) pool_->take(spare_, std::clamp<std::size_t>(batch_, 1, blocks().size() - assigned_));
   blocks()[slot] = spare_.back();
@@ -109,9 +115,17 @@ bool PoolShare::end_claim(SlotId slot) {
 
 void PoolShare::release(SlotId slot) {
   if (blocks()[slot] == nullptr || end_claim(slot)) return;
-  spare_.push_back(std::exchange(blocks()[slot], nullptr));
   --assigned_;
-  if (spare_.size() > 2 * batch_) pool_->give(spare_, batch_);
+  if (pool_->device_.cpu_accessible()) {
+    spare_.push_back(std::exchange(blocks()[slot], nullptr));  // It is in the cache, so it goes first.
+    if (spare_.size() > 2 * batch_) pool_->give(spare_, batch_);
+    return;
+  }
+  // These keep their order, so that frames which follow each other still cross the bus as one copy.
+  used_.push_back(std::exchange(blocks()[slot], nullptr));
+  if (used_.size() < batch_) return;
+  std::ranges::reverse(used_);
+  pool_->give(used_, 0);
 }
 
 std::vector<Bytes> PoolShare::regions() const {

@@ -87,6 +87,7 @@ class PoolShare final : public Placement {
   std::size_t assigned_ = 0;
   std::size_t batch_;
   std::vector<std::byte*> spare_;  // Small blocks come and go in batches, which saves the pool's lock.
+  std::vector<std::byte*> used_;   // In a GPU: released, and not yet given back.
   std::size_t waiting_ = 0;
   bool quiet_ = false;
 };

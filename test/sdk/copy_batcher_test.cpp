@@ -46,6 +46,35 @@ TEST_CASE("moves of any size and alignment land exactly, and touch nothing else"
   }
 }
 
+TEST_CASE("evenly spaced moves cross the bus exactly, in one allocation or several",
+          "[sdk][mover][sanitize]") {
+  constexpr std::size_t kRows = 9;
+  const std::size_t bytes = GENERATE(1U, 333U, 8192U);
+  const bool apart = GENERATE(false, true);
+  const auto device = open_test_device(memory_of(gpu_memory()));
+  const engine::Buffer host = device->allocate_staging(2 * kRows * bytes);
+  const std::vector<std::byte> source = random_bytes(kRows * bytes);
+  copy_bytes(source, host.data());
+  std::vector<engine::Buffer> gpu;
+  std::vector<std::byte*> rows;
+  for (std::size_t row = 0; row < kRows; ++row) {
+    if (apart || row == 0) gpu.push_back(device->allocate(3 * kRows * bytes));
+    rows.push_back(gpu.back().data() + (apart ? 0 : 3 * row * bytes));
+  }
+  engine::CopyBatcher batcher(device->copy_queue(engine::Device::Route::across_bus), kRows);
+  for (const bool back : {false, true}) {
+    for (std::size_t row = 0; row < kRows; ++row) {
+      std::byte* staged = host.data() + (row + (back ? kRows : 0)) * bytes;
+      batcher.add(back ? engine::Move{staged, rows[row], bytes} : engine::Move{rows[row], staged, bytes});
+    }
+    const engine::CopyBatcher::Ticket ticket = batcher.ticket();
+    batcher.flush();
+    while (!batcher.reached(ticket)) batcher.poll();
+  }
+  CAPTURE(bytes, apart);
+  CHECK(std::ranges::equal(host.bytes().subspan(kRows * bytes, kRows * bytes), source));
+}
+
 TEST_CASE("small copies cross the bus exactly, both ways", "[sdk][mover][sanitize]") {
   constexpr std::size_t kBytes = 40'000;
   const auto device = open_test_device(memory_of(gpu_memory()));

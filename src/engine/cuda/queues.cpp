@@ -8,8 +8,55 @@ namespace {
 // Across the bus the copy engine is the better tool, as it runs beside other processes' kernels. It costs
 // a call a run, though, so more runs than this go to the placement kernel.
 constexpr std::size_t kMaxEngineCopies = 16;
+constexpr const char* kCopying = "copy between the host and the GPU";
 constexpr std::size_t kTablePieces = 4096;
 constexpr std::size_t kLeastPlainCopy = 32U << 10U;
+constexpr std::size_t kFewestRows = 3;
+
+void copy_rows(const Move& first, std::size_t to_pitch, std::size_t from_pitch, std::size_t count,
+               CUstream stream) {
+  CUDA_MEMCPY2D rows{};
+  rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+  rows.srcDevice = address_of(first.from);
+  rows.dstDevice = address_of(first.to);
+  rows.WidthInBytes = first.bytes;
+  rows.srcPitch = from_pitch;
+  rows.dstPitch = to_pitch;
+  rows.Height = count;
+  check(driver().cuMemcpy2DAsync(&rows, stream), kCopying);
+}
+
+// One copy cannot span allocations.
+bool in_one_allocation(CUdeviceptr first, CUdeviceptr last) {
+  std::array names{CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  std::array<unsigned long long, 2> ids{};
+  for (std::size_t end = 0; end < ids.size(); ++end) {
+    void* id = &ids.at(end);
+    check(driver().cuPointerGetAttributes(1, names.data(), &id, end == 0 ? first : last), kCopying);
+  }
+  return ids[0] != 0 && ids[0] == ids[1];
+}
+
+// Copies the first move, and those after it that are evenly spaced, as one source's cells in a gather's block
+// are. Returns how many.
+std::size_t copy_leading_rows(std::span<const Move> moves, CUstream stream) {
+  const Move& first = moves.front();
+  const auto to = [&](std::size_t row) { return address_of(moves[row].to) - address_of(first.to); };
+  const auto from = [&](std::size_t row) { return address_of(moves[row].from) - address_of(first.from); };
+  std::size_t count = 1;
+  while (count < moves.size() && moves[count].bytes == first.bytes && to(count) == count * to(1) &&
+         from(count) == count * from(1))
+    ++count;
+  const Move& last = moves[count - 1];
+  if (count < kFewestRows || std::min(to(1), from(1)) < first.bytes || std::max(to(1), from(1)) > INT32_MAX ||
+      !in_one_allocation(address_of(first.to), address_of(last.to + last.bytes - 1)) ||
+      !in_one_allocation(address_of(first.from), address_of(last.from + last.bytes - 1))) {
+    copy_by_engine(first, stream);
+    return 1;
+  }
+  copy_rows(first, to(1), from(1), count, stream);
+  return count;
+}
 
 }  // namespace
 
@@ -27,20 +74,13 @@ CUstream create_stream(const Context& context) {
 // The driver gives a small plain copy to the compute engine, where it waits for other processes' time slices.
 // The same bytes in two rows go to the copy engine. An odd size takes two copies that overlap.
 void copy_by_engine(const Move& move, CUstream stream) {
-  constexpr const char* kAction = "copy between the host and the GPU";
   if (move.bytes >= kLeastPlainCopy || move.bytes < 2) {
-    check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream), kAction);
+    check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream), kCopying);
     return;
   }
-  for (std::size_t offset = 0; offset <= move.bytes % 2; ++offset) {
-    CUDA_MEMCPY2D rows{};
-    rows.srcMemoryType = rows.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
-    rows.srcDevice = address_of(move.from + offset);
-    rows.dstDevice = address_of(move.to + offset);
-    rows.WidthInBytes = rows.srcPitch = rows.dstPitch = move.bytes / 2;
-    rows.Height = 2;
-    check(driver().cuMemcpy2DAsync(&rows, stream), kAction);
-  }
+  const std::size_t half = move.bytes / 2;
+  for (std::size_t offset = 0; offset <= move.bytes % 2; ++offset)
+    copy_rows({move.to + offset, move.from + offset, half}, half, half, 2, stream);
 }
 
 EventFences::EventFences(const Context& context, std::size_t count) : context_(context) {
@@ -114,7 +154,7 @@ StreamCopyQueue::~StreamCopyQueue() {
 void StreamCopyQueue::submit(std::span<const Move> batch) {
   const Context::Scope scope(context_);
   if (route_ == Device::Route::across_bus && batch.size() <= kMaxEngineCopies) {
-    for (const Move& move : batch) copy_by_engine(move, stream_);
+    while (!batch.empty()) batch = batch.subspan(copy_leading_rows(batch, stream_));
   } else {
     Piece* table = reinterpret_cast<Piece*>(tables_.data()) + submitted_ % kDepth * kTablePieces;
     placer_.launch(batch, {table, kTablePieces}, stream_);
