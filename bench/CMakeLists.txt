@@ -2,9 +2,6 @@ add_executable(framecast-bench-daemon daemon.cpp)
 target_include_directories(framecast-bench-daemon PRIVATE ${PROJECT_SOURCE_DIR}/services)
 target_link_libraries(framecast-bench-daemon PRIVATE framecast_sdk framecast_grpc framecast_test_support)
 
-add_executable(framecast-bench-assembly assembly.cpp)
-target_link_libraries(framecast-bench-assembly PRIVATE framecast_files)
-
 foreach(many gather senders subscribers)
   add_executable(framecast-bench-${many} ${many}.cpp)
   target_link_libraries(framecast-bench-${many} PRIVATE framecast_sdk framecast_grpc)

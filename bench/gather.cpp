@@ -1,89 +1,102 @@
-// 64 senders of 8 KiB by udp, to a plain subscriber, to one that aligns copies by hand, and to a gather.
-// With an argument, the subscriber's memory is that GPU's.
+// One end of a trial of gather.py: many senders of 8 KiB by udp, or one way to read them.
+//   framecast-bench-gather send STREAM SOURCES INDICES FIRST_SOURCE
+//   framecast-bench-gather plain|by-hand|gather STREAM SOURCES INDICES [GPU]
 #include <fmt/format.h>
 
-#include <future>
 #include <map>
 
 #include "engine/basics.hpp"
 #include "engine/host.hpp"
-#include "engine/net/interface.hpp"
 #include "framecast/framecast.hpp"
-#include "median.hpp"
 
 namespace framecast::bench {
 namespace {
 
-constexpr std::size_t kSenders = 64;
-constexpr std::size_t kSendingThreads = 4;
 constexpr std::size_t kBytes = 8192;
-constexpr std::size_t kIndices = 4096;
 constexpr std::size_t kBatch = 16;
-constexpr int kRounds = 5;
 constexpr Timeout kPatience = std::chrono::seconds(60);
 
-void send_in_step(std::span<Publisher> publishers) {
+struct Trial {
+  std::string stream;
+  std::size_t sources;
+  std::size_t indices;
+  std::optional<int> last;  // The last argument.
+
+  [[nodiscard]] Memory memory() const { return last ? Memory::cuda(*last) : Memory::host(); }
+};
+
+void send_in_step(std::span<Publisher> publishers, std::size_t indices) {
   std::vector<Slot> slots;
-  for (std::size_t index = 0; index < kIndices; index += kBatch) {
+  for (std::size_t index = 0; index < indices; index += kBatch) {
     for (Publisher& publisher : publishers) {
       while (slots.size() < kBatch) publisher.acquire(slots, kBatch - slots.size(), kPatience).check();
       publisher.publish(slots);
       slots.clear();
     }
   }
+  for (Publisher& publisher : publishers) publisher.finish(kPatience).check();
 }
 
-// `read` returns once it has had every frame.
-double frames_a_second(const std::string& stream, const std::function<void()>& read) {
+void send(const Trial& trial) {
   const Client client = Client::connect();
   std::vector<Publisher> publishers;
-  while (publishers.size() < kSenders) {
+  while (publishers.size() < trial.sources) {
     publishers.push_back(client.publisher(
-        stream, {.shape = {kBytes}, .slots = 256, .transport = Transport::udp, .source = publishers.size()}));
-    publishers.back().wait_for(1, kPatience).check();
+        trial.stream, {.shape = {kBytes},
+                       .slots = 256,
+                       .transport = Transport::udp,
+                       .source = static_cast<std::size_t>(trial.last.value_or(0)) + publishers.size()}));
   }
+  for (Publisher& publisher : publishers) publisher.wait_for(1, kPatience).check();
+  send_in_step(publishers, trial.indices);
+}
+
+// `read` gives how many frames it has taken. The first quarter warms up.
+double frames_a_second(const Trial& trial, const std::function<std::size_t()>& read) {
+  const std::size_t total = trial.sources * trial.indices;
+  std::size_t count = 0;
+  while (count < total / 4) count += read();
+  const std::size_t timed = total - count;
   const Time start = Clock::now();
-  std::vector<std::future<void>> senders;
-  for (std::size_t first = 0; first < kSenders; first += kSenders / kSendingThreads)
-    senders.push_back(std::async(std::launch::async, send_in_step,
-                                 std::span(publishers).subspan(first, kSenders / kSendingThreads)));
-  read();
-  const double seconds = to_seconds(Clock::now() - start);
-  for (std::future<void>& sender : senders) sender.get();
-  return kSenders * kIndices / seconds;
+  while (count < total) count += read();
+  return static_cast<double>(timed) / to_seconds(Clock::now() - start);
 }
 
-double subscribe(const std::string& stream, Memory memory, const std::function<void(const Frame&)>& use) {
-  Subscriber subscriber = Client::connect().subscriber(stream, {.memory = memory});
-  return frames_a_second(stream, [&] {
-    std::vector<Frame> frames;
-    for (std::size_t count = 0; count < kSenders * kIndices; count += frames.size()) {
-      frames.clear();
-      subscriber.next(frames, 256, kPatience).check();
-      std::ranges::for_each(frames, use);
-    }
+void subscribe(const Trial& trial, const std::function<void(const Frame&)>& use) {
+  Subscriber subscriber =
+      Client::connect().subscriber(trial.stream, {.memory = trial.memory(), .publishers = trial.sources});
+  std::vector<Frame> frames;
+  const double rate = frames_a_second(trial, [&] {
+    Frame::done(frames);
+    frames.clear();
+    subscriber.next(frames, 256, kPatience).check();
+    std::ranges::for_each(frames, use);
+    return frames.size();
   });
+  fmt::print("{{\"rate\": {}}}\n", rate);
 }
 
-double by_hand(const std::string& stream, Memory memory) {
+void align_by_hand(const Trial& trial) {
   std::map<std::uint64_t, std::map<std::uint64_t, std::array<std::byte, kBytes>>> pending;
-  return subscribe(stream, memory, [&](const Frame& frame) {
+  subscribe(trial, [&](const Frame& frame) {
     auto& row = pending[frame.index()];
     frame.read(row[frame.source()]);
-    if (row.size() == kSenders) pending.erase(frame.index());
+    if (row.size() == trial.sources) pending.erase(frame.index());
   });
 }
 
-double gathered(const std::string& stream, Memory memory) {
-  GatherOptions options{.depth = kBatch, .deadline = kPatience, .subscriber = {.memory = memory}};
-  while (options.sources.size() < kSenders) options.sources.push_back(options.sources.size());
-  Gather gather(Client::connect(), stream, options);
-  return frames_a_second(stream, [&] {
-    for (std::size_t index = 0; index < kIndices; index += kBatch) {
-      if (std::ranges::count(gather.next(kPatience)->present(), 0) > 0)
-        throw std::runtime_error("a frame is absent");
-    }
+void gather(const Trial& trial) {
+  GatherOptions options{.depth = kBatch, .deadline = kPatience, .subscriber = {.memory = trial.memory()}};
+  while (options.sources.size() < trial.sources) options.sources.push_back(options.sources.size());
+  Gather blocks(Client::connect(), trial.stream, options);
+  const double rate = frames_a_second(trial, [&] {
+    if (std::ranges::count(blocks.next(kPatience)->present(), 0) > 0)
+      throw std::runtime_error("a frame is absent");
+    return kBatch * trial.sources;
   });
+  const GatherStats stats = blocks.stats();
+  fmt::print("{{\"rate\": {}, \"copied\": {}}}\n", rate,
+             static_cast<double>(stats.copied) / static_cast<double>(stats.present));
 }
 
 }  // namespace
@@ -92,20 +105,15 @@ double gathered(const std::string& stream, Memory memory) {
 int main(int argc, char** argv) try {
   using namespace framecast;
   using namespace framecast::bench;
-  engine::enter_private_network();
   engine::allow_many_descriptors();
-  const Memory memory = argc > 1 ? Memory::cuda(std::stoi(argv[1])) : Memory::host();
-  std::array<std::vector<double>, 3> rates;
-  for (int round = 0; round < kRounds; ++round) {
-    rates[0].push_back(subscribe(fmt::format("plain/{}", round), memory, [](const Frame&) {}));
-    rates[1].push_back(by_hand(fmt::format("by-hand/{}", round), memory));
-    rates[2].push_back(gathered(fmt::format("gather/{}", round), memory));
-  }
-  const double rate = median(rates[2]);
-  fmt::print(
-      "gather: {:.0f} frames a second, {:.0f}% of a plain subscriber's, {:.2f} times that of copies by "
-      "hand\n",
-      rate, 100 * rate / median(rates[0]), rate / median(rates[1]));
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const std::map<std::string, std::function<void(const Trial&)>> ends{
+      {"send", bench::send},
+      {"plain", [](const Trial& trial) { subscribe(trial, [](const Frame&) {}); }},
+      {"by-hand", align_by_hand},
+      {"gather", gather}};
+  ends.at(words.at(0))({words.at(1), std::stoul(words.at(2)), std::stoul(words.at(3)),
+                        words.size() > 4 ? std::optional(std::stoi(words[4])) : std::nullopt});
   return 0;
 } catch (const std::exception& error) {
   std::ignore = std::fprintf(stderr, "%s\n", error.what());

@@ -1,7 +1,9 @@
-"""Gather, slices, ordered results, synchronize, patterns, named parts and structured types."""
+"""Gather, slices, ordered results, synchronize, patterns, named parts, structured types and assembly."""
 
 import asyncio
 import contextlib
+import itertools
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import framecast
@@ -306,3 +308,22 @@ def test_a_pool_of_stages_gives_its_results_in_order_with_what_it_gave_up(client
                     seen.append((item.missed.first, item.missed.count, item.missed.cause))
     assert "1 frames" in results.loss()
     assert seen == [(20, 1, "attempts") if index == 20 else index**2 for index in range(50)]
+
+
+@pytest.mark.parametrize("memory", MEMORIES)
+def test_packets_are_assembled_into_frames_in_any_memory(client, start, tmp_path, memory):
+    layout = tmp_path / "layout.toml"
+    layout.write_text(
+        "frame = { offset = 0, bytes = 1 }\npacket = { offset = 1, bytes = 1 }\n"
+        "payload = { offset = 2, bytes = 500 }\npackets = 4\n"
+    )
+    images = np.random.default_rng(1).integers(0, 256, (3, 4, 500), np.uint8)
+    frames = client.subscriber("s", memory=memory)
+    options = ["--assemble", layout, "--memory", memory, "--count=3", "--wait-for=1"]
+    publisher = start("framecast", "pub", "s", "udp://127.0.0.1:5000", *options)
+    frames.description(60)
+    with socket.socket(type=socket.SOCK_DGRAM) as sensor:
+        for number, packet in itertools.product(range(3), (2, 0, 3, 1)):
+            sensor.sendto(bytes([number, packet]) + images[number, packet].tobytes(), ("127.0.0.1", 5000))
+    assert [frame.to_numpy().tobytes() for frame in frames] == [image.tobytes() for image in images]
+    assert publisher.wait(60) == 0
