@@ -35,7 +35,7 @@ def gather_in_python(stream: str, sources: int, indices: int, memory: str) -> No
 def run(way: str, gpu: list[str], sources: int = SOURCES, indices: int = INDICES) -> dict[str, float]:
     """Also gives the reader's peak memory, in MiB."""
     stream, each = f"bench/{time.monotonic_ns()}", sources // SENDING_PROCESSES
-    program = [sys.executable, __file__] if way == "python" else [str(END), way]
+    program = [sys.executable, __file__] if way == "python" else [str(END), way.split(",")[0]]
     with ExitStack() as jobs:
         reading = [*program, stream, str(sources), str(indices), *gpu]
         reader = jobs.enter_context(subprocess.Popen(reading, stdout=subprocess.PIPE))
@@ -51,16 +51,17 @@ def run(way: str, gpu: list[str], sources: int = SOURCES, indices: int = INDICES
 def main() -> None:
     gpu = ["0"] if framecast.cuda_device_count() > 0 else []
     # Frames are aligned by hand in host memory, where that is quickest.
-    ways = {"plain": gpu, "by-hand": [], "gather": gpu, "python": gpu}
+    ways = {"plain": gpu, "plain, host": [], "by-hand": [], "gather": gpu, "python": gpu}
     rounds = [{way: run(way, memory) for way, memory in ways.items()} for _ in range(ROUNDS)]
     rates = {way: [one[way]["rate"] for one in rounds] for way in ways}
     print(f"into {'GPU' if gpu else 'host'} memory: frames a second (lowest, highest), and beside the gather")
     for way, each in rates.items():
         rate, ours = statistics.median(each), statistics.median(rates["gather"])
-        print(f"{way:8} {rate:9.0f} ({min(each):.0f}, {max(each):.0f}) {rate / ours:5.2f}")
+        print(f"{way:12} {rate:9.0f} ({min(each):.0f}, {max(each):.0f}) {rate / ours:5.2f}")
     print(f"copied: {max(one['gather']['copied'] for one in rounds):.1%} of the frames at most")
-    few, many = (run("gather", [], sources, 512)["peak"] for sources in (SOURCES, 10 * SOURCES))
-    print(f"peak host memory: {few:.0f} MiB, and {many:.0f} MiB at 10 times the sources")
+    for sources in (SOURCES, 10 * SOURCES):
+        peak = run("gather", [], sources, 512)["peak"]
+        print(f"{sources} sources, into host memory: {peak:.0f} MiB at the peak, with the blocks")
 
 
 if __name__ == "__main__":

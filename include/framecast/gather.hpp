@@ -17,7 +17,7 @@ struct GatherOptions {
   /// How long a block waits for the other sources once one is past it. A live source cuts that short, rather
   /// than lose frames.
   Timeout deadline = std::chrono::seconds(1);
-  /// Blocks that can be filling or held at once. Zero means about 64 MiB of them, and at least four.
+  /// Blocks that can be filling or held at once. Zero means about 64 MiB of them and two more.
   std::size_t blocks = 0;
   /// Blocks lie in its memory. Its `rows` or `bytes` say what they keep of each frame. It cannot be a worker,
   /// early, ordered, or required by a publisher.

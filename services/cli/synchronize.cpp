@@ -1,4 +1,5 @@
 // `synchronize`: each stream's file gets that stream's frame of each tuple.
+#include <filesystem>
 #include <set>
 
 #include "cli/connect.hpp"
@@ -18,8 +19,13 @@ void check_files(const SynchronizeArguments& arguments) {
   };
   refuse_if(arguments.streams.size() < 2 || repeats(arguments.streams),
             "name at least two streams, each once");
-  refuse_if(!arguments.outs.empty() &&
-                (arguments.outs.size() != arguments.streams.size() || repeats(arguments.outs)),
+  std::vector<std::string> paths;
+  for (const std::string& out : arguments.outs) {
+    std::error_code unreachable;  // To open it will say why.
+    const std::string path = std::filesystem::weakly_canonical(std::filesystem::path(".") / out, unreachable);
+    paths.push_back(unreachable ? out : path);
+  }
+  refuse_if(!paths.empty() && (paths.size() != arguments.streams.size() || repeats(paths)),
             "give each stream an --out of its own, in the same order, or none at all");
   for (const std::string& out : arguments.outs)
     refuse_if(files::output_format(out) == files::OutputFormat::mcap,

@@ -55,7 +55,7 @@ class NetworkReceiver final : public TransportReceiver {
     intake_.collect();
     const std::size_t waiting = (lossy() ? ready_count_ : ready_.size()) + intake_.landing();
     placement_.set_waiting(waiting);
-    receiver_.set_room(room());
+    receiver_.set_room(room(waiting));
     // While room is short, each `take` must know what the publisher was told of it, which needs the lock.
     const bool lockless = !lossy() && !rationed_ && !short_of_room(waiting);
     const std::uint64_t awaited = receiver_.next_lane_sequence();
@@ -185,15 +185,17 @@ class NetworkReceiver final : public TransportReceiver {
   }
 
   [[nodiscard]] bool short_of_room(std::size_t waiting) const {
-    return intake_.on_network() && room() + waiting + held_ < interest_.slots;
+    return intake_.on_network() && room(waiting) + waiting + held_ < interest_.slots;
   }
 
   // A subscriber that skips frames makes room by that. A guest cannot slow its publisher, so it takes all
   // that it can.
-  [[nodiscard]] std::uint32_t room() const {
+  [[nodiscard]] std::uint32_t room(std::size_t waiting) const {
     if (skips_) return Status::kAnyRoom;
     if (interest_.role == Role::guest) return placement_.crowds() ? 0 : Status::kAnyRoom;
-    return placement_.room();
+    const std::size_t lead = placement_.lead();
+    return static_cast<std::uint32_t>(
+        std::min<std::size_t>(placement_.room(), lead - std::min(lead, waiting + held_)));
   }
 
   bool accept(Reassembly::Settled frame, Time now) {
@@ -204,6 +206,7 @@ class NetworkReceiver final : public TransportReceiver {
     const FrameRecord& record = receiver_.record(frame.slot);
     note_losses(record.lane_sequence, record.info.sequence);
     expected_ = {record.lane_sequence + 1, 0, record.info.sequence + 1};
+    placement_.on_frame(record.info);
     const std::byte* lent = link_.lent(frame.slot);
     ready_.stage() = {
         {frame.slot, lent != nullptr ? lent : placement_.place(frame.slot, record.info), &record.info},

@@ -55,6 +55,10 @@ class Placement : Immovable {
   virtual void set_waiting(std::size_t /*frames*/) {}
   /// How many more frames its publisher may send.
   [[nodiscard]] virtual std::uint32_t room() const { return Status::kAnyRoom; }
+  /// Of each that is whole.
+  virtual void on_frame(const FrameInfo& /*frame*/) {}
+  /// How many may be on their way, waiting or held at once.
+  [[nodiscard]] virtual std::size_t lead() const { return SIZE_MAX; }
   /// Whether its waiting frames take memory that other publishers need.
   [[nodiscard]] virtual bool crowds() const { return false; }
 

@@ -150,6 +150,17 @@ std::uint32_t PoolShare::room() const {
   return static_cast<std::uint32_t>(std::max<std::size_t>(left / pool_->shares(), waiting_ == 0 ? 1 : 0));
 }
 
+void PoolShare::on_frame(const FrameInfo& frame) {
+  if (sources_.size() < claims_.size()) sources_.insert(frame.source);
+}
+
+std::size_t PoolShare::lead() const {
+  if (claims_.empty()) return SIZE_MAX;
+  const std::size_t each =
+      std::clamp<std::size_t>(pool_->reservations_->lead_bytes() / pool_->stride_, 2, UINT32_MAX);
+  return each * std::max<std::size_t>(sources_.size(), 1);
+}
+
 bool PoolShare::crowds() const {
   return pool_->waiting_ >= pool_->budget_ && waiting_ > 0 && waiting_ >= pool_->budget_ / pool_->shares();
 }

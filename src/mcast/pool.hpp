@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <unordered_set>
 #include <vector>
 
 #include "mcast/placement.hpp"
@@ -75,6 +76,10 @@ class PoolShare final : public Placement {
   /// An equal part of what is left of the budget. With none waiting that is at least one, so no publisher can
   /// starve another.
   [[nodiscard]] std::uint32_t room() const override;
+  void on_frame(const FrameInfo& frame) override;
+  /// The reservations' lead for each source that it has shown. That is at least two frames, so it can show
+  /// more.
+  [[nodiscard]] std::size_t lead() const override;
   /// That is when the budget is spent, and more than an equal part of it on this share.
   [[nodiscard]] bool crowds() const override;
 
@@ -83,7 +88,8 @@ class PoolShare final : public Placement {
   bool end_claim(SlotId slot);
 
   std::shared_ptr<Pool> pool_;
-  std::vector<Reservations::Claim> claims_;  // By slot, if the pool has reservations.
+  std::vector<Reservations::Claim> claims_;    // By slot, if the pool has reservations.
+  std::unordered_set<std::uint64_t> sources_;  // Those of its frames, likewise.
   std::size_t assigned_ = 0;
   std::size_t batch_;
   std::vector<std::byte*> spare_;  // Small blocks come and go in batches, which saves the pool's lock.

@@ -29,12 +29,19 @@ class Reservations : Immovable {
     }
   };
 
+  explicit Reservations(std::size_t lead_bytes) : lead_bytes_(lead_bytes) {}
   virtual ~Reservations() = default;
+
+  /// How much each source should send beyond what has been released. More would find no place.
+  [[nodiscard]] std::size_t lead_bytes() const { return lead_bytes_; }
 
   /// For the `bytes` that are kept of this frame.
   virtual std::optional<Claim> claim(const FrameInfo& frame, std::size_t bytes) = 0;
   /// The allocations that places are cut from, so far.
   [[nodiscard]] virtual std::vector<Bytes> regions() const = 0;
+
+ private:
+  std::size_t lead_bytes_;
 };
 
 }  // namespace framecast::mcast

@@ -155,6 +155,25 @@ TEST_CASE("frames from the network land in their blocks, however far one source 
   CHECK(gather.stats().present == 2 * kIndices);
 }
 
+TEST_CASE("one publisher may carry more sources than one source may have frames ahead", "[sdk][gather]") {
+  constexpr std::size_t kSources = 12;
+  const Rig rig({Transport::tcp, cpu_memory()}, gather_reference());
+  GatherOptions options = gathering(rig, {}, 1);
+  while (options.sources.size() < kSources) options.sources.push_back(options.sources.size());
+  Gather gather(rig.client(), Rig::kStream, options);
+  Publisher publisher = rig.client().publisher(
+      Rig::kStream, {.frame_bytes = 2U << 20U, .slots = 2, .transport = Transport::tcp, .threads = 1});
+  auto sent = std::async(std::launch::async, [&] {
+    for (std::uint64_t frame = 0; frame < 3 * kSources; ++frame)
+      publisher.publish(*publisher.acquire(kPatience),
+                        {.bytes = 8, .index = frame / kSources, .source = frame % kSources});
+    publisher.finish(kPatience).check();
+  });
+  for (int block = 0; block < 3; ++block)
+    CHECK(std::ranges::count(gather.next(kPatience / 2)->present(), 1) == kSources);
+  sent.get();
+}
+
 TEST_CASE("a gather goes on without a source that has crashed, and then fails", "[sdk][gather]") {
   const Rig rig({GENERATE(Transport::local, Transport::udp), cpu_memory()}, gather_reference());
   Gather gather(rig.client(), Rig::kStream, gathering(rig, {0, 1}, 1));

@@ -35,6 +35,7 @@ class SimGather final : public pipeline::Aligner::Sink {
     waiting_[column].push_back(frame.index);
     aligner_.add(column, frame);
   }
+  void restart_deadline() { aligner_.restart_deadline(); }
   void leave(std::size_t column) { aligner_.on_gone(column); }
   [[nodiscard]] std::size_t waiting(std::size_t column) const { return waiting_[column].size(); }
 
@@ -142,6 +143,17 @@ void send_in_step(SimGather& gather, const std::map<std::size_t, std::uint64_t>&
     for (const auto& [column, lag] : lags) gather.send(column, index - lag);
     gather.run_for(kGatherTick);
   }
+}
+
+TEST_CASE("the time that a program takes over a block does not count against a source", "[sim][gather]") {
+  SimGather gather(2, 4, 1, 4);
+  for (std::uint64_t index = 0; index < 8; ++index) gather.send(0, index);
+  send_in_step(gather, {{1, 0}}, 0, 4);
+  REQUIRE(gather.closed.size() == 1);
+  gather.restart_deadline();
+  gather.now += 3 * kGatherDeadline;
+  send_in_step(gather, {{1, 0}}, 4, 8);
+  CHECK(gather.gathered().size() == 16);
 }
 
 TEST_CASE("a source that falls silent costs the others one deadline, and is gathered when it is back",

@@ -220,6 +220,7 @@ def test_frames_that_were_captured_together_are_saved_in_step(host, tmp_path):
         (["a"], "at least two streams"),
         (["a", "a"], "each once"),
         (["a", "b", "--out", "x.npy"], "an --out of its own"),
+        (["a", "b", "--out", "x.npy", "--out", "./x.npy"], "an --out of its own"),
         (["a", "b", "--out", "x.mcap", "--out", "y.npy"], "a recording has every frame"),
         (["a", "b", "--timeout", "0.1"], "waiting for frames that match on a, b"),
     ],

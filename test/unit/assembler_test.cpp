@@ -186,7 +186,8 @@ TEST_CASE("runs of any length follow each other with no pause, though their pack
     Assembled assembled(1 + random() % 12, 4 + random() % 30);
     std::vector<std::uint64_t> sent;
     for (; assembled.digest < 6; ++assembled.digest) {
-      for (std::uint64_t index = 1, last = 1 + random() % 6; index <= last; ++index) {
+      for (std::uint64_t index = 1, last = (assembled.packets == 1 ? 2 : 1) + random() % 6; index <= last;
+           ++index) {
         for (std::uint64_t times = 1 + random() % 2; times > 0; --times)
           assembled.add_frames(index, index + 1);
         sent.push_back(index);
@@ -198,13 +199,25 @@ TEST_CASE("runs of any length follow each other with no pause, though their pack
 }
 
 TEST_CASE("the packets of a second sensor with the same numbers are counted as clashing", "[assembly]") {
-  Assembled assembled(4, 8);
+  const std::size_t packets = GENERATE(1U, 4U);
+  Assembled assembled(packets, 8);
   for (std::size_t packet = 0; packet < 12; ++packet) {
     for (assembled.digest = 0; assembled.digest < 2; ++assembled.digest)
-      assembled.add(packet / 4, packet % 4);
+      assembled.add(packet / packets, packet % packets);
   }
   assembled.finish();
   CHECK(assembled.assembler.counts().clashing > 0);
+}
+
+TEST_CASE("one packet with an earlier frame's number starts no run", "[assembly]") {
+  Assembled assembled(1, 128);
+  assembled.add_frames(0, 100);
+  ++assembled.digest;
+  assembled.add(50, 0);
+  assembled.add_frames(100, 120);
+  CHECK(assembled.finish().size() == 120);
+  CHECK(std::ranges::count(assembled.out[0], 0U, &Assembled::Out::lost_before) == 120);
+  CHECK(assembled.assembler.counts().clashing == 1);
 }
 
 TEST_CASE("a new run does not fill the gaps of the last", "[assembly]") {

@@ -16,7 +16,7 @@ class Filling {
         depth_(1 + random_() % 4),
         stock_(std::make_shared<pipeline::BlockStock>(
             pipeline::Runtime::of(client), Memory::host(),
-            Description{.shape = {depth_, 2, 1}, .frame_bytes = 2 * depth_}, 1 + random_() % 4, 0)),
+            Description{.shape = {depth_, 2, 1}, .frame_bytes = 2 * depth_}, 1 + random_() % 4)),
         filler_(stock_, offers_) {}
 
   void step() {
@@ -95,7 +95,7 @@ class Filling {
   std::mt19937_64 random_;
   std::size_t depth_;
   std::shared_ptr<pipeline::CellOffers> offers_ =
-      std::make_shared<pipeline::CellOffers>(std::vector<std::uint64_t>{0, 1});
+      std::make_shared<pipeline::CellOffers>(std::vector<std::uint64_t>{0, 1}, SIZE_MAX);
   std::shared_ptr<pipeline::BlockStock> stock_;
   pipeline::BlockFiller filler_;
   std::uint64_t head_ = 0;

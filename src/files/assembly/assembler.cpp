@@ -50,6 +50,12 @@ Assembler::Claim Assembler::claim(const Piece& piece, std::uint64_t source_id, I
     return {Claim::Kind::ignored};
   }
   Source& source = sources_[source_id];
+  // A run may be too short to prove itself before the next begins.
+  if (const Run& trial = source.trial;
+      trial.pieces > 0 && recent_.clashes(trial.id, unwrap(piece, trial.newest).value_or(0), piece)) {
+    if (!in_turn) return {Claim::Kind::needs_turn};
+    trial.pieces > 1 ? adopt_trial(source) : discard_trial(source);
+  }
   const std::optional<std::uint64_t> found = unwrap(piece, source.run.newest ? source.run.newest : newest_);
   const bool clashes = found && recent_.clashes(source.run.id, *found, piece);
   const Fit fits = clashes ? Fit::behind : fit(source, found, time);
@@ -77,7 +83,9 @@ Assembler::Claim Assembler::claim(const Piece& piece, std::uint64_t source_id, I
   if (strays) {
     source.trial_is_ahead = fits == Fit::ahead;
     run.clashes += clashes && claimed.frame != nullptr ? 1 : 0;
-    if (run.pieces >= kProof || (run.clashes > 0 && run.open.at(index)->whole())) adopt_trial(source);
+    const bool repeats_frame =
+        run.clashes > 0 && run.pieces > 1 && run.open.size() == 1 && run.open.at(index)->whole();
+    if (run.pieces >= kProof || repeats_frame) adopt_trial(source);
   } else {
     discard_trial(source);
     source.doubted.reset();

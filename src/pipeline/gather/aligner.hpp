@@ -52,6 +52,9 @@ class Aligner : Immovable {
   /// Does all that can be done. Only when no frame is left to `add`, which `drained` says, does it stop
   /// waiting for a source. Returns when it next would. Throws for an index between two rows.
   Time advance(Time now, bool drained);
+  /// The program is about to be busy, and sources cannot send more than their slots meanwhile. So the wait
+  /// for them starts afresh at the next `advance`.
+  void restart_deadline() { due_ = kNever; }
   /// No more come at all. Call it until it returns true, which is once every block is closed.
   bool finish(Time now);
 

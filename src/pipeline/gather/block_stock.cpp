@@ -6,18 +6,20 @@ namespace framecast::pipeline {
 namespace {
 
 constexpr std::size_t kBlockAlignment = 256;
+constexpr std::size_t kMaxLeadBlocks = 1024;
 
 }  // namespace
 
 BlockStock::BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description,
-                       std::size_t count, std::size_t slots)
+                       std::size_t count)
     : runtime_(std::move(runtime)),
       device_(runtime_->device(memory)),
       description_(std::move(description)),
       cell_bytes_(description_.frame_bytes / cells()),
       flags_offset_(round_up(description_.frame_bytes, kBlockAlignment)),
       stride_(flags_offset_ + round_up(cells(), kBlockAlignment)) {
-  if (count == 0) count = std::max<std::size_t>(slot_count(0, stride_), divide_up(slots, depth()) + 2);
+  // Beside those for sources that are ahead, one is being given and the program holds one.
+  if (count == 0) count = std::clamp(divide_up(kLeadBytes, stride_), std::size_t{2}, kMaxLeadBlocks) + 2;
   std::byte* data = memory_.emplace_back(device_.allocate(count * stride_)).data();
   flags_ = device_.allocate_staging(count * cells());
   fences_ = device_.fences(count);

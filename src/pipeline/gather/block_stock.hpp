@@ -9,6 +9,9 @@ namespace framecast::pipeline {
 /// A gather's blocks. It lasts while any is held.
 class BlockStock : Immovable, public engine::ForkStamp {
  public:
+  /// By default, there are blocks for sources to be this far ahead, all together.
+  static constexpr std::size_t kLeadBytes = 64U << 20U;
+
   struct Entry {
     std::byte* data;
     Bytes present;  ///< In host memory that copy queues can reach.
@@ -17,10 +20,8 @@ class BlockStock : Immovable, public engine::ForkStamp {
     std::size_t rows = 0;
   };
 
-  /// `description` is a block's. Zero `count` means the default, and at least enough to offer a cell to each
-  /// of a source's `slots` while the program holds one block.
-  BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description, std::size_t count,
-             std::size_t slots);
+  /// `description` is a block's. Zero `count` means the default.
+  BlockStock(std::shared_ptr<Runtime> runtime, Memory memory, Description description, std::size_t count);
 
   [[nodiscard]] engine::Device& device() const { return device_; }
   [[nodiscard]] const Description& description() const { return description_; }

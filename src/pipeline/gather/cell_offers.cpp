@@ -4,7 +4,8 @@
 
 namespace framecast::pipeline {
 
-CellOffers::CellOffers(std::span<const std::uint64_t> sources) {
+CellOffers::CellOffers(std::span<const std::uint64_t> sources, std::size_t lead_bytes)
+    : Reservations(lead_bytes) {
   for (const std::uint64_t source : sources) columns_.emplace(source, columns_.size());
 }
 

@@ -16,7 +16,7 @@ namespace framecast::pipeline {
 /// Blocks are in a queue, and a `position` counts from its oldest. All but the overrides are for one thread.
 class CellOffers final : public mcast::Reservations {
  public:
-  explicit CellOffers(std::span<const std::uint64_t> sources);
+  CellOffers(std::span<const std::uint64_t> sources, std::size_t lead_bytes);
 
   std::optional<Claim> claim(const mcast::FrameInfo& frame, std::size_t bytes) override;
   [[nodiscard]] std::vector<Bytes> regions() const override;

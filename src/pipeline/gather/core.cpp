@@ -37,9 +37,8 @@ Subscriber join_sources(const Client& client, const std::string& stream, const G
   reading.persistent = true;
   if (control::is_pattern(stream)) return client.subscriber(stream, reading);
   control::check_stream_name(stream);
-  auto core = std::make_shared<StreamCore>(
-      Runtime::of(client), stream, checked(reading),
-      LandingPlan{.reservations = std::move(offers), .sharers = options.sources.size()});
+  auto core = std::make_shared<StreamCore>(Runtime::of(client), stream, checked(reading),
+                                           LandingPlan{.reservations = std::move(offers)});
   core->open();
   return Handles::subscriber_of(std::move(core));
 }
@@ -50,7 +49,9 @@ GatherCore::GatherCore(const Client& client, std::string stream, const GatherOpt
     : runtime_(Runtime::of(client)),
       stream_(std::move(stream)),
       options_(check_gather(options)),
-      offers_(std::make_shared<CellOffers>(options.sources)),
+      offers_(std::make_shared<CellOffers>(
+          options.sources,
+          options.subscriber.slots == 0 ? BlockStock::kLeadBytes / options.sources.size() : SIZE_MAX)),
       subscriber_(join_sources(client, stream_, options, offers_)),
       columns_(options.sources.size()),
       aligner_({options.sources, options.depth, options.step, options.deadline}, *this) {
@@ -72,8 +73,7 @@ void GatherCore::prepare(const HeldFrame& first) {
   block.frame_bytes = control::extent_bytes(block);
   control::check_limit("a block's size in bytes", block.frame_bytes, limits::kFrameBytes);
   filler_ = std::make_unique<BlockFiller>(
-      std::make_shared<BlockStock>(runtime_, options_.subscriber.memory, std::move(block), options_.blocks,
-                                   offers_->wanted() ? first.connection().slots() : 0),
+      std::make_shared<BlockStock>(runtime_, options_.subscriber.memory, std::move(block), options_.blocks),
       offers_);
 }
 
@@ -255,7 +255,10 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
       until = std::min(until, align(Clock::now(), !moved));
     }
     tend_blocks();
-    if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) return Result(*id);
+    if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) {
+      aligner_.restart_deadline();
+      return Result(*id);
+    }
     if (finished_ && !(filler_ && (filler_->closed() > 0 || filler_->busy()))) {
       subscriber_.close();
       return outcome().retyped<std::size_t>();

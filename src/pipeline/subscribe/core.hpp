@@ -13,7 +13,6 @@ namespace framecast::pipeline {
 struct LandingPlan {
   bool shareable = false;  ///< In a window for each connection, which a publisher can borrow.
   std::shared_ptr<mcast::Reservations> reservations{};
-  std::size_t sharers = 1;  ///< As in `JoinPlan`.
 };
 
 /// One stream's publishers. search.cpp finds and joins them, with one thread asleep on the registry.

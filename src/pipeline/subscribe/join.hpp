@@ -18,7 +18,6 @@ struct JoinPlan {
   bool shareable = false;  ///< Frames must land in a window that other processes can map.
   std::string stream{};
   std::shared_ptr<Pools> pools = std::make_shared<Pools>();
-  std::size_t sharers = 1;  ///< So many publishers share the slots that one has by default.
   std::shared_ptr<JoinGate> gate = std::make_shared<JoinGate>();
   std::shared_ptr<mcast::udp::SocketPool> sockets = std::make_shared<mcast::udp::SocketPool>();
   std::shared_ptr<mcast::rdma::RegisteredPools> registered_pools =

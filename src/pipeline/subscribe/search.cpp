@@ -32,8 +32,7 @@ StreamCore::StreamCore(std::shared_ptr<Runtime> runtime, std::string stream, con
             Runtime::new_member(options.name),
             landing.shareable,
             stream,
-            std::make_shared<Pools>(std::move(landing.reservations)),
-            landing.sharers},
+            std::make_shared<Pools>(std::move(landing.reservations))},
       inbox_(*plan_.inbox),
       stream_(std::move(stream)) {}
 
@@ -222,7 +221,7 @@ bool StreamCore::consider(const control::Stream& stream) {
     JoinPlan plan = plan_;
     plan.publisher = publisher;
     plan.publishers = stream.publishers.size();
-    plan.interest = interest_of(plan.options, plan.subscriber.id, plan.sharers * description->frame_bytes);
+    plan.interest = interest_of(plan.options, plan.subscriber.id, description->frame_bytes);
     plan.run =
         std::make_shared<Run>(*description, plan.interest.slots, publisher.shares_process(plan.subscriber));
     missed_runs_.on_listed(publisher.id);
