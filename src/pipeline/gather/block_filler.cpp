@@ -34,10 +34,11 @@ bool BlockFiller::take_block() {
   return true;
 }
 
-void BlockFiller::offer(std::uint64_t index, std::uint64_t step) {
+bool BlockFiller::offer(std::uint64_t index, std::uint64_t step) {
   offers_->aim(index, step);
-  while (offers_->wanted() && take_block()) {
-  }
+  bool any = false;
+  while (offers_->wanted() && take_block()) any = true;
+  return any;
 }
 
 bool BlockFiller::open() {

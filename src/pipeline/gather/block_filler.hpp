@@ -15,8 +15,9 @@ class BlockFiller : Immovable {
 
   [[nodiscard]] const std::shared_ptr<BlockStock>& stock() const { return stock_; }
 
-  /// Offers each free block. The oldest that is not closed is expected to start at this index.
-  void offer(std::uint64_t index, std::uint64_t step);
+  /// Offers each free block, and returns whether there was any. The oldest that is not closed is expected to
+  /// start at this index.
+  bool offer(std::uint64_t index, std::uint64_t step);
   bool open();
   /// Nothing if the frame lies in its cell already. Otherwise `from` must hold until the result is `reached`.
   std::optional<Ticket> place(std::size_t column, std::size_t position, std::size_t row,

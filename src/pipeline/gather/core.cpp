@@ -201,14 +201,17 @@ bool GatherCore::done_with(const Placed& placed) const {
           placed.row + placed.frame.connection().slots() < offered_below);
 }
 
-void GatherCore::tend_blocks() {
-  if (const auto head = aligner_.head()) filler_->offer(head->first, head->second);
+// Returns whether it has taken a block, which frames may be waiting for.
+bool GatherCore::tend_blocks() {
+  const auto head = aligner_.head();
+  const bool taken = head && filler_->offer(head->first, head->second);
   if (filler_) filler_->poll();
   for (Column& column : columns_) {
     while (!column.placed.empty() && done_with(column.placed.front())) column.placed.pop_front();
   }
   const std::lock_guard lock(mutex_);
   shown_ = counts_;
+  return taken;
 }
 
 // Nothing signals the end of a copy, or of the user's work on a block that it has released.
@@ -254,7 +257,7 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
       moved = !refused_ && receive();
       until = std::min(until, align(Clock::now(), !moved));
     }
-    tend_blocks();
+    moved = tend_blocks() || moved;
     if (const std::optional<std::size_t> id = filler_ ? filler_->pop() : std::nullopt) {
       aligner_.restart_deadline();
       return Result(*id);

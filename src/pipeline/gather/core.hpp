@@ -53,7 +53,7 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   Time align(Time now, bool drained);
   [[nodiscard]] bool hurried(const HeldFrame& frame) const;
   [[nodiscard]] bool done_with(const Placed& placed) const;
-  void tend_blocks();
+  bool tend_blocks();
   void sleep(Time now, Time until, bool moved);
   [[nodiscard]] Result<std::size_t> timed_out() const;
   [[nodiscard]] Result<> outcome() const;
