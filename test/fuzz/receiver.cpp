@@ -125,7 +125,7 @@ class Subject final : ReceiverPort {
     if (by_reference_) {
       if (const auto slot = receiver_.on_reference(bytes, payload_bytes, now_))
         read({receiver_.record(*slot).lane_sequence, *slot, header.position.offset,
-              static_cast<std::uint32_t>(payload_bytes), 0, 0});
+              static_cast<std::uint32_t>(payload_bytes), 0, 0, nullptr});
     } else if (const auto landing = receiver_.on_packet(bytes, payload_bytes, now_)) {
       check_write(landing->slot, landing->offset, payload_bytes);
     }
