@@ -222,7 +222,7 @@ void GatherCore::sleep(Time now, Time until, bool moved) {
       filler_->stock()->device().has_streams() && filler_->stock()->any_returned();
   const Time look_at = backoff_.next(now, filler_ && (filler_->busy() || starved), moved);
   if (moved) return;
-  const bool receives = !finished_ && !refused_ && !(filler_ && filler_->closed() > 0);
+  const bool receives = !finished_ && !refused_ && !has_closed_block();
   std::array watched{pollfd{receives ? frames_fd_ : -1, POLLIN, 0},
                      pollfd{filler_ ? stock()->returns().fd() : -1, POLLIN, 0},
                      pollfd{leaving_.fd(), POLLIN, 0}};
@@ -253,7 +253,7 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
   for (bool late = false; !left_;) {
     Time until = limit;
     bool moved = false;
-    if (!finished_ && !(filler_ && filler_->closed() > 0)) {
+    if (!finished_ && !has_closed_block()) {
       moved = !refused_ && receive();
       until = std::min(until, align(Clock::now(), !moved));
     }
@@ -262,7 +262,7 @@ Result<std::size_t> GatherCore::next(Timeout timeout) {
       aligner_.restart_deadline();
       return Result(*id);
     }
-    if (finished_ && !(filler_ && (filler_->closed() > 0 || filler_->busy()))) {
+    if (finished_ && !has_closed_block() && (!filler_ || !filler_->busy())) {
       subscriber_.close();
       return outcome().retyped<std::size_t>();
     }

@@ -51,6 +51,7 @@ class GatherCore final : Aligner::Sink, Immovable, public engine::ForkStamp {
   void check(const HeldFrame& frame);
   void prepare(const HeldFrame& first);
   Time align(Time now, bool drained);
+  [[nodiscard]] bool has_closed_block() const { return filler_ && filler_->closed() > 0; }
   [[nodiscard]] bool hurried(const HeldFrame& frame) const;
   [[nodiscard]] bool done_with(const Placed& placed) const;
   bool tend_blocks();
