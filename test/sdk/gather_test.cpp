@@ -122,6 +122,7 @@ TEST_CASE("frames from the network land in their blocks, however far one source 
   if (sliced) options.subscriber.rows = {1, 6};
   Gather gather(rig.client(), Rig::kStream, options);
   std::vector<std::future<void>> sources;
+  sources.reserve(options.sources.size());
   for (const std::uint64_t source : options.sources) {
     sources.push_back(
         std::async(std::launch::async, [&, source, publisher = open_source(rig, source)]() mutable {

@@ -74,6 +74,7 @@ class Filling {
     filler_.close(head_ * depth_, 1, depth_);
     settle_copies();
     std::vector<std::byte> wanted;
+    wanted.reserve(2 * depth_);
     for (std::size_t cell = 0; cell < 2 * depth_; ++cell)
       wanted.push_back(placed_[{head_ * depth_ + cell / 2, cell % 2}]);
     held_.emplace_back(filler_.pop().value_or(SIZE_MAX), std::move(wanted));
