@@ -79,15 +79,17 @@ control::Admission Meeting::enrol() {
   control::Enrolment enrolment{record_, member_};
   if (listens_) enrolment.description.emplace();
   enrolment.grant = grant_;
-  const auto tell = [this](auto& news, const auto& value) {
+  // A plain copy would share its text by a count that ThreadSanitizer cannot see.
+  Leases::Hooks hooks{.expelled = [this](const Error& why) {
     const std::lock_guard lock(mutex_);
-    news = value;
+    expulsion_.emplace(why.code(), why.what(), why.cause());
     if (waiter_ != nullptr) waiter_->notify();
-  };
-  Leases::Hooks hooks{.expelled = [=, this](const Error& why) { tell(expulsion_, why); }};
+  }};
   if (listens_)
-    hooks.readmitted = [=, this](const control::Admission& admission) {
-      tell(latest_grant_, admission.grants.at(member_.id));
+    hooks.readmitted = [this](const control::Admission& admission) {
+      const std::lock_guard lock(mutex_);
+      latest_grant_ = admission.grants.at(member_.id);
+      if (waiter_ != nullptr) waiter_->notify();
     };
   const control::Admission admission =
       runtime_.leases().hold(enrolment, [] { return control::Counters(); }, hooks);
