@@ -2,11 +2,14 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
-add_custom_target(framecast_product DEPENDS framecast framecastd framecast-proxy)
+add_custom_target(framecast_product DEPENDS framecast framecastd framecast-proxy framecast_gstreamer)
 
 install(TARGETS framecast framecastd)
 install(TARGETS framecast_shared EXPORT framecast INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS framecast-proxy DESTINATION ${CMAKE_INSTALL_LIBDIR})
+if(gstreamer_FOUND)
+  install(TARGETS framecast_gstreamer LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/gstreamer-1.0)
+endif()
 install(DIRECTORY include/framecast TYPE INCLUDE)
 install(DIRECTORY proto/framecast DESTINATION ${CMAKE_INSTALL_DATADIR}/framecast/proto)
 install(DIRECTORY deploy docs examples TYPE DOC USE_SOURCE_PERMISSIONS
@@ -28,12 +31,12 @@ install(FILES ${PROJECT_BINARY_DIR}/framecast.pc DESTINATION ${CMAKE_INSTALL_LIB
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "Framecast maintainers")
-set(CPACK_PACKAGE_DESCRIPTION "The framecast and framecastd commands, and the C++ library with its headers.")
+set(CPACK_PACKAGE_DESCRIPTION "The framecast and framecastd commands, and the C and C++ library with its headers, and the GStreamer plugin.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "librdmacm1, ibverbs-providers, libtiff6")
 include(CPack)

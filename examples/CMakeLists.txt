@@ -1,5 +1,7 @@
 add_executable(framecast-hello hello.cpp)
 target_link_libraries(framecast-hello PRIVATE framecast::framecast)
+add_executable(framecast-hello-c hello.c)
+target_link_libraries(framecast-hello-c PRIVATE framecast::framecast)
 
 add_executable(framecast-correlator correlator/main.cpp)
 target_link_libraries(framecast-correlator PRIVATE framecast::framecast)

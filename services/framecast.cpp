@@ -119,23 +119,45 @@ void add_assembly_options(CLI::App& app, PubArguments& arguments) {
       ->needs(layout);
 }
 
+void add_reading_options(CLI::App& app, files::SourceOptions& reading) {
+  add_count(app, "--frame-bytes", reading.frame_bytes,
+            "The size of a raw record, or of the largest datagram, SPEAD heap or VDIF payload");
+  add_counts(app, "--shape", reading.shape,
+             "A raw record's shape, such as 1080,1920,3 for height, width and colours");
+  app.add_option_function<std::string>(
+         "--dtype",
+         [&reading](Text name) {
+           try {
+             reading.dtype = files::dtype_spelled(name);
+           } catch (const Error& error) {
+             throw CLI::ValidationError("--dtype", error.what());
+           }
+         },
+         "Its elements' type, such as uint16 or f32 (default: uint8)")
+      ->type_name("NAME");
+  app.add_option("--format", reading.format,
+                 "What else a reader must know of it, such as bgr, nv12 or bayer_rggb")
+      ->type_name("NAME");
+  add_parsed(app, "--port", reading.ports, "a port, up to 65535, or a range of up to 64",
+             "Take a capture's datagrams to this UDP port or, with --assemble, these",
+             files::PortRange::parse)
+      ->type_name("N|FIRST-LAST");
+  app.add_option("--dataset", reading.dataset,
+                 "What to read, where an HDF5 file or an archive has several arrays")
+      ->type_name("PATH");
+}
+
 CLI::App* add_pub(CLI::App& parent, PubArguments& arguments) {
   CLI::App& app = *parent.add_subcommand("pub", "Publish the frames of a file, a pipe or a UDP sensor");
   add_stream(app, arguments.stream);
   app.add_option("FILE", arguments.file,
-                 "A .npy or .npz array, a pcap capture or raw records, compressed or not; - for standard "
+                 "A .npy, .npz, HDF5 or TIFF file, a folder of TIFF files, a pcap capture or raw records, "
+                 "compressed or not; - for standard "
                  "input; or udp://HOST:PORT to listen on")
       ->required();
-  add_count(app, "--frame-bytes", arguments.reading.frame_bytes,
-            "The size of a raw record, or of the largest datagram, SPEAD heap or VDIF payload");
-  add_parsed(app, "--port", arguments.reading.ports, "a port, up to 65535, or a range of up to 64",
-             "Take a capture's datagrams to this UDP port or, with --assemble, these",
-             files::PortRange::parse)
-      ->type_name("N|FIRST-LAST");
+  add_reading_options(app, arguments.reading);
   add_assembly_options(app, arguments);
-  app.add_option("--dataset", arguments.reading.dataset,
-                 "The array or file to read, where an archive has several")
-      ->type_name("NAME");
+  app.get_option("--assemble")->excludes("--shape", "--dtype", "--format");
   app.add_option("--sensor-interface", arguments.reading.interface,
                  "Where to join a sensor's multicast group")
       ->type_name("NAME");
@@ -154,7 +176,7 @@ CLI::App* add_sub(CLI::App& parent, SubArguments& arguments) {
   add_stream(app, arguments.stream);
   add_input_options(app, arguments, true);
   app.add_option("--out", arguments.out,
-                 "Write x.npy as an array, x.mcap as a recording, and x.raw or - as bytes")
+                 "Write x.npy, x.h5 or x.tif as an array, x.mcap as a recording, and x.raw or - as bytes")
       ->type_name("FILE");
   app.add_flag("--force", arguments.force, "Replace the file if it exists");
   add_count(app, "--count", arguments.count, "Stop after this many frames");
@@ -216,7 +238,21 @@ CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
       ->required();
   app.add_flag("--force", arguments.force, "Replace the file if it exists");
   add_count(app, "--count", arguments.count, "Stop each stream after this many frames");
-  add_seconds(app, "--duration", arguments.duration, "Stop this long after the first frame");
+  add_seconds(app, "--duration", arguments.duration,
+              "Stop this long after the first frame, or after the trigger");
+  using Compression = files::mcap::Compression;
+  add_choice(app, "--compress", arguments.files.compression,
+             {Compression::none, Compression::zstd, Compression::lz4}, "How to compress it (default: none)");
+  add_size(app, "--split-size", arguments.files.part_bytes,
+           "Go on in a new file after this size, such as 2G");
+  add_seconds(app, "--split-duration", arguments.files.part_duration, "Go on in a new file after this long");
+  CLI::Option* last = add_seconds(app, "--last", arguments.last,
+                                  "Keep only so much, in memory, until SIGUSR1, a trigger or the end");
+  app.add_option("--trigger", arguments.trigger, "Start writing at this stream's next frame")
+      ->type_name("STREAM")
+      ->needs(last);
+  add_size(app, "--buffer-size", arguments.buffer_bytes, "The most memory for that (default: 4G)")
+      ->needs(last);
   add_input_options(app, arguments);
   return &app;
 }
@@ -228,8 +264,36 @@ CLI::App* add_replay(CLI::App& parent, ReplayArguments& arguments) {
       ->required();
   add_speed(app, arguments.speed, "Times the recorded pace, or as fast as subscribers take it (default: 1)");
   add_names(app, "--stream", arguments.streams, "Replay this stream (default: all)");
+  add_limit(app, "--from", arguments.from, "Start this long after the recording's first frame");
+  add_limit(app, "--to", arguments.to, "Stop this long after it");
   app.add_option("--prefix", arguments.prefix, "Put this before each stream's name, such as replay/");
   add_send_options(app, arguments);
+  return &app;
+}
+
+CLI::App* add_info(CLI::App& parent, InfoArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("info", "Say what a recording, or a file that pub reads, holds");
+  app.add_option("FILE", arguments.file, "As for replay or pub")->required();
+  add_reading_options(app, arguments.reading);
+  app.add_flag("--check", arguments.check, "Read every frame, and verify the checksums");
+  app.add_flag("--json", arguments.json, "Print one line of JSON");
+  return &app;
+}
+
+CLI::App* add_view(CLI::App& parent, ViewArguments& arguments) {
+  CLI::App& app = *parent.add_subcommand("view", "Serve a web page that shows streams, live");
+  app.add_option("STREAM", arguments.streams, "Show only these, by name or by pattern (default: all)");
+  app.add_option("--listen", arguments.listen, "Where to serve it (default: 127.0.0.1:7462)")
+      ->type_name("HOST:PORT");
+  const auto add_file = [&](const char* name, std::string& target, const char* help) {
+    return app.add_option(name, target, help)->type_name("FILE")->group("The page's own, beyond loopback");
+  };
+  CLI::Option* certificate =
+      add_file("--page-certificate", arguments.certificate, "Serve it by TLS, with this PEM file");
+  certificate->needs(add_file("--page-key", arguments.key, "Its private key")->needs(certificate));
+  add_file("--page-token-file", arguments.token_file, "What a browser must give to see anything");
+  add_routing(app, arguments.client);
+  add_control(app, arguments.client);
   return &app;
 }
 
@@ -320,6 +384,8 @@ int run_command(int argc, char** argv) {
   SynchronizeArguments synchronize_arguments;
   RecordArguments record_arguments;
   ReplayArguments replay_arguments;
+  InfoArguments info_arguments;
+  ViewArguments view_arguments;
   RelayArguments relay_arguments;
   DemoArguments demo_arguments;
   TopArguments top_arguments;
@@ -332,6 +398,8 @@ int run_command(int argc, char** argv) {
   const CLI::App* synchronize_command = add_synchronize(app, synchronize_arguments);
   const CLI::App* record_command = add_record(app, record_arguments);
   const CLI::App* replay_command = add_replay(app, replay_arguments);
+  const CLI::App* info_command = add_info(app, info_arguments);
+  const CLI::App* view_command = add_view(app, view_arguments);
   const CLI::App* relay_command = add_relay(app, relay_arguments);
   CLI::App* ls_command = app.add_subcommand("ls", "List streams, publishers and subscribers");
   add_control(*ls_command, ls_client);
@@ -353,12 +421,15 @@ int run_command(int argc, char** argv) {
   return run(app, argc, argv, [&] {
     if (app.get_subcommands().empty())
       throw CLI::RequiredError(
-          "A command (pub, sub, synchronize, record, replay, relay, ls, top, doctor, bench, mps or demo)");
+          "A command (pub, sub, synchronize, record, replay, info, view, relay, ls, top, doctor, bench, mps "
+          "or demo)");
     if (pub_command->parsed()) return pub(pub_arguments);
     if (sub_command->parsed()) return sub(sub_arguments);
     if (synchronize_command->parsed()) return synchronize(synchronize_arguments);
     if (record_command->parsed()) return record(record_arguments);
     if (replay_command->parsed()) return replay(replay_arguments);
+    if (info_command->parsed()) return info(info_arguments);
+    if (view_command->parsed()) return serve_view(view_arguments);
     if (relay_command->parsed()) return relay(relay_arguments);
     if (top_command->parsed()) return top(top_arguments);
     if (doctor_command->parsed()) return doctor(doctor_arguments);

@@ -119,31 +119,45 @@ add_library(framecast_pipeline STATIC
   pipeline/channel/tcp_pipe.cpp)
 target_link_libraries(framecast_pipeline PUBLIC framecast_mcast framecast_registry)
 
+# Frames as pictures.
+add_library(framecast_images STATIC
+  images/compression.cpp images/elements.cpp images/picture.cpp images/raster.cpp images/shrink.cpp)
+target_link_libraries(framecast_images PUBLIC framecast_registry PRIVATE PkgConfig::files PkgConfig::images)
+target_compile_options(framecast_images PRIVATE $<$<CONFIG:Release>:-O3>) # For its loops over pixels.
+
 # Files, captures and recordings, which programs that only use the SDK do without.
 add_library(framecast_files STATIC
   files/array_source.cpp files/capture_reader.cpp files/capture_source.cpp
   files/datagram_joiner.cpp files/file_kind.cpp files/file_sink.cpp
-  files/fortran_reader.cpp files/frame_source.cpp files/input_file.cpp
+  files/fortran_reader.cpp files/frame_sink.cpp files/frame_source.cpp files/frame_stack.cpp files/input_file.cpp
+  files/isolated_source.cpp
   files/npy.cpp files/output_file.cpp files/output_format.cpp files/packets.cpp
   files/sensor_port.cpp files/sensor_socket.cpp files/sensor_source.cpp files/unpack.cpp
   files/assembly/assembler.cpp files/assembly/assembly.cpp files/assembly/layout.cpp files/assembly/numbered.cpp
   files/assembly/sensor_assembly.cpp files/assembly/spead.cpp files/assembly/vdif.cpp files/assembly/vdif_file.cpp
   files/recording/foreign_topics.cpp files/recording/mcap_reader.cpp files/recording/mcap_writer.cpp
-  files/recording/recording_pass.cpp files/recording/recording_reader.cpp
-  files/recording/recording_writer.cpp files/recording/ros_bag.cpp)
+  files/recording/recording_files.cpp files/recording/recording_pass.cpp files/recording/recording_reader.cpp
+  files/recording/recording_writer.cpp files/recording/ros_bag.cpp files/recording/ros_messages.cpp
+  files/hdf5/column.cpp files/hdf5/dataset_choice.cpp files/hdf5/dataset_reader.cpp files/hdf5/filters.cpp
+  files/hdf5/library.cpp files/hdf5/live_file.cpp files/hdf5/nexus_sink.cpp
+  files/tiff/library.cpp files/tiff/tiff_reader.cpp files/tiff/tiff_sink.cpp)
 # The shared libarchive needs libxml2, and with that 30 MB of ICU, which the wheel would have to carry.
 find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRARY_DIRS} REQUIRED)
 list(REMOVE_ITEM archive_STATIC_LIBRARIES acl archive xml2)
-target_include_directories(framecast_files SYSTEM PRIVATE ${archive_INCLUDE_DIRS})
-target_link_libraries(framecast_files PUBLIC framecast_pipeline nlohmann_json::nlohmann_json
-  PRIVATE PkgConfig::files PkgConfig::isal PkgConfig::toml ${FRAMECAST_ARCHIVE} ${archive_STATIC_LIBRARIES})
+# The shared libhdf5 likewise needs libcurl, and with that 30 more libraries.
+find_library(FRAMECAST_HDF5 NAMES libhdf5.a hdf5 HINTS ${hdf5_LIBRARY_DIRS} REQUIRED)
+target_include_directories(framecast_files SYSTEM PRIVATE ${archive_INCLUDE_DIRS} ${hdf5_INCLUDE_DIRS} ${tiff_INCLUDE_DIRS})
+target_link_libraries(framecast_files PUBLIC framecast_pipeline framecast_images nlohmann_json::nlohmann_json
+  PRIVATE ${FRAMECAST_HDF5} sz PkgConfig::filters PkgConfig::files PkgConfig::isal PkgConfig::toml ${FRAMECAST_ARCHIVE}
+          ${archive_STATIC_LIBRARIES} ${CMAKE_DL_LIBS})
 
 # The whole SDK, for the programs here, which also use its insides.
 add_library(framecast_sdk STATIC pipeline/connect.cpp)
 target_link_libraries(framecast_sdk PUBLIC framecast_pipeline PRIVATE framecast_grpc)
 
 # The same for everyone else. Raise SOVERSION when a public struct grows, or a symbol changes.
-add_library(framecast_shared SHARED $<TARGET_OBJECTS:framecast_sdk> $<TARGET_OBJECTS:framecast_pipeline>)
+add_library(framecast_shared SHARED c/client.cpp c/publisher.cpp c/subscriber.cpp
+  $<TARGET_OBJECTS:framecast_sdk> $<TARGET_OBJECTS:framecast_pipeline>)
 add_library(framecast::framecast ALIAS framecast_shared)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(framecast_shared PROPERTIES OUTPUT_NAME framecast EXPORT_NAME framecast SOVERSION 2

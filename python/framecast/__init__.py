@@ -33,6 +33,8 @@ from .graph import Graph
 from .parts import Part
 from .payload import Payload
 from .publisher import Publisher
+from .recording import RecordedStream, Recording
+from .recording import open as open
 from .slot import FrameOptions, Slot
 from .stage import Job, Stage
 from .subscriber import Subscriber
@@ -66,6 +68,7 @@ def cuda_device_count() -> int:
     return _core.cuda_device_count()
 
 
+# Without `open`, so that a star import leaves Python's own alone.
 __all__ = [
     "Account",
     "Block",
@@ -100,6 +103,8 @@ __all__ = [
     "Payload",
     "Publisher",
     "PublisherStats",
+    "RecordedStream",
+    "Recording",
     "Slot",
     "Stage",
     "StreamInfo",

@@ -6,7 +6,9 @@ from types import TracebackType
 from . import _core
 from ._cuda import HOST, Place, Stream, note_streams
 from ._layout import Frames
+from ._picture import png_of
 from ._waits import wait
+from .errors import Error
 from .parts import PartLayouts, layouts_of
 from .payload import Payload
 from .values import Description
@@ -122,6 +124,13 @@ class Frame(Payload):
             self.done()
         elif loan := self._let_go():
             loan.judge(False)
+
+    def _repr_png_(self) -> bytes | None:
+        """In a notebook, it shows as a picture, or as a curve if it is a run of samples."""
+        try:
+            return png_of(self.description, self.raw.to_numpy())
+        except Error:
+            return None  # The notebook then shows its text.
 
     def __repr__(self) -> str:
         return f"<Frame {self.sequence}: {self._summary()}>"

@@ -3,6 +3,7 @@
 // The subcommands of `framecast`. Each returns its exit status, or throws Error.
 
 #include "files/assembly/assembly.hpp"
+#include "files/recording/recording_files.hpp"
 #include "framecast/framecast.hpp"
 
 namespace framecast::cli {
@@ -68,6 +69,8 @@ struct PubArguments : SendArguments {
 struct ReplayArguments : SendArguments {
   std::vector<std::string> streams;
   std::string prefix;
+  Timeout from{};
+  Timeout to = kForever;
 };
 
 /// What `sub`, `record` and `relay` share.
@@ -137,6 +140,26 @@ struct SynchronizeArguments : SubArguments {
 struct RecordArguments : SubArguments {
   std::vector<std::string> streams;  ///< If there is none, it records `stream`, and reports as `sub` does.
   Timeout duration = kForever;
+  files::RecordingFiles::Options files{};
+  std::optional<Timeout> last{};  ///< With it, nothing is written before a trigger.
+  std::size_t buffer_bytes = std::size_t{4} << 30U;
+  std::string trigger{};
+};
+
+struct InfoArguments {
+  std::string file;
+  files::SourceOptions reading;
+  bool check = false;
+  bool json = false;
+};
+
+struct ViewArguments {
+  ClientOptions client;
+  std::vector<std::string> streams;
+  std::string listen = "127.0.0.1:7462";
+  std::string certificate;
+  std::string key;
+  std::string token_file;
 };
 
 struct RelayArguments : InputArguments, OutputArguments {
@@ -197,6 +220,8 @@ int sub_gathered(const SubArguments& arguments);
 int synchronize(SynchronizeArguments arguments);
 int record(const RecordArguments& arguments);
 int replay(const ReplayArguments& arguments);
+int info(const InfoArguments& arguments);
+int serve_view(const ViewArguments& arguments);
 int relay(const RelayArguments& arguments);
 int top(const TopArguments& arguments);
 int doctor(const DoctorArguments& arguments);

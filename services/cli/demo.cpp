@@ -145,8 +145,9 @@ int demo(const DemoArguments& arguments) {
     engine::fail(ErrorCode::invalid_argument,
                  "the demo's private network hears no sensor; use framecast pub");
   const std::unique_ptr<files::FrameSource> source =
-      arguments.file.empty() ? std::make_unique<SyntheticCamera>()
-                             : files::open_source(arguments.file, {.frame_bytes = arguments.frame_bytes});
+      arguments.file.empty()
+          ? std::make_unique<SyntheticCamera>()
+          : files::open_source(arguments.file, {.frame_bytes = arguments.frame_bytes}).frames;
   return broadcast(*source, arguments);
 }
 

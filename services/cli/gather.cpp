@@ -75,13 +75,15 @@ class Gathering {
       copy_.resize(block.size());
       block.read(copy_);
     }
-    if (sink_) sink_->write(*row_, {copy_.empty() ? block.as<std::byte>() : copy_.data(), block.size()});
+    if (sink_)
+      sink_->write(*row_, {copy_.empty() ? block.as<std::byte>() : copy_.data(), block.size()},
+                   {.index = block.index(), .sequence = written_.blocks});
     ++written_.blocks;
     written_.absent += static_cast<std::uint64_t>(std::ranges::count(block.present(), 0));
   }
 
   const SubArguments& arguments_;
-  std::unique_ptr<files::FileSink> sink_;
+  std::unique_ptr<files::FrameSink> sink_;
   Gather gather_;
   std::optional<Description> row_;
   std::vector<std::byte> copy_;  // Of a block on a GPU.

@@ -85,6 +85,17 @@ inline void add_bytes(CLI::App& app, Text name, std::optional<std::size_t>& targ
       ->type_name("BYTES|inf");
 }
 
+/// Such as 500000, 500M or 2GiB. Each unit is 1,024 of the last.
+template <class Target>
+CLI::Option* add_size(CLI::App& app, Text name, Target& target, Text help) {
+  return app
+      .add_option_function<std::uint64_t>(
+          name, [&target](std::uint64_t bytes) { target = bytes; }, help)
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->check(CLI::Range(std::int64_t{1}, INT64_MAX).description(""))
+      ->type_name("SIZE");
+}
+
 inline std::optional<double> parse_positive(Text text) {
   double number = 0;
   return parse_whole(text, number) && number >= 1e-6 && number <= 1e9 ? std::optional(number) : std::nullopt;

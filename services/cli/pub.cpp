@@ -11,15 +11,15 @@
 namespace framecast::cli {
 namespace {
 
-std::unique_ptr<files::FrameSource> open_checked(const PubArguments& arguments) {
+files::DescribedSource open_checked(const PubArguments& arguments) {
   if (arguments.reading.ports.value_or(files::PortRange()).count > 1)
     engine::fail(ErrorCode::invalid_argument, "a range of ports needs --assemble");
   const Progress progress("checking " + engine::quote(arguments.file));
-  std::unique_ptr<files::FrameSource> source = files::open_source(arguments.file, arguments.reading);
-  if (arguments.passes != 1 && !source->length()) {
+  files::DescribedSource source = files::open_source(arguments.file, arguments.reading);
+  if (arguments.passes != 1 && !source.frames->length()) {
     engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe or a sensor");
   }
-  if (arguments.speed && !source->timed()) {
+  if (arguments.speed && !source.frames->timed()) {
     engine::fail(ErrorCode::invalid_argument, "--speed needs a capture, whose frames have times; use --rate");
   }
   return source;
@@ -110,10 +110,11 @@ class Sender {
 int pub(const PubArguments& arguments) {
   control::check_stream_name(arguments.stream);
   if (!arguments.assembly.layout.empty()) return pub_assembled(arguments);
-  const std::unique_ptr<files::FrameSource> source = open_checked(arguments);
+  const files::DescribedSource opened = open_checked(arguments);
+  files::FrameSource* source = opened.frames.get();
   Publishing publishing(arguments, arguments.live || source->live());
   catch_signals();
-  Output& output = publishing.open(arguments.stream, source->description(), arguments.reading.source);
+  Output& output = publishing.open(arguments.stream, opened.description, arguments.reading.source);
   Sender sender(*source, output, arguments);
   Time started = Clock::now();
   publishing.run([&] {

@@ -6,13 +6,13 @@
 #include "cli/loss.hpp"
 #include "cli/signals.hpp"
 #include "engine/fail.hpp"
-#include "files/file_sink.hpp"
+#include "files/frame_sink.hpp"
 
 namespace framecast::cli {
 
 /// Null if nothing is to be written.
-inline std::unique_ptr<files::FileSink> open_sink(const SubArguments& arguments) {
-  return arguments.out.empty() ? nullptr : std::make_unique<files::FileSink>(arguments.out, arguments.force);
+inline std::unique_ptr<files::FrameSink> open_sink(const SubArguments& arguments) {
+  return arguments.out.empty() ? nullptr : files::open_sink(arguments.out, arguments.force, arguments.stream);
 }
 
 /// Whether a wait has given its value. Throws if it has failed for more than a loss, or has timed out.

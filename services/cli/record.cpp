@@ -7,12 +7,12 @@
 #include "cli/host_view.hpp"
 #include "cli/loss.hpp"
 #include "cli/progress.hpp"
+#include "cli/recording_output.hpp"
 #include "cli/report.hpp"
 #include "cli/signals.hpp"
 #include "cli/unsaved.hpp"
 #include "engine/notifier.hpp"
 #include "files/output_format.hpp"
-#include "files/recording/recording_writer.hpp"
 
 namespace framecast::cli {
 namespace {
@@ -23,10 +23,7 @@ constexpr Duration kFlushAge = std::chrono::milliseconds(50);
 class Recorder {
  public:
   explicit Recorder(const RecordArguments& arguments)
-      : arguments_(arguments),
-        file_(arguments.out, arguments.force),
-        writer_(file_, "framecast " FRAMECAST_VERSION),
-        view_(arguments.memory) {
+      : arguments_(arguments), writer_(arguments), view_(arguments.memory) {
     const Client client = connect_within(arguments.timeout, arguments.client);
     std::set names(arguments.streams.begin(), arguments.streams.end());
     if (names.empty()) names.insert(arguments.stream);
@@ -34,14 +31,18 @@ class Recorder {
     options.persistent = names.size() > 1;  // Each may start again while another runs.
     for (const std::string& name : names) inputs_.push_back({name, client.subscriber(name, options)});
     for (const Input& input : inputs_) streams_.emplace(input.name, Recorded{&input});
+    if (!arguments.trigger.empty())
+      trigger_ = client.subscriber(arguments.trigger,
+                                   {.delivery = Delivery::latest, .history = 0, .persistent = true});
   }
 
   /// Throws only if the file cannot be written.
   void run() {
     Progress progress("recording");
     Time heard = Clock::now();
-    while (stop_signal() == 0 && !(first_ && Clock::now() - *first_ >= arguments_.duration)) {
+    while (stop_signal() == 0 && !(begun_ && Clock::now() - *begun_ >= arguments_.duration)) {
       std::vector<pollfd> open;
+      if (writer_.awaits_trigger()) look_for_trigger(open);
       bool any = false;
       for (Input& input : inputs_) {
         for (int turn = 0; turn < kItemsPerPoll && !full(input) && take(input, progress); ++turn) any = true;
@@ -61,10 +62,11 @@ class Recorder {
   }
 
   void finish() {
+    writer_.trigger();
     for (Input& input : inputs_) {
       for (const auto& [name, recorded] : streams_) {
-        if (recorded.input == &input && input.ended && recorded.track)
-          writer_.end(*recorded.track, name == input.name ? input.failure : recorded.failure);
+        if (recorded.input == &input && input.ended && recorded.track != nullptr)
+          writer_.end(recorded.track, name == input.name ? input.failure : recorded.failure);
       }
     }
     save();
@@ -101,7 +103,7 @@ class Recorder {
   }
 
  private:
-  using Track = files::RecordingWriter::Track;
+  using Track = const files::Track*;
 
   struct Input {
     std::string name;
@@ -118,9 +120,17 @@ class Recorder {
   /// Several inputs may bring a stream, and one of them records it.
   struct Recorded {
     const Input* input;
-    std::optional<Track> track{};  ///< The newest publisher's.
-    std::string failure{};         ///< That of its last publisher to end.
+    Track track = nullptr;  ///< The newest publisher's.
+    std::string failure{};  ///< That of its last publisher to end.
   };
+
+  void look_for_trigger(std::vector<pollfd>& watched) {
+    if (trigger_) watched.push_back({trigger_->fd(), POLLIN, 0});
+    if (!was_triggered() && !(trigger_ && trigger_->next({}))) return;
+    begun_ = Clock::now();
+    writer_.trigger();
+    if (trigger_) trigger_->close();
+  }
 
   bool full(Input& input) {
     if (input.frames != arguments_.count) return false;
@@ -158,6 +168,7 @@ class Recorder {
     ++input.frames;
     if (!input.tracks.contains(frame.epoch())) return;
     if (!first_) first_ = Clock::now();
+    if (!begun_ && !writer_.awaits_trigger()) begun_ = first_;
     const Frame& held = unsaved_.add(std::move(frame));
     writer_.write(input.tracks.at(held.epoch()), held, view_.read(held));
     last_ = Clock::now();
@@ -200,13 +211,14 @@ class Recorder {
   }
 
   const RecordArguments& arguments_;
-  files::OutputFile file_;
-  files::RecordingWriter writer_;
+  RecordingOutput writer_;
   HostView view_;
   Unsaved unsaved_;  // Outlives the subscribers.
   std::vector<Input> inputs_;
   std::map<std::string, Recorded> streams_;
+  std::optional<Subscriber> trigger_;
   std::optional<Time> first_;
+  std::optional<Time> begun_;  // The duration counts from it.
   Time last_;
   Time flush_at_ = kNever;
   std::string timeout_;
@@ -218,12 +230,14 @@ int record(const RecordArguments& arguments) {
   if (arguments.out == "-" && isatty(STDOUT_FILENO) != 0)
     engine::fail(ErrorCode::invalid_argument,
                  "a recording cannot go to a terminal; name a file, or use a pipe");
-  if (files::output_format(arguments.out) == files::OutputFormat::npy) {
+  if (const files::OutputFormat format = files::output_format(arguments.out);
+      format != files::OutputFormat::mcap && format != files::OutputFormat::raw) {
     engine::fail(ErrorCode::invalid_argument,
                  "cannot write {}: record writes MCAP; use .mcap, or framecast sub for an array",
                  engine::quote(arguments.out));
   }
   catch_signals();
+  if (arguments.last) catch_trigger_signal();
   Recorder recorder(arguments);
   try {
     recorder.run();

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cli/excerpt.hpp"
 #include "cli/loop_shift.hpp"
 #include "cli/loss.hpp"
 #include "cli/message_sizes.hpp"
@@ -37,14 +38,18 @@ class Replay {
       if (looped() && !pass.repeatable())
         engine::fail(ErrorCode::invalid_argument, "--loop needs a file, not a pipe");
       pacer_.restart();
+      Excerpt excerpt(pass, arguments_.from, arguments_.to);
       while (const std::optional<RecordingReader::Entry> entry =
                  stop_signal() == 0 ? pass.next() : std::nullopt) {
-        play(*entry, pass, progress);
+        meet(*entry->stream);
+        if (!excerpt.offer(*entry,
+                           [&](const RecordingReader::Entry& wanted) { play(wanted, pass, progress); }))
+          break;
         if (const std::optional<double> share = pass.share(); share && arguments_.passes > 0)
           progress.set_share(round * kSteps + static_cast<std::uint64_t>(*share * kSteps),
                              arguments_.passes * kSteps);
       }
-      if (round == 0 && stop_signal() == 0) review(pass);
+      if (round == 0 && stop_signal() == 0) review(pass, excerpt);
       if (!started_) break;
       shift_.next_pass();
     }
@@ -55,7 +60,7 @@ class Replay {
   [[nodiscard]] double seconds() const { return started_ ? to_seconds(Clock::now() - *started_) : 0; }
 
  private:
-  void review(const RecordingPass& pass) {
+  void review(const RecordingPass& pass, const Excerpt& excerpt) {
     const std::string& file = pass.name();
     cut_ = pass.cut();
     if (seen_.empty()) {
@@ -67,6 +72,11 @@ class Replay {
       engine::fail(ErrorCode::invalid_argument, "{} has no stream {}; it has {}", file, engine::quote(wanted),
                    fmt::join(seen_, ", "));
     }
+    if (!started_ && (arguments_.from > Timeout() || arguments_.to != kForever)) {
+      engine::fail(ErrorCode::invalid_argument,
+                   "{} has no frame between --from and --to; it was read up to {:.3f} s", file,
+                   to_seconds(excerpt.length()));
+    }
     if (cut_)
       engine::log_warning(
           file + " is truncated, as after a kill or a full disk; it was replayed up to its last whole frame");
@@ -77,12 +87,18 @@ class Replay {
     return replayed.open(entry.epoch.value_or(0), entry.source.value_or(0), entry.stream->description);
   }
 
-  // A topic whose messages outgrow its publisher goes on with a larger one.
+  // A topic whose messages outgrow its publisher, or whose images change their shape, goes on with another.
   Output& foreign_output(const RecordingReader::Stream& stream, std::size_t bytes, ReplayedStream& replayed,
                          const RecordingPass& pass) {
     Output* output = replayed.find(std::nullopt);
-    if (output != nullptr && bytes <= output->publisher.description().frame_bytes) return *output;
-    if (output != nullptr) replayed.rest("");
+    const bool shaped = !stream.description.shape.empty();
+    if (output != nullptr) {
+      const Description& open = output->publisher.description();
+      if (shaped ? open == stream.description : open.shape.empty() && bytes <= open.frame_bytes)
+        return *output;
+      replayed.rest("");
+    }
+    if (shaped) return replayed.open(++foreign_epochs_, 0, stream.description);
     if (!sizes_) sizes_ = pass.repeatable() ? MessageSizes(arguments_.file) : MessageSizes();
     Description description = stream.description;
     description.frame_bytes = sizes_->frame_bytes(stream.name, bytes);
@@ -93,10 +109,13 @@ class Replay {
     pacer_.wait_for_recorded(std::chrono::nanoseconds(entry.log_time), arguments_.speed.value_or(1));
   }
 
+  void meet(const RecordingReader::Stream& stream) {
+    if (seen_.insert(stream.name).second && (chosen(stream.name) || chosen(stream.plain_name)))
+      std::ranges::for_each(stream.warnings, engine::log_warning);
+  }
+
   void play(const RecordingReader::Entry& entry, const RecordingPass& pass, Progress& progress) {
     const std::string& name = entry.stream->name;
-    if (seen_.insert(name).second && (chosen(name) || chosen(entry.stream->plain_name)))
-      std::ranges::for_each(entry.stream->warnings, engine::log_warning);
     if (!chosen(name)) return;
     ReplayedStream& replayed =
         replayed_.try_emplace(name, publishing_, arguments_.prefix + name, looped()).first->second;
@@ -166,6 +185,7 @@ class Replay {
 }  // namespace
 
 int replay(const ReplayArguments& arguments) {
+  engine::refuse_if(arguments.to < arguments.from, "--to is before --from");
   catch_signals();
   Publishing publishing(arguments, arguments.live);
   Replay replay(arguments, publishing);

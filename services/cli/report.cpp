@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/fail.hpp"
-#include "files/recording/recording_format.hpp"
+#include "files/description_json.hpp"
 #include "pipeline/publish/holders.hpp"
 
 namespace framecast::cli {
@@ -196,12 +196,12 @@ void print_tree(const StreamInfo& stream, const MemberInfo& publisher) {
   }
 }
 
+}  // namespace
+
 void print_attributes(const Description& description, std::string_view indent) {
   for (const auto& [name, value] : description.attributes)
     fmt::print("{}attribute {} = {}\n", indent, engine::quote(name), engine::quote(value));
 }
-
-}  // namespace
 
 void Reading::count_as_lost(const Frame& frame) {
   stats.bytes -= frame.size();
@@ -304,18 +304,19 @@ void report_record(std::FILE* to, const std::map<std::string, Reading>& readings
           with_sums(streams, {"published", "delivered", "skipped", "lost", "bytes"}, {{"seconds", seconds}}));
 }
 
-void report_streams(const std::vector<StreamInfo>& streams, bool json) {
-  if (json) {
-    Json list = Json::array();
-    for (const StreamInfo& stream : streams) {
-      list.push_back({{"name", stream.name},
-                      {"description", stream.description ? files::json_of(*stream.description) : Json()},
-                      {"publishers", list_members(stream.publishers, true)},
-                      {"subscribers", list_members(stream.subscribers, false)}});
-    }
-    print(stdout, {{"streams", list}});
-    return;
+Json list_streams(const std::vector<StreamInfo>& streams) {
+  Json list = Json::array();
+  for (const StreamInfo& stream : streams) {
+    list.push_back({{"name", stream.name},
+                    {"description", stream.description ? files::json_of(*stream.description) : Json()},
+                    {"publishers", list_members(stream.publishers, true)},
+                    {"subscribers", list_members(stream.subscribers, false)}});
   }
+  return list;
+}
+
+void report_streams(const std::vector<StreamInfo>& streams, bool json) {
+  if (json) return print(stdout, {{"streams", list_streams(streams)}});
   if (streams.empty()) fmt::print("no streams\n");
   for (const StreamInfo& stream : streams) {
     fmt::print("{}: {}\n", stream.name,

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "files/assembly/assembly.hpp"
+#include "files/json.hpp"
 #include "framecast/framecast.hpp"
 
 namespace framecast::cli {
@@ -49,6 +50,10 @@ void report_sub(std::FILE* to, const std::string& stream, const Reading& reading
 void report_replay(const std::map<std::string, Sending>& sent, bool cut, double seconds, bool json);
 void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json);
 void report_streams(const std::vector<StreamInfo>& streams, bool json);
+
+/// As `ls --json` has them.
+files::Json list_streams(const std::vector<StreamInfo>& streams);
+void print_attributes(const Description& description, std::string_view indent);
 
 /// Such as "local+udp".
 std::string describe_transports(const std::vector<Transport>& transports);

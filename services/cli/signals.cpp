@@ -7,6 +7,7 @@ namespace framecast::cli {
 namespace {
 
 std::atomic<int> received = 0;
+std::atomic<bool> triggered = false;
 
 }  // namespace
 
@@ -24,6 +25,17 @@ void catch_signals() {
   action.sa_handler = SIG_IGN;
   sigaction(SIGPIPE, &action, nullptr);
   sigaction(SIGXFSZ, &action, nullptr);
+}
+
+void catch_trigger_signal() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { triggered = true; };
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGUSR1, &action, nullptr);
+}
+
+bool was_triggered() {
+  return triggered;
 }
 
 int stop_signal() {

@@ -13,6 +13,10 @@ void catch_signals();
 /// The signal that asked the program to stop, or zero.
 int stop_signal();
 
+/// From now on SIGUSR1 only sets `was_triggered`.
+void catch_trigger_signal();
+bool was_triggered();
+
 /// Zero, or as a shell reports a program that a signal ended.
 inline int exit_status() {
   return stop_signal() == 0 ? 0 : 128 + stop_signal();

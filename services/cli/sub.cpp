@@ -53,6 +53,7 @@ class Reception {
         if (arguments_.count) progress.set_share(taken_, *arguments_.count);
       } else {
         unsaved_.note(std::get<Event>(*item));
+        if (sink_) sink_->note(std::get<Event>(*item));
         save();
       }
     }
@@ -73,7 +74,7 @@ class Reception {
     if (!sink_) return frame.done();
     const Frame& held = unsaved_.add(std::move(frame));
     const auto [description, bytes] = selection_.of(held.description(), view_.read(held));
-    sink_->write(description, bytes);
+    sink_->write(description, bytes, files::FrameFacts::of(held));
     if (unsaved_.full()) sink_->flush();
     release_saved();
   }
@@ -89,7 +90,7 @@ class Reception {
 
   const SubArguments& arguments_;
   Selection selection_;
-  std::unique_ptr<files::FileSink> sink_;
+  std::unique_ptr<files::FrameSink> sink_;
   Unsaved unsaved_;
   Subscriber subscriber_;
   HostView view_;

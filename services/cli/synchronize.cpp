@@ -37,7 +37,7 @@ class Synchronizing {
   explicit Synchronizing(const SynchronizeArguments& arguments)
       : arguments_(arguments), view_(arguments.memory) {
     for (const std::string& out : arguments.outs)
-      sinks_.push_back(std::make_unique<files::FileSink>(out, arguments.force));
+      sinks_.push_back(files::open_sink(out, arguments.force, arguments.streams[sinks_.size()]));
     const Client client = connect_within(arguments.timeout, arguments.client);
     for (const std::string& stream : arguments.streams)
       inputs_.push_back(client.subscriber(stream, arguments.options()));
@@ -94,12 +94,12 @@ class Synchronizing {
       sinks_[place]->begin(frame.description());
       ++begun_;
     }
-    sinks_[place]->write(frame.description(), view_.read(frame));
+    sinks_[place]->write(frame.description(), view_.read(frame), files::FrameFacts::of(frame));
     sinks_[place]->flush();
   }
 
   const SynchronizeArguments& arguments_;
-  std::vector<std::unique_ptr<files::FileSink>> sinks_;
+  std::vector<std::unique_ptr<files::FrameSink>> sinks_;
   std::size_t begun_ = 0;  // The first so many of them.
   std::vector<Subscriber> inputs_;
   HostView view_;

@@ -11,10 +11,7 @@ namespace {
 constexpr int kMaxLayers = 3;  // Such as a compressed capture in a zip.
 constexpr std::size_t kLongestBlock = 1U << 20U;
 
-constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kUnread{{
-    {"\x89HDF", "an HDF5 file; save the dataset as .npy"},
-    {{"II*\0", 4}, "a TIFF image; save the stack as .npy"},
-    {{"MM\0*", 4}, "a TIFF image; save the stack as .npy"},
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> kUnread{{
     {"#ROSBAG", "a ROS 1 bag; convert it with mcap convert"},
     {"SQLite f", "an SQLite database; if it is a ROS 2 bag, convert it with mcap convert"},
     {"snoop", "a snoop capture; convert it with editcap -F pcapng"},
@@ -26,6 +23,10 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kUnread{{
 FileKind kind_of(std::string_view start) {
   if (start == "\x93NUM") return FileKind::npy;
   if (start == "\x89MCA") return FileKind::mcap;
+  if (start == "\x89HDF") return FileKind::hdf5;
+  for (const char* magic : {"II*\0", "MM\0*", "II+\0", "MM\0+"}) {
+    if (start == std::string_view(magic, 4)) return FileKind::tiff;
+  }
   return CaptureReader::knows(start) ? FileKind::capture : FileKind::unknown;
 }
 
@@ -33,7 +34,7 @@ FileKind kind_of(std::string_view start) {
 
 // What is read as it is never meets libarchive, which would wait for more of a live pipe.
 FileKind identify(InputFile& file, const std::string& member) {
-  if (!member.empty()) file = unpack(std::move(file), member);
+  if (!member.empty() && kind_of(file.peek(4)) != FileKind::hdf5) file = unpack(std::move(file), member);
   for (int layer = 0; layer < kMaxLayers && kind_of(file.peek(4)) == FileKind::unknown; ++layer)
     file = unpack(std::move(file));
   for (const auto& [magic, what] : kUnread) {
@@ -41,7 +42,11 @@ FileKind identify(InputFile& file, const std::string& member) {
   }
   const FileKind kind = kind_of(file.peek(4));
   // If damage has garbled its start, the end of a compressed block says so.
-  if (kind == FileKind::unknown && file.seekable()) file.peek(kLongestBlock);
+  if (kind != FileKind::unknown || !file.seekable()) return kind;
+  const std::string_view start = file.peek(kLongestBlock);
+  for (std::size_t user_block = 512; user_block < start.size(); user_block *= 2) {  // As MATLAB writes one.
+    if (start.substr(user_block).starts_with("\x89HDF\r\n")) return FileKind::hdf5;
+  }
   return kind;
 }
 

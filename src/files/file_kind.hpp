@@ -4,7 +4,7 @@
 
 namespace framecast::files {
 
-enum class FileKind : std::uint8_t { unknown, npy, capture, mcap };
+enum class FileKind : std::uint8_t { unknown, npy, capture, mcap, hdf5, tiff };
 
 /// Replaces a packed file with its content, and tells that by its first bytes. Throws, with advice, for a
 /// kind that is often mistaken for these. `member` is as for `unpack`.

@@ -2,10 +2,6 @@
 
 #include <unistd.h>
 
-#include <tuple>
-
-#include "control/rules.hpp"
-#include "engine/fail.hpp"
 #include "engine/text.hpp"
 
 namespace framecast::files {
@@ -13,14 +9,10 @@ namespace {
 
 constexpr std::size_t kSinkBufferBytes = 64U << 10U;
 
-auto elements_of(const Description& description) {
-  return std::tie(description.shape, description.dtype, description.strides, description.format);
-}
-
 }  // namespace
 
 FileSink::FileSink(const std::string& path, bool replace)
-    : output_(path, replace), npy_(engine::has_suffix(path, "npy")) {
+    : output_(path, replace), npy_(engine::has_suffix(path, "npy")), stack_(path, "a .npy array") {
   if (npy_ && lseek(output_.fd(), 0, SEEK_CUR) < 0) output_.failed();
 }
 
@@ -32,47 +24,22 @@ std::string FileSink::header() const {
 
 void FileSink::begin(const Description& description) {
   output_.begin();
-  stored_ = description;
-  const std::string empty = npy_ ? header() : "";
-  output_.write({std::as_bytes(std::span(empty))});
+  if (npy_) start_array(description);
 }
 
-// Frames that are not simply their shape's elements are kept as rows of bytes.
-void FileSink::start_array(const Description& description, std::size_t frame_bytes) {
-  stored_ = described_ = description;
-  const bool plain = description.format.empty() && description.strides.empty();
-  const std::size_t element = element_bytes(description.dtype);
-  if (plain && description.shape.empty() && frame_bytes != element && frame_bytes % element == 0) {
-    stored_.shape = {frame_bytes / element};
-  } else if (!plain || frame_bytes != control::extent_bytes(description)) {
-    stored_ = {.shape = {frame_bytes}};
-  }
-  frame_bytes_ = frame_bytes;
-  output_.cut(0);  // The first header may have had another shape, and another length.
+void FileSink::start_array(const Description& stored) {
+  stored_ = stored;
+  output_.cut(0);  // An earlier header may have had another shape, and another length.
   const std::string empty = header();
   output_.write({std::as_bytes(std::span(empty))});
 }
 
-void FileSink::check_array(const Description& description, std::size_t frame_bytes) {
-  if (!frame_bytes_) start_array(description, frame_bytes);
-  const std::uint64_t number = frames_ + ends_.size();
-  if (elements_of(description) != elements_of(described_)) {
-    engine::fail(ErrorCode::conflict,
-                 "cannot write {}: frame {} is {} and the earlier ones {}, but a .npy array has one shape "
-                 "and type; use .mcap",
-                 engine::quote(output_.path()), number, to_string(description), to_string(described_));
+void FileSink::write(const Description& description, ConstBytes frame, const FrameFacts& /*facts*/) {
+  if (npy_) {
+    const bool first = !stack_.started();
+    frame = stack_.add(description, frame);
+    if (first) start_array(stack_.stored());
   }
-  if (frame_bytes != frame_bytes_) {
-    engine::fail(
-        ErrorCode::conflict,
-        "cannot write {}: frame {} has {} B and the earlier ones {} B, but a .npy array needs one size; "
-        "use .mcap, or .raw for bytes",
-        engine::quote(output_.path()), number, frame_bytes, frame_bytes_.value_or(0));
-  }
-}
-
-void FileSink::write(const Description& description, ConstBytes frame) {
-  if (npy_) check_array(description, frame.size());
   ends_.push_back(buffer_.size() + frame.size());
   if (ends_.back() >= kSinkBufferBytes) return write_out(frame);
   buffer_.insert(buffer_.end(), frame.begin(), frame.end());

@@ -57,12 +57,22 @@ struct PortRange {
 struct SourceOptions {
   std::optional<std::size_t> frame_bytes{};  ///< Of a raw record, or of the largest datagram.
   std::optional<PortRange> ports{};          ///< In a capture.
-  std::string dataset{};                     ///< In an archive.
+  std::string dataset{};                     ///< In an archive or an HDF5 file.
   std::string interface{};                   ///< On which to join a sensor's multicast group.
   std::uint64_t source = 0;                  ///< Of the first sensor that is heard. Others count up from it.
+  // What raw records or a sensor's datagrams hold. A file that has shapes may still be given a format.
+  std::vector<std::size_t> shape{};
+  std::optional<DType> dtype{};
+  std::string format{};
 };
 
-/// `place` is a path, "-" for standard input, or udp://HOST:PORT. Throws with the cause and what to do.
-std::unique_ptr<FrameSource> open_source(const std::string& place, const SourceOptions& options);
+struct DescribedSource {
+  std::unique_ptr<FrameSource> frames;
+  Description description;  ///< Theirs, with what the options add.
+};
+
+/// `place` is a file, a folder of TIFF files, "-" for standard input, or udp://HOST:PORT. Throws with the
+/// cause and what to do.
+DescribedSource open_source(const std::string& place, const SourceOptions& options);
 
 }  // namespace framecast::files

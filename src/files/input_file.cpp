@@ -93,6 +93,10 @@ std::optional<std::size_t> InputFile::measure() {
 }
 
 void InputFile::seek(std::size_t offset) {
+  if (offset >= position_ && offset - position_ < buffer_.size() - taken_) {
+    skip(offset - position_);
+    return;
+  }
   buffer_.clear();
   taken_ = position_ = 0;
   if (decoder_) {

@@ -151,6 +151,29 @@ std::size_t record_bytes(std::string_view fields) try {
 
 }  // namespace
 
+std::vector<RecordField> number_fields(std::string_view fields, std::size_t bytes) {
+  std::vector<RecordField> found;
+  const std::optional<PythonLiteral> list =
+      record_bytes(fields) == bytes ? PythonLiteral::parse(fields) : std::nullopt;
+  if (!list) return found;
+  std::size_t offset = 0;
+  for (const PythonLiteral& field : list->items) {
+    const PythonLiteral& spelled = field.items[1];
+    const std::size_t size = bytes_of({"[]", {field}});
+    const auto* type = std::ranges::find(kTypes, code_of(spelled), &NumpyType::code);
+    if (type != kTypes.end() && !spelled.string().starts_with('>'))
+      found.push_back(
+          {std::string(field.items[0].string()), type->dtype, offset, size / element_bytes(type->dtype)});
+    offset += size;
+  }
+  return found;
+}
+
+DType dtype_spelled(std::string_view name) {
+  const auto* type = std::ranges::find(kTypes, name, &NumpyType::name);
+  return type != kTypes.end() ? type->dtype : control::dtype_named(name);
+}
+
 std::string numpy_name(DType dtype) {
   const NumpyType& type = *std::ranges::find(kTypes, dtype, &NumpyType::dtype);
   return (type.as_parts ? "(2,)" : "") + std::string(type.name);

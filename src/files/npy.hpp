@@ -23,6 +23,19 @@ struct NpyHeader {
   std::size_t data_offset = 0;
 };
 
+struct RecordField {
+  std::string name;
+  DType dtype;
+  std::size_t offset;
+  std::size_t count;
+};
+
+/// Those of a record's fields that are little-endian numbers. None, unless the record has `bytes`.
+std::vector<RecordField> number_fields(std::string_view fields, std::size_t bytes);
+
+/// As people name a type: "uint16", or "u16". Throws.
+DType dtype_spelled(std::string_view name);
+
 /// What `numpy.dtype` takes for it. A type that NumPy lacks is given as `write_npy_header` stores it.
 std::string numpy_name(DType dtype);
 

@@ -20,10 +20,12 @@ OutputFile::OutputFile(const std::string& path, bool replace)
   struct stat status = {};
   if (!file_ || fstat(fd(), &status) != 0) failed();
   regular_ = S_ISREG(status.st_mode);
-  if (exists && !replace && (regular_ || S_ISBLK(status.st_mode))) {
-    engine::fail(ErrorCode::conflict, "{} exists; choose another name, or give --force to replace it",
-                 engine::quote(path));
-  }
+  if (exists && !replace && (regular_ || S_ISBLK(status.st_mode))) refuse_existing(path);
+}
+
+void OutputFile::refuse_existing(const std::string& path) {
+  engine::fail(ErrorCode::conflict, "{} exists; choose another name, or give --force to replace it",
+               engine::quote(path));
 }
 
 OutputFile::~OutputFile() {
@@ -49,14 +51,14 @@ void OutputFile::write(std::initializer_list<ConstBytes> parts) {
       written_ += taken;
     }
   }
-  write_behind();
+  write_behind(written_);
 }
 
 // Left alone, the kernel starts the disk only once gigabytes wait: a power cut loses them, and `sync` waits
 // for them. A busy disk blocks the request, hence the thread, and a failure shows in `sync`.
-void OutputFile::write_behind() {
+void OutputFile::write_behind(std::uint64_t bytes) {
   constexpr std::uint64_t kStep = 16U << 20U;
-  const std::uint64_t whole = written_ / kStep * kStep;
+  const std::uint64_t whole = bytes / kStep * kStep;
   if (!regular_ || whole <= behind_) return;
   if (writeback_.valid() && writeback_.wait_for(Duration()) != std::future_status::ready) return;
   behind_ = whole;

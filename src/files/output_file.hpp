@@ -30,12 +30,14 @@ class OutputFile : Immovable {
   void cut(std::uint64_t bytes);
   /// Waits until the disk has it all, as some file systems report a failure only then.
   void sync() const;
+  /// Asks the disk to start on the first `bytes`, for a library that writes by a descriptor of its own.
+  void write_behind(std::uint64_t bytes);
+  [[nodiscard]] bool regular() const { return regular_; }
+  [[noreturn]] static void refuse_existing(const std::string& path);
   /// Throws with the name and `errno`.
   [[noreturn]] void failed() const;
 
  private:
-  void write_behind();
-
   std::string path_;
   engine::Fd file_;
   std::uint64_t written_ = 0;

@@ -8,11 +8,15 @@
 
 namespace framecast::files {
 
-/// A file in $TMPDIR with no name. Throws "cannot <action>".
-inline engine::Fd open_temporary(std::string_view action) {
+/// A file in $TMPDIR with no name, unless that is to be `kept`. Throws "cannot <action>".
+inline engine::Fd open_temporary(std::string_view action, std::string* kept = nullptr) {
   std::string path = engine::environment("TMPDIR", "/tmp") + "/framecast-XXXXXX";
   engine::Fd file(engine::check(mkostemp(path.data(), O_CLOEXEC), action));
-  unlink(path.c_str());
+  if (kept != nullptr) {
+    *kept = path;
+  } else {
+    unlink(path.c_str());
+  }
   return file;
 }
 

@@ -11,12 +11,14 @@ add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/sealing.cpp ${src
   ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
   ${src}/files/assembly/assembler.cpp ${src}/files/assembly/numbered.cpp ${src}/files/assembly/spead.cpp ${src}/files/assembly/vdif.cpp
   ${src}/files/recording/foreign_topics.cpp ${src}/files/recording/mcap_reader.cpp ${src}/files/recording/recording_reader.cpp
+  ${src}/files/recording/ros_messages.cpp
+  ${src}/images/compression.cpp ${src}/images/elements.cpp ${src}/images/picture.cpp ${src}/images/raster.cpp ${src}/images/shrink.cpp
   ${src}/pipeline/channel/block_pool.cpp ${engine} entry.cpp)
 set_source_files_properties(entry.cpp ${src}/engine/verbs/loader.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(framecast_decoders PUBLIC ${PROJECT_SOURCE_DIR}/include ${src} ..)
-target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::crypto PkgConfig::files PkgConfig::isal Threads::Threads)
+target_link_libraries(framecast_decoders PUBLIC fmt::fmt spdlog::spdlog PkgConfig::crypto PkgConfig::files PkgConfig::images PkgConfig::isal Threads::Threads)
 
-foreach(name assembly capture channel npy packets receiver recording sealed segments sender shared wire)
+foreach(name assembly capture channel npy packets picture receiver recording sealed segments sender shared wire)
   add_executable(fuzz-${name} ${name}.cpp)
   target_link_libraries(fuzz-${name} PRIVATE framecast_decoders)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)

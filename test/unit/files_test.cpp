@@ -21,7 +21,7 @@ std::string written(const Description& description, const std::vector<std::size_
     sink.begin(description);
     sink.flush();
     result = error_of([&] {
-      for (const std::size_t size : sizes) sink.write(description, std::vector<std::byte>(size));
+      for (const std::size_t size : sizes) sink.write(description, std::vector<std::byte>(size), {});
     });
     sink.flush();
   }

@@ -10,6 +10,36 @@ namespace framecast::files {
 namespace {
 
 constexpr std::size_t kRoomForNumber = 8;
+constexpr const char* kTopicAttribute = "mcap.topic";
+constexpr const char* kSchemaAttribute = "mcap.schema";
+constexpr const char* kSchemaEncodingAttribute = "mcap.schema_encoding";
+constexpr const char* kSchemaTextAttribute = "mcap.schema_text";
+constexpr const char* kSchemaHexAttribute = "mcap.schema_hex";
+
+void describe_schema(const mcap::Schema& schema, Attributes& attributes) {
+  if (schema.name.empty()) return;
+  attributes[kSchemaAttribute] = schema.name;
+  attributes[kSchemaEncodingAttribute] = schema.encoding;
+  const std::string data = schema.data.substr(0, limits::kAttributeBytes + 1);  // More is left out anyway.
+  if (engine::is_utf8(data)) {
+    attributes[kSchemaTextAttribute] = data;
+  } else {
+    attributes[kSchemaHexAttribute] = fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(data)), ""));
+  }
+}
+
+std::optional<std::string> schema_data(const Attributes& attributes) {
+  if (const auto text = attributes.find(kSchemaTextAttribute); text != attributes.end()) return text->second;
+  const auto hex = attributes.find(kSchemaHexAttribute);
+  if (hex == attributes.end()) return std::nullopt;
+  std::string data;
+  for (std::size_t at = 0; at < hex->second.size(); at += 2) {
+    unsigned char byte = 0;
+    if (!engine::parse_whole(hex->second.substr(at, 2), byte, 16)) return std::nullopt;
+    data += static_cast<char>(byte);
+  }
+  return data;
+}
 
 // Topics that differ in letters beyond ASCII stay apart.
 std::string name_for(const std::string& topic) {
@@ -51,10 +81,36 @@ std::vector<std::string> fit_attributes(Attributes& attributes) {
 
 }  // namespace
 
+std::optional<mcap::Channel> ForeignTopics::channel_of(const Description& description) {
+  const Attributes& attributes = description.attributes;
+  const std::optional<std::string> data = schema_data(attributes);
+  if (!data || !attributes.contains(kSchemaAttribute) || !attributes.contains(kSchemaEncodingAttribute))
+    return std::nullopt;
+  mcap::Channel channel{
+      "", description.format, attributes,
+      std::make_shared<mcap::Schema>(
+          mcap::Schema{attributes.at(kSchemaAttribute), attributes.at(kSchemaEncodingAttribute), *data})};
+  std::erase_if(channel.metadata, [](const auto& entry) {
+    return entry.first.starts_with("mcap.") || entry.first.starts_with("ros.") ||
+           entry.first.starts_with("framecast.");
+  });
+  return channel;
+}
+
+std::string ForeignTopics::topic_name_of(const std::string& stream, const Description& description) {
+  const auto topic = description.attributes.find(kTopicAttribute);
+  return topic != description.attributes.end() && name_for(topic->second) == stream ? topic->second
+                                                                                    : "/" + stream;
+}
+
 const ForeignTopics::Topic& ForeignTopics::topic_of(const mcap::Channel& channel,
                                                     const std::map<std::uint16_t, mcap::Channel>& known) {
-  const auto [entry, added] =
-      topics_.try_emplace({channel.topic, channel.encoding, channel.schema, channel.schema_hash});
+  static const mcap::Schema no_schema;
+  const mcap::Schema& schema = channel.schema ? *channel.schema : no_schema;
+  const std::size_t definition =
+      std::hash<std::string_view>()(std::string_view(schema.data).substr(0, limits::kAttributeBytes));
+  const auto [entry, added] = topics_.try_emplace(
+      {channel.topic, channel.encoding, schema.name.substr(0, limits::kAttributeBytes), definition});
   Topic& topic = entry->second;
   if (!added) return topic;
 
@@ -74,7 +130,9 @@ const ForeignTopics::Topic& ForeignTopics::topic_of(const mcap::Channel& channel
   }
 
   topic.description = {.format = channel.encoding, .attributes = channel.metadata};
-  if (!channel.schema.empty()) topic.description.attributes["mcap.schema"] = channel.schema;
+  describe_schema(schema, topic.description.attributes);
+  if (channel.schema && channel.topic != "/" + topic.name)
+    topic.description.attributes[kTopicAttribute] = channel.topic;
   if (const std::vector<std::string> left_out = fit_attributes(topic.description.attributes);
       !left_out.empty()) {
     topic.warnings.push_back(

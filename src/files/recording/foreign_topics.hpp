@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <tuple>
 
@@ -17,6 +18,13 @@ class ForeignTopics {
     Description description;            ///< With no largest frame.
     std::vector<std::string> warnings;  ///< Of a name or metadata that could not be kept.
   };
+
+  /// The channel that a stream of such a topic came from, less its topic's name. Nothing for any other
+  /// stream.
+  static std::optional<mcap::Channel> channel_of(const Description& description);
+  /// The topic that a stream came from, unless it has been renamed since. Otherwise its name, as ROS has
+  /// names.
+  static std::string topic_name_of(const std::string& stream, const Description& description);
 
   /// No topic that is named later takes this.
   void reserve(const std::string& name) { taken_.insert(name); }

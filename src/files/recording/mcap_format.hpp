@@ -3,6 +3,7 @@
 // The parts of MCAP (https://mcap.dev/spec) that Framecast writes or reads. A record is an opcode, a 64-bit
 // length and fields; all are little-endian, as are the hosts that Framecast runs on.
 
+#include <memory>
 #include <vector>
 
 #include "engine/basics.hpp"
@@ -28,12 +29,25 @@ enum class Opcode : std::uint8_t {
   data_end = 15,
 };
 
+struct Schema {
+  std::string name;
+  std::string encoding;
+  std::string data;
+
+  auto operator<=>(const Schema&) const = default;
+};
+
 struct Channel {
   std::string topic;
   std::string encoding;
   Attributes metadata{};
-  std::string schema{};         ///< Its name. Framecast writes none.
-  std::size_t schema_hash = 0;  ///< Of its encoding and definition.
+  std::shared_ptr<const Schema> schema{};
+};
+
+/// Where a message lies.
+struct Place {
+  std::uint64_t record = 0;  ///< The offset in the file of its chunk, or of itself.
+  std::uint64_t within = 0;  ///< Its offset among that chunk's records.
 };
 
 struct Message {
@@ -42,7 +56,15 @@ struct Message {
   std::uint64_t log_time = 0;
   std::uint64_t publish_time = 0;
   ConstBytes data{};
+  Place place{};
+  bool skimmed = false;  ///< Nothing of it was checked, and only the start of large data was read.
 };
+
+enum class Compression : std::uint8_t { none, zstd, lz4 };
+
+constexpr std::string_view to_string(Compression compression) {
+  return compression == Compression::zstd ? "zstd" : compression == Compression::lz4 ? "lz4" : "none";
+}
 
 [[noreturn]] inline void damaged(std::string_view what) {
   engine::fail(ErrorCode::invalid_argument, "it is damaged: {}; copy it again, or try mcap recover", what);

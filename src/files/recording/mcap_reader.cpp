@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::size_t kLoadStep = 4U << 20U;
 constexpr std::size_t kBestCompression = 1U << 15U;  // zstd's, of one byte repeated.
+constexpr std::size_t kPlainChunkHeadBytes = 40;
+constexpr std::size_t kMaxCatalogueBytes = 256U << 20U;
 constexpr std::size_t kFooterBytes = kRecordHeadBytes + 20 + kMagic.size();
 
 bool unpack_lz4(ConstBytes from, Bytes to) {
@@ -63,8 +65,81 @@ std::optional<Message> Reader::next() {
   return std::nullopt;
 }
 
+void Reader::allow_seeking(std::function<void(std::uint64_t)> seek, std::uint64_t size) {
+  seek_ = std::move(seek);
+  size_ = size;
+}
+
+void Reader::move_to(std::uint64_t offset) {
+  seek_(offset_ = offset);
+  moved_ = true;
+}
+
+void Reader::go_to(Place place) {
+  skim_before_ = 0;
+  if (place.record != place_.record || skimmed_ || records_.empty()) {
+    over_ = cut_ = false;
+    records_ = {};
+    chunk_ = Cursor();
+    move_to(place.record);
+    next_is_zero();
+    if (opcode_ != static_cast<std::byte>(Opcode::chunk)) return;
+    next_in_file();
+  }
+  chunk_ = Cursor(records_);
+  chunk_.bytes(place.within);
+}
+
+void Reader::rest() {
+  records_ = {};
+  chunk_ = Cursor();
+  record_ = std::vector<std::byte>();
+  unpacked_ = std::vector<std::byte>();
+}
+
+// Whether something other than a power cut's zeros lies so far ahead.
+bool Reader::data_follows(std::uint64_t bytes) {
+  const std::uint64_t here = offset_;
+  if (!seek_ || here + bytes >= size_) return false;
+  std::byte after{};
+  seek_(here + bytes);
+  fill_({&after, 1});
+  seek_(here);
+  return after != std::byte();
+}
+
+// Each part that is read goes where `load` would put it.
+ConstBytes Reader::skim_chunk(std::uint64_t bytes) {
+  constexpr std::size_t kLargeMessageBytes = 512U << 10U;  // More than any event.
+  constexpr std::size_t kStartBytes = 4096;
+  record_.resize(std::max<std::size_t>(record_.size(), bytes));
+  Bytes rest = Bytes(record_).first(bytes);
+  const auto read = [&](std::size_t count) {
+    const Bytes part = std::exchange(rest, rest.subspan(count)).first(count);
+    if (fill(part) < count) damaged("it was truncated while it was being read");
+    return Cursor(part);
+  };
+  Cursor head = read(kPlainChunkHeadBytes);
+  head.take<std::uint64_t>();
+  const auto last_time = head.take<std::uint64_t>();
+  head.bytes(sizeof(std::uint64_t) + sizeof crc_);
+  skimmed_ = last_time < skim_before_ && head.take<std::uint32_t>() == 0;
+  while (skimmed_ && rest.size() >= kRecordHeadBytes) {
+    head = read(kRecordHeadBytes);
+    const bool message = head.take<Opcode>() == Opcode::message;
+    const std::size_t length = std::min(head.take<std::uint64_t>(), rest.size());
+    const std::size_t passed = message && length > kLargeMessageBytes ? length - kStartBytes : 0;
+    read(length - passed);
+    rest = rest.subspan(passed);
+    if (passed > 0) move_to(offset_ + passed);
+  }
+  read(rest.size());
+  return ConstBytes(record_).first(bytes);
+}
+
 std::size_t Reader::fill(Bytes bytes) {
   const std::size_t count = fill_(bytes);
+  offset_ += count;
   crc_ = crc_of(bytes.first(count), crc_);
   return count;
 }
@@ -93,6 +168,7 @@ void Reader::check_size(std::uint64_t bytes) const {
 bool Reader::next_is_zero() {
   std::array<std::byte, 4096> piece{};
   opcode_.reset();
+  opcode_offset_ = offset_;
   crc_before_opcode_ = crc_;
   if (fill(std::span(piece).first(1)) == 0) return false;
   opcode_ = piece.front();
@@ -106,6 +182,9 @@ bool Reader::next_is_zero() {
 }
 
 std::optional<Message> Reader::next_in_file() {
+  place_ = {opcode_offset_};
+  records_ = {};
+  skimmed_ = false;
   Cursor head(load(sizeof(std::uint64_t), true));
   if (cut_ || !opcode_) {
     over_ = cut_ = true;
@@ -118,14 +197,16 @@ std::optional<Message> Reader::next_in_file() {
     // Damage to a record's head can hide a whole chunk, which only this checksum shows.
     const ConstBytes stated = opcode == Opcode::data_end ? load(sizeof crc_, true) : ConstBytes();
     const std::uint32_t crc = stated.size() == sizeof crc_ ? Cursor(stated).take<std::uint32_t>() : 0;
-    if (crc != 0 && crc != crc_before_opcode_)
+    if (crc != 0 && !moved_ && crc != crc_before_opcode_)
       damaged("its data fails its checksum, so frames may be missing");
     over_ = true;
     return std::nullopt;
   }
   const bool wanted = opcode >= Opcode::schema && opcode <= Opcode::chunk;
   if (wanted) check_size(length);
-  ConstBytes record = load(length, wanted);
+  const bool skim =
+      opcode == Opcode::chunk && skim_before_ > 0 && length > kPlainChunkHeadBytes && data_follows(length);
+  ConstBytes record = skim ? skim_chunk(length) : load(length, wanted);
   if (cut_ && ends_with_footer(record)) damaged("a record runs past the end of the file");
   if (!cut_ && next_is_zero()) {
     while (!record.empty() && record.back() == std::byte()) record = record.first(record.size() - 1);
@@ -136,15 +217,14 @@ std::optional<Message> Reader::next_in_file() {
 
 // Of a chunk that is cut short, the whole records are good if it is not compressed.
 void Reader::open_chunk(ConstBytes record) {
-  constexpr std::size_t kPlainHeadBytes = 40;
-  if (cut_ && record.size() < kPlainHeadBytes) return;
+  if (cut_ && record.size() < kPlainChunkHeadBytes) return;
   Cursor fields(record);
   fields.bytes(2 * sizeof(std::uint64_t));  // Its first and last times.
   const auto size = fields.take<std::uint64_t>();
   const auto crc = fields.take<std::uint32_t>();
   const std::string compression = fields.text();
   if (cut_) {
-    if (compression.empty()) chunk_ = Cursor(record.subspan(kPlainHeadBytes));
+    if (compression.empty()) chunk_ = Cursor(records_ = record.subspan(kPlainChunkHeadBytes));
     return;
   }
   ConstBytes records = fields.bytes(fields.take<std::uint64_t>());
@@ -156,12 +236,13 @@ void Reader::open_chunk(ConstBytes record) {
     records = unpacked_;
   }
   if (records.size() != size) damaged("a chunk has another size than it claims");
-  if (crc != 0 && crc != crc_of(records)) damaged("a chunk fails its checksum");
-  chunk_ = Cursor(records);
+  if (crc != 0 && !skimmed_ && crc != crc_of(records)) damaged("a chunk fails its checksum");
+  chunk_ = Cursor(records_ = records);
 }
 
 std::optional<Message> Reader::next_in_chunk() {
   Cursor rest = std::exchange(chunk_, Cursor());
+  place_.within = records_.size() - rest.rest().size();
   if (cut_ && rest.rest().size() < kRecordHeadBytes) return std::nullopt;
   const auto opcode = rest.take<Opcode>();
   const auto length = rest.take<std::uint64_t>();
@@ -173,25 +254,37 @@ std::optional<Message> Reader::next_in_chunk() {
   return interpret(opcode, fields);
 }
 
+void Reader::catalogue(const Cursor& fields) {
+  catalogue_bytes_ += fields.rest().size();
+  if (catalogue_bytes_ > kMaxCatalogueBytes)
+    damaged(fmt::format("its schemas and channels are over the limit of {} B", kMaxCatalogueBytes));
+}
+
 std::optional<Message> Reader::interpret(Opcode opcode, Cursor fields) {
   if (opcode == Opcode::schema) {
     const auto id = fields.take<std::uint16_t>();
-    std::string name = fields.text();
-    const std::string_view definition(reinterpret_cast<const char*>(fields.rest().data()),
-                                      fields.rest().size());
-    schemas_[id] = {std::move(name), std::hash<std::string_view>()(definition)};
+    if (schemas_[id]) return std::nullopt;
+    catalogue(fields);
+    schemas_[id] = std::make_shared<Schema>(Schema{fields.text(), fields.text(), fields.text()});
   } else if (opcode == Opcode::channel) {
     const auto id = fields.take<std::uint16_t>();
+    if (channels_.contains(id)) return std::nullopt;
+    catalogue(fields);
     const auto schema = fields.take<std::uint16_t>();
-    Channel channel{fields.text(), fields.text(), {}, schemas_[schema].first, schemas_[schema].second};
+    Channel channel{fields.text(), fields.text(), {}, schemas_[schema]};
     for (Cursor pairs(fields.bytes(fields.take<std::uint32_t>())); !pairs.rest().empty();) {
       std::string name = pairs.text();
       channel.metadata[std::move(name)] = pairs.text();
     }
     channels_.try_emplace(id, std::move(channel));
   } else if (opcode == Opcode::message) {
-    const Message message{fields.take<std::uint16_t>(), fields.take<std::uint32_t>(),
-                          fields.take<std::uint64_t>(), fields.take<std::uint64_t>(), fields.rest()};
+    const Message message{fields.take<std::uint16_t>(),
+                          fields.take<std::uint32_t>(),
+                          fields.take<std::uint64_t>(),
+                          fields.take<std::uint64_t>(),
+                          fields.rest(),
+                          place_,
+                          skimmed_};
     if (!channels_.contains(message.channel)) damaged("a message comes before its channel");
     return message;
   }

@@ -2,26 +2,35 @@
 
 #include <cstdio>
 #include <memory>
+#include <optional>
 
 #include "files/output_file.hpp"
-#include "files/recording/mcap_format.hpp"
+#include "files/recording/compressor.hpp"
 
 namespace framecast::files::mcap {
 
-/// Writes an indexed MCAP file of uncompressed chunks, with every checksum, in memory that does not grow with
+/// Writes an indexed MCAP file with every checksum, in memory that does not grow with
 /// it. It only appends, so a file that is cut anywhere is good up to there. After it has thrown, it must not
 /// be used.
 class Writer {
  public:
-  Writer(OutputFile& file, std::string library);
+  Writer(OutputFile& file, std::string library, Compression compression = Compression::none);
 
   std::uint16_t add_channel(const Channel& channel);
-  /// The message's data is followed by `tail`, which is neither copied nor summed again if it is large.
-  void add(const Message& message, ConstBytes tail = {}, std::uint32_t tail_crc = 0);
+  /// Follows a message's data. If it is large, it is neither copied nor summed again.
+  struct Tail {
+    ConstBytes bytes;
+    std::uint32_t crc;
+    ConstBytes end{};  ///< A few more bytes.
+  };
+
+  void add(const Message& message, const Tail& tail);
+  /// The next message lies in the same chunk.
+  void add_before_next(const Message& message) { begin_message(message, 0); }
   /// Whether the kernel has every message so far.
   [[nodiscard]] bool flushed() const { return chunk_.size() == 0; }
   /// Hands every message so far to the kernel.
-  void flush() { end_chunk({}, 0); }
+  void flush() { end_chunk({}); }
   /// Adds the summary, and waits for the disk. Does nothing if there is no channel.
   void finish();
 
@@ -32,11 +41,16 @@ class Writer {
   };
 
   void write(std::initializer_list<ConstBytes> parts);
-  void end_chunk(ConstBytes tail, std::uint32_t tail_crc);
+  std::uint16_t add_schema(const Schema& schema);
+  void begin_message(const Message& message, std::size_t more);
+  void end_chunk(const Tail& tail);
   void copy_chunk_indexes();
 
   OutputFile& file_;
   std::string library_;
+  std::optional<Compressor> compressor_;
+  std::map<Schema, std::uint16_t> schema_ids_;
+  Builder schemas_;
   std::uint32_t crc_ = 0;  // Of the section so far: the data, or the summary.
   Builder channels_;
   std::vector<std::uint64_t> counts_;  // Messages, by channel.

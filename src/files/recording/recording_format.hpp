@@ -4,14 +4,15 @@
 
 #include <array>
 
-#include "files/json.hpp"
-#include "files/npy.hpp"
+#include "files/description_json.hpp"
 #include "files/recording/crc32.hpp"
 #include "framecast/core/marker.hpp"
 
 namespace framecast::files {
 
-inline constexpr const char* kRecordingVersion = "1";
+/// A channel states the oldest version that can hold it.
+inline constexpr const char* kPlainVersion = "1";
+inline constexpr const char* kLinkedVersion = "2";
 inline constexpr const char* kVersionKey = "framecast.version";
 inline constexpr const char* kDescriptionKey = "framecast.description";
 /// Where a channel has this key, each frame's head is followed by its `frame_crc`. A chunk that is cut short
@@ -34,21 +35,16 @@ struct RecordedHead {
 };
 static_assert(sizeof(RecordedHead) == 48);
 
+/// Follows the checksum in version 2. Unless `linked` is zero, the payload lies in the file's next message.
+struct PayloadLink {
+  std::uint32_t linked;
+  std::uint32_t offset;
+  std::uint32_t bytes;
+};
+
 /// Of the payload, the control block and the head, in that order.
 inline std::uint32_t frame_crc(const RecordedHead& head, ConstBytes control, std::uint32_t payload_crc) {
   return mcap::crc_of(std::as_bytes(std::span(&head, 1)), mcap::crc_of(control, payload_crc));
-}
-
-/// As in recordings, and in the commands' output.
-inline Json json_of(const Description& description) {
-  return {{"dtype", to_string(description.dtype)},
-          {"numpy_dtype", numpy_name(description.dtype)},
-          {"shape", description.shape},
-          {"strides", description.strides},
-          {"format", description.format},
-          {"frame_bytes", description.frame_bytes},
-          {"control_bytes", description.control_bytes},
-          {"attributes", description.attributes}};
 }
 
 }  // namespace framecast::files

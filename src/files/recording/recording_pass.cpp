@@ -24,16 +24,46 @@ std::optional<RecordingReader::Entry> RecordingPass::next() {
 std::optional<RecordingReader::Entry> RecordingPass::next_in_part() try {
   if (!std::exchange(started_, true)) start_part();
   if (std::optional<RecordingReader::Entry> entry = reader_->next()) return entry;
-  cut_ = cut_ || reader_->cut();
+  cut_ = cut_ || reader_->mcap().cut();
   if (file_.packed()) file_.skip(SIZE_MAX);  // Its checksum comes last.
   return std::nullopt;
 } catch (const Error& error) {
-  throw InputFile::about(parts_[part_] == "-" ? name_ : engine::quote(parts_[part_]), error);
+  throw about_part(error);
+}
+
+Error RecordingPass::about_part(const Error& error) const {
+  return InputFile::about(parts_[part_] == "-" ? name_ : engine::quote(parts_[part_]), error);
+}
+
+void RecordingPass::skim_before(std::uint64_t log_time) {
+  skim_before_ = log_time;
+  if (reader_) reader_->mcap().skim_before(log_time);
+}
+
+RecordingReader::Entry RecordingPass::read_again(const RecordingReader::Place& place) {
+  const bool elsewhere = place.part != part_;
+  if (elsewhere) file_ = InputFile(parts_.at(place.part));
+  part_ = place.part;
+  try {
+    if (elsewhere) identify(file_);
+    file_.allow_random_access();
+    reader_->go_to(place);
+    const std::optional<RecordingReader::Entry> entry = reader_->next();
+    if (!entry) mcap::damaged("it has changed since it was opened");
+    return *entry;
+  } catch (const Error& error) {
+    throw about_part(error);
+  }
 }
 
 void RecordingPass::start_part() {
-  identify(file_);
+  const FileKind kind = identify(file_);
+  engine::refuse_if(kind == FileKind::hdf5 || kind == FileKind::tiff,
+                    "it is an HDF5 or TIFF file, and not a recording; use framecast pub");
   mcap::Reader part([this](Bytes bytes) { return file_.fill(bytes); });
+  // A packed file has no size yet, so it is never skimmed.
+  part.allow_seeking([this](std::uint64_t offset) { file_.seek(offset); }, file_.size().value_or(0));
+  part.skim_before(skim_before_);
   if (reader_) {
     reader_->continue_with(std::move(part));
   } else {

@@ -1,27 +1,18 @@
 #pragma once
 
 #include "files/recording/mcap_writer.hpp"
-#include "framecast/subscriber.hpp"
+#include "files/recording/recorded.hpp"
+#include "files/recording/ros_messages.hpp"
 
 namespace framecast::files {
 
-/// Writes streams to an MCAP file. After it has thrown, it must not be used.
+/// Writes streams to one MCAP file. After it has thrown, it must not be used.
 class RecordingWriter {
  public:
-  /// The channels of one stream's frames of one description.
-  struct Track {
-    std::uint16_t frames;
-    std::uint16_t events;
-  };
+  RecordingWriter(OutputFile& file, const std::string& library, mcap::Compression compression)
+      : mcap_(file, library, compression) {}
 
-  RecordingWriter(OutputFile& file, const std::string& library) : mcap_(file, library) {}
-
-  Track track(const std::string& stream, const Description& description);
-  /// `payload` is the frame's, in host memory.
-  void write(Track track, const Frame& frame, ConstBytes payload);
-  void write(Track track, const Event& event);
-  /// `failure` is empty if the stream has ended well.
-  void end(Track track, const std::string& failure);
+  void write(const Recorded& recorded);
 
   /// Hands everything to the kernel, where this process's death cannot lose it. A full chunk does so too.
   void flush() { mcap_.flush(); }
@@ -29,15 +20,19 @@ class RecordingWriter {
   void finish() { mcap_.finish(); }
 
  private:
-  [[nodiscard]] std::uint64_t stamp() const;
-  void write_event(Track track, const std::string& json);
+  struct Channels {
+    std::uint16_t frames = 0;
+    std::uint16_t events = 0;
+    std::uint16_t payloads = 0;           ///< With a wrapper.
+    std::optional<ros::Wrapper> wrapper;  ///< If other programs know a message for such frames.
+  };
+
+  const Channels& channels_of(const Track& track);
+  void write_frame(const Channels& channels, std::uint64_t log_time, const Recorded::Payload& frame);
 
   mcap::Writer mcap_;
   mcap::Builder head_;
-  // Log times follow the steady clock, so that setting the system's does not disturb the pace.
-  Duration clock_offset_ =
-      std::chrono::system_clock::now().time_since_epoch() - Clock::now().time_since_epoch();
-  std::map<std::pair<std::string, std::string>, Track> tracks_;  // By stream and description.
+  std::map<const Track*, Channels> channels_;
 };
 
 }  // namespace framecast::files

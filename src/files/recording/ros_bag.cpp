@@ -6,6 +6,7 @@
 
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
+#include "files/numbered_parts.hpp"
 #include "files/unpack.hpp"
 
 namespace framecast::files {
@@ -61,6 +62,9 @@ std::vector<std::string> parts_of_bag(const fs::path& folder) try {
 std::vector<std::string> parts_of_recording(const std::string& path) try {
   std::error_code ignored;
   if (path != "-" && fs::is_directory(path, ignored)) return parts_of_bag(path);
+  if (path != "-" && !fs::exists(path, ignored)) {
+    if (std::vector<std::string> parts = whole_series(path); !parts.empty()) return parts;
+  }
   return fs::path(path).filename() == kBagMetadata ? parts_of_bag(fs::path(path).parent_path())
                                                    : std::vector{path};
 } catch (const Error& error) {
