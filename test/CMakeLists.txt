@@ -86,3 +86,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Release)
 elseif(NOT CMAKE_CXX_FLAGS_DEBUG MATCHES sanitize=thread)  # The simulator has one thread.
   framecast_test(simulator "[seeds]" FRAMECAST_SEEDS=100)
 endif()
+
+add_executable(framecast-c-test c/calls.c)
+target_link_libraries(framecast-c-test PRIVATE framecast::framecast)
+set_target_properties(framecast-c-test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)

@@ -48,7 +48,9 @@ def pass_series(client: framecast.Client, start: Message, rest: Iterator[Message
     if message["type"] != "image":
         return  # It was disarmed with no trigger.
     description, _ = unwrap(message, arguments.channel)
-    with client.publisher(arguments.stream, **description, live=True, required=arguments.require) as publisher:
+    with client.publisher(
+        arguments.stream, **description, live=True, required=arguments.require
+    ) as publisher:
         publisher.mark("run_start", settings)
         expected = 0
         while message["type"] == "image":

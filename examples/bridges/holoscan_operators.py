@@ -15,6 +15,7 @@ import torch
 from holoscan import tensor
 
 SHAPE, FRAMES, PATIENCE = (1080, 1920), 100, 60
+DEFAULT_STREAM = 1  # Both operators use it, as it outlives the graph.
 IMAGES: dict[str, Any] = {
     "memory_kind": tensor.MemoryKind.CUDA_DEVICE,
     "dtype": "float32",
@@ -23,7 +24,9 @@ IMAGES: dict[str, Any] = {
 }
 
 
-def source_of(subscriber: framecast.Subscriber, seen: Callable[[framecast.Frame], object]) -> type[holoscan.Operator]:
+def source_of(
+    subscriber: framecast.Subscriber, seen: Callable[[framecast.Frame], object]
+) -> type[holoscan.Operator]:
     class FramecastSource(holoscan.Operator):
         out = holoscan.Output("out", holoscan.Tensor)
 
@@ -42,7 +45,10 @@ def source_of(subscriber: framecast.Subscriber, seen: Callable[[framecast.Frame]
                 context.request_completion()
                 return
             seen(frame)
-            self.out.emit(holoscan.Tensor.from_dlpack(frame), options=holoscan.EmitOptions(frame_id=frame.index))
+            self.out.emit(
+                holoscan.Tensor.from_dlpack(frame, stream=DEFAULT_STREAM),
+                options=holoscan.EmitOptions(frame_id=frame.index),
+            )
 
     return FramecastSource
 
@@ -59,12 +65,11 @@ def sink_of(publisher: framecast.Publisher, step: Callable[[Any, Any], object]) 
         def contract(self) -> Any:
             return holoscan.Contract().trigger(holoscan.OnEach(self.taken))
 
-        def compute(self, context: Any) -> None:
+        def compute(self, _context: Any) -> None:
             sample = self.taken.receive()
-            with torch.cuda.stream(torch.cuda.ExternalStream(context.stream.__cuda_stream__()[1])):
-                slot = publisher.acquire(PATIENCE)
-                step(torch.from_dlpack(sample.data), torch.from_dlpack(slot))
-                publisher.publish(slot, index=sample.metadata.frame_id)
+            slot = publisher.acquire(PATIENCE)
+            step(torch.from_dlpack(sample.data), torch.from_dlpack(slot))
+            publisher.publish(slot, index=sample.metadata.frame_id)
 
     return FramecastSink
 
@@ -102,7 +107,9 @@ def main() -> None:
         except framecast.TimedOut:
             raise SystemExit(session.summary()) from None
     right = sum(abs(mean - 2 * index) < 0.01 for index, mean in enumerate(got))
-    print(f"{right} of {FRAMES} frames are right, and {sum(map(int.__eq__, sent, reached))} were read in place")
+    print(
+        f"{right} of {FRAMES} frames are right, and {sum(map(int.__eq__, sent, reached))} were read in place"
+    )
 
 
 if __name__ == "__main__":

@@ -67,11 +67,18 @@ def pixels_of(image: Image) -> np.ndarray:
     stored = np.dtype(dtype).newbyteorder(">" if image.is_bigendian else "<")
     rows = np.frombuffer(image.data, np.uint8).reshape(image.height, image.step)
     row_bytes = image.width * max((1, *channels)) * stored.itemsize
-    return rows[:, :row_bytes].view(stored).reshape(image.height, image.width, *channels).astype(dtype, copy=False)
+    return (
+        rows[:, :row_bytes]
+        .view(stored)
+        .reshape(image.height, image.width, *channels)
+        .astype(dtype, copy=False)
+    )
 
 
 def from_ros(topic: str, stream: str, best_effort: bool) -> None:
-    reliability = Policy.Reliability.BestEffort if best_effort else Policy.Reliability.Reliable(duration(seconds=1))
+    reliability = (
+        Policy.Reliability.BestEffort if best_effort else Policy.Reliability.Reliable(duration(seconds=1))
+    )
     reader = DataReader(*join(topic), Qos(reliability, Policy.History.KeepAll))
     client, publisher, kind = framecast.connect(), None, None
     try:
@@ -80,13 +87,16 @@ def from_ros(topic: str, stream: str, best_effort: bool) -> None:
                 continue
             pixels = pixels_of(image)
             if kind != (kind := (pixels.shape, image.encoding, image.header.frame_id)):
-                earlier, publisher = publisher, client.publisher(
-                    stream,
-                    shape=pixels.shape,
-                    dtype=pixels.dtype,
-                    format=ENCODINGS[image.encoding][2],
-                    attributes={"ros.encoding": image.encoding, "ros.frame_id": image.header.frame_id},
-                    live=True,
+                earlier, publisher = (
+                    publisher,
+                    client.publisher(
+                        stream,
+                        shape=pixels.shape,
+                        dtype=pixels.dtype,
+                        format=ENCODINGS[image.encoding][2],
+                        attributes={"ros.encoding": image.encoding, "ros.frame_id": image.header.frame_id},
+                        live=True,
+                    ),
                 )
                 if earlier:
                     earlier.close()
@@ -108,7 +118,9 @@ def encoding_of(frame: framecast.Frame) -> str:
 
 def to_ros(stream: str, topic: str) -> None:
     """A reliable publisher suits subscribers of either kind."""
-    writer = DataWriter(*join(topic), Qos(Policy.Reliability.Reliable(duration(seconds=10)), Policy.History.KeepAll))
+    writer = DataWriter(
+        *join(topic), Qos(Policy.Reliability.Reliable(duration(seconds=10)), Policy.History.KeepAll)
+    )
     for frame in framecast.connect().subscriber(stream):
         encoding, pixels = encoding_of(frame), np.asarray(frame)
         stamp = Time(*divmod(frame.capture_time_ns, 10**9))
@@ -122,7 +134,9 @@ if __name__ == "__main__":
     parser.add_argument("direction", choices=["from-ros", "to-ros"])
     parser.add_argument("source")
     parser.add_argument("destination")
-    parser.add_argument("--best-effort", action="store_true", help="for a camera with ROS's sensor data profile")
+    parser.add_argument(
+        "--best-effort", action="store_true", help="for a camera with ROS's sensor data profile"
+    )
     arguments = parser.parse_args()
     if arguments.direction == "from-ros":
         from_ros(arguments.source, arguments.destination, arguments.best_effort)

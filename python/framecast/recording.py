@@ -110,11 +110,15 @@ class RecordedStream(Sequence[NDArray[Any]]):
         return self._stack(found.tolist())
 
     def _nanoseconds(self, seconds: float) -> int:
-        return min(max(self._recording.start_ns + round(min(max(seconds, -1e10), 1e10) * 1e9), -(2**63)), 2**63 - 1)
+        return min(
+            max(self._recording.start_ns + round(min(max(seconds, -1e10), 1e10) * 1e9), -(2**63)), 2**63 - 1
+        )
 
     def _order(self, field: str, source: int | None) -> tuple[NDArray[Any], NDArray[np.intp]]:
         if (field, source) not in self._sorted:
-            chosen = np.arange(len(self)) if source is None else np.flatnonzero(self.facts["source"] == source)
+            chosen = (
+                np.arange(len(self)) if source is None else np.flatnonzero(self.facts["source"] == source)
+            )
             positions = chosen[np.argsort(self.facts[field][chosen], kind="stable")]
             self._sorted[field, source] = self.facts[field][positions], positions
         return self._sorted[field, source]
@@ -137,7 +141,9 @@ class RecordedStream(Sequence[NDArray[Any]]):
             if place == 0:
                 stack = np.empty((len(positions), *frame.shape), frame.dtype)
             if (frame.shape, frame.dtype) != (stack.shape[1:], stack.dtype):
-                raise InvalidArgument(f"frame {position} of {self.name} is unlike the others; read them singly")
+                raise InvalidArgument(
+                    f"frame {position} of {self.name} is unlike the others; read them singly"
+                )
             stack[place] = frame
         return stack
 
@@ -169,7 +175,8 @@ class Recording(Mapping[str, RecordedStream]):
             for name, (descriptions, rows, events) in self._open.streams().items()
         }
         self.start_ns: int = min(
-            (int(stream.facts["capture_time_ns"].min()) for stream in self._streams.values() if stream), default=0
+            (int(stream.facts["capture_time_ns"].min()) for stream in self._streams.values() if stream),
+            default=0,
         )
         if self.cut:
             warnings.warn(f"{os.fspath(path)!r} is truncated; it has its whole frames", stacklevel=3)

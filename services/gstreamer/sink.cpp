@@ -145,7 +145,7 @@ class Sink {
     live_ = live != 0;
     const std::size_t slots = property<guint>(base_, "slots");
     PublisherOptions options = pipeline::describing(
-        {.slots = slots > 0 ? slots : std::clamp<std::size_t>(kWindowBytes / frame_bytes, 8, 64),
+        {.slots = slots > 0 ? slots : std::clamp<std::size_t>(kWindowBytes / frame_bytes, 12, 64),
          .source = property<guint64>(base_, "source"),
          .live = live_,
          .patient = !live_},

@@ -66,7 +66,8 @@ Result<Slot> Window::acquire(Timeout timeout) {
 
 Result<Owned<GstBuffer>> Window::lend(Timeout timeout) {
   using Lent = Result<Owned<GstBuffer>>;
-  if (const std::lock_guard lock(mutex_); held_.size() + 2 >= slots_) return Lent(Outcome::ended);
+  // A framecastsrc may keep the other half.
+  if (const std::lock_guard lock(mutex_); held_.size() + 1 >= slots_ / 2) return Lent(Outcome::ended);
   Result<Slot> slot = acquire(timeout);
   if (!slot) return slot.retyped<Owned<GstBuffer>>();
   const std::lock_guard lock(mutex_);

@@ -30,11 +30,23 @@ FileKind kind_of(std::string_view start) {
   return CaptureReader::knows(start) ? FileKind::capture : FileKind::unknown;
 }
 
+// It may follow a user's block, as MATLAB writes one. A tar file's first member starts at such a place too.
+bool is_hdf5(InputFile& file) {
+  const FileKind kind = kind_of(file.peek(4));
+  if (kind != FileKind::unknown || !file.seekable()) return kind == FileKind::hdf5;
+  const std::string_view start = file.peek(kLongestBlock);
+  for (std::size_t block = 512; block < start.size() && !start.substr(257).starts_with("ustar"); block *= 2) {
+    if (start.substr(block).starts_with("\x89HDF\r\n")) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 // What is read as it is never meets libarchive, which would wait for more of a live pipe.
 FileKind identify(InputFile& file, const std::string& member) {
-  if (!member.empty() && kind_of(file.peek(4)) != FileKind::hdf5) file = unpack(std::move(file), member);
+  if (is_hdf5(file)) return FileKind::hdf5;
+  if (!member.empty()) file = unpack(std::move(file), member);
   for (int layer = 0; layer < kMaxLayers && kind_of(file.peek(4)) == FileKind::unknown; ++layer)
     file = unpack(std::move(file));
   for (const auto& [magic, what] : kUnread) {
@@ -42,11 +54,7 @@ FileKind identify(InputFile& file, const std::string& member) {
   }
   const FileKind kind = kind_of(file.peek(4));
   // If damage has garbled its start, the end of a compressed block says so.
-  if (kind != FileKind::unknown || !file.seekable()) return kind;
-  const std::string_view start = file.peek(kLongestBlock);
-  for (std::size_t user_block = 512; user_block < start.size(); user_block *= 2) {  // As MATLAB writes one.
-    if (start.substr(user_block).starts_with("\x89HDF\r\n")) return FileKind::hdf5;
-  }
+  if (kind == FileKind::unknown && file.seekable()) file.peek(kLongestBlock);
   return kind;
 }
 

@@ -1,6 +1,7 @@
 """Recordings as docs/recording.md has them, through the format's own package."""
 
 import collections
+import itertools
 import json
 import struct
 
@@ -19,16 +20,23 @@ def messages_in(path):
         ]
 
 
-def parse_frame(data):
+def parse_frame(data, linked=None):
+    """`linked` is the next message, if that is not one of Framecast's own."""
     offset, control_bytes, *fields = HEAD.unpack_from(data)
-    return Frame(*fields, data[offset - control_bytes : offset], data[offset:])
+    payload = data[offset:]
+    if linked is not None:
+        start, size = struct.unpack_from("<II", data, 56)
+        payload = linked[start : start + size]
+    return Frame(*fields, data[offset - control_bytes : offset], payload)
 
 
 def frames_in(path):
     frames = collections.defaultdict(list)
-    for channel, message in messages_in(path):
+    messages = messages_in(path)
+    for (channel, message), (next_channel, after) in itertools.pairwise([*messages, *messages[:1]]):
         if channel.message_encoding == "framecast.frame":
-            frames[channel.topic].append(parse_frame(message.data))
+            linked = None if "framecast.version" in next_channel.metadata else after.data
+            frames[channel.topic].append(parse_frame(message.data, linked))
     return frames
 
 
