@@ -48,6 +48,12 @@ if(FRAMECAST_FUZZ)
   return()
 endif()
 
+# For a source whose assembly takes in other files. ccache cannot see those change, and the option keeps it out.
+function(framecast_embed source definition)
+  set_source_files_properties(${source} PROPERTIES OBJECT_DEPENDS "${ARGN}" COMPILE_DEFINITIONS ${definition}
+    COMPILE_OPTIONS -save-temps=obj)
+endfunction()
+
 include(cmake/cuda.cmake)
 
 add_subdirectory(src)

@@ -1,9 +1,10 @@
-"""record.py FOLDER: `framecast record` beside `dd`, in turns, writing the same amount to the same disk.
+"""record.py FOLDER: `framecast sub` into MCAP and HDF5 beside `dd`, in turns, writing the same amount to the same disk.
 
 Each is timed until its file is on the disk. dd writes zeros, in blocks of 8 MiB whatever the frame size. The
 publisher's slots are filled with random bytes once. Run it as root in a network namespace of its own.
 """
 
+import itertools
 import re
 import statistics
 import subprocess
@@ -38,13 +39,15 @@ def time_dd(path: Path) -> float:
 
 def time_record(path: Path, frame_bytes: int) -> tuple[float, float]:
     """Also gives the recorder's peak memory in MB, with the window that it maps."""
-    with framecast.connect().publisher("bench/record", frame_bytes=frame_bytes, stall_limit=120) as publisher:
+    with framecast.connect().publisher(
+        "bench/record", shape=(frame_bytes // 2048, 1024), dtype="uint16", stall_limit=120
+    ) as publisher:
         random = np.random.default_rng(1)
         for slot in publisher.acquire_batch(framecast.limits.slots):
             with slot:
                 slot.write(random.bytes(frame_bytes))
         recorder = subprocess.Popen(
-            [COMMAND, "record", "bench/record", "--out", path], stdout=subprocess.DEVNULL
+            [COMMAND, "sub", "bench/record", "--out", path], stdout=subprocess.DEVNULL
         )
         publisher.wait_for(1, 60)
         started = time.perf_counter()
@@ -61,10 +64,10 @@ def time_record(path: Path, frame_bytes: int) -> tuple[float, float]:
 
 def main() -> None:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-    print("frame (B)  record (MB/s)  dd (MB/s)  median ratio  lowest  highest  peak memory (MB)")
+    print("format  frame (B)    sub (MB/s)  dd (MB/s)  median ratio  lowest  highest  peak memory (MB)")
     with tempfile.TemporaryDirectory(dir=sys.argv[1]) as folder:
-        path = Path(folder) / "file"
-        for frame_bytes in (8 << 20, 256 << 10, 8 << 10):
+        for suffix, frame_bytes in itertools.product(("mcap", "h5"), (8 << 20, 256 << 10, 8 << 10)):
+            path = Path(folder) / f"file.{suffix}"
             runs = []
             for _ in range(ROUNDS):
                 floor = time_dd(path)
@@ -75,7 +78,7 @@ def main() -> None:
             ratios = [floor / seconds for floor, seconds, _ in runs]
             ours, theirs = (TOTAL / 1e6 / statistics.median(each) for each in (times, floors))
             shares = f"{statistics.median(ratios):13.0%} {min(ratios):7.0%} {max(ratios):8.0%}"
-            print(f"{frame_bytes:9} {ours:14.0f} {theirs:10.0f} {shares} {max(peaks):17.0f}")
+            print(f"{suffix:7} {frame_bytes:9} {ours:11.0f} {theirs:10.0f} {shares} {max(peaks):17.0f}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,5 @@ add_executable(framecast framecast.cpp bench/command.cpp cli/assemble.cpp cli/re
   cli/synchronize.cpp cli/top.cpp doctor/doctor.cpp doctor/gpus.cpp doctor/host.cpp doctor/network.cpp doctor/peer.cpp doctor/secrecy.cpp doctor/serve.cpp
   doctor/trees.cpp view/command.cpp view/page.cpp view/preview.cpp view/watcher.cpp)
 file(GLOB page CONFIGURE_DEPENDS view/page/*)
-set_source_files_properties(view/page.cpp PROPERTIES OBJECT_DEPENDS "${page}" SKIP_UNITY_BUILD_INCLUSION ON
-  COMPILE_DEFINITIONS FRAMECAST_PAGE="${CMAKE_CURRENT_SOURCE_DIR}/view/page/")
+framecast_embed(view/page.cpp FRAMECAST_PAGE="${CMAKE_CURRENT_SOURCE_DIR}/view/page/" ${page})
 target_link_libraries(framecast PRIVATE framecast_cli framecast_sdk framecast_files framecast_trials PkgConfig::web ${CMAKE_DL_LIBS})

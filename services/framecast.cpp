@@ -247,7 +247,8 @@ CLI::App* add_record(CLI::App& parent, RecordArguments& arguments) {
            "Go on in a new file after this size, such as 2G");
   add_seconds(app, "--split-duration", arguments.files.part_duration, "Go on in a new file after this long");
   CLI::Option* last = add_seconds(app, "--last", arguments.last,
-                                  "Keep only so much, in memory, until SIGUSR1, a trigger or the end");
+                                  "Keep only so much, in memory, until SIGUSR1, a trigger or the end")
+                          ->excludes("--count");
   app.add_option("--trigger", arguments.trigger, "Start writing at this stream's next frame")
       ->type_name("STREAM")
       ->needs(last);

@@ -29,10 +29,8 @@ if(FRAMECAST_HAS_CUDA)
   target_sources(framecast_engine PRIVATE ${image} ${gate_image}
     engine/cuda/allocate.cpp engine/cuda/cuda_device.cpp engine/cuda/driver.cpp engine/cuda/flags.cpp
     engine/cuda/gates.cpp engine/cuda/placer.cpp engine/cuda/queues.cpp engine/cuda/trace.cpp)
-  set_source_files_properties(engine/cuda/placer.cpp PROPERTIES
-    OBJECT_DEPENDS ${image} COMPILE_DEFINITIONS FRAMECAST_PLACE_IMAGE="${image}")
-  set_source_files_properties(engine/cuda/gates.cpp PROPERTIES
-    OBJECT_DEPENDS ${gate_image} COMPILE_DEFINITIONS FRAMECAST_GATE_IMAGE="${gate_image}")
+  framecast_embed(engine/cuda/placer.cpp FRAMECAST_PLACE_IMAGE="${image}" ${image})
+  framecast_embed(engine/cuda/gates.cpp FRAMECAST_GATE_IMAGE="${gate_image}" ${gate_image})
   target_include_directories(framecast_engine SYSTEM PUBLIC ${FRAMECAST_CUDA_INCLUDE})
 else()
   target_sources(framecast_engine PRIVATE engine/cuda/without_cuda.cpp)

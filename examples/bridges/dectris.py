@@ -1,11 +1,14 @@
 """dectris.py ADDRESS STREAM: publishes a DECTRIS detector's images, still compressed, until Ctrl-C.
 
 ADDRESS is its Stream V2 socket, such as tcp://eiger:31001. Each series is a run, with the start message's
-numbers and texts in its marker. `framecast sub STREAM --out x.h5` stores the images as they are.
+numbers and texts in its marker. `framecast sub STREAM --out x.h5 --name writer` stores one series as it is.
+With `--require writer`, each series waits for its writer.
 """
 
 import argparse
+import contextlib
 import math
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -42,24 +45,31 @@ def capture_time_ns(image: Message) -> int:
     return round(image["series_date"].timestamp() * 1e6) * 1000 + ticks * 10**9 // frequency
 
 
-def pass_series(client: framecast.Client, start: Message, rest: Iterator[Message], arguments: Any) -> None:
+def pass_series(client: framecast.Client, start: Message, rest: Iterator[Message], arguments: Any) -> Message:
+    """Gives the message that has ended it."""
     settings = {name: str(value) for name, value in start.items() if isinstance(value, str | int | float)}
     message = next(rest)
     if message["type"] != "image":
-        return  # It was disarmed with no trigger.
+        return message  # It was disarmed with no trigger.
     description, _ = unwrap(message, arguments.channel)
     with client.publisher(
         arguments.stream, **description, live=True, required=arguments.require
     ) as publisher:
+        if publisher.stats().subscribers == 0 and not arguments.require:
+            print(f"nobody is reading series {start['series_id']}", file=sys.stderr)
         publisher.mark("run_start", settings)
         expected = 0
         while message["type"] == "image":
             publisher.declare_dropped(max(message["image_id"] - expected, 0))
-            expected = message["image_id"] + 1
+            expected = max(expected, message["image_id"] + 1)
             _, payload = unwrap(message, arguments.channel)
             publisher.publish(payload, index=message["image_id"], capture_time_ns=capture_time_ns(message))
             message = next(rest)
+        # Images that never came look like those of a series that was disarmed early.
         publisher.mark("run_end", {"images": str(expected), "planned": str(start["number_of_images"])})
+        if message["type"] != "end":
+            publisher.fail("the detector began another series before it had ended this one")
+    return message
 
 
 def main() -> None:
@@ -71,10 +81,12 @@ def main() -> None:
     arguments = parser.parse_args()
     client, incoming = framecast.connect(), messages(arguments.address)
     for message in incoming:
-        if message["type"] != "start":
+        while message["type"] == "start":
+            message = pass_series(client, message, incoming, arguments)
+        if message["type"] != "end":
             raise SystemExit("a series was under way; start this before the detector is armed")
-        pass_series(client, message, incoming, arguments)
 
 
 if __name__ == "__main__":
-    main()
+    with contextlib.suppress(KeyboardInterrupt):
+        main()

@@ -1,10 +1,12 @@
 """ros2.py from-ros TOPIC STREAM, or to-ros STREAM TOPIC: passes sensor_msgs/Image either way.
 
-It speaks DDS, as ROS 2's nodes do, so it needs no ROS installation. It joins $ROS_DOMAIN_ID.
+It speaks DDS, as ROS 2's nodes do, so it needs no ROS installation. It joins $ROS_DOMAIN_ID. Its DDS
+binding converts pixels one by one, so it suits small images: for a fast camera, make the same calls in C++.
 """
 
 import argparse
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import framecast
@@ -12,7 +14,7 @@ import numpy as np
 from cyclonedds.core import Policy, Qos
 from cyclonedds.domain import DomainParticipant
 from cyclonedds.idl import IdlStruct
-from cyclonedds.idl.types import int32, uint8, uint32
+from cyclonedds.idl.types import int32, sequence, uint8, uint32
 from cyclonedds.pub import DataWriter
 from cyclonedds.sub import DataReader
 from cyclonedds.topic import Topic
@@ -52,7 +54,7 @@ class Image(IdlStruct, typename="sensor_msgs::msg::dds_::Image_"):
     encoding: str
     is_bigendian: uint8
     step: uint32
-    data: bytes
+    data: sequence[uint8]
 
 
 def join(topic: str) -> tuple[DomainParticipant, Topic]:
@@ -65,7 +67,7 @@ def pixels_of(image: Image) -> np.ndarray:
         raise SystemExit(f"add the encoding {image.encoding!r} to this example's table")
     dtype, channels, _ = ENCODINGS[image.encoding]
     stored = np.dtype(dtype).newbyteorder(">" if image.is_bigendian else "<")
-    rows = np.frombuffer(image.data, np.uint8).reshape(image.height, image.step)
+    rows = np.frombuffer(bytes(image.data), np.uint8).reshape(image.height, image.step)
     row_bytes = image.width * max((1, *channels)) * stored.itemsize
     return (
         rows[:, :row_bytes]
@@ -75,6 +77,14 @@ def pixels_of(image: Image) -> np.ndarray:
     )
 
 
+def images_of(reader: DataReader) -> Iterator[Image]:
+    """In short waits, as Ctrl-C cannot end one."""
+    while True:
+        yield from (
+            one for one in reader.take_iter(timeout=duration(milliseconds=100)) if one.sample_info.valid_data
+        )
+
+
 def from_ros(topic: str, stream: str, best_effort: bool) -> None:
     reliability = (
         Policy.Reliability.BestEffort if best_effort else Policy.Reliability.Reliable(duration(seconds=1))
@@ -82,9 +92,7 @@ def from_ros(topic: str, stream: str, best_effort: bool) -> None:
     reader = DataReader(*join(topic), Qos(reliability, Policy.History.KeepAll))
     client, publisher, kind = framecast.connect(), None, None
     try:
-        for image in reader.take_iter():
-            if not image.sample_info.valid_data:
-                continue
+        for image in images_of(reader):
             pixels = pixels_of(image)
             if kind != (kind := (pixels.shape, image.encoding, image.header.frame_id)):
                 earlier, publisher = (
@@ -103,7 +111,7 @@ def from_ros(topic: str, stream: str, best_effort: bool) -> None:
             publisher.declare_dropped(reader.get_sample_lost_status().total_count_change)
             stamp = image.header.stamp
             publisher.publish(pixels, capture_time_ns=stamp.sec * 10**9 + stamp.nanosec)
-    finally:
+    except KeyboardInterrupt:
         if publisher:
             publisher.close()
 

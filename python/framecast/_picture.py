@@ -61,4 +61,6 @@ def png_of(description: Description, frame: NDArray[np.uint8]) -> bytes:
         return _encode(_plot(levels))
     if shape[2] == 3 and description.dtype == "uint8":
         return _encode(levels.astype(np.uint8))
+    if description.dtype in ("uint16", "uint32"):  # A detector's masked pixels must not set the scale.
+        levels = np.where(levels == np.float32(np.iinfo(description.dtype).max), np.float32("inf"), levels)
     return _encode((255 * _shares(levels, 0.1)).round().astype(np.uint8))

@@ -24,7 +24,7 @@ _ROW = np.dtype(
         ("sequence", "u8"),
         ("index", "u8"),
         ("capture_time_ns", "i8"),
-        ("log_time_ns", "u8"),
+        ("log_time_ns", "i8"),
         ("description", "u8"),
     ]
 )
@@ -65,8 +65,8 @@ class RecordedStream(Sequence[NDArray[Any]]):
 
     @property
     def times(self) -> NDArray[np.float64]:
-        """Each frame's capture time, in seconds from the recording's earliest."""
-        return np.asarray((self.facts["capture_time_ns"] - self._recording.start_ns) / 1e9)
+        """Each frame's time by the recording's `clock`, in seconds from its earliest."""
+        return np.asarray((self.facts[self._recording.clock] - self._recording.start_ns) / 1e9)
 
     def __len__(self) -> int:
         return len(self.facts)
@@ -96,7 +96,7 @@ class RecordedStream(Sequence[NDArray[Any]]):
 
     def at(self, seconds: float, source: int | None = None) -> NDArray[Any]:
         """The frame that was captured nearest to this time, as `times` counts it."""
-        times, positions = self._order("capture_time_ns", source)
+        times, positions = self._order(self._recording.clock, source)
         if len(times) == 0:
             raise KeyError(f"{self.name} has no such frame")
         wanted = self._nanoseconds(seconds)
@@ -106,7 +106,7 @@ class RecordedStream(Sequence[NDArray[Any]]):
 
     def between(self, start: float, end: float, source: int | None = None) -> NDArray[Any]:
         """Those that were captured from `start` and before `end`, as one array."""
-        found = self._within("capture_time_ns", source, self._nanoseconds(start), self._nanoseconds(end))
+        found = self._within(self._recording.clock, source, self._nanoseconds(start), self._nanoseconds(end))
         return self._stack(found.tolist())
 
     def _nanoseconds(self, seconds: float) -> int:
@@ -156,7 +156,9 @@ class Recording(Mapping[str, RecordedStream]):
 
     Attributes:
         cut: Whether the file stops short of its end, as after a kill. It has the frames that were whole.
-        start_ns: The earliest capture time of any frame.
+        clock: The field of `facts` that times go by. It is `capture_time_ns`, but `log_time_ns` in another
+            program's file, whose topics need not share a clock.
+        start_ns: The earliest such time of any frame.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -174,8 +176,10 @@ class Recording(Mapping[str, RecordedStream]):
             )
             for name, (descriptions, rows, events) in self._open.streams().items()
         }
+        foreign = any((stream.facts["epoch"] == 0).any() for stream in self._streams.values())
+        self.clock = "log_time_ns" if foreign else "capture_time_ns"
         self.start_ns: int = min(
-            (int(stream.facts["capture_time_ns"].min()) for stream in self._streams.values() if stream),
+            (int(stream.facts[self.clock].min()) for stream in self._streams.values() if stream),
             default=0,
         )
         if self.cut:

@@ -76,6 +76,7 @@ Description description_of(const GstCaps& caps) {
                                     : kind == "image/png" ? "png"
                                                           : kind,
                           .frame_bytes = info ? info->size : 0};
+  if (info) description.format += std::string(" ") + info->finfo->name;
   if (const std::optional<Raster> raster = raster_in(*fields, info))
     description = images::description_of(*raster);
   description.control_bytes = sizeof(BufferFacts);
@@ -91,7 +92,10 @@ Owned<GstCaps> caps_of(const Description& description) {
     engine::refuse_if(!caps || gst_caps_is_fixed(caps.get()) == 0,
                       "the stream's attribute gst.caps is not one format");
     // A slice, or a stage's output, may have kept the attribute of other frames.
-    if (description.shape.empty() || description_of(*caps).shape == description.shape) return caps;
+    const Description meant = description_of(*caps);
+    if (std::tie(meant.shape, meant.dtype, meant.strides, meant.format) ==
+        std::tie(description.shape, description.dtype, description.strides, description.format))
+      return caps;
   }
   if (const std::optional<Raster> raster = images::raster_of(description)) {
     if (Owned<GstCaps> caps = raw_caps_of(*raster)) return caps;
@@ -101,6 +105,13 @@ Owned<GstCaps> caps_of(const Description& description) {
     return Owned<GstCaps>(gst_caps_new_empty_simple("application/octet-stream"));
   return Owned<GstCaps>(gst_caps_new_simple(pixels == Pixels::jpeg ? "image/jpeg" : "image/png", "framerate",
                                             GST_TYPE_FRACTION, 0, 1, nullptr));
+}
+
+Owned<GstCaps> shaped_first(GstCaps& offered) {
+  const Owned<GstCaps> shaped(gst_caps_from_string(
+      "video/x-raw, format={RGB, RGBA, BGR, BGRA, RGBx, BGRx, NV12, I420, YUY2, UYVY, GRAY16_LE, GRAY8}"));
+  return Owned<GstCaps>(gst_caps_merge(
+      gst_caps_intersect_full(&offered, shaped.get(), GST_CAPS_INTERSECT_FIRST), gst_caps_copy(&offered)));
 }
 
 std::optional<GstVideoInfo> unusual_layout(const Description& description, const GstCaps& caps) {

@@ -23,6 +23,9 @@ struct BufferFacts {
 Description description_of(const GstCaps& caps);
 Owned<GstCaps> caps_of(const Description& description);
 
+/// All that is offered, in the order that has what becomes shaped frames first.
+Owned<GstCaps> shaped_first(GstCaps& offered);
+
 /// How such frames lie, if they are raw video whose rows are not where these caps would have them.
 std::optional<GstVideoInfo> unusual_layout(const Description& description, const GstCaps& caps);
 

@@ -2,6 +2,7 @@
 #include <gst/base/gstbasesink.h>
 
 #include "gstreamer/caps.hpp"
+#include "gstreamer/error_watch.hpp"
 #include "gstreamer/slot_pool.hpp"
 #include "pipeline/publish/options.hpp"
 
@@ -20,17 +21,20 @@ class Sink {
     client_ = Client::connect({.control = text_property(base_, "control")});
     frames_ = copied_ = 0;
     origin_.reset();
-    return true;
+    errors_.emplace(&base_->element);
+    return set_caps(*caps_of({}));  // Some sources send none.
   }
 
   bool stop() {
     constexpr Timeout kLastFrames = std::chrono::seconds(3);
     if (const std::shared_ptr<Window> open = window()) {
-      std::ignore = open->publisher.finish(kLastFrames);
+      std::ignore = end(*open, kLastFrames);
       close(*open);
     }
     replace_window(nullptr);
     client_.reset();
+    errors_.reset();
+    delay_by(-waited_);
     log_copies(base_, frames_, copied_);
     return true;
   }
@@ -70,11 +74,7 @@ class Sink {
                ? description_.frame_bytes
                : std::max(sent, std::clamp(4 * sent, kLeastRoom, limits::kFrameBytes)));
     const std::shared_ptr<Window> open = window();
-    if (frames_ == 0) {
-      const int given = property<int>(base_, "wait-for");
-      const auto count = static_cast<std::size_t>(given >= 0 ? given : live_ ? 0 : 1);
-      if (!await([&] { return open->publisher.wait_for(count, kWaitSlice); })) return GST_FLOW_FLUSHING;
-    }
+    if (frames_ == 0 && !await_subscribers(open->publisher)) return GST_FLOW_FLUSHING;
     std::optional<Slot> slot = open->reclaim(buffer);
     if (!slot) {
       Result<Slot> free = await([&] { return open->acquire(kWaitSlice); });
@@ -95,7 +95,7 @@ class Sink {
     const std::shared_ptr<Window> open = window();
     if (!open || event.type != GST_EVENT_EOS) return true;
     rendering_ = false;
-    if (!await([&] { return open->publisher.finish(kWaitSlice); })) return false;
+    if (!await([&] { return end(*open, kWaitSlice); })) return false;
     close(*open);
     replace_window(nullptr);
     return true;
@@ -158,6 +158,27 @@ class Sink {
     close(*last);
   }
 
+  bool await_subscribers(Publisher& publisher) {
+    const int given = property<int>(base_, "wait-for");
+    const auto count = static_cast<std::size_t>(given >= 0 ? given : live_ ? 0 : 1);
+    if (publisher.wait_for(count, {})) return true;
+    tell(base_, GST_MESSAGE_INFO, "waiting for subscribers of " + stream_ + "; wait-for=0 sends to nobody");
+    const Time start = Clock::now();
+    const Result<> joined = await([&] { return publisher.wait_for(count, kWaitSlice); });
+    if (!live_) delay_by(Clock::now() - start);  // Or all that fell due meanwhile would go at once.
+    return static_cast<bool>(joined);
+  }
+
+  void delay_by(Duration delay) {
+    gst_base_sink_set_ts_offset(base_, gst_base_sink_get_ts_offset(base_) + delay.count());
+    waited_ += delay;
+  }
+
+  Result<> end(Window& open, Timeout timeout) const {
+    const std::string error = errors_ ? errors_->error() : "";
+    return error.empty() ? open.publisher.finish(timeout) : open.publisher.fail(error, timeout);
+  }
+
   void close(Window& ended) {
     ended.publisher.abort();
     if (const std::uint64_t left = ended.publisher.stats().abandoned_subscribers; left > 0)
@@ -181,6 +202,8 @@ class Sink {
   GstBaseSink* base_;
   std::string stream_;
   std::optional<Client> client_;
+  std::optional<ErrorWatch> errors_;
+  Duration waited_{};
   Description description_;
   std::mutex mutex_;
   std::shared_ptr<Window> window_;
@@ -225,6 +248,9 @@ void init_sink_class(gpointer kind, gpointer /*data*/) {
   sink->set_caps = [](GstBaseSink* base, GstCaps* caps) { return sink_call<&Sink::set_caps>(base, *caps); };
   sink->propose_allocation = [](GstBaseSink* base, GstQuery* query) {
     return sink_call<&Sink::propose_allocation>(base, query);
+  };
+  sink->get_caps = [](GstBaseSink*, GstCaps* offered) {
+    return offered != nullptr ? shaped_first(*offered).release() : gst_caps_new_any();
   };
   sink->event = take_sink_event;
   sink->render = [](GstBaseSink* base, GstBuffer* buffer) {

@@ -70,9 +70,10 @@ void answer_with_frame(Watcher& watcher, const Request& request, Response& respo
   const auto number = [&](const char* name, std::size_t otherwise) {
     return number_in(request, name).value_or(otherwise);
   };
-  const std::shared_ptr<const Shot> shot = watcher.shot(
-      request.get_param_value("stream"), request.get_param_value("page"), request.has_param("paused"));
+  const auto [shot, ending] = watcher.look(request.get_param_value("stream"), request.get_param_value("page"),
+                                           request.has_param("paused"));
   if (!shot) {
+    if (!ending.empty()) throw Error(ErrorCode::failed, ending);
     response.status = 204;
     return;
   }
@@ -83,7 +84,7 @@ void answer_with_frame(Watcher& watcher, const Request& request, Response& respo
             std::nullopt,
             number_in(request, "has") != shot->number};
   if (request.has_param("px")) wish.pixel = {number("px", 0), number("py", 0)};
-  response.set_content(preview_of(*shot, wish), "application/octet-stream");
+  response.set_content(preview_of(*shot, ending, wish), "application/octet-stream");
 }
 
 template <class Answer>
@@ -128,7 +129,8 @@ void add_routes(httplib::Server& server, const Gate& gate, Watcher& watcher) {
     });
   }
   server.Get("/api/streams", telling_errors([&](const Request&, Response& response) {
-               response.set_content(files::to_text({{"streams", cli::list_streams(watcher.streams())}}),
+               response.set_content(files::to_text({{"streams", cli::list_streams(watcher.streams())},
+                                                    {"named", watcher.named()}}),
                                     "application/json");
              }));
   server.Get("/api/frame", telling_errors(std::bind_front(answer_with_frame, std::ref(watcher))));

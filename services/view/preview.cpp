@@ -49,14 +49,15 @@ std::string draw(const images::Picture& picture, const std::string& mode, const 
 
 }  // namespace
 
-std::string preview_of(const Shot& shot, const Wish& wish) {
+std::string preview_of(const Shot& shot, const std::string& ending, const Wish& wish) {
   // Numbers that a double may not hold go as text.
   Json head{{"number", shot.number},
             {"index", std::to_string(shot.index)},
             {"source", std::to_string(shot.source)},
             {"time_ms", shot.capture_ns / 1'000'000},
             {"description", to_string(shot.description)},
-            {"trouble", shot.trouble}};
+            {"trouble", shot.trouble},
+            {"ending", ending}};
   std::string body;
   if (const auto& picture = shot.picture) {
     const std::string mode = mode_for(*picture, wish.mode);

@@ -17,6 +17,6 @@ struct Wish {
 
 /// The length of a JSON head in four bytes; that head, padded to four; the floats of a sample of levels; and
 /// the tile's levels, as the head's `type`.
-std::string preview_of(const Shot& shot, const Wish& wish);
+std::string preview_of(const Shot& shot, const std::string& ending, const Wish& wish);
 
 }  // namespace framecast::view

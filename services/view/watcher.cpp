@@ -43,6 +43,8 @@ Watcher::Input& Watcher::input_for(const std::string& stream, bool permanent) {
 
 void Watcher::refresh(Input& input) {
   const Result<Frame> frame = input.subscriber.next({});
+  if (frame.outcome() == Outcome::ended) input.newest.ending = "The stream has ended.";
+  if (frame.outcome() == Outcome::failed) input.newest.ending = frame.message();
   if (!frame) return;
   input.taken_at = Clock::now();
   Shot shot{++shots_,       frame->stream_name(), frame->description(),
@@ -52,21 +54,22 @@ void Watcher::refresh(Input& input) {
   } catch (const Error& error) {
     shot.trouble = error.what();
   }
-  input.newest = std::make_shared<const Shot>(std::move(shot));
+  input.newest = {std::make_shared<const Shot>(std::move(shot))};
 }
 
-std::shared_ptr<const Shot> Watcher::shot(const std::string& stream, const std::string& page, bool paused) {
+Sight Watcher::look(const std::string& stream, const std::string& page, bool paused) {
   const std::lock_guard lock(mutex_);
   if (pages_.size() == kMaxPages && !pages_.contains(page))
     pages_.erase(
         std::ranges::min_element(pages_, {}, [](const auto& entry) { return entry.second.asked_at; }));
   Page& asking = pages_[page];
   asking.asked_at = Clock::now();
-  if (paused && asking.shown && asking.shown->stream == stream) return asking.shown;
+  if (paused && asking.shown && asking.shown->stream == stream) return {asking.shown};
   Input& input = input_for(stream, false);
   input.asked_at = asking.asked_at;
   if (input.asked_at >= input.taken_at + kLeastInterval) refresh(input);
-  return asking.shown = input.newest;
+  asking.shown = input.newest.shot;
+  return input.newest;
 }
 
 void Watcher::tidy() {

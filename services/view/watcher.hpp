@@ -19,6 +19,11 @@ struct Shot {
   std::string trouble{};  ///< Why there is none.
 };
 
+struct Sight {
+  std::shared_ptr<const Shot> shot{};  ///< Null before the first.
+  std::string ending{};                ///< How the stream has ended since, if it has.
+};
+
 /// Reads the streams that pages look at, as a `latest` subscriber, and only when one asks. Thread-safe.
 class Watcher {
  public:
@@ -26,10 +31,11 @@ class Watcher {
   Watcher(Client client, std::vector<std::string> streams);
 
   [[nodiscard]] std::vector<StreamInfo> streams() const;
+  [[nodiscard]] const std::vector<std::string>& named() const { return patterns_; }
 
-  /// The stream's newest frame or, for a page that is `paused`, the one that it last got. Null before the
-  /// first. Throws if the stream cannot be joined.
-  std::shared_ptr<const Shot> shot(const std::string& stream, const std::string& page, bool paused);
+  /// The stream's newest frame or, for a page that is `paused`, the one that it last got. Throws if the
+  /// stream cannot be joined.
+  Sight look(const std::string& stream, const std::string& page, bool paused);
   /// Leaves the streams that no page has asked for lately.
   void tidy();
 
@@ -39,7 +45,7 @@ class Watcher {
     bool permanent;
     Time asked_at = Clock::now();
     Time taken_at{};
-    std::shared_ptr<const Shot> newest{};
+    Sight newest{};
   };
   struct Page {
     Time asked_at;

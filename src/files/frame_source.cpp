@@ -39,7 +39,7 @@ std::unique_ptr<FrameSource> open_stack(FileKind kind, InputFile& file, const st
   const std::string dataset = file.packed() && !named_as(path, kHdf5Suffixes) ? "" : options.dataset;
   const NamedFile named(file, path);  // The reader keeps it open.
   return open_isolated(engine::quote(path), [&] {
-    return kind == FileKind::hdf5 ? hdf5::open_dataset(named.path(), dataset)
+    return kind == FileKind::hdf5 ? hdf5::open_dataset(named.path(), dataset, options.shape)
                                   : tiff::open_stack({named.path()});
   });
 }

@@ -24,15 +24,10 @@ namespace {
 constexpr std::size_t kBatchBytes = 1U << 20U;
 constexpr std::size_t kMaxAnswerBytes = 128U << 10U;
 constexpr std::size_t kLibraryBytes = 1U << 30U;
-constexpr std::size_t kStepSeconds = 10;  // Of processor time, and one more for each 16 MiB of a frame.
+constexpr std::size_t kStepSeconds = 10;  // Of processor time, and one more for each 16 MiB to decode.
 
 std::uint64_t batch_frames(const Description& description) {
   return std::max<std::size_t>(kBatchBytes / std::max<std::size_t>(description.frame_bytes, 1), 1);
-}
-
-void allow_seconds(std::size_t seconds) {
-  const itimerval time{{}, {static_cast<time_t>(seconds), 0}};
-  setitimer(ITIMER_PROF, &time, nullptr);
 }
 
 /// The child's side.
@@ -86,7 +81,7 @@ class Decoding {
     getrlimit(RLIMIT_AS, &space);
     space.rlim_cur = std::min<rlim_t>(space.rlim_max, start_bytes_ + kLibraryBytes + 4 * frame_bytes);
     setrlimit(RLIMIT_AS, &space);
-    allow_seconds(kStepSeconds + (frame_bytes >> 24U));
+    made_progress(frame_bytes);
   }
 
   void answer(const Json& json) const {
@@ -203,8 +198,9 @@ class IsolatedSource final : public FrameSource {
 
 }  // namespace
 
-void made_progress() {
-  allow_seconds(kStepSeconds);
+void made_progress(std::size_t next_bytes) {
+  const itimerval time{{}, {static_cast<time_t>(kStepSeconds + (next_bytes >> 24U)), 0}};
+  setitimer(ITIMER_PROF, &time, nullptr);
 }
 
 std::unique_ptr<FrameSource> open_isolated(const std::string& name,

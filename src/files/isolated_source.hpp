@@ -21,7 +21,8 @@ class StackReader : Immovable {
 
 /// A reader whose opening takes long because there is much to check calls this now and then, to get more
 /// time.
-void made_progress();
+/// `next_bytes` are what its next step must decode.
+void made_progress(std::size_t next_bytes = 0);
 
 /// Runs the reader that `open` makes in a process of its own, with caps on memory and on processor time. A
 /// file that crashes its library, or sends that into a loop, then only fails. `name` is for errors after the

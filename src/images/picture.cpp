@@ -105,7 +105,7 @@ void Picture::take_elements(Description description, ConstBytes frame) {
     engine::fail(ErrorCode::invalid_argument, "frames of {} cannot be shown: {}", to_string(description),
                  pixels_named(description.format).value_or(Pixels::png) != Pixels::png
                      ? "the shape and size do not suit the format"
-                     : "the format is not known");
+                     : "the format is not known; convert them to grey, RGB, Bayer, NV12 or JPEG");
   }
   const std::size_t bytes = control::extent_bytes(description);
   engine::refuse_if(bytes == 0, "the frame has no whole element");

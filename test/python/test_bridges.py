@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import cbor2
+import framecast
 import h5py
 import hdf5plugin
 import numpy as np
@@ -98,7 +99,8 @@ def test_ros_images_become_frames(client, start, ros2):
             "optical",
         )
     bridge.send_signal(signal.SIGINT)
-    assert list(subscriber) == []
+    with pytest.raises(framecast.Ended):
+        subscriber.next(60)
 
 
 def test_frames_become_ros_images(client, start, output, ros2):

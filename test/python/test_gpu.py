@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import framecast
 import numpy as np
@@ -423,3 +424,34 @@ def test_exit_is_clean_with_tensors_and_kernels_left(python):
     """
     process = python(script)
     assert (process.communicate(timeout=120), process.returncode) == (("", ""), 0)
+
+
+def test_holoscans_operators_copy_nothing(start, output):
+    pytest.importorskip("holoscan")
+    example = Path(__file__).parents[2] / "examples/bridges/holoscan_operators.py"
+    assert "100 of 100 frames are right, and 100 were read in place" in output(start(sys.executable, example))
+
+
+def test_a_frame_on_the_gpu_shows_in_a_notebook(client):
+    image, pictures = np.arange(4096, dtype="f4").reshape(64, 64), []
+    for memory in ("host", "cuda"):
+        with client.publisher(memory, shape=image.shape, dtype="f4", memory=memory) as publisher:
+            subscriber = client.subscriber(memory, memory=memory)
+            publisher.publish(image)
+            pictures.append(subscriber.next(60)._repr_png_())
+    assert pictures[0] == pictures[1] is not None
+
+
+@pytest.mark.parametrize("suffix", ["h5", "mcap"])
+def test_images_go_from_the_gpu_to_a_file_and_back(client, start, output, tmp_path, suffix):
+    images, path = torch.rand(5, 600, 700, device="cuda"), tmp_path / f"run.{suffix}"
+    writer = start("framecast", "sub", "s", "--out", path, "--memory", "cuda")
+    with client.publisher("s", shape=(600, 700), dtype="f4", memory="cuda") as publisher:
+        publisher.wait_for(1, 60)
+        for image in images:
+            publisher.publish(image)
+    output(writer)
+    subscriber = client.subscriber("s", memory="cuda")
+    sender = start("framecast", *(["pub", "s"] if suffix == "h5" else ["replay"]), path, "--memory", "cuda")
+    assert torch.equal(torch.stack([frame.to_torch().clone() for frame in subscriber]), images)
+    output(sender)

@@ -144,11 +144,11 @@ def test_the_first_releases_recording_and_a_bag_open():
     recording = framecast.open(FIXTURES / "recording-1.mcap")
     assert (
         sorted(stored)
-        == sorted((name, frame.tobytes()) for name in recording for frame in recording[name])
+        == sorted((name, bytes(frame.base)) for name in recording for frame in recording[name])
         != []
     )
-    assert len(framecast.open(FIXTURES / "files/bag")["scan"][::-1]) == 6
-    assert len(framecast.open(FIXTURES / "files/scan.mcap.zstd")["scan"][::-1]) > 0
+    assert len(list(reversed(framecast.open(FIXTURES / "files/bag")["scan"]))) == 6
+    assert len(list(reversed(framecast.open(FIXTURES / "files/scan.mcap.zstd")["scan"]))) > 0
     with pytest.raises(framecast.InvalidArgument, match="not an MCAP"):
         framecast.open(FIXTURES / "files/plain.pcap")
 
@@ -190,10 +190,11 @@ def test_parts_stand_alone_and_replay_as_one(recorded, client, start, output, tm
     parts[1].rename(tmp_path / "aside")
     with pytest.raises(framecast.InvalidArgument, match=r"run_0001\.mcap.* is missing"):
         framecast.open(path)
-    assert (
-        "exists"
-        in start("framecast", "record", "cam", "--out", path, "--split-size", "1G").communicate(timeout=60)[1]
-    )
+    forced = start("framecast", "record", "cam", "--out", path, "--split-size", "1G", "--force")
+    assert "run_0002.mcap" in forced.communicate(timeout=60)[1]
+    (tmp_path / "aside").rename(parts[1])
+    unforced = start("framecast", "record", "cam", "--out", path, "--split-size", "1G")
+    assert "exists" in unforced.communicate(timeout=60)[1]
     recorded("--split-size", "1G", "--force")
     assert list(tmp_path.glob("*.mcap")) == parts[:1]
 
@@ -239,6 +240,15 @@ def test_only_the_last_seconds_before_a_trigger_are_kept(client, start, output, 
     assert (numbers_in(kept), markers_in(kept)) == ([5, 6, 7, 8], [(0, "run_start")])
 
 
+def test_the_frames_before_a_silence_are_kept(client, start, output, tmp_path):
+    recorder = start("framecast", "record", "cam", "--out", tmp_path / "run.mcap", "--last", 0.01)
+    with client.publisher("cam", shape=(5, 6), dtype="u2", control_bytes=2) as camera:
+        camera.wait_for(1, 60)
+        send(camera, [7], pause=0.5)
+    output(recorder)
+    assert numbers_in(framecast.open(tmp_path / "run.mcap")["cam"]) == [7]
+
+
 def test_the_buffer_before_a_trigger_is_bounded(recorded):
     assert numbers_in(framecast.open(recorded("--last", 999, "--buffer-size", "4M"))["cam"]) == [9, 10, 11]
 
@@ -269,6 +279,7 @@ def test_hdf5_has_attributes_markers_losses_and_control_blocks(client, start, ou
             ["run_start", "run_end"],
             [0, 3],
         )
+        assert list(file["entry/publishers/event"].asstr()) == ["joined", "finished"]
         assert json.loads(markers["metadata"][0]) == {"sample": "tooth\0"}
         assert [missed[name][0] for name in ("first", "count", "cause", "lost", "position")] == [
             2,

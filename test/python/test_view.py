@@ -59,7 +59,7 @@ def showing(client, view, page):
         described = {"shape": frame.shape, "dtype": frame.dtype} if isinstance(frame, np.ndarray) else {}
         publishers.append(client.publisher("s", **(described | description), history=1))
         publishers[-1].publish(frame)
-        page.goto(view())
+        page.goto(view("s"))
         expect(page.locator("#frame")).to_contain_text("Frame 0")
         return publishers[-1]
 
@@ -157,6 +157,13 @@ def test_each_kind_of_frame_has_its_colours_in_a_notebook(pair, kind):
     assert np.allclose(quadrants(pixels), QUADRANTS, atol=4)
 
 
+def test_masked_pixels_leave_the_contrast_in_a_notebook(pair):
+    publisher, subscriber = pair(shape=(20, 20), dtype="u4")
+    publisher.publish(np.array([*range(19), 2**32 - 1], "u4").repeat(20).reshape(20, 20))
+    levels = np.asarray(PIL.Image.open(io.BytesIO(subscriber.next(60)._repr_png_())))[:, 0]
+    assert levels[[0, 6, 18, 19]].tolist() == [0, 85, 255, 255]
+
+
 def test_samples_are_a_curve_in_a_notebook_and_what_is_unknown_is_text(client, pair):
     publisher, subscriber = pair(shape=640, dtype="f4")
     publisher.publish(np.linspace(0, 1, 640, dtype="f4"))
@@ -234,6 +241,20 @@ def test_members_and_losses_are_listed_and_names_stay_text(client, showing, page
     expect(page.locator("tr", has_text="(latest)")).to_have_count(1)
     expect(page.locator("details")).to_contain_text(f"{markup} = {markup}")
     assert page.locator("img, b").count() == 0
+
+
+def test_only_a_click_joins_a_stream_and_its_failure_is_told(client, view, page):
+    with client.publisher("camera", shape=(8, 8)) as camera:
+        page.goto(view())
+        expect(page.get_by_role("button", name="camera")).to_be_visible()
+        with page.expect_response(re.compile("api/streams")):
+            assert (page.locator("#title").inner_text(), camera.stats().subscribers) == ("Choose a stream", 0)
+        page.get_by_role("button", name="camera").click()
+        camera.wait_for(1, 60)
+        camera.publish(np.zeros((8, 8), "u1"))
+        expect(page.locator("#frame")).to_contain_text("Frame 0")
+        camera.fail("the cable is out")
+        expect(page.locator("#trouble")).to_contain_text("the cable is out")
 
 
 def status_of(url, path="/api/streams", context=None, **headers):

@@ -74,6 +74,9 @@ def test_a_detectors_linked_series_is_one_stream(bare_host, tmp_path):
             ).name
             master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(name, "/entry/data/data")
     check_reads_as(bare_host, tmp_path / "x_master.h5", np.tile(IMAGES, (2, 1, 1)), "--loop", 2)
+    with h5py.File(tmp_path / "x_master.h5", "r+") as master:
+        del master["entry/data/data_000001"]
+    assert "only 2 parts" in check_reads_as(bare_host, tmp_path / "x_master.h5", IMAGES[3:])
     (tmp_path / "x_data_000002.h5").unlink()
     refusal(bare_host, tmp_path / "x_master.h5").fail_with("x_data_000002.h5", "missing")
 
@@ -90,6 +93,18 @@ def test_a_virtual_dataset_needs_all_its_sources(bare_host, tmp_path):
     check_reads_as(bare_host, tmp_path / "all.h5", IMAGES)
     (tmp_path / "1.h5").unlink()
     refusal(bare_host, tmp_path / "all.h5").fail_with('"1.h5"', "missing")
+
+
+def test_a_virtual_dataset_with_a_gap_is_told(bare_host, tmp_path):
+    layout = h5py.VirtualLayout((8, 37, 53), "u2")
+    layout[:7] = h5py.VirtualSource(save(tmp_path / "0.h5", {"d": IMAGES}).name, "d", IMAGES.shape)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("data", layout)
+    assert "1961 elements" in refusal(bare_host, tmp_path / "all.h5").succeed().err
+
+
+def test_one_image_is_one_frame_if_that_is_its_shape(bare_host, tmp_path):
+    check_reads_as(bare_host, save(tmp_path / "in.h5", {"dark": IMAGES[0]}), IMAGES[:1], "--shape", "37,53")
 
 
 def test_several_candidates_are_listed(bare_host, tmp_path):

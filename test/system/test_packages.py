@@ -58,16 +58,47 @@ def test_the_commands_carry_a_file_through_a_daemon(request, bare_host, inputs, 
         assert (tmp_path / name).read_bytes() == inputs("8MiB").read_bytes()
 
 
+@pytest.mark.parametrize("package", ["unpacked_deb", "venv"])
+def test_a_package_has_the_formats_the_view_and_the_plugin(request, bare_host, tmp_path, package):
+    prefix = request.getfixturevalue(package)
+    script = """
+        framecast sub a --out a.h5 &
+        gst-launch-1.0 -q videotestsrc num-buffers=3 ! video/x-raw,format=GRAY8 ! framecastsink stream=a
+        wait $!
+        framecast sub b --out b.tif & framecast pub b a.h5; wait $!
+        framecast record c --out c.mcap --compress zstd & framecast pub c b.tif; wait $!
+        framecast info c.mcap
+        framecast view >view.log &
+        until grep -qs listening view.log; do sleep 0.05; done
+        busybox wget -q -Y off -O - http://127.0.0.1:7462/"""
+    plugin = next(prefix.rglob("libgstframecast.so"))
+    settings = {"GST_PLUGIN_PATH": plugin.parent, "GST_REGISTRY": tmp_path / "registry"}
+    said = bare_host.script(script, tmp_path, PATH=f"{prefix}/bin:{SYSTEM_PATH}", **settings).succeed().out
+    assert all(part in said for part in ("c: 3 frames", "u8[240,320]", "<title>Framecast"))
+    if package == "venv":
+        reading = "import framecast; print(framecast.open('c.mcap')['c'][:].shape)"
+        assert (
+            bare_host.script(f'{prefix}/bin/python -c "{reading}"', tmp_path).succeed().out
+            == "(3, 240, 320)\n"
+        )
+
+
+def test_the_library_needs_none_of_the_formats_libraries(installed):
+    assert not re.search("hdf5|tiff|jpeg|gst|blosc|httplib", output("ldd", library_in(installed)))
+
+
 @pytest.mark.parametrize(
     "build",
     [
         "cmake -B out -G Ninja -DCMAKE_PREFIX_PATH=$PREFIX >&2; cmake --build out >&2; out/hello",
         "g++ -std=c++20 hello.cpp $(pkg-config --cflags --libs framecast) -Wl,-rpath,$PREFIX/lib; ./a.out",
+        "cc -std=c99 hello.c $(pkg-config --cflags --libs framecast) -Wl,-rpath,$PREFIX/lib; ./a.out",
     ],
-    ids=["find_package", "pkg-config"],
+    ids=["find_package", "pkg-config", "C"],
 )
 def test_a_program_builds_against_the_installation(bare_host, installed, tmp_path, build):
-    (tmp_path / "hello.cpp").write_text((ROOT / "examples/hello.cpp").read_text())
+    for name in ("hello.cpp", "hello.c"):
+        (tmp_path / name).write_text((ROOT / "examples" / name).read_text())
     (tmp_path / "CMakeLists.txt").write_text("""
         cmake_minimum_required(VERSION 3.16)
         project(hello CXX)
@@ -105,13 +136,15 @@ def test_the_wheel_carries_its_libraries_and_their_licences(venv):
         site / "framecast/framecast-proxy",
     ]
     loaded = dict(re.findall(r"(\S+) => (\S+)", output("ldd", *programs)))
-    assert len(programs) == 5
+    assert len(programs) == 6
     assert [
         name for name, path in loaded.items() if str(site) not in path and not HOSTS_OWN.match(name)
     ] == []
     assert not [name for name in loaded if re.search("verbs|rdmacm", name)]  # They must be the host's.
     licences = " ".join(path.name for path in site.glob("framecast-*/licenses/*"))
-    assert all(name in licences for name in ("LICENSE", "libgrpc", "libssl", "libhwloc", "libarchive"))
+    assert all(
+        name in licences for name in ("LICENSE", "libgrpc", "libssl", "libhwloc", "libarchive", "libhdf5")
+    )
 
 
 def test_the_wheel_runs_on_a_host_with_no_rdma_core(bare_host, venv, tmp_path):

@@ -33,6 +33,7 @@ SAVED = {
     "tiles": (IMAGES, {**GREY, "tile": (16, 32), "bigtiff": True}),
     "imagej": (IMAGES, {"imagej": True}),
     "imagej with one page": (IMAGES, {"imagej": True, "truncate": True, "byteorder": ">"}),
+    "tifffile with one page": (IMAGES, {**GREY, "truncate": True}),
     "planes": (COLOURS, {"photometric": "rgb", "planarconfig": "separate", "rowsperstrip": 9}),
 }
 
@@ -42,6 +43,11 @@ def test_a_stack_is_read_however_it_was_saved(bare_host, tmp_path, name):
     array, options = SAVED[name]
     tifffile.imwrite(tmp_path / "in.tif", np.moveaxis(array, 3, 1) if name == "planes" else array, **options)
     check_reads_as(bare_host, tmp_path / "in.tif", array)
+
+
+def test_a_volume_in_one_page_is_refused(bare_host, tmp_path):
+    tifffile.imwrite(tmp_path / "in.tif", IMAGES, **GREY, volumetric=True)
+    refusal(bare_host, tmp_path / "in.tif").fail_with("several images in one page")
 
 
 def test_a_thumbnail_is_no_frame(bare_host, tmp_path):

@@ -95,6 +95,13 @@ def test_a_late_first_timestamp_is_due_at_once_and_frames_are_read_in_place(laun
     assert counts(receiver) == (9, 0)
 
 
+def test_a_source_that_can_choose_sends_shaped_frames(bare_host, launch, tmp_path):
+    subscriber = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
+    launch("videotestsrc num-buffers=1 ! framecastsink stream=s").succeed()
+    subscriber.succeed()
+    assert np.load(tmp_path / "out.npy").shape[:3] == (1, 240, 320)
+
+
 def test_video_is_shaped_frames_to_other_subscribers(bare_host, launch, tmp_path):
     subscriber = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
     launch(
@@ -127,7 +134,10 @@ def test_encoded_video_decodes_as_it_does_directly(launch, tmp_path, encoder, de
 
 
 def test_elements_that_keep_many_buffers_stop_nothing_and_see_no_change(launch, tmp_path):
-    made, hoard = "videotestsrc num-buffers=60 pattern=ball", "queue min-threshold-buffers=20 max-size-time=0"
+    made, hoard = (
+        "videotestsrc num-buffers=60 pattern=ball ! video/x-raw,format=RGB",
+        "queue min-threshold-buffers=20 max-size-time=0",
+    )
     receiver = launch(f"framecastsrc stream=s ! {hoard} ! filesink location=got")
     sender = launch(f"{made} ! {hoard} ! framecastsink stream=s slots=6 sync=false")
     launch(f"{made} ! filesink location=direct").succeed()
@@ -152,6 +162,20 @@ def test_a_publishers_failure_is_the_pipelines_error(bare_host, launch):
     publisher.process.communicate(bytes(20))
     assert receiver.wait() == 1
     assert "truncated" in receiver.err
+
+
+def test_a_pipelines_error_is_the_streams_failure(bare_host, launch):
+    subscriber = bare_host.start("framecast", "sub", "s")
+    assert launch("videotestsrc ! identity error-after=5 ! framecastsink stream=s").wait() == 1
+    subscriber.fail_with("its GStreamer pipeline failed")
+
+
+def test_a_source_with_no_caps_is_bytes(bare_host, launch, tmp_path):
+    (tmp_path / "sent").write_bytes(RANDOM.bytes(3_000_000))
+    subscriber = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "got.raw")
+    launch("filesrc location=sent ! framecastsink stream=s").succeed()
+    subscriber.succeed()
+    assert (tmp_path / "got.raw").read_bytes() == (tmp_path / "sent").read_bytes()
 
 
 @pytest.mark.parametrize(

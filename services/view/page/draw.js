@@ -18,7 +18,7 @@ function colourTable(name) {
   });
 }
 
-export const brief = (number) => String(Number(number.toPrecision(5)));
+export const brief = (number) => (Math.abs(number) < 1e6 ? `${Number(number.toPrecision(5))}` : number.toExponential(3));
 
 // A detector's masked pixels hold their type's largest value, and must not set an image's scale.
 const MASKS = { u16: 65535, u32: 2 ** 32 };
@@ -83,7 +83,7 @@ function drawImage(context, box, { head, levels }, look) {
   context.textAlign = "center";
   levels.forEach((level, at) => {
     context.fillStyle = scale(level) > 0.6 ? "#000" : "#fff";
-    context.fillText(brief(level), box.x + ((at % width) + 0.5) * across, box.y + (Math.floor(at / width) + 0.5) * down);
+    context.fillText(brief(level), box.x + ((at % width) + 0.5) * across, box.y + (Math.floor(at / width) + 0.5) * down, across - 6);
   });
 }
 

@@ -29,7 +29,8 @@ function choose(name) {
   stream = name;
   region = pointer = preview = null;
   ui.title.textContent = name;
-  ui.frame.textContent = "";
+  ui.frame.textContent = ui.trouble.textContent = "";
+  ui.pixel.textContent = "Scroll to zoom, and drag to move.";
   history.replaceState(null, "", `#${new URLSearchParams({ stream: name })}`);
   setPaused(false);
   draw();
@@ -80,7 +81,7 @@ async function fetchFrame() {
   const head = JSON.parse(new TextDecoder().decode(bytes.slice(4, start)));
   const time = new Date(head.time_ms).toISOString();
   ui.frame.textContent = `Frame ${head.index} of source ${head.source}, at ${time}: ${head.description}`;
-  ui.trouble.textContent = head.trouble;
+  ui.trouble.textContent = head.ending || head.trouble;
   if (head.tile || head.trouble) {
     preview = head.tile && {
       head,
@@ -105,8 +106,9 @@ async function followFrames() {
 async function followStreams() {
   for (;;) {
     try {
-      const { streams } = await (await get("api/streams")).json();
-      const first = streams.find((one) => one.description);
+      const { streams, named } = await (await get("api/streams")).json();
+      // To look is to subscribe, which starts a publisher that waits. So only the user chooses a stream.
+      const first = streams.find((one) => named.includes(one.name));
       if (!stream && first) choose(first.name);
       ui.notice.textContent = list.show(streams, stream);
     } catch (error) {

@@ -4,7 +4,9 @@
 
 namespace framecast::files::hdf5 {
 
-/// The steps along a dataset's first axis. `wanted` is as for `choose_datasets`. Errors do not name the file.
-std::unique_ptr<StackReader> open_dataset(const std::string& path, const std::string& wanted);
+/// The steps along a dataset's first axis, or all of it if its shape is `frame_shape`. `wanted` is as for
+/// `choose_datasets`. Errors do not name the file.
+std::unique_ptr<StackReader> open_dataset(const std::string& path, const std::string& wanted,
+                                          const std::vector<std::size_t>& frame_shape);
 
 }  // namespace framecast::files::hdf5

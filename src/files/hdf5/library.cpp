@@ -58,6 +58,26 @@ void fail_in_library() {
   throw LibraryError(ErrorCode::system, engine::printable(engine::shorten(cause, 300)));
 }
 
+// A file that is being written, or whose writer was killed, opens only in the second way.
+Id open_file(const std::string& path) {
+  const Id access(H5Pcreate(H5P_FILE_ACCESS));
+  checked(H5Pset_file_locking(access, false, true));
+  try {
+    return Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("open for write") == std::string_view::npos) throw;
+  }
+  return Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, access));
+}
+
+std::vector<hsize_t> chunk_of(hid_t creation) {
+  std::vector<hsize_t> chunk(H5S_MAX_RANK);
+  const bool chunked = H5Pget_layout(creation) == H5D_CHUNKED;
+  chunk.resize(chunked ? static_cast<std::size_t>(checked(H5Pget_chunk(creation, H5S_MAX_RANK, chunk.data())))
+                       : 0);
+  return chunk;
+}
+
 Id type_of(DType dtype) {
   const auto copy = [](hid_t type) { return Id(H5Tcopy(type)); };
   switch (dtype) {

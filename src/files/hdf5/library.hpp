@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "framecast/core/description.hpp"
 #include "framecast/core/error.hpp"
@@ -50,6 +51,14 @@ class Id {
  private:
   hid_t id_ = H5I_INVALID_HID;
 };
+
+/// For reading.
+Id open_file(const std::string& path);
+/// Empty unless the dataset of these creation properties is chunked.
+std::vector<hsize_t> chunk_of(hid_t creation);
+
+/// Of a dataset whose frames have a format.
+inline constexpr const char* kFormatAttribute = "framecast_format";
 
 /// As h5py has them: a complex number is a compound of `r` and `i`, and a boolean an enumeration.
 Id type_of(DType dtype);

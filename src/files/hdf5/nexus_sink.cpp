@@ -87,7 +87,7 @@ struct Entry {
         data(frames.add("data", type_of(stored.dtype), stored.shape, compression)) {
     set_text(frames.group(), "signal", "data");
     set_text(time.id(), "units", "ns");
-    if (!compression && !stored.format.empty()) set_text(data.id(), "pixel_format", stored.format);
+    if (!compression && !stored.format.empty()) set_text(data.id(), kFormatAttribute, stored.format);
     if (const auto fields = stored.attributes.find(std::string(kFieldsAttribute));
         fields != stored.attributes.end())
       set_text(data.id(), fields->first, fields->second);
@@ -116,6 +116,13 @@ struct Entry {
   Column& missed_lost = missed.add("lost", type_of(DType::boolean));
   Column& missed_source = missed.numbers("source");
   Column& missed_position = missed.numbers("position");
+
+  Table publishers{add_group(entry, "publishers", "NXcollection")};
+  Column& publisher_event = publishers.texts("event");
+  Column& publisher_message = publishers.texts("message");
+  Column& publisher_description = publishers.texts("description");
+  Column& publisher_source = publishers.numbers("source");
+  Column& publisher_position = publishers.numbers("position");
 };
 
 class NexusSink final : public FrameSink {
@@ -208,6 +215,12 @@ class NexusSink final : public FrameSink {
 
   void add_frame(ConstBytes frame, const FrameFacts& facts) {
     Entry& entry = *entry_;
+    if (facts.control.size() > entry.control_bytes) {
+      engine::fail(
+          ErrorCode::conflict,
+          "frame {} has a control block of {} B, and the first publisher's have up to {} B; use .mcap",
+          added_, facts.control.size(), entry.control_bytes);
+    }
     file_.reserve(entry.frames.room_for(frame.size()));
     entry.data.add(frame);
     entry.index.add_value(facts.index);
@@ -241,6 +254,16 @@ class NexusSink final : public FrameSink {
       entry.missed_source.add_value(event.source);
       entry.missed_position.add_value(added_);
       entry.missed.flush();
+    } else {
+      const std::string description = event.description ? to_text(json_of(*event.description)) : "";
+      file_.reserve(
+          entry.frames.room_for(entry.publishers.room_for(2 * (description.size() + event.message.size()))));
+      entry.publisher_event.add_text(std::string(to_string(event.kind)));
+      entry.publisher_message.add_text(event.message);
+      entry.publisher_description.add_text(description);
+      entry.publisher_source.add_value(event.source);
+      entry.publisher_position.add_value(added_);
+      entry.publishers.flush();
     }
   }
 

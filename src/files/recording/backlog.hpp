@@ -24,7 +24,10 @@ class Backlog {
       frame->control = ConstBytes(kept.bytes).first(frame->control.size());
     }
     bytes_ += cost_of(kept);
-    while (Duration(recorded.log_time - kept_.front().recorded.log_time) > span_) drop_oldest();
+    // Only a frame ages others, so those before a sensor's silence are kept.
+    while (std::holds_alternative<Recorded::Payload>(recorded.content) &&
+           Duration(recorded.log_time - kept_.front().recorded.log_time) > span_)
+      drop_oldest();
     for (; bytes_ > most_bytes_ && kept_.size() > 1; overflowed_ = true) drop_oldest();
   }
 

@@ -14,7 +14,13 @@ RecordingFiles::RecordingFiles(std::string path, bool replace, std::string libra
                       "only a file can be split; name one");
     first = part_name(path_, 0);
     if (exists(whole)) replaced_.push_back(path_);
+    std::size_t expected = 0;
     for (const auto& [number, part] : existing_parts(path_)) {
+      if (number != expected++) {
+        engine::fail(ErrorCode::conflict,
+                     "{} would be taken for a part of this recording; move it, or choose another name",
+                     engine::quote(part));
+      }
       if (number > 0) replaced_.push_back(part);
     }
     if (!replace && !replaced_.empty()) OutputFile::refuse_existing(replaced_.front());

@@ -139,6 +139,11 @@ class Pages {
     if (FRAMECAST_TIFF(TIFFIsCODECConfigured)(compression) == 0)
       engine::fail(ErrorCode::invalid_argument,
                    "libtiff lacks its compression, number {}; save it with another", compression);
+    constexpr std::uint32_t kMetaMorphPlanes = 33629;
+    engine::refuse_if(
+        field<std::uint32_t>(TIFFTAG_IMAGEDEPTH) > 1 ||
+            FRAMECAST_TIFF(TIFFFindField)(file_.get(), kMetaMorphPlanes, TIFF_ANY) != nullptr,
+        "it has several images in one page, as a volume or a MetaMorph stack; save a page for each");
     if (colours == PHOTOMETRIC_YCBCR) {
       engine::refuse_if(compression != COMPRESSION_JPEG, "its colours are YCbCr; save them as RGB");
       FRAMECAST_TIFF(TIFFSetField)(file_.get(), TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
@@ -153,14 +158,21 @@ class Pages {
     if (FRAMECAST_TIFF(TIFFCurrentDirectory)(file_.get()) == 0 && is_last()) count_repeats(compression);
   }
 
-  // ImageJ saves a stack of over 4 GiB with one page, whose pixels the other images follow.
+  // ImageJ saves a stack of over 4 GiB with one page, whose pixels the other images follow. So can tifffile.
   void count_repeats(std::uint16_t compression) {
     const char* text = field<const char*>(TIFFTAG_IMAGEDESCRIPTION);
-    const std::string start(engine::shorten(text != nullptr ? text : "", 200));
+    const std::string start(engine::shorten(text != nullptr ? text : "", 400));
     static const std::regex images("^ImageJ=.*\nimages=([0-9]{1,9})\n");
+    static const std::regex shaped(R"(^\{"shape": \[([0-9, ]*)\])");
     std::smatch found;
-    if (!std::regex_search(start, found, images)) return;
-    repeats_ = std::stoul(found[1]);
+    if (std::regex_search(start, found, images)) repeats_ = std::stoul(found[1]);
+    if (std::regex_search(start, found, shaped) &&
+        std::string_view(text).find("\"truncated\": true") != std::string::npos) {
+      Description whole{.dtype = description_.dtype};
+      for (const std::string& length : engine::split_list(found.str(1)))
+        expect_whole(engine::parse_whole(length, whole.shape.emplace_back()));
+      repeats_ = control::extent_bytes(whole) / description_.frame_bytes;
+    }
     expect_whole(repeats_ <= 1 || (compression == COMPRESSION_NONE && !tiled()));
   }
 
