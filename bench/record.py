@@ -1,4 +1,4 @@
-"""record.py FOLDER: `framecast sub` into MCAP and HDF5 beside `dd`, in turns, writing the same amount to the same disk.
+"""record.py FOLDER: `framecast sub` into MCAP and HDF5 beside `dd`, in turns, on the same disk.
 
 Each is timed until its file is on the disk. dd writes zeros, in blocks of 8 MiB whatever the frame size. The
 publisher's slots are filled with random bytes once. Run it as root in a network namespace of its own.

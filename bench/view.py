@@ -1,8 +1,9 @@
 """view.py [host|cuda]: what a page of `framecast view` costs a stream of 8 MiB frames.
 
-A publisher feeds a lossless subscriber by `local`, at 2 kHz and then as fast as it can. It writes each frame, as a
-detector's driver or a kernel would. Runs with and without a page take turns. A thread stands in for the page: it
-asks for frames as often as that does, and draws nothing. Run it as root in a network namespace of its own.
+A publisher feeds a lossless subscriber by `local`, at 2 kHz and then as fast as it can. It copies each
+frame into its slot, on a GPU or with four threads. Runs with and without a page take turns. A process
+stands in for the page: it asks for frames as often as that does, and draws nothing. Run it as root in a
+network namespace of its own.
 """
 
 import http.client
@@ -10,8 +11,8 @@ import statistics
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
-from threading import Event
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any
 
 import framecast
 import numpy as np
@@ -19,17 +20,26 @@ import numpy as np
 SHAPE, SECONDS, ROUNDS, PAGE_INTERVAL = (2048, 2048), 1.5, 5, 0.066
 COMMAND = [sys.executable, "-c", "import framecast._commands as commands; commands.framecast()"]
 MEMORY = sys.argv[1] if len(sys.argv) > 1 else "host"
+WRITERS, PAGE = ThreadPoolExecutor(4), ProcessPoolExecutor(1)
 
 
-def ask_for_frames(place: str, stop: Event) -> tuple[float, int]:
-    """Gives the pictures a second, and the size of the last."""
-    connection, sizes, started = http.client.HTTPConnection(place), [], time.perf_counter()
-    while not stop.is_set():
-        due = time.perf_counter() + PAGE_INTERVAL
+def ask_for_frames(place: str, seconds: float) -> tuple[float, int]:
+    """Gives the pictures a second, and the size of the largest."""
+    connection, sizes, end = http.client.HTTPConnection(place), [], time.perf_counter() + seconds
+    while (now := time.perf_counter()) < end:
         connection.request("GET", "/api/frame?stream=bench/view&page=1&columns=1200&rows=900")
         sizes.append(len(connection.getresponse().read()))
-        stop.wait(due - time.perf_counter())
-    return sum(size > 0 for size in sizes) / (time.perf_counter() - started), sizes[-1]
+        time.sleep(max(now + PAGE_INTERVAL - time.perf_counter(), 0))
+    return sum(size > 0 for size in sizes) / seconds, max(sizes)
+
+
+def publish(publisher: framecast.Publisher, image: Any) -> None:
+    if MEMORY == "cuda":
+        publisher.publish(image, 60)
+        return
+    slot = publisher.acquire(60)
+    list(WRITERS.map(np.copyto, np.split(np.asarray(slot), 4), np.split(image, 4)))
+    publisher.publish(slot)
 
 
 def send(publisher: framecast.Publisher, image: object, rate: float) -> float:
@@ -40,22 +50,18 @@ def send(publisher: framecast.Publisher, image: object, rate: float) -> float:
         if now < due:
             time.sleep(due - now)
         due = max(due + 1 / rate, now - slack)
-        publisher.publish(image, 60)
+        publish(publisher, image)
         count += 1
     return count / (time.perf_counter() - started)
 
 
 def send_watched(publisher: framecast.Publisher, image: object, rate: float) -> tuple[float, float, int]:
     serving = [*COMMAND, "view", "bench/view", "--listen", "127.0.0.1:0"]
-    with (
-        subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as view,
-        ThreadPoolExecutor() as threads,
-    ):
-        place, stop = view.stdout.readline().split("/")[2], Event()
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as view:
+        place = view.stdout.readline().split("/")[2]
         publisher.wait_for(2, 60)
-        page = threads.submit(ask_for_frames, place, stop)
+        page = PAGE.submit(ask_for_frames, place, SECONDS)
         reached = send(publisher, image, rate)
-        stop.set()
         pictures = page.result()
         view.terminate()
     return reached, *pictures
@@ -63,6 +69,7 @@ def send_watched(publisher: framecast.Publisher, image: object, rate: float) -> 
 
 def main() -> None:
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    PAGE.submit(int).result()  # Its process starts now, while this one has no threads.
     image = np.random.default_rng(1).poisson(20, SHAPE).astype("uint16")
     if MEMORY == "cuda":
         import torch

@@ -1,7 +1,7 @@
 """A source and a sink for Holoscan 5, and a graph of the two that doubles a stream's frames on the GPU.
 
-Neither copies. The source's tensors are the frames themselves, which go back when the graph drops them. The sink
-lends its slot to the graph's last step, which writes its result there.
+Neither copies. The source's tensors are the frames themselves, which go back when the graph drops them.
+The sink lends its slot to the graph's last step, which writes its result there.
 """
 
 import threading
@@ -97,9 +97,12 @@ def main() -> None:
     sink = graph.op(sink_of(doubled, double), "sink")
     # As deep as the publisher's window, so that Holoscan never has to drop a frame.
     graph.add_flow(source["out"], sink["in"], queue_depth=4)
-    plan = holoscan.compile(graph)
+    places = holoscan.execution.DeploymentBinding().bind_tensor_output_device(
+        operator_path="source", output_port="out", device=holoscan.execution.DeviceId(0)
+    )
+    plan = holoscan.compile(graph, holoscan.CompileOptions(deployment=places))
     if not plan.ok:
-        raise SystemExit(plan.json())
+        raise SystemExit(plan.summary())
     threading.Thread(target=film, daemon=True).start()
     with holoscan.run_async(plan) as session:
         try:

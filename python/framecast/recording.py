@@ -37,8 +37,8 @@ class RecordedStream(Sequence[NDArray[Any]]):
 
     Attributes:
         descriptions: Each that its frames have had. Most streams have one.
-        facts: A row for each frame: `source`, `epoch`, `sequence`, `index`, `capture_time_ns`, `log_time_ns`,
-            and its place in `descriptions` as `description`.
+        facts: A row for each frame: `source`, `epoch`, `sequence`, `index`, `capture_time_ns`,
+            `log_time_ns`, and its place in `descriptions` as `description`.
         events: Markers, losses and publishers' arrivals and ends, each with the count of frames before it.
     """
 
@@ -88,11 +88,13 @@ class RecordedStream(Sequence[NDArray[Any]]):
 
     def by_index(self, index: int, source: int | None = None) -> NDArray[Any]:
         """The frame to which its publisher gave this index. Raises `KeyError` unless there is just one."""
-        found = self._within("index", source, index, index + 1) if 0 <= index < 2**64 else []
+        found: list[int] = (
+            self._within("index", source, index, index + 1).tolist() if 0 <= index < 2**64 else []
+        )
         if len(found) != 1:
-            hint = "; name a source, or choose a position from `facts`" if len(found) else ""
+            hint = "; name a source, or choose a position from `facts`" if found else ""
             raise KeyError(f"{self.name} has {len(found)} frames with the index {index}{hint}")
-        return self[int(found[0])]
+        return self[found[0]]
 
     def at(self, seconds: float, source: int | None = None) -> NDArray[Any]:
         """The frame that was captured nearest to this time, as `times` counts it."""
@@ -218,5 +220,5 @@ class Recording(Mapping[str, RecordedStream]):
 
 
 def open(path: str | os.PathLike[str]) -> Recording:
-    """Opens whatever `framecast replay` takes, but for a pipe. It reads little of large frames until they are asked for."""
+    """Opens whatever `framecast replay` takes, but for a pipe. Large frames are read only when asked for."""
     return Recording(path)

@@ -12,5 +12,5 @@ target_compile_definitions(framecast_gstreamer PRIVATE FRAMECAST_VERSION="${PROJ
 target_link_libraries(framecast_gstreamer PRIVATE framecast::framecast framecast_images PkgConfig::gstreamer)
 target_link_options(framecast_gstreamer PRIVATE LINKER:--exclude-libs=ALL,--no-undefined)
 set_target_properties(framecast_gstreamer PROPERTIES OUTPUT_NAME gstframecast CXX_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 INSTALL_RPATH $ORIGIN/..)
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/gstreamer-1.0 INSTALL_RPATH "$ORIGIN/..;$ORIGIN/../..")
 install(TARGETS framecast_gstreamer LIBRARY DESTINATION framecast/gstreamer-1.0 COMPONENT python EXCLUDE_FROM_ALL)

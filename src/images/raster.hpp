@@ -1,6 +1,6 @@
 #pragma once
 
-// Which frames are images, and how their pixels lie: docs/images.md.
+// Which frames are images, and how their pixels lie: docs/view.md.
 
 #include <optional>
 

@@ -153,6 +153,13 @@ def test_the_first_releases_recording_and_a_bag_open():
         framecast.open(FIXTURES / "files/plain.pcap")
 
 
+def test_the_saved_recording_of_version_2_opens_and_replays(client, start, output):
+    saved = FIXTURES / "recording-2.mcap"
+    camera = framecast.open(saved)["cam"]
+    assert (numbers_in(camera), camera.control(2), camera[3].shape) == ([0, 1, 2, 3], b"2", (2, 6))
+    assert replayed(client, start, output, saved) == ["run_start", 0, 1, 2, 3, "run_end"]
+
+
 def replayed(client, start, output, *arguments):
     with client.subscriber("cam") as subscriber:
         replay = start("framecast", "replay", *arguments, "--speed", "max")

@@ -1,5 +1,6 @@
 """`framecast view` in Chromium, and frames in a notebook."""
 
+import base64
 import http.client
 import http.server
 import io
@@ -70,11 +71,8 @@ def showing(client, view, page):
 
 def drawn(page, canvas="#picture"):
     """The part of a canvas that has something on it."""
-    data = page.evaluate(
-        "(id) => new Promise((give) => document.querySelector(id).toBlob(async (blob) => give([...new Uint8Array(await blob.arrayBuffer())])))",
-        canvas,
-    )
-    image = PIL.Image.open(io.BytesIO(bytes(data)))
+    url = page.locator(canvas).evaluate("(canvas) => canvas.toDataURL()")
+    image = PIL.Image.open(io.BytesIO(base64.b64decode(url.split(",")[1])))
     return np.asarray(image.crop(image.getbbox()).convert("RGB")).astype(int)
 
 
@@ -284,7 +282,7 @@ def test_another_sites_page_reads_nothing(view, page):
 
 
 def test_beyond_loopback_it_needs_tls_and_a_token(client, start, view, page, tmp_path):
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=view -keyout key -out crt"
+    request = "openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=view -keyout key -out crt"
     subprocess.run(
         [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
         cwd=tmp_path,

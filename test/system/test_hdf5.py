@@ -218,7 +218,7 @@ def test_a_kill_at_any_moment_leaves_whole_frames(bare_host, tmp_path, size):
         with h5py.File(path) as file:
             data = file["entry/data/data"][:]
             assert len(data) > 30 * turn
-            assert np.all(data.T == file["entry/data/index"][: len(data)] % 100)
+            assert np.all(file["entry/data/index"][: len(data)] % 100 == data.T)
         path.unlink()
 
 

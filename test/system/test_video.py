@@ -75,7 +75,8 @@ def test_a_shape_that_does_not_fit_is_refused(bare_host, tmp_path, file, options
 
 @pytest.mark.parametrize("video", ["RGB", "NV12", "Y444", "GRAY16_LE"])
 def test_caps_timestamps_and_bytes_arrive_with_no_copy(launch, tmp_path, video):
-    made = f"videotestsrc num-buffers=40 pattern=ball timestamp-offset=3600000000000 ! video/x-raw,format={video},width=64,height=48"
+    source = "videotestsrc num-buffers=40 pattern=ball timestamp-offset=3600000000000"
+    made = f"{source} ! video/x-raw,format={video},width=64,height=48"
     kept = "tee name=t ! queue ! fakesink silent=false t. ! queue ! filesink location="
     receiver = launch(f"framecastsrc stream=s ! {kept}got")
     assert counts(launch(f"{made} ! framecastsink stream=s sync=false")) == (40, 0)
@@ -104,9 +105,8 @@ def test_a_source_that_can_choose_sends_shaped_frames(bare_host, launch, tmp_pat
 
 def test_video_is_shaped_frames_to_other_subscribers(bare_host, launch, tmp_path):
     subscriber = bare_host.start("framecast", "sub", "s", "--out", tmp_path / "out.npy")
-    launch(
-        "videotestsrc num-buffers=3 pattern=red ! video/x-raw,format=RGB,width=66,height=48 ! framecastsink stream=s"
-    ).succeed()
+    padded = "video/x-raw,format=RGB,width=66,height=48"
+    launch(f"videotestsrc num-buffers=3 pattern=red ! {padded} ! framecastsink stream=s").succeed()
     subscriber.succeed()
     assert np.array_equal(np.load(tmp_path / "out.npy"), np.broadcast_to([255, 0, 0], (3, 48, 66, 3)))
 
