@@ -31,7 +31,7 @@ _ROW = np.dtype(
 
 
 class RecordedStream(Sequence[NDArray[Any]]):
-    """One stream's frames, in the order that they were recorded. Each is read and checked when it is asked for.
+    """One stream's frames, in the order that they were recorded. Each is read and checked on demand.
 
     `stream[5]` is the sixth frame, and `stream[10:20]` ten of them as one array.
 

@@ -111,11 +111,14 @@ class IsolatedSource final : public FrameSource {
     std::array<int, 2> ends{};
     engine::check(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "start its reader");
     socket_ = engine::Fd(ends[0]);
-    if (const engine::Fd theirs(ends[1]); (child_.id = engine::check(fork(), "start its reader")) == 0) {
+    engine::Fd theirs(ends[1]);
+    child_.id = engine::check(fork(), "start its reader");
+    if (child_.id == 0) {
       socket_ = engine::Fd();
       Decoding(theirs.get(), memory_.get()).serve(open);
       _exit(0);
     }
+    theirs = engine::Fd();
     const Json opened = await_answer();
     description_ = parse_description(opened.at("description"));
     frames_ = opened.at("frames");

@@ -30,13 +30,22 @@ def parse_frame(data, linked=None):
     return Frame(*fields, data[offset - control_bytes : offset], payload)
 
 
-def frames_in(path):
-    frames = collections.defaultdict(list)
+def entries_in(path):
+    """Each of Framecast's own messages, with its channel: a frame, or an event."""
     messages = messages_in(path)
     for (channel, message), (next_channel, after) in itertools.pairwise([*messages, *messages[:1]]):
         if channel.message_encoding == "framecast.frame":
             linked = None if "framecast.version" in next_channel.metadata else after.data
-            frames[channel.topic].append(parse_frame(message.data, linked))
+            yield channel, parse_frame(message.data, linked)
+        elif "framecast.version" in channel.metadata:
+            yield channel, json.loads(message.data)
+
+
+def frames_in(path):
+    frames = collections.defaultdict(list)
+    for channel, entry in entries_in(path):
+        if isinstance(entry, Frame):
+            frames[channel.topic].append(entry)
     return frames
 
 
@@ -59,23 +68,19 @@ def frames_in_cut(path):
 
 
 def events_in(path):
-    return [
-        json.loads(message.data)
-        for channel, message in messages_in(path)
-        if channel.message_encoding == "json"
-    ]
+    return [entry for _, entry in entries_in(path) if not isinstance(entry, Frame)]
 
 
 def story_in(path):
     """For each stream, its description and then what a replay must repeat, in order."""
     story = {}
-    for channel, message in messages_in(path):
+    for channel, entry in entries_in(path):
         told = story.setdefault(
             channel.topic.removesuffix("#events"), [json.loads(channel.metadata["framecast.description"])]
         )
-        if channel.message_encoding == "framecast.frame":
-            told.append(parse_frame(message.data)._replace(epoch=0, sequence=0))
-        elif (event := json.loads(message.data))["event"] == "marker":
+        if isinstance(entry, Frame):
+            told.append(entry._replace(epoch=0, sequence=0))
+        elif (event := entry)["event"] == "marker":
             told.append({name: event[name] for name in ("event", "source", "marker", "metadata")})
         elif event["event"] == "missed":
             told.append({name: event[name] for name in ("event", "count", "lost")})

@@ -27,7 +27,7 @@ BAD_FILES = {
     "cut_gzip": (gzip.compress(GOOD)[:-3], "truncated or damaged"),
     "cut_inside_gzip": (gzip.compress(GOOD[:-1]), "its header promises 2400 B of data, and 2399 B follow"),
     "zeros": (bytes(5000), "starts with zeros"),
-    "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(100), "an HDF5 file"),
+    "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(100), "it is damaged"),
     "recording": (b"\x89MCAP0\r\n", "use framecast replay"),
     "objects": (saved(np.array([{}, []], object)), "an object array"),
     "strings": (saved(np.array(["ab"])), '"<U2"'),

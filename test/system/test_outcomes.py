@@ -65,12 +65,10 @@ def test_out_writes_a_recording_if_its_name_says_so(host, inputs, tmp_path):
 @pytest.mark.parametrize(
     ("command", "name", "why"),
     [
-        ("sub", "x.h5", "no HDF5"),
-        ("sub", "x.TIF", "no TIFF"),
-        ("sub", "x.tiff", "no TIFF"),
-        ("sub", "x.nxs", "no NeXus"),
+        ("sub", "x.FITS", "no FITS"),
         ("sub", "x.npz", "no NumPy archive"),
-        ("record", "x.hdf5", "no HDF5"),
+        ("record", "x.hdf5", "record writes MCAP"),
+        ("record", "x.TIF", "record writes MCAP"),
         ("record", "x.npy", "record writes MCAP"),
     ],
 )

@@ -170,7 +170,13 @@ def test_another_programs_topics_are_replayed_as_bytes(host, tmp_path):
         host, tmp_path, tmp_path / "ros.mcap", ["old/front_camera/c3a9"], "--prefix", "old/"
     )
     described, *frames = story_in(again)["old/front_camera/c3a9"]
-    assert described == description(format="cdr", frame_bytes=900, attributes={"mcap.schema": "Image"})
+    attributes = {
+        "mcap.schema": "Image",
+        "mcap.schema_encoding": "ros2msg",
+        "mcap.schema_text": "...",
+        "mcap.topic": "/front camera//é/",
+    }
+    assert described == description(format="cdr", frame_bytes=900, attributes=attributes)
     assert [(len(got.payload), got.capture_ns) for got in frames] == [(5, 100), (900, 101), (0, 102)]
 
 
@@ -315,8 +321,8 @@ def test_a_bad_recording_gets_its_cause(host, tmp_path):
     def refused(*parts):
         host.start("framecast", "replay", path).fail_with("in.mcap", *parts)
 
-    write_story(path, STORY, version="2")
-    refused('version "2"', "reads version 1")
+    write_story(path, STORY, version="3")
+    refused('version "3"', "reads up to version 2")
     write_story(path, STORY, compression=CompressionType.NONE)
     spoil(path, b"ctrl", b"CTRL")
     refused("fails its checksum")

@@ -77,11 +77,12 @@ def test_a_shape_that_does_not_fit_is_refused(bare_host, tmp_path, file, options
 def test_caps_timestamps_and_bytes_arrive_with_no_copy(launch, tmp_path, video):
     source = "videotestsrc num-buffers=40 pattern=ball timestamp-offset=3600000000000"
     made = f"{source} ! video/x-raw,format={video},width=64,height=48"
-    kept = "tee name=t ! queue ! fakesink silent=false t. ! queue ! filesink location="
-    receiver = launch(f"framecastsrc stream=s ! {kept}got")
-    assert counts(launch(f"{made} ! framecastsink stream=s sync=false")) == (40, 0)
-    assert counts(receiver)[0] == 40
-    direct = launch(f"{made} ! {kept}direct").succeed()
+    receiver = launch("framecastsrc stream=s ! fakesink silent=false")
+    writer = launch("framecastsrc stream=s ! filesink location=got")
+    assert counts(launch(f"{made} ! framecastsink stream=s sync=false wait-for=2")) == (40, 0)
+    assert counts(receiver) == counts(writer) == (40, 0)
+    direct = launch(f"{made} ! fakesink silent=false").succeed()
+    launch(f"{made} ! filesink location=direct").succeed()
     assert (tmp_path / "got").read_bytes() == (tmp_path / "direct").read_bytes()
     assert buffers(receiver) == buffers(direct) != []
     caps = [re.search(r"fakesink0.GstPad:sink: caps = (.*)", job.out)[1] for job in (receiver, direct)]

@@ -108,10 +108,12 @@ class TiffSink final : public FrameSink {
            FRAMECAST_TIFF(TIFFWriteDirectory)(file_.get()) != 0;
   }
 
-  // To close it would add the page that has failed.
   [[noreturn]] void abandon() {
     const std::string cause = errno != 0 ? engine::error_text() : take_complaint();
-    std::ignore = file_.release();
+    if (file_)
+      FRAMECAST_TIFF(TIFFSetMode)(file_.get(),
+                                  O_RDONLY);  // Or to close it would add the page that has failed.
+    file_.reset();
     std::ignore = ftruncate(output_->fd(), static_cast<off_t>(bytes_));
     engine::fail(ErrorCode::system, "cannot write {}: {}", engine::quote(output_->path()), cause);
   }
