@@ -8,7 +8,7 @@ namespace framecast::test {
 
 void fuzz(Input& input) try {
   const auto small = [&](std::size_t most) {
-    const ConstBytes byte = input.bytes(1);
+    const std::vector<std::byte> byte = input.bytes(1);
     return byte.empty() ? 0 : std::to_integer<std::size_t>(byte[0]) % (most + 1);
   };
   constexpr std::array kFormats{"",     "",     "",      "bgr",    "rggb", "nv12", "i420",
@@ -20,8 +20,7 @@ void fuzz(Input& input) try {
   for (std::size_t& length : description.shape) length = small(12);
   for (std::size_t& stride : description.strides) stride = small(40);
   const images::Region region{small(9), small(9), small(20), small(20)};
-  const ConstBytes given = input.bytes(4096);
-  const std::vector frame(given.begin(), given.end());
+  const std::vector<std::byte> frame = input.bytes(4096);
   description.frame_bytes = frame.size() + small(255);
   const images::Picture picture(description, frame);
   for (const images::Tile& tile :
