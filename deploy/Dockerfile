@@ -12,7 +12,7 @@ FROM debian:12-slim
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ibverbs-providers libfmt9 libgrpc++1.51 libhwloc15 libnettle8 \
     libcivetweb1 libisal2 libprometheus-cpp-core1.0 librdmacm1 libspdlog1.10 libtomlplusplus3 libyaml-cpp0.7 \
-    '?exact-name(libipsec-mb1)' \
+    libblosc1 libcpp-httplib0.11 liblzf1 libsz2 libtiff6 libturbojpeg0 '?exact-name(libipsec-mb1)' \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/build/release/bin/framecast /src/build/release/bin/framecastd /usr/local/bin/
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
