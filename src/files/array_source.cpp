@@ -4,6 +4,7 @@
 #include "engine/fail.hpp"
 #include "engine/log.hpp"
 #include "engine/text.hpp"
+#include "files/byte_order.hpp"
 #include "framecast/core/limits.hpp"
 
 namespace framecast::files {
@@ -85,9 +86,7 @@ std::optional<FrameSource::Sample> ArraySource::read(Bytes frame) {
   } catch (const Error& error) {
     throw file_.about(error);
   }
-  for (std::size_t at = 0; npy_.swap_bytes > 1 && at < frame.size(); at += npy_.swap_bytes) {
-    std::ranges::reverse(frame.subspan(at, npy_.swap_bytes));
-  }
+  swap_byte_order(frame, npy_.swap_bytes);
   ++next_;
   return Sample{frame.size()};
 }

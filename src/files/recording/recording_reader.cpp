@@ -3,6 +3,7 @@
 #include "control/counters.hpp"
 #include "control/rules.hpp"
 #include "engine/text.hpp"
+#include "files/byte_order.hpp"
 #include "files/recording/recording_format.hpp"
 #include "files/recording/ros_messages.hpp"
 
@@ -140,10 +141,8 @@ void RecordingReader::read_foreign(const mcap::Message& message, Channel& channe
       const Description& shaped = image->description;
       const std::size_t element = element_bytes(shaped.dtype);
       const std::size_t row = bytes.size() / shaped.shape[0];
-      for (std::size_t start = 0; start < copy_.size(); start += row) {
-        for (std::size_t at = 0; at + element <= row; at += element)
-          std::ranges::reverse(std::span(copy_).subspan(start + at, element));
-      }
+      for (std::size_t start = 0; start < copy_.size(); start += row)
+        swap_byte_order(Bytes(copy_).subspan(start, row), element);
       bytes = copy_;
     }
   }

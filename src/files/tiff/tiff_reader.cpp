@@ -8,6 +8,7 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
+#include "files/byte_order.hpp"
 #include "files/output_format.hpp"
 #include "files/tiff/library.hpp"
 
@@ -180,10 +181,8 @@ class Pages {
     const auto offset = static_cast<off_t>(offset_of(0) + repeat_ * frame.size());
     expect_whole(std::cmp_equal(
         pread(FRAMECAST_TIFF(TIFFFileno)(file_.get()), frame.data(), frame.size(), offset), frame.size()));
-    const std::size_t swapped =
-        FRAMECAST_TIFF(TIFFIsByteSwapped)(file_.get()) != 0 ? element_bytes(description_.dtype) : 1;
-    for (std::size_t at = 0; swapped > 1 && at < frame.size(); at += swapped)
-      std::ranges::reverse(frame.subspan(at, swapped));
+    if (FRAMECAST_TIFF(TIFFIsByteSwapped)(file_.get()) != 0)
+      swap_byte_order(frame, element_bytes(description_.dtype));
   }
 
   void decode(std::uint32_t piece, Bytes into) const {
