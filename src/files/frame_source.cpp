@@ -23,6 +23,10 @@ bool named_stack(const std::string& path) {
   return named_as(path, kHdf5Suffixes) || named_as(path, kTiffSuffixes);
 }
 
+bool named_as_shaped(const std::string& path) {
+  return named_stack(path) || named_as(path, "npy|npz");
+}
+
 std::unique_ptr<FrameSource> open_raw(InputFile file, const std::string& path, const SourceOptions& options) {
   file = unpack_as_named(std::move(file), path, options.dataset);
   if (file.packed() && (file.peek(6) == "\x93NUMPY" || CaptureReader::knows(file.peek(4)))) {
@@ -49,7 +53,7 @@ std::unique_ptr<FrameSource> open_file(InputFile file, const std::string& path,
   if (!options.frame_bytes && named_as(path, "vdif"))
     engine::fail(ErrorCode::invalid_argument, "it is named as VDIF; give --assemble vdif");
   const bool named_capture = options.ports || named_as(path, "pcap|pcapng");
-  if (options.frame_bytes && !named_capture && !named_as(path, "npy|npz") && !named_stack(path))
+  if (options.frame_bytes && !named_capture && !named_as(path, "npy|npz"))
     return open_raw(std::move(file), path, options);
   const FileKind kind = identify(file, named_as(path, kHdf5Suffixes) ? "" : options.dataset);
   if (kind == FileKind::hdf5 || kind == FileKind::tiff) return open_stack(kind, file, path, options);
@@ -78,8 +82,7 @@ std::unique_ptr<FrameSource> open_place(const std::string& place, SourceOptions 
   const std::string name = folder ? engine::quote(place) : file.emplace(place).name();
   try {
     if (!file) return open_isolated(name, [&] { return tiff::open_stack(tiff::files_in(place)); });
-    if (!options.frame_bytes && !named_stack(place) && !named_as(place, "npy|npz"))
-      options.frame_bytes = shaped_bytes;
+    if (!options.frame_bytes && !named_as_shaped(place)) options.frame_bytes = shaped_bytes;
     return open_file(std::move(*file), place, options);
   } catch (const Error& error) {
     throw InputFile::about(name, error);
@@ -128,7 +131,7 @@ DescribedSource open_source(const std::string& place, const SourceOptions& optio
   if (!options.shape.empty()) {
     shaped_bytes = images::whole_frame_bytes(
         {.shape = options.shape, .dtype = options.dtype.value_or(DType::u8), .format = options.format});
-    if (!shaped_bytes && !options.frame_bytes && !named_stack(place) && !named_as(place, "npy|npz")) {
+    if (!shaped_bytes && !options.frame_bytes && !named_as_shaped(place)) {
       engine::fail(
           ErrorCode::invalid_argument,
           "a frame's size does not follow from this shape and the format {}; give HEIGHT,WIDTH and, for "

@@ -126,6 +126,13 @@ def test_a_packed_or_misnamed_file_or_one_with_a_user_block_reads_the_same(bare_
         check_reads_as(bare_host, tmp_path / name, IMAGES, "--dataset", "d")
 
 
+@pytest.mark.parametrize("name", ["raw.h5", "raw.tif"])
+def test_raw_frames_that_the_first_release_saved_under_such_a_name_are_read(bare_host, tmp_path, name):
+    IMAGES.tofile(tmp_path / name)
+    rows = IMAGES.reshape(len(IMAGES), -1).view("u1")
+    check_reads_as(bare_host, tmp_path / name, rows, "--frame-bytes", rows.shape[1])
+
+
 def test_what_was_never_written_is_told(bare_host, tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file.create_dataset("part", IMAGES.shape, "u2", chunks=(1, 37, 53))[:4] = IMAGES[:4]
