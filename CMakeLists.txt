@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(framecast VERSION 0.1.0 DESCRIPTION "Broadcasts sensor frames from one GPU to many" LANGUAGES C CXX)
+project(framecast VERSION 0.2.0 DESCRIPTION "Broadcasts sensor frames from one GPU to many" LANGUAGES C CXX)
 
 option(FRAMECAST_CUDA "Build the GPU paths, if nvcc is found" ON)
 option(FRAMECAST_TESTS "Build the tests, benchmarks and examples" ${PROJECT_IS_TOP_LEVEL})

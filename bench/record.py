@@ -17,7 +17,7 @@ import framecast
 import numpy as np
 
 TOTAL, BLOCK, ROUNDS = 2 << 30, 8 << 20, 3
-COMMAND = Path(sys.executable).with_name("framecast")
+COMMAND = Path(framecast.__file__).with_name("bin") / "framecast"
 
 
 def time_dd(path: Path) -> float:

@@ -1,5 +1,5 @@
 # The daemon and the command. From the repository's root:
-#   docker build -f deploy/Dockerfile -t framecast:0.1.0 .
+#   docker build -f deploy/Dockerfile -t framecast:0.2.0 .
 # For frames in GPU memory, add --build-arg CI=true, with which ./dev fetches NVIDIA's compiler.
 FROM debian:12 AS build
 ARG CI=

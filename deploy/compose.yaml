@@ -5,7 +5,7 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
-    image: framecast:0.1.0
+    image: framecast:0.2.0
     environment:
       FRAMECASTD_METRICS: 0.0.0.0:9461
       # The port is not published, so only the containers here reach it.

@@ -95,7 +95,7 @@ target_link_libraries(framecast_cluster PUBLIC framecast_grpc PRIVATE ${FRAMECAS
 
 # The SDK less its tie to gRPC, for which tests bring a stand-in.
 add_library(framecast_pipeline STATIC
-  pipeline/client.cpp pipeline/client_settings.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
+  pipeline/client.cpp pipeline/client_settings.cpp pipeline/conventions.cpp pipeline/leases.cpp pipeline/relay.cpp pipeline/runtime.cpp
   pipeline/lineage.cpp pipeline/locality.cpp pipeline/stage.cpp pipeline/window.cpp
   pipeline/graph.cpp pipeline/io_threads.cpp pipeline/stepper.cpp
   pipeline/parts.cpp pipeline/gather/aligner.cpp pipeline/gather/block_filler.cpp pipeline/gather/block_stock.cpp
@@ -107,7 +107,7 @@ add_library(framecast_pipeline STATIC
   pipeline/publish/bursts.cpp pipeline/publish/network_opener.cpp pipeline/publish/rdma_rail.cpp
   pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
-  pipeline/subscribe/join.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
+  pipeline/subscribe/join.cpp pipeline/subscribe/open.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp
   pipeline/subscribe/sequencer_set.cpp pipeline/subscribe/rail_choice.cpp pipeline/subscribe/rights.cpp
   pipeline/subscribe/options.cpp pipeline/subscribe/pattern_core.cpp pipeline/order/ordered_core.cpp

@@ -26,7 +26,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: framecastd
-          image: framecast:0.1.0
+          image: framecast:0.2.0
           env:
             - {name: FRAMECASTD_METRICS, value: "0.0.0.0:9461"}
             - {name: FRAMECASTD_PUBLIC_METRICS, value: "true"}

@@ -1,6 +1,6 @@
 # A subscriber with a GPU and an RDMA card, to copy for programs of your own. It needs NVIDIA's device plugin,
 # the RDMA shared device plugin, an image with the kernels, and a secret:
-#   docker build -f deploy/Dockerfile --build-arg CI=true -t framecast:0.1.0-cuda .
+#   docker build -f deploy/Dockerfile --build-arg CI=true -t framecast:0.2.0-cuda .
 #   kubectl create secret generic framecast-analysis --from-file=ca.crt --from-file=analysis.token
 apiVersion: apps/v1
 kind: Deployment
@@ -20,7 +20,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: viewer
-          image: framecast:0.1.0-cuda
+          image: framecast:0.2.0-cuda
           command: [framecast, sub, camera/front, --memory, cuda, --delivery, latest]
           env:
             - {name: FRAMECAST_CONTROL, value: "framecastd:7461"}

@@ -14,7 +14,7 @@ class ChannelCore;
 struct Received;
 }  // namespace pipeline
 
-/// Fields are only ever added at the end.
+/// Options for `Client::channel`.
 struct ChannelOptions {
   Memory memory{};  ///< Where received messages lie.
   /// `rdma` or `tcp`. `automatic` is rdma where both ends have a port that works, else tcp.
@@ -39,16 +39,18 @@ class Channel {
 
     /// In the channel's kind of memory. Null if the message is empty.
     [[nodiscard]] const void* data() const;
+    /// `data`, as elements of type `T`.
     template <class T>
     [[nodiscard]] const T* as() const {
       return static_cast<const T*>(data());
     }
+    /// In bytes.
     [[nodiscard]] std::size_t size() const;
     /// Copies it to the start of host memory that can hold it. Blocks until done.
     void read(std::span<std::byte> bytes) const;
-    /// Frees it, and for that blocks for the work on `stream`.
+    /// Waits for the work on `stream`, and then frees it.
     void release(CudaStream stream);
-    /// The same, on the stream that it was received for.
+    /// Frees it after the work on the stream that it was received for.
     void release() { const Message released(std::move(*this)); }
 
    private:
@@ -66,11 +68,13 @@ class Channel {
   /// Waits until the peer is there, and has room: it keeps up to limits::kMessageBytes unread. Then copies
   /// `data`, which is host memory or the channel's kind, after the work on `stream`, and returns.
   Result<> send(const void* data, std::size_t bytes, Timeout timeout, CudaStream stream = nullptr);
+  /// Sends bytes from host memory.
   Result<> send(std::span<const std::byte> bytes, Timeout timeout) {
     return send(bytes.data(), bytes.size(), timeout);
   }
 
-  /// Whole messages come before `ended`, when the peer has finished, or `failed`, when it has gone.
+  /// Waits for the next message. After the last, the outcome is `ended` if the peer has finished, and
+  /// `failed` if it has gone.
   Result<Message> receive(Timeout timeout, CudaStream stream = nullptr);
 
   /// Waits until the two ends have met.

@@ -11,7 +11,8 @@ namespace pipeline {
 class Runtime;
 }
 
-/// Fields are only ever added at the end.
+/// Options for `Client::connect`. All but `timeout` default to the variable of their name, such as
+/// FRAMECAST_TLS_CA.
 struct ClientOptions {
   /// The daemon's HOST:PORT, several with commas between, or "embedded". Empty means FRAMECAST_CONTROL, or
   /// else the embedded registry, which this user's processes on this host share with no daemon.
@@ -21,28 +22,28 @@ struct ClientOptions {
   std::string interface{};
   Timeout timeout = std::chrono::seconds(4);  ///< For a late link, and each call to the registry.
 
-  // Each of the rest defaults to the variable of its name, such as FRAMECAST_TLS_CA.
-
   std::string tls_ca{};           ///< A PEM file that vouches for the daemon. With it, calls use TLS.
-  std::string tls_certificate{};  ///< PEM files by which the daemon knows this client.
-  std::string tls_key{};
-  std::string token{};  ///< Or it is known by one of these two. A token crosses a network only with TLS.
-  std::string token_file{};
-  /// The largest frames, in bytes, that go by GPUDirect rather than through pinned memory. With no variable
-  /// either, they follow from what lies between the GPU and the card.
+  std::string tls_certificate{};  ///< A PEM file by which the daemon knows this client.
+  std::string tls_key{};          ///< Its private key.
+  /// A secret by which the daemon knows this client. It crosses a network only with TLS.
+  std::string token{};
+  std::string token_file{};  ///< A file that holds the token.
+  /// The largest frame, in bytes, that is sent by GPUDirect rather than through pinned memory. By default it
+  /// follows from what lies between the GPU and the card.
   std::optional<std::size_t> gpu_direct_send_limit{};
-  std::optional<std::size_t> gpu_direct_receive_limit{};
+  std::optional<std::size_t> gpu_direct_receive_limit{};  ///< The largest that is received so.
   /// Such as "7500-7599": the TCP and UDP ports on which to take peers' traffic. By default, any.
   std::string ports{};
   /// The host or address that peers are told to call, where NAT forwards those ports from it.
   std::string advertise{};
 };
 
-/// A connection to the registry, and a thread for each NUMA node that moves its streams' frames. Copies share
-/// them, and publishers and subscribers keep them alive. Thread-safe. Calls block unless they say otherwise,
-/// and throw Error on failure.
+/// A connection to the registry, and the I/O threads that move its streams' frames. Copies share them, and
+/// publishers and subscribers keep them alive. Thread-safe. Calls block unless they say otherwise, and throw
+/// Error on failure.
 class Client {
  public:
+  /// Connects to the daemon, or to the embedded registry.
   static Client connect(const ClientOptions& options = {});
 
   /// Opens a stream, or joins its publishers. Its subscribers get up to 5 s to join before this returns.
@@ -57,8 +58,8 @@ class Client {
   [[nodiscard]] Channel channel(const std::string& name, const std::string& peer,
                                 const ChannelOptions& options = {}) const;
 
-  /// For a frame, slot or message that several CUDA streams use: a stream to release or publish it on. Of
-  /// more than one, that is a stream of the client's, which now waits for the work on each. Never blocks.
+  /// Returns one stream that waits for the work now on all of `streams`. Release or publish on it a frame,
+  /// slot or message that they all use. Never blocks.
   [[nodiscard]] CudaStream join_streams(Memory memory, std::span<const CudaStream> streams) const;
 
   /// Every stream that the registry knows, by name. Counters are up to a second old.

@@ -2,10 +2,6 @@
 
 // For a kernel that stays on the GPU, and takes and publishes frames itself. A `Resident` gives it its
 // arguments.
-//
-// All the threads of one block make each call together, and get the same answer. A wait ends, and gives
-// nothing, when the `Resident` is stopped, when its end fails, or when its process has not run for 2 s. Slots
-// are reused while the kernel runs, so do not read frames through `__ldg` or a `const __restrict__` pointer.
 
 #include "framecast/resident.hpp"
 
@@ -117,7 +113,10 @@ struct DeviceSlot {
   }
 };
 
-/// A subscriber, inside a kernel. Use one copy of it.
+/// A subscriber, inside a kernel. Use one copy of it. All the threads of one block make each call together,
+/// and get the same answer. A wait ends, and gives nothing, when the `Resident` is stopped, when its end
+/// fails, or when its process has not run for 2 s. Slots are reused while the kernel runs, so do not read
+/// frames through `__ldg` or a `const __restrict__` pointer.
 class DeviceFeed {
  public:
   DeviceFeed(const detail::Feed& feed) : feed_(feed) {}  // NOLINT(*-explicit-*): a launch converts it.
@@ -170,7 +169,7 @@ class DeviceFeed {
   bool direct_ = false;
 };
 
-/// A publisher, inside a kernel. Use one copy of it.
+/// A publisher, inside a kernel. Use one copy of it. Its calls follow the rules of `DeviceFeed`.
 class DeviceWindow {
  public:
   DeviceWindow(const detail::Window& window)

@@ -55,10 +55,15 @@ enum {
   FRAMECAST_F128,
   FRAMECAST_CF128
 };
+/* For `memory`. */
 enum { FRAMECAST_HOST, FRAMECAST_PINNED, FRAMECAST_CUDA };
+/* For `transport`. */
 enum { FRAMECAST_AUTO, FRAMECAST_LOCAL, FRAMECAST_RDMA, FRAMECAST_UDP, FRAMECAST_TCP };
+/* For `delivery`. */
 enum { FRAMECAST_LOSSLESS, FRAMECAST_BEST_EFFORT, FRAMECAST_LATEST, FRAMECAST_WORKER };
+/* The kinds of marker. */
 enum { FRAMECAST_RUN_START, FRAMECAST_RUN_END, FRAMECAST_REMARK };
+/* The kinds of event. */
 enum {
   FRAMECAST_EVENT_JOINED,
   FRAMECAST_EVENT_MARKER,
@@ -77,6 +82,7 @@ typedef struct framecast_subscriber framecast_subscriber;
 typedef struct framecast_frame framecast_frame;
 typedef struct framecast_event framecast_event;
 
+/* A name and a value of a stream's attributes, or of a marker's metadata. */
 typedef struct framecast_attribute {
   const char* name;
   const char* value;
@@ -105,6 +111,7 @@ typedef struct framecast_client_options {
   const char* token_file;
 } framecast_client_options;
 
+/* As in PublisherOptions. `device` is the GPU of `memory`. */
 typedef struct framecast_publisher_options {
   int32_t memory;
   int32_t device;
@@ -117,10 +124,11 @@ typedef struct framecast_publisher_options {
   const char* name;
   const char* const* required;
   size_t required_count;
-  void* const*
-      buffers; /* A driver's own, one for each of `slots`, in place of a window that Framecast allocates. */
+  /* A driver's own, one for each of `slots`, in place of a window that Framecast allocates. */
+  void* const* buffers;
 } framecast_publisher_options;
 
+/* As in SubscriberOptions. `device` is the GPU of `memory`. */
 typedef struct framecast_subscriber_options {
   int32_t memory;
   int32_t device;
@@ -134,8 +142,10 @@ typedef struct framecast_subscriber_options {
   int32_t writable;
 } framecast_subscriber_options;
 
+/* For `has`. */
 enum { FRAMECAST_HAS_INDEX = 1, FRAMECAST_HAS_CAPTURE_TIME = 2 };
 
+/* As in FrameOptions. */
 typedef struct framecast_frame_options {
   uint64_t has; /* Which of the next two are given. */
   uint64_t index;
@@ -183,6 +193,7 @@ typedef struct framecast_subscriber_stats {
   uint64_t bytes;
 } framecast_subscriber_stats;
 
+/* As in PublisherStats. */
 typedef struct framecast_publisher_stats {
   uint64_t published;
   uint64_t bytes;
@@ -194,44 +205,57 @@ typedef struct framecast_publisher_stats {
 /* Of this thread's last call that was not OK. It lasts until the next such call. */
 const char* framecast_last_error(void);
 
+/* Connects to the daemon, or to the embedded registry. */
 framecast_status framecast_connect(const framecast_client_options* options, framecast_client** client);
+/* What it has opened goes on working. */
 void framecast_client_free(framecast_client* client);
 
+/* Opens a stream, or joins its publishers. */
 framecast_status framecast_publisher_open(framecast_client* client, const char* stream,
                                           const framecast_description* description,
                                           const framecast_publisher_options* options,
                                           framecast_publisher** publisher);
+/* Waits until there are so many subscribers. */
 framecast_status framecast_publisher_wait_for(framecast_publisher* publisher, size_t subscribers,
                                               double timeout);
-/* cuda_stream is a cudaStream_t, or null. The frame is sent after the work that is on it when it is
- * published. */
+/* Waits for a free slot. cuda_stream is a cudaStream_t, or null. The frame is sent after the work that is on
+ * that stream when it is published. */
 framecast_status framecast_publisher_acquire(framecast_publisher* publisher, double timeout,
                                              void* cuda_stream, framecast_slot** slot);
-/* If it succeeds, the slot is freed. */
+/* Sends the first `bytes` of the slot. If it succeeds, the slot is freed. */
 framecast_status framecast_publisher_publish(framecast_publisher* publisher, framecast_slot* slot,
                                              size_t bytes, const framecast_frame_options* options);
 /* Acquires a slot, copies host memory into it, and publishes that. */
 framecast_status framecast_publisher_publish_copy(framecast_publisher* publisher, const void* data,
                                                   size_t bytes, const framecast_frame_options* options,
                                                   double timeout);
+/* Sends a marker after the frames published so far. */
 framecast_status framecast_publisher_mark(framecast_publisher* publisher, int32_t marker,
                                           const framecast_attribute* metadata, size_t count);
+/* Enters frames that the source has lost in every account. */
 framecast_status framecast_publisher_declare_dropped(framecast_publisher* publisher, uint64_t count);
+/* Its counters. */
 framecast_status framecast_publisher_get_stats(framecast_publisher* publisher,
                                                framecast_publisher_stats* stats);
+/* Ends its frames, and waits until subscribers can have them all. */
 framecast_status framecast_publisher_finish(framecast_publisher* publisher, double timeout);
+/* Finishes it, and tells subscribers that the source failed. */
 framecast_status framecast_publisher_fail(framecast_publisher* publisher, const char* reason, double timeout);
 /* Ends other threads' waits. To subscribers that lack the end, it is a crash. */
 framecast_status framecast_publisher_abort(framecast_publisher* publisher);
 /* Finishes it first, for as long as that takes, unless it was aborted. */
 void framecast_publisher_free(framecast_publisher* publisher);
 
+/* In the publisher's kind of memory. */
 void* framecast_slot_data(const framecast_slot* slot);
+/* In bytes. */
 size_t framecast_slot_capacity(const framecast_slot* slot);
+/* Its place in the window. */
 size_t framecast_slot_index(const framecast_slot* slot);
 /* Gives it back unpublished. */
 void framecast_slot_free(framecast_slot* slot);
 
+/* Joins a stream, which need not exist yet. */
 framecast_status framecast_subscriber_open(framecast_client* client, const char* stream,
                                            const framecast_subscriber_options* options,
                                            framecast_subscriber** subscriber);
@@ -241,23 +265,29 @@ framecast_status framecast_subscriber_next(framecast_subscriber* subscriber, dou
                                            framecast_event** event);
 /* For a poll loop. Never read or close it. */
 framecast_status framecast_subscriber_get_fd(framecast_subscriber* subscriber, int* fd);
+/* Its counters. */
 framecast_status framecast_subscriber_get_stats(framecast_subscriber* subscriber,
                                                 framecast_subscriber_stats* stats);
-/* Ends other threads' waits. */
+/* Leaves the stream, and ends other threads' waits. */
 framecast_status framecast_subscriber_close(framecast_subscriber* subscriber);
+/* Closes it first. Its frames stay valid. */
 void framecast_subscriber_free(framecast_subscriber* subscriber);
 
+/* Its payload, and what the publisher said of it. */
 framecast_status framecast_frame_get_info(const framecast_frame* frame, framecast_frame_info* info);
 /* Its pointers last while the frame is held. */
 framecast_status framecast_frame_get_description(framecast_frame* frame, framecast_description* description);
 /* Copies the payload to host memory, from whatever kind it is in. */
 framecast_status framecast_frame_read(const framecast_frame* frame, void* data, size_t capacity);
-/* Each gives the slot back, after the work on the CUDA stream that the frame was received for. A worker marks
- * the frame done by the first, and rejects it by the second. */
+/* Gives the slot back, after the work on the CUDA stream that the frame was received for. For a worker, it
+ * marks the frame done. */
 void framecast_frame_done(framecast_frame* frame);
+/* Gives the slot back in the same way. For a worker, it rejects the frame. */
 void framecast_frame_free(framecast_frame* frame);
 
+/* What happened. */
 framecast_status framecast_event_get_info(const framecast_event* event, framecast_event_info* info);
+/* Ends the life of its pointers. */
 void framecast_event_free(framecast_event* event);
 
 #ifdef __cplusplus

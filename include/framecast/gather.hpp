@@ -9,7 +9,7 @@ class BlockStock;
 class GatherCore;
 }  // namespace pipeline
 
-/// Fields are only ever added at the end.
+/// Options for a `Gather`.
 struct GatherOptions {
   std::vector<std::uint64_t> sources{};  ///< In the order that a block has them. Others are passed over.
   std::size_t depth = 1;                 ///< Indices in a block.
@@ -20,18 +20,18 @@ struct GatherOptions {
   /// Blocks that can be filling or held at once. Zero means about 64 MiB of them and two more.
   std::size_t blocks = 0;
   /// Blocks lie in its memory. Its `rows` or `bytes` say what they keep of each frame. It cannot be a worker,
-  /// early, ordered, or required by a publisher.
+  /// early, ordered, persistent or required, and has no `sources` of its own.
   SubscriberOptions subscriber{};
 };
 
-/// In frames, but for `blocks`.
+/// A gather's counters.
 struct GatherStats {
-  std::uint64_t blocks = 0;
-  std::uint64_t present = 0;
-  std::uint64_t absent = 0;
-  std::uint64_t late = 0;    ///< They came after their block had gone, came twice, or were far out of step.
-  std::uint64_t others = 0;  ///< Of sources that it does not gather.
-  std::uint64_t copied = 0;  ///< Of those present: they had landed outside their blocks.
+  std::uint64_t blocks = 0;   ///< Given to the program. The rest count frames.
+  std::uint64_t present = 0;  ///< In those blocks.
+  std::uint64_t absent = 0;   ///< Missing from them.
+  std::uint64_t late = 0;     ///< They came after their block had gone, came twice, or were far out of step.
+  std::uint64_t others = 0;   ///< Of sources that it does not gather.
+  std::uint64_t copied = 0;   ///< Of those present: they had landed outside their blocks.
 };
 
 /// Puts the frames of many sources side by side, aligned by index. Frames move only during `next`, which is
@@ -49,29 +49,32 @@ class Gather {
 
     /// In the subscriber's kind of memory. Any CUDA stream may read it at once, and it is yours to change.
     [[nodiscard]] void* data() const;
+    /// `data`, as elements of type `T`.
     template <class T>
     [[nodiscard]] T* as() const {
       return static_cast<T*>(data());
     }
+    /// In bytes.
     [[nodiscard]] std::size_t size() const;
     /// Of the whole block, with the attributes of the first publisher that was gathered.
     [[nodiscard]] const Description& description() const;
 
     /// Row `r` has the index `index() + r * step()`.
     [[nodiscard]] std::uint64_t index() const;
+    /// From one row's index to the next.
     [[nodiscard]] std::uint64_t step() const;
     /// The depth, unless a run ended within the block. Further rows are absent, and in no count.
     [[nodiscard]] std::size_t rows() const;
     /// 1 or 0 for each frame, as (depth, sources), in host memory.
     [[nodiscard]] std::span<const std::uint8_t> present() const;
-    /// The same, in the block's own memory.
+    /// `present`, in the block's own kind of memory.
     [[nodiscard]] const std::uint8_t* present_data() const;
 
     /// Copies it to the start of host memory that can hold it, whatever its kind. Blocks until done.
     void read(std::span<std::byte> bytes) const;
     /// Gives it back once the work now on `stream` has finished. Never blocks.
     void release(CudaStream stream);
-    /// The same, on the stream that it was received for.
+    /// Gives it back on the stream that it was received for.
     void release() { release(stream_); }
 
    private:
@@ -94,6 +97,7 @@ class Gather {
   /// any frame was `late`.
   Result<Block> next(Timeout timeout, CudaStream stream = nullptr);
 
+  /// Its counters.
   [[nodiscard]] GatherStats stats() const;
   /// For its accounts, path and losses. It lasts as long as the gather.
   [[nodiscard]] const Subscriber& subscriber() const;

@@ -19,10 +19,11 @@ class Graph {
  public:
   /// Both are in the memory of one GPU, and outlive the graph. Either may be null.
   struct Ends {
-    Subscriber* input = nullptr;
-    Publisher* output = nullptr;
-    std::size_t input_bytes = 0;   ///< Every frame must have this size. Zero means the stream's largest.
-    std::size_t output_bytes = 0;  ///< Every frame gets this size. Zero means the same.
+    Subscriber* input = nullptr;  ///< Where frames come from.
+    Publisher* output = nullptr;  ///< Where they go.
+    std::size_t input_bytes = 0;  ///< Every frame must have this size. Zero means the stream's largest.
+    /// Every result gets this size. Zero means the output's largest frame.
+    std::size_t output_bytes = 0;
   };
 
   /// Replays go on `stream`, which outlives the graph. Throws if the input's size is not known yet.
@@ -32,10 +33,13 @@ class Graph {
   /// Blocks until its replays have finished.
   ~Graph();
 
+  /// The buffer that your captured work reads each frame from.
   [[nodiscard]] const void* input() const;
+  /// The buffer that it writes each result to.
   [[nodiscard]] void* output() const;
-  /// Call these two on the capturing stream, once each: before all of your work, and after it.
+  /// Call it once on the capturing stream, before all of your work.
   void begin(CudaStream capturing);
+  /// Call it once on the capturing stream, after all of your work.
   void end(CudaStream capturing);
 
   /// Handles one frame or event. Waits up to `timeout` for each of a slot and a frame, and not for the GPU.

@@ -5,10 +5,11 @@
 
 namespace framecast {
 
-/// The layout of frames that are made of named arrays, such as an image, a mask and a list of peaks.
-/// Thread-safe.
+/// The layout of frames that are made of named arrays, such as an image, a mask and a list of peaks. Its
+/// members throw for a name that it lacks, or a size that no such frame has. Thread-safe.
 class NamedParts {
  public:
+  /// One array of a frame.
   struct Part {
     std::string name{};  ///< Letters, digits and '_'.
     std::vector<std::size_t> shape{};
@@ -27,29 +28,32 @@ class NamedParts {
     DType dtype;
     std::size_t bytes;
 
+    /// `data`, as elements of type `T`.
     template <class T>
     [[nodiscard]] const T* as() const {
       return static_cast<const T*>(data);
     }
   };
 
-  /// Each of these throws, with the cause, if the parts cannot make a frame.
+  /// Throws, with the cause, if the parts cannot make a frame.
   explicit NamedParts(std::vector<Part> parts);
+  /// Reads the layout from a stream's description. Throws if it has none.
   static NamedParts of(const Description& description);
 
+  /// The parts, as they were given.
   [[nodiscard]] const std::vector<Part>& all() const { return parts_; }
   /// The options, for a publisher of such frames.
   [[nodiscard]] PublisherOptions describe(PublisherOptions options = {}) const;
   /// For `FrameOptions::bytes`: the size of a frame whose varying part has so many rows.
   [[nodiscard]] std::size_t frame_bytes(std::size_t rows) const;
 
-  // The rest throw for a name that it lacks, or a size that no such frame has.
-
-  /// From a frame's start. A multiple of 128.
+  /// Where a part starts in its frame: a multiple of 128.
   [[nodiscard]] std::size_t offset(std::string_view name) const;
+  /// A part's shape in a frame of that size.
   [[nodiscard]] std::vector<std::size_t> shape(std::string_view name, std::size_t frame_bytes) const;
+  /// One part of a frame, with no copy.
   [[nodiscard]] View in(const Frame& frame, std::string_view name) const;
-  /// Where to write it.
+  /// Where to write one part of a slot.
   template <class T>
   [[nodiscard]] T* in(const Slot& slot, std::string_view name) const {
     return reinterpret_cast<T*>(slot.as<std::byte>() + offset(name));

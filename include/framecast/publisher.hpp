@@ -22,23 +22,23 @@ class Frame;
 /// Memory of the user's to publish from: one range, or a driver's separate buffers. It must outlive the
 /// Publisher and every Slot.
 struct AdoptedWindow {
-  void* data = nullptr;
-  std::size_t bytes = 0;
+  void* data = nullptr;    ///< The start of the range.
+  std::size_t bytes = 0;   ///< Its size.
   std::size_t stride = 0;  ///< From one slot to the next. Zero means the largest frame's size.
   /// In place of the above: one for each slot, in the order of `Slot::index`, that holds the largest frame.
   std::vector<void*> buffers{};
 };
 
-/// Give `shape`, `frame_bytes` or both. Fields are only ever added at the end.
+/// Options for `Client::publisher`. Give `shape`, `frame_bytes` or both.
 struct PublisherOptions {
-  std::vector<std::size_t> shape{};
-  DType dtype = DType::u8;
-  std::vector<std::size_t> strides{};
-  std::string format{};
-  std::size_t frame_bytes = 0;    ///< The largest frame. Zero means what the shape needs.
-  std::size_t control_bytes = 0;  ///< The largest control block. Every packet carries this much.
-  Attributes attributes{};
-  Memory memory{};
+  std::vector<std::size_t> shape{};    ///< A frame's.
+  DType dtype = DType::u8;             ///< The type of its elements.
+  std::vector<std::size_t> strides{};  ///< In bytes. Empty means packed, last axis fastest.
+  std::string format{};                ///< Such as "nv12" or "bslz4". Empty means plain elements.
+  std::size_t frame_bytes = 0;         ///< The largest frame. Zero means what the shape needs.
+  std::size_t control_bytes = 0;       ///< The largest control block. Every packet carries this much.
+  Attributes attributes{};             ///< Text for subscribers.
+  Memory memory{};                     ///< Where the window lies.
   /// Zero means all that fit an adopted window, or else about 64 MiB of frames, from 4 to 1,024 of them.
   /// A live publisher has about 256 MiB, up to 16,384 frames.
   std::size_t slots = 0;
@@ -80,6 +80,7 @@ struct PublisherOptions {
   std::size_t partitions = 0;
 };
 
+/// What `Publisher::publish` says of one frame.
 struct FrameOptions {
   std::optional<std::size_t> bytes{};    ///< Default: the largest frame's size.
   std::optional<std::uint64_t> index{};  ///< A sample count or trigger number. Default: the sequence number.
@@ -89,9 +90,10 @@ struct FrameOptions {
   std::optional<std::uint64_t> source{};  ///< For a frame that is passed on. Default: the publisher's.
 };
 
+/// A publisher's counters.
 struct PublisherStats {
-  std::uint64_t published = 0;  ///< With those that the source declared dropped.
-  std::uint64_t bytes = 0;
+  std::uint64_t published = 0;                ///< Frames, with those that the source declared dropped.
+  std::uint64_t bytes = 0;                    ///< Of the payloads published.
   std::uint64_t subscribers = 0;              ///< Receiving now.
   std::uint64_t dropped_subscribers = 0;      ///< Those that stalled, failed or died.
   std::uint64_t fragments = 0;                ///< Sent for the first time.
@@ -118,25 +120,29 @@ class Slot {
 
   /// In the publisher's kind of memory. Null once published or moved from.
   [[nodiscard]] void* data() const;
+  /// `data`, as elements of type `T`.
   template <class T>
   [[nodiscard]] T* as() const {
     return static_cast<T*>(data());
   }
+  /// In bytes: the size of the largest frame.
   [[nodiscard]] std::size_t capacity() const;
-  /// Its place in the window. Acquiring it is the word that an adopted buffer is free.
+  /// Its place in the window. With an adopted window, acquiring the slot tells you that this buffer is free
+  /// to fill again.
   [[nodiscard]] std::size_t index() const;
 
   /// Copies host memory to the start of the slot, whatever its kind. Blocks until done.
   void write(std::span<const std::byte> bytes);
-  /// The same from any kind of memory, after the work on `stream`, which is one of that memory's.
+  /// Copies from any kind of memory, after the work on `stream`, which belongs to that memory. Blocks until
+  /// done.
   void write(std::span<const std::byte> bytes, Memory from, CudaStream stream);
-  /// The same from memory of the slot's own kind, but the copy is only queued on `stream`.
+  /// Copies from memory of the slot's own kind. The copy is only queued on `stream`.
   void queue_write(std::span<const std::byte> bytes, CudaStream stream);
   /// For an early publisher's slot: has another stream wait until it may write. Never blocks.
   void wait_on(CudaStream stream);
   /// Gives it back unpublished, once the work now on `stream` has finished. Never blocks.
   void release(CudaStream stream);
-  /// The same, on the stream that it was acquired for.
+  /// Gives it back on the stream that it was acquired for.
   void release() { release(stream_); }
 
  private:
@@ -165,14 +171,14 @@ class Publisher {
   /// Waits for a free slot. There is none while lossless subscribers lack a whole window of frames, or a
   /// required one is missing. After a timeout, the message names them. Slots may be published in any order.
   Result<Slot> acquire(Timeout timeout, CudaStream stream = nullptr);
-  /// The same, but appends as many as are free, up to `most`.
+  /// Waits for a free slot, and appends as many as are free, up to `most`.
   Result<> acquire(std::vector<Slot>& slots, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
 
   /// Sends the frame once the work now on `stream` has finished, and returns its sequence number. Never
   /// waits. Subscribers that have joined get it; with none, it is discarded. Throws, leaving the slot
   /// with the caller, if the frame or its control block is too large or the stream is over.
   std::uint64_t publish(Slot&& slot, CudaStream stream, const FrameOptions& options = {});
-  /// The same, on the stream that the slot was acquired for.
+  /// Publishes it on the stream that it was acquired for.
   std::uint64_t publish(Slot&& slot, const FrameOptions& options = {});
 
   /// Publishes what was made of `input`, and marks that done, at the cost of one CUDA fence. If `input` is
@@ -180,13 +186,13 @@ class Publisher {
   /// early frame that the process has held lately: see docs/gpu.md. If it throws, the slot stays with the
   /// caller.
   std::uint64_t publish(Slot&& slot, Frame&& input, CudaStream stream, const FrameOptions& options = {});
-  /// The same, but `input` stays with the caller.
+  /// Publishes what was made of `input`, which stays with the caller.
   std::uint64_t publish(Slot&& slot, const Frame& input, CudaStream stream, const FrameOptions& options = {});
 
   /// Publishes all of them or, if it throws, none, at the cost of one CUDA fence. `options` is empty or has
   /// one for each. Returns the first's sequence number.
   std::uint64_t publish(std::span<Slot> slots, CudaStream stream, std::span<const FrameOptions> options = {});
-  /// The same, on the stream that the first was acquired for.
+  /// Publishes a batch on the stream that its first slot was acquired for.
   std::uint64_t publish(std::span<Slot> slots, std::span<const FrameOptions> options = {});
 
   /// Sends a marker after the frames published so far, to every subscriber and worker. Never waits.
@@ -215,14 +221,17 @@ class Publisher {
   /// other threads' waits, and blocks only for the teardown.
   void abort();
 
+  /// What its frames hold.
   [[nodiscard]] const Description& description() const;
   /// Random, and different for every publisher that ever opens.
   [[nodiscard]] std::uint64_t epoch() const;
   /// One for each transport on offer.
   [[nodiscard]] const std::vector<Path>& paths() const;
+  /// Its counters.
   [[nodiscard]] PublisherStats stats() const;
   /// One for each worker group, present or recent.
   [[nodiscard]] std::vector<GroupAccount> groups() const;
+  /// Where its window lies.
   [[nodiscard]] Memory memory() const;
 
  private:

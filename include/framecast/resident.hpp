@@ -33,8 +33,9 @@ class Resident {
   /// Stops the kernel, and blocks until it has returned.
   ~Resident();
 
-  /// The kernel's arguments, for its `DeviceFeed` and its `DeviceWindow`. Each throws if that end is null.
+  /// The kernel's argument for its `DeviceFeed`. Throws if there is no input.
   [[nodiscard]] detail::Feed feed() const;
+  /// The kernel's argument for its `DeviceWindow`. Throws if there is no output.
   [[nodiscard]] detail::Window window() const;
 
   /// Has the kernel's `next` and `acquire` give nothing from now on. Never blocks.

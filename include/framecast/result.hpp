@@ -11,7 +11,9 @@
 
 namespace framecast {
 
+/// How long a call may wait.
 using Timeout = std::chrono::nanoseconds;
+/// No limit.
 inline constexpr Timeout kForever = Timeout::max();
 
 /// How a wait ended.
@@ -40,10 +42,13 @@ class [[nodiscard]] Result {
   explicit Result(Outcome outcome, std::string message = {}, ErrorCause cause = ErrorCause::other)
       : outcome_(outcome), cause_(cause), message_(std::move(message)) {}
 
+  /// Whether it has a value.
   explicit operator bool() const { return outcome_ == Outcome::ok; }
+  /// How the wait ended.
   [[nodiscard]] Outcome outcome() const { return outcome_; }
   /// Why it `failed`. After `timed_out`, what it waited for, where that is not plain.
   [[nodiscard]] const std::string& message() const { return message_; }
+  /// Narrows some outcomes down.
   [[nodiscard]] ErrorCause cause() const { return cause_; }
   /// The same lack of a value, for a caller that would have given another type.
   template <class Other = std::monostate>
@@ -56,7 +61,7 @@ class [[nodiscard]] Result {
     if (!*this) throw absent();
   }
 
-  /// So do these.
+  /// The value. `*` and `->` throw as `check` does if there is none.
   const T& operator*() const& { return value_ ? *value_ : throw absent(); }
   T& operator*() & { return value_ ? *value_ : throw absent(); }
   T operator*() && { return std::move(**this); }

@@ -10,15 +10,16 @@ namespace framecast {
 /// A step of a pipeline: it takes a frame, has your work fill a slot from it, and publishes that. Nothing
 /// waits for the GPU, so as many frames are in flight as both ends have slots. The source id, the index, the
 /// capture time, markers, losses, crashes and the end are passed on, as is the control block if the output
-/// has room for one. If the input is a worker or is required, each step also waits in `Publisher::flush`
-/// before its frame is done.
+/// has `control_bytes`. A larger block than that makes `step` throw. If the input is a worker or is required,
+/// each step also waits in `Publisher::flush` before its frame is done.
 ///
 /// One thread at a time, but for `abort`.
 class Stage {
  public:
+  /// One frame's work.
   struct Job {
-    const Frame& input;
-    Slot& output;
+    const Frame& input;    ///< To read.
+    Slot& output;          ///< To fill.
     CudaStream stream;     ///< Queue the work here. Null if neither end's memory takes streams.
     FrameOptions options;  ///< For the output. Change what differs, such as its size.
     bool publish = true;   ///< Clear it to leave this frame out.
@@ -49,6 +50,7 @@ class Stage {
   /// GPU, and all frames of one size. The work is called twice, both times for the next frame: to run, and to
   /// be captured. So it can use nothing of a frame but its payload, and can change no option but the size.
   void use_graph();
+  /// Calls `use_graph`, and then `run`.
   Result<> run_as_graph() {
     use_graph();
     return run();
@@ -57,8 +59,9 @@ class Stage {
   /// Aborts the output, closes the input, and ends another thread's `step` or `run`.
   void abort();
 
-  /// Both are the stage's own, and last as long as it does.
+  /// The stage's own, which lasts as long as it does.
   Subscriber& input();
+  /// The stage's own, which lasts as long as it does.
   Publisher& output();
 
  private:

@@ -19,19 +19,19 @@ class SubscriberCore;
 struct Handles;
 }  // namespace pipeline
 
-/// Fields are only ever added at the end.
+/// Options for `Client::subscriber`.
 struct SubscriberOptions {
-  Memory memory{};
-  Delivery delivery = Delivery::lossless;
+  Memory memory{};                         ///< Where frames land.
+  Delivery delivery = Delivery::lossless;  ///< Which frames it gets.
   /// Frames of each publisher that can be arriving, waiting or held at once. Zero means about 64 MiB of them,
   /// from 4 to 1,024, or 2 for a worker. A lossy subscriber has at least 4. With zero, across a network, all
   /// publishers' frames share one pool, where about 128 MiB may wait.
   std::size_t slots = 0;
-  Transport transport = Transport::automatic;
-  std::string name{};  ///< For `ls` and messages. Empty means "program:pid".
-  /// If given, a stream of another shape or element type is refused.
+  Transport transport = Transport::automatic;  ///< One that is named never falls back to another.
+  std::string name{};                          ///< For `ls` and messages. Empty means "program:pid".
+  /// If given, a stream of another shape is refused.
   std::vector<std::size_t> shape{};
-  std::optional<DType> dtype{};
+  std::optional<DType> dtype{};  ///< If given, a stream of another element type is refused.
   /// A publisher that is stopped or cut off for this long has crashed. Until then it is joined again.
   /// Publishers likewise give this subscriber up once its host has been out of reach for this long.
   Timeout silence_limit = std::chrono::seconds(60);
@@ -66,7 +66,7 @@ struct SubscriberOptions {
   /// Keeps these rows of each frame, along its first axis. Frames and descriptions then show nothing else.
   /// If the publisher has `partitions`, only those that hold them cross the network.
   std::optional<Range> rows{};
-  std::optional<Range> bytes{};  ///< Or these, as bytes.
+  std::optional<Range> bytes{};  ///< Keeps these bytes of each frame, in place of `rows`.
   /// For the results of a pool of workers: gives all publishers' frames in the order of their indices, each
   /// index once. A `missed` event, whose `first` is an index, stands for those that never come.
   bool ordered = false;
@@ -77,16 +77,16 @@ struct SubscriberOptions {
 
 /// The sum of a subscriber's accounts, up to what it last received: published = delivered + skipped + lost.
 struct SubscriberStats {
-  std::uint64_t published = 0;
-  std::uint64_t delivered = 0;
-  std::uint64_t skipped = 0;  ///< Passed over by the delivery mode: none, when lossless.
-  std::uint64_t lost = 0;     ///< Dropped by the source or the network, or cut off by a failure.
-  std::uint64_t bytes = 0;
-  /// These four count packets as they arrive. Small frames that share one count as one each.
-  std::uint64_t fragments = 0;  ///< That came at the first try.
-  std::uint64_t repair_fragments = 0;
-  std::uint64_t duplicate_packets = 0;
-  std::uint64_t rejected_packets = 0;  ///< Malformed, damaged or stray.
+  std::uint64_t published = 0;  ///< Frames, from the join on.
+  std::uint64_t delivered = 0;  ///< Given to the program.
+  std::uint64_t skipped = 0;    ///< Passed over by the delivery mode: none, when lossless.
+  std::uint64_t lost = 0;       ///< Dropped by the source or the network, or cut off by a failure.
+  std::uint64_t bytes = 0;      ///< Of the frames delivered.
+  /// Packets that came at the first try. Small frames that share one count as one each.
+  std::uint64_t fragments = 0;
+  std::uint64_t repair_fragments = 0;   ///< Packets that came as repairs.
+  std::uint64_t duplicate_packets = 0;  ///< Packets that came again.
+  std::uint64_t rejected_packets = 0;   ///< Malformed, damaged or stray.
   /// Frames whose `attempt` was above 1. Of a worker's, only those newer than all it had count as delivered.
   std::uint64_t redelivered = 0;
   std::uint64_t copied = 0;  ///< See `Frame::copied`.
@@ -95,28 +95,28 @@ struct SubscriberStats {
 /// What happens between one publisher's frames.
 struct Event {
   enum class Kind : std::uint8_t {
-    joined,  ///< Before anything else of the publisher's.
-    marker,
-    missed,
-    finished,  ///< Last, or else `failed` is.
-    failed,
+    joined,    ///< Before anything else of the publisher's.
+    marker,    ///< See `Publisher::mark`.
+    missed,    ///< In place of a run of frames that is not delivered.
+    finished,  ///< After everything else of the publisher's.
+    failed,    ///< In place of `finished`, if it failed or crashed.
     /// To one member of a worker group: frames that the whole group has lost. Its own account is as it was.
     group_missed,
     upstream_failed,  ///< A publisher further up the pipeline has crashed. This one goes on.
   };
 
-  Kind kind = Kind::joined;
-  std::uint64_t source = 0;
-  std::uint64_t epoch = 0;
-  Marker marker{};
-  Missed missed{};
-  std::string message{};  ///< The name of a publisher that has joined, or why one failed.
+  Kind kind = Kind::joined;  ///< What happened.
+  std::uint64_t source = 0;  ///< The publisher's source id.
+  std::uint64_t epoch = 0;   ///< Which run of that publisher.
+  Marker marker{};           ///< For `marker`.
+  Missed missed{};           ///< For `missed` and `group_missed`.
+  std::string message{};     ///< The name of a publisher that has joined, or why one failed.
   /// For `failed`, if it broke off: nothing is known of frames from this sequence number on.
   std::optional<std::uint64_t> unknown_from{};
   std::optional<Description> description{};  ///< For `joined`: what this publisher's frames hold.
   std::size_t slots = 0;  ///< For `joined`: to hold this many of its frames is to stop it, or to lose some.
   bool voided = false;    ///< For `missed`: these frames were given early, and have turned out void.
-  std::string stream_name{};
+  std::string stream_name{};  ///< Which stream it is of, where the subscriber has a pattern.
 };
 
 constexpr std::string_view to_string(Event::Kind kind) {
@@ -143,23 +143,29 @@ class Frame {
 
   /// In the subscriber's kind of memory. The whole frame is aligned to at least 16 bytes.
   [[nodiscard]] const void* data() const;
+  /// `data`, as elements of type `T`.
   template <class T>
   [[nodiscard]] const T* as() const {
     return static_cast<const T*>(data());
   }
-  /// The same. Throws unless the subscriber is `writable`.
+  /// `data`, to change. Throws unless the subscriber is `writable`.
   [[nodiscard]] void* writable_data() const;
+  /// In bytes.
   [[nodiscard]] std::size_t size() const;
 
-  /// It lasts while the frame is held.
+  /// Which stream it is of. The text lasts while the frame is held.
   [[nodiscard]] const std::string& stream_name() const;
+  /// The publisher's id for its sensor.
   [[nodiscard]] std::uint64_t source() const;
+  /// A random number that differs for each run of a publisher.
   [[nodiscard]] std::uint64_t epoch() const;
   /// Counts the epoch's frames from zero.
   [[nodiscard]] std::uint64_t sequence() const;
+  /// The publisher's own number for it, such as a sample count. By default, the sequence number.
   [[nodiscard]] std::uint64_t index() const;
+  /// As the publisher gave it. By default, when it was published, since 1970.
   [[nodiscard]] std::chrono::nanoseconds capture_time() const;
-  /// Always in host memory.
+  /// Its control block, which is always in host memory.
   [[nodiscard]] std::span<const std::byte> control() const;
 
   /// Above 1 if it is a repeat: a worker, or an earlier subscriber of this required name, may have had it.
@@ -184,25 +190,25 @@ class Frame {
   /// Gives the slot back once the work now on `stream` has finished. Never blocks.
   /// A worker rejects the frame by this, as it does by dropping it.
   void release(CudaStream stream);
-  /// The same, on the stream that it was received for.
+  /// Releases it on the stream that it was received for.
   void release() { release(stream_); }
-  /// For a binding whose destructors cannot see an exception. A required subscriber's release then counts
-  /// only once it has asked for another frame, or is closed and not aborted. The stream's last frames, and
-  /// those of a publisher in this process, also count after 5 s.
+  /// A release for language bindings, whose destructors cannot see an exception. For a required subscriber,
+  /// it counts only once the subscriber asks for another frame, or is closed. It also counts after 5 s for
+  /// the stream's last frames, and for those of a publisher in this process.
   void release_tentatively(CudaStream stream);
   /// Releases it and, for a worker, marks it done once the work now on its stream has finished.
   void done();
-  /// The same for a batch, on `stream`, at the cost of one CUDA fence for each run of one publisher's frames.
+  /// Marks a batch done on `stream`, at the cost of one CUDA fence for each run of one publisher's frames.
   static void done(std::span<Frame> frames, CudaStream stream);
-  /// The same, on the stream that the first was received for.
+  /// Marks a batch done on the stream that its first frame was received for.
   static void done(std::span<Frame> frames) {
     done(frames, frames.empty() ? nullptr : frames.front().stream_);
   }
-  /// A worker marks it done, or rejects it, once the work now on `stream` has finished, and yet keeps it.
-  /// Only the first verdict on a frame counts. Never blocks. A required subscriber's successor gets a frame
-  /// that was rejected, or dropped by an exception, unless this one has since asked for another.
+  /// Gives a worker's verdict, done or rejected, and keeps the frame. It takes effect once the work now on
+  /// `stream` has finished, and only the first verdict counts. Never blocks. If the subscriber is required,
+  /// its successor gets a rejected frame again, unless this one has since asked for another.
   void judge(bool done, CudaStream stream);
-  /// The same, on the stream that it was received for.
+  /// Gives the verdict on the stream that it was received for.
   void judge(bool done) { judge(done, stream_); }
 
  private:
@@ -216,6 +222,7 @@ class Frame {
   CudaStream stream_;
 };
 
+/// What `Subscriber::receive` gives.
 using Item = std::variant<Frame, Event>;
 
 /// Receives the frames of all of one stream's publishers, each one's in order. Every member but assignment
@@ -233,7 +240,7 @@ class Subscriber {
   /// publisher has gone and every whole frame has been taken, the outcome is `ended`. It is `failed` if any
   /// publisher did, except by a crash after which it started again, or if there is a `loss`.
   Result<Frame> next(Timeout timeout, CudaStream stream = nullptr);
-  /// The same, but appends all that have come, up to `most`.
+  /// Waits for a frame, and appends all that have come, up to `most`.
   Result<> next(std::vector<Frame>& frames, std::size_t most, Timeout timeout, CudaStream stream = nullptr);
   /// Like `next`, but gives markers and other events too, in their places.
   Result<Item> receive(Timeout timeout, CudaStream stream = nullptr);
@@ -241,10 +248,11 @@ class Subscriber {
   /// may be more. Never read or close it.
   [[nodiscard]] int fd() const;
 
-  /// That of the publisher that it joined last. Waits until there is one.
+  /// The description of the publisher that it joined last. Waits until there is one.
   Result<Description> description(Timeout timeout) const;
-  /// From the first publisher that it joined. Absent until then.
+  /// How frames travel from the first publisher that it joined. Absent until then.
   [[nodiscard]] std::optional<Path> path() const;
+  /// Its counters.
   [[nodiscard]] SubscriberStats stats() const;
   /// One for each publisher: all that are there, and up to limits::kPublishers that have gone.
   [[nodiscard]] std::vector<Account> accounts() const;
@@ -252,13 +260,16 @@ class Subscriber {
   /// dropped do not count. If nothing else has failed, this is also the message of the outcome. A
   /// persistent subscriber starts afresh with each run.
   [[nodiscard]] std::string loss() const;
+  /// Where its frames land.
   [[nodiscard]] Memory memory() const;
+  /// Which frames it gets.
   [[nodiscard]] Delivery delivery() const;
 
   /// Leaves the stream, and ends other threads' waits. Held frames stay valid. Blocks for the goodbye.
   /// If it is required and has been given the stream's end, they count as released.
   void close();
-  /// The same for a program that has failed, so they never do. An exception that destroys it does this.
+  /// Like `close`, for a program that has failed: held frames never count as released, so a required
+  /// subscriber's successor gets them. An exception that destroys the subscriber does this.
   void abort();
 
  private:

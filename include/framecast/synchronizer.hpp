@@ -8,7 +8,7 @@ namespace pipeline {
 class SynchronizerCore;
 }
 
-/// Fields are only ever added at the end.
+/// Options for a `Synchronizer`.
 struct SynchronizerOptions {
   Timeout within{};  ///< The most by which a tuple's capture times differ.
   /// How long a silent stream may hold up the others, once they have no slots left. It never holds up a live

@@ -43,7 +43,7 @@ nb::object lend(const Lender& lender, Frame frame, const Prototype* like = nullp
 void finish_frames(const nb::list& loans) {
   std::vector<Loan*> together;
   for (std::size_t place = 0; place < loans.size(); ++place) {
-    PyObject* item = PyList_GET_ITEM(loans.ptr(), static_cast<Py_ssize_t>(place));
+    PyObject* item = PyList_GetItem(loans.ptr(), static_cast<Py_ssize_t>(place));
     Loan& loan = nb::cast<Loan&>(nb::handle(item));
     if (Py_REFCNT(item) == 1 && (together.empty() || together.front()->memory() == loan.memory())) {
       together.push_back(&loan);

@@ -22,6 +22,18 @@ def _check(found: Located, frame: Layout) -> None:
         raise InvalidArgument("a window's frames cannot be empty")
 
 
+def _keep_padding(frame: Layout, options: dict[str, Any]) -> None:
+    """For a window whose shape or type the user has named."""
+    if frame.packed or options["strides"] is not None:
+        return
+    shape = frame.shape if options["shape"] is None else tuple(options["shape"])
+    if shape != frame.shape or options["dtype"] != frame.dtype.wire:
+        raise InvalidArgument(
+            f"the window's frames are {frame} and not packed, so another shape or type needs its strides"
+        )
+    options.update(shape=shape, strides=frame.strides)
+
+
 def adopt(window: Any, options: dict[str, Any]) -> list[Located]:
     """Fills in the options that the window implies. Returns what must outlive the publisher."""
     gpu = options["memory"].device if options["memory"] else 0
@@ -52,8 +64,9 @@ def adopt(window: Any, options: dict[str, Any]) -> list[Located]:
         options.update(
             shape=frame.shape, dtype=frame.dtype.wire, strides=None if frame.packed else frame.strides
         )
-    elif options["dtype"] is None:
-        options["dtype"] = frame.dtype.wire
+    else:
+        options["dtype"] = options["dtype"] or frame.dtype.wire
+        _keep_padding(frame, options)
     options["frame_bytes"] = options["frame_bytes"] or frame.extent
     if options["frame_bytes"] > frame.extent:
         raise InvalidArgument(f"the window's frames are {frame.extent} B, less than frame_bytes")

@@ -78,7 +78,7 @@ def _ends_of(name: str, span: slice | range | None) -> tuple[int, int | None] | 
 
 
 class Client:
-    """A connection to the registry, and a thread for each NUMA node that moves its streams' frames.
+    """A connection to the registry, and the I/O threads that move its streams' frames.
 
     Threads may share it.
 

@@ -20,10 +20,12 @@ class Frame(Payload):
     PyTorch and CuPy do not know that: writing to their view ends the process, so `clone()` it first, or
     subscribe with `writable=True`.
 
-    Dropping it releases it. A `with` block ends in `done` or, if it raises, rejects the frame. A required
-    subscriber's successor gets a rejected frame again, unless this one asks for another. So it does a frame
-    that was only dropped, as by an exception, unless this one asks for another or is closed in good order.
-    Its fields can still be read after its release.
+    Dropping it releases it. A `with` block ends in `done` or, if it raises, rejects the frame. Its fields
+    can still be read after its release.
+
+    If the subscriber is required, its successor gets a rejected frame again, unless this one goes on to ask
+    for another. The same holds for a frame that was only dropped, as by an exception. Closing the subscriber
+    with no exception under way also releases such a frame for good.
 
     Attributes:
         description: Its publisher's, which may differ from that of an earlier run.

@@ -76,6 +76,7 @@ class RecordedStream(Sequence[NDArray[Any]]):
     @overload
     def __getitem__(self, position: slice) -> Any: ...
     def __getitem__(self, position: int | slice) -> Any:
+        """The frame at that place in the recording or, for a slice, those frames."""
         if isinstance(position, slice):
             return self._stack(range(len(self))[position])
         payload, _ = self._read(position)
@@ -193,6 +194,7 @@ class Recording(Mapping[str, RecordedStream]):
         return self._open
 
     def __getitem__(self, name: str) -> RecordedStream:
+        """The stream of that name."""
         if name not in self._streams:
             raise KeyError(f"the recording has no stream {name!r}; it has {', '.join(self) or 'none'}")
         return self._streams[name]

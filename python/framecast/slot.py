@@ -20,7 +20,15 @@ _NUMBERS = (list, tuple, int, float, complex, bool)
 
 
 class FrameOptions(TypedDict, total=False):
-    """The keywords of `Publisher.publish` that describe a frame."""
+    """The keywords of `Publisher.publish` that describe a frame.
+
+    Attributes:
+        nbytes: Its size, if that is less than the largest.
+        index: A sample count or trigger number. By default the sequence number.
+        capture_time_ns: By default the system clock's time since 1970, at the call.
+        control: Its control block.
+        source: For a frame that is passed on. By default the publisher's.
+    """
 
     nbytes: int | None
     index: int | None

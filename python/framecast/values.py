@@ -257,7 +257,10 @@ class StreamInfo:
 
 @dataclass(frozen=True)
 class Limits:
-    """Past any of these, the call that asks for more is refused at once."""
+    """Past any of these, the call that asks for more is refused at once.
+
+    `framecast.limits` has their values.
+    """
 
     frame_bytes: int
     control_bytes: int

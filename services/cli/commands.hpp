@@ -194,6 +194,18 @@ struct DoctorArguments {
   bool json = false;
 };
 
+struct QualifyArguments {
+  std::string peer;
+  std::string out = "framecast-report.txt";
+  bool force = false;
+  std::string ssh;  ///< Empty for OpenSSH's.
+  std::string peer_programs;
+  std::string interface;
+  std::string peer_interface;
+  std::string control;
+  Timeout duration = std::chrono::seconds(2);
+};
+
 struct BenchArguments {
   ClientOptions client;
   std::vector<std::string> tests{"latency", "streaming", "bandwidth", "pingpong"};
@@ -225,6 +237,7 @@ int serve_view(const ViewArguments& arguments);
 int relay(const RelayArguments& arguments);
 int top(const TopArguments& arguments);
 int doctor(const DoctorArguments& arguments);
+int qualify_hosts(const QualifyArguments& arguments);
 int benchmark(const BenchArguments& arguments);
 /// Gives the command's exit status.
 int mps(const std::vector<std::string>& command);

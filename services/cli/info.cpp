@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "cli/commands.hpp"
-#include "cli/report.hpp"
+#include "cli/listing.hpp"
 #include "engine/text.hpp"
 #include "files/description_json.hpp"
 #include "files/file_kind.hpp"

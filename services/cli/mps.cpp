@@ -1,14 +1,12 @@
 // `framecast mps`: a command under an MPS server of its own.
 #include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <thread>
 
 #include "cli/commands.hpp"
+#include "cli/process.hpp"
 #include "engine/fail.hpp"
 #include "engine/fd.hpp"
 #include "engine/text.hpp"
@@ -18,82 +16,51 @@ namespace {
 
 constexpr const char* kControl = "nvidia-cuda-mps-control";
 constexpr Duration kStartLimit = std::chrono::seconds(10);
-constexpr Duration kLookEvery = std::chrono::milliseconds(10);
-constexpr int kCannotRun = 127;
-
-// The child gets SIGTERM if this process dies. `prepare` runs in it.
-pid_t start(std::vector<std::string> words, const std::function<void()>& prepare) {
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-  const pid_t child = engine::check(fork(), "start a process");
-  if (child != 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
-  prepare();
-  execvp(arguments[0], arguments.data());
-  fmt::print(stderr, "framecast: cannot run {}: {}\n", engine::quote(words[0]), engine::error_text());
-  _exit(kCannotRun);
-}
-
-// As a shell reports it. Nothing while it runs.
-std::optional<int> status_of(pid_t child, bool wait) {
-  int status = 0;
-  if (waitpid(child, &status, wait ? 0 : WNOHANG) != child) return std::nullopt;
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-}
 
 /// NVIDIA's control daemon, in a folder that only this user can enter. This process's children use it.
 class MpsServer : Immovable {
  public:
-  MpsServer() : folder_(std::filesystem::temp_directory_path() / "framecast-mps-XXXXXX") {
-    if (mkdtemp(folder_.data()) == nullptr)
-      engine::fail(ErrorCode::system, "cannot make {}: {}", folder_, engine::error_text());
+  MpsServer() {
     for (const char* name : {"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY"})
-      setenv(name, folder_.c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is one thread.
+      setenv(name, folder_.path().c_str(), 1);  // NOLINT(concurrency-mt-unsafe): there is one thread.
   }
 
   // Clients that the command has left behind get a few seconds.
   ~MpsServer() try {
     if (daemon_ != 0) {
-      status_of(start({"sh", "-c", fmt::format("echo quit -t 5 | {} >/dev/null", kControl)}, setpgrp), true);
-      if (!await([&] { return status_of(daemon_, false).has_value(); })) kill(daemon_, SIGKILL);
+      status_of(start_process({"sh", "-c", fmt::format("echo quit -t 5 | {} >/dev/null", kControl)}, setpgrp),
+                true);
+      if (!await(kStartLimit, [&] { return status_of(daemon_, false).has_value(); })) kill(daemon_, SIGKILL);
     }
-    std::filesystem::remove_all(folder_);
   } catch (const std::exception&) {
     return;  // The daemon ends with this process.
   }
 
   // It has a process group of its own, so that Ctrl-C ends its clients before it.
   void run() {
-    daemon_ = start({kControl, "-f"}, [this] {
+    daemon_ = start_process({kControl, "-f"}, [this] {
       setpgrp();
       const engine::Fd log(
-          open((folder_ + "/output").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+          open((folder_.path() / "output").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
       dup2(log.get(), STDOUT_FILENO);
       dup2(log.get(), STDERR_FILENO);
     });
     std::optional<int> ended;
-    const bool ready = await(
-        [&] { return (ended = status_of(daemon_, false)) || std::filesystem::exists(folder_ + "/control"); });
+    const bool ready = await(kStartLimit, [&] {
+      return (ended = status_of(daemon_, false)) || std::filesystem::exists(folder_.path() / "control");
+    });
     if (ended) daemon_ = 0;
     if (ended == kCannotRun)
       engine::fail(ErrorCode::unavailable,
                    "cannot start MPS: {} is not on the PATH; it comes with NVIDIA's driver", kControl);
     if (!ended && ready) return;
-    std::ifstream output(folder_ + "/output");
+    std::ifstream output(folder_.path() / "output");
     engine::fail(ErrorCode::unavailable, "cannot start MPS: {} said {}", kControl,
                  engine::quote(std::string(std::istreambuf_iterator<char>(output), {})));
   }
 
  private:
-  static bool await(const std::function<bool()>& ready) {
-    for (const Time limit = Clock::now() + kStartLimit; Clock::now() < limit;
-         std::this_thread::sleep_for(kLookEvery)) {
-      if (ready()) return true;
-    }
-    return false;
-  }
-
-  std::string folder_;
+  TemporaryFolder folder_{"framecast-mps"};
   pid_t daemon_ = 0;
 };
 
@@ -109,7 +76,7 @@ int mps(const std::vector<std::string>& command) {
   sigset_t before{};
   for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM}) sigaddset(&signals, signal);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
-  const pid_t child = start(command, [&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
+  const pid_t child = start_process(command, [&] { pthread_sigmask(SIG_SETMASK, &before, nullptr); });
   for (siginfo_t sent{};;) {
     if (const std::optional<int> status = status_of(child, false)) return *status;
     if (sigwaitinfo(&signals, &sent) > 0 && sent.si_signo != SIGCHLD && sent.si_code != SI_KERNEL)

@@ -49,14 +49,7 @@ void report_pub(const std::string& stream, const Sending& sent, double seconds, 
 void report_sub(std::FILE* to, const std::string& stream, const Reading& reading, double seconds, bool json);
 void report_replay(const std::map<std::string, Sending>& sent, bool cut, double seconds, bool json);
 void report_record(std::FILE* to, const std::map<std::string, Reading>& readings, double seconds, bool json);
-void report_streams(const std::vector<StreamInfo>& streams, bool json);
 
-/// As `ls --json` has them.
-files::Json list_streams(const std::vector<StreamInfo>& streams);
-void print_attributes(const Description& description, std::string_view indent);
-
-/// Such as "local+udp".
-std::string describe_transports(const std::vector<Transport>& transports);
 /// Such as "181 frames, 0.93 MB in 0.012 s (0.62 Gb/s)".
 std::string describe_rate(std::uint64_t frames, std::uint64_t bytes, double seconds);
 

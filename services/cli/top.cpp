@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/commands.hpp"
-#include "cli/report.hpp"
+#include "cli/listing.hpp"
 #include "cli/signals.hpp"
 #include "control/rules.hpp"
 #include "engine/fail.hpp"

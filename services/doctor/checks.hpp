@@ -5,6 +5,7 @@
 #include "control/credentials.hpp"
 #include "engine/device.hpp"
 #include "engine/verbs/inventory.hpp"
+#include "files/json.hpp"
 #include "pipeline/locality.hpp"
 
 namespace framecast::doctor {
@@ -16,6 +17,7 @@ struct Finding {
   Status status;
   std::string text;
   std::string fix{};
+  files::Json facts = files::Json::object();  ///< What a program may want of the text.
 };
 
 /// Takes each finding as it is made.
@@ -54,5 +56,8 @@ void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& 
 /// Until the timeout, or a signal. `ready` is called after the last finding.
 void serve(const cli::DoctorArguments& arguments, const Report& report, const std::function<void()>& ready);
 void check_peer(const cli::DoctorArguments& arguments, const Report& report);
+/// Joins a peer's stream of small frames again and again, which tries joins, repairs and ordering.
+void check_small_frames(const Client& client, const std::string& stream, const SubscriberOptions& options,
+                        Timeout duration, const Report& report);
 
 }  // namespace framecast::doctor

@@ -22,7 +22,8 @@ class Printer {
     findings_.push_back({{"check", finding.check},
                          {"status", status},
                          {"finding", finding.text},
-                         {"fix", finding.fix.empty() ? files::Json() : files::Json(finding.fix)}});
+                         {"fix", finding.fix.empty() ? files::Json() : files::Json(finding.fix)},
+                         {"facts", finding.facts}});
     if (json_) return;
     fmt::print("{:<8}{:<15}{}\n", status, finding.check, finding.text);
     if (!finding.fix.empty()) fmt::print("{:<23}fix: {}\n", "", finding.fix);

@@ -57,8 +57,8 @@ void check_gpu(const engine::Gpu& gpu, const std::string& name, bool has_card, c
           ? Finding{"mps", Status::ok, name + " is used through MPS, so processes' kernels run side by side"}
           : Finding{"mps", Status::note,
                     name +
-                        " is used without MPS, so processes take turns on it: on an H200, a hop from one's "
-                        "kernel to another's then takes about 145 us, and under MPS 5 to 13",
+                        " is used without MPS, so processes take turns on it, and a hop from one's kernel to "
+                        "another's takes over 100 us",
                     "run the whole pipeline with `framecast mps COMMAND`, where one process's GPU fault "
                     "fails them all, or its stages in one process"});
 

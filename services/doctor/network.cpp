@@ -141,10 +141,13 @@ void check_cards(const std::vector<engine::Gpu>& gpus, const pipeline::Routing& 
                        routing.interfaces.empty() ? "is up with an IPv4 address" : "was named"),
            "give the card's interface (on InfiniBand, its IPoIB one) an address, and name it or none"});
     }
-    report({"card", Status::ok,
+    report({"card",
+            Status::ok,
             fmt::format("rdma from {} goes through {}, on {} ({})",
                         gpus.empty() ? "host memory" : fmt::format("GPU {}", user), locality.card,
-                        locality.interface.name, locality.interface.address.host())});
+                        locality.interface.name, locality.interface.address.host()),
+            "",
+            {{"card", locality.card}, {"address", locality.interface.address.host()}}});
   }
 } catch (const Error& error) {
   report({"card", Status::note, fmt::format("the choice of card was not checked: {}", error.what())});

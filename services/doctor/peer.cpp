@@ -1,6 +1,4 @@
 // Fetches real frames from another doctor, through the SDK, and works out from what fails what is wrong.
-#include <cstring>
-
 #include "doctor/test_frames.hpp"
 #include "engine/fail.hpp"
 #include "engine/host.hpp"
@@ -10,7 +8,6 @@ namespace framecast::doctor {
 namespace {
 
 constexpr Timeout kJoinWait = std::chrono::seconds(1);  // After the first try.
-constexpr Timeout kFrameWait = std::chrono::seconds(10);
 
 /// One of the peer's streams.
 struct Offer {
@@ -23,7 +20,10 @@ class PeerCheck {
  public:
   PeerCheck(const cli::DoctorArguments& arguments, const Report& report)
       : arguments_(arguments),
-        report_(report),
+        report_([this, &report](Finding finding) {
+          if (transport_) finding.facts["transport"] = to_string(*transport_);
+          report(std::move(finding));
+        }),
         client_(Client::connect(arguments.client)),
         memory_(memory_of(arguments)) {}
 
@@ -36,6 +36,7 @@ class PeerCheck {
                       "name that it prints"});
     }
     for (const Transport transport : {Transport::rdma, Transport::udp, Transport::tcp}) {
+      transport_ = transport;
       const Offers offers = offers_in(streams, transport);
       if (!offers.empty() && !try_transport(transport, offers) && transport != Transport::rdma) return;
     }
@@ -127,9 +128,13 @@ class PeerCheck {
       blocked = path.multicast_blocked;
       if (blocked) continue;  // It has come over RC instead.
       if (mtu != largest) report_mtu(transport, *locality, largest, mtu);
-      fetch(*subscriber, transport, mtu);
+      const bool intact = fetch(*subscriber, transport, mtu);
       subscriber.reset();
-      if (transport == Transport::udp) try_unicast(offer.stream);
+      if (intact && transport == Transport::rdma) report_rdma(path, mtu == largest, mtu);
+      if (transport != Transport::tcp && try_unicast(offer.stream, transport) && intact && mtu == largest) {
+        check_small_frames(client_, small_stream(arguments_.peer, transport),
+                           {.memory = memory_, .transport = transport}, arguments_.duration, report_);
+      }
       if (transport == Transport::rdma && path.staged && !path.sealed) try_gpu_direct(offer.stream, mtu);
       return true;
     }
@@ -143,14 +148,39 @@ class PeerCheck {
   }
 
   // A worker's packets come as repairs do.
-  void try_unicast(const std::string& stream) try {
-    std::ignore = client_.subscriber(stream, {.transport = Transport::udp, .group = "doctor"});
+  bool try_unicast(const std::string& stream, Transport transport) try {
+    Subscriber worker =
+        client_.subscriber(stream, {.memory = memory_, .transport = transport, .group = "doctor"});
+    Frame frame = *worker.next(kFrameWait);
+    std::vector<std::byte> copy;
+    const bool intact = is_intact(frame, frames_.at(frame.index()), copy);
+    frame.done();
+    report_(intact ? Finding{"unicast", Status::ok,
+                             fmt::format("a worker's frame, sent by {} to this host alone, arrived intact",
+                                         to_string(transport))}
+                   : Finding{"unicast", Status::failure, "a worker's frame arrived with wrong bytes",
+                             fix_for_damage(memory_, worker.path().value_or(Path()))});
+    return intact;
   } catch (const Error& error) {
     report_(
         {"repairs", Status::failure,
          fmt::format("repairs blocked: multicast arrives, but datagrams for this host alone do not ({})",
                      error.what()),
          "let this host's firewall admit replies to its UDP datagrams, or the ports that --ports gives it"});
+    return false;
+  }
+
+  // What intact frames have shown.
+  void report_rdma(const Path& path, bool full_mtu, std::size_t mtu) const {
+    if (is_over_rc(path)) {
+      report_({"multicast", Status::note, "a card cannot multicast, so the frames came over RC"});
+    } else {
+      report_({"multicast", Status::ok, "the frames came by UD multicast"});
+      if (full_mtu)
+        report_({"mtu", Status::ok, fmt::format("packets of the peer's whole MTU, {} B, arrive", mtu)});
+    }
+    if (is_gpu_direct(memory_, path))
+      report_({"gpudirect-receive", Status::ok, "the card wrote the frames into GPU memory"});
   }
 
   // Linux sends by the route, whatever address a socket has.
@@ -171,9 +201,10 @@ class PeerCheck {
                                                         .slots = TestFrames::kSlots,
                                                         .transport = Transport::rdma,
                                                         .require_gpu_direct = true});
-    fetch(subscriber, Transport::rdma, mtu);
+    if (fetch(subscriber, Transport::rdma, mtu))
+      report_({"gpudirect-receive", Status::ok, "when told to, the card wrote the frames into GPU memory"});
   } catch (const Error& error) {
-    report_({"gpudirect", Status::warning, error.what(),
+    report_({"gpudirect-receive", Status::warning, error.what(),
              "see the findings on this GPU above; check PCIe ACS and the IOMMU"});
   }
 
@@ -199,7 +230,8 @@ class PeerCheck {
                    "querier; across routers, raise network.ttl"});
   }
 
-  void fetch(Subscriber& subscriber, Transport transport, std::size_t mtu) {
+  // Returns whether all the frames were intact.
+  bool fetch(Subscriber& subscriber, Transport transport, std::size_t mtu) {
     const std::string name(to_string(transport));
     std::vector<std::byte> copy(TestFrames::kBytes);
     const Time start = Clock::now();
@@ -207,20 +239,14 @@ class PeerCheck {
     for (; frames < 2 || Clock::now() - start < arguments_.duration; ++frames) {
       const Result<Frame> frame = subscriber.next(kFrameWait);
       if (!frame) {
-        return report_({name, Status::failure,
-                        fmt::format("frames stopped after {}. {}", frames, frame.message()),
-                        "check that the peer still serves, and the MTU of every switch between the hosts"});
+        report_({name, Status::failure, fmt::format("frames stopped after {}. {}", frames, frame.message()),
+                 "check that the peer still serves, and the MTU of every switch between the hosts"});
+        return false;
       }
-      if (frame->size() == copy.size()) frame->read(copy);
-      if (frame->size() == copy.size() &&
-          std::memcmp(copy.data(), frames_.at(frame->index()).data(), copy.size()) == 0)
-        continue;
-      const bool direct = memory_.kind == Memory::Kind::cuda && !subscriber.path().value_or(Path()).staged;
-      return report_(
-          {name, Status::failure, fmt::format("frame {} arrived with wrong bytes", frames),
-           direct ? "turn off PCIe ACS and pass through the IOMMU; until then, set both GPUDirect limits to 0"
-                  : "serve with --memory host: if that mends it, check the peer's PCIe ACS; if not, the "
-                    "cards' offloads"});
+      if (is_intact(*frame, frames_.at(frame->index()), copy)) continue;
+      report_({name, Status::failure, fmt::format("frame {} arrived with wrong bytes", frames),
+               fix_for_damage(memory_, subscriber.path().value_or(Path()))});
+      return false;
     }
     const double rate = 8e-9 * static_cast<double>(frames * copy.size()) / to_seconds(Clock::now() - start);
     const SubscriberStats stats = subscriber.stats();
@@ -229,7 +255,8 @@ class PeerCheck {
         static_cast<double>(std::max<std::uint64_t>(stats.fragments + stats.repair_fragments, 1));
     const Path path = subscriber.path().value_or(Path());
     report_(
-        {name, repaired > 1 ? Status::warning : Status::ok,
+        {name,
+         repaired > 1 ? Status::warning : Status::ok,
          fmt::format(
              "{} frames of 1 MiB arrived intact in {} memory on {}{}{}, at {:.3g} Gb/s with each checked and "
              "{:.2f}% of packets repaired; {}",
@@ -238,11 +265,14 @@ class PeerCheck {
              path.sealed ? ", sealed" : "", rate, repaired, path.why),
          repaired > 1
              ? "look for drops in the cards' and the switches' counters; RoCE needs PFC for its traffic class"
-             : ""});
+             : "",
+         {{"mtu", mtu}, {"memory", memory_.kind == Memory::Kind::cuda ? "cuda" : "host"}}});
+    return true;
   }
 
   const cli::DoctorArguments& arguments_;
-  const Report& report_;
+  std::optional<Transport> transport_;  // The one that is being tried, which each finding names.
+  Report report_;
   Client client_;
   Memory memory_;
   TestFrames frames_;

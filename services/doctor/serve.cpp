@@ -25,15 +25,27 @@ std::vector<std::size_t> mtus_for(Transport transport, const pipeline::Locality&
 }
 
 void send_on_demand(Publisher publisher, const TestFrames& frames, Time until) {
+  const bool small = publisher.description().frame_bytes < TestFrames::kBytes;
   for (std::uint64_t index = 0; cli::stop_signal() == 0 && Clock::now() < until;) {
     const Result<> wanted = publisher.wait_for(1, cli::kSignalCheck);
     if (wanted.outcome() == Outcome::timed_out) continue;
     Result<Slot> slot = publisher.acquire(cli::kSignalCheck);
     if (slot.outcome() == Outcome::timed_out) continue;
-    slot->write(frames.at(index));
-    publisher.publish(std::move(*slot), {.index = index++});
+    const ConstBytes payload = small ? frames.small_at(index) : frames.at(index);
+    slot->write(payload);
+    publisher.publish(std::move(*slot), {.bytes = payload.size(), .index = index++});
   }
   publisher.abort();
+}
+
+void report_sending(Memory memory, const Path& path, const Report& report) {
+  if (memory.kind != Memory::Kind::cuda) return;
+  report({"gpudirect-send",
+          path.staged ? Status::note : Status::ok,
+          path.staged ? "rdma stages these frames through host memory: " + path.why
+                      : "the card reads these frames from GPU memory",
+          "",
+          {{"transport", "rdma"}}});
 }
 
 }  // namespace
@@ -50,7 +62,8 @@ void serve(const cli::DoctorArguments& arguments, const Report& report, const st
       const pipeline::Locality locality =
           choose_locality(runtime.routing(), gpu_of(client, memory), pipeline::Direction::send,
                           runtime.control().address(), transport == Transport::rdma);
-      for (const std::size_t mtu : mtus_for(transport, locality)) {
+      const std::vector<std::size_t> mtus = mtus_for(transport, locality);
+      for (const std::size_t mtu : mtus) {
         publishers.push_back(client.publisher(test_streams(name, transport) + std::to_string(mtu),
                                               {.frame_bytes = TestFrames::kBytes,
                                                .memory = memory,
@@ -58,9 +71,22 @@ void serve(const cli::DoctorArguments& arguments, const Report& report, const st
                                                .transport = transport,
                                                .mtu = mtu}));
       }
+      if (mtus.empty() || transport == Transport::tcp) continue;
+      if (transport == Transport::rdma) report_sending(memory, publishers.back().paths().front(), report);
+      publishers.push_back(
+          client.publisher(small_stream(name, transport), {.frame_bytes = TestFrames::kSmallBytes.back(),
+                                                           .memory = memory,
+                                                           .slots = TestFrames::kSmallSlots,
+                                                           .transport = transport,
+                                                           .mtu = mtus.front(),
+                                                           .history = TestFrames::kSmallHistory}));
     } catch (const Error& error) {
       if (transport != Transport::rdma || error.code() == ErrorCode::denied) throw;
-      report({"rdma", Status::failure, error.what(), "fix that, and run the doctor again"});
+      report({"rdma",
+              Status::failure,
+              error.what(),
+              "fix that, and run the doctor again",
+              {{"transport", "rdma"}}});
     }
   }
   cli::catch_signals();

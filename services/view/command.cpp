@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 
 #include "cli/commands.hpp"
-#include "cli/report.hpp"
+#include "cli/listing.hpp"
 #include "cli/signals.hpp"
 #include "control/credentials.hpp"
 #include "engine/fail.hpp"

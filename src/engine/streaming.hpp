@@ -8,8 +8,8 @@
 
 namespace framecast::engine {
 
-/// Copies past the caches, for bytes that a GPU reads next. An ordinary store would first fetch each line
-/// back from where the GPU's last read left it.
+/// Copies past the caches, for bytes that a GPU reads next, or too many to stay there. An ordinary store
+/// would first fetch each line.
 inline void stream_bytes(ConstBytes from, std::byte* to) {
 #ifdef __SSE2__
   if (const std::size_t head = -reinterpret_cast<std::uintptr_t>(to) % sizeof(__m128i);

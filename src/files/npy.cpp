@@ -185,7 +185,8 @@ NpyHeader read_npy_header(const std::function<std::size_t(Bytes)>& read) {
   if (magic.empty()) fail(ErrorCode::invalid_argument, "it is empty");
   if (!kMagic.starts_with(magic)) {
     fail(ErrorCode::invalid_argument,
-         "it is not a NumPy .npy file, or a pcap or pcapng capture; for raw records, give --frame-bytes and "
+         "it is not a NumPy .npy file, an HDF5 or TIFF file, or a capture; for raw records, give "
+         "--frame-bytes and "
          "a name that does not end in .npy");
   }
   const unsigned version = static_cast<unsigned char>(read_exactly(read, 2).front());

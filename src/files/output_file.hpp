@@ -19,7 +19,6 @@ class OutputFile : Immovable {
 
   [[nodiscard]] int fd() const { return file_.get(); }
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] bool begun() const { return begun_; }
 
   void begin();
   /// Writes the parts one after another.

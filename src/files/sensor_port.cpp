@@ -57,6 +57,11 @@ SensorPort SensorPort::open(Address address, const std::string& interface, engin
   SensorPort port{{}, SensorWatch(address, member)};
   port.sockets.emplace_back(member ? engine::open_group_socket(*member, address, merging)
                                    : listen_at(address, merging));
+  // A sensor sends a frame in one burst, and cannot be asked again.
+  constexpr int kBufferBytes = 32 << 20;
+  const engine::Fd& socket = port.sockets.front().fd();
+  if (!engine::try_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, kBufferBytes))
+    engine::try_option(socket, SOL_SOCKET, SO_RCVBUF, kBufferBytes);
   listen_to_broadcasts(address, port.sockets);
   return port;
 }

@@ -6,8 +6,7 @@
 
 namespace framecast::files {
 
-/// A bound UDP socket, with a count of those that the kernel dropped. Never
-/// blocks.
+/// A bound UDP socket, with a count of the datagrams that the kernel dropped. Never blocks.
 class SensorSocket {
  public:
   struct Datagram {

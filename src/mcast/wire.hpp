@@ -108,7 +108,7 @@ struct Layout {
   std::uint32_t frame_bytes = 0;
   std::uint32_t control_bytes = 0;
   std::uint32_t fragment_bytes = 0;
-  std::uint32_t extension_bytes = 0;  ///< In each header, for fields that this build does not know.
+  std::uint32_t extension_bytes = 0;  ///< In each header, for a seal or a later version's fields.
   /// If not zero, this is a lead: a frame is one packet with no payload, and so many stripes carry that. It
   /// is not on the wire, as the endpoint says it.
   std::uint32_t stripes = 0;

@@ -108,7 +108,7 @@ void Origin::assign_from(const EarlyInput* input, std::uint64_t number, Time tak
   }
 }
 
-// Without the first exception, a chain in one process would void its own frames for ever.
+// Without the test of `made_by`, a chain in one process would void its own frames for ever.
 bool Origin::includes(const EarlyInput::Hold& hold, std::uint64_t publisher) const {
   if (all_) {
     if (hold.from > until_ || std::ranges::count(hold.made_by, publisher) > 0) return false;

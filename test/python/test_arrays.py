@@ -285,6 +285,18 @@ def test_an_unfit_window_is_refused(client, options, message):
         client.publisher("s", **options)
 
 
+@pytest.mark.parametrize("named", [{"shape": (6, 8)}, {"dtype": "f4"}, {"shape": (6, 8), "dtype": "f4"}])
+def test_a_padded_window_keeps_its_strides_whatever_is_named(client, pair, named):
+    window = WINDOWS["padded"]()
+    publisher, subscriber = pair(window=window, **named)
+    slot = publisher.acquire()
+    window[slot.index] = BASE
+    publisher.publish(slot)
+    assert np.array_equal(subscriber.next(10), BASE)
+    with pytest.raises(framecast.InvalidArgument, match="needs its strides"):
+        client.publisher("other", window=window, shape=48)
+
+
 @pytest.mark.parametrize("transport", ["local", "udp", "tcp"])
 def test_a_writable_frame_takes_an_in_place_operation_and_no_other_sees_it(client, pair, transport):
     publisher, subscriber = pair({"writable": True, "transport": transport}, shape=4, dtype="int32")

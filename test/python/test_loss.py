@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -406,3 +407,23 @@ def test_markers_for_a_stopped_viewer_take_bounded_memory(client, start, transpo
         publisher.mark("remark", {"header": "h" * 60_000})
         send(publisher, 1)
     assert resident_mb() - before < 100  # All of them are 480 MB.
+
+
+def test_a_groups_gap_is_counted_however_often_another_has_formed_meanwhile(client):
+    publisher = client.publisher("s", shape=1)
+
+    def form_and_leave(group):
+        client.subscriber("s", group=group).close()
+        deadline = time.monotonic() + 30
+        while publisher.stats().subscribers > 0:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+
+    form_and_leave("rare")
+    for _ in range(70):
+        form_and_leave("frequent")
+    for _ in range(3):
+        publisher.publish([1])
+    publisher.flush(30)
+    with client.subscriber("s", group="rare"):
+        assert publisher.stats().given_up == 3

@@ -323,3 +323,19 @@ def test_compressed_frames_go_into_hdf5_untouched(client, start, tmp_path, forma
         data = file["entry/data/data"]
         assert [data.id.read_direct_chunk((number, 0, 0))[1] for number in range(3)] == chunks
         assert numbers_in(data[:]) == [0, 1, 2]
+
+
+def test_a_workers_recording_keeps_what_its_group_gave_up(client, start, output, tmp_path):
+    with client.publisher("s", shape=1) as publisher:
+        with client.subscriber("s", group="g", attempts=1) as careless:
+            publisher.publish([1])
+            frame = careless.next(30)
+            saver = start(
+                "framecast", "sub", "s", "--group", "g", "--attempts", 1, "--out", tmp_path / "s.mcap"
+            )
+            publisher.wait_for(2, 30)
+        del frame
+        publisher.publish([2])
+    saver.communicate(timeout=60)
+    [stream] = json.loads(output(start("framecast", "info", tmp_path / "s.mcap", "--json")))["streams"]
+    assert (stream["frames"], stream["lost"]) == (1, 1)

@@ -14,11 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import pki
 from actors import Actor, film, watch
 from testbed import CONTROL, Network, start_daemon, wait_until
 
 # How far the last quarter's median may be above the second's.
 ALLOWED_GROWTH = {"KiB": 2048, "descriptors": 4, "threads": 2}
+STRIPED = {"stream": "striped", "size": 600_000}
+PACKED = {"stream": "small", "size": 100}
 
 
 def measure(pid):
@@ -40,6 +43,27 @@ class Relay(Actor):
         wait_until(lambda: name in str(daemons_host.streams()), "the relay to register")
 
 
+class Role(Actor):
+    def __init__(self, host, *arguments):
+        self.job = host.start(sys.executable, Path(__file__).with_name("soak_roles.py"), *arguments)
+
+
+def start_sealing_daemon(network):
+    """Half of the streams are sealed."""
+    keys = network.file("keys")
+    settings = ["--tls-certificate", keys / "daemon.crt", "--tls-key", keys / "daemon.key"]
+    network.daemon = start_daemon(
+        network.hosts[0], CONTROL, *settings, "--tls-clear-streams", "doomed,relayed,small,sky/*"
+    )
+
+
+def film_in_stripes(host):
+    host.environment["THREADS"] = "2"
+    striped = film(host, 10, **STRIPED)
+    del host.environment["THREADS"]
+    return striped
+
+
 class Soak:
     def __init__(self, network, seed):
         self.network = network
@@ -57,6 +81,11 @@ class Soak:
             "latest reader": lambda: watch(fourth, "latest", stream="steady"),
             "best-effort reader": lambda: watch(third, "best-effort", stream="doomed"),
             "worker": lambda: watch(fourth, "worker", stream="steady"),
+            "forwarding reader": lambda: watch(third, stream="steady", transport="tcp"),
+            "striped reader": lambda: watch(third, transport="tcp", **STRIPED),
+            "antenna": lambda: Role(first, "antenna", 2),
+            "required reader": lambda: Role(fourth, "keeper", network.file("kept")),
+            "stage's worker": lambda: Role(third, "worker", 1),
         }
         self.lasting = {
             "steady publisher": film(first, stream="steady"),
@@ -65,6 +94,19 @@ class Soak:
             "the doomed publisher's udp reader": watch(second, stream="doomed", transport="udp"),
             "the doomed publisher's local reader": watch(first, stream="doomed"),
             "the relay's reader": watch(fourth, stream="relayed"),
+            "the tree's reader": watch(second, stream="steady", transport="tcp"),
+            "striped publisher": film_in_stripes(first),
+            "its striped reader": watch(second, transport="udp", **STRIPED),
+            "publisher of small frames": film(first, 1000, **PACKED),
+            "their reader": watch(fourth, transport="udp", **PACKED),
+            "first antenna": Role(first, "antenna", 0),
+            "second antenna": Role(first, "antenna", 1),
+            "gathering reader": Role(second, "gather"),
+            "synchronizing reader": Role(third, "synchronize"),
+            "a pattern's reader": Role(fourth, "pattern"),
+            "detector": Role(first, "detector"),
+            "the pool's worker": Role(second, "worker", 0),
+            "ordered reader": Role(first, "collector"),
         }
         self.mortal = {name: start() for name, start in self.recipes.items()}
 
@@ -98,7 +140,7 @@ class Soak:
         else:
             self.network.daemon.signal(signal.SIGKILL)
             self.network.daemon.wait()
-            self.network.daemon = start_daemon(self.network.hosts[0], CONTROL, "--insecure")
+            start_sealing_daemon(self.network)
 
     def run(self, seconds):
         samples = collections.defaultdict(list)
@@ -133,7 +175,11 @@ def main(minutes="20", seed="1"):
     with contextlib.closing(Network(folder, 1500)) as network:
         network.add_namespaces(4)
         network.split_offloaded_sends()
-        network.start_daemon()
+        network.file("keys").mkdir()
+        pki.make(network.file("keys"))
+        for host in network.hosts:
+            host.environment["FRAMECAST_TLS_CA"] = network.file("keys/ca.crt")
+        start_sealing_daemon(network)
         network.lose(2)
         return 0 if Soak(network, int(seed)).run(60 * float(minutes)) else 1
 

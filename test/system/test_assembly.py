@@ -37,7 +37,7 @@ packet = { offset = 2, bytes = 1, shift = 4, first = 1 }
 payload = { offset = 3, bytes = 6 }
 packets = 4
 shape = [4, 3]
-dtype = "u16"
+dtype = "uint16"
 """
 
 

@@ -49,7 +49,11 @@ def test_a_bad_file_is_refused_before_anything_else(bare_host, tmp_path, name):
 
 
 BAD_COMMANDS = [
-    ("", "pub, sub, synchronize, record, replay, info, view, relay, ls, top, doctor, bench, mps or demo"),
+    (
+        "",
+        "pub, sub, synchronize, record, replay, info, view, relay, ls, top, doctor, "
+        "qualify, bench, mps or demo",
+    ),
     ("frobnicate", "frobnicate"),
     ("pub s", "FILE is required"),
     ("pub s {tmp}/absent.npy", "No such file"),

@@ -39,6 +39,7 @@ def test_a_sound_network_carries_real_bytes(network):
     assert not failures
     assert {"gpu", "port", "memlock", "socket-buffers", "daemon", "interface", "udp", "tcp"} <= set(findings)
     assert "intact" in findings["udp"]["finding"]
+    assert [findings[check]["status"] for check in ("unicast", "joins", "ordering", "repairs")] == ["ok"] * 4
     assert "MTU of 9000" in findings["udp"]["finding"]
     assert network.bytes_sent_by(1) > 4 << 20
     server.signal(signal.SIGTERM)

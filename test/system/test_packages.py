@@ -29,11 +29,12 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def venv(packages, tmp_path_factory):
-    """It has the wheel and NumPy alone."""
+    """It has the wheel and its two dependencies alone."""
     folder = tmp_path_factory.mktemp("venv")
     output(sys.executable, "-m", "venv", folder)
     output(folder / "bin/pip", "install", "--no-index", "--no-deps", packages[".whl"])
-    for part in Path(np.__file__).parents[1].glob("numpy*"):
+    site = Path(np.__file__).parents[1]
+    for part in [*site.glob("numpy*"), *site.glob("nanobind_backend*")]:
         (next(folder.glob("lib/*/site-packages")) / part.name).symlink_to(part)
     return folder
 
@@ -145,6 +146,11 @@ def test_the_wheel_carries_its_libraries_and_their_licences(venv):
     assert all(
         name in licences for name in ("LICENSE", "libgrpc", "libssl", "libhwloc", "libarchive", "libhdf5")
     )
+
+
+def test_the_wheel_keeps_to_the_stable_abi(packages):
+    assert "-cp311-abi3-" in packages[".whl"].name
+    output(sys.executable, "-m", "abi3audit", "--strict", packages[".whl"])
 
 
 def test_the_wheel_runs_on_a_host_with_no_rdma_core(bare_host, venv, tmp_path):

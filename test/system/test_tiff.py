@@ -34,6 +34,7 @@ SAVED = {
     "imagej": (IMAGES, {"imagej": True}),
     "imagej with one page": (IMAGES, {"imagej": True, "truncate": True, "byteorder": ">"}),
     "tifffile with one page": (IMAGES, {**GREY, "truncate": True}),
+    "complex with one page": ((IMAGES + 2j).astype("c8"), {**GREY, "truncate": True, "byteorder": ">"}),
     "planes": (COLOURS, {"photometric": "rgb", "planarconfig": "separate", "rowsperstrip": 9}),
 }
 

@@ -29,6 +29,7 @@ struct Missed {
   std::uint64_t count = 0;
   Cause cause = Cause::superseded;
 
+  /// Whether they were lost, rather than skipped on purpose.
   [[nodiscard]] constexpr bool lost() const { return cause >= Cause::source && cause <= Cause::lagged; }
   bool operator==(const Missed&) const = default;
 };

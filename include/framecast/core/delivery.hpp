@@ -13,6 +13,7 @@ enum class Delivery : std::uint8_t {
   worker,       ///< Each frame goes to one member of a group, and on to another unless it is marked done.
 };
 
+/// Whether it may skip frames, and so never holds a publisher back.
 constexpr bool is_lossy(Delivery delivery) {
   return delivery == Delivery::best_effort || delivery == Delivery::latest;
 }

@@ -18,20 +18,22 @@ enum class DType : std::uint8_t {
 };
 // clang-format on
 
+/// The size of one element.
 std::size_t element_bytes(DType dtype);
 std::string_view to_string(DType dtype);
 
+/// Names and values, all UTF-8.
 using Attributes = std::map<std::string, std::string>;
 
 /// What a stream's frames hold. Framecast moves bytes, and passes the rest on for readers to interpret.
 struct Description {
-  std::vector<std::size_t> shape{};  ///< Empty for a scalar, or for frames with no fixed shape.
-  DType dtype = DType::u8;
+  std::vector<std::size_t> shape{};    ///< Empty for a scalar, or for frames with no fixed shape.
+  DType dtype = DType::u8;             ///< The type of its elements.
   std::vector<std::size_t> strides{};  ///< In bytes. Empty means packed, last axis fastest.
   std::string format{};                ///< Such as "nv12" or "bslz4". Empty means plain elements.
   std::size_t frame_bytes = 0;         ///< The largest frame.
   std::size_t control_bytes = 0;       ///< The largest control block.
-  Attributes attributes{};
+  Attributes attributes{};             ///< The publisher's text for subscribers.
 
   bool operator==(const Description&) const = default;
 };

@@ -6,6 +6,7 @@
 
 namespace framecast {
 
+/// The kinds of `Error`. A `Result` throws the last three when it is asked for a value that it lacks.
 enum class ErrorCode : std::uint8_t {
   invalid_argument,  ///< A name, option, file or call is wrong.
   conflict,          ///< The request contradicts what the stream already is.
@@ -14,7 +15,6 @@ enum class ErrorCode : std::uint8_t {
   exhausted,         ///< Memory, or a system limit, ran out.
   system,            ///< The operating system, the GPU or the network card failed.
   denied,            ///< The daemon does not know this client, or gives it no such right.
-  // A `Result` throws these when it is asked for a value that it lacks.
   timed_out,
   ended,
   failed,
@@ -37,7 +37,9 @@ class Error : public std::runtime_error {
   Error(ErrorCode code, const std::string& message, ErrorCause cause = ErrorCause::other)
       : std::runtime_error(message), code_(code), cause_(cause) {}
 
+  /// Its kind.
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  /// Narrows some kinds down.
   [[nodiscard]] ErrorCause cause() const noexcept { return cause_; }
 
  private:

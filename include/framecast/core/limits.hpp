@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-/// Past any of these, the call that asks for more is refused at once.
+/// Past any of these, the call that asks for more is refused at once, unless its comment says otherwise.
 namespace framecast::limits {
 
 inline constexpr std::size_t kFrameBytes = std::size_t{2} << 30U;

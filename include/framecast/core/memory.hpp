@@ -14,6 +14,7 @@ using CudaGraph = CUgraphExec_st*;
 
 /// Where payloads live.
 struct Memory {
+  /// See the functions of the same names.
   enum class Kind : std::uint8_t { host, pinned, cuda };
 
   Kind kind = Kind::host;

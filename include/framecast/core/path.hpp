@@ -7,11 +7,12 @@
 
 namespace framecast {
 
+/// How frames travel.
 enum class Transport : std::uint8_t {
   automatic,  ///< The first of `local`, `rdma`, `udp` and `tcp` that works.
-  rdma,       ///< UD multicast, with an RC queue pair for credit and repair.
+  rdma,       ///< UD multicast, with RC for credit and repair. With no multicast, RC alone.
   udp,        ///< IP multicast, with TCP for membership and unicast datagrams for credit and repair.
-  tcp,        ///< A connection for each subscriber, where multicast does not get through.
+  tcp,        ///< Connections, where multicast does not get through. Subscribers pass packets on in a tree.
   local,      ///< The subscriber maps the publisher's window, read-only.
 };
 

@@ -30,8 +30,8 @@ struct MemberInfo {
   Delivery delivery = Delivery::lossless;  ///< A subscriber's.
   std::string held_back_by{};              ///< The names in `holders`, with commas between.
   std::uint64_t lag = 0;                   ///< In frames: that of the holders or, for a subscriber, its own.
-  bool reported =
-      true;  ///< If not, it reports to a daemon that this client was not given, and counts nothing.
+  /// False if it reports to a daemon that this client was not given. Its counters are then zero.
+  bool reported = true;
   /// The subscribers that hold a publisher back: those that lag most, by half its window or more, or else the
   /// required ones that are missing.
   std::vector<std::string> holders{};
@@ -42,6 +42,7 @@ struct MemberInfo {
       tree{};  ///< A publisher's subscribers that pass its frames on by `tcp`, or get them so.
 };
 
+/// A stream in the registry.
 struct StreamInfo {
   std::string name{};
   std::optional<Description> description{};  ///< Its newest publisher's. Absent while it has none.

@@ -117,7 +117,6 @@ Counters unpack(const v1::Counters& from) {
                     .lags = {from.lags().begin(), from.lags().end()},
                     .latency = {.seconds = from.latency().sum_seconds()},
                     .forwarders = {from.forwarders().begin(), from.forwarders().end()}};
-  if (counters.holders.empty() && !from.held_back_by().empty()) counters.holders = {from.held_back_by()};
   if (v1::Delivery_IsValid(from.delivery())) counters.delivery = static_cast<Delivery>(from.delivery());
   const auto& counts = from.latency().counts();
   std::copy_n(counts.begin(), std::min<int>(counts.size(), Latency::kBounds.size() + 1),

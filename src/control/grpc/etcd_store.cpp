@@ -138,7 +138,11 @@ class EtcdStore final : public Store {
     registry().end_recall(id);
     pack(approved, *record.mutable_enrolment());
     holders_.hide(approved, record);
-    record.mutable_enrolment()->mutable_member()->clear_counters();
+    // Counters stay out of etcd, but for the delivery, which never changes.
+    auto& counters = *record.mutable_enrolment()->mutable_member()->mutable_counters();
+    const auto delivery = counters.delivery();
+    counters.Clear();
+    counters.set_delivery(delivery);
     record.set_owner(enrolment.owner);
     if (is_ours(id) && google::protobuf::util::MessageDifferencer::Equals(record, stored_.at(id).record))
       return true;

@@ -67,12 +67,7 @@ class Flags::FlagFences final : public Fences {
   alignas(64) std::atomic<unsigned> looks_ = 0;
 };
 
-Flags::Flags(const Context& context) : context_(context), idle_(create_stream(context)) {}
-
-Flags::~Flags() {
-  const Context::Scope scope(context_);
-  driver().cuStreamDestroy(idle_);
-}
+Flags::Flags(const Context& context) : context_(context), idle_(context) {}
 
 void Flags::raise(std::span<const Signal> signals, CudaStream stream) const {
   std::optional<Context::Scope> scope;  // None of these calls disturbs a capture on another stream.

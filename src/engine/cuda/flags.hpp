@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "engine/cuda/owned_stream.hpp"
 #include "engine/cuda/queues.hpp"
 
 namespace framecast::engine::cuda {
@@ -16,7 +17,6 @@ class Flags : Immovable {
   using Flag = std::atomic<std::uint32_t>;
 
   explicit Flags(const Context& context);
-  ~Flags();
 
   std::unique_ptr<Fences> fences(std::size_t count);
   /// A zero that is never used for anything else.
@@ -31,7 +31,7 @@ class Flags : Immovable {
   class FlagFences;
 
   const Context& context_;
-  CUstream idle_;  // To ask about it is to ask whether the GPU has faulted.
+  OwnedStream idle_;  // To ask about it is to ask whether the GPU has faulted.
   std::mutex mutex_;
   // Freeing pinned memory waits for the user's kernels, so blocks are used again instead. By their size.
   std::vector<Buffer> blocks_;

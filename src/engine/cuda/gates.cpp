@@ -32,7 +32,7 @@ class KernelGates final : public Gates {
         memory_(allocate_gpu(context, output_at() + output_bytes)),
         passes_(flags.allocate((kGatePasses + 1) * sizeof(GatePass))),
         failure_(flags.lasting_word()),
-        own_stream_(create_stream(context)) {
+        own_stream_(context) {
     const Context::Scope scope(context_);
     check(driver().cuMemsetD8Async(address_of(memory_.data()), 0, memory_.bytes().size(), own_stream_),
           "clear a graph's buffers");
@@ -43,7 +43,6 @@ class KernelGates final : public Gates {
     const Context::Scope scope(context_);
     if (launched_ > 0) driver().cuStreamSynchronize(launched_on_);
     if (graph_ != nullptr) driver().cuGraphExecDestroy(graph_);
-    driver().cuStreamDestroy(own_stream_);
   }
 
   [[nodiscard]] std::byte* input() const override { return memory_.data() + kInputAt; }
@@ -147,7 +146,7 @@ class KernelGates final : public Gates {
   Buffer memory_;  // The state, the input and the output.
   Buffer passes_;  // A ring, and then the count of finished replays.
   Signal::Word& failure_;
-  CUstream own_stream_;
+  OwnedStream own_stream_;
   CUgraphExec graph_ = nullptr;
   CudaStream launched_on_ = nullptr;
   std::uint32_t launched_ = 0;

@@ -60,19 +60,6 @@ std::size_t copy_leading_rows(std::span<const Move> moves, CUstream stream) {
 
 }  // namespace
 
-CUstream create_stream(const Context& context) {
-  const Context::Scope scope(context);
-  int lowest = 0;
-  int highest = 0;
-  CUstream stream = nullptr;
-  check(driver().cuCtxGetStreamPriorityRange(&lowest, &highest), "read CUDA stream priorities");
-  check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest),
-        "create a CUDA stream");
-  return stream;
-}
-
-// The driver gives a small plain copy to the compute engine, where it waits for other processes' time slices.
-// The same bytes in two rows go to the copy engine. An odd size takes two copies that overlap.
 void copy_by_engine(const Move& move, CUstream stream) {
   if (move.bytes >= kLeastPlainCopy || move.bytes < 2) {
     check(driver().cuMemcpyAsync(address_of(move.to), address_of(move.from), move.bytes, stream), kCopying);
@@ -119,13 +106,7 @@ void EventFences::hold_back(CudaStream stream, std::size_t fence) {
   check(driver().cuStreamWaitEvent(stream, events_[fence].get(), 0), "order one CUDA stream after another");
 }
 
-Confluence::Confluence(const Context& context)
-    : context_(context), fence_(context, 1), stream_(create_stream(context)) {}
-
-Confluence::~Confluence() {
-  const Context::Scope scope(context_);
-  driver().cuStreamDestroy(stream_);
-}
+Confluence::Confluence(const Context& context) : context_(context), fence_(context, 1), stream_(context) {}
 
 // A wait is for the event as it was last recorded, so one event serves all.
 CudaStream Confluence::join(std::span<const CudaStream> streams) {
@@ -143,12 +124,11 @@ StreamCopyQueue::StreamCopyQueue(const Context& context, const Placer& placer, D
       route_(route),
       tables_(allocate_pinned(context, kDepth * kTablePieces * sizeof(Piece))),
       batch_ends_(context, kDepth),
-      stream_(create_stream(context)) {}
+      stream_(context) {}
 
 StreamCopyQueue::~StreamCopyQueue() {
   const Context::Scope scope(context_);
   driver().cuStreamSynchronize(stream_);
-  driver().cuStreamDestroy(stream_);
 }
 
 void StreamCopyQueue::submit(std::span<const Move> batch) {

@@ -3,17 +3,15 @@
 #include <mutex>
 #include <vector>
 
+#include "engine/cuda/owned_stream.hpp"
 #include "engine/cuda/placer.hpp"
 
 namespace framecast::engine::cuda {
 
-/// Of the highest priority, and not ordered with the default stream.
-CUstream create_stream(const Context& context);
-
 /// Queues a copy between pinned memory and the GPU, so that the copy engine does it whatever its size.
 void copy_by_engine(const Move& move, CUstream stream);
 
-/// Numbered CUDA events. Unlike flags, they can hold another stream back.
+/// Numbered CUDA events.
 class EventFences : Immovable {
  public:
   EventFences(const Context& context, std::size_t count);
@@ -35,7 +33,6 @@ class EventFences : Immovable {
 class Confluence : Immovable {
  public:
   explicit Confluence(const Context& context);
-  ~Confluence();
 
   CudaStream join(std::span<const CudaStream> streams);
 
@@ -43,7 +40,7 @@ class Confluence : Immovable {
   const Context& context_;
   std::mutex mutex_;
   EventFences fence_;
-  CUstream stream_;
+  OwnedStream stream_;
 };
 
 /// Copies on a stream of its own, which never waits for the user's work.
@@ -61,7 +58,7 @@ class StreamCopyQueue final : public CopyQueue {
   Device::Route route_;
   Buffer tables_;  // One for each batch in flight.
   EventFences batch_ends_;
-  CUstream stream_ = nullptr;
+  OwnedStream stream_;
   std::uint64_t submitted_ = 0;
   std::uint64_t finished_ = 0;
 };

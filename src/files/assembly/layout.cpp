@@ -9,6 +9,7 @@
 #include "engine/fail.hpp"
 #include "engine/text.hpp"
 #include "files/assembly/packet_format.hpp"
+#include "files/npy.hpp"
 
 namespace framecast::files {
 namespace {
@@ -152,7 +153,7 @@ Layout parse_layout(std::string_view text, const std::string& file) try {
   layout.shape = root.lengths("shape");
   const std::string dtype = root.text("dtype", "u8");
   try {
-    layout.dtype = control::dtype_named(dtype);
+    layout.dtype = dtype_spelled(dtype);
   } catch (const Error& error) {
     root.refuse("dtype", fmt::format("is wrong: {}", error.what()));
   }

@@ -15,11 +15,6 @@ class PortReader : Immovable {
   };
 
   explicit PortReader(SensorPort port) : port_(std::move(port)) {
-    // A detector sends a frame in one burst, and cannot be asked again.
-    constexpr int kBufferBytes = 32 << 20;
-    const engine::Fd& socket = port_.sockets.front().fd();
-    if (!engine::try_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, kBufferBytes))
-      engine::try_option(socket, SOL_SOCKET, SO_RCVBUF, kBufferBytes);
     for (std::size_t place = 0; place < buffers_.size(); ++place)
       buffers_.at(place) = std::span(memory_).subspan(place * kMessageBytes, kMessageBytes);
   }

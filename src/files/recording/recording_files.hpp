@@ -17,7 +17,7 @@ class RecordingFiles : Immovable {
     [[nodiscard]] bool split() const { return part_bytes || part_duration; }
   };
 
-  /// As for `OutputFile`. To replace a split recording is to remove its parts, from the first up to any gap.
+  /// As for `OutputFile`. To replace a split recording is to remove its parts.
   RecordingFiles(std::string path, bool replace, std::string library, const Options& options);
 
   void write(const Recorded& recorded);

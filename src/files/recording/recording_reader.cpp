@@ -59,15 +59,17 @@ std::optional<Event> event_in(const Json& json) {
     if (marker == kMarkerNames.end()) return std::nullopt;
     event.marker = {static_cast<Marker::Kind>(marker - kMarkerNames.begin()),
                     json.at("metadata").get<Attributes>()};
-  } else if (name == "missed") {
+  } else if (name == "missed" || name == "group_missed") {
     if (!json.at("lost").get<bool>()) return std::nullopt;
     event.missed = {.first = json.value("first", std::uint64_t{0}),
                     .count = whole_number(json.at("count")),
                     .cause = cause_named(json.value("cause", "source"))};
+    // A worker is told of its source's drops in both ways.
+    if (name == "group_missed" && event.missed.cause == Missed::Cause::source) return std::nullopt;
   }
   if (json.contains("unknown_from")) event.unknown_from = whole_number(json.at("unknown_from"));
-  for (const Kind kind :
-       {Kind::joined, Kind::marker, Kind::missed, Kind::finished, Kind::failed, Kind::upstream_failed}) {
+  for (const Kind kind : {Kind::joined, Kind::marker, Kind::missed, Kind::group_missed, Kind::finished,
+                          Kind::failed, Kind::upstream_failed}) {
     event.kind = kind;
     if (to_string(kind) == name) return event;
   }

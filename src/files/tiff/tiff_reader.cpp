@@ -11,6 +11,7 @@
 #include "files/byte_order.hpp"
 #include "files/output_format.hpp"
 #include "files/tiff/library.hpp"
+#include "images/elements.hpp"
 
 namespace framecast::files::tiff {
 namespace {
@@ -182,7 +183,8 @@ class Pages {
     expect_whole(std::cmp_equal(
         pread(FRAMECAST_TIFF(TIFFFileno)(file_.get()), frame.data(), frame.size(), offset), frame.size()));
     if (FRAMECAST_TIFF(TIFFIsByteSwapped)(file_.get()) != 0)
-      swap_byte_order(frame, element_bytes(description_.dtype));
+      swap_byte_order(frame,
+                      element_bytes(description_.dtype) / (images::is_complex(description_.dtype) ? 2 : 1));
   }
 
   void decode(std::uint32_t piece, Bytes into) const {

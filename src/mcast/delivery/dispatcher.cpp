@@ -98,8 +98,12 @@ Dispatcher::Group& Dispatcher::group_for(const std::string& name, const Interest
     }
     workers->reports() = std::move(earlier.workers->reports());
   }
-  if (groups_.size() >= kRememberedGroups) {
-    std::erase_if(groups_, [](const Group& group) { return group.workers->dissolved(); });
+  // One that has not formed again goes last, since only its record tells what it has missed.
+  for (const bool followed : {true, false}) {
+    if (groups_.size() < kRememberedGroups) break;
+    std::erase_if(groups_, [&](const Group& group) {
+      return group.workers->dissolved() && group.followed == followed;
+    });
   }
   return groups_.emplace_back(Group{name, std::move(workers)});
 }

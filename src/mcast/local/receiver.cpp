@@ -223,7 +223,6 @@ class LocalReceiver final : public TransportReceiver, ReceiverPort {
     return connection_.send(message, std::span(&setup_.notifier, first ? 1 : 0));
   }
   bool feed_back(std::uint32_t /*port*/, ConstBytes /*message*/) override { return false; }
-  bool read(const Fetch& /*fetch*/) override { return false; }
 
   bool read_message(Time now) {
     const std::optional<ConstBytes> bytes = connection_.receive();

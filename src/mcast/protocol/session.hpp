@@ -33,7 +33,7 @@ class ReceiverPort {
   /// False for a moment while its children in a tree have yet to be sent the last packets.
   virtual bool may_leave(Time /*now*/) { return true; }
   /// Report `on_read` when it has finished.
-  virtual bool read(const Fetch& fetch) = 0;
+  virtual bool read(const Fetch& /*fetch*/) { return false; }
 };
 
 struct ReceiverConfig {

@@ -52,7 +52,6 @@ class TcpReceiveLink final : public ReceiveLink {
   }
 
   bool tell(ConstBytes message) override { return messages_->send(message); }
-  bool read(const Fetch& /*fetch*/) override { return false; }
 
   bool feed_back(std::uint32_t port, ConstBytes message) override {
     if (!packets_) {

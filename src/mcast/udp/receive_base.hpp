@@ -37,7 +37,6 @@ class ReceiveBase : public ReceiveLink {
   }
 
   void knock(std::uint32_t port) override { send_as_it_is(port, {}); }
-  bool read(const Fetch& /*fetch*/) override { return false; }
 
  protected:
   [[nodiscard]] virtual const engine::Fd& unicast() const = 0;

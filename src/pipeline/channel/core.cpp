@@ -107,6 +107,11 @@ Result<> ChannelCore::finish(Timeout timeout) {
   return was_closed ? Result<>(Outcome::ended) : Result<>(Outcome::failed, why);
 }
 
+bool ChannelCore::was_told_to_end() {
+  const std::lock_guard lock(mutex_);
+  return finishing_;
+}
+
 void ChannelCore::close() {
   std::call_once(closing_, [this] {
     {

@@ -29,6 +29,7 @@ class ChannelCore : Immovable, public engine::ForkStamp {
   Result<std::unique_ptr<Received>> receive(Timeout timeout, CudaStream stream);
   Result<Path> path(Timeout timeout);
   Result<> finish(Timeout timeout);
+  bool was_told_to_end();
   void close();
 
  private:

@@ -39,9 +39,7 @@ std::size_t Channel::Message::size() const {
 }
 
 void Channel::Message::read(std::span<std::byte> bytes) const {
-  if (bytes.size() < size()) {
-    engine::fail(ErrorCode::invalid_argument, "a message of {} B does not fit in {} B", size(), bytes.size());
-  }
+  pipeline::check_fits("a message", size(), bytes.size());
   received_->device->copy({bytes.data(), as<std::byte>(), size()}, received_->stream);
 }
 
@@ -68,7 +66,12 @@ Channel& Channel::operator=(Channel&& other) noexcept {
 
 Channel::~Channel() {
   engine::abandon_if_inherited(core_);
-  if (core_) std::ignore = core_->finish(kLastWait);
+  if (!core_) return;
+  const bool asked = core_->was_told_to_end();  // The program has then had the outcome.
+  const Result<> end = core_->finish(kLastWait);
+  if (!end && end.outcome() != Outcome::ended && !asked)
+    pipeline::warn_at_close(end.message().empty() ? "a channel closed before its peer had every message"
+                                                  : end.message());
 }
 
 Result<> Channel::send(const void* data, std::size_t bytes, Timeout timeout, CudaStream stream) {

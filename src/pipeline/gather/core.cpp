@@ -249,7 +249,7 @@ Result<> GatherCore::outcome() const {
 }
 
 Result<std::size_t> GatherCore::next(Timeout timeout) {
-  const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  const Time limit = deadline_in(timeout);
   for (bool late = false; !left_;) {
     Time until = limit;
     bool moved = false;

@@ -59,8 +59,7 @@ const std::uint8_t* Gather::Block::present_data() const {
 }
 
 void Gather::Block::read(std::span<std::byte> bytes) const {
-  if (bytes.size() < size())
-    engine::fail(ErrorCode::invalid_argument, "a block of {} B does not fit in {} B", size(), bytes.size());
+  pipeline::check_fits("a block", size(), bytes.size());
   stock_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
 }
 

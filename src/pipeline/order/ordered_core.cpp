@@ -223,7 +223,7 @@ Result<> OrderedCore::conclude(const Result<>& end) {
 }
 
 Result<> OrderedCore::receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) {
-  const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  const Time limit = deadline_in(timeout);
   std::size_t count = 0;
   bool drained = false;
   std::size_t late_fetches = 0;

@@ -345,6 +345,11 @@ Result<> PublisherCore::finish(const mcast::Ending& ending, Timeout timeout) {
   return unmet.empty() ? Result<>(std::monostate()) : Result<>(Outcome::failed, unmet);
 }
 
+bool PublisherCore::was_told_to_end() {
+  const std::lock_guard lock(mutex_);
+  return ending_.has_value();
+}
+
 PublisherStats PublisherCore::stats() {
   const std::lock_guard lock(mutex_);
   drain_burst();

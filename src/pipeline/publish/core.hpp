@@ -65,6 +65,7 @@ class PublisherCore final : public engine::Task, public engine::ForkStamp {
   Result<> flush(Timeout timeout);
   /// Only the first call's ending counts.
   Result<> finish(const mcast::Ending& ending, Timeout timeout);
+  bool was_told_to_end();
   void close();
 
   [[nodiscard]] Runtime& runtime() const { return *runtime_; }

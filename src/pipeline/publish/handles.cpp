@@ -105,7 +105,10 @@ Publisher& Publisher::operator=(Publisher&& other) noexcept {
 Publisher::~Publisher() {
   engine::abandon_if_inherited(core_);
   if (!core_) return;
-  std::ignore = core_->finish({core_->unwinding() ? "an exception ended the publisher" : ""}, kForever);
+  const bool asked = core_->was_told_to_end();  // The program has then had the outcome.
+  const Result<> end =
+      core_->finish({core_->unwinding() ? "an exception ended the publisher" : ""}, kForever);
+  if (end.outcome() == Outcome::failed && !asked) pipeline::warn_at_close(end.message());
   core_->close();
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "engine/text.hpp"
+#include "engine/fail.hpp"
 #include "mcast/delivery/dispatcher.hpp"
 
 namespace framecast::pipeline {

@@ -1,6 +1,5 @@
 #include "control/rules.hpp"
 #include "engine/fail.hpp"
-#include "engine/host.hpp"
 #include "engine/log.hpp"
 #include "mcast/transports.hpp"
 #include "pipeline/publish/core.hpp"
@@ -13,6 +12,21 @@ namespace {
 constexpr Timeout kRecount = std::chrono::milliseconds(200);
 constexpr Timeout kHandover = std::chrono::milliseconds(500);
 
+// Those that need no window, so that they are refused before one is allocated.
+void check_options(const PublisherOptions& options) {
+  check_positive("stall_limit", options.stall_limit);
+  if (!(options.repair_budget > 0))
+    engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
+  control::check_limit("the number of required subscribers", options.required.size(), limits::kSubscribers);
+  mcast::check_transport(options.transport);
+  control::check_limit("the number of threads", options.threads, limits::kThreads);
+  control::check_limit("the number of partitions", options.partitions, limits::kThreads);
+  for (const std::string& name : options.required) {
+    control::check_text("a required subscriber's name", name, limits::kNameBytes);
+    if (name.empty()) engine::fail(ErrorCode::invalid_argument, "a required subscriber's name is empty");
+  }
+}
+
 Description describe(const PublisherOptions& options) {
   Description description{options.shape,       options.dtype,         options.strides,   options.format,
                           options.frame_bytes, options.control_bytes, options.attributes};
@@ -23,17 +37,13 @@ Description describe(const PublisherOptions& options) {
     description.frame_bytes = control::extent_bytes(description);
   }
   control::check_description(description);
+  check_options(options);
   return description;
 }
 
 Window make_window(engine::Device& device, std::size_t frame_bytes, const PublisherOptions& options,
                    std::optional<unsigned> node) {
   const engine::NodeScope near(node);
-  check_positive("stall_limit", options.stall_limit);
-  if (!(options.repair_budget > 0))
-    engine::fail(ErrorCode::invalid_argument, "repair_budget must be above zero");
-  control::check_limit("the number of required subscribers", options.required.size(), limits::kSubscribers);
-  mcast::check_transport(options.transport);
   if (options.window.data == nullptr && options.window.bytes == 0 && options.window.buffers.empty()) {
     const bool shared = permits(options.transport, Transport::local);
     return Window::allocate(device, frame_bytes, slot_count(options.slots, frame_bytes, options.live), shared,
@@ -52,15 +62,9 @@ mcast::Dispatcher::Config dispatch_config(const PublisherOptions& options, std::
     engine::fail(ErrorCode::invalid_argument, "a history of {} frames needs more slots than the window's {}",
                  options.history, slots);
   }
-  control::check_limit("the number of threads", options.threads, limits::kThreads);
-  control::check_limit("the number of partitions", options.partitions, limits::kThreads);
   if (options.live && slots < 2) {
     engine::fail(ErrorCode::invalid_argument,
                  "a live publisher needs at least 2 slots, or it overwrites each frame before it is read");
-  }
-  for (const std::string& name : options.required) {
-    control::check_text("a required subscriber's name", name, limits::kNameBytes);
-    if (name.empty()) engine::fail(ErrorCode::invalid_argument, "a required subscriber's name is empty");
   }
   return {slots,
           static_cast<std::uint32_t>(options.history),

@@ -51,6 +51,7 @@ void PublisherCore::break_down(const std::exception& error) {
   end_burst();
   local_ = nullptr;
   stats_.subscribers = 0;
+  stats_.lossless_subscribers = 0;
   changed_.notify_all();
 }
 

@@ -91,7 +91,7 @@ class ResidentCore : Immovable, public engine::ForkStamp {
 
   bool await_return(Timeout timeout) {
     if (!std::exchange(fenced_, true)) device_.record(*returned_, 0, stream_);
-    const Time deadline = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+    const Time deadline = deadline_in(timeout);
     for (engine::Backoff backoff; !returned_->passed(0);) {
       const Time now = Clock::now();
       if (now >= deadline) return false;

@@ -1,4 +1,3 @@
-#include "engine/fail.hpp"
 #include "pipeline/subscribe/core.hpp"
 
 namespace framecast::pipeline {
@@ -109,8 +108,7 @@ Result<> StreamCore::no_value(bool timed_out) const {
 
 // Frames of other sources may come as fast as they are passed over.
 Result<> StreamCore::receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) {
-  const Time limit =
-      plan_.options.sources.empty() ? kNever : deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  const Time limit = plan_.options.sources.empty() ? kNever : deadline_in(timeout);
   for (;; timeout = limit - Clock::now()) {
     if (std::optional<Result<>> got = receive_some(most, events, timeout, accept)) return std::move(*got);
     if (Clock::now() >= limit) return Result<>(Outcome::timed_out);

@@ -15,8 +15,9 @@ struct LandingPlan {
   std::shared_ptr<mcast::Reservations> reservations{};
 };
 
-/// One stream's publishers. search.cpp finds and joins them, with one thread asleep on the registry.
-/// recover.cpp joins them again, rights.cpp follows their keys, and calls.cpp has what the user's threads do.
+/// One stream's publishers. open.cpp enrols and leaves. search.cpp finds and joins them, with one thread
+/// asleep on the registry. recover.cpp joins them again, rights.cpp follows their keys, and calls.cpp has
+/// what the user's threads do.
 class StreamCore final : public SubscriberCore {
  public:
   /// The subscriber of a pattern, on whose behalf it joins.

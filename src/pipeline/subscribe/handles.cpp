@@ -103,9 +103,7 @@ bool Frame::copied() const {
 }
 
 void Frame::read(std::span<std::byte> bytes) const {
-  if (bytes.size() < size()) {
-    engine::fail(ErrorCode::invalid_argument, "a frame of {} B does not fit in {} B", size(), bytes.size());
-  }
+  pipeline::check_fits("a frame", size(), bytes.size());
   wait(kForever).check();
   connection_->device().copy({bytes.data(), as<std::byte>(), size()}, stream_);
 }

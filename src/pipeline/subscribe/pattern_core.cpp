@@ -274,7 +274,7 @@ std::optional<Result<>> PatternCore::conclude(std::size_t& count, std::size_t mo
 }
 
 Result<> PatternCore::receive_each(std::size_t most, bool events, Timeout timeout, const Accept& accept) {
-  const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  const Time limit = deadline_in(timeout);
   for (std::unique_lock lock(mutex_);; lock.lock()) {
     std::size_t count = 0;
     awaited_.clear();
@@ -312,7 +312,7 @@ void PatternCore::put_back(Delivered frame) {
 // A stream is listed before its publisher can be joined, and nothing says when that has been.
 Result<Description> PatternCore::description(Timeout timeout) {
   constexpr Duration kRecheck = std::chrono::milliseconds(20);
-  const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+  const Time limit = deadline_in(timeout);
   for (std::unique_lock lock(mutex_);; changed_.wait_until(lock, std::min(limit, Clock::now() + kRecheck))) {
     for (std::size_t place = streams_.size(); place-- > 0;) {
       if (Result<Description> found = streams_[place]->description({})) return found;

@@ -8,7 +8,7 @@ namespace framecast::pipeline {
 
 /// A frame, as `id` in its connection, or an event.
 struct Delivered {
-  /// As an aggregate, each would have its event's hundreds of bytes cleared.
+  /// Not an aggregate, which would zero the event's storage for every frame.
   Delivered(std::shared_ptr<Connection> from = {}, mcast::SlotId frame = 0)
       : connection(std::move(from)), id(frame) {}
   Delivered(std::shared_ptr<Connection> from, Event made, Time crash = kNever)

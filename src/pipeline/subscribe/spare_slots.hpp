@@ -5,7 +5,7 @@
 
 namespace framecast::pipeline {
 
-/// How many frames of this size a connection may set aside: about 64 MiB of them.
+/// How many frames of this size a connection may set aside: about 64 MiB of them, but at least 64.
 inline std::uint32_t spare_slots(std::size_t frame_bytes) {
   return static_cast<std::uint32_t>(
       std::clamp<std::size_t>((64U << 20U) / std::max<std::size_t>(frame_bytes, 1), 64, 1024));

@@ -43,7 +43,7 @@ class SynchronizerCore : Immovable, public engine::ForkStamp {
   Result<std::vector<Frame>> next(Timeout timeout, CudaStream stream) {
     using Kind = Matcher::Decision::Kind;
     for (const Input& input : inputs_) input.core->device().check_stream(stream_for(input, stream));
-    const Time limit = deadline_after(Clock::now(), std::max(timeout, Timeout()));
+    const Time limit = deadline_in(timeout);
     for (std::size_t drops = 0; !ended_;) {
       for (std::size_t number = 0; number < inputs_.size(); ++number) receive(number);
       const Time now = Clock::now();
