@@ -57,9 +57,9 @@ nb::tuple shrunk(const std::string& described,
   const images::Tile tile = unlocked([&] {
     const images::Picture picture(files::parse_description(files::Json::parse(described)),
                                   std::as_bytes(std::span(frame.data(), frame.size())));
-    if (picture.coloured() || std::min(picture.height(), picture.width()) > 4)
-      return shrink(picture, {}, side, side);
-    return (images::is_complex(picture.dtype()) ? images::spectrum : images::waveform)(picture, {}, side);
+    const images::Plot plot = usual_plot(picture);
+    if (plot == images::Plot::image) return shrink(picture, {}, side, side);
+    return (plot == images::Plot::spectrum ? images::spectrum : images::waveform)(picture, {}, side);
   });
   return nb::make_tuple(bytes_of(std::span(tile.levels)),
                         nb::make_tuple(tile.height, tile.width, tile.channels));

@@ -1,4 +1,4 @@
-"""What a gather and a synchronizer share."""
+"""What subscribers, gathers and synchronizers share."""
 
 import contextlib
 import threading
@@ -14,21 +14,8 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-class Reader(Handle, Generic[T]):
-    """Gives items until its streams end. Threads may share it, and take turns."""
-
-    _turn = 0
-
-    def __init__(self) -> None:
-        self._waiting = threading.Lock()
-        super().__init__()
-
-    def _alone(self, attempt: Attempt[U]) -> Attempt[U]:
-        def in_turn(seconds: float) -> U | Miss:
-            with self._waiting:
-                return attempt(seconds)
-
-        return in_turn
+class Items(Handle, Generic[T]):
+    """Lets `for` and `async for` give what `next` does, until the stream ends."""
 
     def next(self, timeout: float | None = None) -> T:
         raise NotImplementedError
@@ -49,6 +36,23 @@ class Reader(Handle, Generic[T]):
         with contextlib.suppress(Ended):
             while True:
                 yield await self.next_async()
+
+
+class Reader(Items[T]):
+    """Gives items until its streams end. Threads may share it, and take turns."""
+
+    _turn = 0
+
+    def __init__(self) -> None:
+        self._waiting = threading.Lock()
+        super().__init__()
+
+    def _alone(self, attempt: Attempt[U]) -> Attempt[U]:
+        def in_turn(seconds: float) -> U | Miss:
+            with self._waiting:
+                return attempt(seconds)
+
+        return in_turn
 
     def close(self) -> None:
         """Leaves its streams, and ends other threads' waits. What is held stays valid."""

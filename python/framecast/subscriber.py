@@ -8,8 +8,8 @@ from functools import partial
 from . import _core
 from ._core import Miss
 from ._cuda import Place, Stream, current_handle, note_streams
-from ._handle import Handle
 from ._layout import Frames
+from ._reader import Items
 from ._waits import SLICE, Attempt, at_least, first_slice, wait, wait_async, wait_on
 from .errors import Ended, Failed
 from .frame import Frame
@@ -22,7 +22,7 @@ def _is_failure(cause: BaseException | None) -> bool:
     return cause is not None and not isinstance(cause, Ended | Failed)
 
 
-class Subscriber(Handle):
+class Subscriber(Items[Frame]):
     """Receives the frames of all of one stream's publishers, each one's in order. Threads may share it.
 
     `Client.subscriber` makes it. `for` and `async for` give its frames until the stream ends, and raise
@@ -130,20 +130,6 @@ class Subscriber(Handle):
             ),
             stream,
         )
-
-    def __next__(self) -> Frame:
-        try:
-            return self.next()
-        except Ended:
-            raise StopIteration from None
-
-    def __iter__(self) -> Iterator[Frame]:
-        return self
-
-    async def __aiter__(self) -> AsyncIterator[Frame]:
-        with contextlib.suppress(Ended):
-            while True:
-                yield await self.next_async()
 
     def items(self) -> Iterator[Frame | Event]:
         """Frames and events, until the stream ends."""

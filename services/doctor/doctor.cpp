@@ -1,6 +1,7 @@
 // Runs the checks, and prints their findings.
 #include "doctor/checks.hpp"
 #include "engine/fail.hpp"
+#include "engine/log.hpp"
 #include "files/json.hpp"
 #include "pipeline/client_settings.hpp"
 
@@ -24,7 +25,8 @@ class Printer {
                          {"finding", finding.text},
                          {"fix", finding.fix.empty() ? files::Json() : files::Json(finding.fix)},
                          {"facts", finding.facts}});
-    if (json_) return;
+    // A log that is kept shows how far it came, if a card or a driver ends it.
+    if (json_) return engine::log_info(fmt::format("{} {}: {}", status, finding.check, finding.text));
     fmt::print("{:<8}{:<15}{}\n", status, finding.check, finding.text);
     if (!finding.fix.empty()) fmt::print("{:<23}fix: {}\n", "", finding.fix);
     std::ignore = std::fflush(stdout);

@@ -105,8 +105,7 @@ class PeerCheck {
     for (const auto& [mtu, offer] : offers) {
       std::optional<Subscriber> subscriber;
       try {
-        subscriber = client_.subscriber(
-            offer.stream, {.memory = memory_, .slots = TestFrames::kSlots, .transport = transport});
+        subscriber = subscribe(offer, transport);
       } catch (const Error& error) {
         if (error.code() != ErrorCode::conflict && error.code() != ErrorCode::unreachable) {
           report_({name, Status::failure, error.what(), "fix that, and run the doctor again"});
@@ -128,23 +127,37 @@ class PeerCheck {
       blocked = path.multicast_blocked;
       if (blocked) continue;  // It has come over RC instead.
       if (mtu != largest) report_mtu(transport, *locality, largest, mtu);
-      const bool intact = fetch(*subscriber, transport, mtu);
-      subscriber.reset();
-      if (intact && transport == Transport::rdma) report_rdma(path, mtu == largest, mtu);
-      if (transport != Transport::tcp && try_unicast(offer.stream, transport) && intact && mtu == largest) {
-        check_small_frames(client_, small_stream(arguments_.peer, transport),
-                           {.memory = memory_, .transport = transport}, arguments_.duration, report_);
-      }
-      if (transport == Transport::rdma && path.staged && !path.sealed) try_gpu_direct(offer.stream, mtu);
+      examine(std::move(*subscriber), offer, transport, mtu, mtu == largest);
       return true;
     }
     if (blocked) {
       report_no_multicast(transport, *locality);
+      if (transport == Transport::rdma) examine(subscribe(first, transport), first, transport, largest, true);
     } else {
       report_(
           {name, Status::failure, refusal, "check the MTU of both hosts and of every switch between them"});
     }
     return true;
+  }
+
+  [[nodiscard]] Subscriber subscribe(const Offer& offer, Transport transport) const {
+    return client_.subscriber(offer.stream,
+                              {.memory = memory_, .slots = TestFrames::kSlots, .transport = transport});
+  }
+
+  // All the checks of a transport that could be joined.
+  void examine(Subscriber subscriber, const Offer& offer, Transport transport, std::size_t mtu,
+               bool full_mtu) {
+    const Path path = subscriber.path().value_or(Path());
+    const bool intact = fetch(subscriber, transport, mtu);
+    subscriber.close();
+    if (transport == Transport::tcp) return;
+    if (intact && transport == Transport::rdma) report_rdma(path, full_mtu, mtu);
+    if (try_unicast(offer.stream, transport) && intact && full_mtu) {
+      check_small_frames(client_, small_stream(arguments_.peer, transport),
+                         {.memory = memory_, .transport = transport}, arguments_.duration, report_);
+    }
+    if (transport == Transport::rdma && path.staged && !path.sealed) try_gpu_direct(offer.stream, mtu);
   }
 
   // A worker's packets come as repairs do.
@@ -155,6 +168,10 @@ class PeerCheck {
     std::vector<std::byte> copy;
     const bool intact = is_intact(frame, frames_.at(frame.index()), copy);
     frame.done();
+    if (intact && is_over_rc(worker.path().value_or(Path()))) {
+      report_({"unicast", Status::note, "a worker's frame came over RC, and not by UD"});
+      return true;
+    }
     report_(intact ? Finding{"unicast", Status::ok,
                              fmt::format("a worker's frame, sent by {} to this host alone, arrived intact",
                                          to_string(transport))}
@@ -163,17 +180,19 @@ class PeerCheck {
     return intact;
   } catch (const Error& error) {
     report_(
-        {"repairs", Status::failure,
+        {"repairs",
+         Status::failure,
          fmt::format("repairs blocked: multicast arrives, but datagrams for this host alone do not ({})",
                      error.what()),
-         "let this host's firewall admit replies to its UDP datagrams, or the ports that --ports gives it"});
+         "let this host's firewall admit replies to its UDP datagrams, or the ports that --ports gives it",
+         {{"unicast_blocked", true}}});
     return false;
   }
 
   // What intact frames have shown.
   void report_rdma(const Path& path, bool full_mtu, std::size_t mtu) const {
     if (is_over_rc(path)) {
-      report_({"multicast", Status::note, "a card cannot multicast, so the frames came over RC"});
+      report_({"multicast", Status::note, "with no multicast, the frames came over RC"});
     } else {
       report_({"multicast", Status::ok, "the frames came by UD multicast"});
       if (full_mtu)
@@ -244,8 +263,12 @@ class PeerCheck {
         return false;
       }
       if (is_intact(*frame, frames_.at(frame->index()), copy)) continue;
-      report_({name, Status::failure, fmt::format("frame {} arrived with wrong bytes", frames),
-               fix_for_damage(memory_, subscriber.path().value_or(Path()))});
+      const Path path = subscriber.path().value_or(Path());
+      report_({name,
+               Status::failure,
+               fmt::format("frame {} arrived with wrong bytes", frames),
+               fix_for_damage(memory_, path),
+               {{"wrong_bytes", true}, {"gpu_direct", is_gpu_direct(memory_, path)}}});
       return false;
     }
     const double rate = 8e-9 * static_cast<double>(frames * copy.size()) / to_seconds(Clock::now() - start);

@@ -1,6 +1,6 @@
 // A small frame is read the soonest after its last packet has landed, so it shows best whether a card's
 // writes can still be on their way. A late joiner gets the stream's history as repairs, so each join tries
-// those too.
+// those.
 #include "doctor/test_frames.hpp"
 
 namespace framecast::doctor {
@@ -9,74 +9,108 @@ namespace {
 constexpr std::size_t kJoins = 5;
 // More than the history, and than all that the publisher can have sent before.
 constexpr std::size_t kLeastFrames = TestFrames::kSmallHistory + TestFrames::kSmallSlots;
+constexpr const char* kJoinFix =
+    "check the switches' IGMP snooping and querier or, on InfiniBand, the subnet manager";
 
-struct Tally {
-  std::size_t frames = 0;
-  std::size_t damaged = 0;
-  std::size_t damaged_in_history = 0;
-  std::size_t joins_without_multicast = 0;
-  std::uint64_t repairs = 0;
-  Path path;
-};
+class SmallFrames {
+ public:
+  SmallFrames(const Client& client, std::string stream, SubscriberOptions options, const Report& report)
+      : client_(client), stream_(std::move(stream)), options_(std::move(options)), report_(report) {}
 
-void read_one_join(Subscriber subscriber, const TestFrames& frames, Timeout duration, bool late,
-                   Tally& tally) {
-  std::vector<std::byte> copy;
-  const Time until = deadline_after(Clock::now(), duration);
-  for (std::size_t count = 0; count < kLeastFrames || Clock::now() < until; ++count, ++tally.frames) {
-    const Frame frame = *subscriber.next(kFrameWait);
-    if (is_intact(frame, frames.small_at(frame.index()), copy)) continue;
-    ++(late && count < TestFrames::kSmallHistory ? tally.damaged_in_history : tally.damaged);
+  // With one slot, no frame lands before the reader is waiting for it.
+  bool check_ordering(Timeout duration) try {
+    SubscriberOptions options = options_;
+    options.slots = 1;
+    options.history = 0;
+    Subscriber subscriber = client_.subscriber(stream_, options);
+    std::size_t count = 0;
+    std::size_t damaged = 0;
+    for (const Time until = deadline_after(Clock::now(), duration);
+         count < kLeastFrames || Clock::now() < until; ++count)
+      damaged += next_is_intact(subscriber) ? 0 : 1;
+    first_path_ = subscriber.path().value_or(Path());
+    report_({"ordering", damaged == 0 ? Status::ok : Status::failure,
+             fmt::format("of {} small frames by {}, each read as soon as it had come, {} had wrong bytes",
+                         count, transport(), damaged),
+             damaged == 0 ? "" : fix_for_damage(options_.memory, first_path_), facts()});
+    return true;
+  } catch (const Error& error) {
+    report_({"joins", Status::failure,
+             fmt::format("a further join by {} failed: {}", transport(), error.what()), kJoinFix});
+    return false;
   }
-  tally.path = subscriber.path().value_or(Path());
-  tally.joins_without_multicast += tally.path.multicast_blocked ? 1 : 0;
-  tally.repairs += subscriber.stats().repair_fragments;
-}
+
+  void check_joins_and_repairs() {
+    for (std::size_t join = 1; join <= kJoins; ++join) {
+      if (!join_late(join)) return;
+    }
+    if (repairs_ > 0)
+      report_({"repairs", Status::ok,
+               fmt::format("{} fragments came as repairs by {}, intact", repairs_, transport()), "",
+               facts()});
+    if (joins_over_rc_ == 0) {
+      report_({"joins", Status::ok,
+               fmt::format("{} joins in a row by {} each brought frames", kJoins, transport())});
+    } else {
+      const bool never = joins_over_rc_ == kJoins && is_over_rc(first_path_);
+      report_({"joins", never ? Status::note : Status::failure,
+               fmt::format("{} of {} joins brought no multicast, and went over RC", joins_over_rc_, kJoins),
+               kJoinFix});
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string_view transport() const { return to_string(options_.transport); }
+  [[nodiscard]] files::Json facts() const {
+    return {{"gpu_direct", is_gpu_direct(options_.memory, first_path_)}};
+  }
+
+  bool next_is_intact(Subscriber& subscriber) {
+    const Frame frame = *subscriber.next(kFrameWait);
+    return is_intact(frame, frames_.small_at(frame.index()), copy_);
+  }
+
+  // Returns false after a finding.
+  bool join_late(std::size_t join) {
+    bool in_history = false;
+    try {
+      Subscriber subscriber = client_.subscriber(stream_, options_);
+      for (std::size_t count = 0; count < kLeastFrames; ++count) {
+        in_history = count < TestFrames::kSmallHistory;
+        if (next_is_intact(subscriber)) continue;
+        report_({in_history ? "repairs" : "ordering", Status::failure,
+                 fmt::format("a late joiner's frame by {} had wrong bytes", transport()),
+                 fix_for_damage(options_.memory, first_path_)});
+        return false;
+      }
+      joins_over_rc_ += is_over_rc(subscriber.path().value_or(Path())) ? 1 : 0;
+      repairs_ += subscriber.stats().repair_fragments;
+      return true;
+    } catch (const Error& error) {
+      report_({in_history ? "repairs" : "joins", Status::failure,
+               fmt::format("late join {} of {} by {} failed: {}", join, kJoins, transport(), error.what()),
+               in_history ? "check that unicast, and on rdma READs, pass between the hosts" : kJoinFix});
+      return false;
+    }
+  }
+
+  const Client& client_;
+  std::string stream_;
+  SubscriberOptions options_;
+  const Report& report_;
+  TestFrames frames_;
+  std::vector<std::byte> copy_;
+  Path first_path_;
+  std::size_t joins_over_rc_ = 0;
+  std::uint64_t repairs_ = 0;
+};
 
 }  // namespace
 
 void check_small_frames(const Client& client, const std::string& stream, const SubscriberOptions& options,
                         Timeout duration, const Report& report) {
-  const TestFrames frames;
-  const std::string_view transport = to_string(options.transport);
-  const char* join_fix =
-      "check the switches' IGMP snooping and querier or, on InfiniBand, the subnet manager";
-  Tally tally;
-  for (std::size_t join = 0; join < kJoins; ++join) {
-    try {
-      read_one_join(client.subscriber(stream, options), frames, duration / kJoins, join > 0, tally);
-    } catch (const Error& error) {
-      return report({"joins", Status::failure,
-                     fmt::format("join {} of {} by {} failed: {}", join + 1, kJoins, transport, error.what()),
-                     join_fix});
-    }
-  }
-  report(tally.joins_without_multicast == 0
-             ? Finding{"joins", Status::ok,
-                       fmt::format("{} joins in a row by {} each brought frames", kJoins, transport)}
-             : Finding{"joins", Status::failure,
-                       fmt::format("{} of {} joins by {} brought no multicast", tally.joins_without_multicast,
-                                   kJoins, transport),
-                       join_fix});
-
-  const char* fix = fix_for_damage(options.memory, tally.path);
-  const bool direct = is_gpu_direct(options.memory, tally.path);
-  report({"ordering",
-          tally.damaged == 0 ? Status::ok : Status::failure,
-          fmt::format("of {} small frames by {}, each read as soon as it had come, {} had wrong bytes",
-                      tally.frames, transport, tally.damaged),
-          tally.damaged == 0 ? "" : fix,
-          {{"gpu_direct", direct}}});
-
-  if (tally.damaged_in_history > 0) {
-    report({"repairs", Status::failure,
-            fmt::format("{} frames that came as repairs by {} had wrong bytes", tally.damaged_in_history,
-                        transport),
-            fix});
-  } else if (tally.repairs > 0) {
-    report({"repairs", Status::ok,
-            fmt::format("{} fragments came as repairs by {}, intact", tally.repairs, transport)});
-  }
+  SmallFrames check(client, stream, options, report);
+  if (check.check_ordering(duration)) check.check_joins_and_repairs();
 }
 
 }  // namespace framecast::doctor

@@ -119,14 +119,19 @@ int run(const cli::QualifyArguments& arguments) {
                    engine::error_text());
   };
   check_report();
-  const Summary summary = summarise(examine_hosts(arguments, transcript, here, peer, address));
+  Summary summary;
+  try {
+    summary = summarise(examine_hosts(arguments, transcript, here, peer, address));
+  } catch (const std::exception& error) {
+    summary = {fmt::format("failure: {}\n", error.what()), true};
+  }
   const std::string ending = cli::stop_signal() != 0 ? "It was interrupted."
                              : summary.failed        ? "Something fails."
                                                      : "Nothing that was checked fails.";
-  fmt::print("{}{} The report is in {}\n", summary.text, ending, engine::printable(arguments.out));
   report << fmt::format("Framecast {} on {}\n\n{}{}\n\nWhat was run:\n{}", FRAMECAST_VERSION,
                         engine::host_name(), summary.text, ending, transcript.text());
   check_report();
+  fmt::print("{}{} The report is in {}\n", summary.text, ending, engine::printable(arguments.out));
   return cli::stop_signal() == 0 && summary.failed ? 1 : cli::exit_status();
 }
 

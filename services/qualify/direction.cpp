@@ -10,8 +10,7 @@ using files::Json;
 
 // The last line of its output. What a login script prints comes before that.
 Json json_of(const Output& output) {
-  const std::size_t start = output.out.rfind("\n{");
-  return Json::parse(output.out.substr(start == std::string::npos ? 0 : start), nullptr, false);
+  return Json::parse(last_line(output.out), nullptr, false);
 }
 
 class Examination {
@@ -35,7 +34,8 @@ class Examination {
       try_channel(gpus ? "cuda" : "host");
       measure_perftest(facts.value("mtu", 0));
       measure("rdma, host memory", "rdma", "host", "inf");
-      if (gpus) measure("rdma, GPU memory by GPUDirect", "rdma", "cuda", "inf");
+      if (gpus && result_.sends_direct() && result_.is_ok("gpudirect-receive"))
+        measure("rdma, GPU memory by GPUDirect", "rdma", "cuda", "inf");
       if (gpus) measure("rdma, GPU memory staged", "rdma", "cuda", "0");
     }
     for (const char* transport : {"udp", "tcp"}) {
@@ -57,6 +57,7 @@ class Examination {
     return words;
   }
 
+  [[nodiscard]] std::string serving_seconds() const { return fmt::format("{:.0f}", to_seconds(2 * limit_)); }
   static std::string new_name() { return fmt::format("qualify-{:x}", engine::random_id()); }
 
   [[nodiscard]] const Json* working(const char* transport) const {
@@ -73,12 +74,13 @@ class Examination {
                                 {"facts", std::move(facts)}});
   }
 
+  // A server that has printed its findings ends by a signal, so its status says nothing.
   void take_findings(const Host& host, const Output& output) {
     const Json said = json_of(output);
-    if (!said.contains("findings") || output.status > 1) {
+    if (!said.contains("findings")) {
       if (cli::stop_signal() == 0)
         add(host, "doctor", "failure", "the doctor broke off: " + output.cause(), Json::object());
-      if (!said.contains("findings")) return;
+      return;
     }
     for (Json finding : said.at("findings")) {
       finding["host"] = host.name;
@@ -88,8 +90,10 @@ class Examination {
 
   void run_doctors() {
     const std::string name = new_name();
-    auto server = transcript_.start(from_, framecast(from_, {"doctor", "--serve", "--name", name, "--json"}),
-                                    2 * limit_);
+    auto server = transcript_.start(
+        from_,
+        framecast(from_, {"doctor", "--serve", "--name", name, "--timeout", serving_seconds(), "--json"}),
+        2 * limit_);
     std::optional<Output> fetched;
     if (server.await_text("serving test frames"))
       fetched = transcript_.run(
@@ -98,18 +102,22 @@ class Examination {
     if (fetched) take_findings(to_, *fetched);
   }
 
-  // One row of `bench`, or else a string that says why there is none.
+  // One row of `bench`, or else a string that says why there is none. Null after a signal.
   Json bench(Words test, const char* transport, const char* memory, const char* direct_limit) {
-    if (cli::stop_signal() != 0) return "interrupted";
+    if (cli::stop_signal() != 0) return nullptr;
     const std::string name = new_name();
     auto server = transcript_.start(
-        to_, framecast(to_, {"bench", "--serve", "--name", name, "--memory", memory}, direct_limit),
+        to_,
+        framecast(to_,
+                  {"bench", "--serve", "--name", name, "--timeout", serving_seconds(), "--memory", memory},
+                  direct_limit),
         2 * limit_);
-    if (!server.await_text("serving")) return server.stop().cause();
+    if (!server.await_text("serving")) return cli::stop_signal() != 0 ? Json() : Json(server.stop().cause());
     test.insert(test.end(), {"--peer", name, "--transport", transport, "--memory", memory, "--duration",
                              seconds_, "--json"});
     const Output output = transcript_.run(from_, framecast(from_, test, direct_limit), limit_);
     server.stop();
+    if (cli::stop_signal() != 0) return nullptr;
     const Json said = json_of(output);
     return output.status == 0 && said.contains("results") ? said.at("results").at(0) : Json(output.cause());
   }
@@ -117,14 +125,17 @@ class Examination {
   // Its messages are small enough for a card to put in their completions, which must not be in GPU memory.
   void try_channel(const char* memory) {
     const Json row = bench({"bench", "pingpong", "--sizes", "8,1048576"}, "rdma", memory, "inf");
+    if (row.is_null()) return;
     add(from_, "channel", row.is_string() ? "failure" : "ok",
         row.is_string() ? row.get<std::string>()
                         : fmt::format("a message of 8 B takes {:.1f} us", row.at("p50_us").get<double>()),
-        {{"transport", "rdma"}});
+        {{"transport", "rdma"},
+         {"gpu_direct", memory == std::string_view("cuda") && result_.is_ok("gpudirect-receive")}});
   }
 
   void measure(std::string way, const char* transport, const char* memory, const char* direct_limit) {
     const Json row = bench({"bench", "bandwidth", "--sizes", "8388608"}, transport, memory, direct_limit);
+    if (row.is_null()) return;
     result_.rates.push_back(row.is_string()
                                 ? Rate{std::move(way), {}, row.get<std::string>(), true}
                                 : Rate{std::move(way), row.at("gigabits_per_second").get<double>()});
@@ -140,6 +151,7 @@ class Examination {
 
   // UD datagrams of the same size as Framecast's. The receiver's figure counts, as some may be lost.
   void measure_perftest(int mtu) {
+    if (cli::stop_signal() != 0) return;
     const auto perftest = [&](const Host& host) {
       return Words{"ib_send_bw", "--ib-dev",   card_fact(host, "card"), "--connection",
                    "UD",         "--size",     std::to_string(mtu),     "--duration",
@@ -156,7 +168,7 @@ class Examination {
     sender.push_back(card_fact(to_, "address"));
     const Output sent = transcript_.run(from_, sender, limit_);
     const Output received = sent.status == 0 ? receiver.wait() : receiver.stop();
-    const Json figure = Json::parse(received.out, nullptr, false);
+    const Json figure = json_of(received);
     if (received.status == 0 && figure.is_number()) {
       rate.gigabits_per_second = figure.get<double>();
     } else if (sent.status == cli::kCannotRun || received.status == cli::kCannotRun) {
@@ -182,9 +194,15 @@ const Json* Direction::find(std::string_view check, std::string_view transport) 
   const Json* worst = nullptr;
   for (const Json& finding : findings) {
     if (finding.at("check") != check || finding.at("facts").value("transport", "") != transport) continue;
-    if (worst == nullptr || finding.at("status") == "failure") worst = &finding;
+    if (worst == nullptr || (finding.at("status") == "failure" && worst->at("status") != "failure"))
+      worst = &finding;
   }
   return worst;
+}
+
+bool Direction::is_ok(std::string_view check) const {
+  const Json* finding = find(check, "rdma");
+  return finding != nullptr && finding->at("status") == "ok";
 }
 
 Direction examine(Transcript& transcript, const Host& from, const Host& to, const std::string& control,

@@ -24,6 +24,9 @@ struct Direction {
 
   /// The worst that a check has found of a transport, or null.
   [[nodiscard]] const files::Json* find(std::string_view check, std::string_view transport) const;
+  /// Whether that check of rdma has passed.
+  [[nodiscard]] bool is_ok(std::string_view check) const;
+  [[nodiscard]] bool sends_direct() const { return is_ok("gpudirect-send"); }
 };
 
 /// Runs `doctor`, `bench` and `ib_send_bw` from one host to the other. Each trial lasts for `duration`.

@@ -36,10 +36,14 @@ std::string shell_words(const Words& words) {
   return fmt::format("{}", fmt::join(quoted, " "));
 }
 
+std::string last_line(const std::string& text) {
+  const std::string trimmed = text.substr(0, text.find_last_not_of("\r\n ") + 1);
+  return trimmed.substr(trimmed.rfind('\n') + 1);
+}
+
 std::string Output::cause() const {
-  if (status == kTimedOut) return "it did not end in time";
-  const std::string text = err.substr(0, err.find_last_not_of("\r\n ") + 1);
-  return fmt::format("{} (status {})", text.substr(text.rfind('\n') + 1), status);
+  return status == kTimedOut ? "it did not end in time"
+                             : fmt::format("{} (status {})", last_line(err), status);
 }
 
 Job::Job(const Host& host, const Words& command, Duration limit, std::filesystem::path stem)

@@ -51,6 +51,9 @@ class Job : Immovable {
   std::optional<int> status_;
 };
 
+/// The last that is not empty.
+std::string last_line(const std::string& text);
+
 /// As a POSIX shell reads them.
 std::string shell_words(const Words& words);
 

@@ -31,20 +31,37 @@ constexpr std::array kAssumptions{
     Assumption{"Frames arrive intact by tcp", "tcp", "tcp"},
 };
 
+// A failure of one check can be the answer to another.
+bool is_refuted_elsewhere(const Assumption& assumption, const Direction& direction) {
+  const std::string_view check = assumption.check;
+  const auto fails = [&](const char* other, const char* fact) {
+    const Json* finding = direction.find(other, assumption.transport);
+    return finding != nullptr && finding->at("status") == "failure" &&
+           (fact == nullptr || finding->at("facts").value(fact, false));
+  };
+  if (check == "udp") return fails("multicast", nullptr);
+  if (check == "unicast") return fails("repairs", "unicast_blocked");
+  // Wrong bytes do not show which card is at fault, so they count against both.
+  if (check == "gpudirect-receive") return fails("rdma", "gpu_direct");
+  return check == "gpudirect-send" && direction.sends_direct() && fails("rdma", "wrong_bytes");
+}
+
 std::string verdict_on(const Assumption& assumption, const Direction& direction) {
   const Json* finding = direction.find(assumption.check, assumption.transport);
   const std::string_view check = assumption.check;
-  if (finding == nullptr && check == assumption.transport) {
-    finding = direction.find("multicast", check);  // If that is blocked, no frame was fetched.
-  }
+  if (is_refuted_elsewhere(assumption, direction) ||
+      (finding != nullptr && finding->at("status") == "failure"))
+    return "FAILS";
   if (finding == nullptr) return "not checked";
-  if (finding->at("status") == "failure") return "FAILS";
-  if (check == assumption.transport) return finding->at("facts").contains("mtu") ? "holds" : "not checked";
+  const Json& facts = finding->at("facts");
+  if (check == assumption.transport) return facts.contains("mtu") ? "holds" : "not checked";
   if (finding->at("status") != "ok") return "not available";
-  if (check == "gpudirect-send") {  // The sender cannot see what arrives.
-    return verdict_on(kAssumptions.front(), direction);
-  }
-  return finding->at("facts").value("gpu_direct", true) ? "holds" : "holds without GPUDirect";
+  // The sender cannot see what arrives.
+  if (check == "gpudirect-send")
+    return verdict_on(kAssumptions.front(), direction) == "holds" ? "holds" : "not checked";
+  if (!facts.contains("gpu_direct")) return "holds";
+  const bool direct = facts.at("gpu_direct").get<bool>() && (check == "ordering" || direction.sends_direct());
+  return direct ? "holds" : "holds without GPUDirect";
 }
 
 std::string describe(const Rate& rate, std::optional<double> floor) {

@@ -18,10 +18,9 @@ void append_as(std::span<const float> levels, std::string& body) {
 }
 
 std::string mode_for(const images::Picture& picture, const std::string& wished) {
-  if (picture.coloured() || wished == "image") return "image";
-  if (wished == "waveform" || wished == "spectrum") return wished;
-  if (std::min(picture.height(), picture.width()) > 4) return "image";
-  return images::is_complex(picture.dtype()) ? "spectrum" : "waveform";
+  constexpr std::array kPlots{"image", "waveform", "spectrum"};
+  if (!picture.coloured() && std::ranges::count(kPlots, wished) > 0) return wished;
+  return kPlots.at(static_cast<std::size_t>(usual_plot(picture)));
 }
 
 std::string draw(const images::Picture& picture, const std::string& mode, const Wish& wish, Json& head) {

@@ -37,11 +37,6 @@ Counters stamped(Counters counters, Time now) {
   return counters;
 }
 
-void for_each_pair(const Grant& grant, const std::function<void(std::uint32_t)>& visit) {
-  for (std::uint32_t offset = 0; offset < 2 + grant.stripe_groups; offset += 2)
-    visit(grant.rdma_group.ipv4() + offset);
-}
-
 void give_new_key(Grant& grant, std::uint64_t audience) {
   const std::uint32_t old = grant.key_id;
   while (grant.key_id == 0 || grant.key_id == old)
@@ -198,12 +193,7 @@ void Registry::put_grant(const Enrolment& approved, Record& record, Lease& lease
     grant.audience = given.audience;
     return;
   }
-  bool shared = false;
-  for_each_pair(grant, [&](std::uint32_t group) {
-    shared = shared || groups_.contains(group);
-    groups_.insert(group);
-  });
-  if (shared)
+  if (!groups_.take(grant))
     note(lease, approved.member, true,
          "came back with groups that another has now; their keys keep them apart");
   record.arrivals.push_back(approved.member.id);
@@ -257,26 +247,11 @@ std::uint32_t Registry::waiting_for(const std::string& stream, Time now) const {
   return count;
 }
 
-// The first of so many in a row, in whole pairs and within one /24. The search starts anywhere, so that two
-// daemons on one network, or one that restarts, seldom choose the same.
-std::optional<std::uint32_t> Registry::free_groups(std::uint32_t count) const {
-  const std::uint32_t pairs = network_.groups / 2;
-  const std::uint64_t start = engine::random_id() % pairs;
-  for (std::uint32_t step = 0; step < pairs; ++step) {
-    const std::uint32_t first = network_.first_group + 2 * static_cast<std::uint32_t>((start + step) % pairs);
-    const std::uint32_t last = first + count - 1;
-    if (last - network_.first_group >= 2 * pairs || first >> 8U != last >> 8U || is_flooded(first)) continue;
-    const auto taken = groups_.lower_bound(first);
-    if (taken == groups_.end() || *taken > last) return first;
-  }
-  return std::nullopt;
-}
-
 // A publisher takes an even group for rdma, the next for udp, and those after that for stripes on rdma, and
 // for partitions.
 Grant Registry::new_grant(std::uint32_t stripe_groups) const {
   for (const std::uint32_t more : {stripe_groups, 0U}) {
-    if (const std::optional<std::uint32_t> group = free_groups(2 + more)) {
+    if (const std::optional<std::uint32_t> group = groups_.find_free(network_, 2 + more)) {
       return {.key = engine::random_id(),
               .ticket = engine::random_id(),
               .rdma_group = {*group, 0},
@@ -312,8 +287,7 @@ void Registry::leave(MemberId member, std::string_view why) {
   record.inviters.erase(member);
   if (published) {
     std::erase(record.arrivals, member);
-    for_each_pair(record.grants.extract(member).mapped(),
-                  [&](std::uint32_t group) { groups_.erase(groups_.find(group)); });
+    groups_.give_back(record.grants.extract(member).mapped());
     --publishers_;
   }
   if (record.publishers.empty() && record.subscribers.empty()) {

@@ -4,20 +4,10 @@
 #include <unordered_map>
 
 #include "control/control.hpp"
+#include "control/group_pool.hpp"
 #include "control/past_runs.hpp"
 
 namespace framecast::control {
-
-/// What goes into each grant.
-struct Network {
-  /// The multicast groups to give out. 239.192.0.0/14 is for an organisation's own use (RFC 2365), and no two
-  /// of its addresses share a MAC address.
-  std::uint32_t first_group = 0xEFC00000;
-  std::uint32_t groups = 1U << 18U;
-  std::uint16_t port = 7462;  ///< Of udp groups.
-  engine::Marking marking{};
-  bool multicast = true;
-};
 
 /// Streams, their members and their group addresses. It does no I/O, reads no clock and takes no lock.
 class Registry {
@@ -92,7 +82,6 @@ class Registry {
   [[nodiscard]] bool has(const Enrolment& enrolment) const;
   void check(const Enrolment& enrolment) const;
   [[nodiscard]] std::uint32_t waiting_for(const std::string& stream, Time now) const;
-  [[nodiscard]] std::optional<std::uint32_t> free_groups(std::uint32_t count) const;
   [[nodiscard]] Grant new_grant(std::uint32_t stripe_groups) const;
   void put_grant(const Enrolment& approved, Record& record, Lease& lease, Time now);
   void offer(const Enrolment& subscriber, MemberId publisher, Grant grant, Admission& admission,
@@ -105,7 +94,7 @@ class Registry {
   std::map<std::string, Record> streams_;
   std::set<std::string> patterns_;  // Of those. They have subscribers alone.
   std::unordered_map<MemberId, Lease> leases_;
-  std::multiset<std::uint32_t> groups_;  // The first of each pair that is given out.
+  GroupPool groups_;
   std::size_t publishers_ = 0;
   PastRuns past_runs_;
   std::uint64_t weight_ = 0;  // Of all leases.

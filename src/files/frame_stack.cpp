@@ -43,7 +43,7 @@ Description FrameStack::stored_as(const Description& description, std::size_t fr
   return stored;
 }
 
-void FrameStack::add_compressed(const Description& description) {
+void FrameStack::admit(const Description& description) {
   if (!first_) first_ = stored_ = description;
   if (elements_of(description) != elements_of(*first_)) {
     engine::fail(
@@ -55,7 +55,7 @@ void FrameStack::add_compressed(const Description& description) {
 }
 
 ConstBytes FrameStack::add(const Description& description, ConstBytes frame) {
-  add_compressed(description);
+  admit(description);
   if (frames_ == 1) stored_ = stored_as(description, frame_bytes_ = frame.size());
   if (frame.size() != frame_bytes_) {
     engine::fail(

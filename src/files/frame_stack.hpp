@@ -20,8 +20,8 @@ class FrameStack {
 
   /// Gives its elements, until the next call. Throws if it is unlike the first.
   ConstBytes add(const Description& description, ConstBytes frame);
-  /// The same check, for a frame whose size may vary.
-  void add_compressed(const Description& description);
+  /// Counts a frame whose size may vary. Throws if its shape or type is unlike the first one's.
+  void admit(const Description& description);
 
   [[nodiscard]] bool started() const { return first_.has_value(); }
   /// Once it has started.

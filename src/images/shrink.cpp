@@ -92,6 +92,11 @@ Region Region::within(std::size_t columns, std::size_t rows) const {
           std::clamp<std::size_t>(height, 1, rows - top)};
 }
 
+Plot usual_plot(const Picture& picture) {
+  if (picture.coloured() || std::min(picture.height(), picture.width()) > 4) return Plot::image;
+  return is_complex(picture.dtype()) ? Plot::spectrum : Plot::waveform;
+}
+
 Tile shrink(const Picture& picture, Region region, std::size_t columns, std::size_t rows) {
   region = region.within(picture.width(), picture.height());
   const std::size_t across = divide_up(region.width, columns);

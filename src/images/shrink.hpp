@@ -25,6 +25,11 @@ struct Tile {
   std::vector<float> levels{};
 };
 
+enum class Plot : std::uint8_t { image, waveform, spectrum };
+
+/// A picture of at most four rows or columns holds samples, and is shown as curves.
+Plot usual_plot(const Picture& picture);
+
 /// At most so many columns and rows. A grey pixel is the highest of those that it stands for, so that a lone
 /// peak is seen. A coloured one is the middle one.
 Tile shrink(const Picture& picture, Region region, std::size_t columns, std::size_t rows);

@@ -170,6 +170,25 @@ def test_strict_rp_filter_on_a_second_card_of_one_subnet(network):
     assert "strict rp_filter" in failures["route"]["finding"]
 
 
+def test_on_soft_roce_with_multicast_blocked_it_goes_on_over_rc(guests):
+    first, second, _ = guests.hosts
+    server = serve(first)
+    guests.drop("ip daddr 224.0.0.0/4")
+    try:
+        job = second.start("framecast", "doctor", "--json", "--duration", 0.2, "--peer", "far")
+        assert job.wait() == 1
+    finally:
+        guests.drop()
+        server.signal(signal.SIGTERM)
+    server.succeed()
+    found = {
+        (one["check"], one["status"])
+        for one in job.json()["findings"]
+        if one["facts"].get("transport") == "rdma"
+    }
+    assert found >= {("multicast", "failure"), ("rdma", "ok"), ("unicast", "note"), ("joins", "note")}
+
+
 def test_on_soft_roce_it_reads_the_port_and_fetches_by_rdma(guests):
     first, second, _ = guests.hosts
     server = serve(first)

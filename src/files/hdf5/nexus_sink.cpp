@@ -193,7 +193,7 @@ class NexusSink final : public FrameSink {
   }
 
   void check_chunk(const Description& description, images::Compression compression, ConstBytes frame) {
-    stack_.add_compressed(description);
+    stack_.admit(description);
     const std::size_t whole = control::extent_bytes(description);
     if (!frame.empty() && images::stated_bytes(compression, frame).value_or(whole) == whole) return;
     engine::fail(ErrorCode::conflict,
