@@ -334,7 +334,8 @@ def test_a_workers_recording_keeps_what_its_group_gave_up(client, start, output,
                 "framecast", "sub", "s", "--group", "g", "--attempts", 1, "--out", tmp_path / "s.mcap"
             )
             publisher.wait_for(2, 30)
-        del frame
+            frame.release()
+            publisher.flush(30)
         publisher.publish([2])
     saver.communicate(timeout=60)
     [stream] = json.loads(output(start("framecast", "info", tmp_path / "s.mcap", "--json")))["streams"]

@@ -12,6 +12,9 @@ import numpy as np
 SAMPLES, RATE_HZ, ANTENNAS = 4096, 50, 3
 NOISE = np.random.default_rng(1).integers(1, 1 << 16, 2 * SAMPLES, np.uint16)
 UNDYING = {"silence_limit": math.inf, "restart_limit": math.inf}
+# Each reader of the antennas keeps to one transport. The first use of another allocates its buffers, which
+# would look like growth whenever it happened.
+BY_UDP, BY_TCP = ({**UNDYING, "transport": name} for name in ("udp", "tcp"))
 client = framecast.connect()
 
 
@@ -34,7 +37,7 @@ def antenna(source):
 
 def gather():
     half = np.s_[SAMPLES // 2 :]
-    for block in client.gather("sky/antennas", range(ANTENNAS), depth=4, step=1, part=half, **UNDYING):
+    for block in client.gather("sky/antennas", range(ANTENNAS), depth=4, step=1, part=half, **BY_UDP):
         for row, source in np.ndindex(block.present.shape):
             expected = samples(block.index + row, source)[half] * block.present[row, source]
             assert np.array_equal(np.asarray(block)[row, source], expected), "a block was wrong"
@@ -42,7 +45,7 @@ def gather():
 
 
 def synchronize():
-    inputs = [client.subscriber("sky/antennas", sources=[source], **UNDYING) for source in (0, 1)]
+    inputs = [client.subscriber("sky/antennas", sources=[source], **BY_UDP) for source in (0, 1)]
     for first, second in client.synchronize(inputs, within=0.001):
         assert first.index == second.index
         check(first, 0)
@@ -51,7 +54,7 @@ def synchronize():
 
 
 def pattern():
-    for frame in client.subscriber("sky/*", **UNDYING):
+    for frame in client.subscriber("sky/*", **BY_TCP):
         check(frame, frame.source)
         yield
 
