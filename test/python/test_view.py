@@ -4,6 +4,7 @@ import base64
 import http.client
 import http.server
 import io
+import os
 import re
 import shutil
 import socket
@@ -25,6 +26,8 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def browser(private_network):
+    if not shutil.which("chromium"):  # Ubuntu has it only as a snap.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("it needs Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
 
