@@ -19,6 +19,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^13\\.")
+  add_compile_options(-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread) # It sees overruns in std::copy.
+endif()
 add_compile_options(-fno-semantic-interposition) # Or position-independent code is not inlined.
 
 find_package(Threads REQUIRED)

@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 # nanobind's split mode: the modules keep to the stable ABI, and its backend package has what depends on Python's version.
-set(options NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framecast BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11)
+set(options NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN framecast STABLE_ABI_VERSION 3.11
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend)
 nanobind_add_module(framecast_python ${options}
   binding/channel.cpp binding/gather.cpp binding/graph.cpp binding/loan.cpp binding/module.cpp binding/parts.cpp
   binding/publisher.cpp binding/subscriber.cpp binding/synchronizer.cpp binding/values.cpp binding/views.cpp binding/write_fault.cpp)

@@ -106,8 +106,8 @@ std::complex<float> load_complex(DType dtype, const std::byte* element) {
 
 std::string element_text(DType dtype, const std::byte* element) {
   return with_part(dtype, [&]<class Part>(Part) {
-    const std::string real = fmt::format("{}", part_at<Part>(element, 0));
-    const std::string imaginary = is_complex(dtype) ? fmt::format("{}", part_at<Part>(element, 1)) : "";
+    const std::string real = fmt::to_string(part_at<Part>(element, 0));
+    const std::string imaginary = is_complex(dtype) ? fmt::to_string(part_at<Part>(element, 1)) : "";
     return imaginary.empty() ? real : real + (imaginary.starts_with('-') ? "" : "+") + imaginary + "i";
   });
 }

@@ -179,6 +179,8 @@ def main(minutes="20", seed="1"):
         pki.make(network.file("keys"))
         for host in network.hosts:
             host.environment["FRAMECAST_TLS_CA"] = network.file("keys/ca.crt")
+            # Or glibc keeps the freed buffers of each connection that breaks, and they look like a leak.
+            host.environment["MALLOC_MMAP_THRESHOLD_"] = str(128 << 10)
         start_sealing_daemon(network)
         network.lose(2)
         return 0 if Soak(network, int(seed)).run(60 * float(minutes)) else 1
