@@ -188,7 +188,7 @@ TEST_CASE("a gather goes on without a source that has crashed, and then fails", 
   CHECK(sources[0].finish(kPatience));
   const Result<Gather::Block> end = gather.next(kPatience);
   CHECK(end.outcome() == Outcome::failed);
-  CHECK_THAT(end.message(), Catch::Contains("source 1"));
+  check_contains(end.message(), "source 1");
 }
 
 TEST_CASE("a gather says when its blocks are all held, and goes on once one is released", "[sdk][gather]") {
@@ -209,7 +209,8 @@ TEST_CASE("a gather says when its blocks are all held, and goes on once one is r
   gather.reset();
   writer->check(second.data(), 1, kGatheredBytes);
   CHECK(writer->failures() == 0);
-  CHECK_THROWS_WITH(first.data(), Catch::Contains("already released"));  // NOLINT(bugprone-use-after-move)
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  check_contains(error_of([&] { (void)first.data(); }), "already released");
 }
 
 TEST_CASE("a lossless gather that has left a frame out ends in failure", "[sdk][gather]") {
@@ -222,14 +223,14 @@ TEST_CASE("a lossless gather that has left a frame out ends in failure", "[sdk][
   CHECK(gather.next(kPatience)->rows() == 3);
   const Result<Gather::Block> end = gather.next(kPatience);
   CHECK(end.cause() == ErrorCause::frames_lost);
-  CHECK_THAT(end.message(), Catch::Contains("1 frames came too late, or twice"));
+  check_contains(end.message(), "1 frames came too late, or twice");
 }
 
 TEST_CASE("a gather refuses what it cannot do, with the cause", "[sdk][gather]") {
   const Rig rig({Transport::local, cpu_memory()}, gather_reference());
   Publisher source = open_source(rig, 0);
   const auto refused = [&](const GatherOptions& options, const std::string& cause) {
-    CHECK_THROWS_WITH(Gather(rig.client(), Rig::kStream, options), Catch::Contains(cause));
+    check_contains(error_of([&] { (void)Gather(rig.client(), Rig::kStream, options); }), cause);
   };
   refused({}, "at least one source");
   refused({.sources = {1, 1}}, "one source twice");
@@ -246,7 +247,7 @@ TEST_CASE("a gather refuses what it cannot do, with the cause", "[sdk][gather]")
   publish_from(source, *writer, 0, {});
   publish_from(source, *writer, 0, {.bytes = 1000});
   CHECK(gather.next(kPatience)->rows() == 1);
-  CHECK_THAT(gather.next(kPatience).message(), Catch::Contains("source 0 has a frame of 1000 B"));
+  check_contains(gather.next(kPatience).message(), "source 0 has a frame of 1000 B");
 }
 
 TEST_CASE("a synchronizer gives matching frames of streams at different rates, and counts the rest",
@@ -277,7 +278,7 @@ TEST_CASE("a synchronizer gives matching frames of streams at different rates, a
   CHECK(both.unmatched() == std::vector<std::uint64_t>{54, 0});
   CHECK(reader->failures() == 0);
   for (std::future<void>& sender : senders) sender.get();
-  CHECK_THROWS_WITH(Synchronizer({&camera, &camera}, {}), Catch::Contains("each once"));
+  check_contains(error_of([&] { (void)Synchronizer({&camera, &camera}, {}); }), "each once");
 }
 
 TEST_CASE("a synchronizer ends when a subscriber is closed, and gives back the frames that wait",
@@ -332,8 +333,9 @@ TEST_CASE("each named part of a frame has its own type and shape, where it was w
 
 TEST_CASE("parts that cannot make a frame are refused, with the cause", "[parts]") {
   const auto refused = [](const std::string& listed, const std::string& cause) {
-    CHECK_THROWS_WITH(NamedParts::of({.format = "parts", .attributes = {{"parts", listed}}}),
-                      Catch::Contains(cause));
+    check_contains(
+        error_of([&] { (void)NamedParts::of({.format = "parts", .attributes = {{"parts", listed}}}); }),
+        cause);
   };
   refused("", "at least one part");
   refused("a:u8[1];a:u8[2]", "two parts are named a");
@@ -346,10 +348,10 @@ TEST_CASE("parts that cannot make a frame are refused, with the cause", "[parts]
   refused("a[1]:u8", "does not describe a part");
   refused("a:u64[4294967296,4294967296]", "over the limit");
   const NamedParts parts({{"a", {4}, DType::u16, true}});
-  CHECK_THROWS_WITH(parts.offset("b"), Catch::Contains("there are a"));
-  CHECK_THROWS_WITH(parts.shape("a", 3), Catch::Contains("does not hold"));
-  CHECK_THROWS_WITH(parts.frame_bytes(5), Catch::Contains("over the limit of 4"));
-  CHECK_THROWS_WITH(parts.describe({.shape = {1}}), Catch::Contains("take no shape"));
+  check_contains(error_of([&] { (void)parts.offset("b"); }), "there are a");
+  check_contains(error_of([&] { (void)parts.shape("a", 3); }), "does not hold");
+  check_contains(error_of([&] { (void)parts.frame_bytes(5); }), "over the limit of 4");
+  check_contains(error_of([&] { (void)parts.describe({.shape = {1}}); }), "take no shape");
 }
 
 }  // namespace

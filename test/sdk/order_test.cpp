@@ -113,7 +113,7 @@ TEST_CASE("a frame that the pool gave up is missed in its place, and each marker
   results.publish(workers[1], {0, 3});
   for (Publisher& worker : workers) worker.mark({Marker::Kind::run_end});
   for (Publisher& worker : workers) worker.finish(kPatience).check();
-  CHECK_THAT(seen.get(), Catch::StartsWith("run_start 0 1 (2+1 attempts) 3 4 run_end test/stream: 1 frames"));
+  check_starts_with(seen.get(), "run_start 0 1 (2+1 attempts) 3 4 run_end test/stream: 1 frames");
 }
 
 TEST_CASE(
@@ -132,7 +132,7 @@ TEST_CASE(
   results.publish(workers[1], {1});
   for (Publisher& worker : workers) worker.finish(kPatience).check();
   CHECK(collector.next(kPatience).cause() == ErrorCause::frames_lost);
-  CHECK_THAT(collector.loss(), Catch::Contains("1 results, from the index 1 on, came after their turn"));
+  check_contains(collector.loss(), "1 results, from the index 1 on, came after their turn");
   CHECK(collector.stats().lost == 1);
 }
 
@@ -142,8 +142,7 @@ TEST_CASE("indices that start again end an ordered subscriber in failure", "[sdk
   Publisher worker = results.worker(1);
   std::future<std::string> seen = results.read(collector);
   for (int run = 0; run < 2; ++run) results.publish(worker, indices_between(0, 40));
-  CHECK_THAT(seen.get(),
-             Catch::Contains("39 cannot order test/stream: indices such as 32 keep coming again"));
+  check_contains(seen.get(), "39 cannot order test/stream: indices such as 32 keep coming again");
 }
 
 TEST_CASE("a worker's death does not excuse a result that is missing", "[sdk][order]") {
@@ -161,8 +160,8 @@ TEST_CASE("a worker's death does not excuse a result that is missing", "[sdk][or
   }));
   results.publish(workers[1], {2});
   workers[1].finish(kPatience).check();
-  CHECK_THAT(seen.get(), Catch::StartsWith(told ? "0 (1+1 broken) 2 test/stream: 1 frames"
-                                                : "0 (1+1 source) 2 test/stream: 1 results never came"));
+  check_starts_with(seen.get(), told ? "0 (1+1 broken) 2 test/stream: 1 frames"
+                                     : "0 (1+1 source) 2 test/stream: 1 results never came");
   CHECK(collector.stats().lost == 1);
 }
 
@@ -173,7 +172,7 @@ TEST_CASE("the death of a pool's last worker is a failure", "[sdk][order]") {
   std::future<std::string> seen = results.read(collector);
   results.publish(worker, {0});
   worker.abort();
-  CHECK_THAT(seen.get(), Catch::StartsWith("0 test/stream: the publisher went away"));
+  check_starts_with(seen.get(), "0 test/stream: the publisher went away");
 }
 
 }  // namespace

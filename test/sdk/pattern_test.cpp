@@ -48,13 +48,13 @@ TEST_CASE("one stream's failure is a pattern's outcome, after the others' frames
   SubscriberOptions options = rig.reading(Delivery::lossless);
   options.persistent = true;
   Subscriber cameras = rig.client().subscriber("*", options);
-  CHECK_THAT(cameras.next({}).message(), Catch::Contains("no stream that matches"));
+  check_contains(cameras.next({}).message(), "no stream that matches");
   std::array publishers{open_camera(rig, "a"), open_camera(rig, "b")};
   CHECK(publishers[0].fail("the lens is off", kPatience));
   CHECK(cameras.next(20ms).outcome() == Outcome::timed_out);
   rig.work.publish_all(publishers[1], *rig.worker());
   CHECK(cameras.next(kPatience)->stream_name() == "b");
-  CHECK_THAT(cameras.next(kPatience).message(), Catch::Contains("the lens is off"));
+  check_contains(cameras.next(kPatience).message(), "the lens is off");
 
   Publisher again = open_camera(rig, "c");
   rig.work.publish_all(again, *rig.worker());
@@ -89,11 +89,12 @@ TEST_CASE("a required pattern's frames count as released only once they are, als
 TEST_CASE("a pattern is refused where it is malformed, unfit or a publisher's", "[sdk][pattern]") {
   const Rig rig({Transport::local, cpu_memory()}, Workload::random({8}, 1));
   const Client client = rig.client();
-  CHECK_THROWS_WITH(client.subscriber("camera//*"), Catch::Contains("is not a pattern"));
-  CHECK_THROWS_WITH(client.publisher("camera/*", rig.options()), Catch::Contains("not a valid stream name"));
+  check_contains(error_of([&] { (void)client.subscriber("camera//*"); }), "is not a pattern");
+  check_contains(error_of([&] { (void)client.publisher("camera/*", rig.options()); }),
+                 "not a valid stream name");
   const Publisher camera = open_camera(rig, "camera/front");
-  CHECK_THROWS_WITH(client.subscriber("camera/*", {.shape = {3}}),
-                    Catch::Contains("cannot join camera/front"));
+  check_contains(error_of([&] { (void)client.subscriber("camera/*", {.shape = {3}}); }),
+                 "cannot join camera/front");
 }
 
 }  // namespace

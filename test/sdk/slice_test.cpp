@@ -118,18 +118,18 @@ TEST_CASE("a slice or an order that cannot be had is refused as the stream opens
   const Client client = rig.client();
   const Publisher publisher = client.publisher(Rig::kStream, sliced_stream(rig));
   const auto refused = [&](const SubscriberOptions& options, const std::string& cause) {
-    CHECK_THROWS_WITH(client.subscriber(Rig::kStream, options), Catch::Contains(cause));
+    check_contains(error_of([&] { (void)client.subscriber(Rig::kStream, options); }), cause);
   };
   refused({.rows = {{10, 13}}}, "rows 10:13 are not within a frame's 12");
   refused({.bytes = {{5, 5}}}, "must end after its first");
   refused({.shape = {12, 2501}, .rows = {{0, 2}}}, "2501");
   refused({.group = "pool", .sources = {1}}, "cannot choose sources");
   refused({.delivery = Delivery::latest, .ordered = true}, "must be lossless");
-  CHECK_THROWS_WITH(client.subscriber("test/*", {.ordered = true}), Catch::Contains("a pattern"));
-  CHECK_THROWS_WITH(client.publisher("a", {.frame_bytes = 99, .partitions = 17}),
-                    Catch::Contains("limit of 16"));
-  CHECK_THROWS_WITH(client.publisher("a", {.frame_bytes = 3, .partitions = 4}),
-                    Catch::Contains("cannot have 4 partitions"));
+  check_contains(error_of([&] { (void)client.subscriber("test/*", {.ordered = true}); }), "a pattern");
+  check_contains(error_of([&] { (void)client.publisher("a", {.frame_bytes = 99, .partitions = 17}); }),
+                 "limit of 16");
+  check_contains(error_of([&] { (void)client.publisher("a", {.frame_bytes = 3, .partitions = 4}); }),
+                 "cannot have 4 partitions");
 }
 
 }  // namespace

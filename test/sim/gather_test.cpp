@@ -270,8 +270,8 @@ TEST_CASE("an index between two rows is refused", "[sim][gather]") {
   gather.send(0, 10);
   gather.run_for(kGatherTick);
   gather.send(0, 15);
-  CHECK_THROWS_WITH(gather.run_for(kGatherTick),
-                    Catch::Contains("index 15, but the rows go from 0 in steps of 10"));
+  check_contains(error_of([&] { gather.run_for(kGatherTick); }),
+                 "index 15, but the rows go from 0 in steps of 10");
 }
 
 }  // namespace
