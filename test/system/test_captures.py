@@ -273,13 +273,13 @@ def test_datagrams_that_the_kernel_drops_enter_the_account(host, tmp_path):
     publisher = host.start("framecast", "pub", "s", "udp://127.0.0.1:7502", "--wait-for", 1)
     await_publisher(host)
     publisher.signal(signal.SIGSTOP)
-    sense(host, "127.0.0.1", [60000] * 1000)
+    sense(host, "127.0.0.1", [60000] * 2000)  # The socket holds 64 MiB.
     publisher.signal(signal.SIGCONT)
-    wait_until(lambda: host.streams()[0]["publishers"][0]["frames"] == 1000, "all to be counted")
+    wait_until(lambda: host.streams()[0]["publishers"][0]["frames"] == 2000, "all to be counted")
     publisher.signal(signal.SIGINT)
     account = subscriber.succeed().json()
-    assert account["published"] == 1000
-    assert 0 < account["lost"] == 1000 - len(np.load(tmp_path / "out.npy"))
+    assert account["published"] == 2000
+    assert 0 < account["lost"] == 2000 - len(np.load(tmp_path / "out.npy"))
     assert "count as lost" in publisher.lose(f"{account['lost']} of the sensor's datagrams").err
 
 
