@@ -76,6 +76,16 @@ def test_members_of_two_daemons_meet_and_ls_has_the_counters_of_both(site):
     wait_until(lambda: not site.through(1).streams(), "both to be forgotten")
 
 
+def test_ls_has_the_delivery_of_another_daemons_subscriber(site):
+    film(site.through(0))
+    watch(site.through(1), "latest").await_frames()
+
+    def shown():
+        return [one["delivery"] for stream in site.through(0).streams() for one in stream["subscribers"]]
+
+    wait_until(lambda: shown() == ["latest"], "the subscriber's delivery")
+
+
 @pytest.mark.parametrize(("victim", "blow"), [(0, signal.SIGKILL), (1, signal.SIGKILL), (0, signal.SIGSTOP)])
 def test_joins_succeed_when_either_daemon_dies(site, victim, blow):
     host = site.through(victim, 1 - victim)
