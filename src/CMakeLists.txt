@@ -137,7 +137,7 @@ add_library(framecast_files STATIC
   files/recording/recording_files.cpp files/recording/recording_pass.cpp files/recording/recording_reader.cpp
   files/recording/recording_writer.cpp files/recording/ros_bag.cpp files/recording/ros_messages.cpp
   files/hdf5/column.cpp files/hdf5/dataset_choice.cpp files/hdf5/dataset_reader.cpp files/hdf5/filters.cpp
-  files/hdf5/library.cpp files/hdf5/live_file.cpp files/hdf5/nexus_sink.cpp
+  files/hdf5/library.cpp files/hdf5/live_file.cpp files/hdf5/nexus_entry.cpp files/hdf5/nexus_sink.cpp
   files/tiff/library.cpp files/tiff/tiff_reader.cpp files/tiff/tiff_sink.cpp)
 # The shared libarchive needs libxml2, and with that 30 MB of ICU, which the wheel would have to carry.
 find_library(FRAMECAST_ARCHIVE NAMES libarchive.a archive HINTS ${archive_LIBRARY_DIRS} REQUIRED)

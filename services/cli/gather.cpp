@@ -77,7 +77,7 @@ class Gathering {
     }
     if (sink_)
       sink_->write(*row_, {copy_.empty() ? block.as<std::byte>() : copy_.data(), block.size()},
-                   {.index = block.index(), .sequence = written_.blocks});
+                   {.index = block.index(), .present = std::as_bytes(block.present())});
     ++written_.blocks;
     written_.absent += static_cast<std::uint64_t>(std::ranges::count(block.present(), 0));
   }

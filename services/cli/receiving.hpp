@@ -12,7 +12,10 @@ namespace framecast::cli {
 
 /// Null if nothing is to be written.
 inline std::unique_ptr<files::FrameSink> open_sink(const SubArguments& arguments) {
-  return arguments.out.empty() ? nullptr : files::open_sink(arguments.out, arguments.force, arguments.stream);
+  if (arguments.out.empty()) return nullptr;
+  return files::open_sink(
+      arguments.out, arguments.force,
+      {.stream = arguments.stream, .events = arguments.gathered.empty(), .gathered = arguments.gathered});
 }
 
 /// Whether a wait has given its value. Throws if it has failed for more than a loss, or has timed out.

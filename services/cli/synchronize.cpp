@@ -37,7 +37,8 @@ class Synchronizing {
   explicit Synchronizing(const SynchronizeArguments& arguments)
       : arguments_(arguments), view_(arguments.memory) {
     for (const std::string& out : arguments.outs)
-      sinks_.push_back(files::open_sink(out, arguments.force, arguments.streams[sinks_.size()]));
+      sinks_.push_back(files::open_sink(out, arguments.force,
+                                        {.stream = arguments.streams[sinks_.size()], .events = false}));
     const Client client = connect_within(arguments.timeout, arguments.client);
     for (const std::string& stream : arguments.streams)
       inputs_.push_back(client.subscriber(stream, arguments.options()));

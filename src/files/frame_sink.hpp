@@ -14,10 +14,20 @@ struct FrameFacts {
   std::uint64_t source = 0;
   std::uint64_t sequence = 0;
   ConstBytes control{};
+  ConstBytes present{};  ///< For a gather's row: 1 or 0 for each source.
 
   static FrameFacts of(const Frame& frame) {
     return {frame.index(), frame.capture_time().count(), frame.source(), frame.sequence(), frame.control()};
   }
+};
+
+/// What a file is to hold.
+struct Contents {
+  std::string stream;
+  bool events = true;  ///< Whether the sink is told of them.
+  /// If not empty, each frame is a gather's row of these sources, and its only facts are `index` and
+  /// `present`.
+  std::vector<std::uint64_t> gathered{};
 };
 
 /// A file that takes one stream's frames. When a write fails, it is left with its whole frames.
@@ -40,6 +50,6 @@ class FrameSink : Immovable {
 
 /// Of the format that the name promises, and otherwise of raw bytes. "-" is standard output. Throws if the
 /// file cannot be written, or exists and is not to be replaced.
-std::unique_ptr<FrameSink> open_sink(const std::string& path, bool replace, const std::string& stream);
+std::unique_ptr<FrameSink> open_sink(const std::string& path, bool replace, const Contents& contents);
 
 }  // namespace framecast::files

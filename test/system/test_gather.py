@@ -2,6 +2,7 @@
 
 import signal
 
+import h5py
 import numpy as np
 import pytest
 from captures import ip_packets, pcap
@@ -55,6 +56,23 @@ def test_a_source_that_comes_after_the_deadline_is_a_loss(host, tmp_path):
     publish(host, tmp_path, 1, antenna(1)).succeed()
     saver.lose("40 frames came too late")
     assert np.array_equal(np.load(out), np.stack([antenna(0), 0 * antenna(1)], axis=1))
+
+
+def test_hdf5_says_which_frames_of_a_gather_were_present(host, tmp_path):
+    out = tmp_path / "out.h5"
+    saver = host.start("framecast", "sub", "s", "--gather", "5,2", "--deadline", 120, "--out", out)
+    host.await_subscribers(1)
+    for source, count in [(2, 25), (5, 40)]:
+        publish(host, tmp_path, source, antenna(source, count)).succeed()
+    saver.succeed()
+    with h5py.File(out) as file:
+        assert set(file["entry"]) == {"title", "program_name", "start_time", "stream", "data"}
+        rows = file["entry/data"]
+        assert set(rows) == {"index", "present", "data"}
+        assert rows["present"].attrs["sources"] == "[5,2]"
+        assert rows["present"][:].tolist() == [[True, index < 25] for index in range(40)]
+        assert rows["index"][:].tolist() == list(range(40))
+        assert np.array_equal(rows["data"][:25, 1], antenna(2, 25))
 
 
 @pytest.mark.parametrize("gather", [[], ["--gather", "0"]])
@@ -212,6 +230,18 @@ def test_frames_that_were_captured_together_are_saved_in_step(host, tmp_path):
     assert counts == [(5, 20), (5, 5)]
     assert np.load(tmp_path / "camera.npy").tobytes() == (tmp_path / "lidar.raw").read_bytes()
     assert list((tmp_path / "lidar.raw").read_bytes()) == [0, 50, 100, 150, 200]
+
+
+def test_hdf5_shows_which_frames_were_matched_and_claims_no_list_of_losses(host, tmp_path):
+    outs = ["--out", tmp_path / "camera.h5", "--out", tmp_path / "lidar.h5"]
+    saver = host.start(
+        "framecast", "synchronize", "camera", "lidar", "--within=0.004", "--patience=60", *outs
+    )
+    senders = [publish_captured(host, tmp_path, *plan) for plan in [("camera", 25, 10), ("lidar", 10, 25)]]
+    assert all(job.succeed() for job in [*senders, saver])
+    with h5py.File(tmp_path / "camera.h5") as file:
+        assert file["entry/data/sequence"][:].tolist() == [0, 5, 10, 15, 20]
+        assert "missed" not in file["entry"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,6 @@
 namespace framecast::files::hdf5 {
 
 /// Writes the layout in docs/files.md.
-std::unique_ptr<FrameSink> open_nexus_sink(const std::string& path, bool replace, const std::string& stream);
+std::unique_ptr<FrameSink> open_nexus_sink(const std::string& path, bool replace, const Contents& contents);
 
 }  // namespace framecast::files::hdf5
