@@ -38,7 +38,8 @@ endif()
 
 add_library(framecast_mcast STATIC
   mcast/network_receiver.cpp mcast/network_sender.cpp mcast/pool.cpp mcast/send_queue.cpp mcast/transports.cpp
-  mcast/intake.cpp mcast/sealing.cpp mcast/wire.cpp mcast/stripes/receivers.cpp mcast/stripes/senders.cpp
+  mcast/intake.cpp mcast/layout.cpp mcast/sealing.cpp mcast/wire.cpp
+  mcast/stripes/receivers.cpp mcast/stripes/senders.cpp
   mcast/delivery/dispatcher.cpp mcast/delivery/slot_table.cpp mcast/delivery/worker_group.cpp
   mcast/protocol/congestion.cpp mcast/protocol/lane.cpp mcast/protocol/lane_set.cpp
   mcast/protocol/lanes.cpp mcast/protocol/stripe_lanes.cpp

@@ -196,20 +196,6 @@ void check_dialect(std::string_view format, std::string_view peer, Dialect their
   }
 }
 
-Layout Layout::fit(std::size_t packet_bytes, std::size_t alignment) const {
-  if (packet_bytes < header_bytes() + kPayloadAlignment) {
-    engine::fail(ErrorCode::invalid_argument,
-                 "packets of {} B leave no room for a payload after the {} B header; raise the MTU or "
-                 "shrink the control block",
-                 packet_bytes, header_bytes());
-  }
-  const std::size_t room = packet_bytes - header_bytes();
-  Layout fitted = *this;
-  fitted.fragment_bytes =
-      static_cast<std::uint32_t>(room - room % (room < alignment ? kPayloadAlignment : alignment));
-  return fitted;
-}
-
 // This and decode_header run for every packet. Inlined throughout, each field is one move.
 [[gnu::flatten]] void encode(const Prefix& prefix, Position position, const FrameInfo& frame, Bytes out) {
   Encoder writer(out);

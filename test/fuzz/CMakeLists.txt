@@ -5,7 +5,8 @@ set(engine checksum.cpp cuda/without_cuda.cpp device.cpp fork.cpp host.cpp host_
   crypto/aead_openssl.cpp crypto/association.cpp crypto/keyring.cpp crypto/primitives.cpp crypto/sealer.cpp
   net/acceptor.cpp net/address.cpp net/framed.cpp net/interface.cpp net/named_card.cpp net/tcp.cpp net/unix.cpp verbs/loader.cpp)
 list(TRANSFORM engine PREPEND ${src}/engine/)
-add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/sealing.cpp ${src}/mcast/wire.cpp ${src}/mcast/local/receiver.cpp
+add_library(framecast_decoders STATIC ${protocol} ${src}/mcast/layout.cpp ${src}/mcast/sealing.cpp ${src}/mcast/wire.cpp
+  ${src}/mcast/local/receiver.cpp
   ${src}/mcast/local/early_rows.cpp ${src}/mcast/local/view.cpp ${src}/mcast/udp/segment_stream.cpp
   ${src}/control/description.cpp ${src}/control/rules.cpp ${src}/files/npy.cpp
   ${src}/files/capture_reader.cpp ${src}/files/datagram_joiner.cpp ${src}/files/packets.cpp
