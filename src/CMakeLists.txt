@@ -106,7 +106,8 @@ add_library(framecast_pipeline STATIC
   pipeline/publish/calls.cpp pipeline/publish/handles.cpp pipeline/publish/open.cpp
   pipeline/publish/pending_queue.cpp pipeline/publish/reachability.cpp pipeline/publish/poll.cpp
   pipeline/publish/bursts.cpp pipeline/publish/network_opener.cpp pipeline/publish/rdma_rail.cpp
-  pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/handles.cpp
+  pipeline/subscribe/calls.cpp pipeline/subscribe/connection.cpp pipeline/subscribe/lender.cpp
+  pipeline/subscribe/handles.cpp
   pipeline/subscribe/attempt.cpp pipeline/subscribe/detour.cpp pipeline/subscribe/missed_runs.cpp
   pipeline/subscribe/join.cpp pipeline/subscribe/open.cpp pipeline/subscribe/recover.cpp pipeline/subscribe/search.cpp
   pipeline/subscribe/sequencer.cpp pipeline/subscribe/event_merger.cpp pipeline/subscribe/failover.cpp

@@ -84,6 +84,7 @@ bool StripeLanes::exchange(std::uint64_t finished_batches, Time /*now*/) {
   for (auto& [id, peer] : peers()) {
     if (peer.own) follow(*peer.own, *feeds_.at(peer.own.get()));
     members = members || (!peer.own && peer.striped->start != kNoSequence);
+    // A stripe has room only for frames whose headers have come, so it need have none for the next.
     peer.catching_up = peer.catching_up && peer.status.room_limit() < shared().next().lane_sequence &&
                        peer.status.received_below + config().welcome.slots > shared().head();
     if (peer.branch) peer.branch->outrun = peer.striped->outrun;

@@ -25,7 +25,7 @@ class HeldFrame {
   }
 
   [[nodiscard]] bool aside() const { return id_ >= connection_->slots(); }
-  /// See `Connection::set_aside`. Returns whether there was room.
+  /// See `Lender::set_aside`. Returns whether there was room.
   bool set_aside() {
     id_ = connection_->set_aside(id_).value_or(id_);
     return aside();

@@ -22,7 +22,7 @@ struct Run {
   std::optional<Cut> cut;  ///< For a slice. It is set before the first connection.
   const bool in_this_process;
   // Under the inbox's lock.
-  std::function<void()> on_news;    ///< See `Connection::listen`.
+  std::function<void()> on_news;    ///< See `Lender::listen`.
   mcast::Unreleased unreleased;     ///< Used if the subscriber is required.
   Time doubts_lapse_at = kNever;    ///< See `Connection::lapse_doubts`.
   std::uint64_t repeats_below = 0;  ///< Frames before this sequence number may have gone to a predecessor.
