@@ -20,6 +20,7 @@ from testbed import CONTROL, Network, start_daemon, wait_until
 
 # How far the last quarter's median may be above the second's.
 ALLOWED_GROWTH = {"KiB": 2048, "descriptors": 4, "threads": 2}
+LONGEST_OUTAGE = 8
 STRIPED = {"stream": "striped", "size": 600_000}
 PACKED = {"stream": "small", "size": 100}
 
@@ -117,6 +118,17 @@ class Soak:
             if name.endswith(("reader", "worker"))
         ]
 
+    def cut_off(self, host, seconds):
+        for reader in self.readers():  # One that is cut off as it starts gives up, as it should.
+            reader.await_lines("frames ", 1)
+        self.network.cut_off(host)
+        time.sleep(seconds)
+        self.network.lose(2)
+
+    def await_readers(self):
+        for reader in self.readers():
+            reader.await_frames(1)
+
     def harm(self, spare_daemon):
         kind = self.chance.choices(
             ["kill", "stop", "partition", "daemon"], [12, 3, 1, 0 if spare_daemon else 2]
@@ -132,25 +144,24 @@ class Soak:
             time.sleep(self.chance.uniform(0.1, 7))
             self.mortal[name].signal(signal.SIGCONT)
         elif kind == "partition":
-            for reader in self.readers():  # One that is cut off as it starts gives up, as it should.
-                reader.await_lines("frames ", 1)
-            self.network.cut_off(self.chance.randint(2, 4))
-            time.sleep(self.chance.uniform(0.1, 8))
-            self.network.lose(2)
+            self.cut_off(self.chance.randint(2, 4), self.chance.uniform(0.1, LONGEST_OUTAGE))
         else:
             self.network.daemon.signal(signal.SIGKILL)
             self.network.daemon.wait()
             start_sealing_daemon(self.network)
 
     def run(self, seconds):
+        # At its first outage, a subscriber's pool grows to hold the old connections beside the new.
+        for host in (2, 3, 4):
+            self.cut_off(host, LONGEST_OUTAGE)
+            self.await_readers()
         samples = collections.defaultdict(list)
         began = time.monotonic()
         while (elapsed := time.monotonic() - began) < seconds:
             for _ in range(self.chance.randint(1, 3)):
                 self.harm(spare_daemon=elapsed > seconds / 5)
                 time.sleep(self.chance.uniform(0, 0.5))
-            for reader in self.readers():
-                reader.await_frames(1)
+            self.await_readers()
             jobs = {
                 "daemon": self.network.daemon,
                 **{name: actor.job for name, actor in self.lasting.items()},

@@ -1,5 +1,6 @@
 """The soak's endless programs in Python: `soak_roles.py ROLE [ARGUMENT]`. Each checks all that it gets."""
 
+import ctypes
 import itertools
 import math
 import sys
@@ -96,9 +97,11 @@ def collector():
         yield
 
 
+libc = ctypes.CDLL(None)
 reported = 0
 for count, _ in enumerate(globals()[sys.argv[1]](*sys.argv[2:]), 1):
     if time.monotonic() > reported + 0.1:
         reported = time.monotonic()
+        libc.malloc_trim(0)  # Or the holes in the heap look like a leak.
         print(f"frames {count}", flush=True)
 sys.exit("the stream ended")
