@@ -421,7 +421,7 @@ def test_basebands_own_sample_gathers_into_one_array(host, tmp_path):
         ("offset = 3", "offset = -3", "payload.offset must be"),
         ("[4, 3]", "[4, 4]", "shape gives a frame 32 B, but 4 packets of 6 B hold 24"),
         ("[4, 3]", "12", "shape must be a list"),
-        ('"u16"', '"uint16"', "use one of u8, u16"),
+        ('"u16"', '"u12"', "use one of u8, u16"),
         ('"big"', '"network"', 'byte_order must be "little" or "big"'),
     ],
 )

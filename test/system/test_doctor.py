@@ -186,7 +186,8 @@ def test_on_soft_roce_with_multicast_blocked_it_goes_on_over_rc(guests):
         for one in job.json()["findings"]
         if one["facts"].get("transport") == "rdma"
     }
-    assert found >= {("multicast", "failure"), ("rdma", "ok"), ("unicast", "note"), ("joins", "note")}
+    # A worker needs no multicast, so its frames still come by UD.
+    assert found >= {("multicast", "failure"), ("rdma", "ok"), ("unicast", "ok"), ("joins", "note")}
 
 
 def test_on_soft_roce_it_reads_the_port_and_fetches_by_rdma(guests):

@@ -110,8 +110,9 @@ class NexusSink final : public FrameSink {
   }
 
   void add_event(const Event& event) {
-    if (!entry_->events) return;
-    NexusEntry::Events& events = *entry_->events;
+    std::optional<NexusEntry::Events>& tables = entry_->events;
+    if (!tables) return;
+    NexusEntry::Events& events = *tables;
     if (event.kind == Event::Kind::marker) {
       const std::string metadata = to_text(event.marker.metadata);
       file_.reserve(entry_->frames.room_for(events.markers.room_for(2 * metadata.size())));
