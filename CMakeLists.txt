@@ -22,6 +22,7 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^13\\.")
   add_compile_options(-Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread) # It sees overruns in std::copy.
 endif()
+add_compile_options(-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=) # So __FILE__ is the same in every checkout.
 add_compile_options(-fno-semantic-interposition) # Or position-independent code is not inlined.
 
 find_package(Threads REQUIRED)

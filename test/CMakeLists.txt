@@ -4,8 +4,10 @@ if(NOT data)
   set(data ${PROJECT_SOURCE_DIR}/../shared/data)
 endif()
 
-add_library(framecast_test_support STATIC support/guarded.cpp support/guarded_gates.cpp support/worker.cpp
-  support/workload.cpp)
+add_library(framecast_test_support STATIC support/fixtures.cpp support/guarded.cpp support/guarded_gates.cpp
+  support/worker.cpp support/workload.cpp)
+set_source_files_properties(support/fixtures.cpp PROPERTIES
+  COMPILE_DEFINITIONS FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_include_directories(framecast_test_support PUBLIC .)
 target_link_libraries(framecast_test_support PUBLIC framecast_files)
 if(FRAMECAST_HAS_CUDA)
@@ -44,7 +46,6 @@ add_executable(framecast-tests
   unit/letterbox_test.cpp unit/loop_test.cpp unit/protocol_test.cpp unit/registry_test.cpp
   unit/sealing_test.cpp unit/segment_test.cpp unit/topology_test.cpp unit/tree_test.cpp unit/round_robin_test.cpp unit/wire_test.cpp)
 target_link_libraries(framecast-tests PRIVATE framecast_contract framecast_standin)
-target_compile_definitions(framecast-tests PRIVATE FRAMECAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(FRAMECAST_HAS_CUDA)
   target_sources(framecast-tests PRIVATE sdk/cuda_test.cpp sdk/resident_test.cpp)
   add_library(framecast-test-profiler MODULE standin/profiler.cpp)

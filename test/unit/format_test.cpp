@@ -13,6 +13,7 @@
 #include "mcast/sealing.hpp"
 #include "pipeline/channel/pipe.hpp"
 #include "support/catch.hpp"
+#include "support/fixtures.hpp"
 
 namespace framecast::test {
 namespace {
@@ -27,7 +28,7 @@ std::string hex(ConstBytes bytes) {
 }
 
 std::vector<std::byte> fixture(const std::string& file, const std::string& name) {
-  std::ifstream in(FRAMECAST_FIXTURES "/" + file);
+  std::ifstream in(fixture_path(file));
   std::vector<std::byte> bytes;
   for (std::string line; std::getline(in, line);) {
     for (std::size_t at = name.size() + 1; line.starts_with(name + " ") && at < line.size(); at += 2) {

@@ -4,6 +4,7 @@
 #include "engine/text.hpp"
 #include "pipeline/locality.hpp"
 #include "support/catch.hpp"
+#include "support/fixtures.hpp"
 
 namespace framecast::test {
 namespace {
@@ -13,7 +14,7 @@ using engine::Topology;
 using pipeline::Direction;
 
 Topology machine(const std::string& name) {
-  return Topology(engine::read_text(FRAMECAST_FIXTURES "/topology/" + name + ".xml"));
+  return Topology(engine::read_text(fixture_path("topology/" + name + ".xml")));
 }
 
 bool stages(Distance distance, Direction direction, std::size_t bytes, const pipeline::Routing& routing = {},
