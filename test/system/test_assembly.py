@@ -421,11 +421,12 @@ def test_basebands_own_sample_gathers_into_one_array(host, tmp_path):
         ("offset = 3", "offset = -3", "payload.offset must be"),
         ("[4, 3]", "[4, 4]", "shape gives a frame 32 B, but 4 packets of 6 B hold 24"),
         ("[4, 3]", "12", "shape must be a list"),
-        ('"u16"', '"u12"', "use one of u8, u16"),
+        ('"uint16"', '"u12"', "use one of u8, u16"),
         ('"big"', '"network"', 'byte_order must be "little" or "big"'),
     ],
 )
 def test_a_bad_layout_is_refused_with_its_line(bare_host, tmp_path, old, new, cause):
+    assert old in SMALL
     (tmp_path / "small.toml").write_text(SMALL.replace(old, new))
     bare_host.start(
         "framecast", "pub", "s", "udp://127.0.0.1:5000", "--assemble", tmp_path / "small.toml"
